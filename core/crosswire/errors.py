@@ -1,0 +1,37 @@
+"""What Crosswire raises and warns of. Bad shapes, types and indices use Python's own errors."""
+
+
+class CrosswireError(Exception):
+    """The base of every error that is particular to Crosswire."""
+
+
+class DeviceNotFoundError(CrosswireError):
+    """No device has that name, or its plugin cannot run."""
+
+
+class DeviceMismatchError(CrosswireError):
+    """One eager call was given arrays of two devices."""
+
+
+class UnsupportedError(CrosswireError):
+    """The device cannot hold that dtype or run that op."""
+
+
+class OutOfMemoryError(CrosswireError, MemoryError):
+    """The device has no room, even after its pool was emptied."""
+
+
+class TraceError(CrosswireError):
+    """A traced function needs values that exist only when it runs."""
+
+
+class PluginError(CrosswireError):
+    """A plugin failed or broke the contract."""
+
+
+class FallbackWarning(UserWarning):
+    """An op left its device and ran on the host."""
+
+
+class PluginWarning(UserWarning):
+    """A plugin's hook failed, and the call went on without that plugin."""

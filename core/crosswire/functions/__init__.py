@@ -1,0 +1,1 @@
+"""The public functions, by topic. `crosswire` and its submodules export them."""

@@ -1,0 +1,166 @@
+"""``x[key]`` and ``x[key] = value``, with NumPy's rules for slices, integer arrays and masks."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crosswire.functions.casting import astype
+from crosswire.functions.host import asarray
+from crosswire.functions.views import broadcast_to, moveaxis, reshape
+from crosswire.ops.index import GATHER, SCATTER, check_bounds, selected_shape
+from crosswire.plugin import Spec, dtypes
+from crosswire.runtime.array import Array, may_overlap
+from crosswire.runtime.dispatch import apply, assign, converted, require_writable
+
+_FANCY = (Array, np.ndarray, list, tuple, bool, np.bool_)
+
+
+class _Selection(NamedTuple):
+    """A view, and the index arrays that address its consecutive axes from ``axis`` on."""
+
+    view: Array
+    indices: list[Array]
+    axis: int
+
+
+def getitem(x: Array, key: Any) -> Array:
+    view, indices, axis = _select(x, key)
+    return apply(GATHER, view, *indices, axis=axis) if indices else view
+
+
+def setitem(x: Array, key: Any, value: Any) -> None:
+    view, indices, axis = _select(x, key)
+    if isinstance(value, list | tuple | range | np.ndarray):
+        value = asarray(value, dtype=x.dtype, device=x.device)
+    shape = selected_shape(view._spec, [i._spec for i in indices], axis) if indices else view.shape
+    if isinstance(value, Array):
+        extra = value.ndim - len(shape)
+        if extra > 0 and all(length == 1 for length in value.shape[:extra]):
+            value = reshape(value, value.shape[extra:])
+        # `x[i] += y` ends by storing the view that it has just updated.
+        itself = value._spec is view._spec and value._offset == view._offset
+        if not indices and itself and value._root is view._root:
+            return
+    if not indices:
+        return assign(view, value)
+    require_writable(view)
+    if not isinstance(value, Array):
+        value = converted(value, Spec(x.device, x.dtype, ()))
+    value, *indices = (
+        converted(a, a._spec.dense()) if a.device is x.device and may_overlap(a, x) else a
+        for a in (astype(value, x.dtype, copy=False), *indices)
+    )
+    apply(SCATTER, view, broadcast_to(value, shape), *indices, axis=axis)
+
+
+def _select(x: Array, key: Any) -> _Selection:
+    parts = key if type(key) is tuple else (key,)
+    fancy = False
+    for part in parts:
+        fancy = fancy or isinstance(part, _FANCY)
+    return _select_by_arrays(x, parts) if fancy else _Selection(_sliced(x, parts), [], 0)
+
+
+def _sliced(x: Array, parts: tuple[Any, ...]) -> Array:
+    """The view that integers, slices, None and ``...`` select."""
+    lengths, steps = x._spec.shape, x._spec.strides
+    spare = len(lengths) - len(parts) + parts.count(None) + (ellipses := parts.count(...))
+    if spare < 0 or ellipses > 1:
+        raise IndexError(f"too many indices, or ellipses, for an array of shape {lengths}")
+    shape: list[int] = []
+    strides: list[int] = []
+    axis = skip = 0
+    for part in parts:
+        if type(part) is slice:
+            start, stop, step = part.indices(lengths[axis])
+            shape.append(len(range(start, stop, step)))
+            strides.append(steps[axis] * step)
+            skip += start * steps[axis]
+            axis += 1
+        elif part is None:
+            shape.append(1)
+            strides.append(0)
+        elif part is ...:
+            shape += lengths[axis : axis + spare]
+            strides += steps[axis : axis + spare]
+            axis += spare
+        else:
+            skip += _position(part, lengths[axis]) * steps[axis]
+            axis += 1
+    return x._view((*shape, *lengths[axis:]), (*strides, *steps[axis:]), skip)
+
+
+def _position(part: Any, length: int) -> int:
+    try:
+        index = operator.index(part)
+    except TypeError:
+        raise IndexError(
+            f"an index is an integer, a slice, None, ... or an array, not {part!r}"
+        ) from None
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of range for an axis of length {length}")
+    return index % length
+
+
+def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
+    given = [_index_array(part) if isinstance(part, _FANCY) else part for part in parts]
+    widths = [_axes_taken(part) for part in given]
+    basic: list[Any] = []
+    picks: dict[int, Any] = {}  # By axis of the sliced view.
+    source = axis = 0
+    for part, width in zip(given, widths, strict=True):
+        if part is ...:
+            width = max(x.ndim - sum(widths), 0)
+        if not isinstance(part, Array | np.ndarray):
+            basic.append(part)
+            axis += width if part is ... else part is None or type(part) is slice
+        elif part.dtype != dtypes.bool_:
+            basic.append(slice(None))
+            picks[axis] = part
+            axis += 1
+        elif part.shape != x.shape[source : source + width]:
+            raise IndexError(f"a mask of shape {part.shape} does not fit an array of {x.shape}")
+        else:
+            basic += [slice(None)] * width or [None]
+            picks.update(enumerate(_true_positions(part), axis))
+            axis += width or 1
+        source += width
+    view = _sliced(x, tuple(basic))
+    indices = [_on_device(index, view, axis) for axis, index in picks.items()]
+    # As in NumPy: the picked axes stay in place if nothing stands between them, else they go first.
+    picking = [i for i, p in enumerate(given) if not (p is None or p is ... or type(p) is slice)]
+    if picking[-1] - picking[0] < len(picking):
+        return _Selection(view, indices, min(picks))
+    return _Selection(moveaxis(view, tuple(picks), tuple(range(len(picks)))), indices, 0)
+
+
+def _index_array(part: Any) -> Any:
+    index = part if isinstance(part, Array) else np.asarray(part)
+    if isinstance(part, list | tuple) and index.size == 0:
+        return np.asarray(part, np.int64)
+    if index.dtype.kind not in "biu":
+        raise IndexError(f"an index array holds integers or booleans, not {index.dtype}")
+    return index
+
+
+def _axes_taken(part: Any) -> int:
+    if isinstance(part, Array | np.ndarray) and part.dtype == dtypes.bool_:
+        return part.ndim
+    return 0 if part is None or part is ... else 1
+
+
+def _true_positions(mask: Any) -> Any:
+    if isinstance(mask, np.ndarray):
+        return np.nonzero(np.atleast_1d(mask))
+    return mask.__array_namespace__().nonzero(mask if mask.ndim else mask[None])
+
+
+def _on_device(index: Any, view: Array, axis: int) -> Array:
+    if isinstance(index, np.ndarray):
+        check_bounds(index, view.shape[axis])
+        return asarray(index, dtype=dtypes.int64, device=view.device)
+    if index.dtype == dtypes.uint64:
+        # Past 2^63 the cast would wrap to a negative index, which may be in range.
+        index = index.__array_namespace__().minimum(index, 2**63 - 1)
+    return astype(index, dtypes.int32 if index.dtype == dtypes.int32 else dtypes.int64, copy=False)

@@ -1,0 +1,128 @@
+"""Reductions over any axes; by default over all. ``keepdims`` leaves those with length 1."""
+
+from typing import Any
+
+from crosswire.functions.casting import astype
+from crosswire.ops.checks import Axes
+from crosswire.ops.reduce import REDUCTIONS
+from crosswire.plugin import dtypes
+from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import apply
+
+
+def _reduce(name: str, x: Array, axis: Axes, keepdims: bool, **params: Any) -> Array:
+    axes = tuple(axis) if type(axis) is list else axis
+    return apply(REDUCTIONS[name], x, axis=axes, keepdims=keepdims, **params)
+
+
+def _total(name: str, x: Array, axis: Axes, dtype: Any, keepdims: bool) -> Array:
+    if dtype is None:
+        return _reduce(name, x, axis, keepdims)
+    dtype = dtypes.as_dtype(dtype)
+    # Kernels widen within a kind as they read. Any other change is a cast that comes first.
+    if dtypes.kind(x.dtype) != dtypes.kind(dtype) or dtypes.promote(x.dtype, dtype) != dtype:
+        x = astype(x, dtype)
+    return _reduce(name, x, axis, keepdims, dtype=dtype)
+
+
+def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    """The sum. Booleans and integers add up in 64 bits, unless ``dtype`` says otherwise.
+
+    >>> print(cw.sum(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [2 7]
+    """
+    return _total("sum", x, axis, dtype, keepdims)
+
+
+def prod(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    """The product. Booleans and integers multiply in 64 bits, unless ``dtype`` says otherwise.
+
+    >>> print(cw.prod(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [ 0 12]
+    """
+    return _total("prod", x, axis, dtype, keepdims)
+
+
+def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The arithmetic mean. Integers give the default float.
+
+    >>> print(cw.mean(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [1.  3.5]
+    """
+    return _reduce("mean", x, axis, keepdims)
+
+
+def var(
+    x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Array:
+    """The variance, divided by the count less ``correction``.
+
+    >>> print(cw.var(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [1.   0.25]
+    """
+    return _reduce("var", x, axis, keepdims, correction=correction)
+
+
+def std(
+    x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Array:
+    """The square root of `var`.
+
+    >>> print(cw.std(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [1.  0.5]
+    """
+    return _reduce("std", x, axis, keepdims, correction=correction)
+
+
+def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The least element, or NaN if there is one.
+
+    >>> print(cw.min(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [0 3]
+    """
+    return _reduce("min", x, axis, keepdims)
+
+
+def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The greatest element, or NaN if there is one.
+
+    >>> print(cw.max(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [2 4]
+    """
+    return _reduce("max", x, axis, keepdims)
+
+
+def argmin(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The position of the first least element, or of the first NaN, in row-major order.
+
+    >>> print(cw.argmin(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [0 0]
+    """
+    return _reduce("argmin", x, axis, keepdims)
+
+
+def argmax(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The position of the first greatest element, or of the first NaN, in row-major order.
+
+    >>> print(cw.argmax(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [1 1]
+    """
+    return _reduce("argmax", x, axis, keepdims)
+
+
+def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Whether some element is true.
+
+    >>> print(cw.any(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [ True  True]
+    """
+    return _reduce("any", x, axis, keepdims)
+
+
+def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Whether every element is true.
+
+    >>> print(cw.all(cw.asarray([[0, 2], [3, 4]]), axis=1))
+    [False  True]
+    """
+    return _reduce("all", x, axis, keepdims)

@@ -1,0 +1,1 @@
+"""The rules of every op, by family: checks, result types, cost, and how a library is called."""

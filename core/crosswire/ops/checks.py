@@ -1,0 +1,75 @@
+"""Checks and promotion that the families share, so that every device gives the same errors."""
+
+import operator
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from crosswire.plugin import Device, DType, Op, Shape, Spec, dtypes
+
+Axes = int | Sequence[int] | None
+
+_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_KIND_NAMES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
+
+
+def one_axis(axis: int, ndim: int) -> int:
+    """An axis, counted from the front."""
+    index = operator.index(axis)
+    if not -ndim <= index < ndim:
+        raise np.exceptions.AxisError(index, ndim)
+    return index % ndim
+
+
+def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes, counted from the front, in the order given. None means all."""
+    if axes is None:
+        return tuple(range(ndim))
+    found = tuple(one_axis(a, ndim) for a in (axes if isinstance(axes, Sequence) else [axes]))
+    if len(set(found)) < len(found):
+        raise ValueError(f"an axis is repeated in {axes}")
+    return found
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The shape that all of these broadcast to."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = length
+            elif length not in (1, result[axis]):
+                raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(result)
+
+
+def require_kind(op: Op | str, dtype: DType, kinds: str) -> None:
+    """Raise `TypeError` unless the dtype is of one of ``kinds``."""
+    if dtypes.kind(dtype) not in kinds:
+        accepted = " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in kinds))
+        raise TypeError(f"{op} takes {accepted} arrays, not {dtype}")
+
+
+def require_arrays(op: Op, *specs: Spec) -> None:
+    """Raise `TypeError` where a number stands in the place of an array."""
+    if any(spec.scalar for spec in specs):
+        raise TypeError(f"{op} takes arrays, not numbers: make one with asarray()")
+
+
+def common_dtype(device: Device, specs: Iterable[Spec]) -> DType:
+    """The promoted dtype. A scalar counts for its kind alone, never for its size."""
+    specs = list(specs)
+    arrays = [spec.dtype for spec in specs if not spec.scalar]
+    dtype = dtypes.promote(*arrays) if arrays else dtypes.bool_
+    for spec in specs:
+        if spec.scalar and _RANK[dtypes.kind(spec.dtype)] > _RANK[dtypes.kind(dtype)]:
+            keeps_precision = dtypes.kind(dtype) == "f"
+            dtype = dtypes.promote(dtype, dtypes.complex64) if keeps_precision else spec.dtype
+    if dtype in (dtypes.float64, dtypes.complex128) and dtype not in device.info.dtypes:
+        return dtypes.complex64 if dtype.kind == "c" else dtypes.float32
+    return dtype
+
+
+def floating(device: Device, dtype: DType) -> DType:
+    """The dtype itself if it is floating, else the device's default float."""
+    return dtype if dtypes.kind(dtype) in "fc" else device.default_float

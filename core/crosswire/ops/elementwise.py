@@ -1,0 +1,142 @@
+"""Ops that compute each element from the same element of their broadcast operands."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from crosswire.ops import checks
+from crosswire.plugin import Call, Device, DType, Op, Program, Shape, Spec, dtypes
+from crosswire.plugin.layout import memory_order
+from crosswire.plugin.program import Builder
+from crosswire.plugin.spec import row_major
+
+Result = Literal["same", "floating", "bool", "real"]
+
+# Kinds accepted, result, names. "floating" takes integers too, as the default float.
+_TABLE: tuple[tuple[str, Result, str], ...] = (
+    ("biufc", "same", "add multiply conj"),
+    ("iufc", "same", "subtract negative positive square pow sign round"),
+    ("biuf", "same", "maximum minimum clip ceil floor trunc"),
+    ("iuf", "same", "floor_divide remainder"),
+    ("biu", "same", "bitwise_and bitwise_or bitwise_xor bitwise_invert"),
+    ("iu", "same", "bitwise_left_shift bitwise_right_shift"),
+    ("biufc", "floating", "divide reciprocal sqrt exp expm1 log log1p log2 log10"),
+    ("biufc", "floating", "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"),
+    ("biuf", "floating", "atan2 hypot copysign logaddexp nextafter"),
+    ("biufc", "bool", "equal not_equal isnan isinf isfinite"),
+    ("biufc", "bool", "logical_and logical_or logical_xor logical_not"),
+    ("biuf", "bool", "less less_equal greater greater_equal signbit"),
+    ("biufc", "real", "abs real imag"),
+)
+
+
+def _arithmetic(
+    kinds: str, result: Result, op: Op, device: Device, *specs: Spec, out: Spec | None = None
+) -> Call:
+    if all(spec.scalar for spec in specs):
+        checks.require_arrays(op, *specs)
+    dtype = checks.common_dtype(device, specs)
+    checks.require_kind(op, dtype, kinds)
+    if result == "floating" or op.name == "signbit":
+        dtype = checks.floating(device, dtype)
+    if op.name.startswith("logical"):
+        dtype = dtypes.bool_
+    gives = {"bool": dtypes.bool_, "real": dtypes.real_of(dtype)}.get(result, dtype)
+    if out is not None and not _same_kind(gives, out.dtype):
+        raise TypeError(f"{op} gives {gives}, which cannot be stored in place in {out.dtype}")
+    return _typed(op, device, specs, (dtype,) * len(specs), gives, out)
+
+
+def _where(
+    op: Op, device: Device, condition: Spec, *choices: Spec, out: Spec | None = None
+) -> Call:
+    dtype = checks.common_dtype(device, choices)
+    return _typed(op, device, (condition, *choices), (dtypes.bool_, dtype, dtype), dtype, out)
+
+
+def _astype(op: Op, device: Device, x: Spec, *, dtype: DType, out: Spec | None = None) -> Call:
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        raise TypeError(f"casting {x.dtype} to {dtype} would drop the imaginary part: use real()")
+    call = _typed(op, device, (x,), (dtype,), dtype, out)
+    call.params = {"dtype": dtype}
+    return call
+
+
+def _same_kind(source: DType, target: DType) -> bool:
+    return "buifc".index(dtypes.kind(source)) <= "buifc".index(dtypes.kind(target))
+
+
+def _typed(
+    op: Op,
+    device: Device,
+    specs: tuple[Spec, ...],
+    operands: tuple[DType, ...],
+    gives: DType,
+    out: Spec | None,
+) -> Call:
+    """The call that casts ``specs`` to ``operands``, applies the op and stores it in ``out``."""
+    inputs = tuple([s.dense(d) if s.scalar else s for s, d in zip(specs, operands, strict=True)])
+    shape = checks.broadcast(*[spec.shape for spec in specs])
+    if out is None:
+        out = Spec(device, gives, shape, _shared_order(specs, shape))
+    elif checks.broadcast(shape, out.shape) != out.shape:
+        raise ValueError(f"values of shape {shape} do not fit an array of shape {out.shape}")
+    program = _program(op.name, tuple([s.dtype for s in inputs]), operands, gives, out.dtype)
+    return Call(op, device, inputs, (out,), {}, program, out.shape, out.size)
+
+
+@lru_cache(maxsize=4096)
+def _program(
+    name: str, inputs: tuple[DType, ...], operands: tuple[DType, ...], gives: DType, stored: DType
+) -> Program:
+    build = Builder(inputs)
+    args = [build.cast(value, dtype) for value, dtype in enumerate(operands)]
+    result = args[0] if name == "astype" else build(name, *args, dtype=gives)
+    return build.finish(build.cast(result, stored))
+
+
+def _shared_order(specs: tuple[Spec, ...], shape: Shape) -> Shape | None:
+    """Dense strides in the axis order that all full-size operands share, so none is transposed."""
+    full = [spec for spec in specs if spec.shape == shape]
+    if not full or any(spec.contiguous for spec in full):
+        return None
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    orders = {tuple(memory_order(s.strides, axes)) for s in full if all(s.strides[a] for a in axes)}
+    if len(orders) != 1:
+        return None
+    (order,) = orders
+    strides = dict(zip(order, row_major(tuple(shape[axis] for axis in order)), strict=True))
+    return tuple(strides.get(axis, 0) for axis in range(len(shape)))
+
+
+def _library(xp: Any, call: Call) -> Callable[..., Any]:
+    """Libraries differ in promotion and in taking numbers, so they get arrays of one dtype."""
+    assert call.program is not None
+    backend, program = call.device.runtime, call.program
+    step = next((s for s in program.steps if s.op == call.op.name != "astype"), None)
+    function = getattr(xp, step.op) if step else lambda x: x
+    wanted = [program.dtypes[value] for value in step.args] if step else program.inputs
+
+    def load(spec: Spec, dtype: DType, value: Any) -> Any:
+        if spec.scalar:
+            return backend.from_numpy(np.asarray(value), call.device)
+        return value if spec.dtype == dtype else xp.astype(value, backend.library_dtype(dtype))
+
+    return lambda *values: function(*map(load, call.inputs, wanted, values))
+
+
+ELEMENTWISE = {
+    name: Op(
+        name,
+        "elementwise",
+        partial(_arithmetic, kinds, result),
+        _library,
+        exact=name == "nextafter",
+    )
+    for kinds, result, names in _TABLE
+    for name in names.split()
+}
+WHERE = Op("where", "elementwise", _where, _library, exact=True)
+ASTYPE = Op("astype", "elementwise", _astype, _library, exact=True)

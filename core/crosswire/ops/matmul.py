@@ -1,0 +1,36 @@
+"""Batched matrix products.
+
+Both inputs have one dtype and at least two axes, with any strides; their batch axes broadcast. The
+inner length is never 0. The output is of their dtype, or a wider one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from crosswire.ops import checks
+from crosswire.plugin import Call, Device, DType, Op, Spec, dtypes
+
+
+def _rule(op: Op, device: Device, a: Spec, b: Spec, *, out_dtype: DType) -> Call:
+    (m, k), (rows, n) = a.shape[-2:], b.shape[-2:]
+    if k != rows:
+        raise ValueError(f"matmul needs equal inner lengths, not {k} and {rows}")
+    out = Spec(device, out_dtype, (*checks.broadcast(a.shape[:-2], b.shape[:-2]), m, n))
+    return Call(
+        op,
+        device,
+        (a, b),
+        (out,),
+        {"out_dtype": out_dtype},
+        operations=2 * out.size * k,
+        constant=None if k else 0,
+    )
+
+
+def _library(xp: Any, call: Call) -> Callable[[Any, Any], Any]:
+    working = dtypes.promote(call.inputs[0].dtype, call.outputs[0].dtype)
+    dtype, matmul = call.device.runtime.library_dtype(working), xp.matmul
+    return lambda a, b: matmul(xp.astype(a, dtype, copy=False), xp.astype(b, dtype, copy=False))
+
+
+MATMUL = Op("matmul", "matmul", _rule, _library)

@@ -1,0 +1,86 @@
+"""Reductions over any axes.
+
+A call's ``axis`` is a sorted tuple, which may be empty, and its input is never empty. The output's
+dtype may be wider than the input's. ``argmin`` and ``argmax`` count in row-major order.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from crosswire.ops import checks
+from crosswire.plugin import Call, Device, DType, Op, Spec, dtypes
+
+
+def total_dtype(device: Device, dtype: DType) -> DType:
+    """What a sum or product of this dtype gives."""
+    return {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtype)
+
+
+def _spread_dtype(device: Device, dtype: DType) -> DType:
+    return dtypes.real_of(checks.floating(device, dtype))
+
+
+# Kinds accepted, result dtype, result over no elements.
+_TABLE: dict[str, tuple[str, Callable[[Device, DType], DType], float | None]] = {
+    "sum": ("biufc", total_dtype, 0),
+    "prod": ("biufc", total_dtype, 1),
+    "mean": ("biufc", checks.floating, math.nan),
+    "var": ("biufc", _spread_dtype, math.nan),
+    "std": ("biufc", _spread_dtype, math.nan),
+    "min": ("biuf", lambda device, dtype: dtype, None),
+    "max": ("biuf", lambda device, dtype: dtype, None),
+    "argmin": ("biuf", lambda device, dtype: dtypes.int64, None),
+    "argmax": ("biuf", lambda device, dtype: dtypes.int64, None),
+    "any": ("biufc", lambda device, dtype: dtypes.bool_, False),
+    "all": ("biufc", lambda device, dtype: dtypes.bool_, True),
+}
+
+
+def _rule(
+    op: Op, device: Device, x: Spec, *, axis: checks.Axes, keepdims: bool, **params: Any
+) -> Call:
+    kinds, result, of_nothing = _TABLE[op.name]
+    checks.require_arrays(op, x)
+    checks.require_kind(op, x.dtype, kinds)
+    axes = tuple(sorted(checks.some_axes(axis, x.ndim)))
+    count = math.prod([x.shape[a] for a in axes])
+    if count == 0 and of_nothing is None:
+        raise ValueError(f"{op} of no elements has no value: shape {x.shape}, axis {axis}")
+    shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
+    dtype = result(device, x.dtype) if params.get("dtype") is None else params["dtype"]
+    return Call(
+        op,
+        device,
+        (x,),
+        (Spec(device, dtype, tuple(shape)),),
+        {"axis": axes, "keepdims": bool(keepdims), **params},
+        operations=x.size,
+        constant=of_nothing if count <= max(params.get("correction", 0), 0) else None,
+    )
+
+
+def _library(xp: Any, call: Call) -> Callable[[Any], Any]:
+    (x,), (out,), name, axes = call.inputs, call.outputs, call.op.name, call.params["axis"]
+    backend, function = call.device.runtime, getattr(xp, name)
+    options = {"correction": call.params["correction"]} if name in ("var", "std") else {}
+    working = x.dtype
+    if name in ("sum", "prod", "mean", "var", "std"):
+        working = dtypes.promote(x.dtype, out.dtype) if out.dtype.kind not in "iu" else out.dtype
+        if dtypes.kind(working) in "fc":
+            # Libraries add along outer axes one by one, where a float32 total stalls at 2^24.
+            working = dtypes.promote(working, call.device.default_float)
+    cast = partial(xp.astype, copy=False)
+    # One last axis suits every library: some reduce one axis only, and some read () as "all".
+    order = (*(a for a in range(x.ndim) if a not in axes), *axes)
+
+    def reduce(value: Any) -> Any:
+        rows = xp.reshape(xp.permute_dims(value, order), (out.size, x.size // out.size))
+        result = function(cast(rows, backend.library_dtype(working)), axis=1, **options)
+        return xp.reshape(result, out.shape)
+
+    return reduce
+
+
+REDUCTIONS = {name: Op(name, "reduce", _rule, _library) for name in _TABLE}

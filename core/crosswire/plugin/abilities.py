@@ -1,0 +1,71 @@
+"""What a backend may do besides. The core uses each where a backend has its methods."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from crosswire.plugin.backend import HostArray
+from crosswire.plugin.call import Handle, Kernel
+from crosswire.plugin.device import Device
+from crosswire.plugin.spec import Spec
+
+
+@runtime_checkable
+class Addressable(Protocol):
+    """Its arrays stay at one address."""
+
+    def address(self, handle: Handle) -> int:
+        """The address of the first element."""
+
+
+@runtime_checkable
+class HostVisible(Protocol):
+    """The host can reach its memory, on some devices."""
+
+    def as_host(self, handle: Handle, spec: Spec) -> HostArray | None:
+        """Wait for the device, then give a NumPy view that keeps the memory alive, or None."""
+
+
+@runtime_checkable
+class Borrowing(Addressable, Protocol):
+    """It computes in NumPy's own memory."""
+
+    def borrow(self, host: HostArray, spec: Spec) -> Handle:
+        """A handle that shares a contiguous, aligned and writable NumPy array."""
+
+
+@runtime_checkable
+class Pinning(Protocol):
+    """Its copies are faster with host memory that it has registered."""
+
+    def pin(self, device: Device, address: int, nbytes: int) -> Callable[[], None]:
+        """Register host memory, and return what must be called before that memory is freed."""
+
+
+class Launch(NamedTuple):
+    """A capturable kernel with all the arguments of its ``run``."""
+
+    kernel: Kernel
+    args: tuple[Handle, ...]
+
+
+@runtime_checkable
+class Replayable(Addressable, Protocol):
+    """It can run a list of kernels as one unit."""
+
+    def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
+        """Prepare the launches without running them, and return what enqueues them all.
+
+        The result holds addresses and scalars, and keeps no array alive. It is called only while
+        arrays of the same specs are at those addresses, and by one thread at a time.
+        """
+
+
+@runtime_checkable
+class Timed(Protocol):
+    """It can time work on the device without waiting for it."""
+
+    def mark(self, device: Device) -> object:
+        """Enqueue a mark after the work so far."""
+
+    def elapsed(self, start: object, end: object) -> float:
+        """Wait for both marks, and give the seconds between them."""

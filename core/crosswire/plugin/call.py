@@ -1,0 +1,129 @@
+"""The question that a hook is asked, and its possible answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from crosswire.plugin.device import Device
+from crosswire.plugin.program import Program
+from crosswire.plugin.spec import Shape, Spec
+
+Handle: TypeAlias = Any
+"""A backend's own object for one array or view. Only that backend's kernels look inside."""
+
+Binder: TypeAlias = Callable[[Any, "Call"], Callable[..., Any]]
+"""Given an array namespace and a call, gives the function of library arrays that computes it."""
+
+OPS: dict[str, Op] = {}
+"""Every op, by name."""
+
+
+@dataclass(eq=False)
+class Op:
+    """An operation that a plugin can give a kernel for."""
+
+    name: str
+    family: str
+    """The hook that is asked is ``crosswire_<family>``."""
+    rule: Callable[..., Call]
+    """``rule(op, device, *specs, **params)`` checks a call and types it. It accepts its own
+    `Call.params` as ``params``."""
+    library: str | Binder | None = None
+    """Its dotted name in an array namespace, or a `Binder` where the calling convention differs."""
+    portable: Callable[..., Any] | None = None
+    """Its definition in terms of other ops."""
+    exact: bool = False
+    """It moves or compares values, so its inputs are never widened."""
+    updates: bool = False
+    """It writes into its first input, and has no outputs."""
+    samples: Callable[[], Iterable[Any]] | None = None
+    """Arguments for the conformance kit, for an op that the kit does not know."""
+
+    def __post_init__(self) -> None:
+        if self.name in OPS and OPS[self.name].family != "custom":
+            raise ValueError(f"the op name {self.name!r} is taken by Crosswire: choose another")
+        OPS[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One signature of an op: checked, typed, and the same for many calls.
+
+    Outputs are never all empty. They are contiguous and apart from the inputs, except where there
+    is a ``program`` without reductions: its output may have any strides, and may be the very same
+    view as an input.
+    """
+
+    op: Op
+    device: Device
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    program: Program | None = None
+    """What to compute at each element of ``shape``, for an op that can be said so. Row reductions
+    run along ``params["axis"]``; an output that is the same all along it may have length 1 there.
+    """
+    shape: Shape = ()
+    """What the inputs of ``program`` broadcast to."""
+    operations: int = 0
+    """Roughly how many arithmetic operations it takes."""
+    constant: float | None = None
+    """The value of every output element, where no kernel is needed (an empty sum)."""
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes read and written, at the least."""
+        return sum(spec.nbytes for spec in (*self.inputs, *self.outputs))
+
+    def __repr__(self) -> str:
+        params = (f"{key}={value}" for key, value in self.params.items() if key != "program")
+        return f"{self.op}({', '.join((*map(repr, self.inputs), *params))}) on {self.device}"
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """Code for one `Call`.
+
+    ``run(*inputs, *outputs, *scratch)`` gets a handle for each array and a NumPy scalar for each
+    scalar spec. It writes every element of the outputs, and may return before the device is done.
+    """
+
+    run: Callable[..., object]
+    name: str = "kernel"
+    priority: int = 0
+    """Among plugins the highest wins. Crosswire's own plugins answer with 0."""
+    capturable: bool = False
+    """``run`` only enqueues work on its arguments, so `Replayable.record` may take it."""
+    scratch: tuple[Spec, ...] = ()
+    """Contiguous workspace, which the caller allocates. It holds anything at first."""
+    make: Callable[..., Handle] | None = None
+    """A short cut for eager calls: ``make(*inputs)`` returns a new contiguous output, or a tuple
+    of them."""
+    library: bool = False
+    """The work is done by the vendor's library, not by the plugin's own code."""
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """A refusal, with the reason that ``explain`` shows."""
+
+    reason: str
+
+
+class Convert:
+    """The answer "ask again with the inputs copied to these specs", each made by `Spec.dense`.
+
+    An input whose spec is given unchanged is not copied. Results are rounded to the call's dtypes.
+    """
+
+    def __init__(self, *inputs: Spec, priority: int = 0) -> None:
+        self.inputs = inputs
+        self.priority = priority
+
+
+Answer: TypeAlias = Kernel | Convert | Unsupported | None

@@ -1,0 +1,94 @@
+"""Shapes and strides, reduced to the fewest loops that a kernel must run."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from crosswire.plugin.call import Call
+from crosswire.plugin.spec import Shape, Spec, row_major
+
+
+class Loops(NamedTuple):
+    """Nested loops, outermost first and at least one, with each operand's stride in each."""
+
+    shape: Shape
+    strides: tuple[Shape, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def broadcast_strides(spec: Spec, shape: Shape) -> Shape:
+    """The strides with which ``spec`` is read as an array of ``shape``."""
+    own = [s if n != 1 else 0 for n, s in zip(spec.shape, spec.strides, strict=True)]
+    return (0,) * (len(shape) - len(own)) + tuple(own)
+
+
+def fold(shape: Shape, strides: Sequence[Shape], axes: Iterable[int] | None = None) -> Loops:
+    """Loops over ``axes`` in that order, with those merged that every operand walks as one."""
+    lengths: list[int] = []
+    steps: list[list[int]] = []
+    for axis in range(len(shape)) if axes is None else axes:
+        length, step = shape[axis], [operand[axis] for operand in strides]
+        if length == 1:
+            continue
+        if steps and steps[-1] == [s * length for s in step]:
+            lengths[-1] *= length
+            steps[-1] = step
+        else:
+            lengths.append(length)
+            steps.append(step)
+    if not lengths:
+        return Loops((1,), ((0,),) * len(strides))
+    return Loops(tuple(lengths), tuple(zip(*steps, strict=True)))
+
+
+def memory_order(strides: Shape, axes: Iterable[int]) -> list[int]:
+    """The axes from the longest stride to the shortest, with broadcast axes first."""
+    return sorted(axes, key=lambda axis: -abs(strides[axis]) or -math.inf)
+
+
+def fold_program(call: Call) -> tuple[Loops, Loops]:
+    """The loops of a call's program: across rows, and along a row (length 1 without reductions).
+
+    The operands are the inputs, the outputs and, if the program has an ``index`` step, that index.
+    """
+    assert call.program is not None
+    shape = call.shape
+    strides = [broadcast_strides(spec, shape) for spec in (*call.inputs, *call.outputs)]
+    if any(step.op == "index" for step in call.program.steps):
+        strides.append(row_major(shape))
+    along = [call.params["axis"]] if call.program.reduces else []
+    others = (axis for axis in range(len(shape)) if axis not in along)
+    across = memory_order(strides[len(call.inputs)], others)
+    return fold(shape, strides, across), fold(shape, strides, along)
+
+
+def fold_reduction(call: Call) -> tuple[Loops, Loops]:
+    """The loops of a reduction: those kept (input and output strides) and those reduced (input).
+
+    Both follow the input's memory, except that ``argmin`` and ``argmax`` reduce in row-major
+    order, so that the position in the reduced loops is their result.
+    """
+    (x,), axes = call.inputs, call.params["axis"]
+    out = row_major(tuple([1 if axis in axes else n for axis, n in enumerate(x.shape)]))
+    kept = memory_order(x.strides, (axis for axis in range(x.ndim) if axis not in axes))
+    reduced = axes if call.op.name.startswith("arg") else memory_order(x.strides, axes)
+    return fold(x.shape, [x.strides, out], kept), fold(x.shape, [x.strides], reduced)
+
+
+def fits_int32(call: Call) -> bool:
+    """Whether 32-bit indices reach every element, with room for a loop to step past the end."""
+    reaches = [max(spec.size, *map(abs, spec.extent)) for spec in (*call.inputs, *call.outputs)]
+    return max(math.prod(call.shape), *reaches) < 2**30
+
+
+def ceil_div(a: int, b: int) -> int:
+    """How many pieces of ``b`` cover ``a``."""
+    return -(-a // b)
+
+
+def next_power_of_two(n: int) -> int:
+    """The least power of two that is at least ``n``."""
+    return 1 << max(n - 1, 0).bit_length()

@@ -1,0 +1,116 @@
+"""A pool of memory blocks, for backends whose library has none."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from crosswire.errors import OutOfMemoryError
+from crosswire.plugin.device import Device, Memory
+
+Block = TypeVar("Block")
+
+SMALLEST_BLOCK = 256
+SIZES_PER_DOUBLING = 16
+IDLE_ALLOWANCE = 256 << 20
+"""Idle blocks are kept up to this, or up to the most that was ever in use, if that is more."""
+
+
+class Lease(Generic[Block]):
+    """A block on loan. It goes back to the pool with the last reference to this object."""
+
+    __slots__ = ("_shelf", "block")
+
+    def __init__(self, block: Block, shelf: list[Block]) -> None:
+        self.block = block
+        self._shelf = shelf
+
+    def __del__(self) -> None:
+        self._shelf.append(self.block)
+
+
+class Pool(Generic[Block]):
+    """Lends blocks by size class. Lending an idle block takes no lock.
+
+    ``allocate(nbytes)`` makes a block or raises `MemoryError`. A block is freed by dropping it,
+    after ``drain()`` has waited for the work that may still use it.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        allocate: Callable[[int], Block],
+        drain: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.limit: int | None = None
+        self._device, self._allocate, self._drain = device, allocate, drain
+        self._shelves: dict[int, list[Block]] = {}
+        self._held = self._peak = 0
+        self._lock = threading.RLock()
+
+    def lender(self, nbytes: int) -> Callable[[], Lease[Block]]:
+        """A function that lends a block of at least ``nbytes`` at each call."""
+        grain = max(SMALLEST_BLOCK, (1 << nbytes.bit_length()) // (2 * SIZES_PER_DOUBLING))
+        size = max(grain, -(-nbytes // grain) * grain)
+        shelf = self._shelves.setdefault(size, [])
+
+        def lend() -> Lease[Block]:
+            try:
+                return Lease(shelf.pop(), shelf)
+            except IndexError:
+                pass
+            return Lease(self._grow(size), shelf)
+
+        return lend
+
+    def memory(self) -> Memory:
+        total = self.limit or self._device.info.memory
+        return Memory(max(0, total - self._held + self._idle()), total)
+
+    def trim(self) -> None:
+        """Free every idle block."""
+        with self._lock:
+            dropped = []
+            for size, shelf in list(self._shelves.items()):
+                try:
+                    while True:
+                        dropped.append(shelf.pop())
+                        self._held -= size
+                except IndexError:
+                    continue
+            self._drain()
+
+    def _idle(self) -> int:
+        return sum(size * len(shelf) for size, shelf in list(self._shelves.items()))
+
+    def _grow(self, size: int) -> Block:
+        with self._lock:
+            idle = self._idle()
+            self._peak = max(self._peak, self._held - idle + size)
+            if idle > max(IDLE_ALLOWANCE, self._peak):
+                self.trim()
+            for relieve in (tuple, self.trim, self._collect):
+                relieve()
+                if self._held + size <= (self.limit or self._device.info.memory):
+                    try:
+                        block = self._allocate(size)
+                    except MemoryError:
+                        continue
+                    self._held += size
+                    return block
+        raise out_of_memory(self._device, size)
+
+    def _collect(self) -> None:
+        gc.collect()
+        self.trim()
+
+
+def out_of_memory(device: Device, nbytes: int) -> OutOfMemoryError:
+    """The error for an allocation that did not fit."""
+    free, total = device.memory()
+    return OutOfMemoryError(
+        f"{device} cannot allocate {nbytes / 2**20:,.1f} MiB: {free / 2**20:,.1f} of "
+        f"{total / 2**20:,.1f} MiB are free; delete arrays, or use shard() or another device"
+    )

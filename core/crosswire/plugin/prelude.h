@@ -1,0 +1,91 @@
+// The array API's special cases, in the C that CUDA C++ and OpenCL C share.
+// Before this, a dialect defines the types i8 to i64, u8 to u64, f32 and f64 (with HAS_F64),
+// FUNCTION, INFINITY, NAN, bits_of_f32, f32_of_bits, load_f16 and store_f16.
+
+FUNCTION f32 load_bf16(u16 bits) { return f32_of_bits((u32)bits << 16); }
+
+FUNCTION u16 store_bf16(f32 x) {
+    u32 bits = bits_of_f32(x);
+    return x != x ? (u16)0x7fc0 : (u16)((bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
+}
+
+#define NEXT_HALF(H)                                                                      \
+    FUNCTION f32 nextafter_##H(f32 a, f32 b) {                                            \
+        if (a != a || b != b) return a + b;                                               \
+        if (a == b) return b;                                                             \
+        if (a == 0) return load_##H((u16)(b > 0 ? 1 : 0x8001));                           \
+        return load_##H((u16)(store_##H(a) + ((a < b) == (a > 0) ? 1 : -1)));             \
+    }
+NEXT_HALF(f16)
+NEXT_HALF(bf16)
+
+#define FLOATING(T)                                                                       \
+    FUNCTION T maximum_##T(T a, T b) { return a > b || a != a ? a : b; }                  \
+    FUNCTION T minimum_##T(T a, T b) { return a < b || a != a ? a : b; }                  \
+    FUNCTION T sign_##T(T a) { return a > 0 ? (T)1 : a < 0 ? (T)-1 : a == 0 ? (T)0 : a; } \
+    FUNCTION T remainder_##T(T a, T b) {                                                  \
+        T r = fmod(a, b);                                                                 \
+        return r == 0 ? copysign((T)0, b) : (r < 0) != (b < 0) ? r + b : r;               \
+    }                                                                                     \
+    /* From the exact remainder, as floor(1.0 / 0.1) is 10 where the answer is 9. */      \
+    FUNCTION T floor_divide_##T(T a, T b) {                                               \
+        if (b == 0) return a / b;                                                         \
+        T r = fmod(a, b), q = (a - r) / b;                                                \
+        if (r != 0 && (r < 0) != (b < 0)) q -= 1;                                         \
+        if (q == 0) return copysign((T)0, a / b);                                         \
+        T whole = floor(q);                                                               \
+        return q - whole > (T)0.5f ? whole + 1 : whole;                                   \
+    }                                                                                     \
+    FUNCTION T logaddexp_##T(T a, T b) {                                                  \
+        if (a == b) return a + log((T)2);                                                 \
+        return (a > b ? a : b) + log1p(exp(-fabs(a - b)));                                \
+    }
+FLOATING(f32)
+
+#ifdef HAS_F64
+FLOATING(f64)
+
+// Rounds to odd, so that rounding once more, to 16 bits, is as if rounded directly.
+FUNCTION f32 narrow_f64(f64 x) {
+    f32 near = (f32)x;
+    if ((f64)near == x || x != x) return near;
+    return f32_of_bits((bits_of_f32(near) - (fabs((f64)near) > fabs(x) ? 1u : 0u)) | 1u);
+}
+#endif
+
+// U is unsigned and at least as wide as an int, so that arithmetic in it wraps.
+#define INTEGER(T, U)                                                                     \
+    FUNCTION T maximum_##T(T a, T b) { return a > b ? a : b; }                            \
+    FUNCTION T minimum_##T(T a, T b) { return a < b ? a : b; }                            \
+    FUNCTION T shift_left_##T(T a, T b) { return (U)b < 8 * sizeof(T) ? (T)((U)a << b) : (T)0; } \
+    FUNCTION T power_##T(T a, T b) {                                                      \
+        U result = 1, base = (U)a;                                                        \
+        for (U left = (U)b; left; left >>= 1, base *= base)                               \
+            if (left & 1) result *= base;                                                 \
+        return (T)result;                                                                 \
+    }
+
+#define UNSIGNED(T, U)                                                                    \
+    INTEGER(T, U)                                                                         \
+    FUNCTION T sign_##T(T a) { return a != 0; }                                           \
+    FUNCTION T pow_##T(T a, T b) { return power_##T(a, b); }                              \
+    FUNCTION T floor_divide_##T(T a, T b) { return b ? a / b : 0; }                       \
+    FUNCTION T remainder_##T(T a, T b) { return b ? a % b : 0; }                          \
+    FUNCTION T shift_right_##T(T a, T b) { return b < 8 * sizeof(T) ? a >> b : 0; }
+
+#define SIGNED(T, U)                                                                      \
+    INTEGER(T, U)                                                                         \
+    FUNCTION T sign_##T(T a) { return (a > 0) - (a < 0); }                                \
+    FUNCTION T pow_##T(T a, T b) { return b < 0 && a != 1 && a != -1 ? 0 : power_##T(a, b); } \
+    FUNCTION T floor_divide_##T(T a, T b) {                                               \
+        if (b == 0 || b == -1) return b ? (T)(0 - (U)a) : 0;                              \
+        return a / b - (a % b != 0 && (a < 0) != (b < 0));                                \
+    }                                                                                     \
+    FUNCTION T remainder_##T(T a, T b) {                                                  \
+        T r = b == 0 || b == -1 ? 0 : a % b;                                              \
+        return r != 0 && (r < 0) != (b < 0) ? r + b : r;                                  \
+    }                                                                                     \
+    FUNCTION T shift_right_##T(T a, T b) { return (U)b < 8 * sizeof(T) ? a >> b : -(a < 0); }
+
+UNSIGNED(u8, u32) UNSIGNED(u16, u32) UNSIGNED(u32, u32) UNSIGNED(u64, u64)
+SIGNED(i8, u32) SIGNED(i16, u32) SIGNED(i32, u32) SIGNED(i64, u64)

@@ -1,0 +1,1 @@
+"""Plugins, devices, arrays, and the path from a call to its kernel."""

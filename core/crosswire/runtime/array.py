@@ -1,0 +1,182 @@
+"""The array: a spec, a backend's handle, and the memory that it is a view of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from crosswire.errors import TraceError
+from crosswire.plugin import Device, DType, Handle, HostArray, Shape, Spec
+from crosswire.plugin.abilities import Addressable
+
+Number: TypeAlias = bool | int | float | complex | np.generic
+
+
+class Array:
+    """An n-dimensional array on one device. Make one with `asarray`, `zeros` and the like.
+
+    >>> x = cw.asarray([[1, 2], [3, 4]])
+    >>> print(x.mT @ x + 1)
+    [[11 15]
+     [15 21]]
+    """
+
+    __slots__ = ("__weakref__", "_base", "_handle", "_offset", "_spec")
+
+    def __init__(
+        self, spec: Spec, handle: Handle, base: Array | None = None, offset: int = 0
+    ) -> None:
+        self._spec = spec
+        self._handle = handle
+        self._base = base  # The contiguous array that owns the memory, unless this one does.
+        self._offset = offset  # Elements from the start of that memory to this array's first.
+
+    @property
+    def device(self) -> Device:
+        return self._spec.device
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._spec.shape)
+
+    @property
+    def size(self) -> int:
+        return self._spec.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._spec.nbytes
+
+    @property
+    def _root(self) -> Array:
+        return self if self._base is None else self._base
+
+    def _view(self, shape: Shape, strides: Shape | None = None, skip: int = 0) -> Array:
+        """Another way of seeing the same memory, starting ``skip`` elements after this one."""
+        own = self._spec
+        spec = Spec(own.device, own.dtype, shape, strides)
+        root = self if self._base is None else self._base
+        offset = self._offset + skip if spec.size else 0
+        if isinstance(root, Abstract):
+            return Abstract(spec, root, offset)
+        return Array(spec, own.device.runtime.view(root._handle, spec, offset), root, offset)
+
+    def __len__(self) -> int:
+        if not self._spec.shape:
+            raise TypeError("a zero-dimensional array has no length")
+        return self._spec.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    # The rest is bound to the public functions in `crosswire.functions.methods`.
+    __add__: ClassVar[_Binary]
+    __sub__: ClassVar[_Binary]
+    __mul__: ClassVar[_Binary]
+    __truediv__: ClassVar[_Binary]
+    __floordiv__: ClassVar[_Binary]
+    __mod__: ClassVar[_Binary]
+    __pow__: ClassVar[_Binary]
+    __and__: ClassVar[_Binary]
+    __or__: ClassVar[_Binary]
+    __xor__: ClassVar[_Binary]
+    __lshift__: ClassVar[_Binary]
+    __rshift__: ClassVar[_Binary]
+    __matmul__: ClassVar[_Binary]
+    __radd__: ClassVar[_Binary]
+    __rsub__: ClassVar[_Binary]
+    __rmul__: ClassVar[_Binary]
+    __rtruediv__: ClassVar[_Binary]
+    __rfloordiv__: ClassVar[_Binary]
+    __rmod__: ClassVar[_Binary]
+    __rpow__: ClassVar[_Binary]
+    __rand__: ClassVar[_Binary]
+    __ror__: ClassVar[_Binary]
+    __rxor__: ClassVar[_Binary]
+    __rlshift__: ClassVar[_Binary]
+    __rrshift__: ClassVar[_Binary]
+    __lt__: ClassVar[_Binary]
+    __le__: ClassVar[_Binary]
+    __gt__: ClassVar[_Binary]
+    __ge__: ClassVar[_Binary]
+    __eq__: ClassVar[_Binary]  # type: ignore[assignment]
+    __ne__: ClassVar[_Binary]  # type: ignore[assignment]
+    __neg__: ClassVar[_Unary]
+    __pos__: ClassVar[_Unary]
+    __abs__: ClassVar[_Unary]
+    __invert__: ClassVar[_Unary]
+    __getitem__: ClassVar[Callable[[Array, Any], Array]]
+    __setitem__: ClassVar[Callable[[Array, Any, Any], None]]
+    __bool__: ClassVar[Callable[[Array], bool]]
+    __int__: ClassVar[Callable[[Array], int]]
+    __index__: ClassVar[Callable[[Array], int]]
+    __float__: ClassVar[Callable[[Array], float]]
+    __complex__: ClassVar[Callable[[Array], complex]]
+    __array__: ClassVar[Callable[..., HostArray]]
+    __array_namespace__: ClassVar[Callable[..., ModuleType]]
+    to_device: ClassVar[Callable[..., Array]]
+    item: ClassVar[Callable[[Array], Any]]
+    tolist: ClassVar[Callable[[Array], Any]]
+    T: Array
+    mT: Array
+
+
+Operand: TypeAlias = Array | Number
+_Unary: TypeAlias = Callable[[Array], Array]
+_Binary: TypeAlias = Callable[[Array, Operand], Array]
+
+
+class Borrowed(Array):
+    """The root of memory that another library owns, so that other roots may overlap it."""
+
+    __slots__ = ()
+
+
+class Abstract(Array):
+    """An array that has a spec and no values, as in `explain` and while `jit` traces."""
+
+    __slots__ = ()
+
+    def __init__(self, spec: Spec, base: Array | None = None, offset: int = 0) -> None:
+        self._spec, self._base, self._offset = spec, base, offset
+
+    @property
+    def _handle(self) -> Handle:
+        raise TraceError(
+            f"a traced array ({self._spec}) was used after its trace ended: return it from the "
+            "jitted function, or update state in place (`self.pos += 1`, not `self.pos = ...`)"
+        )
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    """Whether two arrays of one device may share an element."""
+    root_a, root_b = a._root, b._root
+    if root_a is root_b:
+        start_a, start_b = a._offset * a.dtype.itemsize, b._offset * b.dtype.itemsize
+    elif (
+        (type(root_a) is not Borrowed and type(root_b) is not Borrowed)
+        or isinstance(root_a, Abstract)
+        or isinstance(root_b, Abstract)
+    ):
+        return False
+    else:
+        backend: Addressable = a.device.runtime  # type: ignore[assignment]
+        start_a, start_b = backend.address(a._handle), backend.address(b._handle)
+    (low_a, high_a), (low_b, high_b) = _byte_range(a, start_a), _byte_range(b, start_b)
+    return low_a < high_b and low_b < high_a
+
+
+def _byte_range(x: Array, start: int) -> tuple[int, int]:
+    low, high = x._spec.extent
+    return start + low * x.dtype.itemsize, start + (high + 1) * x.dtype.itemsize

@@ -1,0 +1,85 @@
+"""Starts each backend once, and keeps its devices."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, NoReturn, cast
+
+from crosswire.errors import UnsupportedError
+from crosswire.plugin import Backend, Device
+from crosswire.runtime import discovery
+from crosswire.runtime.discovery import Plugin, describe
+from crosswire.runtime.reference import REFERENCE
+
+_STARTED: dict[str, tuple[Device, ...]] = {REFERENCE.backend: (REFERENCE,)}
+
+
+def names() -> list[str]:
+    """Every backend that some plugin's metadata names."""
+    named = {name for plugin in discovery.installed() for name in plugin.backends}
+    return sorted(named - {discovery.EVERY_BACKEND})
+
+
+def devices_of(name: str) -> tuple[Device, ...]:
+    """All the devices of a backend, hidden ones too. The first call imports its plugins."""
+    with discovery.LOCK:
+        if name not in _STARTED:
+            _STARTED[name] = _start(name)
+        return _STARTED[name]
+
+
+def started() -> Iterator[Device]:
+    """The devices of the backends that this process has started and can use."""
+    for devices in list(_STARTED.values()):
+        yield from (device for device in devices if not isinstance(device.runtime, _Forked))
+
+
+def _start(name: str) -> tuple[Device, ...]:
+    winner: Plugin | None = None
+    devices: tuple[Device, ...] = ()
+    for plugin in discovery.serving(name):
+        for provide in plugin.implementations(name, "crosswire_backend"):
+            if name not in plugin.backends or winner is plugin:
+                continue
+            if winner is not None:
+                plugin.fail("shadowed", f"brings backend {name!r}, which {winner.name!r} has")
+            elif devices := _list(plugin, provide, name):
+                winner = plugin
+    return devices
+
+
+def _list(plugin: Plugin, provide: Any, name: str) -> tuple[Device, ...]:
+    try:
+        backend: Backend = provide()
+        if backend.name != name:
+            plugin.fail("broken", f"has entry point {name!r} for a backend named {backend.name!r}")
+            return ()
+        devices = tuple(Device(backend, i, info) for i, info in enumerate(backend.devices()))
+    except (Exception, SystemExit) as error:
+        plugin.fail("unavailable", f"cannot list its devices: {describe(error)}")
+        return ()
+    if not devices:
+        plugin.fail("unavailable", "found no device")
+    return devices
+
+
+class _Forked:
+    """Takes a backend's place in a forked child, where touching its driver could hang."""
+
+    def __init__(self, parent: Backend) -> None:
+        self._parent = parent  # Kept, so that none of its finalisers runs here.
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        raise UnsupportedError(
+            f"{self._parent.name} devices cannot be used after fork, as the parent process had "
+            "started them: use cpu here, or multiprocessing's 'spawn' start method"
+        )
+
+
+def _after_fork() -> None:
+    for device in list(started()):
+        if not device.runtime.fork_safe:
+            device.runtime = cast(Backend, _Forked(device.runtime))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,287 @@
+"""From an op and its operands to a result, through one dictionary look-up.
+
+A `Dispatcher` keeps a runner for each signature. The one in force is a context variable, so that
+``explain``, ``profile`` and ``jit`` each swap in a subclass, and eager calls pay nothing for them.
+"""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from typing import Any, Self
+
+from crosswire.errors import PluginError
+from crosswire.log import log
+from crosswire.ops.elementwise import ASTYPE
+from crosswire.ops.fused import INDEX
+from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
+from crosswire.plugin.call import OPS
+from crosswire.plugin.program import ROW_REDUCTIONS
+from crosswire.runtime import policy, runners, transfer
+from crosswire.runtime.array import Array, may_overlap
+from crosswire.runtime.reference import REFERENCE
+from crosswire.runtime.routing import Route, resolve
+from crosswire.runtime.runners import Runner
+from crosswire.runtime.signature import typed_call
+
+SIGNATURES_KEPT = 4096
+
+_creator = lru_cache(maxsize=SIGNATURES_KEPT)(runners.creator)
+_BUILDING: defaultdict[Device, threading.RLock] = defaultdict(threading.RLock)
+
+
+class Dispatcher:
+    """Runs each call at once."""
+
+    def __init__(self) -> None:
+        self.runners: dict[tuple[Any, ...], Runner] = {}
+
+    @contextmanager
+    def installed(self) -> Iterator[Self]:
+        """Make this the dispatcher of the present thread or task."""
+        token = _ACTIVE.set(self)
+        try:
+            yield self
+        finally:
+            _ACTIVE.reset(token)
+
+    def build(self, route: Route, in_place: bool) -> Runner:
+        """The runner of a signature. In place, it takes the output as a last operand."""
+        if route.kernel is not None:
+            return (runners.writing if in_place else runners.returning)(route.call, route.kernel)
+        compute = partial(_COMPOSITIONS[route.kind], route)
+        if not in_place or route.kind == "constant":
+            return (lambda *operands: None) if in_place else compute
+        return lambda *operands: assign(operands[-1], compute(*operands[:-1]))
+
+    def empty(self, spec: Spec) -> Array:
+        """A new, unwritten array."""
+        return _creator(spec)()
+
+    def from_host(self, host: HostArray, device: Device) -> Array:
+        """A copy of a contiguous NumPy array."""
+        target = self.empty(Spec(device, dtypes.as_dtype(host.dtype), host.shape))
+        transfer.upload(host, target)
+        return target
+
+    def to_host(self, x: Array) -> HostArray:
+        """A NumPy copy of a contiguous array."""
+        return transfer.download(x)
+
+    def move(self, x: Array, device: Device) -> Array:
+        """A copy of a contiguous array on another device."""
+        target = self.empty(Spec(device, x.dtype, x.shape))
+        transfer.copy(x, target)
+        return target
+
+    def learn(
+        self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
+    ) -> Runner:
+        """The slow path: check a new signature, ask the plugins, and keep the runner."""
+        for operand in operands:
+            if takes_over := getattr(operand, "__crosswire_apply__", None):
+                return lambda *args: takes_over(op, args, params)
+        call = typed_call(op, operands, params)
+        with _BUILDING[call.device]:
+            runner = self.runners.get(key)
+            if runner is None:
+                route = resolve(call)
+                log("debug", "routed", call=call, kind=route.kind, plugin=route.plugin)
+                if len(self.runners) >= SIGNATURES_KEPT:
+                    for old in list(self.runners)[: SIGNATURES_KEPT // 4]:
+                        self.runners.pop(old, None)
+                runner = self.runners[key] = self.build(route, "out" in params)
+        return runner
+
+
+EAGER = Dispatcher()
+_ACTIVE: ContextVar[Dispatcher] = ContextVar("crosswire_dispatcher", default=EAGER)
+active = _ACTIVE.get
+
+
+def apply(op: Op, *operands: Any, **params: Any) -> Any:
+    """Run an op on arrays and numbers. ``params`` are hashable, and select the kernel."""
+    key = (op, *[getattr(x, "_spec", None) or type(x) for x in operands], *params.items())
+    dispatcher = active()
+    runner = dispatcher.runners.get(key) or dispatcher.learn(key, op, operands, params)
+    return runner(*operands)
+
+
+def unary(op: Op, x: Any) -> Array:
+    """`apply` for one operand and no parameters."""
+    try:
+        runner = active().runners[op, x._spec]
+    except (KeyError, AttributeError):
+        runner = partial(apply, op)
+    return runner(x)
+
+
+def binary(op: Op, a: Any, b: Any) -> Array:
+    """`apply` for two operands and no parameters."""
+    key = op, getattr(a, "_spec", None) or type(a), getattr(b, "_spec", None) or type(b)
+    runner = active().runners.get(key) or active().learn(key, op, (a, b), {})
+    return runner(a, b)
+
+
+def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
+    """Store an elementwise op's result in ``target``, as if the operands were read first."""
+    spec = target._spec
+    if not spec.contiguous:
+        require_writable(target)
+    operands = tuple([_apart(x, target) if isinstance(x, Array) else x for x in operands])
+    params["out"] = spec
+    key = (op, *[getattr(x, "_spec", None) or type(x) for x in operands], *params.items())
+    dispatcher = active()
+    runner = dispatcher.runners.get(key) or dispatcher.learn(key, op, operands, params)
+    runner(*operands, target)
+
+
+def require_writable(x: Array) -> None:
+    """Raise `ValueError` for a view in which several elements are one."""
+    if any(n > 1 and not stride for n, stride in zip(x.shape, x._spec.strides, strict=True)):
+        raise ValueError("a broadcast view is read-only: write to asarray(x, copy=True)")
+
+
+def _apart(x: Array, target: Array) -> Array:
+    same = x._spec is target._spec and x._offset == target._offset and x._root is target._root
+    if same or x.device is not target.device or not may_overlap(x, target):
+        return x
+    return converted(x, x._spec.dense())
+
+
+def assign(target: Array, value: Any) -> None:
+    """``target[...] = value``, for an array or a number."""
+    apply_into(target, ASTYPE, value, dtype=target._spec.dtype)
+
+
+def converted(x: Any, spec: Spec) -> Array:
+    """A new array of ``spec`` that holds an array or a number, cast and broadcast."""
+    spec.device.require(spec.dtype)
+    out = active().empty(spec)
+    assign(out, x)
+    return out
+
+
+def contiguous(x: Array) -> Array:
+    """The array itself, or a row-major copy."""
+    return x if x._spec.contiguous else converted(x, x._spec.dense())
+
+
+def moved(x: Array, device: Device) -> Array:
+    """The array itself, or a copy on another device."""
+    if x.device is device:
+        return x
+    device.require(x.dtype)
+    return active().move(contiguous(x), device)
+
+
+def _finish(call: Call, result: Any) -> Any:
+    """What other ops computed for a call, on its device and rounded to its dtypes."""
+    finished = []
+    parts = (result,) if len(call.outputs) == 1 else result or ()
+    for spec, part in zip(call.outputs, parts, strict=True):
+        if part.shape != spec.shape:
+            raise PluginError(f"{call} gave shape {part.shape}, where its rule says {spec.shape}")
+        part = part if part.dtype == spec.dtype else apply(ASTYPE, part, dtype=spec.dtype)
+        finished.append(moved(part, spec.device))
+    return finished[0] if len(finished) == 1 else tuple(finished)
+
+
+def _again(call: Call, operands: Sequence[Any], changed: Sequence[Any], device: Device) -> Any:
+    """Run the call on copies of its operands."""
+    result = apply(call.op, *changed, **call.params, device=device)
+    if call.op.updates and changed[0] is not operands[0]:
+        assign(operands[0], moved(changed[0], call.device))
+    return _finish(call, result)
+
+
+def _rounded(spec: Spec, operand: Any) -> Any:
+    """A number as the call's dtype holds it, whatever dtype the work is then done in."""
+    return runners.argument(spec)(operand) if not hasattr(operand, "_spec") else operand
+
+
+def _by_converting(route: Route, *operands: Any) -> Any:
+    call = route.call
+    changed = [
+        _rounded(spec, x) if spec.scalar or wanted is spec else converted(x, wanted)
+        for x, spec, wanted in zip(operands, call.inputs, route.converted, strict=True)
+    ]
+    return _again(call, operands, changed, call.device)
+
+
+def _on_the_host(route: Route, *operands: Any) -> Any:
+    call = route.call
+    policy.permit_host(call.op.name, call.device, route.reasons)
+    changed = [moved(x, REFERENCE) if isinstance(x, Array) else x for x in operands]
+    return _again(call, operands, changed, REFERENCE)
+
+
+def _by_constant(route: Route, *operands: Any) -> Any:
+    call = route.call
+    filled = [converted(call.constant, s) if s.size else active().empty(s) for s in call.outputs]
+    return filled[0] if len(filled) == 1 else tuple(filled)
+
+
+def _by_definition(route: Route, *operands: Any) -> Any:
+    call = route.call
+    if call.op.portable is not None:
+        return _finish(call, call.op.portable(*operands, **call.params))
+    return _finish(call, _step_by_step(call, operands))
+
+
+def _step_by_step(call: Call, operands: Sequence[Any]) -> Any:
+    """Run a call's program one op at a time."""
+    program, device = call.program, call.device
+    assert program is not None
+    values = [
+        converted(x, Spec(device, spec.dtype, ())) if spec.scalar else x
+        for x, spec in zip(operands, call.inputs, strict=True)
+    ]
+    for step in program.steps:
+        args = [values[value] for value in step.args]
+        if step.op == "constant":
+            value = converted(step.value, Spec(device, step.dtype, ()))
+        elif step.op == "index":
+            value = apply(INDEX, shape=call.shape, device=device)
+        elif step.op in ROW_REDUCTIONS:
+            row = _spread(args[0], Spec(device, args[0].dtype, call.shape))
+            value = apply(OPS[step.op], row, axis=call.params["axis"], keepdims=True)
+        else:
+            value = args[0] if step.op == "astype" else apply(OPS[step.op], *args)
+        values.append(
+            value if value.dtype == step.dtype else apply(ASTYPE, value, dtype=step.dtype)
+        )
+    outputs, taken = [], [*values[: len(operands)]]
+    for number, spec in zip(program.outputs, call.outputs, strict=True):
+        shared = any(values[number] is other for other in taken)
+        taken.append(values[number])
+        outputs.append(converted(values[number], spec) if shared else _spread(values[number], spec))
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _spread(x: Array, spec: Spec) -> Array:
+    return x if x.shape == spec.shape else converted(x, spec)
+
+
+_COMPOSITIONS = {
+    "convert": _by_converting,
+    "host": _on_the_host,
+    "constant": _by_constant,
+    "portable": _by_definition,
+}
+
+
+def _after_fork() -> None:
+    # Runners hold the parent's drivers. They are kept alive, so that no finaliser calls one.
+    _INHERITED.append(EAGER.runners)
+    EAGER.runners = {}
+    _creator.cache_clear()
+    _BUILDING.clear()
+
+
+_INHERITED: list[object] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

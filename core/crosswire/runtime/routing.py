@@ -1,0 +1,124 @@
+"""Decides who runs a call: a plugin's kernel, the library, the portable definition or the host."""
+
+import warnings
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Literal
+
+from crosswire.errors import OutOfMemoryError, PluginError, PluginWarning, UnsupportedError
+from crosswire.plugin import Call, Convert, Kernel, Spec, Unsupported, library_kernel
+from crosswire.runtime import discovery
+from crosswire.runtime.reference import REFERENCE
+
+Refusals = list[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """How one signature runs, and who declined it on the way, with their reasons."""
+
+    call: Call
+    kind: Literal["kernel", "library", "convert", "portable", "constant", "host"]
+    plugin: str = "core"
+    kernel: Kernel | None = None
+    converted: tuple[Spec, ...] = ()
+    declined: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def reasons(self) -> str:
+        return "; ".join(f"{who}: {why}" for who, why in self.declined)
+
+
+def resolve(call: Call) -> Route:
+    """The first way that can run the call."""
+    op, backend = call.op, call.device.runtime
+    written = call.inputs[:2] if op.updates else call.outputs
+    nothing = (any if op.updates else all)(spec.size == 0 for spec in written)
+    if nothing or call.constant is not None:
+        return Route(call, "constant")
+
+    declined: Refusals = []
+    if found := _best_answer(call, declined):
+        plugin, answer = found
+        if isinstance(answer, Convert):
+            return Route(call, "convert", plugin, None, answer.inputs, tuple(declined))
+        kind: Literal["library", "kernel"] = "library" if answer.library else "kernel"
+        return Route(call, kind, plugin, answer, (), tuple(declined))
+
+    working = tuple(
+        spec if (dtype := backend.working_dtype(spec.dtype)) == spec.dtype else spec.dense(dtype)
+        for spec in call.inputs
+    )
+    if not op.exact and any(a is not b and not a.scalar for a, b in zip(working, call.inputs)):  # noqa: B905
+        return Route(call, "convert", "core", None, working, tuple(declined))
+    if kernel := _from_library(call, declined):
+        return Route(call, "library", backend.name, kernel, (), tuple(declined))
+    # A single elementwise op has a program too, but nothing simpler to be written in.
+    if op.portable or (call.program and op.family != "elementwise"):
+        return Route(call, "portable", declined=tuple(declined))
+    route = Route(call, "host", REFERENCE.backend, declined=tuple(declined))
+    if call.device is REFERENCE:
+        raise UnsupportedError(f"nothing can run {call} ({route.reasons})")
+    return route
+
+
+def _best_answer(call: Call, declined: Refusals) -> tuple[str, Kernel | Convert] | None:
+    if call.device is REFERENCE:
+        return None
+    families = dict.fromkeys([call.op.family, *(["fused"] if call.program else [])])
+    offers = []
+    for plugin in discovery.serving(call.device.backend):
+        answers = (
+            _ask(plugin.name, hook, call)
+            for family in families
+            for hook in plugin.implementations(call.device.backend, f"crosswire_{family}")
+        )
+        for answer in answers:
+            if isinstance(answer, Unsupported):
+                declined.append((plugin.name, answer.reason))
+            elif answer is not None:
+                offers.append((plugin.name, answer))
+                break
+    best = max(offers, key=lambda offer: offer[1].priority, default=None)
+    declined += [(name, "outranked") for name, _ in offers if best and name != best[0]]
+    return best
+
+
+def _ask(plugin: str, hook: Any, call: Call) -> Kernel | Convert | Unsupported | None:
+    try:
+        answer = hook(call=call)
+        if not isinstance(answer, Kernel | Convert | Unsupported | None):
+            raise PluginError(f"its answer is {answer!r}, not a Kernel, Unsupported or None")
+        if isinstance(answer, Convert) and answer.inputs == call.inputs:
+            raise PluginError("it asks to convert the inputs to what they are")
+    except OutOfMemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        reason = f"its hook failed: {discovery.describe(error)}"
+        warnings.warn(f"plugin {plugin!r}, asked for {call}: {reason}", PluginWarning, stacklevel=1)
+        return Unsupported(reason)
+    return answer
+
+
+def _from_library(call: Call, declined: Refusals) -> Kernel | None:
+    backend, library = call.device.runtime, call.op.library
+    if library is None:
+        return None
+    xp = backend.namespace
+    reason = backend.declines(call)
+    if reason is None:
+        try:
+            function = (
+                _by_name(xp, library, call) if isinstance(library, str) else library(xp, call)
+            )
+        except AttributeError as error:
+            reason = str(error)
+        else:
+            return library_kernel(call, function, f"{xp.__name__}.{call.op.name}")
+    declined.append((xp.__name__, reason))
+    return None
+
+
+def _by_name(xp: Any, name: str, call: Call) -> Any:
+    function, params = attrgetter(name)(xp), call.params
+    return lambda *arrays: function(*arrays, **params)

@@ -1,0 +1,145 @@
+"""Listing devices, naming one, and choosing where new arrays go."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from typing import TypeAlias
+
+from crosswire import settings
+from crosswire.errors import DeviceNotFoundError
+from crosswire.plugin import Device
+from crosswire.runtime import backends, discovery
+from crosswire.runtime.discovery import Plugin
+from crosswire.runtime.reference import REFERENCE
+
+DeviceLike: TypeAlias = Device | str
+
+_KINDS = ("gpu", "accelerator", "cpu", "emulator")
+_IN_USE: ContextVar[Device | None] = ContextVar("crosswire_device", default=None)
+
+
+def devices(kind: str | None = None, backend: str | None = None) -> list[Device]:
+    """The devices of this machine: GPUs first, then ``cpu:0``, then other CPU devices.
+
+    With ``backend``, no other backend is started, and a card is listed even if another driver has
+    it too.
+
+    >>> cw.devices(backend="reference")
+    [reference:0]
+    """
+    if kind is not None and kind.lower() not in _KINDS:
+        raise ValueError(f"no kind of device is called {kind!r}: use one of {', '.join(_KINDS)}")
+    found = _listed() if backend is None else _of_backend(backend.lower())
+    return [d for d in found if kind is None or d.info.kind == kind.lower()]
+
+
+def device(spec: DeviceLike | None = None) -> Device:
+    """The device called ``"cuda:1"``, ``"sycl"`` or ``"gpu"``; with None, where new arrays go.
+
+    >>> cw.device("reference")
+    reference:0
+    """
+    if spec is None:
+        return _IN_USE.get() or _listed()[0]
+    if isinstance(spec, Device):
+        return spec
+    if not isinstance(spec, str):
+        raise TypeError(f"a device is a Device or a name such as 'cpu:0', not {spec!r}")
+    return _named(spec)
+
+
+@contextmanager
+def use(spec: DeviceLike) -> Iterator[Device]:
+    """Put new arrays on this device, in this thread or task.
+
+    >>> with cw.use("reference"):
+    ...     cw.zeros(3).device
+    reference:0
+    """
+    chosen = device(spec)
+    token = _IN_USE.set(chosen)
+    try:
+        yield chosen
+    finally:
+        _IN_USE.reset(token)
+
+
+def plugins() -> list[Plugin]:
+    """Every installed plugin, after trying it, with its ``status`` and the ``reason`` for that.
+
+    >>> all(plugin.status == "ready" or plugin.reason for plugin in cw.plugins())
+    True
+    """
+    for name in backends.names():
+        backends.devices_of(name)
+    return list(discovery.installed())
+
+
+@cache
+def _listed() -> tuple[Device, ...]:
+    return _chosen() or _everything()
+
+
+@cache
+def _everything() -> tuple[Device, ...]:
+    found = _visible(d for name in backends.names() for d in backends.devices_of(name))
+    found.sort(key=lambda d: (_KINDS.index(d.info.kind), d.backend != "cpu", -d.info.preference))
+    return tuple(found) or (REFERENCE,)
+
+
+def _visible(found: Iterable[Device]) -> list[Device]:
+    """Without emulators, and with each card once, under the driver that it prefers."""
+    real = [d for d in found if d.info.kind != "emulator"]
+    best = {d.info.uuid: d for d in sorted(real[::-1], key=lambda d: d.info.preference)}
+    return [d for d in real if not d.info.uuid or best[d.info.uuid] is d]
+
+
+@cache
+def _chosen() -> tuple[Device, ...]:
+    """What ``CROSSWIRE_DEVICES`` names. Only those backends are started."""
+    found: list[Device] = []
+    for name in settings.names("DEVICES"):
+        matches = _matches(name, None)
+        if not matches:
+            raise _not_found(name, f"{name!r} in CROSSWIRE_DEVICES")
+        found += matches
+    return tuple(dict.fromkeys(found))
+
+
+def _of_backend(name: str) -> list[Device]:
+    if _chosen() and name != REFERENCE.backend:
+        return [d for d in _chosen() if d.backend == name]
+    return _visible(backends.devices_of(name))
+
+
+def _matches(name: str, among: tuple[Device, ...] | None) -> list[Device]:
+    """The devices that ``backend``, ``backend:index``, ``gpu`` or ``gpu:index`` stands for."""
+    backend, colon, index = name.partition(":")
+    if backend == "gpu":
+        gpus = [d for d in among or _everything() if d.info.kind == "gpu"]
+        return [d for i, d in enumerate(gpus) if not colon or index == str(i)]
+    if among is None or backend == REFERENCE.backend:
+        own = backends.devices_of(backend)
+        return [d for d in own if index == str(d.index)] if colon else _visible(own)
+    return [d for d in among if d.backend == backend and (not colon or index == str(d.index))]
+
+
+@lru_cache(maxsize=256)
+def _named(spec: str) -> Device:
+    name = "".join(spec.lower().split())
+    if matches := _matches(name, _chosen() or None):
+        return matches[0]
+    if _chosen():
+        allowed = ", ".join(map(str, _chosen()))
+        raise DeviceNotFoundError(f"no device {spec!r}: CROSSWIRE_DEVICES allows only {allowed}")
+    raise _not_found(name, repr(spec))
+
+
+def _not_found(name: str, asked: str) -> DeviceNotFoundError:
+    backend = name.partition(":")[0]
+    reasons = [p.reason for p in discovery.installed() if backend in p.backends and p.reason]
+    if backend not in (*backends.names(), "gpu", REFERENCE.backend):
+        reasons.append(f"no installed plugin brings a backend {backend!r}")
+    reasons.append(f"this machine has {', '.join(map(str, _everything()))}")
+    return DeviceNotFoundError(f"no device {asked}: {'; '.join(reasons)} (see 'crosswire doctor')")

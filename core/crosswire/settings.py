@@ -1,0 +1,31 @@
+"""The ``CROSSWIRE_*`` variables, read as people type them: any case, stray spaces and commas."""
+
+import os
+from collections.abc import Sequence
+
+
+def text(name: str) -> str:
+    """The value of ``CROSSWIRE_<name>``, or an empty string where it is unset."""
+    return os.environ.get(f"CROSSWIRE_{name}", "").strip()
+
+
+def names(name: str) -> list[str]:
+    """The comma-separated items of a setting, in lower case."""
+    items = ("".join(item.split()) for item in text(name).lower().split(","))
+    return [item for item in items if item]
+
+
+def choice(name: str, choices: Sequence[str], default: str) -> str:
+    """A setting that is one of a few words."""
+    value = text(name).lower() or default
+    if value not in choices:
+        raise ValueError(f"CROSSWIRE_{name} is {text(name)!r}: use one of {', '.join(choices)}")
+    return value
+
+
+def count(name: str) -> int | None:
+    """A setting that is a positive whole number, or None where it is unset."""
+    value = text(name)
+    if value and not (value.isdecimal() and int(value) > 0):
+        raise ValueError(f"CROSSWIRE_{name} is {value!r}: use a whole number, 1 or more")
+    return int(value) if value else None

@@ -1,0 +1,76 @@
+"""Crosswire on NVIDIA GPUs, through CuPy and NVRTC.
+
+Each hook imports its module at the first call, so that loading the plugin costs nothing.
+"""
+
+from crosswire.plugin import Answer, Backend, Call, hookimpl
+
+
+@hookimpl
+def crosswire_backend() -> Backend:
+    from crosswire_cuda.backend import CudaBackend
+
+    return CudaBackend()
+
+
+@hookimpl
+def crosswire_fused(call: Call) -> Answer:
+    from crosswire_cuda import fused
+
+    return fused.kernel(call)
+
+
+@hookimpl
+def crosswire_reduce(call: Call) -> Answer:
+    from crosswire_cuda import reduce
+
+    return reduce.kernel(call)
+
+
+@hookimpl
+def crosswire_scan(call: Call) -> Answer:
+    from crosswire_cuda import scan
+
+    return scan.kernel(call)
+
+
+@hookimpl
+def crosswire_sort(call: Call) -> Answer:
+    from crosswire_cuda import sort
+
+    return sort.kernel(call)
+
+
+@hookimpl
+def crosswire_index(call: Call) -> Answer:
+    from crosswire_cuda import index
+
+    return index.kernel(call)
+
+
+@hookimpl
+def crosswire_matmul(call: Call) -> Answer:
+    from crosswire_cuda import matmul
+
+    return matmul.kernel(call)
+
+
+@hookimpl
+def crosswire_linalg(call: Call) -> Answer:
+    from crosswire_cuda import linalg
+
+    return linalg.kernel(call)
+
+
+@hookimpl
+def crosswire_fft(call: Call) -> Answer:
+    from crosswire_cuda import fft
+
+    return fft.kernel(call)
+
+
+@hookimpl
+def crosswire_sparse(call: Call) -> Answer:
+    from crosswire_cuda import sparse
+
+    return sparse.kernel(call)

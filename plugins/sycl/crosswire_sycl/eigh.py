@@ -1,0 +1,5 @@
+from crosswire.plugin import Answer, Call
+
+
+def kernel(call: Call) -> Answer:
+    return None
