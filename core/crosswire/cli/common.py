@@ -1,0 +1,42 @@
+"""The options and the output that commands share."""
+
+import argparse
+import json
+from collections.abc import Iterable, Sequence
+
+from crosswire.plugin import Device
+from crosswire.runtime import selection
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        action="append",
+        default=[],
+        metavar="D",
+        help="such as cpu or cuda:1; repeat it, or use commas, for several (default: all)",
+    )
+
+
+def chosen_devices(args: argparse.Namespace) -> list[Device]:
+    """The devices that ``--device`` names, or else all."""
+    names = [name for option in args.device for name in option.split(",")]
+    return list(dict.fromkeys(map(selection.device, names))) or selection.devices()
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
+    """Print columns. ``align`` has a ``<`` or ``>`` for each; by default all are flush left."""
+    lines = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    sides = align.ljust(len(header), "<")
+    for line in lines:
+        cells = (f"{c:{side}{width}}" for c, side, width in zip(line, sides, widths, strict=True))
+        print("  ".join(cells).rstrip(), flush=True)
