@@ -56,6 +56,12 @@ def require_arrays(op: Op, *specs: Spec) -> None:
         raise TypeError(f"{op} takes arrays, not numbers: make one with asarray()")
 
 
+def require_matrices(op: Op | str, shape: Shape, *, square: bool = False) -> None:
+    """Raise `ValueError` unless the last two axes are those of a matrix."""
+    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
+        raise ValueError(f"{op} takes {'square ' * square}matrices, not shape {shape}")
+
+
 def common_dtype(device: Device, specs: Iterable[Spec]) -> DType:
     """The promoted dtype. A scalar counts for its kind alone, never for its size."""
     specs = list(specs)

@@ -3,6 +3,11 @@
 The index arrays broadcast together, and address consecutive axes from ``axis`` on. They are int32
 or int64, and negative values count from the end. An index out of range touches no memory, and
 raises `IndexError` at the call or by the next wait. Of duplicates in ``scatter``, the last wins.
+
+``segment_sum(x, ids, count=)`` adds each row of ``x`` (n, width) into row ``ids[i]`` of its output
+(count, width), which has the dtype of ``x`` or a wider one. ``ids`` (n,) is an index array in any
+order, and n is not 0. Rows that nothing is added to are zeros. The bits are the same at every
+call, so no floating-point atomics; a float32 total must not stall at 2^24.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.ops import checks
+from crosswire.ops.reduce import total_dtype
 from crosswire.plugin import Call, Device, HostArray, Op, Shape, Spec
 
 
@@ -40,6 +46,14 @@ def _gather(op: Op, device: Device, x: Spec, *indices: Spec, axis: int) -> Call:
 def _scatter(op: Op, device: Device, x: Spec, values: Spec, *indices: Spec, axis: int) -> Call:
     """``values`` is an array of ``x``'s dtype, already broadcast to the selected shape."""
     return Call(op, device, (x, values, *indices), (), {"axis": axis}, operations=values.size)
+
+
+def _segment_sum(op: Op, device: Device, x: Spec, ids: Spec, *, count: int) -> Call:
+    out = Spec(device, total_dtype(device, x.dtype), (count, x.shape[1]))
+    constant = None if ids.size else 0
+    return Call(
+        op, device, (x, ids), (out,), {"count": count}, operations=x.size, constant=constant
+    )
 
 
 def _checked(call: Call, indices: Sequence[Any]) -> list[HostArray]:
@@ -77,3 +91,4 @@ def _scatter_library(xp: Any, call: Call) -> Callable[..., Any]:
 
 GATHER = Op("gather", "index", _gather, _gather_library, exact=True)
 SCATTER = Op("scatter", "index", _scatter, _scatter_library, exact=True, updates=True)
+SEGMENT_SUM = Op("segment_sum", "index", _segment_sum)

@@ -18,6 +18,14 @@ def total_dtype(device: Device, dtype: DType) -> DType:
     return {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtype)
 
 
+def accumulator_dtype(call: Call) -> DType:
+    """What a library is to add in. It may add one by one, where a float32 total stalls at 2^24."""
+    (x,), (out,) = call.inputs, call.outputs
+    if out.dtype.kind in "biu":
+        return out.dtype
+    return dtypes.promote(x.dtype, out.dtype, call.device.default_float)
+
+
 def _spread_dtype(device: Device, dtype: DType) -> DType:
     return dtypes.real_of(checks.floating(device, dtype))
 
@@ -65,12 +73,7 @@ def _library(xp: Any, call: Call) -> Callable[[Any], Any]:
     (x,), (out,), name, axes = call.inputs, call.outputs, call.op.name, call.params["axis"]
     backend, function = call.device.runtime, getattr(xp, name)
     options = {"correction": call.params["correction"]} if name in ("var", "std") else {}
-    working = x.dtype
-    if name in ("sum", "prod", "mean", "var", "std"):
-        working = dtypes.promote(x.dtype, out.dtype) if out.dtype.kind not in "iu" else out.dtype
-        if dtypes.kind(working) in "fc":
-            # Libraries add along outer axes one by one, where a float32 total stalls at 2^24.
-            working = dtypes.promote(working, call.device.default_float)
+    working = accumulator_dtype(call) if name in ("sum", "prod", "mean", "var", "std") else x.dtype
     cast = partial(xp.astype, copy=False)
     # One last axis suits every library: some reduce one axis only, and some read () as "all".
     order = (*(a for a in range(x.ndim) if a not in axes), *axes)

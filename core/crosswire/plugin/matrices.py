@@ -1,0 +1,54 @@
+"""Makes a library's decompositions and solvers give NaN for a bad matrix, and only for that one.
+
+Left alone, libraries raise for the whole batch, hang, or return finite nonsense.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from crosswire.plugin.call import Call
+
+ITERATIVE = frozenset({"svd", "svdvals", "eig", "eigvals"})
+"""These may never end on a NaN or an infinity, so their input is looked at first."""
+PIVOTING = frozenset({"cholesky", "solve", "inv"})
+"""These fail on some finite matrices, which shows in their result."""
+
+
+def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The library's ``function`` for a call of the ``linalg`` family, held to the op's rules."""
+    name, batch = call.op.name, call.inputs[0].shape[:-2]
+    if name not in ITERATIVE | PIVOTING:
+        return function
+    single, backend = len(call.outputs) == 1, call.device.runtime
+
+    def finite(x: Any) -> Any:
+        return xp.all(xp.isfinite(x), axis=(-2, -1), keepdims=True)
+
+    def blanked(good: Any, part: Any) -> Any:
+        mask = good[..., 0] if part.ndim < good.ndim else good
+        return xp.where(mask, part, backend.from_numpy(np.array(np.nan, np.float32), call.device))
+
+    def attempt(depth: int, *arrays: Any) -> list[Any]:
+        """The results of a batch. One that raises is taken apart to find the bad matrices."""
+        try:
+            result = function(*arrays)
+            return [result] if single else list(result)
+        except ValueError:  # Every library's LinAlgError is one.
+            if depth == len(batch):
+                blanks = [np.full(s.shape[depth:], np.nan, s.dtype) for s in call.outputs]
+                return [backend.from_numpy(blank, call.device) for blank in blanks]
+        rows = [attempt(depth + 1, *[x[i, ...] for x in arrays]) for i in range(batch[depth])]
+        return [xp.stack(parts) for parts in zip(*rows, strict=True)]
+
+    def iterative(x: Any) -> Any:
+        good = finite(x)
+        parts = [blanked(good, part) for part in attempt(0, xp.where(good, x, xp.zeros_like(x)))]
+        return parts[0] if single else parts
+
+    def pivoting(*arrays: Any) -> Any:
+        (result,) = attempt(0, *arrays)
+        return blanked(finite(result), result)
+
+    return iterative if name in ITERATIVE else pivoting
