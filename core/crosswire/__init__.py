@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from crosswire import linalg, nn
+from crosswire import linalg, nn, sparse
 from crosswire.errors import (
     CrosswireError,
     DeviceMismatchError,
@@ -276,6 +276,7 @@ __all__ = [
     "signbit",
     "sin",
     "sinh",
+    "sparse",
     "sqrt",
     "square",
     "squeeze",

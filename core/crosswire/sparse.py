@@ -1,0 +1,223 @@
+"""Sparse matrices in compressed sparse row form, on any device."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from crosswire.errors import TraceError
+from crosswire.functions.creation import as_shape
+from crosswire.functions.host import asarray, to_numpy
+from crosswire.ops.sparse import CSR_DIAGONAL, CSR_MATMUL, CSR_RMATMUL
+from crosswire.plugin import Device, DType, HostArray, csr
+from crosswire.runtime.array import Abstract, Array
+from crosswire.runtime.dispatch import EAGER, active, apply
+from crosswire.runtime.selection import DeviceLike
+
+__all__ = ["csr_array"]
+
+
+class csr_array:
+    """An immutable sparse matrix, from a SciPy matrix or from ``(data, indices, indptr)``.
+
+    The inputs are checked and copied. Columns may be in any order, and duplicates add up.
+
+    >>> A = cw.sparse.csr_array(([1.0, 2.0, 3.0], [0, 2, 1], [0, 2, 3]), shape=(2, 3))
+    >>> print(A @ cw.asarray([1.0, 10.0, 100.0]))
+    [201.  30.]
+    """
+
+    __slots__ = ("__weakref__", "_arrays", "_flipped", "_layout", "_transpose")
+    __array_ufunc__ = None  # So that NumPy's operators do not take it for an object scalar.
+
+    _arrays: tuple[Array, ...]
+    _layout: csr.Layout
+    _flipped: bool  # It is the transpose of what its arrays hold, which only traced ones are.
+    _transpose: csr_array | None
+
+    def __init__(
+        self,
+        source: Any,
+        /,
+        shape: Sequence[int] | None = None,
+        *,
+        dtype: Any = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        (data, indices, indptr), given = _parts(source)
+        if given is not None and shape is not None and as_shape(shape) != given:
+            raise ValueError(f"shape={shape} is not the shape of the matrix, {given}")
+        indices, indptr = _index_vector("indices", indices), _index_vector("indptr", indptr)
+        rows, cols = _checked_shape(shape if given is None else given, indices, indptr)
+        _check_indptr(indptr, rows, len(indices))
+        if np.shape(data) != indices.shape:
+            raise ValueError(f"data has shape {np.shape(data)}, but indices has {indices.shape}")
+        columns, structure, self._layout = csr.pack(indices, indptr, cols)
+        values = asarray(data, dtype=dtype, device=device, copy=True)
+        self._arrays = (values, *[asarray(x, device=values.device) for x in (columns, structure)])
+        self._flipped, self._transpose = False, None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, cols = self._layout.rows, self._layout.cols
+        return (cols, rows) if self._flipped else (rows, cols)
+
+    @property
+    def ndim(self) -> int:
+        return 2
+
+    @property
+    def dtype(self) -> DType:
+        return self._arrays[0].dtype
+
+    @property
+    def nnz(self) -> int:
+        """The stored entries, with zeros and duplicates."""
+        return self._arrays[0].size
+
+    @property
+    def device(self) -> Device:
+        return self._arrays[0].device
+
+    @property
+    def T(self) -> csr_array:
+        """The transpose. It is built on the host at the first use, and kept with this matrix.
+
+        >>> cw.sparse.csr_array(([1.0], [2], [0, 1, 1]), shape=(2, 3)).T.shape
+        (3, 2)
+        """
+        if self._flipped or isinstance(self._arrays[0], Abstract):
+            return self.__crosswire_unflatten__(self._arrays, (self._layout, not self._flipped))
+        if self._transpose is None:
+            with EAGER.installed():
+                parts = _transposed(*self._to_host(), self.shape[1])
+                self._transpose = csr_array(parts, self.shape[::-1], device=self.device)
+        return self._transpose
+
+    def __matmul__(self, x: Array) -> Array:
+        op = CSR_RMATMUL if self._flipped else CSR_MATMUL
+        data, columns, structure = self._arrays
+        # `apply`, written out: building its key takes as long as a small product.
+        key = op, data._spec, columns._spec, structure._spec, self._layout, getattr(x, "_spec", 0)
+        runner = active().runners.get(key) or active().learn(
+            key, op, (data, columns, structure, x), {"layout": self._layout}
+        )
+        return runner(data, columns, structure, x)
+
+    def __rmatmul__(self, x: Array) -> Array:
+        return (self.T @ x.mT).mT if getattr(x, "ndim", 0) == 2 else self.T @ x
+
+    def diagonal(self, k: int = 0) -> Array:
+        """The ``k``-th diagonal, as a dense vector.
+
+        >>> print(cw.sparse.csr_array(([5, 7], [0, 0], [0, 1, 2]), shape=(2, 2)).diagonal())
+        [5 0]
+        """
+        k = -operator.index(k) if self._flipped else operator.index(k)
+        return apply(CSR_DIAGONAL, *self._arrays, layout=self._layout, k=k)
+
+    def to_device(self, device: DeviceLike, /) -> csr_array:
+        """This matrix on a device of any backend: itself if it is there, else a copy.
+
+        >>> cw.sparse.csr_array(([1.0], [0], [0, 1])).to_device("reference").device
+        reference:0
+        """
+        arrays, static = self.__crosswire_flatten__()
+        moved = [x.to_device(device) for x in arrays]
+        return self if moved[0] is arrays[0] else self.__crosswire_unflatten__(moved, static)
+
+    def to_scipy(self) -> Any:
+        """A copy as a ``scipy.sparse.csr_array``, with the entries in their order."""
+        import scipy.sparse
+
+        return scipy.sparse.csr_array(self._to_host(), shape=self.shape)
+
+    def _to_host(self) -> tuple[HostArray, HostArray, HostArray]:
+        if isinstance(self._arrays[0], Abstract):
+            raise TraceError("a traced sparse matrix has no values: convert it outside of jit")
+        data, columns, structure = map(to_numpy, self._arrays)
+        parts = data, *csr.unpack(columns, structure, self._layout)
+        return _transposed(*parts, self._layout.cols) if self._flipped else parts
+
+    def __crosswire_flatten__(self) -> tuple[tuple[Array, ...], tuple[csr.Layout, bool]]:
+        return self._arrays, (self._layout, self._flipped)
+
+    @classmethod
+    def __crosswire_unflatten__(
+        cls, arrays: Sequence[Array], static: tuple[csr.Layout, bool]
+    ) -> csr_array:
+        self = object.__new__(cls)
+        self._arrays, (self._layout, self._flipped), self._transpose = tuple(arrays), static, None
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._to_host(), self.shape, str(self.device))
+
+    def __repr__(self) -> str:
+        return f"csr_array({self.dtype}{list(self.shape)}, nnz={self.nnz}, device={self.device})"
+
+
+def _unpickled(parts: Any, shape: tuple[int, int], device: str) -> csr_array:
+    return csr_array(parts, shape, device=device)
+
+
+def _parts(source: Any) -> tuple[tuple[Any, Any, Any], tuple[int, ...] | None]:
+    """``(data, indices, indptr)``, and the shape if the source has one."""
+    if isinstance(source, csr_array):
+        data, indices, indptr = source._to_host()
+        return (asarray(data, device=source.device), indices, indptr), source.shape
+    if hasattr(source, "tocsr"):
+        matrix = source.tocsr()
+        return (matrix.data, matrix.indices, matrix.indptr), matrix.shape
+    if isinstance(source, tuple) and len(source) == 3:
+        return source, None
+    raise TypeError(
+        "csr_array takes a SciPy sparse matrix or a tuple (data, indices, indptr), "
+        f"not {type(source).__name__}"
+    )
+
+
+def _index_vector(name: str, given: Any) -> HostArray:
+    host = to_numpy(given) if isinstance(given, Array) else np.asarray(given)
+    if host.ndim != 1:
+        raise ValueError(f"{name} must have one axis, not shape {host.shape}")
+    if host.size and host.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {host.dtype}")
+    return host if host.size else host.astype(np.int32)
+
+
+def _checked_shape(shape: Any, indices: HostArray, indptr: HostArray) -> tuple[int, ...]:
+    if shape is None:
+        return max(len(indptr) - 1, 0), int(indices.max()) + 1 if indices.size else 0
+    lengths = as_shape(shape)
+    if len(lengths) != 2 or min(lengths) < 0 or max(lengths) >= 2**63:
+        raise ValueError(f"a sparse matrix has two lengths from 0 to 2**63 - 1, not {lengths}")
+    return lengths
+
+
+def _check_indptr(indptr: HostArray, rows: int, nnz: int) -> None:
+    if len(indptr) != rows + 1:
+        raise ValueError(f"indptr must have {rows + 1} elements for {rows} rows, not {len(indptr)}")
+    if indptr[0] != 0 or indptr[-1] != nnz:
+        raise ValueError(
+            f"indptr must run from 0 to the number of entries, {nnz}, "
+            f"not from {indptr[0]} to {indptr[-1]}"
+        )
+    falls = indptr[1:] < indptr[:-1]
+    if falls.any():
+        raise ValueError(f"indptr must not fall, but it does at row {falls.argmax()}")
+
+
+def _transposed(
+    data: HostArray, indices: HostArray, indptr: HostArray, cols: int
+) -> tuple[HostArray, HostArray, HostArray]:
+    # Sorting (column, position) as one number is stable, and far quicker than a stable argsort.
+    count = max(len(data), 1)
+    keys = np.ravel_multi_index((indices, np.arange(len(data))), (max(cols, 1), count))
+    order = np.sort(keys) % count
+    rows = np.repeat(np.arange(len(indptr) - 1, dtype=indptr.dtype), np.diff(indptr))
+    ends = np.cumsum(np.bincount(indices, minlength=cols))
+    return data[order], rows[order], np.concatenate([[0], ends])
