@@ -3,11 +3,18 @@
 Each hook imports its module at the first call, so that loading the plugin costs nothing.
 """
 
+from importlib.util import find_spec
+
 from crosswire.plugin import Answer, Backend, Call, hookimpl
 
 
 @hookimpl
 def crosswire_backend() -> Backend:
+    if find_spec("cupy") is None:
+        raise ImportError(
+            "CuPy is not installed: pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' where "
+            "nvidia-smi shows CUDA 12"
+        )
     from crosswire_cuda.backend import CudaBackend
 
     return CudaBackend()
