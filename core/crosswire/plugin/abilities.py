@@ -38,7 +38,28 @@ class Pinning(Protocol):
     """Its copies are faster with host memory that it has registered."""
 
     def pin(self, device: Device, address: int, nbytes: int) -> Callable[[], None]:
-        """Register host memory, and return what must be called before that memory is freed."""
+        """Register host memory, and return what must be called before that memory is freed.
+
+        ``upload`` and ``download`` then copy from and to it directly. Where the driver refuses,
+        they work as before.
+        """
+
+
+class Block(NamedTuple):
+    """One allocation of a pool, which many arrays use in turn."""
+
+    owner: object
+    """It takes weak references, and they die before the memory is freed."""
+    address: int
+    nbytes: int
+
+
+@runtime_checkable
+class Pinnable(HostVisible, Protocol):
+    """Its host-visible memory is pooled, so that registering it with a card pays."""
+
+    def block(self, handle: Handle) -> Block | None:
+        """The pool's block that holds this array, if one does."""
 
 
 class Launch(NamedTuple):
