@@ -1,0 +1,76 @@
+"""``crosswire check``."""
+
+import argparse
+import itertools
+import time
+from collections import Counter
+from typing import Any
+
+from crosswire import testing
+from crosswire.cli import common
+from crosswire.errors import CrosswireError
+from crosswire.plugin import Device
+from crosswire.plugin.call import OPS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="OP", help="ops or families (default: all)")
+    common.add_device(parser)
+    parser.add_argument(
+        "--full", action="store_true", help="every dtype in every layout, and huge inputs"
+    )
+    parser.add_argument("-k", default="", metavar="TEXT", help="only cases that contain this text")
+    common.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    devices = common.chosen_devices(args)
+    try:
+        cases = [c for c in testing.cases(*args.names, full=args.full) if args.k in str(c)]
+    except ValueError as error:
+        raise CrosswireError(error) from None
+    if not cases:
+        raise CrosswireError(f"no case contains {args.k!r}")
+    cases.sort(key=_family)
+    reports = [_check(device, cases, verbose=not args.json) for device in devices]
+    if args.json:
+        common.print_json(reports)
+    return int(any(report["failed"] for report in reports))
+
+
+def _family(case: testing.Case) -> str:
+    return OPS[case.op].family
+
+
+def _check(device: Device, cases: list[testing.Case], verbose: bool) -> dict[str, Any]:
+    outcomes: list[testing.Outcome] = []
+    for family, group in itertools.groupby(cases, _family):
+        start, first = time.perf_counter(), len(outcomes)
+        for case in group:
+            outcomes.append(testing.check(case, device))
+            if verbose and outcomes[-1].status == "failed":
+                print(outcomes[-1], flush=True)
+        if verbose:
+            seconds = time.perf_counter() - start
+            print(f"{device} {family}: {_tally(outcomes[first:])} ({seconds:.1f} s)", flush=True)
+    routes = (route for outcome in outcomes for route in outcome.routes)
+    on_host = sorted({route.call.op.name for route in routes if route.kind == "host"})
+    if verbose:
+        note = f"; some calls ran on the host: {', '.join(on_host)}" if on_host else ""
+        print(f"{device}: {_tally(outcomes)}{note}")
+    counts = Counter(outcome.status for outcome in outcomes)
+    return {
+        "device": device,
+        **{status: counts[status] for status in ("passed", "failed", "skipped")},
+        "on_host": on_host,
+        "failures": [
+            {"op": o.case.op, "case": o.case, "reason": o.reason, "script": o.case.script(device)}
+            for o in outcomes
+            if o.status == "failed"
+        ],
+    }
+
+
+def _tally(outcomes: list[testing.Outcome]) -> str:
+    counts = Counter(outcome.status for outcome in outcomes)
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
