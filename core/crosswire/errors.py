@@ -29,6 +29,10 @@ class PluginError(CrosswireError):
     """A plugin failed or broke the contract."""
 
 
+class SettingError(CrosswireError, ValueError):
+    """A ``CROSSWIRE_*`` variable has a value that means nothing."""
+
+
 class FallbackWarning(UserWarning):
     """An op left its device and ran on the host."""
 

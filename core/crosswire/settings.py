@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from crosswire.errors import SettingError
+
 
 def text(name: str) -> str:
     """The value of ``CROSSWIRE_<name>``, or an empty string where it is unset."""
@@ -19,7 +21,7 @@ def choice(name: str, choices: Sequence[str], default: str) -> str:
     """A setting that is one of a few words."""
     value = text(name).lower() or default
     if value not in choices:
-        raise ValueError(f"CROSSWIRE_{name} is {text(name)!r}: use one of {', '.join(choices)}")
+        raise SettingError(f"CROSSWIRE_{name} is {text(name)!r}: use one of {', '.join(choices)}")
     return value
 
 
@@ -27,5 +29,5 @@ def count(name: str) -> int | None:
     """A setting that is a positive whole number, or None where it is unset."""
     value = text(name)
     if value and not (value.isdecimal() and int(value) > 0):
-        raise ValueError(f"CROSSWIRE_{name} is {value!r}: use a whole number, 1 or more")
+        raise SettingError(f"CROSSWIRE_{name} is {value!r}: use a whole number, 1 or more")
     return int(value) if value else None

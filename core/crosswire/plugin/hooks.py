@@ -76,8 +76,8 @@ def crosswire_quant(call: Call) -> Answer:
 
 
 @hookspec
-def crosswire_random(call: Call) -> Answer:
-    """Counter-based random numbers."""
+def crosswire_composite(call: Call) -> Answer:
+    """Functions of the standard that other ops define, such as ``concat`` and ``roll``."""
 
 
 @hookspec

@@ -40,6 +40,13 @@ class Program:
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.inputs, self.steps, self.outputs))
+
     @cached_property
     def dtypes(self) -> tuple[DType, ...]:
         """The dtype of each value."""

@@ -1,0 +1,1 @@
+"""Times Crosswire beside whichever peers are installed, in one run."""

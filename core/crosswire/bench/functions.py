@@ -1,0 +1,203 @@
+"""Every public function, small and large, beside the backend's own library."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from crosswire.bench import cases, race
+from crosswire.bench.peers import Library
+from crosswire.bench.timing import OURS, Row, seconds_per_call
+from crosswire.ops.elementwise import ELEMENTWISE
+from crosswire.plugin import Device, HostArray, dtypes
+
+SMALL_SIDE = 4
+LARGE_SIDE = {"gpu": 4096, "cpu": 2048}
+AGREEMENT = 1e-2
+"""How near the library's result ours must be. The conformance kit is the strict check."""
+
+
+class Inputs:
+    """Host arrays of one size, named by their use. Most are square matrices."""
+
+    def __init__(self, side: int) -> None:
+        self.side, self.shape = side, (side, side)
+        self.x, self.y = (cases.values(self.shape, dtypes.float32, start) for start in (0, 1))
+        self.flat, self.row = self.x.ravel(), self.x[0]
+
+    @cached_property
+    def unit(self) -> HostArray:
+        """Between 0 and 1, where nearly every function is defined."""
+        return np.abs(self.x) / 7 + np.float32(0.01)
+
+    @cached_property
+    def whole(self) -> HostArray:
+        return cases.values(self.shape, dtypes.int32) % 16
+
+    @cached_property
+    def picks(self) -> HostArray:
+        return np.random.default_rng(0).integers(self.side, size=self.shape)
+
+    @cached_property
+    def matrix(self) -> HostArray:
+        """Positive definite with a determinant near 1, and smaller, as its work is cubic."""
+        n = max(SMALL_SIDE, self.side // 8)
+        part = self.x[:n, :n] / np.float32(4 * n)
+        return part + part.T + np.eye(n, dtype=np.float32)
+
+    @cached_property
+    def waves(self) -> HostArray:
+        return cases.values(self.shape, dtypes.complex64)
+
+
+Recipe = Callable[[Inputs], tuple[Any, ...]]
+"""The arguments of a call. A last dict holds those given by keyword."""
+
+_NEW = {"dtype": "float32"}
+_BINARY = (
+    "add subtract multiply divide pow atan2 hypot copysign logaddexp nextafter maximum minimum "
+    "floor_divide remainder equal not_equal less less_equal greater greater_equal"
+)
+_RECIPES: dict[str, Recipe] = {
+    " ".join(ELEMENTWISE): lambda i: (i.unit,),
+    _BINARY: lambda i: (i.unit, i.y),
+    "acosh": lambda i: (i.unit + 1,),
+    "conj real imag": lambda i: (i.waves,),
+    "bitwise_invert": lambda i: (i.whole,),
+    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift": lambda i: (
+        i.whole,
+        i.whole[::-1],
+    ),
+    "logical_not nonzero": lambda i: (i.x > 0,),
+    "logical_and logical_or logical_xor": lambda i: (i.x > 0, i.y > 0),
+    "clip": lambda i: (i.x, -1.0, 1.0),
+    "where": lambda i: (i.x > 0, i.x, i.y),
+    "astype": lambda i: (i.x, "int32"),
+    "asarray": lambda i: (i.x, {"copy": True}),
+    "empty zeros ones": lambda i: (i.shape, _NEW),
+    "full": lambda i: (i.shape, 2.0, _NEW),
+    "eye": lambda i: (i.side, _NEW),
+    "arange": lambda i: (i.side**2, _NEW),
+    "linspace": lambda i: (0.0, 1.0, i.side**2, _NEW),
+    "empty_like zeros_like ones_like tril triu matrix_transpose flip unstack diff": lambda i: (
+        i.x,
+    ),
+    "full_like": lambda i: (i.x, 2.0),
+    "meshgrid linalg.outer": lambda i: (i.row, i.row),
+    "broadcast_arrays": lambda i: (i.x, i.row),
+    "broadcast_to": lambda i: (i.row, i.shape),
+    "reshape": lambda i: (i.x, (-1,)),
+    "permute_dims": lambda i: (i.x, (1, 0)),
+    "moveaxis": lambda i: (i.x, 0, 1),
+    "expand_dims": lambda i: (i.x, {"axis": 0}),
+    "squeeze": lambda i: (i.x[None], {"axis": 0}),
+    "concat stack": lambda i: ([i.x, i.y],),
+    "roll": lambda i: (i.x, 1, {"axis": 1}),
+    "repeat": lambda i: (i.x, 2, {"axis": 1}),
+    "tile": lambda i: (i.x, (2, 1)),
+    "take": lambda i: (i.x, i.picks[0], {"axis": 0}),
+    "take_along_axis": lambda i: (i.x, i.picks, {"axis": 1}),
+    "sum min max mean var std argmin argmax count_nonzero cumulative_sum": lambda i: (
+        i.x,
+        {"axis": 1},
+    ),
+    "prod cumulative_prod": lambda i: (1 + i.x / i.side, {"axis": 1}),
+    "any": lambda i: (i.x > 9, {"axis": 1}),
+    "all": lambda i: (i.x < 9, {"axis": 1}),
+    "sort argsort": lambda i: (i.x, {"axis": 1, "stable": True}),
+    "top_k": lambda i: (i.x, 3),
+    "searchsorted": lambda i: (np.sort(i.row), i.flat),
+    "isin": lambda i: (i.whole, i.whole[0, :4]),
+    "unique_values unique_counts unique_inverse unique_all": lambda i: (i.picks.ravel(),),
+    "segment_sum": lambda i: (i.flat, i.picks.ravel(), i.side),
+    "matmul vecdot linalg.matmul linalg.vecdot": lambda i: (i.x, i.y),
+    "tensordot linalg.tensordot": lambda i: (i.x, i.y, {"axes": 1}),
+    "einsum": lambda i: ("ij,kj->ik", i.x, i.y),
+    "linalg.cross": lambda i: (i.flat[: i.side**2 // 3 * 3].reshape(-1, 3), i.row[:3]),
+    "linalg.diagonal linalg.trace linalg.matrix_transpose": lambda i: (i.unit,),
+    "linalg.matrix_norm linalg.vector_norm": lambda i: (i.x,),
+    " ".join(
+        f"linalg.{name}"
+        for name in "cholesky det slogdet inv pinv matrix_rank qr svd svdvals "  # noqa: SIM905
+        "eigh eigvalsh eig eigvals".split()
+    ): lambda i: (i.matrix,),
+    "linalg.solve": lambda i: (i.matrix, i.matrix[::-1]),
+    "linalg.matrix_power": lambda i: (i.matrix, 5),
+    "fft.fft fft.ifft fft.fftn fft.ifftn fft.irfft fft.irfftn fft.hfft": lambda i: (i.waves,),
+    "fft.rfft fft.rfftn fft.ihfft fft.fftshift fft.ifftshift": lambda i: (i.x,),
+    "fft.fftfreq fft.rfftfreq": lambda i: (i.side**2,),
+    "nn.softmax nn.log_softmax": lambda i: (i.x, {"axis": -1}),
+    "nn.rms_norm": lambda i: (i.x, i.row),
+    "nn.layer_norm": lambda i: (i.x, i.row, i.row),
+    "random.random random.standard_normal": lambda i: (i.shape, _NEW),
+    "random.integers": lambda i: (0, 1000, i.shape),
+    "random.categorical": lambda i: (i.x,),
+}
+RECIPES = {name: recipe for names, recipe in _RECIPES.items() for name in names.split()}
+
+# Results that two right libraries may give differently: in no order, up to signs, or at random.
+_UNCOMPARED = ("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_")
+
+
+def rows(device: Device, libraries: Sequence[Library], names: Sequence[str]) -> Iterator[Row]:
+    """Two rows for each function. ``libraries`` is Crosswire and the backend's library."""
+    sides = {"small": SMALL_SIDE, "large": LARGE_SIDE.get(device.info.kind, LARGE_SIDE["gpu"])}
+    for size, side in sides.items():
+        inputs = Inputs(side)
+        for name in names:
+            row, results = Row(size, name, str(device)), {}
+            for library in libraries:
+                try:
+                    with warnings.catch_warnings(action="ignore"), libraries[0].xp.use(device):
+                        results[library.name] = _enter(row, library, RECIPES[name](inputs))
+                except Exception as error:
+                    row.failures[library.name] = race.summary(error)
+            if len(results) == 2 and not name.startswith(_UNCOMPARED):
+                row.error = cases.distance(*results.values())
+                if not row.error <= AGREEMENT:
+                    row.failures[OURS] = f"differs from the library by {row.error:.1e}"
+            yield row
+
+
+def _enter(row: Row, library: Library, recipe: tuple[Any, ...]) -> HostArray:
+    *args, keywords = recipe if isinstance(recipe[-1], dict) else (*recipe, {})
+    function = _function(library, row.label)
+
+    def place(arg: Any) -> Any:
+        if isinstance(arg, list):
+            return [place(item) for item in arg]
+        if isinstance(arg, str) and hasattr(np, arg):
+            return np.dtype(arg)
+        return library.put(np.ascontiguousarray(arg)) if isinstance(arg, np.ndarray) else arg
+
+    keywords = {key: place(value) for key, value in keywords.items()}
+    nbytes = sum(getattr(arg, "nbytes", 0) for arg in args)
+    sets = [place(args) for _ in range(race.copies(library.device, nbytes))]
+    result = function(*sets[0], **keywords)
+    first = library.fetch(result[0] if isinstance(result, tuple | list) else result)
+    del result
+    row.seconds[library.name] = seconds_per_call(
+        lambda *given: function(*given, **keywords), library.wait, sets
+    )
+    return first
+
+
+def _function(library: Library, name: str) -> Callable[..., Any]:
+    module, _, last = name.rpartition(".")
+    if module == "random":
+        return library.random(last)
+    return library.function(last) if module == "nn" else attrgetter(name)(library.xp)
+
+
+def shortfall(row: Row) -> float:
+    """The row's time over what it is allowed: 1/0.9 of the library's, or 3 µs more if small."""
+    if OURS in row.failures:
+        return math.inf
+    best = row.best_peer
+    if best is None:
+        return 0.0
+    return row.seconds[OURS] / max(best / 0.9, best + 3e-6)

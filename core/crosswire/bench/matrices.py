@@ -1,0 +1,58 @@
+"""Sparse matrices to time, as SciPy's."""
+
+from typing import Any
+
+import numpy as np
+
+from crosswire.plugin import HostArray
+
+
+def with_lengths(lengths: HostArray, columns: int, band: int | None = None) -> Any:
+    """Rows of these lengths, at columns drawn anywhere, or within ``band`` of the diagonal."""
+    from scipy import sparse
+
+    rng, lengths = np.random.default_rng(0), np.minimum(lengths, band or columns)
+    row = np.repeat(np.arange(len(lengths)), lengths)
+    indptr = np.concatenate([[0], np.cumsum(lengths)])
+    # One column from each of a row's equal stretches: sorted and distinct without a sort.
+    stretch = ((band or columns) // np.maximum(lengths, 1))[row]
+    column = (np.arange(len(row)) - indptr[row]) * stretch + rng.integers(stretch)
+    if band:
+        column += row * (columns - band) // len(lengths)
+    data = rng.uniform(1, 9, len(row)).astype(np.float32)
+    parts = (data, column.astype(np.int32), indptr.astype(np.int32))
+    return sparse.csr_array(parts, shape=(len(lengths), columns))
+
+
+def uniform(n: int, density: float) -> Any:
+    return with_lengths(np.random.default_rng(1).binomial(n, density, n), n)
+
+
+def banded(n: int, per_row: int) -> Any:
+    return with_lengths(np.full(n, per_row), n, min(n, 8 * per_row))
+
+
+def power_law(n: int, entries: int) -> Any:
+    weights = np.random.default_rng(1).pareto(1.2, n) + 1
+    return with_lengths(np.rint(weights * entries / weights.sum()).astype(np.int64), n)
+
+
+def one_long_row(n: int, entries: int) -> Any:
+    lengths = np.full(n, max(1, entries // (2 * n)))
+    lengths[n // 3] = entries // 2
+    return with_lengths(lengths, max(n, entries // 2))
+
+
+def laplacian(side: int) -> Any:
+    """The 7-point stencil on a cube."""
+    from scipy import sparse
+
+    line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
+    return sparse.csr_array(sparse.kronsum(sparse.kronsum(line, line, "csr"), line, "csr"))
+
+
+def read(path: str) -> Any:
+    """A Matrix Market file, which may be compressed."""
+    from scipy import io, sparse
+
+    return sparse.csr_array(io.mmread(path))
