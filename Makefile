@@ -1,0 +1,42 @@
+# PLUGINS=cpu keeps an install light. By default it is what suits this machine.
+PYTHON ?= python3
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
+SYCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),sycl)
+PLUGINS ?= cpu $(if $(CUDA),cuda) $(SYCL)
+
+comma := ,
+chosen := $(sort $(subst $(comma), ,$(PLUGINS)))
+plugin.cpu := -e plugins/cpu
+plugin.sycl := -e "plugins/sycl[cpu]"
+# Without a driver, the tests still compile every CUDA kernel.
+plugin.cuda := $(if $(CUDA),-e "plugins/cuda[cu$(CUDA)]",-e "plugins/cuda[compile]")
+packages = $(foreach name,$(1),$(or $(plugin.$(name)),$(error no plugin '$(name)': choose from cpu, cuda, sycl)))
+tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda),$(chosen))
+
+BIN := .venv/bin
+
+.PHONY: install install-dev demo test test-full lint
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+install: $(BIN)/python
+	$(BIN)/python -m pip install -q -e . $(call packages,$(chosen))
+
+install-dev: $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[dev]" $(call packages,$(tested))
+
+demo: install
+	$(BIN)/crosswire demo
+
+test: install-dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+test-full: install-dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 -m ""
+
+lint:
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
