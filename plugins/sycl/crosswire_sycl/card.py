@@ -1,0 +1,142 @@
+"""What the process holds on each device, and the one order of the work there.
+
+dpnp's work goes to an in-order SYCL queue, and own kernels to an in-order OpenCL queue. Only one
+of the two has work at any time: whoever comes next waits for the other to run dry.
+"""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dpctl
+import numpy as np
+from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared, USMAllocationError
+
+from crosswire.plugin import Device
+from crosswire.plugin.pool import Pool
+from crosswire_sycl import opencl, waiter
+from crosswire_sycl.memory import Region, View
+
+ALIGNMENT = 128
+MOST_PENDING = 4096
+"""Launches that may be ahead of the device. Each takes memory in the driver."""
+
+
+class Card:
+    """The state of a device that is in use. Hold ``lock`` to enqueue anything."""
+
+    def __init__(self, device: Device, sycl_device: dpctl.SyclDevice) -> None:
+        self.lock = threading.RLock()
+        self.queue = dpctl.SyclQueue(sycl_device, property="in_order")
+        self.obstacle = opencl.obstacle(sycl_device)
+        if self.obstacle is None:
+            self.stream = opencl.Stream(self.queue)
+        self.usm_type = "shared" if sycl_device.is_cpu else "device"
+        # One lock for both, as dpnp's calls allocate and the pool drains.
+        self.pool = Pool(device, self._allocate, self.drain)
+        self.pool._lock = self.lock
+        self.retired: list[Region] = []
+        self.recording: list[Any] | None = None
+        self.pending = 0
+        self.library_busy = False
+        report = MemoryUSMHost(16, queue=self.queue)
+        self.bad_index = View(Region(report))
+        """A handle to two ``i64``, for an index out of range and its axis's length (never 0)."""
+        self._report = np.frombuffer(report, np.int64)
+        self._report[1] = 0
+
+    def hand_to_library(self) -> None:
+        """Call before work goes to ``queue``."""
+        if self.pending or self.retired:
+            self._finish_kernels()
+        self.library_busy = True
+
+    def make_room(self) -> None:
+        """Call before a launch, if the library is busy or `MOST_PENDING` is reached."""
+        if self.library_busy:
+            self._finish_library()
+        if self.pending >= MOST_PENDING:
+            self._finish_kernels()
+
+    def drain(self) -> None:
+        """Wait for the work so far."""
+        with self.lock:
+            if self.library_busy:
+                self._finish_library()
+            self._finish_kernels()
+
+    def wait(self) -> None:
+        """Wait for the work so far, and raise what it found."""
+        with self.lock:
+            self.drain()
+            if self._report[1]:
+                (index, length), self._report[1] = self._report, 0
+                raise IndexError(f"index {index} is out of range for an axis of length {length}")
+
+    def mark(self) -> Callable[[], float]:
+        """What waits for the work so far, and gives the time at which it ended, in seconds."""
+        with self.lock:
+            if self.obstacle:
+                self.drain()
+                return partial(float, time.perf_counter())
+            self.make_room()
+            self.pending += 1
+            event = self.stream.mark()
+
+        def ended() -> float:
+            if not opencl.has_ended(event):
+                self.drain()
+            return opencl.end_time(event)
+
+        return ended
+
+    def _finish_kernels(self) -> None:
+        if self.pending and waiter.interruptible():
+            waiter.wait(partial(opencl.has_ended, self.stream.mark()), self.stream.finish)
+        elif self.pending:
+            self.stream.finish()
+        self.pending = 0
+        # dpnp keeps the memory of its own work alive.
+        self.retired.clear()
+
+    def _finish_library(self) -> None:
+        if waiter.interruptible():
+            event, complete = self.queue.submit_barrier(), dpctl.event_status_type.complete
+            waiter.wait(lambda: event.execution_status == complete, self.queue.wait)
+        else:
+            self.queue.wait()
+        self.library_busy = False
+
+    def _allocate(self, nbytes: int) -> Region:
+        usm = MemoryUSMShared if self.usm_type == "shared" else MemoryUSMDevice
+        try:
+            return Region(usm(nbytes, alignment=ALIGNMENT, queue=self.queue))
+        except USMAllocationError as error:
+            raise MemoryError(str(error)) from None
+
+
+STARTED: dict[Device, Card] = {}
+_STARTING = threading.Lock()
+
+
+def card(device: Device) -> Card:
+    """The device's state. The first call makes its queues."""
+    if device not in STARTED:
+        with _STARTING:
+            if device not in STARTED:
+                found = device.runtime.found  # type: ignore[attr-defined]
+                STARTED[device] = Card(device, found[device.index])
+                atexit.register(_drain_at_exit, STARTED[device], os.getpid())
+    return STARTED[device]
+
+
+def _drain_at_exit(started: Card, owner: int) -> None:
+    """The interpreter is about to free memory that kernels may still use."""
+    if os.getpid() == owner:
+        started.queue.wait()
+        if started.pending:
+            started.stream.finish()

@@ -1,0 +1,159 @@
+"""The OpenCL objects under a SYCL queue, and the few calls of that API that the plugin makes.
+
+dpctl cannot keep a built program, gives no build log, and holds the GIL while it builds. So own
+kernels are built and enqueued here, in the context of dpctl's queue, on dpctl's memory.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeVar
+from uuid import UUID
+
+import dpctl
+
+from crosswire.errors import CrosswireError, OutOfMemoryError
+
+Value = TypeVar("Value")
+
+QUEUE_CONTEXT, QUEUE_DEVICE, QUEUE_PROFILING = 0x1090, 0x1091, 2
+DEVICE_PLATFORM, DEVICE_FLOAT_CONFIG, EXACT_DIVIDE_AND_SQRT = 0x1031, 0x101B, 1 << 7
+PROGRAM_DEVICES, BINARY_SIZES, BINARIES, BUILD_LOG = 0x1162, 0x1165, 0x1166, 0x1183
+EVENT_STATUS, EVENT_END = 0x11D3, 0x1283
+_OUT_OF_MEMORY = (-4, -6)
+
+# What `sycl::get_native`, `device::has` and `device::get_info` compile to, in libsycl's stable ABI.
+_NATIVE_QUEUE = "_ZNK4sycl3_V15queue9getNativeERi"
+_HAS_ASPECT, _UUID_ASPECT = "_ZNK4sycl3_V16device3hasENS0_6aspectE", 28
+_DEVICE_UUID = (
+    "_ZNK4sycl3_V16device13get_info_implINS0_3ext5intel4info6device4uuidEEENS0_6detail11ABINeutralT"
+    "INS8_19is_device_info_descIT_E11return_typeEE4typeEv"
+)
+
+
+class _Uuid(ctypes.Structure):
+    _fields_ = (("octets", ctypes.c_ubyte * 16),)
+
+
+def obstacle(device: dpctl.SyclDevice) -> str | None:
+    """Why OpenCL C cannot run on a device, if it cannot."""
+    if sys.platform != "linux":
+        return "own kernels need Linux"
+    if device.backend != dpctl.backend_type.opencl:
+        return f"own kernels are OpenCL C, which the {device.backend.name} driver does not build"
+    return None
+
+
+def uuid(device: dpctl.SyclDevice) -> str:
+    """What names a card under every driver, or an empty string."""
+    this = c_void_p(device.addressof_ref())
+    if sys.platform != "linux" or not _sycl(_HAS_ASPECT, ctypes.c_bool)(this, _UUID_ASPECT):
+        return ""
+    return str(UUID(bytes=bytes(_sycl(_DEVICE_UUID, _Uuid)(this))))
+
+
+@cache
+def waiting() -> ctypes.CDLL:
+    """The API, with the GIL released in each call."""
+    return ctypes.CDLL("libOpenCL.so.1")
+
+
+@cache
+def quick() -> ctypes.PyDLL:
+    """The API, for calls that are over before another thread could use the GIL."""
+    return ctypes.PyDLL("libOpenCL.so.1")
+
+
+def check(status: int) -> None:
+    """Raise the error that a call returned."""
+    if status:
+        error = OutOfMemoryError if status in _OUT_OF_MEMORY else CrosswireError
+        raise error(f"the OpenCL driver of a sycl device failed with error {status} (see CL/cl.h)")
+
+
+def query(ask: Callable[..., int], value: Value, *subject: object) -> Value:
+    """Fill ``value`` through one of the ``clGet...Info`` functions."""
+    target: Any = value
+    check(ask(*subject, c_size_t(ctypes.sizeof(target)), byref(target), None))
+    return value
+
+
+class Object(c_void_p):
+    """An OpenCL object, released with the last reference to it."""
+
+    release: Callable[[c_void_p], int]
+
+    @classmethod
+    def of(cls, kind: str, address: int | None = None) -> "Object":
+        self = cls(address)
+        self.release = getattr(quick(), f"clRelease{kind}")
+        return self
+
+    def __del__(self) -> None:
+        if self.value:
+            self.release(self)
+
+
+def create(kind: str, maker: str, *args: object) -> Object:
+    """Call a function that returns a new object, and whose last parameter is the status."""
+    function, status = getattr(waiting(), maker), c_int()
+    function.restype = c_void_p
+    made = Object.of(kind, function(*args, byref(status)))
+    check(status.value)
+    return made
+
+
+class Stream:
+    """An in-order OpenCL queue on the device and in the context of a SYCL queue."""
+
+    def __init__(self, sycl: dpctl.SyclQueue) -> None:
+        api, this = quick(), c_void_p(sycl.addressof_ref())
+        native = Object.of("CommandQueue", _sycl(_NATIVE_QUEUE, c_void_p)(this, byref(c_int())))
+        self.context = query(api.clGetCommandQueueInfo, c_void_p(), native, QUEUE_CONTEXT)
+        self.device = query(api.clGetCommandQueueInfo, c_void_p(), native, QUEUE_DEVICE)
+        properties = c_uint64(QUEUE_PROFILING)
+        self.queue = create(
+            "CommandQueue", "clCreateCommandQueue", self.context, self.device, properties
+        )
+        self.set_pointer = self._extension("clSetKernelArgMemPointerINTEL")
+
+    def mark(self) -> Object:
+        """An event that ends after the work so far."""
+        event = Object.of("Event")
+        check(quick().clEnqueueMarkerWithWaitList(self.queue, 0, None, byref(event)))
+        check(quick().clFlush(self.queue))
+        return event
+
+    def finish(self) -> None:
+        """Wait. On the CPU device the calling thread takes a share of the work."""
+        check(waiting().clFinish(self.queue))
+
+    def _extension(self, name: str) -> Callable[..., int]:
+        api = quick()
+        platform = query(api.clGetDeviceInfo, c_void_p(), self.device, DEVICE_PLATFORM)
+        api.clGetExtensionFunctionAddressForPlatform.restype = c_void_p
+        address = api.clGetExtensionFunctionAddressForPlatform(platform, name.encode())
+        return ctypes.PYFUNCTYPE(c_int)(address)
+
+
+def has_ended(event: Object) -> bool:
+    """Whether an event's work is over. Raises if it failed."""
+    status = query(quick().clGetEventInfo, c_int(), event, EVENT_STATUS).value
+    check(min(status, 0))
+    return status == 0
+
+
+def end_time(event: Object) -> float:
+    """When an event that is over ended, in seconds on the device's clock."""
+    return query(quick().clGetEventProfilingInfo, c_uint64(), event, EVENT_END).value / 1e9
+
+
+@cache
+def _sycl(symbol: str, result: type) -> Callable[..., Any]:
+    """A function of the libsycl that dpctl is linked to."""
+    function = ctypes.CDLL(str(files(dpctl) / "libDPCTLSyclInterface.so"))[symbol]
+    function.restype = result
+    return function
