@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, cast
 
 from crosswire.plugin import Device, DeviceInfo, Handle, HostArray, Memory, NumpyBackend, Spec
+from crosswire.plugin.abilities import Launch
 from crosswire.plugin.pool import Pool
 from crosswire_cpu import host, memory
 
@@ -35,6 +36,11 @@ class CpuBackend(NumpyBackend):
         handle = self.allocator(spec)()
         self.write(handle, spec, value)
         return handle
+
+    def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
+        from crosswire_cpu import launch
+
+        return launch.record(launches)
 
     def mark(self, device: Device) -> object:
         return time.perf_counter()

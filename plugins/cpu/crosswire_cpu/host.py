@@ -24,11 +24,16 @@ def describe() -> DeviceInfo:
         name=facts.get("model name") or platform.processor() or platform.machine(),
         vendor=facts.get("vendor_id", "").removeprefix("Genuine").removeprefix("Authentic"),
         memory=usable_memory(),
-        compute_units=settings.count("THREADS") or usable_processors(),
+        compute_units=thread_count(),
         cache=max((int(_read(size).rstrip("K") or 0) << 10 for size in caches), default=0),
         architecture=platform.machine(),
         driver=f"NumPy {np.__version__}",
     )
+
+
+def thread_count() -> int:
+    """How many threads share a large call."""
+    return settings.count("THREADS") or usable_processors()
 
 
 def usable_processors() -> int:
