@@ -1,8 +1,9 @@
-"""Writes the steps of a real-valued `Program` as C, for CUDA C++ and OpenCL C alike.
+"""Writes the steps of a `Program` as C, for CUDA C++ and OpenCL C alike.
 
 Value ``n`` is the variable ``v<n>``. Booleans are ``u8``. The 16-bit floats are stored as ``u16``
-and computed as ``f32``, rounded after every step. Compile without contraction to fused
-multiply-adds, so that a fused chain gives what its ops give one by one.
+and computed as ``f32``, rounded after every step. ``c64`` and ``c128`` are structs of ``re`` and
+``im``. Compile without contraction to fused multiply-adds, so that a fused chain gives what its
+ops give one by one.
 """
 
 import math
@@ -77,7 +78,24 @@ _UNSIGNED = _ANY | {
     "isinf": "0",
     "isfinite": "1",
 }
+_COMPLEX = {
+    **{name: f"{name}_{{T}}({{0}})" for name in ("negative", "conj", "sign", "round")},
+    **{name: f"{name}_{{T}}({{0}}, {{1}})" for name in ("add", "subtract", "multiply", "divide")},
+    "positive": "{0}",
+    "where": "{0} ? {1} : {2}",
+    "real": "{0}.re",
+    "imag": "{0}.im",
+    "square": "multiply_{T}({0}, {0})",
+    "reciprocal": "divide_{T}(make_{T}(1, 0), {0})",
+    "abs": "hypot({0}.re, {0}.im)",
+    "equal": "{0}.re == {1}.re && {0}.im == {1}.im",
+    "not_equal": "{0}.re != {1}.re || {0}.im != {1}.im",
+    "isnan": "isnan({0}.re) || isnan({0}.im)",
+    "isinf": "isinf({0}.re) || isinf({0}.im)",
+    "isfinite": "isfinite({0}.re) && isfinite({0}.im)",
+}
 _BY_KIND = {
+    "c": _COMPLEX,
     "f": _FLOATING,
     "u": _UNSIGNED,
     "i": _UNSIGNED | {"abs": "{0} < 0 ? 0 - ({U}){0} : ({U}){0}"},
@@ -86,9 +104,13 @@ _BY_KIND = {
 _COMBINED_BY = {"sum": "add", "mean": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
 
 
-def is_real(program: Program) -> bool:
-    """Whether this module can write the program."""
-    return all(dtype.kind != "c" for dtype in program.dtypes)
+def can_write(program: Program) -> bool:
+    """False where a step is a transcendental function of complex numbers: libraries have those."""
+    return all(
+        step.op in _COMPLEX or step.op in _COMBINED_BY or step.op == "astype"
+        for step in program.steps
+        if step.args and program.dtypes[step.args[-1]].kind == "c"
+    )
 
 
 def ctype(dtype: DType) -> str:
@@ -114,8 +136,13 @@ def store(dtype: DType, value: str) -> str:
 
 def cast(source: DType, target: DType, value: str) -> str:
     """A value converted as `astype` converts it."""
+    if source == target:
+        return value
+    parts = [f"({value}).re", f"({value}).im"] if source.kind == "c" else [value]
     if target == dtypes.bool_:
-        return f"(u8)(({value}) != 0)"
+        return f"(u8)({' || '.join(f'({part}) != 0' for part in parts)})"
+    if target.kind == "c":
+        return f"make_{ctype(target)}({parts[0]}, {parts[1] if source.kind == 'c' else 0})"
     if source == dtypes.float64 and target == dtypes.float16:
         value = f"narrow_f64({value})"
     elif dtypes.kind(source) == "f" and target.kind in "iu" and target != dtypes.uint64:
@@ -124,11 +151,14 @@ def cast(source: DType, target: DType, value: str) -> str:
     return load(target, store(target, f"({ctype(target)})({value})"))
 
 
-def literal(dtype: DType, value: float) -> str:
+def literal(dtype: DType, value: complex) -> str:
     """A constant, exactly as the dtype holds it."""
+    if dtype.kind == "c":
+        re, im = (literal(dtypes.real_of(dtype), part) for part in (value.real, value.imag))
+        return f"make_{ctype(dtype)}({re}, {im})"
     if dtypes.kind(dtype) != "f":
-        return f"({ctype(dtype)}){int(value) % 2**64:#x}ul"
-    rounded = float(dtype.type(value))
+        return f"({ctype(dtype)}){int(value.real) % 2**64:#x}ul"
+    rounded = float(dtype.type(value.real))
     if not math.isfinite(rounded):
         text = "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
     else:
@@ -149,11 +179,11 @@ def expression(program: Program, step: Step, index: str = "index") -> str:
     if step.op == "constant":
         return literal(step.dtype, step.value)
     if step.op == "index":
-        return f"({ctype(step.dtype)})({index})"
+        return _typed(step.dtype, index)
     given, args = program.dtypes[step.args[-1]], [f"v{arg}" for arg in step.args]
     if step.op == "astype":
         return cast(given, step.dtype, args[0])
-    exact = f"({ctype(step.dtype)})({operation(step.op, given, *args)})"
+    exact = _typed(step.dtype, operation(step.op, given, *args))
     return load(step.dtype, store(step.dtype, exact))
 
 
@@ -176,4 +206,17 @@ def identity(reduction: str, dtype: DType) -> str:
 
 def combine(reduction: str, dtype: DType, a: str, b: str) -> str:
     """Two partial results of such a reduction, joined."""
-    return f"({ctype(dtype)})({operation(_COMBINED_BY[reduction], dtype, a, b)})"
+    return _typed(dtype, operation(_COMBINED_BY[reduction], dtype, a, b))
+
+
+def finish(reduction: str, dtype: DType, total: str, count: str) -> str:
+    """The result of such a reduction over ``count`` elements."""
+    if reduction != "mean":
+        return total
+    if dtype.kind == "c":
+        return f"shrink_{ctype(dtype)}({total}, {count})"
+    return f"({total}) / ({ctype(dtype)})({count})"
+
+
+def _typed(dtype: DType, value: str) -> str:
+    return f"({value})" if dtype.kind == "c" else f"({ctype(dtype)})({value})"

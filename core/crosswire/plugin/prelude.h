@@ -2,6 +2,10 @@
 // Before this, a dialect defines the types i8 to i64, u8 to u64, f32 and f64 (with HAS_F64),
 // FUNCTION, INFINITY, NAN, bits_of_f32, f32_of_bits, load_f16 and store_f16.
 
+#ifndef ALIGNED
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
+#endif
+
 FUNCTION f32 load_bf16(u16 bits) { return f32_of_bits((u32)bits << 16); }
 
 FUNCTION u16 store_bf16(f32 x) {
@@ -42,8 +46,42 @@ NEXT_HALF(bf16)
     }
 FLOATING(f32)
 
+#define COMPLEX(C, T)                                                                     \
+    typedef struct ALIGNED(2 * sizeof(T)) { T re, im; } C;                                \
+    FUNCTION C make_##C(T re, T im) { C z = {re, im}; return z; }                         \
+    FUNCTION C negative_##C(C a) { return make_##C(-a.re, -a.im); }                       \
+    FUNCTION C conj_##C(C a) { return make_##C(a.re, -a.im); }                            \
+    FUNCTION C round_##C(C a) { return make_##C(rint(a.re), rint(a.im)); }                \
+    FUNCTION C shrink_##C(C a, T by) { return make_##C(a.re / by, a.im / by); }           \
+    FUNCTION C add_##C(C a, C b) { return make_##C(a.re + b.re, a.im + b.im); }           \
+    FUNCTION C subtract_##C(C a, C b) { return make_##C(a.re - b.re, a.im - b.im); }      \
+    FUNCTION C multiply_##C(C a, C b) {                                                   \
+        return make_##C(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);            \
+    }                                                                                     \
+    /* Smith's method, in which no square overflows. */                                   \
+    FUNCTION C divide_##C(C a, C b) {                                                     \
+        if (b.re == 0 && b.im == 0) return shrink_##C(a, 0);                              \
+        if (fabs(b.re) >= fabs(b.im)) {                                                   \
+            T r = b.im / b.re;                                                            \
+            return shrink_##C(make_##C(a.re + a.im * r, a.im - a.re * r), b.re + b.im * r); \
+        }                                                                                 \
+        T r = b.re / b.im;                                                                \
+        return shrink_##C(make_##C(a.re * r + a.im, a.im * r - a.re), b.re * r + b.im);   \
+    }                                                                                     \
+    FUNCTION C sign_##C(C a) {                                                            \
+        if (a.re != a.re || a.im != a.im) return make_##C(NAN, NAN);                      \
+        if (!isinf(a.re) != !isinf(a.im))                                                 \
+            return isinf(a.re) ? make_##C(sign_##T(a.re), 0) : make_##C(0, sign_##T(a.im)); \
+        T most = fmax(fabs(a.re), fabs(a.im));                                            \
+        if (most == 0) return make_##C(0, 0);                                             \
+        a = shrink_##C(a, most);                                                          \
+        return shrink_##C(a, hypot(a.re, a.im));                                          \
+    }
+COMPLEX(c64, f32)
+
 #ifdef HAS_F64
 FLOATING(f64)
+COMPLEX(c128, f64)
 
 // Rounds to odd, so that rounding once more, to 16 bits, is as if rounded directly.
 FUNCTION f32 narrow_f64(f64 x) {

@@ -15,6 +15,13 @@ typedef double f64;
 #define HAS_F64
 #define FUNCTION __device__ __forceinline__
 #define KERNEL extern "C" __global__ void
+#define GLOBAL
+#define LOCAL __shared__
+#define RESTRICT __restrict__
+#define BARRIER() __syncthreads()
+#define LOCAL_ID ((i32)threadIdx.x)
+#define GROUP_ID ((i64)blockIdx.x)
+#define ALIGNED(bytes) alignas(bytes)
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
 
@@ -34,6 +41,14 @@ FUNCTION u16 store_f16(f32 x) {
     u16 bits;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
+}
+
+// Waits for the kernel before this one, and lets the next one start up to its own call of this.
+FUNCTION void follow() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 // A NumPy array among a launch's constants.

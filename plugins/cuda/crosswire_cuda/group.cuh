@@ -1,0 +1,47 @@
+// Joins the values of a group: SIZE threads that lie APART gap in a block of BLOCK threads.
+// All three are powers of two. Every thread of the block must make the call.
+
+template <class T, class Move> FUNCTION T by_words(T value, Move move) {
+    constexpr int WORDS = (sizeof(T) + 3) / 4;
+    u32 words[WORDS] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) words[i] = move(words[i]);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+
+template <int APART, int SIZE, class T, class Join> FUNCTION T join_lanes(T value, Join join) {
+#pragma unroll
+    for (int gap = APART; gap < APART * SIZE; gap *= 2)
+        value = join(value, by_words(value, [=](u32 w) { return __shfl_xor_sync(ALL_LANES, w, gap); }));
+    return value;
+}
+
+template <class T, int N, int TURN> FUNCTION T* room() {
+    __shared__ T values[N];
+    return values;
+}
+
+// Each thread gets its group's total. One barrier suffices, as long as TURN alternates between
+// one call and the next.
+template <int APART, int SIZE, int TURN, class T, class Join>
+FUNCTION T join_group(T value, Join join) {
+    if constexpr (SIZE == 1 || APART * SIZE <= WARP) {
+        return join_lanes<APART, SIZE>(value, join);
+    } else {
+        constexpr int LANES = APART < WARP ? WARP / APART : 1, PARTS = SIZE / LANES;
+        constexpr int READERS = LANES < PARTS ? LANES : PARTS;
+        T* const parts = room<T, BLOCK / LANES, TURN>();
+        const int member = threadIdx.x / APART % SIZE, place = threadIdx.x % APART;
+        T* const own = parts + threadIdx.x / (APART * SIZE) * (APART * PARTS) + place;
+        value = join_lanes<APART, LANES>(value, join);
+        if (member % LANES == 0) own[member / LANES * APART] = value;
+        __syncthreads();
+        value = own[member % READERS * APART];
+#pragma unroll
+        for (int i = READERS; i < PARTS; i += READERS)
+            value = join(value, own[(i + member % READERS) * APART]);
+        return join_lanes<APART, READERS>(value, join);
+    }
+}

@@ -1,0 +1,37 @@
+"""Passes nested loops to a kernel, as the ``Loops`` of ``loops.cuh``."""
+
+import numpy as np
+
+from crosswire.plugin import Call, DType, HostArray, Program, cgen, dtypes
+from crosswire.plugin.layout import Loops, fits_int32
+
+WARP = 32
+ACCESS_BYTES = 16
+"""The widest load or store of one thread."""
+THREADS_PER_UNIT = 2048
+"""The threads that fill a multiprocessor, on the cards that hold the most."""
+
+
+def index_dtype(call: Call) -> DType:
+    """The ``Index`` of a call's kernel."""
+    return dtypes.int32 if fits_int32(call) else dtypes.int64
+
+
+def packed(loops: Loops, index: DType) -> HostArray:
+    """The constant for a parameter of type ``Loops<depth, operands>``."""
+    bits, words = 8 * index.itemsize, []
+    for length, *strides in reversed(list(zip(loops.shape, *loops.strides, strict=True))):
+        shift = (length - 1).bit_length()
+        magic = (((1 << shift) - length) << bits) // length + 1
+        words += [length, magic - (magic >> (bits - 1) << bits), shift, *strides]
+    return np.array(words, index)
+
+
+def parameters(program: Program, scalars: tuple[bool, ...]) -> str:
+    """The declarations of a program's inputs and outputs, of which number ``k`` is ``a<k>``."""
+    types = [
+        f"const {cgen.ctype(dtype)}" if scalar else f"const {cgen.storage(dtype)}*"
+        for dtype, scalar in zip(program.inputs, scalars, strict=True)
+    ]
+    types += [f"{cgen.storage(program.dtypes[value])}*" for value in program.outputs]
+    return ", ".join(f"{ctype} a{k}" for k, ctype in enumerate(types))
