@@ -7,7 +7,7 @@ from crosswire.ops import checks
 from crosswire.ops.matmul import MATMUL
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import apply
+from crosswire.runtime.dispatch import active
 
 
 def matmul(x1: Array, x2: Array, /, *, out_dtype: Any = None) -> Array:
@@ -19,22 +19,21 @@ def matmul(x1: Array, x2: Array, /, *, out_dtype: Any = None) -> Array:
     >>> print(cw.matmul(x, x.mT, out_dtype=cw.float32))
     [[262144.]]
     """
+    # The key holds the arguments as given, so a call that needs no cast is checked only once.
+    key = MATMUL, getattr(x1, "_spec", None), getattr(x2, "_spec", None), out_dtype
+    if runner := active().runners.get(key):
+        return runner(x1, x2)
     for x in (x1, x2):
         if not isinstance(x, Array):
             raise TypeError(f"matmul needs Crosswire arrays, not {type(x).__name__}")
         if x.ndim == 0:
             raise ValueError("matmul needs at least one axis: use * to scale by a number")
-    dtype = (
-        x1.dtype if x1.dtype == x2.dtype else checks.common_dtype(x1.device, [x1._spec, x2._spec])
-    )
+    dtype = checks.common_dtype(x1.device, [x1._spec, x2._spec])
     checks.require_kind(MATMUL, dtype, "iufc")
     wanted = dtype if out_dtype is None else dtypes.as_dtype(out_dtype)
-    widens = dtype in dtypes.HALVES and wanted == dtypes.float32
-    if wanted != dtype and not widens:
-        dtype = dtypes.promote(dtype, wanted)
-    a = astype(x1[None] if x1.ndim == 1 else x1, dtype, copy=False)
-    b = astype(x2[:, None] if x2.ndim == 1 else x2, dtype, copy=False)
-    result: Array = apply(MATMUL, a, b, out_dtype=wanted if widens else dtype)
-    if x1.ndim == 1 or x2.ndim == 1:
-        result = result[..., 0 if x1.ndim == 1 else slice(None), 0 if x2.ndim == 1 else slice(None)]
-    return astype(result, wanted, copy=False)
+    if x1.dtype == x2.dtype and wanted in (dtype, dtypes.widened(dtype)):
+        return active().learn(key, MATMUL, (x1, x2), {"out_dtype": wanted})(x1, x2)
+    working = dtype if wanted == dtypes.widened(dtype) else dtypes.promote(dtype, wanted)
+    a, b = astype(x1, working, copy=False), astype(x2, working, copy=False)
+    summed = wanted if wanted == dtypes.widened(working) else None
+    return astype(matmul(a, b, out_dtype=summed), wanted, copy=False)

@@ -1,7 +1,8 @@
 """Batched matrix products.
 
-Both inputs have one dtype and at least two axes, with any strides; their batch axes broadcast. The
-inner length is never 0. The output is of their dtype, or a wider one.
+Both inputs have one dtype and any strides; their batch axes broadcast. Either may be a vector, as
+in the standard. The inner length is never 0. The output is of their dtype, or float32 for 16-bit
+floats. `crosswire.plugin.gemm` reduces a call to loops around one product.
 """
 
 from collections.abc import Callable
@@ -12,10 +13,11 @@ from crosswire.plugin import Call, Device, DType, Op, Spec, dtypes
 
 
 def _rule(op: Op, device: Device, a: Spec, b: Spec, *, out_dtype: DType) -> Call:
-    (m, k), (rows, n) = a.shape[-2:], b.shape[-2:]
+    k, rows = a.shape[-1], b.shape[max(b.ndim - 2, 0)]
     if k != rows:
         raise ValueError(f"matmul needs equal inner lengths, not {k} and {rows}")
-    out = Spec(device, out_dtype, (*checks.broadcast(a.shape[:-2], b.shape[:-2]), m, n))
+    batch = checks.broadcast(a.shape[:-2], b.shape[:-2])
+    out = Spec(device, out_dtype, (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]))
     return Call(
         op,
         device,

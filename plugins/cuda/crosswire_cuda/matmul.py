@@ -1,5 +1,32 @@
-from crosswire.plugin import Answer, Call
+"""Matrix products: cuBLAS where its tiles are filled, and the core's kernel elsewhere."""
+
+from crosswire.plugin import Answer, Call, Convert, dtypes
+from crosswire.plugin.gemm import Gemm, folded
+from crosswire.plugin.products import dense
+from crosswire_cuda import cublas, recipes
+
+_FIRST_WITH_BFLOAT16 = 80
 
 
 def kernel(call: Call) -> Answer:
-    return None
+    gemm = folded(call)
+    if _suits_cublas(call, gemm):
+        wanted = list(call.inputs)
+        for i, (x, operand) in enumerate(zip(call.inputs, (gemm.a, gemm.b), strict=True)):
+            if not operand.storage(gemm.k) or min(gemm.batch.strides[i]) < 0:
+                wanted[i] = x.dense()
+        if tuple(wanted) != call.inputs:
+            return Convert(*wanted)
+        return cublas.kernel(call, gemm)
+    return dense.conversion(call, gemm) or recipes.kernel(call.device, dense.recipe(call, gemm))
+
+
+def _suits_cublas(call: Call, gemm: Gemm) -> bool:
+    dtype = call.inputs[0].dtype
+    if dtype not in cublas.TYPES or max(*gemm.a, *gemm.b, gemm.k, gemm.batch.size) > cublas.LONGEST:
+        return False
+    generation = int(call.device.info.architecture.removeprefix("sm_"))
+    if dtype == dtypes.bfloat16 and generation < _FIRST_WITH_BFLOAT16:
+        return False
+    m, n = gemm.a.lines, gemm.b.lines
+    return min(m, n) > 4 and m * n > 1024

@@ -1,5 +1,11 @@
-from crosswire.plugin import Answer, Call
+"""Products with sparse matrices, by the core's kernels for GPUs."""
+
+from crosswire.plugin import Answer, Call, csr
+from crosswire.plugin.products import sparse
+from crosswire_cuda import recipes
 
 
 def kernel(call: Call) -> Answer:
-    return None
+    if call.op.name != "csr_matmul":
+        return None
+    return csr.conversion(call) or recipes.kernel(call.device, sparse.recipe(call))

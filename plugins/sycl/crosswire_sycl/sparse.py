@@ -1,5 +1,13 @@
-from crosswire.plugin import Answer, Call
+from crosswire.plugin import Answer, Call, csr
+from crosswire.plugin.products import sparse
+from crosswire_sycl import compile, recipes
 
 
 def kernel(call: Call) -> Answer:
-    return None
+    if call.op.name != "csr_matmul":
+        return None
+    return (
+        compile.refusal(call.device)
+        or csr.conversion(call)
+        or recipes.kernel(call.device, sparse.recipe(call))
+    )

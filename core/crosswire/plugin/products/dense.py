@@ -1,0 +1,135 @@
+"""Plans the kernel of ``matmul.h``: the tile of an item, and how the inner axis is shared."""
+
+from typing import NamedTuple
+
+from crosswire.plugin.call import Call, Convert
+from crosswire.plugin.device import Device
+from crosswire.plugin.dtypes import DType
+from crosswire.plugin.gemm import Gemm, Operand
+from crosswire.plugin.layout import Loops, ceil_div, fits_int32, next_power_of_two
+from crosswire.plugin.products.recipe import (
+    PACK_BYTES,
+    Recipe,
+    Stage,
+    accumulator,
+    code,
+    group_size,
+    pack_length,
+)
+from crosswire.plugin.spec import Shape, Spec
+
+MOST_LOOPS = 3
+_TILE = 4
+_BYTES_IN_FLIGHT = 128
+_LINE_BYTES = 128
+_ITEMS_PER_UNIT = 1024
+_SHORTEST_WALK = 4
+_LONGEST_WALK = 64
+_ADJACENT = 32
+
+
+class _Access(NamedTuple):
+    """How an item reads an operand: its lines, and packs along the inner axis or across it."""
+
+    lines: int
+    pack: int
+    inner: bool
+
+
+def conversion(call: Call, gemm: Gemm) -> Convert | None:
+    """The copies that make one batch loop, where there are more than the kernels take."""
+    if len(gemm.batch.shape) <= MOST_LOOPS:
+        return None
+    batch = call.outputs[0].shape[:-2]
+    return Convert(*[Spec(x.device, x.dtype, (*batch, *x.shape[-2:])) for x in call.inputs])
+
+
+def recipe(call: Call, gemm: Gemm) -> Recipe:
+    """One launch, or two where few outputs have a long inner axis."""
+    device, dtype, (out,) = call.device, call.inputs[0].dtype, call.outputs
+    first, parts = _stage(device, gemm, dtype, out.dtype, fits_int32(call))
+    if parts == 1:
+        return Recipe("matmul in registers", (first,))
+    partials = Spec(device, accumulator(out.dtype), (parts, out.size))
+    once = Loops((1,), ((0,), (0,)))
+    adding = Gemm(Operand(1, 0, 0), Operand(out.size, 1, out.size), parts, once)
+    second, _ = _stage(device, adding, partials.dtype, out.dtype, True, sums_only=True)
+    stages = first._replace(operands=(0, 1, 3)), second._replace(operands=(3, 3, 2))
+    return Recipe("matmul in parts", stages, (partials,))
+
+
+def _stage(
+    device: Device, gemm: Gemm, dtype: DType, out: DType, narrow: bool, sums_only: bool = False
+) -> tuple[Stage, int]:
+    """The launch, and how many partial results it gives for each output."""
+    (m, *a_strides), (n, *b_strides), k, batch = gemm
+    group, total = group_size(device), accumulator(out)
+    a = _access(gemm.a, k, batch.strides[0], dtype, n)
+    b = _access(gemm.b, k, batch.strides[1], dtype, m)
+    depth = max(side.pack if side.inner else 1 for side in (a, b))
+    tiles = ceil_div(m, a.lines) * ceil_div(n, b.lines)
+    lanes, adjacent, parts = _sharing(device, gemm, tiles, depth, dtype.itemsize)
+    span = ceil_div(k, (1 if sums_only else parts) * lanes * depth) * lanes * depth
+    parts = ceil_div(k, span)
+    shared = lanes > 1 or parts > 1
+    groups = ceil_div(
+        batch.size * tiles, group // (adjacent * lanes) * adjacent if shared else group
+    )
+    out = total if parts > 1 else out
+    text = code(
+        "matmul",
+        group,
+        dtype,
+        dtype,
+        out,
+        I="i32" if narrow else "i64",
+        U="u32" if narrow else "u64",
+        TILE_M=a.lines,
+        TILE_N=b.lines,
+        TILE_K=depth,
+        AHEAD=min(4, ceil_div(_BYTES_IN_FLIGHT, (a.lines + b.lines) * depth * dtype.itemsize)),
+        PACK_A=a.pack,
+        PACK_B=b.pack,
+        PACK_OUT=pack_length(out, n, b.lines),
+        INNER_A=a.inner,
+        INNER_B=b.inner,
+        LOOPS=len(batch.shape),
+        SHARED=shared,
+        SUMS_ONLY=sums_only,
+    )
+    outermost, *inner = zip(batch.shape, *batch.strides, strict=True)
+    constants = (
+        *(batch.size, m, k, n, *a_strides, *b_strides),
+        *((lanes, adjacent, span, groups) if shared else ()),
+        *[value for loop in reversed(inner) for value in loop],
+        *outermost[1:],
+    )
+    return Stage("matmul", text, groups * parts, group, (0, 1, 2), constants), parts
+
+
+def _access(x: Operand, k: int, batch: Shape, dtype: DType, others: int) -> _Access:
+    lines = min(x.lines, _TILE if dtype.itemsize < PACK_BYTES else _TILE // 2)
+    if x.inner_stride == 1:
+        return _Access(lines, min(pack_length(dtype, k, x.line_stride, *batch), 2 * _TILE), True)
+    pack = pack_length(dtype, x.lines, x.inner_stride, *batch) if x.line_stride == 1 else 1
+    pack = min(pack, 2 * _TILE if others <= _TILE // 2 else _TILE)
+    return _Access(max(lines, pack), pack, False)
+
+
+def _sharing(device: Device, gemm: Gemm, tiles: int, depth: int, size: int) -> tuple[int, int, int]:
+    """The lanes that share a tile, the tiles whose items are adjacent, and the groups per tile."""
+    group, steps = group_size(device), gemm.k // depth
+    wanted = ceil_div(_ITEMS_PER_UNIT * device.info.compute_units, gemm.batch.size * tiles)
+    # The operand with more lines has most of the bytes, so neighbours should read its neighbours.
+    fewer, more = sorted([gemm.a, gemm.b])
+    if more.inner_stride == 1:
+        adjacent = 1
+        if fewer.lines <= _TILE:
+            wanted = max(wanted, min(_LINE_BYTES // (depth * size), _ADJACENT))
+    else:
+        adjacent = min(tiles, _ADJACENT if wanted * _ADJACENT <= group else _ADJACENT // 4, group)
+    room = next_power_of_two(group // adjacent + 1) // 2
+    lanes = min(next_power_of_two(min(wanted, steps // _SHORTEST_WALK)), room)
+    if steps <= lanes * _LONGEST_WALK:
+        return lanes, adjacent, 1
+    return lanes, adjacent, max(1, min(wanted // lanes, steps // (lanes * 2 * _SHORTEST_WALK)))

@@ -1,0 +1,108 @@
+// Batched matrix products that are bound by memory: tiny matrices, few rows or few columns. Also
+// integers. An item keeps TILE_M x TILE_N sums in registers and reads its operands through the
+// cache, with any strides. The inner axis may be shared among lanes of a group, and among groups;
+// those groups write partial results, which a second launch with SUMS_ONLY (a is all ones) adds up.
+
+DECLARE_PACK(PackA, A, PACK_A)
+DECLARE_PACK(PackB, B, PACK_B)
+DECLARE_PACK(PackOut, OUT, PACK_OUT)
+
+#define EACH_SUM \
+    UNROLLED for (i32 i = 0; i < TILE_M; i++) UNROLLED for (i32 j = 0; j < TILE_N; j++)
+
+// Fills tile[COUNT][TILE_K], with packs along the inner axis or across it. Past the last line it
+// reads that line again, so nothing is out of bounds and no branch is needed.
+#define FETCH(tile, X, base, COUNT, first, lines, line_stride, inner_stride)                        \
+    UNROLLED for (i32 i = 0; i < COUNT; i += INNER_##X ? 1 : PACK_##X)                              \
+    UNROLLED for (i32 d = 0; d < TILE_K; d += INNER_##X ? PACK_##X : 1) {                           \
+        const I line = LESSER(first + i, (I)lines - (INNER_##X ? 1 : PACK_##X));                    \
+        const I offset = INNER_##X ? line * (I)line_stride + at + d                                 \
+                                   : line * (PACK_##X > 1 ? 1 : (I)line_stride) +                   \
+                                         (at + d) * (I)inner_stride;                                \
+        const Pack##X pack = *(GLOBAL const Pack##X *)(base + offset);                              \
+        UNROLLED for (i32 v = 0; v < PACK_##X; v++)                                                 \
+            tile[i + (INNER_##X ? 0 : v)][d + (INNER_##X ? v : 0)] = FROM_##X(pack.at[v]);          \
+    }
+
+KERNEL matmul(GLOBAL const A *RESTRICT a, GLOBAL const B *RESTRICT b, GLOBAL OUT *RESTRICT c,
+              i64 batch, i64 m, i64 k, i64 n, i64 a_row, i64 a_inner, i64 b_col, i64 b_inner,
+#if SHARED
+              i64 lanes, i64 adjacent, i64 span, i64 groups,
+#endif
+#if LOOPS > 2
+              i64 length2, i64 a_batch2, i64 b_batch2,
+#endif
+#if LOOPS > 1
+              i64 length1, i64 a_batch1, i64 b_batch1,
+#endif
+              i64 a_batch, i64 b_batch) {
+    const u32 id = LOCAL_ID;
+#if SHARED
+    // `adjacent` items with different tiles, then the lanes of each, and then more such sets.
+    const u32 side = adjacent, set = side * (u32)lanes, sets = GROUP / set;
+    const u32 lane = id % set / side, part = (u32)GROUP_ID / (u32)groups;
+    U item = ((U)((u32)GROUP_ID % (u32)groups) * sets + id / set) * side + id % side;
+    const I begin = part * (I)span + lane * TILE_K, end = LESSER((I)k, (part + 1) * (I)span);
+    const I step = (I)lanes * TILE_K;
+    bool works = id < sets * set;
+    c += part * batch * m * n;
+#else
+    U item = (U)GROUP_ID * GROUP + id;
+    const I begin = 0, end = k, step = TILE_K;
+    bool works = true;
+#endif
+    const U across = ((U)n + TILE_N - 1) / TILE_N, down = ((U)m + TILE_M - 1) / TILE_M;
+    const I col = item % across * TILE_N, row = item / across % down * TILE_M;
+    item = item / across / down;
+    works = works && item < (U)batch;
+    c += ((I)item * (I)m + row) * (I)n + col;
+#if LOOPS > 2
+    a += (I)(item % (U)length2) * (I)a_batch2, b += (I)(item % (U)length2) * (I)b_batch2;
+    item /= (U)length2;
+#endif
+#if LOOPS > 1
+    a += (I)(item % (U)length1) * (I)a_batch1, b += (I)(item % (U)length1) * (I)b_batch1;
+    item /= (U)length1;
+#endif
+
+    T sum[TILE_M][TILE_N];
+    EACH_SUM sum[i][j] = ZERO;
+    if (works) {
+        a += (I)item * (I)a_batch, b += (I)item * (I)b_batch;
+        const i32 unroll = AHEAD;
+        _Pragma("unroll unroll") for (I at = begin; at < end; at += step) {
+            T right[TILE_N][TILE_K];
+            FETCH(right, B, b, TILE_N, col, n, b_col, b_inner)
+#if SUMS_ONLY
+            UNROLLED for (i32 d = 0; d < TILE_K; d++)
+                EACH_SUM sum[i][j] = plus(sum[i][j], right[j][d]);
+#else
+            T left[TILE_M][TILE_K];
+            FETCH(left, A, a, TILE_M, row, m, a_row, a_inner)
+            UNROLLED for (i32 d = 0; d < TILE_K; d++)
+                EACH_SUM sum[i][j] = plus_times(sum[i][j], left[i][d], right[j][d]);
+#endif
+        }
+    }
+
+#if SHARED
+    LOCAL T shared[TILE_M * TILE_N][GROUP / 2];
+    for (u32 upper = (u32)lanes / 2; upper; upper /= 2) {
+        // Only the upper half of the lanes still at work writes, so half of the room suffices.
+        const u32 place = id / set * (set / 2) + id % set;
+        if (works && lane >= upper && lane < 2 * upper)
+            EACH_SUM shared[i * TILE_N + j][place - upper * side] = sum[i][j];
+        BARRIER();
+        if (works && lane < upper) EACH_SUM sum[i][j] = plus(sum[i][j], shared[i * TILE_N + j][place]);
+        BARRIER();
+    }
+    works = works && lane == 0;
+#endif
+    UNROLLED for (i32 i = 0; i < TILE_M; i++)
+    UNROLLED for (i32 j = 0; j < TILE_N; j += PACK_OUT)
+        if (works && row + i < (I)m && col + j < (I)n) {
+            PackOut pack;
+            UNROLLED for (i32 v = 0; v < PACK_OUT; v++) pack.at[v] = TO_OUT(sum[i][j + v]);
+            *(GLOBAL PackOut *)(c + i * (I)n + j) = pack;
+        }
+}

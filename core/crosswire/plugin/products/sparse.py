@@ -1,0 +1,71 @@
+"""Plans the product with a sparse matrix, for an ``x`` that `csr.conversion` leaves as it is."""
+
+import math
+
+from crosswire.plugin import cgen, csr
+from crosswire.plugin.call import Call
+from crosswire.plugin.layout import ceil_div, next_power_of_two
+from crosswire.plugin.products.recipe import (
+    Recipe,
+    Stage,
+    accumulator,
+    code,
+    group_size,
+    pack_length,
+)
+from crosswire.plugin.spec import Spec
+
+_ROW_WITHOUT_LEVELS = 16
+_ROW_WITH_ONE_LEVEL = 256
+_WIDEST_TEAM = 32
+_CARRIES_PER_LANE = 8
+
+
+def source(call: Call, name: str, **macros: int) -> str:
+    """The source of a kernel that reads the call's matrix."""
+    data, columns, structure, x = call.inputs
+    return code(
+        name,
+        group_size(call.device),
+        data.dtype,
+        x.dtype,
+        x.dtype,
+        COLUMN=cgen.ctype(columns.dtype),
+        I=cgen.ctype(structure.dtype),
+        SPLIT=call.params["layout"].split,
+        **{key: getattr(csr, key) for key in ("TILE", "RECORD", "ROW", "ENTRY", "BASE", "CARRIES")},
+        **macros,
+    )
+
+
+def recipe(call: Call) -> Recipe:
+    """The launches for a GPU."""
+    layout: csr.Layout = call.params["layout"]
+    x, group = call.inputs[3], group_size(call.device)
+    width, operands = math.prod(x.shape[1:]), tuple(range(5 + layout.split))
+    if width == 1:
+        levels = (layout.longest > _ROW_WITHOUT_LEVELS) + (layout.longest > _ROW_WITH_ONE_LEVEL)
+        text, constants = source(call, "csr_vector"), (layout.indptr_start, levels)
+        return finished(call, Stage("csr_vector", text, layout.tiles, group, operands, constants))
+    pack = pack_length(accumulator(x.dtype), width)
+    packs = width // pack
+    # Narrow bands make more groups, with shorter walks, for a matrix too small to fill the device.
+    filling = ceil_div(2 * call.device.info.compute_units, layout.tiles)
+    lanes = ceil_div(packs, max(ceil_div(packs, _WIDEST_TEAM), filling))
+    bands = ceil_div(packs, lanes)
+    text, sizes = source(call, "csr_matrix", PACK=pack), (layout.indptr_start, width, bands, lanes)
+    return finished(call, Stage("csr_matrix", text, layout.tiles * bands, group, operands, sizes))
+
+
+def finished(call: Call, tiles: Stage) -> Recipe:
+    """The stage that works through the tiles, and then the one for their carries if they have any."""
+    layout: csr.Layout = call.params["layout"]
+    if not layout.split:
+        return Recipe(tiles.name, (tiles,))
+    x, group = call.inputs[3], group_size(call.device)
+    width = math.prod(x.shape[1:])
+    lanes = min(next_power_of_two(layout.longest // csr.TILE // _CARRIES_PER_LANE), group // 8 or 1)
+    groups = ceil_div(layout.tiles * width * lanes, group)
+    text = source(call, "csr_carries")
+    carries = Stage("csr_carries", text, groups, group, (2, 4, 5), (layout.tiles, width, lanes))
+    return Recipe(tiles.name, (tiles, carries), (Spec(x.device, x.dtype, (layout.tiles, width)),))

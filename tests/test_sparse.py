@@ -1,0 +1,174 @@
+"""Sparse matrices: construction, errors, and products across the boundaries of tiles."""
+
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+from crosswire.plugin.csr import TILE
+
+sparse = pytest.importorskip("scipy.sparse")
+
+
+def with_lengths(lengths, cols, dtype="float32", band=None):
+    """Small whole values, so that every sum is exact. Columns are unsorted, with duplicates."""
+    rng, lengths = np.random.default_rng(0), np.asarray(lengths)
+    indices = rng.integers(band or cols, size=lengths.sum())
+    if band:
+        indices += np.repeat(np.arange(len(lengths)) * (cols - band) // len(lengths), lengths)
+    parts = whole(len(indices), dtype), indices, np.concatenate([[0], np.cumsum(lengths)])
+    return sparse.csr_array(parts, shape=(len(lengths), cols))
+
+
+def whole(shape, dtype="float32"):
+    real, imaginary = np.random.default_rng(1).integers(-3, 4, (2, *np.atleast_1d(shape)))
+    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def assert_product(matrix, x):
+    result = cw.sparse.csr_array(matrix) @ cw.asarray(x)
+    np.testing.assert_array_equal(cw.to_numpy(result), matrix @ x, strict=True)
+
+
+LENGTHS = {
+    "one entry": [1],
+    "exactly one tile": [7] * (TILE // 8),
+    "just over one tile": [7] * (TILE // 8) + [1],
+    "every length to 300": range(300),
+    "the longest rows that are never cut": [TILE * 3 // 4] * 5,
+    "rows of one tile": [TILE - 1, TILE, TILE + 1] * 3,
+    "one row of many tiles": [40 * TILE],
+    "a long row among short ones": [2] * 3000 + [9 * TILE] + [0, 1] * 900,
+    "tiles of empty rows": [0] * (3 * TILE) + [5] + [0] * (2 * TILE),
+    "a power law": np.random.default_rng(2).pareto(0.9, 4000).astype(int),
+}
+
+
+@pytest.mark.parametrize("lengths", LENGTHS.values(), ids=LENGTHS)
+def test_products_are_right_wherever_the_tiles_are_cut(device, lengths):
+    matrix = with_lengths(lengths, 500)
+    for shape in (500, (500, 3), (500, 72)):
+        assert_product(matrix, whole(shape))
+
+
+@pytest.mark.parametrize("band", [1000, None], ids=["banded", "scattered"])
+def test_columns_past_16_bits_are_kept(device, band):
+    matrix = with_lengths([3] * 9000 + [3 * TILE], 200_000, band=band)
+    assert_product(matrix, whole(200_000))
+    assert_product(matrix, whole((200_000, 3)))
+    np.testing.assert_array_equal(cw.sparse.csr_array(matrix).to_scipy().indices, matrix.indices)
+
+
+@pytest.mark.parametrize(
+    ("values", "factors"),
+    [("complex64", "complex64"), ("float32", "complex64"), ("int8", "int8"), ("bool", "float32")],
+)
+def test_dtypes_promote_and_integers_wrap_as_in_scipy(device, values, factors):
+    matrix = with_lengths([5] * 100 + [3 * TILE], 64, values)
+    assert_product(matrix, whole(64, factors) * 41)
+    assert_product(matrix, whole((64, 6), factors) * 41)
+
+
+def test_float16_adds_up_in_float32(device):
+    ones = np.ones(3000, np.float16)
+    matrix = cw.sparse.csr_array((ones, np.arange(3000), [0, 3000]))
+    result = matrix @ cw.asarray(ones)
+    assert (result.dtype, result.tolist()) == (cw.float16, [3000])
+
+
+def test_x_may_be_any_view(device):
+    matrix, host = with_lengths([4] * 50, 30), whole(4 * 61)
+    x, a = cw.asarray(host), cw.sparse.csr_array(matrix)
+    views = [(slice(1, 31), (30,)), (slice(60, 0, -2), (30,)), (slice(1, 121), (30, 4))]
+    for part, shape in views:
+        result = a @ cw.reshape(x[part], shape)
+        np.testing.assert_array_equal(cw.to_numpy(result), matrix @ host[part].reshape(shape))
+
+
+def test_a_nan_reaches_only_the_rows_that_store_its_column(device):
+    matrix, x = with_lengths(LENGTHS["a power law"], 500), whole((500, 3))
+    x[0] = np.nan
+    assert_product(matrix, x[:, 0])
+    assert_product(matrix, x)
+
+
+@pytest.mark.parametrize("shape", [(40, 70), (70, 40), (1, 1), (0, 3), (3, 0)])
+def test_transposes_and_diagonals_are_as_in_scipy(device, shape):
+    matrix = (
+        with_lengths([9] * shape[0], shape[1]) if all(shape) else sparse.csr_array(shape, dtype="f")
+    )
+    a, y = cw.sparse.csr_array(matrix), whole(shape[0])
+    assert (a.shape, a.T.shape, a.nnz, a.dtype, a.device) == (
+        shape,
+        shape[::-1],
+        matrix.nnz,
+        cw.float32,
+        device,
+    )
+    np.testing.assert_array_equal(cw.to_numpy(a.T @ cw.asarray(y)), matrix.T @ y)
+    for k in (0, 2, -5, 100):
+        np.testing.assert_array_equal(cw.to_numpy(a.diagonal(k)), matrix.diagonal(k))
+
+
+def test_a_matrix_survives_moving_and_pickling(device):
+    matrix = with_lengths(range(90), 50, "complex64")
+    a = cw.sparse.csr_array(matrix.tocoo(), device="reference").to_device(device)
+    copy = pickle.loads(pickle.dumps(a))
+    assert a.to_device(device) is a
+    assert copy.device is device
+    np.testing.assert_array_equal(copy.to_scipy().toarray(), matrix.toarray())
+
+
+def test_the_inputs_are_copied(device):
+    parts = np.array([1, 2], np.float32), np.array([1, 0], np.int32), np.array([0, 2], np.int32)
+    a = cw.sparse.csr_array(parts)
+    assert parts[1].tolist() == [1, 0]
+    for part in parts:
+        part[:] = 10**6
+    assert (a @ cw.asarray([10, 1], dtype=cw.float32)).tolist() == [21]
+
+
+def test_a_dropped_matrix_frees_its_arrays(device):
+    a = cw.sparse.csr_array(with_lengths([3] * 10, 10))
+    a @ cw.ones(10, dtype=cw.float32)
+    arrays = [weakref.ref(x) for x in a.__crosswire_flatten__()[0]]
+    del a
+    gc.collect()
+    assert [x() for x in arrays] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("parts", "shape", "error", "message"),
+    [
+        (([1], [3], [0, 1]), (1, 3), ValueError, "column index 3 is out of range"),
+        (([1], [-1], [0, 1]), (1, 3), ValueError, "column index -1 is out of range"),
+        (([1], [2**32], [0, 1]), (1, 3), ValueError, "column index 4294967296 is out of range"),
+        (([1, 1], [0, 0], [0, 2, 1, 2]), (3, 1), ValueError, "falls?.* at row 1"),
+        (([1], [0], [1, 1]), (1, 1), ValueError, "must run from 0"),
+        (([1], [0], [0, 2]), (1, 1), ValueError, "to the number of entries, 1"),
+        (([1], [0], [0, 1]), (2, 1), ValueError, "3 elements for 2 rows"),
+        (([1, 2], [0], [0, 1]), (1, 1), ValueError, "data has shape"),
+        (([1], [0.0], [0, 1]), (1, 1), TypeError, "must hold integers"),
+        (([1], [[0]], [0, 1]), (1, 1), ValueError, "one axis"),
+        (([1], [0], [0, 1]), (1, 1, 1), ValueError, "two lengths"),
+        (np.eye(3), None, TypeError, "SciPy sparse matrix or a tuple"),
+    ],
+)
+def test_a_bad_matrix_is_refused_at_construction(parts, shape, error, message):
+    with pytest.raises(error, match=message):
+        cw.sparse.csr_array(parts, shape=shape)
+
+
+def test_a_bad_factor_is_refused(device):
+    a = cw.sparse.csr_array(with_lengths([1, 1], 3))
+    for shape in ((2,), (3, 1, 1), ()):
+        with pytest.raises(ValueError, match="matrix of 3 rows"):
+            a @ cw.ones(shape)
+    with pytest.raises(TypeError, match="asarray"):
+        a @ np.ones(3)
+    if device.backend != "reference":
+        with pytest.raises(cw.DeviceMismatchError):
+            a @ cw.ones(3, device="reference")
