@@ -1,9 +1,11 @@
 """Fixtures for the CUDA plugin: a real card where there is one, and cards on paper anywhere."""
 
 import pytest
+from importlib_metadata import distribution
 
 import crosswire as cw
 from crosswire.plugin import Device, DeviceInfo, Spec, dtypes
+from crosswire.runtime import discovery
 from crosswire.runtime.array import Abstract
 
 # Architecture: multiprocessors, shared memory of a block.
@@ -33,6 +35,7 @@ def card():
 )
 def paper_card(request):
     """A device that exists only as a description. Hooks compile for it; nothing can run on it."""
+    pytest.importorskip("crosswire_cuda")
     pytest.importorskip("cupy")
     from crosswire_cuda.backend import CudaBackend
 
@@ -52,8 +55,15 @@ def paper_card(request):
 
 
 @pytest.fixture
-def blank(paper_card):
+def blank(paper_card, monkeypatch):
     """Makes an array of the paper card, which has a spec and no values."""
+    # The installed plugin is not asked again once it has found no driver, so a fresh one answers.
+    installed = distribution("crosswire-cuda")
+    fresh, serving = (
+        discovery.Plugin("cuda", installed, [*installed.entry_points]),
+        discovery.serving,
+    )
+    monkeypatch.setattr(discovery, "serving", lambda b: [fresh] if b == "cuda" else serving(b))
     return lambda shape, dtype="float32": Abstract(Spec(paper_card, dtypes.as_dtype(dtype), shape))
 
 
