@@ -14,7 +14,7 @@ class Operand(NamedTuple):
     inner_stride: int
 
     def storage(self, k: int) -> tuple[bool, int] | None:
-        """As a BLAS takes it, if it can: whether lines are contiguous, and the leading dimension."""
+        """If a BLAS can take it: whether its lines are contiguous, and its leading dimension."""
         if (k == 1 or self.inner_stride == 1) and (self.lines == 1 or self.line_stride >= k):
             return True, max(self.line_stride, k)
         if (self.lines == 1 or self.line_stride == 1) and self.inner_stride >= self.lines:

@@ -7,20 +7,12 @@ from crosswire.plugin import Device, Handle, Kernel
 from crosswire.plugin.products.recipe import PACK_BYTES, Recipe, Stage
 from crosswire_cuda import compile, launch
 
-_MACROS = """#define GLOBAL
-#define LOCAL __shared__
-#define RESTRICT __restrict__
-#define BARRIER() __syncthreads()
-#define LOCAL_ID threadIdx.x
-#define GROUP_ID blockIdx.x
-"""
-
 
 def kernel(device: Device, recipe: Recipe) -> Kernel:
     """The recipe as a kernel. Views that are not aligned get a variant, compiled at first need."""
 
     def launcher(aligned: bool, stage: Stage) -> Callable[..., None]:
-        function = compile.function(device, _MACROS + stage.code, stage.name, ALIGNED=aligned)
+        function = compile.function(device, stage.code, stage.name, PACKS_ALIGNED=aligned)
         count = len(stage.operands)
         return launch.launcher(function, stage.groups, stage.group, count, *stage.constants)
 

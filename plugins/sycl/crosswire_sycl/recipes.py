@@ -11,7 +11,10 @@ def kernel(device: Device, recipe: Recipe) -> Kernel:
         recipe.runner(
             lambda stage: launch.launcher(
                 compile.function(
-                    device, "#define RESTRICT restrict\n" + stage.code, stage.name, ALIGNED=False
+                    device,
+                    "#define RESTRICT restrict\n" + stage.code,
+                    stage.name,
+                    PACKS_ALIGNED=False,
                 ),
                 stage.groups,
                 stage.group,

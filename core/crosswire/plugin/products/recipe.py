@@ -19,8 +19,8 @@ PACK_BYTES = 16
 class Stage(NamedTuple):
     """One launch of ``groups`` work-groups of ``group`` items.
 
-    ``code`` follows the backend's dialect and `cgen.PRELUDE`. The backend defines ``ALIGNED`` as 1
-    if every operand starts on a multiple of `PACK_BYTES`, else as 0.
+    ``code`` follows the backend's dialect and `cgen.PRELUDE`. The backend defines ``PACKS_ALIGNED``
+    as 1 if every operand starts on a multiple of `PACK_BYTES`, else as 0.
     """
 
     name: str
@@ -81,9 +81,9 @@ def code(name: str, group: int, a: DType, b: DType, out: DType, /, **macros: int
         "GROUP": group,
         "IS_COMPLEX": out.kind == "c",
         "REAL": cgen.ctype(dtypes.real_of(total)),
-        "A": _element(a),
-        "B": _element(b),
-        "OUT": _element(out),
+        "A": cgen.storage(a),
+        "B": cgen.storage(b),
+        "OUT": cgen.storage(out),
         "FROM_A(x)": _widened(a, total),
         "FROM_B(x)": _widened(b, total),
         "FROM_OUT(x)": _widened(out, total),
@@ -95,10 +95,6 @@ def code(name: str, group: int, a: DType, b: DType, out: DType, /, **macros: int
     )
     folder = files(__package__)
     return head + "".join(folder.joinpath(f"{part}.h").read_text() for part in ("sums", name))
-
-
-def _element(dtype: DType) -> str:
-    return f"Complex{8 * dtype.itemsize}" if dtype.kind == "c" else cgen.storage(dtype)
 
 
 def _widened(dtype: DType, total: DType) -> str:

@@ -58,7 +58,7 @@ def recipe(call: Call) -> Recipe:
 
 
 def finished(call: Call, tiles: Stage) -> Recipe:
-    """The stage that works through the tiles, and then the one for their carries if they have any."""
+    """The stage that works through the tiles, then the one for their carries, if any."""
     layout: csr.Layout = call.params["layout"]
     if not layout.split:
         return Recipe(tiles.name, (tiles,))

@@ -1,10 +1,6 @@
 // The arithmetic of every product, real or complex. T is the type that sums are kept in.
 
 #if IS_COMPLEX
-typedef struct __attribute__((aligned(8))) { f32 re, im; } Complex64;
-#ifdef HAS_F64
-typedef struct __attribute__((aligned(ALIGNED ? 16 : 8))) { f64 re, im; } Complex128;
-#endif
 typedef OUT T;
 
 FUNCTION T number(REAL re, REAL im) {
@@ -32,4 +28,4 @@ FUNCTION T plus_times(T sum, T a, T b) { return sum + a * b; }
 
 // Declares the type of N neighbouring elements, which move in one access where they are aligned.
 #define DECLARE_PACK(Name, E, N) \
-    typedef struct __attribute__((aligned(ALIGNED ? sizeof(E) * N : 1))) { E at[N]; } Name;
+    typedef struct __attribute__((aligned(PACKS_ALIGNED ? sizeof(E) * N : 1))) { E at[N]; } Name;
