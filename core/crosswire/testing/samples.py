@@ -113,6 +113,7 @@ class Sample:
 
     def placed(self, values: HostArray, device: Device) -> "Fenced":
         """``values`` in this layout, with NaN in every gap, so that a stray read shows."""
+        device.require(values.dtype)
         strides = LAYOUTS[self.layout](self.shape) if self.shape else None
         spec = Spec(device, values.dtype, self.shape, strides)
         return Fenced(spec, 0xFF, values, shift=int(self.layout == "offset"))

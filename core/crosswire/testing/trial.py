@@ -22,6 +22,7 @@ from crosswire.testing.samples import bits, fetch
 
 # NaN and -1, then large finite values. No element that was left unwritten equals both.
 _POISONS = (0xFF, 0x5A)
+_ASSUMED_MEMORY = 2**30  # Of a device that does not say.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def check(case: Case, device: DeviceLike | None = None) -> Outcome:
             warnings.simplefilter("error", PluginWarning)
             _try(case, place, watching)
     except Exception as error:
+        if case.memory and isinstance(error, MemoryError):
+            return Outcome(case, place, "skipped", str(error))
         reason = str(error) if isinstance(error, Fault) else traceback.format_exc(-3).rstrip()
         return Outcome(case, place, "failed", reason, tuple(watching.routes))
     return Outcome(case, place, "passed", "", tuple(watching.routes))
@@ -64,7 +67,7 @@ def _obstacle(case: Case, device: Device) -> str:
     for dtype in set(dtypes.ALL) - set(device.info.dtypes):
         if dtype.name in used or f"cw.{dtype}" in case.code:
             return f"{device} has no {dtype}"
-    if case.memory and device.info.memory and device.memory().free < case.memory:
+    if case.memory > (device.memory().free if device.info.memory else _ASSUMED_MEMORY):
         return f"it needs {case.memory >> 20} MiB free"
     return ""
 

@@ -43,7 +43,18 @@ def cases(full: bool) -> Iterator[Case]:
         samples = {"x": Sample(float32, shape), "i": _index((count,), shape[0])}
         yield Case("gather", "x[i]", samples)
         yield Case("scatter", "x[i] = v; x", {**samples, "v": Sample(float32, (count, *shape[1:]))})
+    yield from _segments(full)
     yield from _known_answers()
+
+
+def _segments(full: bool) -> Iterator[Case]:
+    sizes = [((300, 7), 20), ((5000,), 9000), ((HUGE_BATCH, 2), 1), ((900, 130), 50), ((0, 3), 4)]
+    added = dtypes.ALL if full else (float32, dtypes.float16, float32, int32)
+    for (shape, count), dtype, layout in combinations(full, "ids", sizes, added, list(LAYOUTS)):
+        samples = {"x": Sample(dtype, shape, "whole", layout), "i": _index(shape[:1], count)}
+        yield Case("segment_sum", f"cw.segment_sum(x, i, {count})", samples)
+    samples = {"x": Sample(float32, (3,)), "i": Sample(int64, (3,), [0, 4, 1])}
+    yield Case("segment_sum", "cw.segment_sum(x, i, 4)", samples, raises=IndexError)
 
 
 def _known_answers() -> Iterator[Case]:

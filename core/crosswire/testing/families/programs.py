@@ -22,6 +22,7 @@ _ROWS = {
 def cases(full: bool) -> Iterator[Case]:
     yield from _chains(full)
     yield from _rows(full)
+    yield from _random()
     yield Case("fused", "cw.arange(3, 7000, 7)", expect=np.arange(3, 7000, 7))
     yield Case("fused", f"cw.arange({LARGE}, dtype=cw.float32)", expect=np.arange(LARGE))
 
@@ -46,6 +47,14 @@ def _chains(full: bool) -> Iterator[Case]:
     for layout in ("dense", "transposed"):
         x, n = Sample(float32, (9, 70), "special", layout), Sample("int64", (9, 1), "whole")
         yield Case("fused", several, {"x": x, "n": n})
+
+
+def _random() -> Iterator[Case]:
+    """Generators are programs on 64-bit words, and every device must give the same stream."""
+    start = "rng = cw.random.default_rng(7); "
+    yield Case("fused", f"{start}rng.random({HUGE_BATCH}, dtype=cw.float32)")
+    yield Case("fused", f"{start}rng.integers(-5, 99, 300), rng.integers(-5, 99, 300)")
+    yield Case("fused", f"{start}rng.standard_normal(5000, dtype=cw.float32)", slack=16, scale=4)
 
 
 def _rows(full: bool) -> Iterator[Case]:
