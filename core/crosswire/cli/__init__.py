@@ -6,6 +6,7 @@ exit status. Only the command that was asked for is imported.
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -41,6 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.run(args))
     except CrosswireError as error:
         print(f"crosswire: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # The reader has had enough, as in `crosswire ops | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -13,8 +13,19 @@ from crosswire.plugin import Device
 from crosswire.plugin.call import OPS
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_names(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="OP", help="ops or families (default: all)")
+
+
+def chosen_cases(names: list[str], full: bool) -> list[testing.Case]:
+    try:
+        return testing.cases(*names, full=full)
+    except ValueError as error:
+        raise CrosswireError(error) from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_names(parser)
     common.add_device(parser)
     parser.add_argument(
         "--full", action="store_true", help="every dtype in every layout, and huge inputs"
@@ -25,10 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     devices = common.chosen_devices(args)
-    try:
-        cases = [c for c in testing.cases(*args.names, full=args.full) if args.k in str(c)]
-    except ValueError as error:
-        raise CrosswireError(error) from None
+    cases = [case for case in chosen_cases(args.names, args.full) if args.k in str(case)]
     if not cases:
         raise CrosswireError(f"no case contains {args.k!r}")
     cases.sort(key=_family)

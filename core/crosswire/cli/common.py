@@ -29,7 +29,7 @@ def chosen_devices(args: argparse.Namespace) -> list[Device]:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=str))
+    print(json.dumps(value, indent=2, default=str), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:

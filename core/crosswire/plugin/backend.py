@@ -67,8 +67,8 @@ class Backend(ABC):
         return dtypes.widened(dtype)
 
     def library_dtype(self, dtype: DType) -> Any:
-        """The library's own object for a dtype."""
-        return getattr(self.namespace, dtype.name)
+        """The library's own object for a dtype: by default that of its name, or else NumPy's."""
+        return getattr(self.namespace, dtype.name, dtype)
 
     def bind(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
         """Wrap a function that calls the library: select the device, or silence its warnings."""
@@ -93,7 +93,7 @@ class Backend(ABC):
 
     def view(self, base: Handle, spec: Spec, offset: int) -> Handle:
         """The view that starts ``offset`` elements into a contiguous array of the same dtype."""
-        return Window(base.storage, spec, offset)
+        return Window(base.storage, spec, base.offset + offset)
 
     def read(self, handle: Handle, spec: Spec) -> Any:
         """A library array of these values."""

@@ -35,7 +35,7 @@ def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
         try:
             result = function(*arrays)
             return [result] if single else list(result)
-        except ValueError:  # Every library's LinAlgError is one.
+        except (ValueError, getattr(xp.linalg, "LinAlgError", ValueError)):
             if depth == len(batch):
                 blanks = [np.full(s.shape[depth:], np.nan, s.dtype) for s in call.outputs]
                 return [backend.from_numpy(blank, call.device) for blank in blanks]

@@ -52,7 +52,7 @@ class Window:
         spec, storage = self.spec, self.storage
         backend = spec.device.runtime
         xp = backend.namespace
-        value = xp.astype(xp.asarray(value), backend.library_dtype(spec.dtype), copy=True)
+        value = xp.astype(xp.asarray(value), backend.library_dtype(spec.dtype), copy=False)
         value = xp.broadcast_to(value, spec.shape)
         view = backend.strided(self._flat(), spec, self.offset)
         if view is not None:

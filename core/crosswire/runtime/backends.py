@@ -4,13 +4,18 @@ import os
 from collections.abc import Iterator
 from typing import Any, NoReturn, cast
 
-from crosswire.errors import UnsupportedError
+from crosswire import settings
+from crosswire.errors import PluginError, SettingError, UnsupportedError
 from crosswire.plugin import Backend, Device
 from crosswire.runtime import discovery
 from crosswire.runtime.discovery import Plugin, describe
 from crosswire.runtime.reference import REFERENCE
 
+KINDS = ("gpu", "accelerator", "cpu", "emulator")
+"""The kinds of device, in the order that they are listed."""
+
 _STARTED: dict[str, tuple[Device, ...]] = {REFERENCE.backend: (REFERENCE,)}
+_STARTING: list[str] = []
 
 
 def names() -> list[str]:
@@ -22,8 +27,14 @@ def names() -> list[str]:
 def devices_of(name: str) -> tuple[Device, ...]:
     """All the devices of a backend, hidden ones too. The first call imports its plugins."""
     with discovery.LOCK:
+        if name in _STARTING:
+            raise PluginError(f"devices were asked for while the {name!r} backend was starting")
         if name not in _STARTED:
-            _STARTED[name] = _start(name)
+            _STARTING.append(name)
+            try:
+                _STARTED[name] = _start(name)
+            finally:
+                _STARTING.remove(name)
         return _STARTED[name]
 
 
@@ -36,12 +47,14 @@ def started() -> Iterator[Device]:
 def _start(name: str) -> tuple[Device, ...]:
     winner: Plugin | None = None
     devices: tuple[Device, ...] = ()
-    for plugin in discovery.serving(name):
+    # Unless the user has ordered them, the plugin that is named like the backend comes first.
+    ordered = bool(settings.names("PLUGINS"))
+    for plugin in sorted(discovery.serving(name), key=lambda p: ordered or p.name != name):
         for provide in plugin.implementations(name, "crosswire_backend"):
-            if name not in plugin.backends or winner is plugin:
+            if name not in set(plugin.backends) - {discovery.EVERY_BACKEND} or winner is plugin:
                 continue
             if winner is not None:
-                plugin.fail("shadowed", f"brings backend {name!r}, which {winner.name!r} has")
+                plugin.fail("shadowed", f"brings backend {name!r}, which {winner.name!r} has", name)
             elif devices := _list(plugin, provide, name):
                 winner = plugin
     return devices
@@ -51,14 +64,19 @@ def _list(plugin: Plugin, provide: Any, name: str) -> tuple[Device, ...]:
     try:
         backend: Backend = provide()
         if backend.name != name:
-            plugin.fail("broken", f"has entry point {name!r} for a backend named {backend.name!r}")
+            reason = f"has entry point {name!r} for a backend named {backend.name!r}"
+            plugin.fail("broken", reason, name)
             return ()
         devices = tuple(Device(backend, i, info) for i, info in enumerate(backend.devices()))
+        if odd := [d.info.kind for d in devices if d.info.kind not in KINDS]:
+            raise PluginError(f"a device's kind is one of {', '.join(KINDS)}, not {odd[0]!r}")
+    except SettingError:
+        raise
     except (Exception, SystemExit) as error:
-        plugin.fail("unavailable", f"cannot list its devices: {describe(error)}")
+        plugin.fail("unavailable", f"cannot list its devices: {describe(error)}", name)
         return ()
     if not devices:
-        plugin.fail("unavailable", "found no device")
+        plugin.fail("unavailable", "found no device", name)
     return devices
 
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 from crosswire import settings
-from crosswire.errors import PluginError
+from crosswire.errors import SettingError
 from crosswire.log import log
 from crosswire.plugin import hooks
 
 if TYPE_CHECKING:
-    from importlib_metadata import EntryPoint
+    from importlib_metadata import Distribution, EntryPoint
 
 GROUP = "crosswire.plugins"
 EVERY_BACKEND = "any"
@@ -36,16 +36,22 @@ class Plugin:
 
     ``status`` is ``ready``, or ``disabled``, ``incompatible``, ``broken``, ``unavailable`` (no
     driver or device) or ``shadowed`` (another plugin has its backend's name), with a ``reason``.
+    A failure on one of its backends leaves the others working.
     """
 
-    def __init__(self, name: str, entry_points: list[EntryPoint]) -> None:
-        assert entry_points[0].dist is not None
-        self._distribution = entry_points[0].dist
+    def __init__(self, name: str, distribution: Distribution, entry_points: list[EntryPoint]):
+        self._distribution = distribution
         self._entry_points = entry_points
         self._hooks: dict[str, pluggy.HookRelay] = {}
+        self._failed: set[str] = set()
         self.name = name
         self.backends = tuple(dict.fromkeys(entry.name.lower() for entry in entry_points))
         self.status, self.reason = READY, ""
+
+    @property
+    def distribution(self) -> str:
+        """The name that pip knows it by."""
+        return str(self._distribution.name)
 
     @property
     def version(self) -> str:
@@ -54,18 +60,21 @@ class Plugin:
     def __repr__(self) -> str:
         return f"<plugin {self.name} {self.version}: {self.reason or self.status}>"
 
-    def fail(self, status: str, reason: str) -> None:
+    def fail(self, status: str, reason: str, backend: str = EVERY_BACKEND) -> None:
+        """Record why it is not used, and ask it no more for this backend."""
+        self._failed.add(backend)
         self.status, self.reason = status, f"plugin {self.name!r} {reason}"
         log("info", "plugin not used", plugin=self.name, status=status, reason=reason)
 
     def implementations(self, backend: str, hook: str) -> list[Callable[..., Any]]:
         """Its functions for a hook, each to be called alone with the hook's arguments by name."""
         with LOCK:
-            if self.status == READY and backend not in self._hooks:
+            if self._failed & {backend, EVERY_BACKEND}:
+                return []
+            if backend not in self._hooks:
                 self._load(backend)
-        if self.status != READY:
-            return []
-        return [_caller(impl) for impl in getattr(self._hooks[backend], hook).get_hookimpls()]
+            relay = self._hooks.get(backend)
+        return [_caller(impl) for impl in getattr(relay, hook).get_hookimpls()] if relay else []
 
     def _load(self, backend: str) -> None:
         try:
@@ -74,11 +83,14 @@ class Plugin:
             manager = pluggy.PluginManager("crosswire")
             manager.add_hookspecs(hooks)
             for entry in self._entry_points:
-                if entry.name.lower() in (backend, EVERY_BACKEND):
-                    manager.register(entry.load(), entry.name)
+                wanted = entry.name.lower() in (backend, EVERY_BACKEND)
+                if wanted and not manager.is_registered(module := entry.load()):
+                    manager.register(module, entry.name)
             manager.check_pending()
+        except SettingError:
+            raise
         except (Exception, SystemExit) as error:
-            return self.fail("broken", f"failed to load: {describe(error)}")
+            return self.fail("broken", f"failed to load: {describe(error)}", backend)
         self._hooks[backend] = manager.hook
         return log("info", "plugin loaded", plugin=self.name, backend=backend)
 
@@ -123,23 +135,35 @@ def installed() -> tuple[Plugin, ...]:
 
 @cache
 def _discover() -> tuple[Plugin, ...]:
-    from importlib_metadata import entry_points
-
-    found: dict[str, list[EntryPoint]] = {}
-    for entry in entry_points(group=GROUP):
-        assert entry.dist is not None
-        found.setdefault(_short(entry.dist.name), []).append(entry)
+    found = _scan()
     chosen = [_short(name) for name in settings.names("PLUGINS")]
     if unknown := [name for name in chosen if name not in found]:
-        raise PluginError(
+        raise SettingError(
             f"CROSSWIRE_PLUGINS names {unknown[0]!r}, but the installed plugins are "
             f"{', '.join(sorted(found)) or 'none'}"
         )
-    plugins = [Plugin(name, found[name]) for name in dict.fromkeys([*chosen, *sorted(found)])]
+    plugins = [found[name] for name in dict.fromkeys([*chosen, *sorted(found)])]
     for plugin in plugins:
         if chosen and plugin.name not in chosen:
             plugin.fail("disabled", "is left out of CROSSWIRE_PLUGINS")
     return tuple(plugins)
+
+
+def _scan() -> dict[str, Plugin]:
+    """The plugins by name. Of two with one name, the first on the path counts, as for imports."""
+    from importlib_metadata import distributions
+
+    found: dict[str, Plugin] = {}
+    for distribution in distributions():
+        # One by one, as any package's malformed metadata would end a call of `entry_points()`.
+        try:
+            if entries := list(distribution.entry_points.select(group=GROUP)):
+                name = _short(distribution.name)
+                found.setdefault(name, Plugin(name, distribution, entries))
+        except Exception as error:
+            where = distribution.locate_file("")
+            log("warning", "metadata not read", folder=where, reason=describe(error))
+    return found
 
 
 def _short(distribution: str) -> str:

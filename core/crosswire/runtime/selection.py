@@ -10,12 +10,12 @@ from crosswire import settings
 from crosswire.errors import DeviceNotFoundError
 from crosswire.plugin import Device
 from crosswire.runtime import backends, discovery
+from crosswire.runtime.backends import KINDS
 from crosswire.runtime.discovery import Plugin
 from crosswire.runtime.reference import REFERENCE
 
 DeviceLike: TypeAlias = Device | str
 
-_KINDS = ("gpu", "accelerator", "cpu", "emulator")
 _IN_USE: ContextVar[Device | None] = ContextVar("crosswire_device", default=None)
 
 
@@ -28,9 +28,9 @@ def devices(kind: str | None = None, backend: str | None = None) -> list[Device]
     >>> cw.devices(backend="reference")
     [reference:0]
     """
-    if kind is not None and kind.lower() not in _KINDS:
-        raise ValueError(f"no kind of device is called {kind!r}: use one of {', '.join(_KINDS)}")
-    found = _listed() if backend is None else _of_backend(backend.lower())
+    if kind is not None and kind.lower() not in KINDS:
+        raise ValueError(f"no kind of device is called {kind!r}: use one of {', '.join(KINDS)}")
+    found = _listed() if backend is None else _of_backend(backend.strip().lower())
     return [d for d in found if kind is None or d.info.kind == kind.lower()]
 
 
@@ -71,7 +71,7 @@ def plugins() -> list[Plugin]:
     >>> all(plugin.status == "ready" or plugin.reason for plugin in cw.plugins())
     True
     """
-    for name in backends.names():
+    for name in (*backends.names(), discovery.EVERY_BACKEND):
         backends.devices_of(name)
     return list(discovery.installed())
 
@@ -84,7 +84,7 @@ def _listed() -> tuple[Device, ...]:
 @cache
 def _everything() -> tuple[Device, ...]:
     found = _visible(d for name in backends.names() for d in backends.devices_of(name))
-    found.sort(key=lambda d: (_KINDS.index(d.info.kind), d.backend != "cpu", -d.info.preference))
+    found.sort(key=lambda d: (KINDS.index(d.info.kind), d.backend != "cpu", -d.info.preference))
     return tuple(found) or (REFERENCE,)
 
 
@@ -139,7 +139,7 @@ def _named(spec: str) -> Device:
 def _not_found(name: str, asked: str) -> DeviceNotFoundError:
     backend = name.partition(":")[0]
     reasons = [p.reason for p in discovery.installed() if backend in p.backends and p.reason]
-    if backend not in (*backends.names(), "gpu", REFERENCE.backend):
+    if not (reasons or backend == "gpu" or backends.devices_of(backend)):
         reasons.append(f"no installed plugin brings a backend {backend!r}")
     reasons.append(f"this machine has {', '.join(map(str, _everything()))}")
     return DeviceNotFoundError(f"no device {asked}: {'; '.join(reasons)} (see 'crosswire doctor')")
