@@ -2,7 +2,8 @@
 
 from math import e, inf, nan, pi
 
-from crosswire import linalg, nn, sparse
+from crosswire import fft, linalg, nn, random, sparse
+from crosswire import interop as _interop
 from crosswire.errors import (
     CrosswireError,
     DeviceMismatchError,
@@ -16,6 +17,7 @@ from crosswire.errors import (
 )
 from crosswire.functions import methods as _methods
 from crosswire.functions.casting import astype
+from crosswire.functions.contractions import tensordot, vecdot
 from crosswire.functions.creation import (
     arange,
     empty,
@@ -23,11 +25,21 @@ from crosswire.functions.creation import (
     eye,
     full,
     full_like,
+    linspace,
     ones,
     ones_like,
     zeros,
     zeros_like,
 )
+from crosswire.functions.datatypes import (
+    __array_namespace_info__,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
+)
+from crosswire.functions.einsum import einsum
 from crosswire.functions.elementwise import (
     abs,
     acos,
@@ -98,7 +110,8 @@ from crosswire.functions.elementwise import (
     trunc,
     where,
 )
-from crosswire.functions.host import asarray, synchronize, to_numpy
+from crosswire.functions.host import asarray, from_dlpack, synchronize, to_numpy
+from crosswire.functions.joining import concat, diff, roll, stack, tile
 from crosswire.functions.products import matmul
 from crosswire.functions.reductions import (
     all,
@@ -113,15 +126,26 @@ from crosswire.functions.reductions import (
     sum,
     var,
 )
+from crosswire.functions.scans import cumulative_prod, cumulative_sum
+from crosswire.functions.searching import count_nonzero, nonzero
+from crosswire.functions.segments import repeat, segment_sum
+from crosswire.functions.selecting import take, take_along_axis
+from crosswire.functions.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from crosswire.functions.sorting import argsort, searchsorted, sort, top_k
+from crosswire.functions.triangles import tril, triu
 from crosswire.functions.views import (
+    broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     expand_dims,
     flip,
     matrix_transpose,
+    meshgrid,
     moveaxis,
     permute_dims,
     reshape,
     squeeze,
+    unstack,
 )
 from crosswire.plugin import Device, DeviceInfo
 from crosswire.plugin.dtypes import (
@@ -148,9 +172,11 @@ from crosswire.runtime.policy import fallback
 from crosswire.runtime.selection import device, devices, plugins, use
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 newaxis = None
 
 _methods.bind()
+_interop.bind()
 
 __all__ = [
     "Array",
@@ -165,6 +191,7 @@ __all__ = [
     "PluginWarning",
     "TraceError",
     "UnsupportedError",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -175,6 +202,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -190,19 +218,28 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "bool",
+    "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "complex64",
     "complex128",
+    "concat",
     "conj",
     "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
     "device",
     "devices",
+    "diff",
     "divide",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -212,29 +249,36 @@ __all__ = [
     "expm1",
     "eye",
     "fallback",
+    "fft",
+    "finfo",
     "flip",
     "float16",
     "float32",
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
     "imag",
     "inf",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
     "less_equal",
     "linalg",
+    "linspace",
     "log",
     "log1p",
     "log2",
@@ -249,6 +293,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
@@ -258,6 +303,7 @@ __all__ = [
     "newaxis",
     "nextafter",
     "nn",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -267,33 +313,54 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "random",
     "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
+    "result_type",
+    "roll",
     "round",
+    "searchsorted",
+    "segment_sum",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "sparse",
     "sqrt",
     "square",
     "squeeze",
+    "stack",
     "std",
     "subtract",
     "sum",
     "synchronize",
+    "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
+    "tile",
     "to_numpy",
+    "top_k",
+    "tril",
+    "triu",
     "trunc",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+    "unstack",
     "use",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

@@ -3,9 +3,10 @@
 from typing import Any
 
 from crosswire.functions.host import asarray
+from crosswire.ops import checks
 from crosswire.ops.elementwise import ASTYPE
-from crosswire.plugin import dtypes
-from crosswire.runtime.array import Array
+from crosswire.plugin import DType, dtypes
+from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.dispatch import apply
 from crosswire.runtime.selection import DeviceLike
 
@@ -22,3 +23,29 @@ def astype(
         return asarray(x, dtype=dtype, device=device, copy=copy or None)
     dtype = dtypes.as_dtype(dtype)
     return x if not copy and dtype == x.dtype else apply(ASTYPE, x, dtype=dtype)
+
+
+def floating(x: Array) -> Array:
+    """The array itself, or its integers as the default float."""
+    spec = spec_of(x)
+    return astype(x, spec.device.default_float) if spec.dtype.kind in "biu" else x
+
+
+def widened(x: Array) -> Array:
+    """`floating`, with 16-bit floats as float32: what a result of several steps is computed in."""
+    x = floating(x)
+    return astype(x, dtypes.float32) if x.dtype.itemsize == 2 else x
+
+
+def common_dtype(*arrays: Array) -> DType:
+    """The dtype that these arrays promote to."""
+    specs = [spec_of(x) for x in arrays]
+    return checks.common_dtype(specs[0].device, specs)
+
+
+def promoted(x1: Array, x2: Array) -> tuple[Array, Array]:
+    """Both arrays in their common dtype."""
+    if spec_of(x1).dtype is spec_of(x2).dtype:
+        return x1, x2
+    dtype = common_dtype(x1, x2)
+    return astype(x1, dtype, copy=False), astype(x2, dtype, copy=False)

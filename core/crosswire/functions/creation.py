@@ -1,41 +1,50 @@
 """New arrays."""
 
+import cmath
 import math
 import operator
-from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
+from crosswire.functions.views import diagonal
+from crosswire.ops import checks
+from crosswire.ops.checks import ShapeLike, as_shape
 from crosswire.ops.fused import FUSED
-from crosswire.plugin import Shape, Spec, dtypes
+from crosswire.plugin import Device, DType, Program, Shape, Spec, dtypes
 from crosswire.plugin.program import Builder
 from crosswire.runtime import selection
-from crosswire.runtime.array import Array, Number
-from crosswire.runtime.dispatch import active, apply, converted
+from crosswire.runtime.array import Array, Number, spec_of
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, active, apply, assign, converted
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
 
-ShapeLike = int | Sequence[int]
+
+def new_spec(shape: ShapeLike, dtype: Any, device: DeviceLike | None, kind: str = "f") -> Spec:
+    """The spec that a creation function's arguments ask for. ``kind`` picks the default dtype."""
+    return _checked_spec(as_shape(shape), dtype, selection.device(device), kind)
 
 
-def as_shape(shape: ShapeLike) -> Shape:
-    """A shape as a tuple of Python integers."""
-    lengths = shape if isinstance(shape, tuple | list | np.ndarray) else (shape,)
-    return tuple(map(operator.index, lengths))
-
-
-def _spec(shape: ShapeLike, dtype: Any, device: DeviceLike | None, kind: str = "f") -> Spec:
-    place, lengths = selection.device(device), as_shape(shape)
-    if lengths and min(lengths) < 0:
-        raise ValueError(f"shape {lengths} has a negative length")
-    chosen = default_dtype(place, kind) if dtype is None else dtypes.as_dtype(dtype)
-    place.require(chosen)
-    return Spec(place, chosen, lengths)
+@lru_cache(maxsize=SIGNATURES_KEPT)
+def _checked_spec(shape: Shape, dtype: Any, device: Device, kind: str) -> Spec:
+    if shape and min(shape) < 0:
+        raise ValueError(f"shape {shape} has a negative length")
+    chosen = default_dtype(device, kind) if dtype is None else dtypes.as_dtype(dtype)
+    device.require(chosen)
+    return Spec(device, chosen, shape)
 
 
 def _like(x: Array, dtype: Any, device: DeviceLike | None) -> Spec:
-    return _spec(x.shape, x.dtype if dtype is None else dtype, device or x.device)
+    spec = spec_of(x)
+    if dtype is None and device is None and spec.contiguous:
+        return spec
+    return new_spec(spec.shape, spec.dtype if dtype is None else dtype, device or spec.device)
+
+
+def generate(program: Program, spec: Spec, *operands: Any) -> Array:
+    """The array that a program makes of each element's position, and of some operands."""
+    return apply(FUSED, *operands, program=program, shape=spec.shape, device=spec.device)
 
 
 def empty(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -44,7 +53,7 @@ def empty(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = No
     >>> cw.empty((2, 3)).shape
     (2, 3)
     """
-    return active().empty(_spec(shape, dtype, device))
+    return active().empty(new_spec(shape, dtype, device))
 
 
 def full(
@@ -55,8 +64,13 @@ def full(
     >>> print(cw.full(2, 7))
     [7 7]
     """
-    kind = dtypes.kind(np.asarray(fill_value).dtype) if dtype is None else ""
-    return converted(fill_value, _spec(shape, dtype, device, kind))
+    kind = _kind_of(fill_value) if dtype is None else ""
+    return converted(fill_value, new_spec(shape, dtype, device, kind))
+
+
+def _kind_of(number: Any) -> str:
+    spec = getattr(number, "_spec", None)
+    return dtypes.kind(spec.dtype if spec else np.asarray(number).dtype)
 
 
 def zeros(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -65,7 +79,7 @@ def zeros(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = No
     >>> print(cw.zeros(2))
     [0. 0.]
     """
-    return converted(0.0, _spec(shape, dtype, device))
+    return converted(0.0, new_spec(shape, dtype, device))
 
 
 def ones(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -74,7 +88,7 @@ def ones(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = Non
     >>> print(cw.ones(2, dtype=cw.int8))
     [1 1]
     """
-    return converted(1.0, _spec(shape, dtype, device))
+    return converted(1.0, new_spec(shape, dtype, device))
 
 
 def empty_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -135,15 +149,63 @@ def arange(
         raise ValueError("arange needs a step that is not 0")
     whole = all(isinstance(value, int | np.integer) for value in (start, stop, step))
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
-    spec = _spec(max(int(count), 0), dtype, device, "i" if whole else "f")
+    spec = new_spec(max(int(count), 0), dtype, device, "i" if whole else "f")
     working = dtypes.int64 if whole and spec.dtype.kind in "iu" else spec.device.default_float
     if working == dtypes.int64:
         start, step = ((int(value) + 2**63) % 2**64 - 2**63 for value in (start, step))
+    return generate(_steps(working, spec.dtype), spec, start, step)
+
+
+def _stepped(f: Builder) -> int:
+    """Input 0, plus each element's position times input 1."""
+    position = f.cast(f("index", dtype=dtypes.int64), f.dtype(0))
+    return f("add", f("multiply", position, 1), 0)
+
+
+@cache
+def _steps(working: DType, dtype: DType) -> Program:
     f = Builder([working, working])
-    value = f("add", f("multiply", f.cast(f("index", dtype=dtypes.int64), working), 1), 0)
-    program = f.finish(f.cast(value, spec.dtype))
-    result: Array = apply(FUSED, start, step, program=program, shape=spec.shape, device=spec.device)
-    return result
+    return f.finish(f.cast(_stepped(f), dtype))
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int,
+    *,
+    dtype: Any = None,
+    device: DeviceLike | None = None,
+    endpoint: bool = True,
+) -> Array:
+    """``num`` evenly spaced values from ``start`` to ``stop``, which ``endpoint`` includes.
+
+    >>> print(cw.linspace(0, 1, 3))
+    [0.  0.5 1. ]
+    """
+    kind = (
+        "c" if any(isinstance(end, complex | np.complexfloating) for end in (start, stop)) else "f"
+    )
+    spec = new_spec(operator.index(num), dtype, device, kind)
+    if kind == "c":
+        checks.require_kind("linspace between complex numbers", spec.dtype, "c")
+    start, stop = (complex(end) if kind == "c" else float(end) for end in (start, stop))  # type: ignore[arg-type]
+    gaps = max(spec.size - bool(endpoint), 1)
+    step = (stop - start) / gaps
+    if cmath.isinf(step):
+        # A single gap may be too wide for any float, but then no element lies within it.
+        step = stop / gaps - start / gaps if gaps > 1 else 0
+    program = _steps_to_stop(default_dtype(spec.device, kind), spec.dtype)
+    return generate(program, spec, start, step, stop, gaps)
+
+
+@cache
+def _steps_to_stop(working: DType, dtype: DType) -> Program:
+    """As `_steps`, but the element at the position in input 3 is exactly input 2."""
+    f = Builder([working, working, working, dtypes.int64])
+    at_end = f("equal", f("index", dtype=dtypes.int64), 3, dtype=dtypes.bool_)
+    value = f("where", at_end, 2, _stepped(f))
+    return f.finish(f.cast(f("floor", value) if dtype.kind in "iu" else value, dtype))
 
 
 def eye(
@@ -162,6 +224,5 @@ def eye(
      [0. 1.]]
     """
     out = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
-    corner = out[max(-k, 0) :, max(k, 0) :]
-    corner._view((min(corner.shape),), (out.shape[1] + 1,))[...] = 1
+    assign(diagonal(out, offset=k), True)
     return out

@@ -4,13 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.ops import checks
 from crosswire.plugin import Device, DType, HostArray, Spec, dtypes
 from crosswire.plugin.numpy_backend import quiet
-from crosswire.runtime import backends, selection
+from crosswire.runtime import backends, capsules, selection, sharing
 from crosswire.runtime.array import Array, Borrowed
-from crosswire.runtime.dispatch import EAGER, active, contiguous, converted, moved
+from crosswire.runtime.dispatch import EAGER, active, assign, contiguous, converted, moved
+from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
+
+_LITERALS = (bool, int, float, complex, list, tuple, range)
 
 
 def asarray(
@@ -21,20 +25,101 @@ def asarray(
     device: DeviceLike | None = None,
     copy: bool | None = None,
 ) -> Array:
-    """An array of numbers, nested sequences, a NumPy array or another array.
+    """An array of numbers, nested sequences, or an array of Crosswire, NumPy or another library.
 
     The source has been read when it returns. On ``cpu`` it may share memory, unless ``copy=True``.
+    Another library's array on a device is taken as by `from_dlpack`.
 
     >>> print(cw.asarray([[1, 2], [3, 4]], dtype=cw.float32))
     [[1. 2.]
      [3. 4.]]
     """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    if type(obj) is np.ndarray:
+        return _from_host(obj, wanted, selection.device(device), copy)
+    place = None if device is None else selection.device(device)
     if isinstance(obj, Array):
-        return _from_array(
-            obj, wanted, obj.device if device is None else selection.device(device), copy
+        return _from_array(obj, wanted, place or obj.device, copy)
+    if not isinstance(obj, _LITERALS):
+        if found := _from_other_library(obj, place):
+            return _from_array(found[0], wanted, found[1], copy)
+    elif copy is not False and hasattr(_first_leaf(obj), "_spec"):
+        return _from_parts(obj, wanted, place)
+    return _from_host(obj, wanted, selection.device(place), copy)
+
+
+def _first_leaf(obj: Any) -> Any:
+    while isinstance(obj, list | tuple) and obj:
+        obj = obj[0]
+    return obj
+
+
+def _from_parts(obj: Any, dtype: DType | None, device: Device | None) -> Array:
+    """A traced number, or a sequence of arrays, whose values must not go through the host."""
+    if isinstance(obj, list | tuple):
+        first = asarray(obj[0], dtype=dtype, device=device)
+        parts = [first, *(asarray(part, dtype=dtype, device=first.device) for part in obj[1:])]
+        if any(part.shape != first.shape for part in parts):
+            raise ValueError(
+                f"the arrays of a sequence need one shape, not {[p.shape for p in parts]}"
+            )
+        common = checks.common_dtype(first.device, [part._spec for part in parts])
+        out = active().empty(Spec(first.device, common, (len(parts), *first.shape)))
+        for i, part in enumerate(parts):
+            assign(out[i], part)
+        return out
+    place = selection.device(device)
+    default = default_dtype(place, dtypes.kind(obj._spec.dtype))
+    return converted(obj, Spec(place, default if dtype is None else dtype, ()))
+
+
+def _from_other_library(obj: Any, device: Device | None) -> tuple[Array, Device] | None:
+    """An array over its memory, and where it belongs: host data goes where NumPy's would."""
+    if isinstance(obj, np.ndarray | np.generic):
+        return None
+    if not hasattr(obj, "__dlpack__"):
+        shared = sharing.from_interface(obj)
+    elif _on_the_host(obj):
+        place = selection.device(device)
+        return sharing.borrowed(
+            obj, place if hasattr(place.runtime, "borrow") else REFERENCE
+        ), place
+    else:
+        shared = from_dlpack(obj)
+    return None if shared is None else (shared, device or shared.device)
+
+
+def _on_the_host(producer: Any) -> bool:
+    return bool(producer.__dlpack_device__()[0] == capsules.HOST[0])
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Array:
+    """Another library's array, over the same memory, unless it must go to another ``device``.
+
+    Work on the result follows the work that the other library has begun. Memory that it does not
+    mark as writable cannot be written.
+
+    >>> import numpy as np
+    >>> print(cw.from_dlpack(np.arange(3)))
+    [0 1 2]
+    """
+    place = None if device is None else selection.device(device)
+    if isinstance(x, Array):
+        shared = x
+    elif not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"a {type(x).__name__} has no __dlpack__: use asarray()")
+    elif home := sharing.home_of(x, place):
+        shared = sharing.borrowed(x, home)
+    elif _on_the_host(x):
+        shared, place = sharing.borrowed(x, REFERENCE), selection.device(place)
+    else:
+        raise BufferError(
+            f"no device of this process is DLPack's {tuple(map(int, x.__dlpack_device__()))}: "
+            "see 'crosswire doctor' and CROSSWIRE_DEVICES"
         )
-    return _from_host(obj, wanted, selection.device(device), copy)
+    if copy is False and place not in (None, shared.device):
+        raise BufferError(f"copy=False, but an array on {shared.device} must be copied to {place}")
+    return _from_array(shared, None, place or shared.device, copy)
 
 
 def _from_array(x: Array, dtype: DType | None, device: Device, copy: bool | None) -> Array:
@@ -51,15 +136,18 @@ def _from_array(x: Array, dtype: DType | None, device: Device, copy: bool | None
 
 
 def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None) -> Array:
-    host = quiet().run(np.asarray, obj, dtype)
+    host = np.asarray(obj) if dtype is None else quiet().run(np.asarray, obj, dtype)
     stored = dtypes.as_dtype(host.dtype)
-    literal = isinstance(obj, bool | int | float | complex | list | tuple | range)
+    literal = host is not obj and isinstance(obj, _LITERALS)
     if literal and dtype is None and stored in (dtypes.float64, dtypes.complex128):
         stored = default_dtype(device, stored.kind)
     device.require(stored)
-    dense = quiet().run(np.asarray, host, stored, "C")
+    flags, dense = host.flags, host
+    if stored is not host.dtype or not flags.c_contiguous:
+        dense = quiet().run(np.asarray, host, stored, "C")
+        flags = dense.flags
     borrow = getattr(device.runtime, "borrow", None)
-    shares = borrow and not copy and dense.flags.writeable and dense.flags.aligned
+    shares = borrow and not copy and flags.writeable and flags.aligned
     untouched = not literal and dense is host and (host is obj or host.base is not None)
     if copy is False and not (shares and untouched):
         raise ValueError(

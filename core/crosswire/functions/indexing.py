@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire.functions.casting import astype
+from crosswire.functions.elementwise import minimum
 from crosswire.functions.host import asarray
+from crosswire.functions.searching import flatnonzero, nonzero
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
+from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, check_bounds, selected_shape
-from crosswire.plugin import Spec, dtypes
+from crosswire.plugin import Device, Spec, dtypes
 from crosswire.runtime.array import Array, may_overlap
-from crosswire.runtime.dispatch import apply, assign, converted, require_writable
+from crosswire.runtime.dispatch import apply, apply_into, assign, converted, require_writable
 
-_FANCY = (Array, np.ndarray, list, tuple, bool, np.bool_)
+_BASIC = frozenset({int, slice, type(None), type(...)})
+_FANCY = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
 
 
 class _Selection(NamedTuple):
@@ -25,12 +29,23 @@ class _Selection(NamedTuple):
 
 
 def getitem(x: Array, key: Any) -> Array:
-    view, indices, axis = _select(x, key)
+    if type(key) is Array and x._spec.shape:
+        if key._spec.dtype is dtypes.int64:
+            return apply(GATHER, x, key, axis=0)
+        if key._spec.dtype is dtypes.bool_ and key.shape == x.shape and x._spec.contiguous:
+            return apply(GATHER, x._view((x.size,)), flatnonzero(key), axis=0)
+    parts = key if type(key) is tuple else (key,)
+    if _BASIC.issuperset(map(type, parts)):
+        return _sliced(x, parts)
+    view, indices, axis = _select(x, parts)
     return apply(GATHER, view, *indices, axis=axis) if indices else view
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
-    view, indices, axis = _select(x, key)
+    if _fills_under_mask(x, key, value):
+        mask = reshape(key, (*key.shape, *[1] * (x.ndim - key.ndim)))
+        return apply_into(x, WHERE, mask, converted(value, Spec(x.device, x.dtype, ())), x)
+    view, indices, axis = _select(x, key if type(key) is tuple else (key,))
     if isinstance(value, list | tuple | range | np.ndarray):
         value = asarray(value, dtype=x.dtype, device=x.device)
     shape = selected_shape(view._spec, [i._spec for i in indices], axis) if indices else view.shape
@@ -54,12 +69,22 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     apply(SCATTER, view, broadcast_to(value, shape), *indices, axis=axis)
 
 
-def _select(x: Array, key: Any) -> _Selection:
-    parts = key if type(key) is tuple else (key,)
-    fancy = False
+def _fills_under_mask(x: Array, key: Any, value: Any) -> bool:
+    """``x[mask] = number`` needs no positions, so it never waits, and it can be traced."""
+    return (
+        isinstance(key, Array)
+        and key.dtype == dtypes.bool_
+        and key.shape == x.shape[: key.ndim]
+        and (isinstance(value, int | float | complex) or getattr(value, "ndim", 1) == 0)
+        and not isinstance(value, np.ndarray)
+    )
+
+
+def _select(x: Array, parts: tuple[Any, ...]) -> _Selection:
     for part in parts:
-        fancy = fancy or isinstance(part, _FANCY)
-    return _select_by_arrays(x, parts) if fancy else _Selection(_sliced(x, parts), [], 0)
+        if isinstance(part, _FANCY):
+            return _select_by_arrays(x, parts)
+    return _Selection(_sliced(x, parts), [], 0)
 
 
 def _sliced(x: Array, parts: tuple[Any, ...]) -> Array:
@@ -104,7 +129,7 @@ def _position(part: Any, length: int) -> int:
 
 
 def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
-    given = [_index_array(part) if isinstance(part, _FANCY) else part for part in parts]
+    given = [_as_array(part) if isinstance(part, _FANCY) else part for part in parts]
     widths = [_axes_taken(part) for part in given]
     basic: list[Any] = []
     picks: dict[int, Any] = {}  # By axis of the sliced view.
@@ -127,7 +152,7 @@ def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
             axis += width or 1
         source += width
     view = _sliced(x, tuple(basic))
-    indices = [_on_device(index, view, axis) for axis, index in picks.items()]
+    indices = [index_array(index, view.shape[axis], x.device) for axis, index in picks.items()]
     # As in NumPy: the picked axes stay in place if nothing stands between them, else they go first.
     picking = [i for i, p in enumerate(given) if not (p is None or p is ... or type(p) is slice)]
     if picking[-1] - picking[0] < len(picking):
@@ -135,9 +160,9 @@ def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
     return _Selection(moveaxis(view, tuple(picks), tuple(range(len(picks)))), indices, 0)
 
 
-def _index_array(part: Any) -> Any:
+def _as_array(part: Any) -> Any:
     index = part if isinstance(part, Array) else np.asarray(part)
-    if isinstance(part, list | tuple) and index.size == 0:
+    if isinstance(part, list | tuple | range) and index.size == 0:
         return np.asarray(part, np.int64)
     if index.dtype.kind not in "biu":
         raise IndexError(f"an index array holds integers or booleans, not {index.dtype}")
@@ -153,14 +178,20 @@ def _axes_taken(part: Any) -> int:
 def _true_positions(mask: Any) -> Any:
     if isinstance(mask, np.ndarray):
         return np.nonzero(np.atleast_1d(mask))
-    return mask.__array_namespace__().nonzero(mask if mask.ndim else mask[None])
+    return nonzero(mask if mask.ndim else mask[None])
 
 
-def _on_device(index: Any, view: Array, axis: int) -> Array:
+def index_array(given: Any, length: int, device: Device) -> Array:
+    """Positions along an axis of this length, as kernels take them. Host values are checked now."""
+    if type(given) is Array and given._spec.dtype is dtypes.int64:
+        return given
+    index = _as_array(given)
+    if index.dtype == dtypes.bool_:
+        raise IndexError("positions are integers, not booleans: use x[mask]")
     if isinstance(index, np.ndarray):
-        check_bounds(index, view.shape[axis])
-        return asarray(index, dtype=dtypes.int64, device=view.device)
+        check_bounds(index, length)
+        return asarray(index, dtype=dtypes.int64, device=device)
     if index.dtype == dtypes.uint64:
         # Past 2^63 the cast would wrap to a negative index, which may be in range.
-        index = index.__array_namespace__().minimum(index, 2**63 - 1)
+        index = minimum(index, 2**63 - 1)
     return astype(index, dtypes.int32 if index.dtype == dtypes.int32 else dtypes.int64, copy=False)

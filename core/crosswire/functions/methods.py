@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.errors import UnsupportedError
-from crosswire.functions import elementwise, host, indexing, products, views
+from crosswire.functions import elementwise, host, indexing, printing, products, reductions, views
+from crosswire.functions.datatypes import API_VERSIONS
 from crosswire.ops.elementwise import ELEMENTWISE
-from crosswire.plugin import HostArray, Op
-from crosswire.runtime import policy, transfer
-from crosswire.runtime.array import Array
+from crosswire.plugin import Op
+from crosswire.runtime.array import Array, ReadOnly
 from crosswire.runtime.dispatch import apply_into, assign, binary
 
 _ARITHMETIC = {
@@ -30,18 +29,40 @@ _ARITHMETIC = {
     "lshift": "bitwise_left_shift",
     "rshift": "bitwise_right_shift",
 }
-_OTHERS = {
+_COMPARISONS = {
     "lt": "less",
     "le": "less_equal",
     "gt": "greater",
     "ge": "greater_equal",
     "eq": "equal",
     "ne": "not_equal",
-    "neg": "negative",
-    "pos": "positive",
-    "abs": "abs",
-    "invert": "bitwise_invert",
 }
+_UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise_invert"}
+
+
+def _decides(other: Any) -> bool:
+    """Whether the other operand of an operator gets its turn: another library's array, or None."""
+    foreign = hasattr(other, "__array_ufunc__") and not isinstance(other, Array | np.ndarray)
+    return foreign or other is None or isinstance(other, str)
+
+
+def _operator(op: Op) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        try:
+            return binary(op, self, other)
+        except TypeError:
+            if _decides(other):
+                return NotImplemented
+            if not isinstance(other, np.ndarray):
+                raise
+        return binary(op, self, _beside(other, self))
+
+    return method
+
+
+def _beside(other: Any, x: Array) -> Any:
+    """A NumPy array goes to the device, as it does from the left, through NumPy's ufunc."""
+    return host.asarray(other, device=x.device) if isinstance(other, np.ndarray) else other
 
 
 def _reflected(op: Op) -> Callable[[Array, Any], Array]:
@@ -50,14 +71,22 @@ def _reflected(op: Op) -> Callable[[Array, Any], Array]:
 
 def _in_place(op: Op) -> Callable[[Array, Any], Array]:
     def update(self: Array, other: Any) -> Array:
-        apply_into(self, op, self, other)
+        apply_into(self, op, self, _beside(other, self) if type(other) is np.ndarray else other)
         return self
 
     return update
 
 
+def _matmul(self: Array, other: Any) -> Any:
+    if type(other) is Array:
+        return products.matmul(self, other)
+    if hasattr(other, "__rmatmul__") and not isinstance(other, Array | np.ndarray):
+        return NotImplemented
+    return products.matmul(self, _beside(other, self))
+
+
 def _matmul_in_place(self: Array, other: Array) -> Array:
-    product = products.matmul(self, other)
+    product = self @ other
     if product.shape != self.shape:
         raise ValueError(f"@= would change shape {self.shape} to {product.shape}")
     assign(self, product)
@@ -65,12 +94,27 @@ def _matmul_in_place(self: Array, other: Array) -> Array:
 
 
 def _transposed(self: Array) -> Array:
-    return views.permute_dims(self, range(self.ndim - 1, -1, -1))
+    spec = self._spec
+    return self._view(spec.shape[::-1], spec.strides[::-1])
+
+
+def _component(function: Callable[[Array], Array]) -> property:
+    def get(self: Array) -> Array:
+        if self.dtype.kind != "c" and function is elementwise.real:
+            return self
+        part = function(self)
+        if type(part) is not Array:
+            return part
+        # In NumPy this is a view, so a write must fail rather than be lost in a copy.
+        root = part._root
+        return Array(part._spec, part._handle, ReadOnly(root._spec, root._handle), part._offset)
+
+    return property(get)
 
 
 def _item(self: Array) -> Any:
     """The only element, as a Python number."""
-    if self.size != 1:
+    if self._spec.size != 1:
         raise ValueError(f"an array of shape {self.shape} is not one value: reduce it first")
     return host.to_numpy(self).item()
 
@@ -81,25 +125,16 @@ def _index(self: Array) -> int:
     return operator.index(_item(self))
 
 
-def _as_numpy(self: Array, dtype: Any = None, copy: bool | None = None) -> HostArray:
-    if hasattr(self.device.runtime, "borrow") and (shared := transfer.host_view(self)) is not None:
-        return np.asarray(shared, dtype, copy=copy)
-    if policy.current() == "error":
-        raise UnsupportedError(
-            f"NumPy asked for the values of an array on {self.device}, and fallback is 'error': "
-            "call to_numpy() where that copy is meant"
-        )
-    if copy is False:
-        raise ValueError(f"copy=False, but an array on {self.device} must be copied to the host")
-    return np.asarray(host.to_numpy(self), dtype)
-
-
 def _namespace(self: Array, /, *, api_version: str | None = None) -> ModuleType:
+    if api_version is not None and api_version not in API_VERSIONS:
+        raise ValueError(
+            f"the array API's versions are {', '.join(API_VERSIONS)}, not {api_version}"
+        )
     return sys.modules["crosswire"]
 
 
 _METHODS: dict[str, Any] = {
-    "__matmul__": products.matmul,
+    "__matmul__": _matmul,
     "__imatmul__": _matmul_in_place,
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,
@@ -109,11 +144,13 @@ _METHODS: dict[str, Any] = {
     "__complex__": lambda self: complex(_item(self)),
     "__index__": _index,
     "__hash__": None,
-    "__array__": _as_numpy,
-    "__array_ufunc__": None,
     "__array_namespace__": _namespace,
-    "__str__": lambda self: str(host.to_numpy(self)),
-    "__repr__": lambda self: f"Array({self._spec}, device={self.device})",
+    "__str__": printing.as_str,
+    "__repr__": printing.as_repr,
+    "__format__": printing.formatted,
+    "__contains__": lambda self, value: bool(reductions.any(self == value)),
+    "real": _component(elementwise.real),
+    "imag": _component(elementwise.imag),
     "item": _item,
     "tolist": lambda self: host.to_numpy(self).tolist(),
     "to_device": host.to_device,
@@ -124,8 +161,10 @@ _METHODS: dict[str, Any] = {
 
 def bind() -> None:
     """Give `Array` its methods."""
-    for symbol, name in (_ARITHMETIC | _OTHERS).items():
+    for symbol, name in _UNARY.items():
         setattr(Array, f"__{symbol}__", getattr(elementwise, name))
+    for symbol, name in (_ARITHMETIC | _COMPARISONS).items():
+        setattr(Array, f"__{symbol}__", _operator(ELEMENTWISE[name]))
     for symbol, name in _ARITHMETIC.items():
         setattr(Array, f"__r{symbol}__", _reflected(ELEMENTWISE[name]))
         setattr(Array, f"__i{symbol}__", _in_place(ELEMENTWISE[name]))

@@ -3,26 +3,29 @@
 from typing import Any
 
 from crosswire.functions.casting import astype
-from crosswire.ops.checks import Axes
+from crosswire.ops.checks import Axes, hashable_axes
 from crosswire.ops.reduce import REDUCTIONS
-from crosswire.plugin import dtypes
-from crosswire.runtime.array import Array
+from crosswire.plugin import DType, dtypes
+from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.dispatch import apply
 
 
 def _reduce(name: str, x: Array, axis: Axes, keepdims: bool, **params: Any) -> Array:
-    axes = tuple(axis) if type(axis) is list else axis
-    return apply(REDUCTIONS[name], x, axis=axes, keepdims=keepdims, **params)
+    return apply(REDUCTIONS[name], x, axis=hashable_axes(axis), keepdims=keepdims, **params)
 
 
 def _total(name: str, x: Array, axis: Axes, dtype: Any, keepdims: bool) -> Array:
     if dtype is None:
-        return _reduce(name, x, axis, keepdims)
+        return apply(REDUCTIONS[name], x, axis=hashable_axes(axis), keepdims=keepdims)
     dtype = dtypes.as_dtype(dtype)
-    # Kernels widen within a kind as they read. Any other change is a cast that comes first.
-    if dtypes.kind(x.dtype) != dtypes.kind(dtype) or dtypes.promote(x.dtype, dtype) != dtype:
-        x = astype(x, dtype)
-    return _reduce(name, x, axis, keepdims, dtype=dtype)
+    return _reduce(name, readable_as(x, dtype), axis, keepdims, dtype=dtype)
+
+
+def readable_as(x: Array, dtype: DType) -> Array:
+    """What a kernel can total in ``dtype``. It widens within a kind; any other cast comes first."""
+    own = spec_of(x).dtype
+    widens = dtypes.kind(own) == dtypes.kind(dtype) and dtypes.promote(own, dtype) == dtype
+    return x if widens else astype(x, dtype)
 
 
 def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:

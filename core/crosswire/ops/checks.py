@@ -2,15 +2,25 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from crosswire.plugin import Device, DType, Op, Shape, Spec, dtypes
 
 Axes = int | Sequence[int] | None
+ShapeLike = int | Sequence[int]
 
 _RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _KIND_NAMES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
+
+
+def as_shape(shape: Any) -> Shape:
+    """An integer or several, as a tuple of Python's integers."""
+    if type(shape) is int:
+        return (shape,)
+    several = type(shape) is tuple or isinstance(shape, Sequence) or getattr(shape, "ndim", 0)
+    return tuple(map(operator.index, shape if several else (shape,)))
 
 
 def one_axis(axis: int, ndim: int) -> int:
@@ -29,6 +39,13 @@ def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     if len(set(found)) < len(found):
         raise ValueError(f"an axis is repeated in {axes}")
     return found
+
+
+def hashable_axes(axes: Any) -> Any:
+    """An axis or several, as a key of a cache."""
+    if axes is None or type(axes) is int or type(axes) is tuple:
+        return axes
+    return tuple(axes) if isinstance(axes, Sequence) else operator.index(axes)
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -68,9 +85,20 @@ def common_dtype(device: Device, specs: Iterable[Spec]) -> DType:
     arrays = [spec.dtype for spec in specs if not spec.scalar]
     dtype = dtypes.promote(*arrays) if arrays else dtypes.bool_
     for spec in specs:
-        if spec.scalar and _RANK[dtypes.kind(spec.dtype)] > _RANK[dtypes.kind(dtype)]:
-            keeps_precision = dtypes.kind(dtype) == "f"
-            dtype = dtypes.promote(dtype, dtypes.complex64) if keeps_precision else spec.dtype
+        if spec.scalar:
+            dtype = with_number(dtype, spec.dtype)
+    return held(device, dtype)
+
+
+def with_number(dtype: DType, number: DType) -> DType:
+    """The dtype of an array combined with a number, whose own default dtype is ``number``."""
+    if _RANK[dtypes.kind(number)] <= _RANK[dtypes.kind(dtype)]:
+        return dtype
+    return dtypes.promote(dtype, dtypes.complex64) if dtypes.kind(dtype) == "f" else number
+
+
+def held(device: Device, dtype: DType) -> DType:
+    """A promoted dtype, in single precision on a device without double."""
     if dtype in (dtypes.float64, dtypes.complex128) and dtype not in device.info.dtypes:
         return dtypes.complex64 if dtype.kind == "c" else dtypes.float32
     return dtype

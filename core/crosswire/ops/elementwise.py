@@ -44,7 +44,7 @@ def _arithmetic(
     if op.name.startswith("logical"):
         dtype = dtypes.bool_
     gives = {"bool": dtypes.bool_, "real": dtypes.real_of(dtype)}.get(result, dtype)
-    if out is not None and not _same_kind(gives, out.dtype):
+    if out is not None and not same_kind(gives, out.dtype):
         raise TypeError(f"{op} gives {gives}, which cannot be stored in place in {out.dtype}")
     return _typed(op, device, specs, (dtype,) * len(specs), gives, out)
 
@@ -64,7 +64,8 @@ def _astype(op: Op, device: Device, x: Spec, *, dtype: DType, out: Spec | None =
     return call
 
 
-def _same_kind(source: DType, target: DType) -> bool:
+def same_kind(source: DType, target: DType) -> bool:
+    """Whether a result can be stored in ``target`` without going down to a lesser kind."""
     return "buifc".index(dtypes.kind(source)) <= "buifc".index(dtypes.kind(target))
 
 

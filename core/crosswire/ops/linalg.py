@@ -67,7 +67,9 @@ def _rule(
     results = outputs(x.dtype, *last.shape[-2:], **params)
     specs = tuple([Spec(device, dtype, (*x.shape[:-2], *shape)) for dtype, shape in results])
     operations = x.size * min(x.shape[-2:]) * (1 if op in (CHOLESKY, SOLVE, DET, SLOGDET) else 9)
-    return Call(op, device, inputs, specs, params, operations=operations)
+    # Of no elements, `slogdet` adds 1 to the sign itself, and the factorisations never get here.
+    constant = None if x.size else float(op is DET)
+    return Call(op, device, inputs, specs, params, operations=operations, constant=constant)
 
 
 def _library(xp: Any, call: Call) -> Callable[..., Any]:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from types import ModuleType
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
 from crosswire.errors import TraceError
-from crosswire.plugin import Device, DType, Handle, HostArray, Shape, Spec
+from crosswire.plugin import Device, DType, Handle, Shape, Spec
 from crosswire.plugin.abilities import Addressable
+from crosswire.runtime.declared import Declared
 
 Number: TypeAlias = bool | int | float | complex | np.generic
 
 
-class Array:
+class Array(Declared):
     """An n-dimensional array on one device. Make one with `asarray`, `zeros` and the like.
 
     >>> x = cw.asarray([[1, 2], [3, 4]])
@@ -55,6 +55,10 @@ class Array:
         return self._spec.size
 
     @property
+    def itemsize(self) -> int:
+        return self._spec.dtype.itemsize
+
+    @property
     def nbytes(self) -> int:
         return self._spec.nbytes
 
@@ -80,65 +84,18 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         return (self[i] for i in range(len(self)))
 
-    # The rest is bound to the public functions in `crosswire.functions.methods`.
-    __add__: ClassVar[_Binary]
-    __sub__: ClassVar[_Binary]
-    __mul__: ClassVar[_Binary]
-    __truediv__: ClassVar[_Binary]
-    __floordiv__: ClassVar[_Binary]
-    __mod__: ClassVar[_Binary]
-    __pow__: ClassVar[_Binary]
-    __and__: ClassVar[_Binary]
-    __or__: ClassVar[_Binary]
-    __xor__: ClassVar[_Binary]
-    __lshift__: ClassVar[_Binary]
-    __rshift__: ClassVar[_Binary]
-    __matmul__: ClassVar[_Binary]
-    __radd__: ClassVar[_Binary]
-    __rsub__: ClassVar[_Binary]
-    __rmul__: ClassVar[_Binary]
-    __rtruediv__: ClassVar[_Binary]
-    __rfloordiv__: ClassVar[_Binary]
-    __rmod__: ClassVar[_Binary]
-    __rpow__: ClassVar[_Binary]
-    __rand__: ClassVar[_Binary]
-    __ror__: ClassVar[_Binary]
-    __rxor__: ClassVar[_Binary]
-    __rlshift__: ClassVar[_Binary]
-    __rrshift__: ClassVar[_Binary]
-    __lt__: ClassVar[_Binary]
-    __le__: ClassVar[_Binary]
-    __gt__: ClassVar[_Binary]
-    __ge__: ClassVar[_Binary]
-    __eq__: ClassVar[_Binary]  # type: ignore[assignment]
-    __ne__: ClassVar[_Binary]  # type: ignore[assignment]
-    __neg__: ClassVar[_Unary]
-    __pos__: ClassVar[_Unary]
-    __abs__: ClassVar[_Unary]
-    __invert__: ClassVar[_Unary]
-    __getitem__: ClassVar[Callable[[Array, Any], Array]]
-    __setitem__: ClassVar[Callable[[Array, Any, Any], None]]
-    __bool__: ClassVar[Callable[[Array], bool]]
-    __int__: ClassVar[Callable[[Array], int]]
-    __index__: ClassVar[Callable[[Array], int]]
-    __float__: ClassVar[Callable[[Array], float]]
-    __complex__: ClassVar[Callable[[Array], complex]]
-    __array__: ClassVar[Callable[..., HostArray]]
-    __array_namespace__: ClassVar[Callable[..., ModuleType]]
-    to_device: ClassVar[Callable[..., Array]]
-    item: ClassVar[Callable[[Array], Any]]
-    tolist: ClassVar[Callable[[Array], Any]]
-    T: Array
-    mT: Array
-
 
 Operand: TypeAlias = Array | Number
-_Unary: TypeAlias = Callable[[Array], Array]
-_Binary: TypeAlias = Callable[[Array, Operand], Array]
 
 
 class Borrowed(Array):
     """The root of memory that another library owns, so that other roots may overlap it."""
+
+    __slots__ = ()
+
+
+class ReadOnly(Borrowed):
+    """The root of borrowed memory that must not be written."""
 
     __slots__ = ()
 
@@ -159,13 +116,24 @@ class Abstract(Array):
         )
 
 
+def spec_of(x: Array) -> Spec:
+    """The spec of an argument that must be an array."""
+    try:
+        return x._spec
+    except AttributeError:
+        name = type(x).__name__
+        raise TypeError(
+            f"this needs a Crosswire array, not {name}: make one with asarray()"
+        ) from None
+
+
 def may_overlap(a: Array, b: Array) -> bool:
     """Whether two arrays of one device may share an element."""
     root_a, root_b = a._root, b._root
     if root_a is root_b:
         start_a, start_b = a._offset * a.dtype.itemsize, b._offset * b.dtype.itemsize
     elif (
-        (type(root_a) is not Borrowed and type(root_b) is not Borrowed)
+        not (isinstance(root_a, Borrowed) or isinstance(root_b, Borrowed))
         or isinstance(root_a, Abstract)
         or isinstance(root_b, Abstract)
     ):

@@ -1,0 +1,64 @@
+"""Functions that are written in other ops, and that a plugin may still run in one step.
+
+Their hook is ``crosswire_composite``. A call has the function's name, and the keywords that its
+caller gave. The body is the portable definition, and also the rule: run on specs alone, it gives
+the output's spec or raises. It returns one new array.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
+
+from crosswire.plugin import Call, Device, Op, Spec
+from crosswire.runtime.array import Abstract, Array
+from crosswire.runtime.dispatch import active, apply
+from crosswire.runtime.explain import Rehearsal
+from crosswire.runtime.runners import Runner
+from crosswire.runtime.signature import typed_call
+
+P = ParamSpec("P")
+
+
+class _Typing(Rehearsal):
+    """Applies each op's rule, and asks no plugin."""
+
+    operations = 0
+
+    def learn(
+        self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
+    ) -> Runner:
+        call = typed_call(op, operands, params)
+        self.operations += call.operations
+        outputs = tuple(map(self.empty, call.outputs))
+        return lambda *operands: outputs[0] if len(outputs) == 1 else outputs
+
+
+def _rule(op: Op, device: Device, *specs: Spec, **params: Any) -> Call:
+    assert op.portable is not None
+    with _Typing().installed() as typing:
+        out = op.portable(*map(Abstract, specs), **params)._spec.dense()
+    return Call(op, device, specs, (out,), params, operations=typing.operations)
+
+
+def composite(body: Callable[P, Array]) -> Callable[P, Array]:
+    """Make an op of a function whose positional arguments are arrays, and the rest keywords."""
+    op = Op(body.__name__.lstrip("_"), "composite", _rule, portable=body, exact=True)
+    definition: Callable[..., Array] = body
+
+    @functools.wraps(body)
+    def function(*operands: Any, **params: Any) -> Array:
+        try:
+            runner = active().runners[op, *[x._spec for x in operands], *params.items()]
+        except (KeyError, AttributeError, TypeError):
+            frozen = {name: _frozen(value) for name, value in params.items()}
+            plain = all(type(x) in (Array, Abstract) for x in operands)
+            if operands and plain and not any(hasattr(v, "_spec") for v in frozen.values()):
+                return apply(op, *operands, **frozen)
+            runner = functools.partial(definition, **frozen)
+        return runner(*operands)
+
+    return function
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

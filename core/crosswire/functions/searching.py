@@ -1,0 +1,45 @@
+"""Finding the elements that are not zero."""
+
+from crosswire.functions import reductions
+from crosswire.functions.casting import astype
+from crosswire.functions.composite import composite
+from crosswire.ops.checks import Axes
+from crosswire.ops.sort import FLATNONZERO
+from crosswire.plugin import dtypes
+from crosswire.runtime.array import Array, spec_of
+from crosswire.runtime.dispatch import apply
+
+
+@composite
+def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """How many elements are not zero.
+
+    >>> print(cw.count_nonzero(cw.asarray([0.0, 2.0, cw.nan])))
+    2
+    """
+    return reductions.sum(astype(x, dtypes.bool_, copy=False), axis=axis, keepdims=keepdims)
+
+
+def flatnonzero(mask: Array) -> Array:
+    """The row-major positions of a boolean array's true elements. It waits for their count."""
+    return apply(FLATNONZERO, mask, count=count_nonzero(mask).item())
+
+
+def nonzero(x: Array, /) -> tuple[Array, ...]:
+    """The positions of the elements that are not zero, as one array for each axis.
+
+    It waits for the device, as the result's shape depends on the values.
+
+    >>> print(*cw.nonzero(cw.eye(2)))
+    [0 1] [0 1]
+    """
+    if not spec_of(x).shape:
+        raise ValueError("nonzero needs at least one axis")
+    rest = flatnonzero(astype(x, dtypes.bool_, copy=False))
+    positions = []
+    for length in x.shape[:0:-1]:
+        outer = rest // length
+        rest -= outer * length
+        positions.append(rest)
+        rest = outer
+    return (rest, *reversed(positions))

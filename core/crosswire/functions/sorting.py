@@ -1,0 +1,84 @@
+"""Sorting and searching, in one order on every device: NaN is greatest, and -0.0 equals 0.0."""
+
+import operator
+from typing import Literal, NamedTuple
+
+from crosswire.functions.casting import astype, promoted
+from crosswire.functions.creation import full
+from crosswire.functions.datatypes import result_type
+from crosswire.functions.selecting import take, take_along_axis
+from crosswire.functions.views import along
+from crosswire.ops.sort import ARGSORT, SEARCHSORTED, SORT, TOP_K
+from crosswire.runtime.array import Array, Operand
+from crosswire.runtime.dispatch import apply
+
+
+class TopKResult(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """The elements in order along an axis. Equal ones keep their order, whatever ``stable`` is.
+
+    >>> print(cw.sort(cw.asarray([2.0, cw.nan, 1.0])))
+    [ 1.  2. nan]
+    """
+    return apply(SORT, x, axis=axis, descending=descending)
+
+
+def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """The positions that `sort` takes its elements from.
+
+    >>> print(cw.argsort(cw.asarray([1, 3, 1]), descending=True))
+    [1 0 2]
+    """
+    return apply(ARGSORT, x, axis=axis, descending=descending)
+
+
+def top_k(x: Array, /, k: int, axis: int = -1) -> TopKResult:
+    """The ``k`` greatest elements along an axis, greatest first, and their positions.
+
+    Of equal elements, the earlier come first.
+
+    >>> values, indices = cw.top_k(cw.asarray([5, 9, 1, 9]), 3)
+    >>> print(values, indices)
+    [9 9 5] [1 3 0]
+    """
+    return TopKResult(*apply(TOP_K, x, k=operator.index(k), axis=axis))
+
+
+def _top_k_by_sorting(x: Array, *, k: int, axis: int) -> tuple[Array, Array]:
+    order = argsort(x, axis=axis, descending=True)
+    first = astype(along(order, axis, 0, k), order.dtype)
+    return take_along_axis(x, first, axis=axis), first
+
+
+TOP_K.portable = _top_k_by_sorting
+
+
+def searchsorted(
+    x1: Array,
+    x2: Operand,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Array | None = None,
+) -> Array:
+    """Where each of ``x2`` would go in the ascending ``x1``, or in ``x1[sorter]``.
+
+    >>> print(cw.searchsorted(cw.asarray([10, 20, 30]), cw.asarray([20, 35])))
+    [1 3]
+    """
+    if sorter is not None:
+        if sorter.shape != x1.shape:
+            raise ValueError(f"a sorter of shape {sorter.shape} does not fit {x1.shape}")
+        x1 = take(x1, sorter)
+    return apply(SEARCHSORTED, *promoted(x1, beside(x2, x1)), side=side)
+
+
+def beside(value: Operand, x: Array) -> Array:
+    """An array itself, or a number as the array that arithmetic with ``x`` would make of it."""
+    if isinstance(value, Array):
+        return value
+    return full((), value, dtype=result_type(x, value), device=x.device)

@@ -1,0 +1,290 @@
+"""NumPy's functions whose names or arguments differ from the standard's, on an array's device.
+
+Each takes those of NumPy's arguments that it supports, in NumPy's order.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from crosswire import fft, linalg
+from crosswire.functions import (
+    casting,
+    contractions,
+    creation,
+    datatypes,
+    einsum,
+    elementwise,
+    joining,
+    reductions,
+    scans,
+    searching,
+    segments,
+    selecting,
+    sets,
+    sorting,
+    triangles,
+    views,
+)
+from crosswire.functions.host import asarray
+from crosswire.ops import checks
+from crosswire.ops.checks import Axes, ShapeLike
+from crosswire.runtime.array import Array
+
+Function = Callable[..., Any]
+
+
+def _refuse_out(out: Any) -> None:
+    if out is not None:
+        raise TypeError("this takes no out=: assign the result to out[...]")
+
+
+def _cast(x: Array, dtype: Any) -> Array:
+    return x if dtype is None else casting.astype(x, dtype, copy=False)
+
+
+def _total(function: Function) -> Function:
+    def reduce(
+        a: Array, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    ) -> Any:
+        _refuse_out(out)
+        if function is reductions.mean:
+            return _cast(function(_cast(a, dtype), axis=axis, keepdims=keepdims), dtype)
+        return function(a, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    return reduce
+
+
+def _spread(function: Function) -> Function:
+    def reduce(
+        a: Array,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float = 0,
+    ) -> Any:
+        _refuse_out(out)
+        return function(
+            _cast(a, dtype), axis=axis, correction=ddof or correction, keepdims=keepdims
+        )
+
+    return reduce
+
+
+def _extreme(function: Function) -> Function:
+    def reduce(a: Array, axis: Axes = None, out: None = None, keepdims: bool = False) -> Any:
+        _refuse_out(out)
+        return function(a, axis=axis, keepdims=keepdims)
+
+    return reduce
+
+
+def _along(a: Array, axis: int | None) -> tuple[Array, int]:
+    """For NumPy, no axis means the flattened array."""
+    return (views.reshape(a, -1), 0) if axis is None else (a, axis)
+
+
+def _running(function: Function) -> Function:
+    def scan(a: Array, axis: int | None = None, dtype: Any = None, out: None = None) -> Any:
+        _refuse_out(out)
+        a, axis = _along(a, axis)
+        return function(a, axis=axis, dtype=dtype)
+
+    return scan
+
+
+def _ordering(function: Function) -> Function:
+    def order(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+        a, axis = _along(a, axis)
+        return function(a, axis=axis)
+
+    return order
+
+
+def _like(function: Function) -> Function:
+    def create(a: Array, *value: Any, dtype: Any, shape: ShapeLike | None) -> Any:
+        shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+        return function(shape, *value, dtype=dtype, device=a.device)
+
+    if function is creation.full:
+        return lambda a, fill_value, dtype=None, order="K", subok=True, shape=None: create(
+            a, fill_value, dtype=dtype, shape=shape
+        )
+    return lambda a, dtype=None, order="K", subok=True, shape=None: create(
+        a, dtype=dtype, shape=shape
+    )
+
+
+def _take(a: Array, indices: Any, axis: int | None = None) -> Array:
+    a, axis = _along(a, axis)
+    return selecting.take(a, indices, axis=axis)
+
+
+def _transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
+    return a.T if axes is None else views.permute_dims(a, axes)
+
+
+def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
+    order = list(range(a.ndim))
+    first, second = (checks.one_axis(axis, a.ndim) for axis in (axis1, axis2))
+    order[first], order[second] = second, first
+    return views.permute_dims(a, order)
+
+
+def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return views.diagonal(views.moveaxis(a, (axis1, axis2), (-2, -1)), offset=offset)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):
+        return a * b
+    return contractions.tensordot(a, b, axes=([-1], [max(b.ndim - 2, 0)]))
+
+
+def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    axes = checks.some_axes(axis, x.ndim)
+    if ord is None or len(axes) == 1:
+        return linalg.vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    norm = linalg.matrix_norm(views.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return views.expand_dims(norm, axes) if keepdims else norm
+
+
+def _at_least(ndim: int, arrays: Sequence[Array]) -> list[Array]:
+    return [views.reshape(a, (1,) * (ndim - a.ndim) + a.shape) for a in arrays]
+
+
+def _isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    a, b = (sorting.beside(v, a if isinstance(a, Array) else b) for v in (a, b))
+    b = casting.floating(b)
+    close = (a == b) | ((abs(a - b) <= atol + rtol * abs(b)) & elementwise.isfinite(b))
+    return close | (elementwise.isnan(a) & elementwise.isnan(b)) if equal_nan else close
+
+
+def _one_axis_transform(function: Function) -> Function:
+    return lambda a, n=None, axis=-1, norm=None: function(
+        a, n=n, axis=axis, norm=norm or "backward"
+    )
+
+
+def _many_axes_transform(function: Function, default: Axes = None) -> Function:
+    return lambda a, s=None, axes=default, norm=None: function(
+        a, s=s, axes=axes, norm=norm or "backward"
+    )
+
+
+def _from(module: Any, names: str, adapt: Function = lambda same: same) -> dict[str, Function]:
+    return {name: adapt(getattr(module, name)) for name in names.split()}
+
+
+_ALSO_METHODS: dict[str, Function] = {
+    **_from(reductions, "sum prod mean", _total),
+    **_from(reductions, "var std", _spread),
+    **_from(reductions, "min max argmin argmax any all", _extreme),
+    "cumsum": _running(scans.cumulative_sum),
+    "cumprod": _running(scans.cumulative_prod),
+    "astype": casting.astype,
+    "clip": elementwise.clip,
+    "squeeze": views.squeeze,
+    "swapaxes": _swapaxes,
+    "ravel": lambda a: views.reshape(a, -1),
+    "copy": lambda a: asarray(a, copy=True),
+    "dot": _dot,
+}
+
+FUNCTIONS: dict[str, dict[str, Function]] = {
+    "numpy": {
+        **_ALSO_METHODS,
+        **_from(datatypes, "result_type can_cast"),
+        **_from(scans, "cumulative_sum cumulative_prod"),
+        **_from(searching, "nonzero"),
+        **_from(sets, "isin unique_all unique_counts unique_inverse unique_values"),
+        **_from(sorting, "sort argsort", _ordering),
+        **_from(triangles, "tril triu", lambda f: lambda m, k=0: f(m, k=k)),
+        **_from(views, "broadcast_arrays broadcast_to expand_dims matrix_transpose meshgrid"),
+        **_from(views, "moveaxis reshape unstack"),
+        **_from(elementwise, "real imag round where"),
+        **{f"{name}_like": _like(getattr(creation, name)) for name in ("empty", "zeros", "ones")},
+        "full_like": _like(creation.full),
+        "amin": _ALSO_METHODS["min"],
+        "amax": _ALSO_METHODS["max"],
+        "shape": lambda a: a.shape,
+        "ndim": lambda a: a.ndim,
+        "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
+        "iscomplexobj": lambda x: x.dtype.kind == "c",
+        "isrealobj": lambda x: x.dtype.kind != "c",
+        "transpose": _transpose,
+        "flip": lambda m, axis=None: views.flip(m, axis=axis),
+        "concatenate": lambda arrays, axis=0: joining.concat(arrays, axis=axis),
+        "stack": lambda arrays, axis=0: joining.stack(arrays, axis=axis),
+        "vstack": lambda tup: joining.concat(_at_least(2, tup)),
+        "hstack": lambda tup: joining.concat(_at_least(1, tup), axis=int(tup[0].ndim > 1)),
+        "roll": lambda a, shift, axis=None: joining.roll(a, shift, axis=axis),
+        "tile": lambda A, reps: joining.tile(A, reps),
+        "repeat": lambda a, repeats, axis=None: segments.repeat(a, repeats, axis=axis),
+        "diff": lambda a, n=1, axis=-1, prepend=None, append=None: joining.diff(
+            a, n=n, axis=axis, prepend=prepend, append=append
+        ),
+        "take": _take,
+        "take_along_axis": lambda arr, indices, axis=-1: (
+            _take(arr, indices)
+            if axis is None
+            else selecting.take_along_axis(arr, indices, axis=axis)
+        ),
+        "count_nonzero": lambda a, axis=None, *, keepdims=False: searching.count_nonzero(
+            a, axis=axis, keepdims=keepdims
+        ),
+        "searchsorted": lambda a, v, side="left", sorter=None: sorting.searchsorted(
+            a, v, side=side, sorter=sorter
+        ),
+        "diagonal": _diagonal,
+        "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None: reductions.sum(
+            _diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype
+        ),
+        "outer": lambda a, b: linalg.outer(views.reshape(a, -1), views.reshape(b, -1)),
+        "tensordot": lambda a, b, axes=2: contractions.tensordot(a, b, axes=axes),
+        "einsum": lambda *operands, dtype=None, optimize=None: _cast(
+            einsum.einsum(*operands), dtype
+        ),
+        "isclose": _isclose,
+        "allclose": lambda a, b, rtol=1e-5, atol=1e-8, equal_nan=False: bool(
+            reductions.all(_isclose(a, b, rtol, atol, equal_nan))
+        ),
+    },
+    "numpy.linalg": {
+        **_from(linalg, " ".join(linalg.__all__)),
+        "norm": _norm,
+        "svd": lambda a, full_matrices=True, compute_uv=True: (
+            linalg.svd(a, full_matrices=full_matrices) if compute_uv else linalg.svdvals(a)
+        ),
+    },
+    "numpy.fft": {
+        **_from(fft, "fft ifft rfft irfft hfft ihfft", _one_axis_transform),
+        **_from(fft, "fftn ifftn rfftn irfftn", _many_axes_transform),
+        **{
+            f"{name}2": _many_axes_transform(getattr(fft, f"{name}n"), (-2, -1))
+            for name in ("fft", "ifft", "rfft", "irfft")
+        },
+        **_from(fft, "fftshift ifftshift", lambda f: lambda x, axes=None: f(x, axes=axes)),
+    },
+}
+"""By NumPy's module and name."""
+
+
+def _gathered(given: tuple[Any, ...]) -> Any:
+    """NumPy's methods take ``f(2, 3)`` for ``f((2, 3))``."""
+    return given[0] if len(given) == 1 else given
+
+
+METHODS: dict[str, Any] = {
+    **_ALSO_METHODS,
+    "reshape": lambda a, *shape, copy=None: views.reshape(a, _gathered(shape), copy=copy),
+    "transpose": lambda a, *axes: _transpose(a, _gathered(axes) if axes else None),
+    "flatten": lambda a: views.reshape(a, -1, copy=True),
+    "conj": elementwise.conj,
+    "__copy__": _ALSO_METHODS["copy"],
+    "__deepcopy__": lambda a, memo: asarray(a, copy=True),
+}

@@ -1,0 +1,3 @@
+"""Holds the place of `Array`'s late-bound methods, whose signatures are in ``declared.pyi``."""
+
+Declared = object
