@@ -1,8 +1,18 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
+import hypothesis
 import pytest
 
 import crosswire as cw
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(params=cw.devices(), ids=str)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.errors import CrosswireError
 from crosswire.plugin import HostArray
 
 
@@ -55,4 +56,7 @@ def read(path: str) -> Any:
     """A Matrix Market file, which may be compressed."""
     from scipy import io, sparse
 
-    return sparse.csr_array(io.mmread(path))
+    try:
+        return sparse.csr_array(io.mmread(path))
+    except (OSError, ValueError) as error:
+        raise CrosswireError(f"cannot read {path} as a Matrix Market file: {error}") from error
