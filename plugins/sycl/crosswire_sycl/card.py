@@ -37,8 +37,7 @@ class Card:
             self.stream = opencl.Stream(self.queue)
         self.usm_type = "shared" if sycl_device.is_cpu else "device"
         # One lock for both, as dpnp's calls allocate and the pool drains.
-        self.pool = Pool(device, self._allocate, self.drain)
-        self.pool._lock = self.lock
+        self.pool = Pool(device, self._allocate, self.drain, self.lock)
         self.retired: list[Region] = []
         self.recording: list[Any] | None = None
         self.pending = 0
