@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
 from crosswire.errors import OutOfMemoryError
@@ -35,7 +36,8 @@ class Pool(Generic[Block]):
     """Lends blocks by size class. Lending an idle block takes no lock.
 
     ``allocate(nbytes)`` makes a block or raises `MemoryError`. A block is freed by dropping it,
-    after ``drain()`` has waited for the work that may still use it.
+    after ``drain()`` has waited for the work that may still use it. If ``drain`` takes a
+    reentrant lock under which blocks are also borrowed, pass that as ``lock``.
     """
 
     def __init__(
@@ -43,12 +45,13 @@ class Pool(Generic[Block]):
         device: Device,
         allocate: Callable[[int], Block],
         drain: Callable[[], object] = lambda: None,
+        lock: AbstractContextManager[object] | None = None,
     ) -> None:
         self.limit: int | None = None
         self._device, self._allocate, self._drain = device, allocate, drain
         self._shelves: dict[int, list[Block]] = {}
         self._held = self._peak = 0
-        self._lock = threading.RLock()
+        self._lock = lock or threading.RLock()
 
     def lender(self, nbytes: int) -> Callable[[], Lease[Block]]:
         """A function that lends a block of at least ``nbytes`` at each call."""

@@ -26,13 +26,14 @@ from crosswire.plugin.abilities import Block, Launch
 from crosswire.plugin.pool import Lease
 from crosswire_sycl import devices, replay
 from crosswire_sycl.card import STARTED, card
+from crosswire_sycl.exchange import Exchange
 from crosswire_sycl.memory import Adopted, Region, View, device_bytes, host_view
 
 _LIBRARY_LOCK = threading.RLock()
 """dpnp deadlocks when several threads are the first to use one of its functions."""
 
 
-class SyclBackend(Backend):
+class SyclBackend(Exchange, Backend):
     """Every device that the SYCL runtime finds."""
 
     name = "sycl"

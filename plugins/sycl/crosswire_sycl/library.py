@@ -22,7 +22,7 @@ def read(handle: Handle, spec: Spec) -> Any:
     """A view of the values; of bfloat16, a float32 copy."""
     array = _wrap(raw(handle, spec))
     if spec.dtype is dtypes.bfloat16:
-        return (array.astype(dtypes.uint32) << 16).view(dtypes.float32)
+        return (array.astype(dtypes.uint32, order="C") << 16).view(dtypes.float32)
     return array
 
 
