@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, cast
 
 from crosswire.plugin import Device, DeviceInfo, Handle, HostArray, Memory, NumpyBackend, Spec
-from crosswire.plugin.abilities import Launch
+from crosswire.plugin.abilities import Block, Launch
 from crosswire.plugin.pool import Pool
 from crosswire_cpu import host, memory
 
@@ -37,6 +37,12 @@ class CpuBackend(NumpyBackend):
         self.write(handle, spec, value)
         return handle
 
+    def address(self, handle: Handle) -> int:
+        return memory.address(handle)
+
+    def block(self, handle: Handle) -> Block | None:
+        return memory.block_of(handle)
+
     def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
         from crosswire_cpu import launch
 
@@ -51,4 +57,4 @@ class CpuBackend(NumpyBackend):
 
 @cache
 def _pool(device: Device) -> Pool[HostArray]:
-    return Pool(device, memory.block)
+    return Pool(device, memory.new_block)

@@ -9,8 +9,8 @@ from typing import Any
 from llvmlite import ir
 
 from crosswire.plugin import DType
-from crosswire.plugin.dtypes import int64, uint8
-from crosswire_cpu.pointers import POINTER, VOID, Pointer, stored
+from crosswire.plugin.dtypes import bool_, int64, uint8
+from crosswire_cpu.pointers import VOID, Pointer, stored
 from crosswire_cpu.values import Value, call, constant, llvm_type
 
 WORD = llvm_type(int64)
@@ -91,6 +91,13 @@ class Code:
         builder.position_at_end(after)
 
     @contextmanager
+    def block(self) -> Iterator[Callable[[Value], None]]:
+        """Code that runs once. It gives a function that skips the rest if a condition holds."""
+        with self.repeat() as until:
+            yield until
+            until(self.number(True, bool_))
+
+    @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         """A loop over ``range(start, stop, step)``, upward."""
         counter = Variable(self.number(start))
@@ -103,22 +110,26 @@ class Code:
     def stack(self, count: Value | int, dtype: DType = int64) -> Pointer:
         """Elements on the stack. A count that is not constant takes more at each pass."""
         kind = llvm_type(stored(dtype))
-        if isinstance(count, int):
-            return Pointer(self.builder, _reserve(self.builder, kind, count, opaque=True), dtype)
-        raw = self.builder.alloca(kind, count.raw)
-        return Pointer(self.builder, self.builder.bitcast(raw, POINTER), dtype)
+        builder = self.builder
+        raw = (
+            _reserve(builder, kind, count)
+            if isinstance(count, int)
+            else builder.alloca(kind, count.raw)
+        )
+        # llvmlite's stack pointers are typed, until they are moved.
+        return Pointer(builder, raw, dtype) + 0
 
 
 def symbol(builder: Any, name: str, dtype: DType = int64) -> Pointer:
     """The address that the linker knows by a name."""
     module = builder.module
     found = module.globals.get(name) or ir.GlobalVariable(module, llvm_type(uint8), name)
-    return Pointer(builder, builder.bitcast(found, POINTER), dtype)
+    return Pointer(builder, found, dtype) + 0
 
 
-def _reserve(builder: Any, kind: Any, count: int | None = None, opaque: bool = False) -> Any:
+def _reserve(builder: Any, kind: Any, count: int | None = None) -> Any:
     block = builder.block
     builder.position_at_start(builder.function.entry_basic_block)
     raw = builder.alloca(kind, count)
     builder.position_at_end(block)
-    return builder.bitcast(raw, POINTER) if opaque else raw
+    return raw

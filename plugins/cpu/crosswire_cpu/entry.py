@@ -16,6 +16,7 @@ from crosswire.plugin.dtypes import int32, int64
 from crosswire_cpu import threads
 from crosswire_cpu.code import Code, Variable, symbol
 from crosswire_cpu.compile import compiled, new_module
+from crosswire_cpu.memory import PAYLOAD
 from crosswire_cpu.pointers import Pointer
 from crosswire_cpu.threads import LINE, Job, Shared
 from crosswire_cpu.values import Value, maximum, minimum, where
@@ -24,8 +25,6 @@ PATIENCE_NS = 20_000_000
 """How much work is done between two looks for Ctrl-C."""
 
 _METH_FASTCALL = 0x80
-_PAYLOAD = object.__basicsize__
-"""Where a NumPy scalar has its value, and an array the address of its first element."""
 
 
 class Head(IntEnum):
@@ -47,7 +46,8 @@ class Field(IntEnum):
     """
 
     CHUNK_NS = Job.WORKSPACE + 1
-    FAIL = CHUNK_NS + 1
+    ORDERED = CHUNK_NS + 1
+    FAIL = ORDERED + 1
     """A Python function that raises the error for a status that is not 0."""
     PAIRS = FAIL + 1
     END = PAIRS + 1
@@ -63,7 +63,7 @@ def _write(name: str) -> Any:
     threads.write_work(module)
     code = Code(module, name, 3)
     own, given, count = code.args
-    plan = Pointer.at(Pointer.at(own + _PAYLOAD, int64)[0], int64)
+    plan = Pointer.at(Pointer.at(own + PAYLOAD, int64)[0], int64)
     with code.when(count != plan[Head.OPERANDS]):
         _raise(code, "refuse", count)
     addresses = _addresses(code, Pointer.at(given, int64), count)
@@ -120,7 +120,7 @@ class _Gil:
 def _run_stage(code: Code, stage: Pointer, job: Pointer, team: Value, gil: _Gil) -> None:
     for field in range(Field.CHUNK_NS):
         job[field] = stage[field]
-    shares = minimum(team, stage[Job.CHUNKS])
+    shares = where(stage[Field.ORDERED] != 0, 1, minimum(team, stage[Job.CHUNKS]))
     job[Job.SHARES], job[Job.STATUS] = shares, 0
     with code.loop(0, shares) as share:
         job[Job.COUNTERS + share * LINE] = 0
@@ -155,7 +155,7 @@ def _addresses(code: Code, given: Pointer, count: Value) -> Pointer:
     addresses = code.stack(count + 1)
     addresses[0] = 0
     with code.loop(0, count) as index:
-        payload = Pointer.at(given[index] + _PAYLOAD, int64)
+        payload = Pointer.at(given[index] + PAYLOAD, int64)
         kind = payload[-1]
 
         def derives(base: str) -> Value:

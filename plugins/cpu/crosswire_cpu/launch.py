@@ -16,7 +16,7 @@ from crosswire.plugin.abilities import Launch
 from crosswire.plugin.layout import ceil_div
 from crosswire_cpu import entry
 from crosswire_cpu.compile import compiled
-from crosswire_cpu.memory import CACHE_LINE
+from crosswire_cpu.memory import CACHE_LINE, address
 
 CHUNK_NS = 3000
 """About how long a chunk takes. Two of these are the least work that a second thread shortens."""
@@ -60,6 +60,8 @@ class Stage:
     """Raises the error for a status that is not 0. The later stages do not run."""
     multiple: int = 1
     """Each chunk starts at a multiple of this."""
+    ordered: bool = False
+    """One thread does all the chunks, in order."""
 
 
 class Plan(np.ndarray[Any, Any]):
@@ -81,7 +83,7 @@ def numba_stage(
     items: int,
     cost: float,
 ) -> Stage:
-    """A stage that runs ``f(start, stop, *args)``, compiled by Numba, for ``f = factory(*constants)``.
+    """A stage that runs ``factory(*constants)(start, stop, *args)``, compiled by Numba.
 
     ``factory`` is ``"module.function"`` in this package, and is imported only to compile. The
     function gets pointers, not arrays, and may return a status. It cannot allocate or raise.
@@ -134,7 +136,7 @@ def _stages_of(kernel: Any) -> Sequence[Stage]:
 
 def _bound(operand: Operand, handle: Any) -> Argument:
     if isinstance(handle, np.ndarray):
-        return handle.ctypes.data + operand.offset
+        return address(handle) + operand.offset
     return np.frombuffer(handle.tobytes(), np.uint8)[operand.offset :]
 
 
@@ -149,7 +151,7 @@ def _words(stage: Stage) -> list[int]:
             pairs += [0, workspace]
             workspace += ceil_div(arg.length * arg.dtype.itemsize, CACHE_LINE) * CACHE_LINE
         elif isinstance(arg, np.ndarray):
-            pairs += [0, arg.ctypes.data]
+            pairs += [0, address(arg)]
         else:
             pairs += [0, *struct.unpack("q", struct.pack("d", arg))]
     wanted = max(1, int(stage.items * stage.cost / CHUNK_NS))
@@ -157,4 +159,5 @@ def _words(stage: Stage) -> list[int]:
         wanted = max(FINE_CHUNKS, wanted // COARSENING)
     grain = ceil_div(ceil_div(stage.items, wanted), stage.multiple) * stage.multiple
     head = [stage.function, stage.items, grain, ceil_div(stage.items, grain), workspace]
-    return [*head, math.ceil(grain * stage.cost) or 1, id(stage.fail), len(stage.args), *pairs]
+    rest = [math.ceil(grain * stage.cost) or 1, stage.ordered, id(stage.fail), len(stage.args)]
+    return [*head, *rest, *pairs]

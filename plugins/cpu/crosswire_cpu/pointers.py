@@ -21,7 +21,7 @@ from crosswire.plugin.dtypes import (
     uint32,
 )
 from crosswire_cpu import target
-from crosswire_cpu.values import Value, call, constant, llvm_type, where
+from crosswire_cpu.values import Value, call, constant, joined, llvm_type, where
 
 POINTER = ir.PointerType()
 VOID = ir.VoidType()
@@ -66,8 +66,12 @@ class Pointer:
 
     def load(self, lanes: int = 1, mask: Value | None = None, stride: Value | int = 1) -> Value:
         """Elements that lie ``stride`` apart. A stride of 0 gives a number."""
-        if isinstance(stride, Value):
+        if isinstance(stride, Value) and mask is not None:
             return (self + self._counting(lanes) * stride).gather(mask)
+        if isinstance(stride, Value):
+            # Single loads beat the gather instructions of most processors.
+            bits = self.view(stored(self.dtype))
+            return decoded(joined([bits[stride * lane] for lane in range(lanes)]), self.dtype)
         if stride == 0:
             return self.load()
         if stride == 1 or lanes == 1:
@@ -82,12 +86,16 @@ class Pointer:
 
     def store(self, value: Value, mask: Value | None = None, stride: Value | int = 1) -> None:
         """Write a number or a vector, converted to this dtype."""
-        if isinstance(stride, int) and (stride == 1 or value.lanes == 1):
+        if value.lanes == 1 or (isinstance(stride, int) and stride == 1):
             raw = encoded(value, self.dtype).raw
             if mask is None:
                 self.builder.store(raw, self.raw, align=1)
             else:
                 self._masked("store", VOID, mask, [raw], [])
+        elif mask is None:
+            bits, elements = self.view(stored(self.dtype)), encoded(value, self.dtype)
+            for lane in range(value.lanes):
+                bits[stride * lane] = elements.lane(lane)
         else:
             (self + self._counting(value.lanes) * stride).scatter(value, mask)
 

@@ -8,7 +8,12 @@ import numpy as np
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import float32, float64
 
-BORROWED = ["expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "pow", "atan2", "hypot", "logaddexp", "nextafter", "floor_divide", "remainder"]
+_NAMES = (
+    "expm1 log log1p log2 log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh "
+    "pow atan2 hypot logaddexp nextafter floor_divide remainder"
+)
+BORROWED = frozenset(_NAMES.split())
+TABLES = ("functions", "data")
 
 
 class _Ufunc(ctypes.Structure):
@@ -34,6 +39,6 @@ def symbols() -> Iterator[tuple[str, int]]:
         tables = _Ufunc.from_address(id(ufunc))
         for dtype in (float32, float64):
             place = ufunc.types.index(f"{dtype.char * ufunc.nin}->{dtype.char}")
-            for table in ("functions", "data"):
+            for table in TABLES:
                 address = getattr(tables, table) + place * ctypes.sizeof(ctypes.c_void_p)
                 yield symbol_name(op, dtype, table), address

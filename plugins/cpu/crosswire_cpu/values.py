@@ -213,6 +213,15 @@ def alike(*numbers: Number) -> list[Value]:
     ]
 
 
+def joined(numbers: Sequence[Value]) -> Value:
+    """The vector whose lanes are these."""
+    first = numbers[0]
+    raw = first.splat(len(numbers)).raw
+    for lane, number in enumerate(numbers[1:], 1):
+        raw = first.builder.insert_element(raw, number.raw, llvm_type(int32)(lane))
+    return first.made(raw)
+
+
 def where(condition: Value, a: Number, b: Number) -> Value:
     """``a`` in the lanes that are set, and ``b`` in the others."""
     yes, no = (value.splat(condition.lanes) for value in alike(a, b))

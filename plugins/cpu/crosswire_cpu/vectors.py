@@ -22,7 +22,7 @@ from numba.np.numpy_support import as_dtype
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import HALVES, int32, int64
 from crosswire_cpu import exponential, values
-from crosswire_cpu.pointers import POINTER, Pointer
+from crosswire_cpu.pointers import Pointer
 from crosswire_cpu.values import Value
 
 OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -108,7 +108,7 @@ def _wrap(builder: Any, kind: Any, raw: Any) -> Any:
         return tuple(map(partial(_wrap, builder), kind, cgutils.unpack_tuple(builder, raw)))
     if isinstance(kind, types.CPointer | HalfPointer):
         element = kind.element if isinstance(kind, HalfPointer) else as_dtype(kind.dtype)
-        return Pointer(builder, builder.bitcast(raw, POINTER), element)
+        return Pointer(builder, raw, element) + 0
     element = kind.element if isinstance(kind, Vector) else as_dtype(types.unliteral(kind))
     return Value(builder, raw, element)
 
@@ -213,7 +213,7 @@ where, fma, exp = lifted(values.where), lifted(values.fma), lifted(exponential.e
 maximum, minimum = lifted(values.maximum), lifted(values.minimum)
 transposed = lifted(values.transposed)
 sqrt = lifted(lambda x: values.intrinsic("sqrt", x))
-rint = lifted(lambda x: values.intrinsic("roundeven", x))
+rint = lifted(lambda x: values.intrinsic("rint", x))
 copysign = lifted(lambda size, sign: values.intrinsic("copysign", size, sign))
 
 
@@ -226,7 +226,8 @@ def _register_operators() -> None:
         (Vector, Vector),
         *[p for n in (types.Number, types.Boolean) for p in ((Vector, n), (n, Vector))],
     ]
-    for name in ["add", "sub", "mul", "truediv", "lshift", "rshift", "and", "or", "xor", "lt", "le", "gt", "ge", "eq", "ne"]:
+    names = "add sub mul truediv lshift rshift and or xor lt le gt ge eq ne"
+    for name in names.split():
         function = getattr(operator, f"__{name}__")
         for form in filter(None, (function, getattr(operator, f"__i{name}__", None))):
             _register(form, function, _has(Vector), pairs)

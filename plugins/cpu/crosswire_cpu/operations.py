@@ -1,0 +1,210 @@
+"""Writes the steps of a real-valued `Program` on vectors, with the special cases of NumPy."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import numpy as np
+
+from crosswire.plugin import DType, Program, Step, dtypes
+from crosswire.plugin.dtypes import HALVES, float32, float64, int32, int64, uint32, uint64
+from crosswire_cpu import ufuncs
+from crosswire_cpu.code import Code, Variable, symbol
+from crosswire_cpu.exponential import exp
+from crosswire_cpu.pointers import decoded, encoded
+from crosswire_cpu.values import Value, alike, intrinsic, maximum, minimum, unsigned, where
+
+Values = dict[int, Value]
+
+
+def _same(x: Value) -> Value:
+    return x
+
+
+def _shift(x: Value, count: Value, left: bool) -> Value:
+    bits = 8 * x.dtype.itemsize
+    within = count.to(unsigned(x.dtype)) < bits
+    safe = where(within, count, bits - 1)
+    if not left and x.dtype.kind == "i":
+        return x >> safe
+    return where(within, x << safe if left else x >> safe, 0)
+
+
+_ANY: dict[str, Callable[..., Value]] = {
+    **dict.fromkeys(["positive", "conj", "real"], _same),
+    **dict.fromkeys(["bitwise_and", "logical_and"], operator.and_),
+    **dict.fromkeys(["bitwise_or", "logical_or"], operator.or_),
+    **dict.fromkeys(["bitwise_xor", "logical_xor"], operator.xor),
+    **dict.fromkeys(["bitwise_invert", "logical_not"], operator.invert),
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "abs": abs,
+    "square": lambda x: x * x,
+    "imag": lambda x: x.full(0),
+    "sign": lambda x: where(x > 0, 1, where(x < 0, x.full(-1), where(x == 0, 0, x))),
+    "maximum": maximum,
+    "minimum": minimum,
+    "clip": lambda x, low, high: minimum(maximum(x, low), high),
+    "where": where,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "isnan": lambda x: x != x,
+}
+_FLOATING = _ANY | {
+    **{name: partial(intrinsic, name) for name in ("sqrt", "ceil", "floor", "trunc", "copysign")},
+    "round": partial(intrinsic, "rint"),
+    "divide": operator.truediv,
+    "reciprocal": lambda x: 1 / x,
+    "exp": exp,
+    "isinf": lambda x: abs(x) == np.inf,
+    "isfinite": lambda x: abs(x) < np.inf,
+    "signbit": lambda x: intrinsic("copysign", 1, x) < 0,
+}
+_WHOLE = _ANY | {
+    **dict.fromkeys(["ceil", "floor", "trunc", "round"], _same),
+    "bitwise_left_shift": partial(_shift, left=True),
+    "bitwise_right_shift": partial(_shift, left=False),
+    "isinf": lambda x: x != x,
+    "isfinite": lambda x: x == x,
+}
+_BY_KIND = {"f": _FLOATING, "i": _WHOLE, "u": _WHOLE, "b": _WHOLE | {"add": operator.or_}}
+
+_COSTS = {"exp": 20, "divide": 8, "reciprocal": 8, "sqrt": 12} | dict.fromkeys(ufuncs.BORROWED, 60)
+
+
+def cost(step: Step) -> int:
+    """About how many vector instructions a step takes."""
+    return _COSTS.get(step.op, 1) + 2 * (step.dtype in HALVES)
+
+
+def calls_numpy(step: Step) -> bool:
+    """Whether the step is a call of one of NumPy's loops."""
+    return step.op in ufuncs.BORROWED and dtypes.kind(step.dtype) == "f"
+
+
+def evaluate(
+    code: Code,
+    program: Program,
+    targets: Iterable[int],
+    known: Mapping[int, Value],
+    read: Callable[[int], Value],
+) -> Values:
+    """The ``known`` values, and all that it takes to go from those to ``targets``.
+
+    ``read(operand)`` loads an input, or the ``index``, which is numbered after the outputs. A
+    value that is the same in all lanes stays a number.
+    """
+    values = dict(known)
+    for number in program.needed(targets, known):
+        if number < len(program.inputs):
+            values[number] = read(number)
+            continue
+        step = program.step(number)
+        if step.op == "constant":
+            held = np.array(step.value).astype(step.dtype).item()
+            values[number] = code.number(held, dtypes.widened(step.dtype))
+        elif step.op == "index":
+            values[number] = cast(read(len(program.inputs) + len(program.outputs)), step.dtype)
+        else:
+            lanes = max(values[arg].lanes for arg in step.args)
+            args = [
+                spread(values[a], lanes) if values[a].lanes > 1 else values[a] for a in step.args
+            ]
+            values[number] = _apply(code, step, program.dtypes[step.args[-1]], args)
+    return values
+
+
+def spread(value: Value, lanes: int) -> Value:
+    """A value with each lane repeated, to fill this many."""
+    if value.lanes in (1, lanes):
+        return value.splat(lanes)
+    return value.shuffle(lane * value.lanes // lanes for lane in range(lanes))
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    """A value converted as ``astype`` converts it."""
+    if x.dtype == float64 and dtype == dtypes.float16:
+        # Rounded to odd first, so that the second rounding is as if it were the only one.
+        near = x.to(float32)
+        odd = (near.view(uint32) - (abs(near.to(float64)) > abs(x)).to(uint32)) | 1
+        x = where((near.to(float64) == x) | (x != x), near, odd.view(float32))
+    elif x.dtype.kind == "f" and dtype.kind in "iu" and dtype != uint64:
+        # Through a signed type that holds the target's range, so that small overflows wrap.
+        x = x.to(int64 if dtype.itemsize == 8 or dtype == uint32 else int32)
+    return decoded(encoded(x, dtype), dtype) if dtype in HALVES else x.to(dtype)
+
+
+def _apply(code: Code, step: Step, given: DType, args: list[Value]) -> Value:
+    if step.op == "astype":
+        exact = args[0]
+    elif step.op == "nextafter" and given in HALVES:
+        exact = _next_half(given, *alike(*args))
+    elif calls_numpy(step):
+        exact = _borrowed(code, step.op, args)
+    elif step.op in _WHOLE_WITH_BRANCHES:
+        exact = _WHOLE_WITH_BRANCHES[step.op](code, *alike(*args))
+    else:
+        exact = _BY_KIND[dtypes.kind(given)][step.op](*args)
+    return cast(exact, step.dtype)
+
+
+def _borrowed(code: Code, op: str, args: list[Value]) -> Value:
+    """NumPy's own loop, run on one vector. It has short cuts for an argument that is a number."""
+    dtype, lanes = args[0].dtype, max(arg.lanes for arg in args)
+    places, steps, count = code.stack(len(args) + 1), code.stack(len(args) + 1), code.stack(1)
+    for slot, length in enumerate([*[arg.lanes for arg in args], lanes]):
+        # The padding keeps the buffers apart: NumPy takes those that touch for overlapping.
+        buffer = code.stack(length + 1, dtype)
+        places[slot], steps[slot] = buffer.address, dtype.itemsize * (length == lanes)
+        if slot < len(args):
+            buffer.store(args[slot])
+    count[0] = lanes
+    loop, data = (symbol(code.builder, ufuncs.symbol_name(op, dtype, t))[0] for t in ufuncs.TABLES)
+    code.call_address(loop, places.address, count.address, steps.address, data)
+    return buffer.load(lanes)
+
+
+def _next_half(dtype: DType, x: Value, toward: Value) -> Value:
+    bits = encoded(x, dtype)
+    moved = where((x < toward) == (x > 0), bits + 1, bits - 1)
+    moved = where(x == 0, where(toward > 0, bits.full(1), 0x8001), moved)
+    unordered = (x != x) | (toward != toward)
+    return where(unordered, x + toward, where(x == toward, toward, decoded(moved, dtype)))
+
+
+def _floor_divide(code: Code, a: Value, b: Value) -> Value:
+    # No processor divides vectors of integers, but a float that holds both gives the exact floor.
+    divisor, holder = where(b == 0, 1, b), float32 if a.dtype.itemsize < 4 else float64
+    x, y = a.to(holder), divisor.to(holder)
+    quotient = Variable(cast(intrinsic("floor", x / y), int64 if holder == float64 else int32))
+    if a.dtype.itemsize == 8:
+        with code.when(((abs(x) >= 2.0**53) | (abs(y) >= 2.0**53)).any()):
+            negates = (divisor == -1) & (divisor < 0)
+            safe = where(negates, 1, divisor)
+            inexact = (a % safe != 0) & ((a < 0) != (safe < 0))
+            quotient.value = where(negates, -a, a // safe - inexact.to(a.dtype))
+    return where(b == 0, 0, quotient.value.to(a.dtype))
+
+
+def _remainder(code: Code, a: Value, b: Value) -> Value:
+    return where(b == 0, 0, a - _floor_divide(code, a, b) * b)
+
+
+def _power(code: Code, base: Value, exponent: Value) -> Value:
+    result, square = Variable(base.full(1)), Variable(base)
+    left = Variable(where(exponent < 0, exponent & 1, exponent))
+    with code.repeat() as until:
+        until(~(left.value != 0).any())
+        result.value = where((left.value & 1) != 0, result.value * square.value, result.value)
+        square.value *= square.value
+        left.value >>= 1
+    return where((exponent < 0) & (base != 1) & (base != -1), 0, result.value)
+
+
+_WHOLE_WITH_BRANCHES = {"floor_divide": _floor_divide, "remainder": _remainder, "pow": _power}
