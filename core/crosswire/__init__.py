@@ -12,6 +12,7 @@ from crosswire.errors import (
     OutOfMemoryError,
     PluginError,
     PluginWarning,
+    RetraceWarning,
     TraceError,
     UnsupportedError,
 )
@@ -170,6 +171,10 @@ from crosswire.runtime.dispatch import apply
 from crosswire.runtime.explain import explain
 from crosswire.runtime.policy import fallback
 from crosswire.runtime.selection import device, devices, plugins, use
+from crosswire.schedule.jit import jit
+from crosswire.schedule.profile import profile
+from crosswire.schedule.shard import shard
+from crosswire.schedule.sharded import ShardedArray
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -189,6 +194,8 @@ __all__ = [
     "OutOfMemoryError",
     "PluginError",
     "PluginWarning",
+    "RetraceWarning",
+    "ShardedArray",
     "TraceError",
     "UnsupportedError",
     "__array_namespace_info__",
@@ -275,6 +282,7 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jit",
     "less",
     "less_equal",
     "linalg",
@@ -313,6 +321,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "profile",
     "random",
     "real",
     "reciprocal",
@@ -324,6 +333,7 @@ __all__ = [
     "round",
     "searchsorted",
     "segment_sum",
+    "shard",
     "sign",
     "signbit",
     "sin",

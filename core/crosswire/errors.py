@@ -37,5 +37,9 @@ class FallbackWarning(UserWarning):
     """An op left its device and ran on the host."""
 
 
+class RetraceWarning(UserWarning):
+    """A jitted function is traced again and again, which is slower than running it eagerly."""
+
+
 class PluginWarning(UserWarning):
     """A plugin's hook failed, and the call went on without that plugin."""

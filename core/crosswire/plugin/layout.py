@@ -44,6 +44,21 @@ def fold(shape: Shape, strides: Sequence[Shape], axes: Iterable[int] | None = No
     return Loops(tuple(lengths), tuple(zip(*steps, strict=True)))
 
 
+def restrided(spec: Spec, shape: Shape) -> Shape | None:
+    """The strides of the new shape, where each of its axes lies within one evenly spaced run."""
+    runs = fold(spec.shape, [spec.strides])
+    pending = list(zip(runs.shape, runs.strides[0], strict=True))
+    strides, left, stride = [], 1, 0
+    for length in reversed(shape):
+        if left == 1 and length > 1:
+            left, stride = pending.pop()
+        if left % length:
+            return None
+        strides.append(stride)
+        left, stride = left // length, stride * length
+    return tuple(reversed(strides))
+
+
 def memory_order(strides: Shape, axes: Iterable[int]) -> list[int]:
     """The axes from the longest stride to the shortest, with broadcast axes first."""
     return sorted(axes, key=lambda axis: -abs(strides[axis]) or -math.inf)

@@ -141,10 +141,11 @@ def may_overlap(a: Array, b: Array) -> bool:
     else:
         backend: Addressable = a.device.runtime  # type: ignore[assignment]
         start_a, start_b = backend.address(a._handle), backend.address(b._handle)
-    (low_a, high_a), (low_b, high_b) = _byte_range(a, start_a), _byte_range(b, start_b)
+    (low_a, high_a), (low_b, high_b) = byte_range(a, start_a), byte_range(b, start_b)
     return low_a < high_b and low_b < high_a
 
 
-def _byte_range(x: Array, start: int) -> tuple[int, int]:
+def byte_range(x: Array, start: int) -> tuple[int, int]:
+    """The bytes that an array spans, if its first element is at ``start``."""
     low, high = x._spec.extent
     return start + low * x.dtype.itemsize, start + (high + 1) * x.dtype.itemsize

@@ -5,8 +5,6 @@ A `Dispatcher` keeps a runner for each signature. The one in force is a context 
 """
 
 import os
-import threading
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,23 +12,21 @@ from functools import lru_cache, partial
 from typing import Any, Self
 
 from crosswire.errors import PluginError
-from crosswire.log import log
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.ops.fused import INDEX
 from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire.runtime import policy, runners, transfer
-from crosswire.runtime.array import Array, may_overlap
+from crosswire.runtime.array import Array, ReadOnly, may_overlap
 from crosswire.runtime.reference import REFERENCE
-from crosswire.runtime.routing import Route, resolve
+from crosswire.runtime.routing import Route, asking, resolve
 from crosswire.runtime.runners import Runner
 from crosswire.runtime.signature import typed_call
 
 SIGNATURES_KEPT = 4096
 
 _creator = lru_cache(maxsize=SIGNATURES_KEPT)(runners.creator)
-_BUILDING: defaultdict[Device, threading.RLock] = defaultdict(threading.RLock)
 
 
 class Dispatcher:
@@ -77,24 +73,35 @@ class Dispatcher:
         transfer.copy(x, target)
         return target
 
+    def stay(self, x: Array) -> None:
+        """Note that an array was asked to be on the device where it is."""
+
     def learn(
         self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
     ) -> Runner:
-        """The slow path: check a new signature, ask the plugins, and keep the runner."""
-        for operand in operands:
-            if takes_over := getattr(operand, "__crosswire_apply__", None):
-                return lambda *args: takes_over(op, args, params)
+        """The slow path, for a new signature or an operand that takes the op over."""
+        return _taken_over(op, operands, params) or self.prepare(key, op, operands, params)
+
+    def prepare(
+        self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
+    ) -> Runner:
+        """Check a signature, ask the plugins, and keep the runner."""
         call = typed_call(op, operands, params)
-        with _BUILDING[call.device]:
+        with asking(call.device):
             runner = self.runners.get(key)
             if runner is None:
-                route = resolve(call)
-                log("debug", "routed", call=call, kind=route.kind, plugin=route.plugin)
                 if len(self.runners) >= SIGNATURES_KEPT:
                     for old in list(self.runners)[: SIGNATURES_KEPT // 4]:
                         self.runners.pop(old, None)
-                runner = self.runners[key] = self.build(route, "out" in params)
+                runner = self.runners[key] = self.build(resolve(call), "out" in params)
         return runner
+
+
+def _taken_over(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Runner | None:
+    for operand in operands:
+        if takes_over := getattr(operand, "__crosswire_apply__", None):
+            return lambda *args: takes_over(op, args, params)
+    return None
 
 
 EAGER = Dispatcher()
@@ -129,25 +136,34 @@ def binary(op: Op, a: Any, b: Any) -> Array:
 def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
     """Store an elementwise op's result in ``target``, as if the operands were read first."""
     spec = target._spec
-    if not spec.contiguous:
+    if not spec.contiguous or type(target._base) is ReadOnly:
         require_writable(target)
     operands = tuple([_apart(x, target) if isinstance(x, Array) else x for x in operands])
     params["out"] = spec
     key = (op, *[getattr(x, "_spec", None) or type(x) for x in operands], *params.items())
     dispatcher = active()
-    runner = dispatcher.runners.get(key) or dispatcher.learn(key, op, operands, params)
+    runner = (
+        dispatcher.runners.get(key)
+        or _taken_over(op, [target], params)
+        or dispatcher.learn(key, op, operands, params)
+    )
     runner(*operands, target)
 
 
 def require_writable(x: Array) -> None:
-    """Raise `ValueError` for a view in which several elements are one."""
+    """Raise `ValueError` for read-only memory, or a view in which several elements are one."""
+    if type(x._base) is ReadOnly:
+        raise ValueError(
+            "this array shares memory that its owner marked read-only: "
+            "write to asarray(x, copy=True)"
+        )
     if any(n > 1 and not stride for n, stride in zip(x.shape, x._spec.strides, strict=True)):
         raise ValueError("a broadcast view is read-only: write to asarray(x, copy=True)")
 
 
 def _apart(x: Array, target: Array) -> Array:
     same = x._spec is target._spec and x._offset == target._offset and x._root is target._root
-    if same or x.device is not target.device or not may_overlap(x, target):
+    if same or x._spec.device is not target._spec.device or not may_overlap(x, target):
         return x
     return converted(x, x._spec.dense())
 
@@ -159,6 +175,8 @@ def assign(target: Array, value: Any) -> None:
 
 def converted(x: Any, spec: Spec) -> Array:
     """A new array of ``spec`` that holds an array or a number, cast and broadcast."""
+    if hasattr(x, "__crosswire_apply__") and x.shape == spec.shape:
+        return apply(ASTYPE, x, dtype=spec.dtype)
     spec.device.require(spec.dtype)
     out = active().empty(spec)
     assign(out, x)
@@ -172,7 +190,8 @@ def contiguous(x: Array) -> Array:
 
 def moved(x: Array, device: Device) -> Array:
     """The array itself, or a copy on another device."""
-    if x.device is device:
+    if x._spec.device is device:
+        active().stay(x)
         return x
     device.require(x.dtype)
     return active().move(contiguous(x), device)
@@ -229,10 +248,10 @@ def _by_definition(route: Route, *operands: Any) -> Any:
     call = route.call
     if call.op.portable is not None:
         return _finish(call, call.op.portable(*operands, **call.params))
-    return _finish(call, _step_by_step(call, operands))
+    return _finish(call, step_by_step(call, operands))
 
 
-def _step_by_step(call: Call, operands: Sequence[Any]) -> Any:
+def step_by_step(call: Call, operands: Sequence[Any]) -> Any:
     """Run a call's program one op at a time."""
     program, device = call.program, call.device
     assert program is not None
@@ -279,7 +298,6 @@ def _after_fork() -> None:
     _INHERITED.append(EAGER.runners)
     EAGER.runners = {}
     _creator.cache_clear()
-    _BUILDING.clear()
 
 
 _INHERITED: list[object] = []

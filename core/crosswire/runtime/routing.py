@@ -1,16 +1,26 @@
 """Decides who runs a call: a plugin's kernel, the library, the portable definition or the host."""
 
+import os
+import threading
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
 from crosswire.errors import OutOfMemoryError, PluginError, PluginWarning, UnsupportedError
-from crosswire.plugin import Call, Convert, Kernel, Spec, Unsupported, library_kernel
+from crosswire.log import log
+from crosswire.plugin import Call, Convert, Device, Kernel, Spec, Unsupported, library_kernel
 from crosswire.runtime import discovery
 from crosswire.runtime.reference import REFERENCE
 
 Refusals = list[tuple[str, str]]
+
+_LOCKS: defaultdict[Device, threading.RLock] = defaultdict(threading.RLock)
+asking = _LOCKS.__getitem__
+"""The lock under which a device's hooks are asked, so that a kernel is compiled once."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +41,21 @@ class Route:
 
 def resolve(call: Call) -> Route:
     """The first way that can run the call."""
-    op, backend = call.op, call.device.runtime
-    written = call.inputs[:2] if op.updates else call.outputs
-    nothing = (any if op.updates else all)(spec.size == 0 for spec in written)
-    if nothing or call.constant is not None:
-        return Route(call, "constant")
+    with asking(call.device):
+        route = Route(call, "constant") if needs_no_kernel(call) else _first_way(call)
+    log("debug", "routed", call=call, kind=route.kind, plugin=route.plugin)
+    return route
 
+
+def needs_no_kernel(call: Call) -> bool:
+    """Whether the call writes no element, or the same number to each."""
+    if call.op.updates:
+        return any(spec.size == 0 for spec in call.inputs[:2])
+    return call.constant is not None or all(spec.size == 0 for spec in call.outputs)
+
+
+def _first_way(call: Call) -> Route:
+    op, backend = call.op, call.device.runtime
     declined: Refusals = []
     if found := _best_answer(call, declined):
         plugin, answer = found

@@ -1,26 +1,43 @@
-"""Copies of contiguous arrays between devices and the host, by the shortest way."""
+"""Copies of contiguous arrays between devices and the host, by the shortest way.
+
+Where the host can reach one side, the other side's backend copies straight from or into it. A
+pooled block that a card copies a second time is registered with that card, which makes it one DMA.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable
 
 import numpy as np
 
-from crosswire.plugin import HostArray
+from crosswire.plugin import Device, HostArray
 from crosswire.runtime.array import Array
+
+PINNED_FROM = 1 << 20
+"""Bytes. Smaller copies gain too little to pay for registering their memory."""
+CHUNK = 64 << 20
+"""Bytes on the host at a time, between two devices whose memory the host cannot reach."""
+
+# The blocks that each card has copied, by address, and whether they are registered.
+_COPIED: dict[tuple[Device, int], bool] = {}
+_PINNING = threading.RLock()
 
 
 def host_view(x: Array) -> HostArray | None:
     """The array's own memory as a NumPy array, where the host can reach it."""
     as_host = getattr(x._spec.device.runtime, "as_host", None)
-    return as_host(x._handle, x._spec) if as_host else None
+    return as_host(x._handle, x._spec) if as_host and type(x) is Array else None
 
 
 def upload(host: HostArray, target: Array) -> None:
     if target.size:
-        target.device.runtime.upload(host, target._handle, target._spec)
+        target._spec.device.runtime.upload(host, target._handle, target._spec)
 
 
 def download(source: Array) -> HostArray:
     host = np.empty(source.shape, source.dtype)
     if source.size:
-        source.device.runtime.download(source._handle, source._spec, host)
+        source._spec.device.runtime.download(source._handle, source._spec, host)
     return host
 
 
@@ -28,8 +45,45 @@ def copy(source: Array, target: Array) -> None:
     """Copy to another device's array of the same shape and dtype."""
     if not source.size:
         return
+    origin = source._spec.device
     if (landing := host_view(target)) is not None:
-        source.device.runtime.download(source._handle, source._spec, landing)
+        _pin(target, origin)
+        origin.runtime.download(source._handle, source._spec, landing)
+    elif (host := host_view(source)) is not None:
+        _pin(source, target.device)
+        upload(host, target)
+    elif source.nbytes <= CHUNK or type(source) is not Array:
+        upload(download(source), target)
     else:
-        host = host_view(source)
-        upload(download(source) if host is None else host, target)
+        _in_chunks(source, target)
+
+
+def _pin(x: Array, card: Device) -> None:
+    find, pin = getattr(x.device.runtime, "block", None), getattr(card.runtime, "pin", None)
+    if x.nbytes < PINNED_FROM or not (find and pin) or (block := find(x._handle)) is None:
+        return
+    key = card, block.address
+    with _PINNING:
+        if key not in _COPIED:
+            _COPIED[key] = False
+            weakref.finalize(block.owner, _COPIED.pop, key).atexit = False
+        elif not _COPIED[key]:
+            _COPIED[key] = True
+            weakref.finalize(block.owner, pin(card, block.address, block.nbytes)).atexit = False
+
+
+def _in_chunks(source: Array, target: Array) -> None:
+    """Download each chunk while a thread uploads the one before."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    step = CHUNK // source.dtype.itemsize
+    stages = [np.empty(step, source.dtype) for _ in range(2)]
+    with ThreadPoolExecutor(1) as uploader:
+        finish: Callable[[], object] = tuple
+        for turn, start in enumerate(range(0, source.size, step)):
+            host = stages[turn % 2][: source.size - start]
+            piece = source._view(host.shape, None, start)
+            source.device.runtime.download(piece._handle, piece._spec, host)
+            finish()
+            finish = uploader.submit(upload, host, target._view(host.shape, None, start)).result
+        finish()

@@ -1,0 +1,1 @@
+"""What needs the whole program: ``jit`` and its passes, ``profile`` and ``shard``."""

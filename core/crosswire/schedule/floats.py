@@ -1,0 +1,133 @@
+"""Float arguments, whose values change from call to call while the trace stays.
+
+Arithmetic on them is written on a tape, which each call runs on the host. Whatever else is asked of
+one (``dt > 0``, ``math.sqrt(dt)``) is answered, and the trace then holds for that answer alone.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crosswire.errors import TraceError
+from crosswire.plugin import Spec, dtypes
+from crosswire.runtime.reference import REFERENCE
+
+FLOATS = (float, np.floating)
+
+
+class _Entry(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[int, ...]
+    answer: str | None
+    """The ``repr`` that the result must have, which tells -0.0 from 0.0 and equates NaNs."""
+
+
+class Tape:
+    """Values are numbered: first the arguments, then the entries."""
+
+    def __init__(self) -> None:
+        self.open = True
+        self.values: list[Any] = []
+        self._entries: list[_Entry] = []
+
+    def argument(self, value: float) -> TracedFloat:
+        self.values.append(value)
+        return TracedFloat(self, len(self.values) - 1)
+
+    def place_of(self, x: Any) -> int:
+        """The number of a traced float of this tape, or of a constant."""
+        if type(x) is not TracedFloat:
+            return self._write(lambda: x, (), exact=False)
+        if x.tape is not self or not self.open:
+            raise TraceError(
+                "a float argument was kept after its trace ended, where it would go stale: "
+                "return it from the jitted function"
+            )
+        return x.place
+
+    def apply(self, function: Callable[..., Any], *args: Any, exact: bool = False) -> Any:
+        """A traced float, or a plain value that the trace relies on from now on."""
+        place = self._write(function, tuple(map(self.place_of, args)), exact)
+        return self.values[place] if self._entries[-1].answer else TracedFloat(self, place)
+
+    def _write(self, function: Callable[..., Any], args: tuple[int, ...], exact: bool) -> int:
+        value = function(*[self.values[arg] for arg in args])
+        relied_on = args and (exact or not isinstance(value, FLOATS))
+        self._entries.append(_Entry(function, args, repr(value) if relied_on else None))
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def run(self, arguments: Sequence[float]) -> list[Any] | None:
+        """Every value for these arguments, or None if the trace does not hold for them."""
+        values = list(arguments)
+        for function, args, answer in self._entries:
+            values.append(function(*[values[arg] for arg in args]))
+            if answer and repr(values[-1]) != answer:
+                return None
+        return values
+
+
+class TracedFloat:
+    """Stands in for a float. It is no subclass, as C code would read one's value unseen."""
+
+    __slots__ = ("place", "tape")
+    _spec = Spec(REFERENCE, dtypes.float64, (), None, True)
+
+    def __init__(self, tape: Tape, place: int) -> None:
+        self.tape, self.place = tape, place
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return float
+
+    def __float__(self) -> float:
+        return self.tape.apply(float, self, exact=True)
+
+    def __hash__(self) -> int:
+        return hash(self.__float__())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.__float__(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and all(map(_is_number, args)):
+            return self.tape.apply(ufunc, *args)
+        plain = [x.__float__() if type(x) is TracedFloat else x for x in args]
+        return getattr(ufunc, method)(*plain, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(0.0, name)
+        return getattr(self.__float__(), name)
+
+    def __format__(self, form: str) -> str:
+        return format(self.__float__(), form)
+
+    def __repr__(self) -> str:
+        return repr(self.__float__()) if self.tape.open else "<a traced float>"
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, int | float | complex | np.number)
+
+
+def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: TracedFloat, *others: Any) -> Any:
+        if not all(map(_is_number, others)):
+            return NotImplemented
+        return self.tape.apply(function, *((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    setattr(TracedFloat, f"__{_name}__", _method(getattr(operator, _name)))
+    setattr(TracedFloat, f"__r{_name}__", _method(getattr(operator, _name), reflected=True))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs"):
+    setattr(TracedFloat, f"__{_name}__", _method(getattr(operator, _name)))
+for _function in (bool, int, round, math.floor, math.ceil, math.trunc):
+    setattr(TracedFloat, f"__{_function.__name__}__", _method(_function))

@@ -1,0 +1,219 @@
+"""A traced program: nodes in order, which read and write views of buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+from crosswire.ops.elementwise import ASTYPE
+from crosswire.plugin import Call, Device, Kernel, Spec
+from crosswire.runtime.array import Array
+from crosswire.runtime.routing import Route
+from crosswire.schedule.floats import Tape
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Memory. Only an argument's spec may have strides, and views count from its first element."""
+
+    spec: Spec
+    kind: Literal["temporary", "argument", "captured", "constant"] = "temporary"
+
+    @property
+    def whole(self) -> Ref:
+        return Ref(self, self.spec, 0)
+
+    @property
+    def external(self) -> bool:
+        """Whether it exists before the call and after it."""
+        return self.kind != "temporary"
+
+
+class Ref(NamedTuple):
+    """A view of a buffer."""
+
+    buffer: Buffer
+    spec: Spec
+    offset: int
+
+    @property
+    def covers(self) -> bool:
+        """Whether writing this view replaces everything in its buffer."""
+        return self.spec.size == self.buffer.spec.size and self.buffer.spec.contiguous
+
+    @property
+    def narrowed(self) -> Ref:
+        """The same elements, with length 1 on each axis that is broadcast."""
+        spec = self.spec
+        if spec.contiguous:
+            return self
+        shape = tuple([n if s else 1 for n, s in zip(spec.shape, spec.strides, strict=True)])
+        return Ref(self.buffer, Spec(spec.device, spec.dtype, shape, spec.strides), self.offset)
+
+
+class Scalar(NamedTuple):
+    """A number: the bytes of a constant, or the place on the `Tape` of one that changes."""
+
+    spec: Spec
+    value: bytes | int
+
+    @property
+    def changes(self) -> bool:
+        return type(self.value) is int
+
+
+Operand: TypeAlias = Ref | Scalar
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Node:
+    """One step. An op that updates its first input has that as its output too."""
+
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Ref, ...]
+    scratch: tuple[Ref, ...] = ()
+    source: str = ""
+    """The user's file and line."""
+    why: str = ""
+    """The reason for its device."""
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [x.buffer for x in self.inputs if type(x) is Ref]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [out.buffer for out in self.outputs]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [x.buffer for x in (*self.inputs, *self.outputs, *self.scratch) if type(x) is Ref]
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether nothing is left of what its outputs' buffers held."""
+        return all(out.covers for out in self.outputs)
+
+    @property
+    def device(self) -> Device:
+        return self.outputs[0].spec.device
+
+    @property
+    def lane(self) -> str:
+        """The device or link that it keeps busy."""
+        return str(self.device)
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def renamed(self, names: dict[Buffer, Buffer]) -> Self:
+        """This node on other buffers."""
+        if not any(buffer in names for buffer in self.buffers):
+            return self
+        inputs = tuple([rename(x, names) if type(x) is Ref else x for x in self.inputs])
+        return replace(self, inputs=inputs, outputs=tuple([rename(x, names) for x in self.outputs]))
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Compute(Node):
+    """An op on one device."""
+
+    call: Call
+    pinned: bool = False
+    """It follows a ``to_device``."""
+    fused: tuple[str, ...] = ()
+    """The ops that it stands for, if it is several."""
+    route: Route | None = None
+
+    @property
+    def kernel(self) -> Kernel:
+        assert self.route is not None and self.route.kernel is not None
+        return self.route.kernel
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """The arguments of its kernel."""
+        return *self.inputs, *(() if self.call.op.updates else self.outputs), *self.scratch
+
+    @property
+    def overwrites(self) -> bool:
+        return not self.call.op.updates and all(out.covers for out in self.outputs)
+
+    @property
+    def name(self) -> str:
+        names = list(dict.fromkeys(self.fused)) or [self.call.op.name]
+        return "+".join(names if len(names) < 6 else [*names[:4], "...", names[-1]])
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Copy(Node):
+    """A contiguous array's way to another device."""
+
+    @property
+    def origin(self) -> Device:
+        return self.inputs[0].spec.device
+
+    @property
+    def lane(self) -> str:
+        return link(self.origin, self.device)
+
+    @property
+    def name(self) -> str:
+        return "copy"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each pass gives a new graph, with other nodes and results."""
+
+    tape: Tape
+    arguments: Sequence[Buffer] = ()
+    nodes: Sequence[Node] = ()
+    results: Sequence[Ref] = ()
+    captured: dict[Buffer, Array] = field(default_factory=dict)
+    """The arrays behind captured and constant buffers."""
+    fallbacks: list[Route] = field(default_factory=list)
+    """The ops that leave their device for the host."""
+    tight: bool = False
+    """It fits in memory only if its nodes run one after another."""
+
+    def touches(self) -> Iterator[tuple[int, Buffer]]:
+        """Each use of a buffer with its node's position. Results are used after the last node."""
+        for position, node in enumerate(self.nodes):
+            for buffer in node.buffers:
+                yield position, buffer
+        for result in self.results:
+            yield len(self.nodes), result.buffer
+
+    def last_uses(self) -> dict[Buffer, int]:
+        return {buffer: position for position, buffer in self.touches()}
+
+    def last_writes(self) -> dict[Buffer, int]:
+        return {b: position for position, node in enumerate(self.nodes) for b in node.writes}
+
+
+def rename(ref: Ref, names: dict[Buffer, Buffer]) -> Ref:
+    return Ref(names[ref.buffer], ref.spec, ref.offset) if ref.buffer in names else ref
+
+
+def link(origin: object, target: object) -> str:
+    """The name of the lane between two devices."""
+    return f"{origin} -> {target}"
+
+
+def on(spec: Spec, device: Device) -> Spec:
+    """The same layout on another device."""
+    if spec.device is device:
+        return spec
+    return Spec(
+        device, spec.dtype, spec.shape, None if spec.contiguous else spec.strides, spec.scalar
+    )
+
+
+def assignment(target: Ref, value: Operand, **details: Any) -> Compute:
+    """The node for ``target[...] = value``, on one device."""
+    spec = target.spec
+    call = ASTYPE.rule(ASTYPE, spec.device, value.spec, dtype=spec.dtype, out=spec)
+    return Compute(call=call, inputs=(value,), outputs=(target,), **details)

@@ -1,0 +1,84 @@
+"""Finds each node's kernel. A node that has none gives way to the ops that it is made of."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from crosswire.plugin import Call
+from crosswire.runtime import policy
+from crosswire.runtime.dispatch import assign
+from crosswire.runtime.routing import Route, resolve
+from crosswire.schedule import regions
+from crosswire.schedule.fuse import Fusability
+from crosswire.schedule.graph import Compute, Graph, Node
+from crosswire.schedule.simplify import simplify
+from crosswire.schedule.trace import Tracer
+
+SMALL = 1 << 18
+"""Bytes. A library's call on fewer costs more than its work, and a recording cannot hold it."""
+
+
+def inline(graph: Graph) -> Graph:
+    """`lower`, but for the nodes that may yet be fused: their own kernels are never built."""
+    return _Lowering(graph, Fusability().__getitem__).finish()
+
+
+def lower(graph: Graph) -> Graph:
+    return _Lowering(graph, lambda call: False).finish()
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, waits: Callable[[Call], bool]) -> None:
+        self._graph, self._waits = graph, waits
+        self._tracer, self._fusable = Tracer(graph), Fusability()
+        self._routes: dict[object, Route] = {}
+        self._expanded = False
+
+    def finish(self) -> Graph:
+        nodes = [part for node in self._graph.nodes for part in self._parts(node)]
+        graph = replace(self._graph, nodes=nodes)
+        return simplify(graph) if self._expanded else graph
+
+    def _parts(self, node: Node) -> Iterator[Node]:
+        if not isinstance(node, Compute) or node.route or self._waits(node.call):
+            yield node
+        elif (route := self._route(node.call)).kernel:
+            generated = None if route.kernel.capturable else self._generated(node)
+            yield generated or replace(node, route=route)
+        else:
+            self._expanded = True
+            for part in self._composition(node, route):
+                part.source, part.why = node.source, node.why
+                yield from self._parts(part)
+
+    def _route(self, call: Call) -> Route:
+        key = call.op, call.inputs, call.outputs, call.program, *call.params.items()
+        return self._routes.get(key) or self._routes.setdefault(key, resolve(call))
+
+    def _generated(self, node: Compute) -> Compute | None:
+        """A small node as a program, if the kernel for that can be recorded with its neighbours."""
+        if len(self._graph.nodes) > 1 and node.call.nbytes < SMALL and self._fusable[node.call]:
+            generated = regions.as_node(regions.region_of(node, {}, defaultdict(int)))
+            route = self._route(generated.call)
+            if route.kernel and route.kernel.capturable:
+                return replace(generated, route=route)
+        return None
+
+    def _composition(self, node: Compute, route: Route) -> list[Node]:
+        tracer, call = self._tracer, node.call
+        if route.kind == "host":
+            tracer.graph.fallbacks.append(route)
+        tracer.nodes = []
+        # Each call applies the policy that is then in force.
+        with tracer.installed(), policy.fallback("allow"):
+            compute = tracer.build(replace(route, call=densely(call)), in_place=False)
+            result = compute(*map(tracer.operand, node.inputs))
+            values = (result,) if len(call.outputs) == 1 else result or ()
+            for out, value in zip(node.outputs, values, strict=False):
+                assign(tracer.array(out), value)
+        return tracer.nodes
+
+
+def densely(call: Call) -> Call:
+    """The call that gives its results in new, contiguous arrays."""
+    return replace(call, outputs=tuple([spec.dense() for spec in call.outputs]))

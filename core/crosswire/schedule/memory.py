@@ -1,0 +1,66 @@
+"""Decides where temporaries live.
+
+Small ones get fixed slots, which later ones reuse: recorded kernels can hold their addresses, and a
+call allocates nothing for them. Large ones come from the pool and go back after their last use.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from crosswire.plugin import Device, Spec
+from crosswire.plugin.abilities import Replayable
+from crosswire.plugin.layout import next_power_of_two
+from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node
+
+LARGEST_SLOT = 16 << 20
+"""Bytes. A kernel on more than this takes longer than its launch, even on a large GPU."""
+MOST_IN_SLOTS = 128 << 20
+SHARE_OF_DEVICE = 32
+"""The slots of one trace take at most this fraction of a device's memory, as a denominator."""
+
+
+def with_scratch(graph: Graph) -> Graph:
+    """The graph, with a buffer for each kernel's workspace."""
+
+    def equipped(node: Node) -> Node:
+        if isinstance(node, Compute) and node.kernel.scratch:
+            return replace(node, scratch=tuple(Buffer(s).whole for s in node.kernel.scratch))
+        return node
+
+    return replace(graph, nodes=[equipped(node) for node in graph.nodes])
+
+
+def allowance(device: Device) -> int:
+    """The bytes that one trace may keep on a device between calls."""
+    return min(MOST_IN_SLOTS, device.memory().total // SHARE_OF_DEVICE)
+
+
+def slots(nodes: Sequence[Node], results: set[Buffer]) -> dict[Buffer, Buffer]:
+    """The slot of each temporary that gets one. A slot is a flat buffer of the same dtype."""
+    last = {buffer: node for node in nodes for buffer in node.buffers}
+    # A link's thread may still use a buffer when its device's thread is further on.
+    copied = {buffer for node in nodes if isinstance(node, Copy) for buffer in node.buffers}
+    room = cache(lambda d: allowance(d) if isinstance(d.runtime, Replayable) else 0)
+    taken: Counter[Device] = Counter()
+    idle: defaultdict[Spec, list[Buffer]] = defaultdict(list)
+    found: dict[Buffer, Buffer] = {}
+    seen = set(results)
+    for node in nodes:
+        buffers = [b for b in dict.fromkeys(node.buffers) if not b.external]
+        for buffer in buffers:
+            if buffer in seen:
+                continue
+            seen.add(buffer)
+            device = buffer.spec.device
+            spec = Spec(device, buffer.spec.dtype, (next_power_of_two(buffer.spec.size),))
+            if idle[spec] and buffer not in copied:
+                found[buffer] = idle[spec].pop()
+            elif spec.nbytes <= min(LARGEST_SLOT, room(device) - taken[device]):
+                found[buffer] = Buffer(spec)
+                taken[device] += spec.nbytes
+        for buffer in buffers:
+            if last[buffer] is node and buffer in found and buffer not in copied:
+                idle[found[buffer].spec].append(found[buffer])
+    return found

@@ -1,0 +1,58 @@
+"""Hands several kernels to their backend as one unit, kept by the addresses of their arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from crosswire.plugin import Device
+from crosswire.plugin.abilities import Launch, Replayable
+
+Env: TypeAlias = list[Any]
+"""What one call has: the values of the tape, then arguments, results and large temporaries."""
+Step: TypeAlias = Callable[[Env], object]
+
+MOST_RECORDINGS = 16
+MOST_SIGHTINGS = 256
+
+
+def recorded(
+    device: Device,
+    places: Sequence[int],
+    launches: Callable[[Env], list[Launch]],
+    otherwise: Sequence[Step],
+) -> Step:
+    """The step that replays ``launches``, which use the arrays at these places of a call.
+
+    Pools give a loop the same few addresses again and again. Until some have come up twice, the
+    steps ``otherwise`` do the work, so a caller who keeps every result pays for no recording.
+    """
+    backend: Replayable = device.runtime  # type: ignore[assignment]
+    address = backend.address
+    recordings: dict[tuple[int, ...], Callable[[], None]] = {}
+    sightings: dict[tuple[int, ...], int] = {}
+    patience = 2
+
+    def step(env: Env) -> None:
+        key = tuple([address(env[place]._handle) for place in places])
+        replay = recordings.get(key) or learn(key, env)
+        if replay is not None:
+            return replay()
+        for part in otherwise:
+            part(env)
+        return None
+
+    def learn(key: tuple[int, ...], env: Env) -> Callable[[], None] | None:
+        nonlocal patience
+        if len(sightings) >= MOST_SIGHTINGS:
+            sightings.clear()
+        sightings[key] = sightings.get(key, 0) + 1
+        if sightings[key] < patience:
+            return None
+        if len(recordings) >= MOST_RECORDINGS:
+            # More addresses take turns than are kept: record ever more rarely.
+            del recordings[next(iter(recordings))]
+            patience *= 2
+        del sightings[key]
+        recordings[key] = backend.record(device, launches(env))
+        return recordings[key]
+
+    return step

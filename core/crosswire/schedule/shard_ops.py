@@ -1,0 +1,253 @@
+"""Runs an op on every part of its sharded operands at once, by a rule for each family."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from crosswire.functions import elementwise, reductions
+from crosswire.functions.casting import astype
+from crosswire.functions.joining import stack
+from crosswire.functions.views import reshape
+from crosswire.ops.elementwise import ASTYPE
+from crosswire.ops.reduce import REDUCTIONS
+from crosswire.plugin import Call, Op, Spec, dtypes
+from crosswire.runtime.array import Abstract, Array
+from crosswire.runtime.dispatch import active, apply, apply_into, moved, step_by_step
+from crosswire.runtime.explain import Rehearsal
+from crosswire.runtime.routing import needs_no_kernel
+from crosswire.runtime.signature import typed_call
+from crosswire.schedule import lanes
+from crosswire.schedule.sharded import ShardedArray, keys, unsupported
+from crosswire.schedule.split import LEAST_OVERLAP
+
+Axes = Sequence[int | None]
+"""For each operand, its axis that is cut, or None if every part needs all of it."""
+
+_CORE_AXES = {"linalg": 2, "nn": 3}
+"""The last axes, which an op of this family needs whole."""
+
+
+def apply_to_parts(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    """The op's result: sharded if the cut axis is still there, else plain."""
+    if "out" in params and not isinstance(operands[-1], ShardedArray):
+        raise unsupported("storing in a plain array")
+    sharded = [x for x in operands if isinstance(x, ShardedArray)]
+    lead = sharded[-1] if "out" in params else max(sharded, key=lambda x: x.nbytes)
+
+    def whole(x: Any) -> Any:
+        return Abstract(Spec(lead.device, x.dtype, x.shape)) if isinstance(x, Array) else x
+
+    params = {key: value for key, value in params.items() if key != "device"}
+    if params.pop("out", None):
+        typed = {**params, "out": whole(lead)._spec}
+        call = typed_call(op, [*map(whole, operands[:-1])], typed)
+        axes = _aligned(operands, lead)
+        _each(
+            call,
+            lambda *parts: apply_into(parts[-1], op, *parts[:-1], **params),
+            operands,
+            axes,
+            lead,
+        )
+        return None
+    call = typed_call(op, [*map(whole, operands)], params)
+    rule = _RULES.get(op.name) or (_by_program if call.program else _RULES.get(op.family))
+    if rule is None and op.portable and op.family in ("composite", "custom"):
+        return op.portable(*operands, **params)
+    if rule is None:
+        raise unsupported(op.name)
+    if needs_no_kernel(call):
+        return apply(
+            op,
+            *[x.gather(lead.device) if isinstance(x, ShardedArray) else x for x in operands],
+            **params,
+        )
+    return rule(call, partial(apply, op, **params), operands, lead)
+
+
+def _aligned(operands: Sequence[Any], lead: ShardedArray) -> Axes:
+    """The axes that broadcast against the cut one."""
+    found = [
+        getattr(x, "ndim", 0) - lead.ndim + lead.axis if isinstance(x, Array) else -1
+        for x in operands
+    ]
+    length = lead.shape[lead.axis]
+    return [
+        a if a >= 0 and x.shape[a] == length else None for a, x in zip(found, operands, strict=True)
+    ]
+
+
+def _cut_like(x: Any, axis: int | None, lead: ShardedArray) -> Sequence[Any]:
+    devices = [part.device for part in lead.parts]
+    if isinstance(x, ShardedArray):
+        if (x.axis, x.lengths, [part.device for part in x.parts]) == (axis, lead.lengths, devices):
+            return x.parts
+        x = x.gather()
+    if not isinstance(x, Array):
+        return [x] * len(devices)
+    pieces = [x] * len(devices) if axis is None else [x[key] for key in keys(lead.lengths, axis)]
+    return list(map(moved, pieces, devices))
+
+
+def _each(
+    call: Call,
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    axes: Axes,
+    lead: ShardedArray,
+) -> list[Any]:
+    """What a function gives for each part."""
+    # All copies come first, as one would wait for the work of the device that it leaves.
+    pieces = [_cut_like(x, axis, lead) for x, axis in zip(operands, axes, strict=True)]
+    tasks = [
+        lanes.Task(str(part.device), partial(function, *args))
+        for part, *args in zip(lead.parts, *pieces, strict=True)
+    ]
+    if call.nbytes + call.operations < 2 * LEAST_OVERLAP or isinstance(active(), Rehearsal):
+        return [task.work() for task in tasks]
+    return lanes.run(tasks)
+
+
+def _joined(results: list[Any], axis: int) -> Any:
+    if isinstance(results[0], tuple):
+        return tuple([ShardedArray(parts, axis) for parts in zip(*results, strict=True)])
+    return ShardedArray(results, axis)
+
+
+def _stacked(results: Sequence[Array], lead: ShardedArray) -> Array:
+    return stack([moved(result, lead.device) for result in results])
+
+
+def _total(call: Call, results: Sequence[Array], lead: ShardedArray) -> Array:
+    total = reductions.sum(_stacked(results, lead), axis=0)
+    return astype(total, call.outputs[0].dtype, copy=False)
+
+
+def _by_program(
+    call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
+) -> Any:
+    assert call.program is not None
+    axis = len(call.shape) - lead.ndim + lead.axis
+    if call.op.family == "fused":
+        raise unsupported("this function")
+    if call.program.reduces and call.params["axis"] == axis:
+        return step_by_step(call, operands)
+    if lead.shape[lead.axis] != call.shape[axis]:
+        return run(*[x.gather() if x is lead else x for x in operands])
+    return _joined(_each(call, run, operands, _aligned(operands, lead), lead), axis)
+
+
+def _by_batch(
+    call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
+) -> Any:
+    core = _CORE_AXES[call.op.family] - (call.op.name == "rope")
+    if lead.axis >= lead.ndim - core:
+        raise unsupported(f"{call.op} across the cut axis")
+    axis = max(spec.ndim for spec in call.inputs) - lead.ndim + lead.axis
+    return _joined(_each(call, run, operands, _aligned(operands, lead), lead), axis)
+
+
+def _by_product(
+    call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
+) -> Any:
+    (a, b), (out,), left = operands, call.outputs, lead is operands[0]
+    inner, other = (a.ndim - 1, max(b.ndim - 2, 0)), b if left else a
+    if lead.axis == inner[not left]:
+        wide = partial(run, out_dtype=dtypes.widened(out.dtype))
+        return _total(call, _each(call, wide, operands, inner, lead), lead)
+    from_end = lead.ndim - lead.axis
+    axes: Axes = (lead.axis, None) if left else (None, lead.axis)
+    if from_end > 2:
+        axes = _aligned(operands, lead)
+    # A vector on the right takes the result's last axis away; one on the left, the one before.
+    lost = other.ndim == 1 and from_end > 1
+    return _joined(_each(call, run, operands, axes, lead), out.ndim - from_end + lost)
+
+
+def _by_segments(
+    call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
+) -> Any:
+    if lead.axis:
+        return _joined(_each(call, run, operands, (1, None), lead), 1)
+
+    def widely(x: Array, ids: Array) -> Any:
+        return run(astype(x, dtypes.widened(x.dtype), copy=False), ids)
+
+    return _total(call, _each(call, widely, operands, (0, 0), lead), lead)
+
+
+def _by_reduction(
+    call: Call, run: Callable[..., Any], operands: Sequence[Any], x: ShardedArray
+) -> Any:
+    axes, name, (out,) = call.params["axis"], call.op.name, call.outputs
+    if x.axis not in axes:
+        dropped = 0 if call.params["keepdims"] else sum(axis < x.axis for axis in axes)
+        return _joined(_each(call, run, [x], [x.axis], x), x.axis - dropped)
+    result = _ACROSS.get(name, _twice)(replace(call, params={**call.params, "keepdims": True}), x)
+    return reshape(astype(result, out.dtype, copy=False), out.shape)
+
+
+def _partials(name: str, call: Call, x: ShardedArray, **params: Any) -> Array:
+    """A reduction of each part, stacked on the first device. 16-bit floats are not rounded."""
+
+    def reduce(part: Array) -> Any:
+        if name not in ("sum", "prod") and part.dtype in dtypes.HALVES:
+            part = apply(ASTYPE, part, dtype=dtypes.float32)
+        return apply(REDUCTIONS[name], part, axis=call.params["axis"], keepdims=True, **params)
+
+    return _stacked(_each(call, reduce, [x], [x.axis], x), x)
+
+
+def _twice(call: Call, x: ShardedArray) -> Array:
+    name = call.op.name
+    wide = {"dtype": dtypes.widened(call.outputs[0].dtype)} if name in ("sum", "prod") else {}
+    return apply(call.op, _partials(name, call, x, **wide), axis=0, keepdims=False, **wide)
+
+
+def _weighted(partials: Array, x: ShardedArray) -> Array:
+    """The mean over all parts, from that of each."""
+    shares = [partials[i] * (length / x.shape[x.axis]) for i, length in enumerate(x.lengths)]
+    return reductions.sum(stack(shares), axis=0)
+
+
+def _mean(call: Call, x: ShardedArray) -> Array:
+    return _weighted(_partials("mean", call, x), x)
+
+
+def _spread(call: Call, x: ShardedArray) -> Array:
+    # The parts' means are taken of centred values, as they would cancel if those were offset.
+    centred: Any = x - _mean(call, x)
+    means = _partials("mean", call, centred)
+    between = elementwise.square(elementwise.abs(means - _weighted(means, x)))
+    variance = _weighted(_partials("var", call, centred, correction=0.0) + between, x)
+    count = x.size // call.outputs[0].size
+    variance = variance * (count / (count - call.params["correction"]))
+    return elementwise.sqrt(variance) if call.op.name == "std" else variance
+
+
+def _position(call: Call, x: ShardedArray) -> Array:
+    axes, name = call.params["axis"], call.op.name
+    local, values = _partials(name, call, x), _partials(name.removeprefix("arg"), call, x)
+    inner = math.prod([x.shape[axis] for axis in axes if axis > x.axis])
+    starts = np.cumsum([0, *x.lengths]) * inner
+    positions = [
+        local[i] // int(end - start) * int(starts[-1]) + local[i] % int(end - start) + int(start)
+        for i, (start, end) in enumerate(zip(starts, starts[1:], strict=False))
+    ]
+    best = apply(REDUCTIONS[name.removeprefix("arg")], values, axis=0, keepdims=False)
+    wins = (values == best) | (values != values)
+    return reductions.min(elementwise.where(wins, stack(positions), x.size), axis=0)
+
+
+_ACROSS = {"mean": _mean, "var": _spread, "std": _spread, "argmin": _position, "argmax": _position}
+_RULES: dict[str, Callable[[Call, Callable[..., Any], Sequence[Any], ShardedArray], Any]] = {
+    "reduce": _by_reduction,
+    "matmul": _by_product,
+    "linalg": _by_batch,
+    "nn": _by_batch,
+    "segment_sum": _by_segments,
+}

@@ -1,0 +1,69 @@
+"""Arguments and results: nested tuples, lists and dicts, taken apart and put together again."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from crosswire.plugin import Spec
+from crosswire.runtime.array import Abstract, Array
+from crosswire.schedule.floats import TracedFloat
+
+Form: TypeAlias = Any
+"""What selects a trace: an array's spec, a float's type, or ``(type, static, *children)``."""
+
+_PLAIN = frozenset({bool, int, str, bytes, type(None)})
+
+
+class Leaves(NamedTuple):
+    arrays: list[Any]
+    floats: list[Any]
+    others: list[Any]
+
+
+def flatten(x: Any, leaves: Leaves, name: Callable[[Any], Hashable]) -> Form:
+    """The form of a value, whose parts are added to ``leaves``. ``name`` stands for an object."""
+    kind = type(x)
+    if kind is Array:
+        leaves.arrays.append(x)
+        return x._spec
+    if kind is float or kind is TracedFloat:
+        leaves.floats.append(x)
+        return float
+    if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_fields")):
+        return kind, None, *[flatten(item, leaves, name) for item in x]
+    if kind is dict:
+        return kind, tuple(x), *[flatten(item, leaves, name) for item in x.values()]
+    if kind not in _PLAIN:
+        if hasattr(kind, "__crosswire_flatten__"):
+            arrays, static = x.__crosswire_flatten__()
+            return kind, static, *[flatten(item, leaves, name) for item in arrays]
+        if isinstance(x, Abstract | Array):
+            leaves.arrays.append(x)
+            return x._spec
+        if isinstance(x, np.floating):
+            leaves.floats.append(x)
+            return kind
+    leaves.others.append(x)
+    return None, (kind, x if kind in _PLAIN else name(x))
+
+
+def unflatten(
+    form: Form, arrays: Iterator[Any], floats: Iterator[Any], others: Iterator[Any]
+) -> Any:
+    """A value of this form, with these leaves."""
+    if type(form) is Spec:
+        return next(arrays)
+    if type(form) is not tuple:
+        return next(floats)
+    kind, static, *children = form
+    if kind is None:
+        return next(others)
+    items = [unflatten(child, arrays, floats, others) for child in children]
+    if kind is tuple or kind is list:
+        return kind(items)
+    if kind is dict:
+        return dict(zip(static, items, strict=True))
+    if hasattr(kind, "__crosswire_unflatten__"):
+        return kind.__crosswire_unflatten__(items, static)
+    return kind(*items)
