@@ -9,7 +9,7 @@ from crosswire.plugin.layout import Loops
 from crosswire_cpu import target
 from crosswire_cpu.compile import compiled
 from crosswire_cpu.nest import Frame, Nest, Offsets, Stride, lane_strides
-from crosswire_cpu.operations import Value, evaluate
+from crosswire_cpu.operations import Values, evaluate
 from crosswire_cpu.values import Value, minimum
 from crosswire_cpu.walks import Schedule, schedule
 
