@@ -70,6 +70,13 @@ def crosswire_fft(call: Call) -> Answer:
 
 
 @hookimpl
+def crosswire_composite(call: Call) -> Answer:
+    from crosswire_cpu import composite
+
+    return composite.kernel(call)
+
+
+@hookimpl
 def crosswire_sparse(call: Call) -> Answer:
     from crosswire_cpu import sparse
 
