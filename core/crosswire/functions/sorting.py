@@ -1,16 +1,23 @@
 """Sorting and searching, in one order on every device: NaN is greatest, and -0.0 equals 0.0."""
 
+import math
 import operator
 from typing import Literal, NamedTuple
 
+from crosswire.functions import reductions
 from crosswire.functions.casting import astype, promoted
-from crosswire.functions.creation import full
+from crosswire.functions.creation import arange, full
 from crosswire.functions.datatypes import result_type
+from crosswire.functions.joining import concat
 from crosswire.functions.selecting import take, take_along_axis
-from crosswire.functions.views import along
+from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.sort import ARGSORT, SEARCHSORTED, SORT, TOP_K
 from crosswire.runtime.array import Array, Operand
 from crosswire.runtime.dispatch import apply
+
+BLOCKS_FROM = 2048
+NARROWEST_BLOCK = 4
+"""Below either, one sort of everything is quicker than the dozen calls that `top_k` would make."""
 
 
 class TopKResult(NamedTuple):
@@ -48,13 +55,27 @@ def top_k(x: Array, /, k: int, axis: int = -1) -> TopKResult:
     return TopKResult(*apply(TOP_K, x, k=operator.index(k), axis=axis))
 
 
-def _top_k_by_sorting(x: Array, *, k: int, axis: int) -> tuple[Array, Array]:
-    order = argsort(x, axis=axis, descending=True)
-    first = astype(along(order, axis, 0, k), order.dtype)
-    return take_along_axis(x, first, axis=axis), first
+def _top_k(x: Array, *, k: int, axis: int) -> tuple[Array, Array]:
+    """The ``k`` greatest lie in the ``k`` blocks with the greatest maxima, so few are sorted."""
+    rows = moveaxis(x, axis, -1)
+    *batch, length = rows.shape
+    width = math.isqrt(length // k)
+    if x.size < BLOCKS_FROM or width < NARROWEST_BLOCK:
+        chosen = argsort(rows, descending=True)[..., :k]
+    else:
+        whole = length - length % width
+        maxima = reductions.max(reshape(rows[..., :whole], (*batch, -1, width)), axis=-1)
+        blocks = sort(argsort(maxima, descending=True)[..., :k])
+        within = reshape(blocks[..., None] * width + arange(width, device=x.device), (*batch, -1))
+        tail = broadcast_to(arange(whole, length, device=x.device), (*batch, length - whole))
+        places = concat([within, tail], axis=-1)
+        order = argsort(take_along_axis(rows, places), descending=True)
+        chosen = take_along_axis(places, order[..., :k])
+    indices = astype(moveaxis(chosen, -1, axis), chosen.dtype)
+    return take_along_axis(x, indices, axis=axis), indices
 
 
-TOP_K.portable = _top_k_by_sorting
+TOP_K.portable = _top_k
 
 
 def searchsorted(

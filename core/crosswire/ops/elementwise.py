@@ -95,6 +95,10 @@ def _program(
     build = Builder(inputs)
     args = [build.cast(value, dtype) for value, dtype in enumerate(operands)]
     result = args[0] if name == "astype" else build(name, *args, dtype=gives)
+    if name == "floor_divide" and dtypes.kind(gives) == "f":
+        # Python's `//` gives NaN or -1 at an infinity, where the standard wants the quotient.
+        infinite = build("logical_or", *[build("isinf", a, dtype=dtypes.bool_) for a in args])
+        result = build("where", infinite, build("divide", *args), result)
     return build.finish(build.cast(result, stored))
 
 
@@ -112,12 +116,29 @@ def _shared_order(specs: tuple[Spec, ...], shape: Shape) -> Shape | None:
     return tuple(strides.get(axis, 0) for axis in range(len(shape)))
 
 
+def _floor_divide(xp: Any, a: Any, b: Any) -> Any:
+    return xp.where(xp.isinf(a) | xp.isinf(b), a / b, xp.floor_divide(a, b))
+
+
+def _expm1(xp: Any, x: Any) -> Any:
+    return xp.where(xp.isfinite(x), xp.expm1(x), xp.exp(x) - 1)
+
+
+# By op and kind, where libraries miss the standard's special cases.
+_MENDS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("floor_divide", "f"): _floor_divide,
+    ("expm1", "c"): _expm1,
+}
+
+
 def _library(xp: Any, call: Call) -> Callable[..., Any]:
     """Libraries differ in promotion and in taking numbers, so they get arrays of one dtype."""
     assert call.program is not None
     backend, program = call.device.runtime, call.program
     step = next((s for s in program.steps if s.op == call.op.name != "astype"), None)
     function = getattr(xp, step.op) if step else lambda x: x
+    if step and (mend := _MENDS.get((step.op, dtypes.kind(step.dtype)))):
+        function = partial(mend, xp)
     wanted = [program.dtypes[value] for value in step.args] if step else program.inputs
 
     def load(spec: Spec, dtype: DType, value: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Shape, Spec, dtypes
+from crosswire.plugin.fourier import transform
 
 NORMS = ("backward", "ortho", "forward")
 
@@ -49,12 +50,7 @@ def _rule(
 
 
 def _library(xp: Any, call: Call) -> Callable[[Any], Any]:
-    s, axes, norm = (call.params[name] for name in ("s", "axes", "norm"))
-    if len(axes) == 1:
-        along_one = getattr(xp.fft, call.op.name.removesuffix("n"))
-        return lambda x: along_one(x, n=s[0], axis=axes[0], norm=norm)
-    function = getattr(xp.fft, call.op.name)
-    return lambda x: function(x, s=s, axes=axes, norm=norm)
+    return transform(xp.fft, call)
 
 
 FFTN = Op("fftn", "fft", _rule, _library)

@@ -3,6 +3,7 @@
 Left alone, libraries raise for the whole batch, hang, or return finite nonsense.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,7 @@ def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
 
     def blanked(good: Any, part: Any) -> Any:
         mask = good[..., 0] if part.ndim < good.ndim else good
-        return xp.where(mask, part, backend.from_numpy(np.array(np.nan, np.float32), call.device))
+        return xp.where(mask, part, math.nan)
 
     def attempt(depth: int, *arrays: Any) -> list[Any]:
         """The results of a batch. One that raises is taken apart to find the bad matrices."""

@@ -1,0 +1,47 @@
+"""Functions that other ops define, as one call of NumPy where that is quicker than those ops."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from crosswire.plugin import Answer, Call, dtypes
+from crosswire_cpu.library import direct
+
+SMALL = 16_384
+"""Elements in all. Up to here, the calls of a definition cost more than its faster kernels save."""
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("roll", "tile", "diff", "tril", "triu", "isin")},
+    **{name: getattr(np, name) for name in ("count_nonzero", "take_along_axis", "vecdot")},
+    **{name: getattr(np.linalg, name) for name in ("tensordot", "cross", "outer", "trace")},
+    **{name: getattr(np.linalg, name) for name in ("vector_norm", "matrix_norm")},
+    "matrix_power": lambda x, n: np.linalg.matrix_power(x, n),
+    "repeat": lambda x, repeats, axis: x.repeat(repeats, axis),
+    "concat": lambda *arrays, axis: np.concatenate(arrays, axis),
+    "stack": lambda *arrays, axis: np.stack(arrays, axis),
+    "einsum": lambda *arrays, subscripts: np.einsum(subscripts, *arrays),
+}
+
+# Calls for which NumPy would give a view, raise, or cast otherwise.
+_UNFIT: dict[str, Callable[[Call], bool]] = {
+    "einsum": lambda call: len(call.inputs) != 2 or "..." in call.params["subscripts"],
+    "matrix_power": lambda call: call.params["n"] < 2,
+    "matrix_norm": lambda call: call.params.get("ord") in (2, -2, "nuc"),
+    "take_along_axis": lambda call: call.inputs[1].dtype.kind != "i",
+    "roll": lambda call: not call.params["shift"],
+}
+
+
+def kernel(call: Call) -> Answer:
+    name, specs = call.op.name, (*call.inputs, *call.outputs)
+    if name not in _FUNCTIONS or (name in _UNFIT and _UNFIT[name](call)):
+        return None
+    if any(spec.dtype in dtypes.HALVES or not spec.size for spec in specs):
+        return None
+    # For integers, NumPy's `isin` looks each element up in a table, which beats any search.
+    by_table = name == "isin" and all(spec.dtype.kind in "iu" for spec in call.inputs)
+    if sum(spec.size for spec in specs) > SMALL and not by_table:
+        return None
+    return direct(call, partial(_FUNCTIONS[name], **call.params), f"numpy.{name}")
