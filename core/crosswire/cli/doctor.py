@@ -19,7 +19,7 @@ from crosswire import settings
 from crosswire.cli import common, hardware
 from crosswire.cli.hardware import Finding
 from crosswire.log import log
-from crosswire.runtime import discovery, policy
+from crosswire.runtime import backends, discovery, limits, policy
 from crosswire.runtime.discovery import Plugin
 from crosswire.runtime.reference import REFERENCE
 
@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # A bad setting raises here, where a plugin is not blamed for it.
-    log("info", "doctor", fallback=policy.current(), threads=settings.count("THREADS"))
+    memory, threads = limits.parse(backends.names()), settings.count("THREADS")
+    log("info", "settings", fallback=policy.current(), memory=memory, threads=threads)
     plugins = discovery.installed()
     with ThreadPoolExecutor() as pool:
         reports = list(pool.map(partial(_report, seconds=args.timeout), plugins))

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, cast
 from crosswire import settings
 from crosswire.errors import PluginError, SettingError, UnsupportedError
 from crosswire.plugin import Backend, Device
-from crosswire.runtime import discovery
+from crosswire.runtime import discovery, limits
 from crosswire.runtime.discovery import Plugin, describe
 from crosswire.runtime.reference import REFERENCE
 
@@ -57,6 +57,7 @@ def _start(name: str) -> tuple[Device, ...]:
                 plugin.fail("shadowed", f"brings backend {name!r}, which {winner.name!r} has", name)
             elif devices := _list(plugin, provide, name):
                 winner = plugin
+    limits.impose(limits.parse(names()), name, devices)
     return devices
 
 

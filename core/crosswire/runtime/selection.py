@@ -17,6 +17,8 @@ from crosswire.runtime.reference import REFERENCE
 DeviceLike: TypeAlias = Device | str
 
 _IN_USE: ContextVar[Device | None] = ContextVar("crosswire_device", default=None)
+in_use = _IN_USE.get
+"""The device of the innermost `use`, or None."""
 
 
 def devices(kind: str | None = None, backend: str | None = None) -> list[Device]:

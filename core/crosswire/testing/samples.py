@@ -138,8 +138,11 @@ class Fenced:
 
     def stray_write(self, inside_too: bool = False) -> int | None:
         """The first changed element outside the array, counted from the array's first."""
-        changed = bits(EAGER.to_host(self._root)) != bits(self._before)
-        changed = changed.any(axis=-1)
+        after, before = EAGER.to_host(self._root), self._before
+        changed = (bits(after) != bits(before)).any(axis=-1)
+        if changed.any():  # A library that rewrites a whole array may change a NaN's payload.
+            with np.errstate(invalid="ignore"):
+                changed &= ~(np.isnan(after) & np.isnan(before))
         if not inside_too:
             _window(changed, self.array._spec, self.array._offset)[...] = False
         return int(changed.argmax()) - self.array._offset if changed.any() else None

@@ -61,7 +61,9 @@ def _call(name: str, dtype: DType, shape: Shape, layout: str = "dense") -> Case:
     slack = 4 * _ROUNDINGS if kind == "c" else 0 if name in _EXACT else _ROUNDINGS
     code = f"cw.{name}({', '.join(samples)})"
     scale = 1 if kind == "c" or name == "logaddexp" else 0  # Terms cancel in these.
-    return Case(name, code, samples, slack, scale, signed_zeros=name not in _EITHER_ZERO)
+    # The reference's float16 nextafter is NumPy's, which gives the first of two zeros.
+    either_zero = name in _EITHER_ZERO or (name, dtype) == ("nextafter", float16)
+    return Case(name, code, samples, slack, scale, signed_zeros=not either_zero)
 
 
 def _every_dtype(name: str, full: bool) -> Iterator[Case]:

@@ -69,6 +69,8 @@ def _call(name: str, dtype: DType, shape: Shape, axis: Axes, layout: str = "dens
     slack = {"sum": 8, "mean": 8, "var": 32, "std": 32, "prod": count}.get(name, 0)
 
     def magnitude(x: Any) -> Any:
+        if name in ("var", "std"):
+            return np.mean(abs(x * 1.0) ** (2 if name == "var" else 1), axis)
         return getattr(np, name)(abs(x * 1.0), axis) if name in ("sum", "mean") else 0
 
     return Case(name, f"cw.{name}(x, axis={axis})", samples, slack, magnitude)
