@@ -18,6 +18,7 @@ typedef double f64;
 #define KERNEL kernel void
 #define GLOBAL global
 #define LOCAL local
+#define RESTRICT restrict
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define LOCAL_ID ((i32)get_local_id(0))
 #define GROUP_ID ((i64)get_group_id(0))
@@ -25,6 +26,12 @@ typedef double f64;
 #define bits_of_f32 as_uint
 #define f32_of_bits as_float
 
+// The CPU runtime vectorises casts of half, but not vload_half: they are 7 times as fast.
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+FUNCTION f32 load_f16(u16 bits) { return (f32)as_half(bits); }
+FUNCTION u16 store_f16(f32 x) { return as_ushort((half)x); }
+#else
 FUNCTION f32 load_f16(u16 bits) { return vload_half(0, (private half*)&bits); }
 
 FUNCTION u16 store_f16(f32 x) {
@@ -32,3 +39,4 @@ FUNCTION u16 store_f16(f32 x) {
     vstore_half_rte(x, 0, (private half*)&bits);
     return bits;
 }
+#endif

@@ -19,6 +19,10 @@ from crosswire.errors import CrosswireError, OutOfMemoryError
 
 Value = TypeVar("Value")
 
+LANES = 16
+"""The size of a sub-group in own kernels. Intel's CPU runtime and all its GPUs have it."""
+
+DEVICE_PARAMETER_BYTES = 0x1017
 QUEUE_CONTEXT, QUEUE_DEVICE, QUEUE_PROFILING = 0x1090, 0x1091, 2
 DEVICE_PLATFORM, DEVICE_FLOAT_CONFIG, EXACT_DIVIDE_AND_SQRT = 0x1031, 0x101B, 1 << 7
 PROGRAM_DEVICES, BINARY_SIZES, BINARIES, BUILD_LOG = 0x1162, 0x1165, 0x1166, 0x1183
@@ -44,6 +48,8 @@ def obstacle(device: dpctl.SyclDevice) -> str | None:
         return "own kernels need Linux"
     if device.backend != dpctl.backend_type.opencl:
         return f"own kernels are OpenCL C, which the {device.backend.name} driver does not build"
+    if LANES not in device.sub_group_sizes:
+        return f"own kernels need sub-groups of {LANES}"
     return None
 
 
@@ -118,6 +124,8 @@ class Stream:
         self.queue = create(
             "CommandQueue", "clCreateCommandQueue", self.context, self.device, properties
         )
+        most = query(api.clGetDeviceInfo, c_size_t(), self.device, DEVICE_PARAMETER_BYTES)
+        self.parameter_bytes = most.value
         self.set_pointer = self._extension("clSetKernelArgMemPointerINTEL")
 
     def mark(self) -> Object:

@@ -1,0 +1,30 @@
+"""Kernels for programs without reductions: one op, a copy, or a chain that ``jit`` has fused."""
+
+from functools import lru_cache
+
+from crosswire.plugin import Call, Kernel, Program
+from crosswire.plugin.layout import Loops
+from crosswire_sycl import grid, programs
+from crosswire_sycl.compile import function, source
+from crosswire_sycl.launch import launcher
+
+
+def kernel(call: Call, loops: Loops) -> Kernel:
+    assert call.program is not None
+    code, light = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
+    plan = grid.plan(call.device.info, loops, light)
+    built = function(call.device, code, "elementwise", contract=False, **plan.defines)
+    run = launcher(built, plan.groups, plan.group, (*call.inputs, *call.outputs), plan.constant)
+    return Kernel(run, "elementwise", capturable=True)
+
+
+@lru_cache(maxsize=4096)
+def _code(program: Program, scalars: tuple[bool, ...]) -> tuple[str, bool]:
+    """The source, and whether its arithmetic is light."""
+    body = [programs.define(program, scalars, value) for value in range(len(program.dtypes))]
+    body += [programs.store(program, output) for output in range(len(program.outputs))]
+    code = (
+        f"#define PARAMETERS {programs.parameters(program, scalars)}\n"
+        f"#define BODY {' '.join(body)}\n{source('elementwise.cl')}"
+    )
+    return code, sum(programs.cost(step.op) for step in program.steps) < programs.COSTLY

@@ -1,0 +1,61 @@
+"""Lays work-items over nested loops, one for each element, as ``grid.cl`` reads them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from crosswire.plugin import DeviceInfo, HostArray, Shape
+from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
+from crosswire_sycl.loops import SMALL, known_steps, packed
+
+GPU_GROUP = 256
+CPU_GROUP = 8192
+TILE = 16
+"""Elements along the output in one group, where an input lies across it: a cache line of floats."""
+
+
+class Grid(NamedTuple):
+    groups: Shape
+    group: Shape
+    constant: HostArray
+    defines: dict[str, str | int]
+
+
+def plan(info: DeviceInfo, loops: Loops, light: bool) -> Grid:
+    """``light`` work is mostly loads and stores, which a CPU does faster singly than by gathers."""
+    size, on_cpu = loops.size, info.kind == "cpu"
+    turned = _turned(loops)
+    if turned is not None:
+        order = [*(i for i in range(len(loops.shape) - 1) if i != turned), turned, -1]
+        shape, *strides = (tuple([s[i] for i in order]) for s in (loops.shape, *loops.strides))
+        loops = Loops(shape, tuple(strides))
+    *outer, middle, inner = (1, *loops.shape)
+    lengths = inner, middle, math.prod(outer)
+    room, group = min(CPU_GROUP if on_cpu else GPU_GROUP, info.work_group_size), []
+    for length in lengths:
+        most = min(room, TILE) if turned is not None and not group else room
+        group.append(min(length if on_cpu else next_power_of_two(length), most))
+        room //= group[-1]
+    depth, steps = max(len(loops.shape), 3), known_steps(loops, size)
+    gathers = "UNKNOWN" in steps
+    return Grid(
+        tuple(map(ceil_div, lengths, group)),
+        tuple(group),
+        np.array([lengths[2], *packed(loops, depth)], np.int64),
+        {
+            "DEPTH": depth,
+            "OPERANDS": len(loops.strides),
+            "KNOWN_STEPS": steps,
+            "VECTORISED": not (on_cpu and light and gathers),
+        },
+    )
+
+
+def _turned(loops: Loops) -> int | None:
+    """The outer loop along which some operand's neighbours lie, if there is one."""
+    for strides in loops.strides if len(loops.shape) > 1 and loops.size > SMALL else ():
+        step, axis = min((abs(s) or math.inf, axis) for axis, s in enumerate(strides[:-1]))
+        if step < abs(strides[-1]):
+            return axis
+    return None
