@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from crosswire.errors import TraceError
-from crosswire.functions.creation import as_shape
 from crosswire.functions.host import asarray, to_numpy
+from crosswire.ops.checks import as_shape
 from crosswire.ops.sparse import CSR_DIAGONAL, CSR_MATMUL, CSR_RMATMUL
 from crosswire.plugin import Device, DType, HostArray, csr
 from crosswire.runtime.array import Abstract, Array

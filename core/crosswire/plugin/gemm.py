@@ -44,3 +44,8 @@ def folded(call: Call) -> Gemm:
         m, a_row = m * length, a_step if m == 1 else a_row
         batch = fold(tuple(outer), [tuple(a_outer), tuple(b_outer)])
     return Gemm(Operand(m, a_row, a_inner), Operand(n, b_col, b_inner), k, batch)
+
+
+def adding(parts: int, size: int) -> Gemm:
+    """The sum of ``parts`` contiguous partial results, as the product of a one with them."""
+    return Gemm(Operand(1, 0, 0), Operand(size, 1, size), parts, Loops((1,), ((0,), (0,))))

@@ -1,5 +1,72 @@
-from crosswire.plugin import Answer, Call
+"""Matrix products. Large real ones run on the pool, as a BLAS's threads would spin beside it."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, dtypes
+from crosswire.plugin.gemm import Gemm, adding, folded
+from crosswire.plugin.numpy_backend import quiet
+from crosswire.plugin.products import blocks
+
+# Up to these sizes NumPy takes a few microseconds, on one thread, and there is nothing to compile.
+_SMALL_OPERATIONS = 1 << 17
+_SMALL_OPERATIONS_WITHOUT_BLAS = 1 << 11
+_SMALL_ELEMENTS = 1 << 13
+_SMALL_BATCH = 16
 
 
 def kernel(call: Call) -> Answer:
-    return None
+    dtype = call.inputs[0].dtype
+    if dtype.kind == "c":
+        return None
+    gemm = folded(call)
+    blas = dtype.kind == "f" and gemm.a.storage(gemm.k) and gemm.b.storage(gemm.k)
+    if (
+        dtype in dtypes.HALVES
+        or call.operations > (_SMALL_OPERATIONS if blas else _SMALL_OPERATIONS_WITHOUT_BLAS)
+        or call.nbytes > _SMALL_ELEMENTS * dtype.itemsize
+        or math.prod(call.outputs[0].shape[:-2]) > _SMALL_BATCH
+    ):
+        return _native(call, gemm)
+
+    def run(a: HostArray, b: HostArray, c: HostArray) -> None:
+        quiet().run(np.matmul, a, b, c)
+
+    run.native = partial(_native, call, gemm)  # type: ignore[attr-defined]
+    return Kernel(run, "numpy.matmul", capturable=True, library=True)
+
+
+def _native(call: Call, gemm: Gemm) -> Kernel:
+    from crosswire_cpu import launch, matmul_kernels, target, written
+
+    device, (out,) = call.device, call.outputs
+
+    def planned(gemm: Gemm, dtype: dtypes.DType) -> blocks.Plan:
+        return blocks.plan(gemm, dtype, target.VECTOR_BYTES, device.info.compute_units)
+
+    def stage(
+        plan: blocks.Plan, a: launch.Argument, b: launch.Argument, c: launch.Operand
+    ) -> launch.Stage:
+        form, cut = plan.form, plan.blocks
+        args, cost = (
+            (*((b, a) if form.swapped else (a, b)), c, plan.table),
+            plan.nanoseconds / plan.items,
+        )
+        if form.dots:
+            return written.stage(matmul_kernels.dots, form, args, plan.items, cost)
+        strip = launch.Workspace(form.total, form.rows * blocks.DEPTH * (form.a != "in place"))
+        packed = launch.Workspace(form.total, cut.cols * cut.depth * (form.b != "in place"))
+        return written.stage(matmul_kernels.panels, form, (*args, strip, packed), plan.items, cost)
+
+    plan = planned(gemm, call.inputs[0].dtype)
+    name = "dot products" if plan.form.dots else "matmul in panels"
+    rounds_early = out.dtype in dtypes.HALVES and plan.blocks.depth < gemm.k
+    if plan.parts == 1 and not rounds_early:
+        return launch.native_kernel(name, call, stage(plan, *launch.operands(call)))
+    scratch = (Spec(device, plan.form.total, (plan.parts, out.size)),)
+    a, b, c, partials = launch.operands(call, scratch)
+    ones = np.ones(1, partials.dtype)
+    second = stage(planned(adding(plan.parts, out.size), partials.dtype), ones, partials, c)
+    return launch.native_kernel(name, call, stage(plan, a, b, partials), second, scratch=scratch)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from crosswire.plugin.call import Call, Convert
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
-from crosswire.plugin.gemm import Gemm, Operand
-from crosswire.plugin.layout import Loops, ceil_div, fits_int32, next_power_of_two
+from crosswire.plugin.gemm import Gemm, Operand, adding
+from crosswire.plugin.layout import ceil_div, fits_int32, next_power_of_two
 from crosswire.plugin.products.recipe import (
     PACK_BYTES,
     Recipe,
@@ -51,9 +51,9 @@ def recipe(call: Call, gemm: Gemm) -> Recipe:
     if parts == 1:
         return Recipe("matmul in registers", (first,))
     partials = Spec(device, accumulator(out.dtype), (parts, out.size))
-    once = Loops((1,), ((0,), (0,)))
-    adding = Gemm(Operand(1, 0, 0), Operand(out.size, 1, out.size), parts, once)
-    second, _ = _stage(device, adding, partials.dtype, out.dtype, True, sums_only=True)
+    second, _ = _stage(
+        device, adding(parts, out.size), partials.dtype, out.dtype, True, sums_only=True
+    )
     stages = first._replace(operands=(0, 1, 3)), second._replace(operands=(3, 3, 2))
     return Recipe("matmul in parts", stages, (partials,))
 
