@@ -59,3 +59,14 @@ def test_a_kernel_that_does_not_compile_is_named_with_the_compilers_reason(paper
 
     with pytest.raises(PluginError, match=r"(?s)'broken' did not compile.*missing"):
         function(paper_card, "KERNEL broken(f32* x) { *x = missing; }", "broken")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "complex128"])
+def test_scans_and_indexing_compile(compiled, blank, dtype):
+    x, few, many = blank((10**6, 8), dtype), blank((9,), "int32"), blank((5000,), "int64")
+    assert compiled(cw.cumulative_sum, x, axis=1) == ["scan"]
+    assert compiled(cw.cumulative_prod, x, axis=0) == ["scan in parts"]
+    assert compiled(x.__getitem__, many) == ["gather"]
+    assert compiled(x.__setitem__, few, blank((8,), dtype)) == ["scatter"]
+    assert compiled(x.__setitem__, (many, many), blank((), dtype)) == ["scatter, by a table"]
+    assert compiled(cw.segment_sum, x[:5000], many, 7) == ["segment_sum"]

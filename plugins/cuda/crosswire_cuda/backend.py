@@ -13,13 +13,14 @@ from crosswire.plugin import Backend, Device, DeviceInfo, DType, Handle, HostArr
 from crosswire.plugin.abilities import Launch
 from crosswire.plugin.pool import out_of_memory
 from crosswire_cuda import copies, replay
-from crosswire_cuda.card import STARTED, card, check, driver, on, thread
+from crosswire_cuda.card import STARTED, card, check, driver, on, thread, wait_for
+from crosswire_cuda.exchange import Exchange
 
 NATIVE_DRIVER = 10
 """The `DeviceInfo.preference` of a card seen through CUDA, which beats any portable driver."""
 
 
-class CudaBackend(Backend):
+class CudaBackend(Exchange, Backend):
     name = "cuda"
     namespace = cupy
     count = 1
@@ -71,7 +72,7 @@ class CudaBackend(Backend):
         return base + offset * spec.dtype.itemsize if offset else base
 
     def address(self, handle: Handle) -> int:
-        return int(handle.ptr)
+        return handle.ptr
 
     def library_dtype(self, dtype: DType) -> DType:
         return dtype
@@ -110,10 +111,10 @@ class CudaBackend(Backend):
         return array.get(thread.stream)
 
     def upload(self, host: HostArray, handle: Handle, spec: Spec) -> None:
-        on(spec.device, copies.upload)(card(spec.device), host, handle.ptr)
+        on(spec.device, copies.upload)(spec.device, host, handle)
 
     def download(self, handle: Handle, spec: Spec, host: HostArray) -> None:
-        on(spec.device, copies.download)(card(spec.device), handle.ptr, host)
+        on(spec.device, copies.download)(spec.device, handle, host)
 
     def pin(self, device: Device, address: int, nbytes: int) -> Callable[[], None]:
         return on(device, on(device, copies.pin)(address, nbytes))
@@ -125,8 +126,8 @@ class CudaBackend(Backend):
         return on(device, _mark)()
 
     def elapsed(self, start: Any, end: Any) -> float:
-        start.synchronize()
-        end.synchronize()
+        wait_for(start)
+        wait_for(end)
         return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
 
 

@@ -65,6 +65,18 @@ def on(device: Device, function: Callable[Args, Result]) -> Callable[Args, Resul
     return selected
 
 
+def wait_for(event: cupy.cuda.Event) -> None:
+    """Wait with the GIL released. The main thread polls, as the driver's wait ignores Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        return event.synchronize()
+    query, handle = driver().cuEventQuery, ctypes.c_void_p(event.ptr)
+    naps_from = time.monotonic() + SPIN_SECONDS
+    while (status := query(handle)) == _NOT_READY:
+        if time.monotonic() > naps_from:
+            time.sleep(SPIN_SECONDS / 100)
+    return check(status)
+
+
 class BadIndex:
     """Two words of host memory where a kernel leaves an index out of range and its axis's length.
 
@@ -94,15 +106,10 @@ class Card:
 
     def wait(self) -> None:
         """Wait for the work so far, and raise what it found."""
-        # The driver's own wait ignores Ctrl-C. An event leaves out what other threads add later.
+        # An event leaves out the work that other threads add meanwhile.
         event = cupy.cuda.Event(disable_timing=True)
-        query, handle = driver().cuEventQuery, ctypes.c_void_p(event.ptr)
         runtime.eventRecord(event.ptr, 0)
-        naps_from = time.monotonic() + SPIN_SECONDS
-        while (status := query(handle)) == _NOT_READY:
-            if time.monotonic() > naps_from:
-                time.sleep(SPIN_SECONDS / 100)
-        check(status)
+        wait_for(event)
         self.bad_index.raise_if_reported()
 
 

@@ -54,7 +54,12 @@ def function(
         for key, value in defines.items()
     )
     text = f'{source("dialect.cuh")}\n{cgen.PRELUDE}\n{macros}#line 1 "{name}"\n{code}'
-    options = (_target(device), "--std=c++17", f"--fmad={str(contract).lower()}")
+    options = (
+        _target(device),
+        "--std=c++17",
+        "--disable-warnings",
+        f"--fmad={str(contract).lower()}",
+    )
     key = ("cuda", nvrtc.getVersion(), options, text)
     return Function(device, cached(key, lambda: _build(text, name, options)), name)
 

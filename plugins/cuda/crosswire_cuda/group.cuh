@@ -45,3 +45,38 @@ FUNCTION T join_group(T value, Join join) {
         return join_lanes<APART, READERS>(value, join);
     }
 }
+
+// Turns each thread's value into the total of those before it in its group, and gives the group's.
+template <int APART, int SIZE, int TURN, class T, class Join>
+FUNCTION T scan_group(T& value, T identity, Join join) {
+    constexpr int IN_WARP = APART < WARP ? WARP / APART : 1;
+    constexpr int LANES = SIZE < IN_WARP ? SIZE : IN_WARP, PARTS = SIZE / LANES;
+    const int member = threadIdx.x / APART % SIZE, lane = member % LANES;
+    const auto behind = [](T x, int n) {
+        return by_words(x, [=](u32 w) { return __shfl_up_sync(ALL_LANES, w, n * APART); });
+    };
+    T running = value;
+#pragma unroll
+    for (int n = 1; n < LANES; n *= 2) {
+        const T earlier = behind(running, n);
+        if (lane >= n) running = join(earlier, running);
+    }
+    if (LANES > 1) value = behind(running, 1);
+    if (lane == 0) value = identity;
+    if constexpr (PARTS == 1) {
+        const int last = threadIdx.x % WARP + (LANES - 1 - lane) * APART;
+        return LANES == 1 ? running : by_words(running, [=](u32 w) { return __shfl_sync(ALL_LANES, w, last); });
+    } else {
+        T* const parts = room<T, BLOCK / LANES, TURN>();
+        T* const own = parts + threadIdx.x / (APART * SIZE) * (APART * PARTS) + threadIdx.x % APART;
+        if (lane == LANES - 1) own[member / LANES * APART] = running;
+        __syncthreads();
+        T total = own[0];
+#pragma unroll
+        for (int i = 1; i < PARTS; i++) {
+            if (i == member / LANES) value = join(total, value);
+            total = join(total, own[i * APART]);
+        }
+        return total;
+    }
+}

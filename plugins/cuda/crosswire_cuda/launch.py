@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from crosswire.plugin import Handle, HostArray, Spec, dtypes
-from crosswire_cuda.card import on, thread
+from crosswire.plugin import Device, Handle, HostArray, Spec, dtypes
+from crosswire_cuda.card import card, on, thread
 from crosswire_cuda.compile import Function
 
 Extent: TypeAlias = int | tuple[int, ...]
@@ -84,6 +84,31 @@ def launcher(
         launch(address, gx, gy, gz, bx, by, bz, shared, thread.stream.ptr, 0, extra)
 
     return on(function.device, run)
+
+
+def zeroer(spec: Spec) -> Callable[..., None]:
+    """What enqueues the zeroing of its last argument, a contiguous array."""
+    nbytes = spec.nbytes
+
+    def run(*handles: Handle) -> None:
+        runtime.memsetAsync(handles[-1].ptr, 0, nbytes, thread.stream.ptr)
+
+    return on(spec.device, run)
+
+
+def in_turn(launches: Sequence[Callable[..., None]]) -> Callable[..., None]:
+    """What makes several launches with the same handles."""
+
+    def run(*handles: Handle) -> None:
+        for launch in launches:
+            launch(*handles)
+
+    return run if len(launches) > 1 else launches[0]
+
+
+def reporting(device: Device, launch: Callable[..., None]) -> Callable[..., None]:
+    """A launch whose last operand is where it leaves an index out of range (``indices.cuh``)."""
+    return lambda *handles: launch(*handles, card(device).bad_index)
 
 
 @lru_cache(maxsize=1024)

@@ -6,9 +6,9 @@ typedef INDEX Index;
 FUNCTION i32 quotient(i32 n, i32 magic, i32 shift) { return (__umulhi(n, magic) + n) >> shift; }
 FUNCTION i64 quotient(i64 n, i64 magic, i64 shift) { return (__umul64hi(n, magic) + n) >> shift; }
 
-template <int LEVELS, int COUNT> struct Loops {
+template <int LEVELS, int WALKERS> struct Loops {
     struct {
-        Index length, magic, shift, stride[COUNT];
+        Index length, magic, shift, stride[WALKERS];
     } loop[LEVELS];  // Innermost first.
 
     FUNCTION Index step(int operand) const { return loop[0].stride[operand]; }

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, cgen, dtypes
+from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, cgen, dtypes
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire_cuda import rowcode
 from crosswire_cuda.compile import function
-from crosswire_cuda.launch import launcher
+from crosswire_cuda.launch import in_turn, launcher
 from crosswire_cuda.loops import ACCESS_BYTES, THREADS_PER_UNIT, WARP, index_dtype, packed
 
 BLOCK = 128
@@ -45,7 +45,7 @@ def kernel(call: Call) -> Answer:
     plan, index = _plan(call, across, along), index_dtype(call)
     if plan.parts and len(program.passes) > MOST_CUT_PASSES:
         return Unsupported(f"more than {MOST_CUT_PASSES} passes over rows that fit no block")
-    scratch = ()
+    scratch: tuple[Spec, ...] = ()
     if plan.parts:
         totals = len(rowcode.reductions(program)) * across.size * plan.parts
         scratch = (Spec(call.device, dtypes.uint8, (totals * TOTAL_BYTES,)),)
@@ -72,14 +72,8 @@ def kernel(call: Call) -> Answer:
         )
         for code in (rowcode.cut(program, walks) if plan.parts else [rowcode.whole(program, walks)])
     ]
-    if not plan.parts:
-        return Kernel(launches[0], "rows in registers", capturable=True)
-
-    def run(*handles: Handle) -> None:
-        for launch in launches:
-            launch(*handles)
-
-    return Kernel(run, "rows in parts", capturable=True, scratch=scratch)
+    name = "rows in parts" if plan.parts else "rows in registers"
+    return Kernel(in_turn(launches), name, capturable=True, scratch=scratch)
 
 
 def _walk(spec: Spec, stride: int) -> rowcode.Walk:
