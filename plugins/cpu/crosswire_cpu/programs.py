@@ -8,6 +8,7 @@ from crosswire.plugin import DType, Program
 from crosswire.plugin.layout import Loops
 from crosswire_cpu import target
 from crosswire_cpu.compile import compiled
+from crosswire_cpu.memory import CACHE_LINE
 from crosswire_cpu.nest import Frame, Nest, Offsets, Stride, lane_strides
 from crosswire_cpu.operations import Values, evaluate
 from crosswire_cpu.values import Value, minimum
@@ -15,6 +16,8 @@ from crosswire_cpu.walks import Schedule, schedule
 
 BYTE_NS, INSTRUCTION_NS, GATHER_NS = 0.012, 0.12, 0.3
 """Rough times, with the data in cache, of a byte, a vector instruction and a gathered element."""
+AHEAD_BYTES = 2048
+"""How far ahead masked loads prefetch, as some processors' own prefetchers ignore them."""
 MOST_GATHERED = 16
 """Lanes. Gathering more at once only makes the code longer."""
 SHORT_PROGRAM = 24
@@ -144,7 +147,16 @@ class Place:
         offset, stride = self.offsets[operand], self.strides[operand]
         if operand == len(self.frame.pointers):
             return offset + self.frame.code.counting(self.lanes) * stride
-        return (self.frame.pointers[operand] + offset).load(self.lanes, self.mask, stride)
+        pointer = self.frame.pointers[operand] + offset
+        if isinstance(stride, int) and stride > 0 and self.mask is not None:
+            self.prefetch(operand, AHEAD_BYTES // pointer.dtype.itemsize)
+        return pointer.load(self.lanes, self.mask, stride)
+
+    def prefetch(self, operand: int, ahead: Value | int) -> None:
+        """Ask for the lines of a contiguous operand, so many elements on."""
+        pointer = self.frame.pointers[operand] + self.offsets[operand] + ahead
+        for element in range(0, self.lanes, CACHE_LINE // pointer.dtype.itemsize):
+            (pointer + element).prefetch()
 
     def store(self, outputs: dict[int, int], values: Values) -> None:
         for operand, number in outputs.items():

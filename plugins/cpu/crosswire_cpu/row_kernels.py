@@ -166,6 +166,8 @@ class Along(_Rows):
             place = self.place(self.along, run.offsets, index, lanes, count)
             position = run.position + index
             values = self.visit(walk, known, place, position)
+            if count is None and self.form.keeping and walk is self.plan.walks[1]:
+                self._look_ahead(place, walk)
             for number, reduction in reductions.items():
                 positions = self.code.counting(lanes, reduction.position_dtype) + position
                 x = values[reduction.step.args[0]].splat(lanes)
@@ -186,6 +188,13 @@ class Along(_Rows):
             self.sweep(run.first, run.last, self.lanes, self.unroll, partial(vector, leave, run))
         for number, reduction in reductions.items():
             _store(self.fields(number, self.segment), reduction.collapsed(totals[number].state))
+
+    def _look_ahead(self, place: Place, walk: Walk) -> None:
+        """Memory would idle in a walk over a cached row, so it fetches what comes next."""
+        for operand in range(len(self.pointers)):
+            if self.form.strides[operand] == 1 and operand not in walk.outputs:
+                is_input = operand < len(self.program.inputs)
+                place.prefetch(operand, self.across.strides[operand][-1] if is_input else 0)
 
     def conclude(self, walk: Walk) -> None:
         self.known |= {number: self.result(number, 0, 1) for number in walk.reductions}

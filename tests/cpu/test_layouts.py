@@ -1,0 +1,137 @@
+"""Random shapes and strides, so that every way of walking an array meets NumPy."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import scipy.special
+
+import crosswire as cw
+from crosswire.testing import fused
+
+SEEDS = [*range(12), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 150)]]
+LENGTHS = (1, 2, 3, 7, 8, 16, 17, 33, 64, 100, 257, 2100, 9001, 70_001)
+
+
+def draw_shape(draw):
+    while True:
+        shape = tuple(draw.choice(LENGTHS) for _ in range(draw.randint(1, 4)))
+        if 9000 < math.prod(shape) < 400_000:
+            return shape
+
+
+def draw_view(draw, shape, dtype="float32", broadcast=False):
+    """The same random view of whole numbers, in NumPy and in Crosswire."""
+    if broadcast:
+        shape = tuple(draw.choice([n, n, 1]) for n in shape)
+    order = list(range(len(shape)))
+    if draw.random() < 0.4:
+        draw.shuffle(order)
+    steps = [draw.choice([1] * 9 + [-1, 2, -3]) for _ in shape]
+    size = [shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
+    host = np.random.default_rng(draw.getrandbits(32)).integers(-9, 10, size).astype(dtype)
+    key, back = tuple(slice(None, None, s) for s in steps), tuple(map(int, np.argsort(order)))
+    return host[key].transpose(back), cw.permute_dims(cw.asarray(host, copy=True)[key], back)
+
+
+def assert_same(got, expected):
+    np.testing.assert_array_equal(cw.to_numpy(got), expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_elementwise_ops_read_and_write_any_view(seed):
+    draw = random.Random(seed)
+    shape, dtype = draw_shape(draw), draw.choice(["int8", "float16", "float32", "float64"])
+    (a, x), (b, y) = draw_view(draw, shape, dtype), draw_view(draw, shape, dtype, broadcast=True)
+    assert_same(x - y, a - b)
+    x += y
+    assert_same(x, a + b)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_reductions_take_each_element_once(seed):
+    draw = random.Random(seed)
+    shape = draw_shape(draw)
+    a, x = draw_view(draw, shape, draw.choice(["int8", "float32", "float32", "float64"]))
+    axes = tuple(draw.sample(range(len(shape)), draw.randint(1, len(shape))))
+    axis = draw.choice([None, *axes])
+    assert_same(cw.sum(x, axis=axes), a.sum(axes))
+    assert_same(cw.argmin(x, axis=axis), a.argmin(axis))
+    assert_same(cw.any(x > 8, axis=axes), (a > 8).any(axes))
+    np.testing.assert_allclose(cw.var(x, axis=axes), a.var(axes, float), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_row_programs_give_every_output_along_any_axis(seed):
+    draw = random.Random(seed)
+    shape = draw_shape(draw)
+    axis = draw.randrange(len(shape))
+    (a, x), (b, y) = draw_view(draw, shape), draw_view(draw, shape, broadcast=True)
+
+    def formula(f, x, y):
+        product = f("multiply", x, y)
+        weights = f("exp", f("subtract", product, top := f("max", product)))
+        return product, top, f("divide", weights, f("sum", weights))
+
+    product, top, weights = fused(formula, x, y, axis=axis)
+    assert_same(product, a * b)
+    assert_same(top, (a * b).max(axis, keepdims=True))
+    expected = scipy.special.softmax((a * b).astype(float), axis)
+    np.testing.assert_allclose(weights, expected, rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_scans_and_indexing_follow_any_axis(seed):
+    draw = random.Random(seed)
+    shape = draw_shape(draw)
+    axis = draw.randrange(len(shape))
+    a, x = draw_view(draw, shape, draw.choice(["int16", "float32", "complex128"]))
+    assert_same(cw.cumulative_sum(x, axis=axis), a.cumsum(axis))
+    index = np.random.default_rng(seed).integers(-shape[axis], shape[axis], shape[axis])
+    key = (slice(None),) * axis
+    assert_same(x[(*key, cw.asarray(index))], a[(*key, index)])
+    b, y = draw_view(draw, shape, a.dtype)
+    x[(*key, cw.asarray(index))] = y
+    last = list({int(place) % shape[axis]: k for k, place in enumerate(index)}.values())
+    a[(*key, index[last])] = b[(*key, last)]
+    assert_same(x, a)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1000,), 0), ((40, 70), 1), ((70, 40), 0), ((99, 3), 1)]
+)
+def test_a_program_of_many_walks_keeps_its_values_apart(shape, axis):
+    host = np.random.default_rng(0).normal(size=shape)
+
+    def formula(f, x):
+        first = f("exp", x)
+        for _ in range(6):
+            x = f("tanh", x)
+            x = f("subtract", x, f("mean", x))
+        return f("add", x, first)
+
+    expected = host
+    for _ in range(6):
+        expected = np.tanh(expected) - np.tanh(expected).mean(axis, keepdims=True)
+    got = fused(formula, cw.asarray(host), axis=axis)
+    np.testing.assert_allclose(got, expected + np.exp(host), atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_exp_is_within_one_unit_in_the_last_place_over_its_whole_range(dtype):
+    info = np.finfo(dtype)
+    host = np.linspace(
+        np.log(info.smallest_subnormal), np.log(info.max) - 0.01, 300_001, dtype=dtype
+    )
+    np.testing.assert_array_max_ulp(
+        cw.to_numpy(cw.exp(cw.asarray(host))), np.exp(host.astype(np.longdouble)).astype(dtype), 1
+    )
+
+
+def test_a_bad_index_leaves_the_array_as_it_was():
+    x, index = cw.zeros(100_000), cw.arange(100_000)
+    index[-1] = 100_000
+    with pytest.raises(IndexError, match="100000 is out of range"):
+        x[index] = 1.0
+    assert not cw.any(x)
