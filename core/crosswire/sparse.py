@@ -117,7 +117,9 @@ class csr_array:
         [5 0]
         """
         k = -operator.index(k) if self._flipped else operator.index(k)
-        return apply(CSR_DIAGONAL, *self._arrays, layout=self._layout, k=k)
+        rows, cols = self._layout.rows, self._layout.cols
+        k = max(-rows, min(k, cols))
+        return apply(CSR_DIAGONAL, *self._arrays, layout=self._layout, k=k)[max(-k, 0) : cols - k]
 
     def to_device(self, device: DeviceLike, /) -> csr_array:
         """This matrix on a device of any backend: itself if it is there, else a copy.

@@ -2,7 +2,8 @@
 
 ``csr_matmul(data, columns, structure, x)`` takes an ``x`` of one or two axes, in any dtype and with
 any strides, and the matrix always has an entry. ``csr_rmatmul`` multiplies by the transpose; only
-traced matrices use it, as others build their transpose once.
+traced matrices use it, as others build their transpose once. ``csr_diagonal`` gives each row's
+element in column ``row + k``, or 0 where there is no such column.
 """
 
 from collections.abc import Callable
@@ -35,12 +36,11 @@ def _product(op: Op, device: Device, *inputs: Spec, layout: csr.Layout) -> Call:
 
 def _diagonal(op: Op, device: Device, *inputs: Spec, layout: csr.Layout, k: int) -> Call:
     data = inputs[0]
-    length = max(min(layout.rows + min(k, 0), layout.cols - max(k, 0)), 0)
     return Call(
         op,
         device,
         inputs,
-        (Spec(device, data.dtype, (length,)),),
+        (Spec(device, data.dtype, (layout.rows,)),),
         {"layout": layout, "k": k},
         operations=data.size,
         constant=None if data.size else 0,
@@ -49,15 +49,15 @@ def _diagonal(op: Op, device: Device, *inputs: Spec, layout: csr.Layout, k: int)
 
 def _coordinates(xp: Any, columns: Any, structure: Any, layout: csr.Layout) -> tuple[Any, Any]:
     """The row and the column of each entry."""
-    entry = xp.cumulative_sum(xp.ones_like(columns, dtype=structure.dtype)) - 1
+    entry = _counting(xp, structure, columns.shape[0])
     records = xp.reshape(structure[: layout.indptr_start], (-1, csr.RECORD))
     tile = xp.searchsorted(records[:, csr.ENTRY], entry, side="right") - 1
     row = xp.searchsorted(structure[layout.indptr_start :], entry, side="right") - 1
     return row, xp.take(records[:, csr.BASE], tile) + xp.astype(columns, structure.dtype)
 
 
-def _row_sums(xp: Any, terms: Any, row: Any, wanted: Any, longest: int) -> Any:
-    """For each ``wanted`` row, the sum of the two-dimensional terms of that row, which ascends.
+def _row_sums(xp: Any, terms: Any, row: Any, rows: int, longest: int) -> Any:
+    """The sum of each row's two-dimensional terms, given the ascending ``row`` of each.
 
     The sums are built by doubling, as differences of a running sum would cancel and spread NaN.
     """
@@ -65,14 +65,15 @@ def _row_sums(xp: Any, terms: Any, row: Any, wanted: Any, longest: int) -> Any:
         same = (row[step:] == row[:-step])[:, None]
         joined = xp.where(same, terms[:-step, :] + terms[step:, :], terms[:-step, :])
         terms = xp.concat([joined, terms[-step:, :]])
+    wanted = _counting(xp, row, rows)
     first = xp.searchsorted(row, wanted) % row.shape[0]
     sums = xp.take(terms, first, axis=0)
     return xp.where((xp.take(row, first) == wanted)[:, None], sums, xp.zeros_like(sums))
 
 
-def _count(xp: Any, call: Call, like: Any) -> Any:
-    """The numbers of the output's rows, on the device of a library array."""
-    return xp.arange(call.outputs[0].shape[0], device=like.device)
+def _counting(xp: Any, like: Any, length: int) -> Any:
+    """``arange`` beside a library array: not every library's takes a device."""
+    return xp.cumulative_sum(xp.broadcast_to(xp.ones_like(like[:1]), (length,))) - 1
 
 
 def _product_library(xp: Any, call: Call) -> Callable[..., Any]:
@@ -87,7 +88,7 @@ def _product_library(xp: Any, call: Call) -> Callable[..., Any]:
             data, row, column = (xp.take(part, order) for part in (data, column, row))
         picked = xp.take(xp.reshape(x, (x.shape[0], -1)), column, axis=0)
         terms = xp.astype(data, dtype)[:, None] * xp.astype(picked, dtype)
-        return xp.reshape(_row_sums(xp, terms, row, _count(xp, call, row), longest), out.shape)
+        return xp.reshape(_row_sums(xp, terms, row, out.shape[0], longest), out.shape)
 
     return product
 
@@ -102,7 +103,7 @@ def _diagonal_library(xp: Any, call: Call) -> Callable[..., Any]:
         row, column = _coordinates(xp, columns, structure, layout)
         data = xp.astype(data, dtype)
         terms = xp.where(column == row + k, data, xp.zeros_like(data))[:, None]
-        return _row_sums(xp, terms, row, _count(xp, call, row) + max(-k, 0), layout.longest)[:, 0]
+        return _row_sums(xp, terms, row, layout.rows, layout.longest)[:, 0]
 
     return diagonal
 

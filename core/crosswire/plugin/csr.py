@@ -28,6 +28,7 @@ RECORD = 4
 _SMALL_MATRIX = 1 << 21
 _ROOM_IF_SMALL = TILE * 3 // 4
 _ROOM = TILE // 16
+_INT32_LIMIT = 2**31 - 2**24  # The records come on top.
 
 
 class Layout(NamedTuple):
@@ -50,7 +51,7 @@ class Layout(NamedTuple):
 def pack(indices: HostArray, indptr: HostArray, cols: int) -> tuple[HostArray, HostArray, Layout]:
     """New ``columns`` and ``structure`` for a valid ``indptr``. The indices are checked here."""
     rows, nnz = len(indptr) - 1, len(indices)
-    wide = dtypes.int32 if max(rows + nnz, cols) < 2**31 - 2 * TILE else dtypes.int64
+    wide = dtypes.int32 if max(rows + nnz, cols) < _INT32_LIMIT else dtypes.int64
     indptr = indptr.astype(wide, copy=False)
     longest = int((indptr[1:] - indptr[:-1]).max(initial=0))
     records = _cut(indptr, longest)
@@ -94,11 +95,12 @@ def unpack(columns: HostArray, structure: HostArray, layout: Layout) -> tuple[Ho
 
 
 def conversion(call: Call) -> Convert | None:
-    """The copies after which a product has a contiguous ``x`` of the output's dtype, if any.
+    """The copies, if any, after which a call's ``x`` is contiguous and of the output's dtype.
 
-    No input is then a 16-bit float. ``data`` may still be narrower than the output.
+    No input is then a 16-bit float, and the output is not boolean. ``data`` may still be narrower
+    than the output.
     """
-    data, columns, structure, x = call.inputs
-    values = data.dense(dtypes.widened(data.dtype))
-    wanted = (values, columns, structure, x.dense(dtypes.widened(call.outputs[0].dtype)))
+    (data, columns, structure, *factors), dtype = call.inputs, call.outputs[0].dtype
+    values = data.dense(dtypes.int32 if dtype == dtypes.bool_ else dtypes.widened(data.dtype))
+    wanted = (values, columns, structure, *[x.dense(dtypes.widened(dtype)) for x in factors])
     return None if wanted == call.inputs else Convert(*wanted)

@@ -14,22 +14,29 @@ _MOST_VECTORS = 4
 
 
 def kernel(call: Call) -> Answer:
-    if call.op.name != "csr_matmul":
+    if call.op.name == "csr_rmatmul":
         return None
     if conversion := csr.conversion(call):
         return conversion
     layout: csr.Layout = call.params["layout"]
-    data, _, _, x = call.inputs
-    scratch = (Spec(x.device, x.dtype, (layout.tiles, *x.shape[1:])),) if layout.split else ()
+    data, (out,) = call.inputs[0], call.outputs
+    scratch = (Spec(out.device, out.dtype, (layout.tiles, *out.shape[1:])),) if layout.split else ()
     # Complex numbers are worked on as pairs of lanes.
     arrays = [a._replace(dtype=dtypes.real_of(a.dtype)) for a in launch.operands(call, scratch)]
-    y, carries = arrays[4], arrays[-1]
-    total, parts = dtypes.real_of(accumulator(x.dtype)), 1 + (x.dtype.kind == "c")
+    *inputs, y = arrays[: len(call.inputs) + 1]
+    carries = arrays[-1]
+    total, parts = dtypes.real_of(accumulator(out.dtype)), 1 + (out.dtype.kind == "c")
     form = Form(total, parts, data.dtype.kind == "c", layout.split, target.lanes(total))
-    args = (*arrays[:5], carries, layout.indptr_start)
+    args = (*inputs, y, carries, layout.indptr_start)
     cost = _NS_PER_STEP * (data.size + layout.rows) / layout.tiles
-    width = math.prod(x.shape[1:]) * parts
-    if width == parts:
+    width = math.prod(out.shape[1:]) * parts
+    if "k" in call.params:
+        stages = [
+            written.stage(
+                sparse_kernels.diagonal, form, (*args, call.params["k"]), layout.tiles, cost
+            )
+        ]
+    elif width == parts:
         terms = launch.Workspace(total, csr.TILE * parts + form.lanes)
         stages = [written.stage(sparse_kernels.by_vector, form, (*args, terms), layout.tiles, cost)]
     else:

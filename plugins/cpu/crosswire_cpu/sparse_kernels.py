@@ -1,6 +1,7 @@
 """The code for one tile of a sparse product. Pointers and widths count real numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from crosswire.plugin import DType, csr
@@ -39,6 +40,19 @@ class _Tile:
 
     def end(self, row: Value) -> Value:
         return self._ends[row].to(int64) - self.entry
+
+    @contextmanager
+    def each_row(
+        self, code: Code, split: bool, y: Pointer, carry: Pointer, width: Value | int
+    ) -> Iterator[tuple[Value, Value, Value, Pointer]]:
+        """A loop over the rows and any carry, with the bounds of their entries and their places."""
+        begin = Variable(code.number(0))
+        with code.loop(0, self.rows + int(split)) as row:
+            end, place = Variable(self.entries), Variable(carry.address)
+            with code.when(row < self.rows):
+                end.value, place.value = self.end(row), (y + (self.row + row) * width).address
+            yield row, begin.value, end.value, Pointer.at(place.value, y.dtype)
+            begin.value = end.value
 
 
 def by_vector(
@@ -127,23 +141,43 @@ def by_matrix(
     with code.loop(0, width, form.vectors * form.lanes) as across:
         left = minimum(width - across, form.vectors * form.lanes)
         masks = [code.counting(form.lanes, int32) < left - start for start in starts]
-        begin = Variable(code.number(0))
-        with code.loop(0, tile.rows + int(form.split)) as row:
-            end, place = Variable(tile.entries), Variable((carries + index * width).address)
-            with code.when(row < tile.rows):
-                end.value, place.value = tile.end(row), (y + (tile.row + row) * width).address
+        with tile.each_row(code, form.split, y, carries + index * width, width) as turn:
+            _, begin, end, place = turn
             sums = [[Variable(zero) for _ in range(step)] for _ in starts]
-            with code.loop(begin.value, end.value) as at:
+            with code.loop(begin, end) as at:
                 line = x + columns[at].to(int64) * width + across
                 values = [data[at * step + part].to(form.total) for part in range(step)]
                 for start, mask, totals in zip(starts, masks, sums, strict=True):
                     factors = (line + start).load(form.lanes, mask).to(form.total)
                     for value, total in zip(values, totals, strict=True):
                         total.value = plus_times(total.value, factors, value)
-            begin.value = end.value
             for start, mask, (real, *imaginary) in zip(starts, masks, sums, strict=True):
                 result = real.value + _times_i(imaginary[0].value) if imaginary else real.value
-                (Pointer.at(place.value, y.dtype) + across + start).store(result, mask)
+                (place + across + start).store(result, mask)
+
+
+def diagonal(
+    code: Code,
+    index: Value,
+    form: Form,
+    data: Pointer,
+    columns: Pointer,
+    structure: Pointer,
+    y: Pointer,
+    carries: Pointer,
+    indptr_start: Value,
+    offset: Value,
+) -> None:
+    """Each row's sum of its entries in column ``row + offset``."""
+    tile, parts = _Tile(structure, indptr_start, index), form.parts
+    with tile.each_row(code, form.split, y, carries + index * parts, parts) as turn:
+        row, begin, end, place = turn
+        wanted = tile.row + row + offset - tile.base
+        total = Variable(code.number(0, form.total).splat(parts))
+        entries = code.loop(tile.entry + begin, tile.entry + end)
+        with entries as at, code.when(columns[at].to(int64) == wanted):
+            total.value += (data + at * parts).load(parts)
+        place.store(total.value)
 
 
 def carry(

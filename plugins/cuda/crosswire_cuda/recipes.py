@@ -25,4 +25,6 @@ def kernel(device: Device, recipe: Recipe) -> Kernel:
             bits |= handle.ptr
         (unaligned() if bits % PACK_BYTES else usual)(*handles)
 
-    return Kernel(run, recipe.name, capturable=True, scratch=recipe.scratch)
+    return Kernel(
+        run if recipe.packed else usual, recipe.name, capturable=True, scratch=recipe.scratch
+    )

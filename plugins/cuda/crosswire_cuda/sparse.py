@@ -6,6 +6,6 @@ from crosswire_cuda import recipes
 
 
 def kernel(call: Call) -> Answer:
-    if call.op.name != "csr_matmul":
+    if call.op.name == "csr_rmatmul":
         return None
     return csr.conversion(call) or recipes.kernel(call.device, sparse.recipe(call))

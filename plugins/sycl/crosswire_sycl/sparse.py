@@ -4,7 +4,7 @@ from crosswire_sycl import compile, recipes
 
 
 def kernel(call: Call) -> Answer:
-    if call.op.name != "csr_matmul":
+    if call.op.name == "csr_rmatmul":
         return None
     return (
         compile.refusal(call.device)

@@ -1,64 +1,86 @@
 // A sparse matrix times a vector, for rows of any mix of lengths. A group streams one tile's
-// products into local memory, and adds them up in eights and in sixty-fours. One item then sums
-// each row from the largest pieces that it covers, so no row takes more than 60 steps.
+// products into local memory, and adds them up in eights, LEVELS times over. One item then sums
+// each row from the largest pieces that it covers, so even the longest takes few steps.
+// With DIAGONAL there is no vector: a row's sum is of its entries in column `row + offset`.
 
 #define EACH (TILE / GROUP)
-// One spare place in 33 keeps rows of a power of two off each other's banks.
-#define PLACE(i) ((i) + ((i) >> 5))
+#define LEVEL(n) ((n) == 0 ? 0 : (n) == 1 ? TILE : TILE + TILE / 8)
+// One spare place in 33 keeps the eights off each other's banks.
+#define PLACE(i) (LEVELS ? (i) + ((i) >> 5) : (i))
+#define EIGHT UNROLLED for (i32 j = 0; j < 8; j++)
 
 KERNEL csr_vector(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
-                  GLOBAL const I *RESTRICT structure, GLOBAL const B *RESTRICT x,
+                  GLOBAL const I *RESTRICT structure,
+#if !DIAGONAL
+                  GLOBAL const B *RESTRICT x,
+#endif
                   GLOBAL OUT *RESTRICT y,
 #if SPLIT
                   GLOBAL OUT *RESTRICT carries,
 #endif
-                  i64 indptr_start, i64 levels) {
-    LOCAL T sums[PLACE(TILE + TILE / 8 + TILE / 64)];
+                  i64 indptr_start, i64 offset) {
+    LOCAL T sums[PLACE(LEVEL(LEVELS) + (TILE >> 3 * LEVELS))];
+    LOCAL u16 ends[TILE];
     const i32 id = LOCAL_ID;
     GLOBAL const I *record = structure + RECORD * (i64)GROUP_ID;
-    const I first_row = record[ROW], first = record[ENTRY];
+    const I first_row = record[ROW], first = record[ENTRY], base = record[BASE];
     const i32 rows = record[RECORD + ROW] - first_row, count = record[RECORD + ENTRY] - first;
-    GLOBAL const I *indptr = structure + indptr_start + first_row;
-    x += record[BASE];
-    data += first + id;
-    columns += first + id;
+    const I indptr = (I)indptr_start + first_row;
+    data += (i64)first + id;
+    columns += (i64)first + id;
 
-    COLUMN column[EACH];
-    A value[EACH];
+    // Places past the tile's last entry get a product too, which no row covers. That way there is
+    // no branch, and all the loads are in flight at once.
+    I column[EACH];
+    T value[EACH];
+    UNROLLED for (i32 i = 0; i < EACH; i++) column[i] = i * GROUP < count - id ? columns[i * GROUP] : 0;
+    UNROLLED for (i32 i = 0; i < EACH; i++) {
+        value[i] = ZERO;
+        if (i * GROUP < count - id) value[i] = FROM_A(data[i * GROUP]);
+    }
+    const I end = structure[indptr + LESSER(id + 1, rows)];
+    UNROLLED for (i32 i = 0; i < EACH; i++) {
+#if DIAGONAL
+        const i64 row = base + column[i] - offset - first_row;
+        const I entry = first + id + i * GROUP;
+        if (row < 0 || row > rows || entry < structure[indptr + row] ||
+            (row < rows && entry >= structure[indptr + row + 1]))
+            value[i] = ZERO;
+#else
+        const B factor = x[base + column[i]];
+        value[i] = times(value[i], FROM_B(factor));
+#endif
+    }
+    ends[id] = end - first;
+    if (rows > GROUP)
+        UNROLLED for (i32 i = 1; i < EACH; i++)
+            ends[id + i * GROUP] = structure[indptr + LESSER(id + i * GROUP + 1, rows)] - first;
     UNROLLED for (i32 i = 0; i < EACH; i++)
-        if (id + i * GROUP < count) column[i] = columns[i * GROUP], value[i] = data[i * GROUP];
-    // The row after the last is the carry's.
-    I begin = indptr[LESSER(id, rows)], end = indptr[LESSER(id + 1, rows)];
-    B factor[EACH];
-    UNROLLED for (i32 i = 0; i < EACH; i++)
-        if (id + i * GROUP < count) factor[i] = x[column[i]];
-    UNROLLED for (i32 i = 0; i < EACH; i++)
-        if (id + i * GROUP < count)
-            sums[PLACE(id + i * GROUP)] = times(FROM_A(value[i]), FROM_B(factor[i]));
+        sums[GROUP % 32 ? PLACE(id + i * GROUP) : PLACE(id) + PLACE(i * GROUP)] = value[i];
     BARRIER();
 
-    for (i32 level = 0, from = 0; level < (i32)levels; from += TILE >> 3 * level++) {
-        for (i32 i = id; i < count >> 3 * (level + 1); i += GROUP) {
-            const i32 place = PLACE(from + 8 * i);
-            T sum = sums[place];
-            UNROLLED for (i32 j = 1; j < 8; j++) sum = plus(sum, sums[place + j]);
-            sums[PLACE(from + (TILE >> 3 * level) + i)] = sum;
+    UNROLLED for (i32 level = 0; level < LEVELS; level++) {
+        ROLLED for (i32 i = id; i < TILE >> 3 * (level + 1); i += GROUP) {
+            T sum = ZERO;
+            EIGHT sum = plus(sum, sums[PLACE(LEVEL(level) + 8 * i) + j]);
+            sums[PLACE(LEVEL(level + 1) + i)] = sum;
         }
         BARRIER();
     }
 
-    for (i32 row = id; row < rows + SPLIT; row += GROUP) {
-        i32 low = GREATER(begin - first, 0), high = row < rows ? end - first : count, from = 0;
-        begin = indptr[LESSER(row + GROUP, rows)], end = indptr[LESSER(row + GROUP + 1, rows)];
+    // The row after the last is the carry's.
+    ROLLED for (i32 row = id; row < rows + SPLIT; row += GROUP) {
+        i32 low = row ? ends[row - 1] : 0, high = row < rows ? ends[row] : count, from = 0;
         T sum = ZERO;
-        for (i32 level = 0; level < (i32)levels && high - low > 16; from += TILE >> 3 * level++) {
-            for (; low & 7; low++) sum = plus(sum, sums[PLACE(from + low)]);
-            for (; high & 7; high--) sum = plus(sum, sums[PLACE(from + high - 1)]);
-            low >>= 3, high >>= 3;
-        }
-        for (low += from, high += from; low < high; low += 8)
-            UNROLLED for (i32 j = 0; j < 8; j++)
-                if (low + j < high) sum = plus(sum, sums[PLACE(low + j)]);
+        UNROLLED for (i32 level = 0; level < LEVELS; level++)
+            if (high - low > 8) {
+                const i32 head = PLACE(from + (low & ~7)), tail = PLACE(from + (high & ~7));
+                EIGHT if (j >= (low & 7)) sum = plus(sum, sums[head + j]);
+                EIGHT if (j < (high & 7)) sum = plus(sum, sums[tail + j]);
+                low = (low >> 3) + 1, high >>= 3, from = LEVEL(level + 1);
+            }
+        ROLLED for (low += from, high += from; low < high; low += 8)
+            EIGHT if (j < high - low) sum = plus(sum, sums[PLACE(low + j)]);
 #if SPLIT
         if (row == rows) carries[GROUP_ID] = TO_OUT(sum);
         else

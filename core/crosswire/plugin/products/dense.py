@@ -1,5 +1,6 @@
 """Plans the kernel of ``matmul.h``: the tile of an item, and how the inner axis is shared."""
 
+import math
 from typing import NamedTuple
 
 from crosswire.plugin.call import Call, Convert
@@ -20,6 +21,8 @@ from crosswire.plugin.spec import Shape, Spec
 
 MOST_LOOPS = 3
 _TILE = 4
+_SHORT_INNER = 8
+_FEW_LINES = 16
 _BYTES_IN_FLIGHT = 128
 _LINE_BYTES = 128
 _ITEMS_PER_UNIT = 1024
@@ -66,6 +69,9 @@ def _stage(
     group, total = group_size(device), accumulator(out)
     a = _access(gemm.a, k, batch.strides[0], dtype, n)
     b = _access(gemm.b, k, batch.strides[1], dtype, m)
+    if k <= _SHORT_INNER:
+        # The stores are most of the work, and they coalesce only if each item makes one for a row.
+        b = b._replace(lines=math.gcd(n, next_power_of_two(b.lines)))
     depth = max(side.pack if side.inner else 1 for side in (a, b))
     tiles = ceil_div(m, a.lines) * ceil_div(n, b.lines)
     lanes, adjacent, parts = _sharing(device, gemm, tiles, depth, dtype.itemsize)
@@ -124,7 +130,7 @@ def _sharing(device: Device, gemm: Gemm, tiles: int, depth: int, size: int) -> t
     fewer, more = sorted([gemm.a, gemm.b])
     if more.inner_stride == 1:
         adjacent = 1
-        if fewer.lines <= _TILE:
+        if fewer.lines <= _FEW_LINES:
             wanted = max(wanted, min(_LINE_BYTES // (depth * size), _ADJACENT))
     else:
         adjacent = min(tiles, _ADJACENT if wanted * _ADJACENT <= group else _ADJACENT // 4, group)

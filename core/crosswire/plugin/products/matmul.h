@@ -10,12 +10,18 @@ DECLARE_PACK(PackOut, OUT, PACK_OUT)
 #define EACH_SUM \
     UNROLLED for (i32 i = 0; i < TILE_M; i++) UNROLLED for (i32 j = 0; j < TILE_N; j++)
 
+// Where packs allow it, an item's lines are spread out, so that neighbouring items touch neighbours.
+#define SPREAD_A (INNER_A || PACK_A == 1)
+#define SPREAD_B ((INNER_B || PACK_B == 1) && PACK_OUT == 1)
+#define LINE_A(i) (SPREAD_A ? row + (i) * (I)down : row * TILE_M + (i))
+#define LINE_B(j) (SPREAD_B ? col + (j) * (I)across : col * TILE_N + (j))
+
 // Fills tile[COUNT][TILE_K], with packs along the inner axis or across it. Past the last line it
 // reads that line again, so nothing is out of bounds and no branch is needed.
-#define FETCH(tile, X, base, COUNT, first, lines, line_stride, inner_stride)                        \
+#define FETCH(tile, X, base, COUNT, lines, line_stride, inner_stride)                               \
     UNROLLED for (i32 i = 0; i < COUNT; i += INNER_##X ? 1 : PACK_##X)                              \
     UNROLLED for (i32 d = 0; d < TILE_K; d += INNER_##X ? PACK_##X : 1) {                           \
-        const I line = LESSER(first + i, (I)lines - (INNER_##X ? 1 : PACK_##X));                    \
+        const I line = LESSER(LINE_##X(i), (I)lines - (INNER_##X ? 1 : PACK_##X));                  \
         const I offset = INNER_##X ? line * (I)line_stride + at + d                                 \
                                    : line * (PACK_##X > 1 ? 1 : (I)line_stride) +                   \
                                          (at + d) * (I)inner_stride;                                \
@@ -52,10 +58,10 @@ KERNEL matmul(GLOBAL const A *RESTRICT a, GLOBAL const B *RESTRICT b, GLOBAL OUT
     bool works = true;
 #endif
     const U across = ((U)n + TILE_N - 1) / TILE_N, down = ((U)m + TILE_M - 1) / TILE_M;
-    const I col = item % across * TILE_N, row = item / across % down * TILE_M;
+    const I col = item % across, row = item / across % down;
     item = item / across / down;
     works = works && item < (U)batch;
-    c += ((I)item * (I)m + row) * (I)n + col;
+    c += (I)item * (I)m * (I)n;
 #if LOOPS > 2
     a += (I)(item % (U)length2) * (I)a_batch2, b += (I)(item % (U)length2) * (I)b_batch2;
     item /= (U)length2;
@@ -72,13 +78,13 @@ KERNEL matmul(GLOBAL const A *RESTRICT a, GLOBAL const B *RESTRICT b, GLOBAL OUT
         const i32 unroll = AHEAD;
         _Pragma("unroll unroll") for (I at = begin; at < end; at += step) {
             T right[TILE_N][TILE_K];
-            FETCH(right, B, b, TILE_N, col, n, b_col, b_inner)
+            FETCH(right, B, b, TILE_N, n, b_col, b_inner)
 #if SUMS_ONLY
             UNROLLED for (i32 d = 0; d < TILE_K; d++)
                 EACH_SUM sum[i][j] = plus(sum[i][j], right[j][d]);
 #else
             T left[TILE_M][TILE_K];
-            FETCH(left, A, a, TILE_M, row, m, a_row, a_inner)
+            FETCH(left, A, a, TILE_M, m, a_row, a_inner)
             UNROLLED for (i32 d = 0; d < TILE_K; d++)
                 EACH_SUM sum[i][j] = plus_times(sum[i][j], left[i][d], right[j][d]);
 #endif
@@ -100,9 +106,9 @@ KERNEL matmul(GLOBAL const A *RESTRICT a, GLOBAL const B *RESTRICT b, GLOBAL OUT
 #endif
     UNROLLED for (i32 i = 0; i < TILE_M; i++)
     UNROLLED for (i32 j = 0; j < TILE_N; j += PACK_OUT)
-        if (works && row + i < (I)m && col + j < (I)n) {
+        if (works && LINE_A(i) < (I)m && LINE_B(j) < (I)n) {
             PackOut pack;
             UNROLLED for (i32 v = 0; v < PACK_OUT; v++) pack.at[v] = TO_OUT(sum[i][j + v]);
-            *(GLOBAL PackOut *)(c + i * (I)n + j) = pack;
+            *(GLOBAL PackOut *)(c + (LINE_A(i) * (I)n + LINE_B(j))) = pack;
         }
 }

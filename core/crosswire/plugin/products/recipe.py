@@ -39,6 +39,8 @@ class Recipe(NamedTuple):
     name: str
     stages: tuple[Stage, ...]
     scratch: tuple[Spec, ...] = ()
+    packed: bool = True
+    """``PACKS_ALIGNED`` makes a difference to its kernels."""
 
     def runner(self, launcher: Callable[[Stage], Callable[..., None]]) -> Callable[..., None]:
         """The ``run`` of a `Kernel`, given what makes the function that enqueues a stage."""

@@ -1,4 +1,4 @@
-"""Plans the product with a sparse matrix, for an ``x`` that `csr.conversion` leaves as it is."""
+"""Plans ``csr_matmul`` and ``csr_diagonal``, for inputs that `csr.conversion` leaves as they are."""
 
 import math
 
@@ -15,7 +15,7 @@ from crosswire.plugin.products.recipe import (
 )
 from crosswire.plugin.spec import Spec
 
-_ROW_WITHOUT_LEVELS = 16
+_ROW_WITHOUT_LEVELS = 15
 _ROW_WITH_ONE_LEVEL = 256
 _WIDEST_TEAM = 32
 _CARRIES_PER_LANE = 8
@@ -23,13 +23,14 @@ _CARRIES_PER_LANE = 8
 
 def source(call: Call, name: str, **macros: int) -> str:
     """The source of a kernel that reads the call's matrix."""
-    data, columns, structure, x = call.inputs
+    (data, columns, structure, *_), (out,) = call.inputs, call.outputs
     return code(
         name,
         group_size(call.device),
         data.dtype,
-        x.dtype,
-        x.dtype,
+        out.dtype,
+        out.dtype,
+        DIAGONAL=len(call.inputs) == 3,
         COLUMN=cgen.ctype(columns.dtype),
         I=cgen.ctype(structure.dtype),
         SPLIT=call.params["layout"].split,
@@ -41,13 +42,16 @@ def source(call: Call, name: str, **macros: int) -> str:
 def recipe(call: Call) -> Recipe:
     """The launches for a GPU."""
     layout: csr.Layout = call.params["layout"]
-    x, group = call.inputs[3], group_size(call.device)
-    width, operands = math.prod(x.shape[1:]), tuple(range(5 + layout.split))
+    (out,), group = call.outputs, group_size(call.device)
+    width, operands = math.prod(out.shape[1:]), tuple(range(len(call.inputs) + 1 + layout.split))
     if width == 1:
         levels = (layout.longest > _ROW_WITHOUT_LEVELS) + (layout.longest > _ROW_WITH_ONE_LEVEL)
-        text, constants = source(call, "csr_vector"), (layout.indptr_start, levels)
+        text, constants = (
+            source(call, "csr_vector", LEVELS=levels),
+            (layout.indptr_start, call.params.get("k", 0)),
+        )
         return finished(call, Stage("csr_vector", text, layout.tiles, group, operands, constants))
-    pack = pack_length(accumulator(x.dtype), width)
+    pack = pack_length(accumulator(out.dtype), width)
     packs = width // pack
     # Narrow bands make more groups, with shorter walks, for a matrix too small to fill the device.
     filling = ceil_div(2 * call.device.info.compute_units, layout.tiles)
@@ -60,12 +64,13 @@ def recipe(call: Call) -> Recipe:
 def finished(call: Call, tiles: Stage) -> Recipe:
     """The stage that works through the tiles, then the one for their carries, if any."""
     layout: csr.Layout = call.params["layout"]
+    (out,), group = call.outputs, group_size(call.device)
+    width = math.prod(out.shape[1:])
     if not layout.split:
-        return Recipe(tiles.name, (tiles,))
-    x, group = call.inputs[3], group_size(call.device)
-    width = math.prod(x.shape[1:])
+        return Recipe(tiles.name, (tiles,), packed=width > 1)
     lanes = min(next_power_of_two(layout.longest // csr.TILE // _CARRIES_PER_LANE), group // 8 or 1)
     groups = ceil_div(layout.tiles * width * lanes, group)
     text = source(call, "csr_carries")
-    carries = Stage("csr_carries", text, groups, group, (2, 4, 5), (layout.tiles, width, lanes))
-    return Recipe(tiles.name, (tiles, carries), (Spec(x.device, x.dtype, (layout.tiles, width)),))
+    carries = Stage("csr_carries", text, groups, group, (2, -2, -1), (layout.tiles, width, lanes))
+    scratch = Spec(out.device, out.dtype, (layout.tiles, width))
+    return Recipe(tiles.name, (tiles, carries), (scratch,), packed=width > 1)

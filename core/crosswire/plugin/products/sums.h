@@ -25,7 +25,8 @@ FUNCTION T plus_times(T sum, T a, T b) { return sum + a * b; }
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 // Declares the type of N neighbouring elements, which move in one access where they are aligned.
 #define DECLARE_PACK(Name, E, N) \
-    typedef struct __attribute__((aligned(PACKS_ALIGNED ? sizeof(E) * N : 1))) { E at[N]; } Name;
+    typedef struct __attribute__((aligned(sizeof(E) * (PACKS_ALIGNED ? N : 1)))) { E at[N]; } Name;
