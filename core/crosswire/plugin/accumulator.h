@@ -28,6 +28,10 @@ FUNCTION Result finish(State s, Position count, Real correction) { return s.at; 
 
 // Chan's update, on distances from the origin so that a large mean costs no digits. Where the
 // counts are known at compile time, as within a vector, its division folds away.
+#ifndef RATIO  // A dialect may have a cheaper division, good to 2 ulp.
+#define RATIO(a, b) ((a) / (b))
+#endif
+
 typedef struct { Real count, re, im, squares; } State;
 
 FUNCTION State empty() { State s = {0, 0, 0, 0}; return s; }
@@ -40,7 +44,7 @@ FUNCTION State single(Element x, Position at, Element origin) {
 }
 
 FUNCTION State join(State a, State b) {
-    const Real count = a.count + b.count, share = b.count / (count > 0 ? count : 1);
+    const Real count = a.count + b.count, share = RATIO(b.count, count > 0 ? count : 1);
     const Real re = b.re - a.re, im = b.im - a.im, weight = a.count * share;
     State s = {count, a.re + re * share, 0, a.squares + b.squares + re * (re * weight)};
     if (IS_COMPLEX) {

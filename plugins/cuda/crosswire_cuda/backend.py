@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
-from cupy.cuda import runtime
+from cupy.cuda import memory, runtime
 from cupy.cuda.memory import OutOfMemoryError as PoolIsFull
 
 from crosswire.plugin import Backend, Device, DeviceInfo, DType, Handle, HostArray, Memory, Spec
@@ -79,11 +79,18 @@ class CudaBackend(Exchange, Backend):
 
     def bind(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
         def bound(*args: Any) -> Any:
-            with thread.stream, cupy.cuda.using_allocator(card(device).pool.malloc):
-                try:
-                    return function(*args)
-                except PoolIsFull as error:
-                    raise out_of_memory(device, error._size) from None
+            if cupy.cuda.get_current_stream() is not thread.stream:
+                with thread.stream:
+                    return bound(*args)
+            # As `cupy.cuda.using_allocator` does, in a tenth of its time.
+            theirs = memory._get_thread_local_allocator()
+            try:
+                memory._set_thread_local_allocator(card(device).pool.malloc)
+                return function(*args)
+            except PoolIsFull as error:
+                raise out_of_memory(device, error._size) from None
+            finally:
+                memory._set_thread_local_allocator(theirs)
 
         return on(device, bound)
 

@@ -4,11 +4,16 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from cupy.cuda import Module, driver, nvrtc
+from cupy.cuda import Module, driver, nvrtc, runtime
 
 from crosswire.errors import PluginError
 from crosswire.plugin import Device, cgen
 from crosswire.plugin.cache import cached
+
+HOPPER = 90
+"""The first generation with clusters of blocks, and with kernels that start early."""
+GRAPHS_START_EARLY = 12030
+"""The first driver that can record such a start in a graph."""
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
@@ -16,8 +21,9 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 class Function:
     """A compiled kernel of one device."""
 
-    def __init__(self, device: Device, binary: bytes, name: str) -> None:
+    def __init__(self, device: Device, binary: bytes, name: str, follows: bool) -> None:
         self.device, self.binary, self.name = device, binary, name
+        self._follows = follows
         self._module = Module()
         self._address = self._shared = 0
 
@@ -33,6 +39,19 @@ class Function:
             self._shared = shared
         return self._address
 
+    def starts_early(self) -> bool:
+        """Whether its blocks may start before the kernel in front of it has ended."""
+        return (
+            self._follows
+            and generation(self.device) >= HOPPER
+            and runtime.driverGetVersion() >= GRAPHS_START_EARLY
+        )
+
+
+def generation(device: Device) -> int:
+    """The compute capability without its dot: 90 for ``sm_90``."""
+    return int(device.info.architecture.removeprefix("sm_"))
+
 
 @cache
 def source(name: str, package: str = "crosswire_cuda") -> str:
@@ -43,11 +62,20 @@ def source(name: str, package: str = "crosswire_cuda") -> str:
 
 @cache
 def function(
-    device: Device, code: str, name: str, /, *, contract: bool = True, **defines: str | int
+    device: Device,
+    code: str,
+    name: str,
+    /,
+    *,
+    contract: bool = True,
+    follows: bool = False,
+    **defines: str | int,
 ) -> Function:
     """The ``KERNEL`` called ``name``, compiled after ``dialect.cuh`` and the core's prelude.
 
     ``defines`` become macros. ``contract=False`` keeps ``a * b + c`` from becoming one rounding.
+    ``follows=True`` promises that every thread calls ``follow()`` before it touches global memory,
+    which closes the gap of about a microsecond between kernels.
     """
     macros = "".join(
         f"#define {key} {value if isinstance(value, str) else int(value)}\n"
@@ -61,13 +89,13 @@ def function(
         f"--fmad={str(contract).lower()}",
     )
     key = ("cuda", nvrtc.getVersion(), options, text)
-    return Function(device, cached(key, lambda: _build(text, name, options)), name)
+    return Function(device, cached(key, lambda: _build(text, name, options)), name, follows)
 
 
 def _target(device: Device) -> str:
     """Machine code for a card that NVRTC knows. For a newer card, the driver translates PTX."""
     known = nvrtc.getSupportedArchs()
-    number = int(device.info.architecture.removeprefix("sm_"))
+    number = generation(device)
     earlier = [arch for arch in known if arch < number]
     if number in known or not earlier:
         return f"--gpu-architecture=sm_{number}"

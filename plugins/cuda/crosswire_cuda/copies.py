@@ -19,8 +19,8 @@ from crosswire_cuda.card import card, on, wait_for
 
 INLINE_BYTES = 64 << 10
 """The driver puts an upload of up to this size into the stream itself."""
-CHUNK_BYTES = 2 << 20
-SMALLEST_CHUNK_BYTES = 512 << 10
+CHUNK_BYTES = 4 << 20
+SMALLEST_CHUNK_BYTES = 1 << 20
 THREADS = min(8, os.cpu_count() or 1)
 
 _PORTABLE = 1

@@ -7,11 +7,9 @@ from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of
 from crosswire.plugin.spec import row_major
 from crosswire_cuda.compile import Function, function, source
 from crosswire_cuda.launch import launcher
-from crosswire_cuda.loops import ACCESS_BYTES, THREADS_PER_UNIT, index_dtype, packed, parameters
+from crosswire_cuda.loops import ACCESS_BYTES, index_dtype, packed, parameters
 
 BLOCK = 256
-BATCH = 2
-"""Packs of a thread, once the card is full."""
 LONG_PROGRAM = 24
 """Steps past which arithmetic hides the loads, so that unrolling only slows the compiler."""
 TILE_SIDE = 64
@@ -31,14 +29,11 @@ def _flat(call: Call, loops: Loops) -> Kernel:
     assert call.program is not None
     operands, size = (*call.inputs, *call.outputs), loops.size
     pack = ACCESS_BYTES // max([spec.dtype.itemsize for spec in operands if not spec.scalar])
-    batch = BATCH
-    if size < batch * pack * call.device.info.compute_units * THREADS_PER_UNIT:
-        batch = 1
     if len(call.program.steps) > LONG_PROGRAM:
-        batch, pack = 1, min(pack, 4)
+        pack = min(pack, 4)
     accesses = tuple([_access(loops.shape, strides, pack) for strides in loops.strides])
-    code = _function(call, "elementwise", accesses, len(loops.shape), PACK=pack, BATCH=batch)
-    index, grid = index_dtype(call), ceil_div(size, BLOCK * batch * pack)
+    code = _function(call, "elementwise", accesses, len(loops.shape), PACK=pack)
+    index, grid = index_dtype(call), ceil_div(size, BLOCK * pack)
     run = launcher(code, grid, BLOCK, operands, index.type(size), packed(loops, index))
     return Kernel(run, "elementwise", capturable=True)
 
@@ -109,6 +104,7 @@ def _function(
         _code(name, call.program, scalars, accesses),
         name,
         contract=False,
+        follows=True,
         INDEX=cgen.ctype(index_dtype(call)),
         BLOCK=BLOCK,
         DEPTH=depth,

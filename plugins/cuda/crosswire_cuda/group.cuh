@@ -1,6 +1,11 @@
 // Joins the values of a group: SIZE threads that lie APART gap in a block of BLOCK threads.
 // All three are powers of two. Every thread of the block must make the call.
 
+// Groups follow one another in a block, or they interleave and fill it.
+template <int APART, int SIZE> FUNCTION int group_number() {
+    return APART == 1 ? threadIdx.x / SIZE : threadIdx.x % APART;
+}
+
 template <class T, class Move> FUNCTION T by_words(T value, Move move) {
     constexpr int WORDS = (sizeof(T) + 3) / 4;
     u32 words[WORDS] = {};

@@ -71,7 +71,7 @@ class _Selection:
 
     def launcher(self, name: str, grid: int, operands: int, **more: int) -> Callable[..., None]:
         device, defines = self.device, self._defines | more | {name.upper(): 1}
-        code = function(device, source("index.cu"), name, contract=True, **defines)
+        code = function(device, source("index.cu"), name, contract=True, follows=True, **defines)
         return reporting(device, launcher(code, grid, BLOCK, operands + 1, *self._constants))
 
 

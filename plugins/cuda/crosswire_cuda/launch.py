@@ -5,45 +5,63 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from operator import attrgetter, call
 from typing import Any, TypeAlias
 
 import numpy as np
-from cupy.cuda import driver, runtime
+from cupy.cuda import runtime
 
-from crosswire.plugin import Device, Handle, HostArray, Spec, dtypes
-from crosswire_cuda.card import card, on, thread
+from crosswire.plugin import Device, DType, Handle, HostArray, Spec, dtypes
+from crosswire_cuda.card import card, check, driver, on, thread
 from crosswire_cuda.compile import Function
 
 Extent: TypeAlias = int | tuple[int, ...]
 Constant: TypeAlias = int | np.generic | HostArray
+Run: TypeAlias = Callable[..., None]
 
 MOST_ARGUMENT_BYTES = 4096
-MOST_BLOCKS = 2**31 - 1
-"""Along x. Along y and z a grid has at most 65,535."""
 
-_ADDRESS = attrgetter("ptr")
+# A thread's buffer holds a CUlaunchConfig (sizes, stream, attributes), then the size of the
+# arguments, then their bytes. The driver copies it all.
+_SIZES, _ATTRIBUTES = struct.Struct("=7I4x"), struct.Struct("=QI4xQ")
+_HEAD = f"={_SIZES.size}sQ{_ATTRIBUTES.size}s"
 _BUFFER, _BUFFER_SIZE, _END = 1, 2, 0
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_EARLY_START = (ctypes.c_uint32 * 18)(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1)
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 
+# Written out for each list of operands, as a loop over them would add a fifth to a launch.
+_BINDER = """
+def bind(load, pack, sizes, tail):
+    launch = function = attributes = None
 
-class _Arguments(threading.local):
-    """A thread's buffer: the size of the arguments, then their bytes. A launch copies it."""
+    def run({names}):
+        nonlocal launch, function, attributes
+        buffer, config, extra = scratch.ready or scratch.start()
+        if attributes is None:
+            launch, function, attributes = load()
+        pack(buffer, 0, sizes, thread.stream.ptr, attributes, {values}tail)
+        if status := launch(config, function, None, extra):
+            check(status)
 
-    def __init__(self) -> None:
-        self._buffer = ctypes.create_string_buffer(8 + MOST_ARGUMENT_BYTES)
-        start = ctypes.addressof(self._buffer)
-        self._extra = (ctypes.c_uint64 * 5)(_BUFFER, start + 8, _BUFFER_SIZE, start, _END)
-        self.ready: tuple[Any, int] | None = None
+    return run
+"""
 
-    def start(self) -> tuple[Any, int]:
+
+class _Scratch(threading.local):
+    ready: tuple[Any, ...] | None = None
+
+    def start(self) -> tuple[Any, ...]:
         # The driver's own calls, unlike the runtime's, do not give a new thread a context.
         runtime.setDevice(runtime.getDevice())
-        self.ready = memoryview(self._buffer), ctypes.addressof(self._extra)
+        head = struct.calcsize(_HEAD)
+        buffer = (ctypes.c_uint64 * ((head + MOST_ARGUMENT_BYTES) // 8))()
+        arguments = ctypes.addressof(buffer) + head
+        extra = (ctypes.c_uint64 * 5)(_BUFFER, arguments, _BUFFER_SIZE, arguments - 8, _END)
+        self.ready = memoryview(buffer), ctypes.byref(buffer), ctypes.byref(extra)
         return self.ready
 
 
-_arguments = _Arguments()
+_scratch = _Scratch()
 
 
 def launcher(
@@ -53,7 +71,7 @@ def launcher(
     operands: int | Sequence[Spec],
     *constants: Constant,
     shared: int = 0,
-) -> Callable[..., None]:
+) -> Run:
     """What enqueues a kernel whose parameters are the operands, and then the constants.
 
     ``operands`` counts the handles that the result is called with, or gives their specs. A handle
@@ -62,31 +80,26 @@ def launcher(
     bytes of dynamic shared memory.
     """
     if isinstance(operands, int):
-        scalars: tuple[dtypes.DType | None, ...] = (None,) * operands
+        scalars: tuple[DType | None, ...] = (None,) * operands
     else:
         scalars = tuple([spec.dtype if spec.scalar else None for spec in operands])
-    layout, offset, getters = _layout(scalars)
+    bind, layout, offset = _binder(scalars)
     tail = b""
     for constant in constants:
         value = np.int64(constant) if isinstance(constant, int) else constant
         tail += bytes(-(offset + len(tail)) % value.itemsize) + value.tobytes()
-    size, pack = offset + len(tail), struct.Struct(f"=Q{layout}{len(tail)}s").pack_into
-    gx, gy, gz = _three(grid)
-    bx, by, bz = _three(block)
-    launch, address = driver.launchKernel, 0
 
-    def run(*handles: Handle) -> None:
-        nonlocal address
-        buffer, extra = _arguments.ready or _arguments.start()
-        address = address or function.load(shared)
-        values = map(call, getters, handles) if getters else map(_ADDRESS, handles)
-        pack(buffer, 0, size, *values, tail)
-        launch(address, gx, gy, gz, bx, by, bz, shared, thread.stream.ptr, 0, extra)
+    def load() -> tuple[Any, ...]:
+        address = ctypes.c_void_p(function.load(shared))
+        early = ctypes.addressof(_EARLY_START), function.starts_early()
+        return driver().cuLaunchKernelEx, address, _ATTRIBUTES.pack(*early, offset + len(tail))
 
-    return on(function.device, run)
+    pack = struct.Struct(f"{_HEAD}{layout}{len(tail)}s").pack_into
+    sizes = _SIZES.pack(*_three(grid), *_three(block), shared)
+    return on(function.device, bind(load, pack, sizes, tail))
 
 
-def zeroer(spec: Spec) -> Callable[..., None]:
+def zeroer(spec: Spec) -> Run:
     """What enqueues the zeroing of its last argument, a contiguous array."""
     nbytes = spec.nbytes
 
@@ -96,7 +109,7 @@ def zeroer(spec: Spec) -> Callable[..., None]:
     return on(spec.device, run)
 
 
-def in_turn(launches: Sequence[Callable[..., None]]) -> Callable[..., None]:
+def in_turn(launches: Sequence[Run]) -> Run:
     """What makes several launches with the same handles."""
 
     def run(*handles: Handle) -> None:
@@ -106,34 +119,34 @@ def in_turn(launches: Sequence[Callable[..., None]]) -> Callable[..., None]:
     return run if len(launches) > 1 else launches[0]
 
 
-def reporting(device: Device, launch: Callable[..., None]) -> Callable[..., None]:
+def reporting(device: Device, launch: Run) -> Run:
     """A launch whose last operand is where it leaves an index out of range (``indices.cuh``)."""
     return lambda *handles: launch(*handles, card(device).bad_index)
 
 
 @lru_cache(maxsize=1024)
-def _layout(
-    scalars: tuple[dtypes.DType | None, ...],
-) -> tuple[str, int, list[Callable[[Any], Any]]]:
-    """The operands' `struct` format, their size, and what gives each value if any is a scalar."""
-    layout, offset = "", 0
-    getters: list[Callable[[Any], Any]] = []
-    getter: Callable[[Any], Any]
-    for dtype in scalars:
-        if dtype is None:
-            code, getter = "Q", _ADDRESS
-        elif dtype.kind == "c":
-            code, getter = f"{dtype.itemsize}s", dtype.type.tobytes
-        elif dtypes.kind(dtype) == "f":
-            code, getter = dtypes.widened(dtype).char, float
-        else:
-            signed = _INTEGER_CODES[dtype.itemsize]
-            code, getter = signed if dtype.kind == "i" else signed.upper(), int
+def _binder(scalars: tuple[DType | None, ...]) -> tuple[Callable[..., Run], str, int]:
+    """The ``bind`` for these operands (None is a handle), their `struct` format and its size."""
+    layout, offset, values = "", 0, ""
+    for k, dtype in enumerate(scalars):
+        code, value = ("Q", ".ptr") if dtype is None else _by_value(dtype)
         size = struct.calcsize(f"={code}")
         layout += f"{-offset % size}x{code}"
         offset += -offset % size + size
-        getters.append(getter)
-    return layout, offset, getters if any(dtype is not None for dtype in scalars) else []
+        values += f"a{k}{value}, "
+    names = ", ".join(f"a{k}" for k in range(len(scalars)))
+    scope: dict[str, Any] = {"scratch": _scratch, "thread": thread, "check": check}
+    exec(_BINDER.format(names=names, values=values), scope)
+    return scope["bind"], layout, offset
+
+
+def _by_value(dtype: DType) -> tuple[str, str]:
+    if dtype.kind == "c":
+        return f"{dtype.itemsize}s", ".tobytes()"
+    if dtype.kind in "iu":
+        code = _INTEGER_CODES[dtype.itemsize]
+        return code if dtype.kind == "i" else code.upper(), ""
+    return dtypes.widened(dtype).char, ""
 
 
 def _three(extent: Extent) -> tuple[int, ...]:

@@ -10,11 +10,18 @@
 constexpr int WIDTH = COLUMNS ? PACK : 1, RUN = COLUMNS ? 1 : PACK, GROUPS = BLOCK / GROUP;
 typedef Pack<Element, PACK> Elements;
 
-// N neighbours of a pack, joined as a tree.
-template <int N> FUNCTION State of_run(const Element* x, Index position, Element origin) {
-    if constexpr (N == 1) return single(*x, position, origin);
-    else return then(of_run<N / 2>(x, position, origin), of_run<N / 2>(x + N / 2, position + N / 2, origin));
+// N neighbours of a pack, joined as a tree. Their positions lie `step` apart.
+template <int N> FUNCTION State of_run(const Element* x, Index at, Index step, Element origin) {
+    if constexpr (N == 1) {
+        return single(*x, at, origin);
+    } else {
+        const State early = of_run<N / 2>(x, at, step, origin);
+        return then(early, of_run<N / 2>(x + N / 2, at + N / 2 * step, step, origin));
+    }
 }
+
+// The loops follow memory. Unless IN_ORDER, that is not the order in which positions count.
+FUNCTION State append(State a, State b) { return IN_ORDER ? then(a, b) : join(a, b); }
 
 FUNCTION void join_members(State (&states)[WIDTH]) {
     const auto both = [](State a, State b) { return join(a, b); };
@@ -29,10 +36,10 @@ KERNEL __launch_bounds__(BLOCK) reduce(
     State* parts, u32* arrivals,
 #endif
     const Index outputs, const Index count, const Index groups_used, const Real correction,
-    const Loops<KEPT, 2> kept, const Loops<REDUCED, 1> reduced
+    const Loops<KEPT, 2> kept, const Loops<REDUCED, IN_ORDER ? 1 : 2> reduced
 ) {
     const int member = threadIdx.x / STEP % GROUP;
-    const int group = COLUMNS ? threadIdx.x % STEP : threadIdx.x / GROUP;
+    const int group = group_number<STEP, GROUP>();
     const Index lane = (Index)blockIdx.y * GROUP + member, lanes = SPLIT ? gridDim.y * GROUP : GROUP;
 
     Index output[TASKS], head[TASKS];
@@ -70,10 +77,12 @@ KERNEL __launch_bounds__(BLOCK) reduce(
         State some[TASKS][WIDTH];
         UNROLLED(t, TASKS) UNROLLED(w, WIDTH) some[t][w] = empty();
         FOR_EACH_LOAD UNROLLED(w, WIDTH) {
-            const State next = of_run<RUN>(held[t][b].at + w, at, origin[t][w]);
-            some[t][w] = b ? then(some[t][w], next) : next;
+            const Index position = IN_ORDER ? at : reduced.offset(1, at);
+            const Index step = IN_ORDER ? 1 : reduced.step(1);
+            const State next = of_run<RUN>(held[t][b].at + w, position, step, origin[t][w]);
+            some[t][w] = b ? append(some[t][w], next) : next;
         }
-        UNROLLED(t, TASKS) UNROLLED(w, WIDTH) total[t][w] = then(total[t][w], some[t][w]);
+        UNROLLED(t, TASKS) UNROLLED(w, WIDTH) total[t][w] = append(total[t][w], some[t][w]);
     }
 
     UNROLLED(t, TASKS) {

@@ -6,7 +6,15 @@ from functools import cache
 
 from crosswire.plugin import Answer, Call, DType, Handle, Kernel, Spec, cgen, dtypes
 from crosswire.plugin.accumulator import accumulator
-from crosswire.plugin.layout import Loops, ceil_div, fold_reduction, next_power_of_two
+from crosswire.plugin.layout import (
+    Loops,
+    ceil_div,
+    fold,
+    fold_reduction,
+    memory_order,
+    next_power_of_two,
+)
+from crosswire.plugin.spec import row_major
 from crosswire_cuda.card import ARRIVAL_COUNTERS, card
 from crosswire_cuda.compile import function, source
 from crosswire_cuda.launch import launcher
@@ -28,6 +36,7 @@ MOST_ROUNDS = 512
 """That one thread adds up in turn, which bounds the rounding error."""
 MOST_SPLITS = 65535
 FILL = 1.0
+TASK_SHARE = 2
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class _Plan:
 def kernel(call: Call) -> Answer:
     (x,), (out,), device = call.inputs, call.outputs, call.device
     kept, reduced = fold_reduction(call)
-    index = index_dtype(call)
+    reduced, index = _following_memory(reduced), index_dtype(call)
     arithmetic = accumulator(call.op.name, x.dtype, out.dtype, index)
     threads = device.info.compute_units * THREADS_PER_UNIT
     kept_step, reduced_step = abs(kept.strides[0][-1]), abs(reduced.strides[0][-1])
@@ -64,9 +73,11 @@ def kernel(call: Call) -> Answer:
         device,
         _code(call.op.name, x.dtype, out.dtype, index),
         "reduce",
+        follows=True,
         INDEX=cgen.ctype(index),
         KEPT=len(kept.shape),
         REDUCED=len(reduced.shape),
+        IN_ORDER=len(reduced.strides) == 1,
         BLOCK=BLOCK,
         COLUMNS=plan.columns,
         GROUP=plan.group,
@@ -104,6 +115,13 @@ def _code(name: str, given: DType, result: DType, index: DType) -> str:
     return accumulator(name, given, result, index).source + source("reduce.cu")
 
 
+def _following_memory(reduced: Loops) -> Loops:
+    """A search's loops come in row-major order. If memory differs, its positions are an operand."""
+    shape, (strides,) = reduced
+    order = memory_order(strides, range(len(shape)))
+    return reduced if order == sorted(order) else fold(shape, [strides, row_major(shape)], order)
+
+
 def _rows(kept: Loops, reduced: Loops, itemsize: int, state: int, threads: int) -> _Plan:
     pack, peels = 1, False
     if reduced.strides[0][-1] == 1:
@@ -118,7 +136,7 @@ def _rows(kept: Loops, reduced: Loops, itemsize: int, state: int, threads: int) 
         fewest = min(next_power_of_two(packs), 2 * SHORT_ROW_BYTES // (pack * itemsize), WARP)
         group = min(max(next_power_of_two(ceil_div(packs, max(1, loads // spare))), fewest), BLOCK)
     batch = min(next_power_of_two(ceil_div(packs, group)), loads)
-    tasks = _tasks(loads // batch, kept.size * group, state, threads)
+    tasks = _tasks(loads // batch // TASK_SHARE, kept.size * group, state, threads)
     return _Plan(False, group, pack, batch, tasks, BLOCK // group, peels)
 
 
@@ -138,7 +156,7 @@ def _columns(kept: Loops, reduced: Loops, itemsize: int, state: int, threads: in
     across = BLOCK // group
     used = across // neighbours * neighbours if neighbours < across else across
     batch = min(next_power_of_two(ceil_div(count, group)), loads)
-    tasks = _tasks(loads // batch, packs * group, state * pack, threads)
+    tasks = _tasks(loads // batch // TASK_SHARE, packs * group, state * pack, threads)
     return _Plan(True, group, pack, batch, tasks, used)
 
 

@@ -35,7 +35,7 @@ def cut(program: Program, walks: tuple[Walk, ...]) -> tuple[str, ...]:
     """The kernels for longer rows: one for each pass, and one that stores the outputs."""
     slots = {value: slot for slot, value in enumerate(reductions(program))}
     kernels, known = [], set[int]()
-    for current in (*program.passes, ()):
+    for launch, current in enumerate((*program.passes, ())):
         body = _Body(program, walks)
         targets = [program.step(value).args[0] for value in current] or program.outputs
         needed = program.needed(targets, known)
@@ -47,7 +47,7 @@ def cut(program: Program, walks: tuple[Walk, ...]) -> tuple[str, ...]:
         body.lines += [body.start(value) for value in current]
         stored = () if current else range(len(program.outputs))
         body.store(i for i in stored if walks[len(program.inputs) + i] == "still")
-        body.lines.append("PIECES {")
+        body.lines.append(f"PIECES({launch % 2}) {{")
         for value in needed:
             body.define(value)
         body.lines += [body.add(value) for value in current]

@@ -1,6 +1,7 @@
 // A program with reductions along rows. GROUP threads share a row, and each holds BATCH packs of
 // PACK elements of every value in registers, so that memory is read and written once.
 //
+// A longer row is held by the CLUSTER blocks of a cluster, on cards that have those.
 // A row too long for that is cut into gridDim.y parts and takes a launch for each pass. A block
 // then walks its part piece by piece, and leaves its totals for the later launches to join.
 //
@@ -42,15 +43,52 @@ constexpr int HELD = BATCH * PACK, PIECE = GROUP * HELD;
 
 #define PUT_ONCE(k, value) if (wanted && member == 0 && blockIdx.y == 0) *ROW_OF(k) = value;
 
-#define JOIN(TURN, T, total, COMBINE) \
-    total = join_group<STEP, GROUP, TURN>(total, [](T a, T b) { return COMBINE; });
+#define JOIN(TURN, T, total, COMBINE)                                                        \
+    {                                                                                        \
+        const auto join = [](T a, T b) { return COMBINE; };                                  \
+        total = join_group<STEP, GROUP, TURN>(total, join);                                  \
+        total = join_cluster<TURN>(total, join, member);                                     \
+    }
 
-#define PIECES for (Index start = (Index)blockIdx.y * PIECE; start < width; start += (Index)gridDim.y * PIECE)
+// Every other launch walks backward, so that it starts on what the cache still holds.
+#define PIECES(BACKWARD)                                                                     \
+    for (Index piece = blockIdx.y, start, pieces = (width + PIECE - 1) / PIECE;              \
+         start = (BACKWARD ? pieces - 1 - piece : piece) * PIECE, piece < pieces;            \
+         piece += gridDim.y)
 #define TOTALS(T, slot) ((T*)(totals + (i64)slot * rows * gridDim.y * 16) + (i64)row * gridDim.y)
 #define LEAVE(T, slot, total) if (wanted && member == 0) TOTALS(T, slot)[blockIdx.y] = total;
 #define PARTS for (int part = member; part < gridDim.y; part += GROUP)
 
-KERNEL __launch_bounds__(BLOCK) rows(
+#if CLUSTER > 1
+#define IN_CLUSTERS __cluster_dims__(1, CLUSTER, 1)
+
+// A block may be written to only once it runs.
+FUNCTION void meet_cluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Each block leaves its total in the shared memory of all.
+template <int TURN, class T, class Join> FUNCTION T join_cluster(T total, Join join, int member) {
+    T* const totals = room<T, CLUSTER * STEP, 2 + TURN>() + threadIdx.x % STEP;
+    if (member < CLUSTER) {
+        T* theirs;
+        asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(totals), "r"(member));
+        theirs[blockIdx.y * STEP] = total;
+    }
+    meet_cluster();
+    total = totals[0];
+    UNROLLED(i, CLUSTER - 1) total = join(total, totals[(i + 1) * STEP]);
+    return total;
+}
+#else
+#define IN_CLUSTERS
+FUNCTION void meet_cluster() {}
+template <int TURN, class T, class Join> FUNCTION T join_cluster(T total, Join, int) {
+    return total;
+}
+#endif
+
+KERNEL __launch_bounds__(BLOCK) IN_CLUSTERS rows(
     PARAMETERS,
 #if CUT
     char* totals,
@@ -58,10 +96,12 @@ KERNEL __launch_bounds__(BLOCK) rows(
     const Index rows, const Loops<DEPTH, OPERANDS> across, const Loops<1, OPERANDS> along
 ) {
     const int member = threadIdx.x / STEP % GROUP;
-    const Index own = (Index)blockIdx.x * (BLOCK / GROUP) + (STEP == 1 ? threadIdx.x / GROUP : threadIdx.x % STEP);
+    const Index own = (Index)blockIdx.x * (BLOCK / GROUP) + group_number<STEP, GROUP>();
     // Spare threads repeat the last row, as they must reach every barrier.
     const bool wanted = own < rows;
-    const Index row = wanted ? own : rows - 1, width = along.loop[0].length, start = 0;
+    const Index row = wanted ? own : rows - 1, width = along.loop[0].length;
+    const Index start = CLUSTER > 1 ? blockIdx.y * PIECE : 0;
+    meet_cluster();
     follow();
     BODY
 }

@@ -1,22 +1,25 @@
 """Kernels for programs with reductions along rows: softmax, the norms, and what ``jit`` fuses."""
 
+import math
 from dataclasses import dataclass
+from itertools import product
 
 from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, cgen, dtypes
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire_cuda import rowcode
-from crosswire_cuda.compile import function
+from crosswire_cuda.compile import HOPPER, function, generation
 from crosswire_cuda.launch import in_turn, launcher
 from crosswire_cuda.loops import ACCESS_BYTES, THREADS_PER_UNIT, WARP, index_dtype, packed
 
-BLOCK = 128
+BLOCK = 256
 LARGEST_BLOCK = 1024
+CLUSTERED_BLOCK = 512
+LARGEST_CLUSTER = 8
 USUAL_HELD_BYTES = 64
 """Of each value, in one thread, once the card is full."""
 MOST_HELD_BYTES = 128
 """Half of the registers that a thread of the largest block has."""
 SECTOR_BYTES = 32
-CUT_BLOCK = 256
 MOST_CUT_PASSES = 8
 """Each pass over a cut row computes its values anew, so the work grows as the square."""
 MOST_PIECES = 1024
@@ -34,6 +37,7 @@ class _Plan:
     pack: int
     batch: int
     parts: int = 0
+    cluster: int = 1
 
 
 def kernel(call: Call) -> Answer:
@@ -58,13 +62,14 @@ def kernel(call: Call) -> Answer:
         "STEP": plan.step,
         "PACK": plan.pack,
         "BATCH": plan.batch,
+        "CLUSTER": plan.cluster,
         "CUT": bool(plan.parts),
     }
-    grid = ceil_div(across.size, plan.block // plan.group), plan.parts or 1
+    grid = ceil_div(across.size, plan.block // plan.group), plan.parts or plan.cluster
     constants = index.type(across.size), packed(across, index), packed(along, index)
     launches = [
         launcher(
-            function(call.device, code, "rows", contract=False, **sizes),
+            function(call.device, code, "rows", contract=False, follows=True, **sizes),
             grid,
             plan.block,
             (*operands, *scratch),
@@ -84,38 +89,48 @@ def _walk(spec: Spec, stride: int) -> rowcode.Walk:
 
 def _plan(call: Call, across: Loops, along: Loops) -> _Plan:
     assert call.program is not None
-    rows, width = across.size, along.size
-    operands = (*call.inputs, *call.outputs)
-    moving = [k for k in range(len(operands)) if along.strides[k][0]]
-    itemsize = max([operands[k].dtype.itemsize for k in moving], default=4)
+    rows, threads = across.size, call.device.info.compute_units * THREADS_PER_UNIT
     # A value takes a register at least, whatever its dtype.
     held_size = max(4, *[dtype.itemsize for dtype in call.program.dtypes])
-    usual, most = USUAL_HELD_BYTES // held_size, MOST_HELD_BYTES // held_size
-    threads = call.device.info.compute_units * THREADS_PER_UNIT
-
-    def lies_across(k: int) -> bool:
-        return 0 < abs(across.strides[k][-1]) < abs(along.strides[k][0])
-
-    pack, step = 1, 1
-    if sum([1 if lies_across(k) else -1 for k in moving if any(across.strides[k])]) > 0:
-        step = min(next_power_of_two(across.shape[-1]), WARP)
-    elif all(along.strides[k][0] == 1 for k in moving if k >= len(call.inputs)):
-        pack = min(ACCESS_BYTES // itemsize, width & -width, usual)
-    packs = width // pack
+    step, fewest, pack = _arrangement(call, across, along)
+    pack = min(pack, USUAL_HELD_BYTES // held_size)
+    packs = along.size // pack
+    usual, most = (size // held_size // pack for size in (USUAL_HELD_BYTES, MOST_HELD_BYTES))
 
     # Few rows are done soonest by many threads each.
-    each = max(1, min(usual // pack, rows * packs * 4 // threads))
+    each = max(1, min(usual, rows * packs * 4 // threads))
     group = next_power_of_two(ceil_div(packs, each))
     if step == 1:
-        group = 1 if packs * pack <= 4 else max(group, min(next_power_of_two(packs), 4))
-    fewest = min(step, max(1, SECTOR_BYTES // itemsize))
-    if packs * pack <= most * (LARGEST_BLOCK // fewest):
+        group = 1 if along.size <= 4 else max(group, min(next_power_of_two(packs), 4))
+
+    if packs > usual * LARGEST_BLOCK // fewest and generation(call.device) >= HOPPER:
+        for block, apart in product((CLUSTERED_BLOCK, LARGEST_BLOCK), (step, fewest)):
+            members = block // apart
+            cluster = min(next_power_of_two(ceil_div(packs, usual * members)), LARGEST_CLUSTER)
+            if (batch := ceil_div(packs, members * cluster)) <= most:
+                return _Plan(block, members, apart, pack, batch, cluster=cluster)
+    if packs <= most * LARGEST_BLOCK // fewest:
         group = min(group, LARGEST_BLOCK // fewest)
         if step > 1:
             step = min(max(step, BLOCK // group), LARGEST_BLOCK // group)
         return _Plan(max(BLOCK, group * step), group, step, pack, ceil_div(packs, group))
 
-    group, batch = CUT_BLOCK // step, max(1, usual // pack // (1 if step > 1 or pack == 1 else 2))
+    group, batch = BLOCK // step, usual if pack == 1 else ceil_div(usual, 2)
     pieces = ceil_div(packs, group * batch)
-    parts = max(threads // CUT_BLOCK // ceil_div(rows, step), ceil_div(pieces, MOST_PIECES))
-    return _Plan(CUT_BLOCK, group, step, pack, batch, min(parts, pieces))
+    parts = max(threads // BLOCK // ceil_div(rows, step), ceil_div(pieces, MOST_PIECES))
+    return _Plan(BLOCK, group, step, pack, batch, min(parts, pieces))
+
+
+def _arrangement(call: Call, across: Loops, along: Loops) -> tuple[int, int, int]:
+    """How many rows a warp should take side by side, how few would do, and the widest pack."""
+    operands, count = (*call.inputs, *call.outputs), len(call.inputs)
+    moving = [k for k in range(len(operands)) if along.strides[k][0]]
+    itemsize = max([operands[k].dtype.itemsize for k in moving], default=4)
+    crossing = [k for k in moving if 0 < abs(across.strides[k][-1]) < abs(along.strides[k][0])]
+    step = min(next_power_of_two(across.shape[-1]), WARP) if crossing else 1
+    fewest = min(step, SECTOR_BYTES // itemsize)
+    if crossing and all(k in crossing for k in moving if any(across.strides[k])):
+        return step, fewest, 1
+    # Where operands lie both ways, a warp's patch has whole sectors in both directions.
+    in_packs = all(along.strides[k][0] == 1 for k in moving if k >= count)
+    return fewest, fewest, math.gcd(ACCESS_BYTES // itemsize, along.size) if in_packs else 1

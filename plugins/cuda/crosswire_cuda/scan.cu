@@ -15,7 +15,7 @@ KERNEL __launch_bounds__(BLOCK) scan(
 ) {
     const auto join = [](Value a, Value b) { return COMBINE; };
     const int member = threadIdx.x / STEP % GROUP;
-    const Index own = (Index)blockIdx.x * (BLOCK / GROUP) + (STEP == 1 ? threadIdx.x / GROUP : threadIdx.x % STEP);
+    const Index own = (Index)blockIdx.x * (BLOCK / GROUP) + group_number<STEP, GROUP>();
     const bool wanted = own < rows;
     const Index row = wanted ? own : rows - 1, begin = blockIdx.y * part_length;
     const Index end = min(along.loop[0].length, begin + part_length);

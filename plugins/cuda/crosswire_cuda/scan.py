@@ -62,7 +62,9 @@ def kernel(call: Call) -> Answer:
     constants = *map(index.type, (rows, part_length)), packed(across, index), packed(along, index)
 
     def stage(totals: bool) -> Callable[..., None]:
-        code = function(device, source("scan.cu"), "scan", contract=True, TOTALS=totals, **defines)
+        code = function(
+            device, source("scan.cu"), "scan", contract=True, follows=True, TOTALS=totals, **defines
+        )
         return launcher(code, (tiles, parts), BLOCK, 2 + (parts > 1), *constants)
 
     if parts == 1:

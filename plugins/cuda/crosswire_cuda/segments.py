@@ -59,6 +59,6 @@ def kernel(call: Call) -> Kernel:
     launches = [zeroer(sums)]
     for name, blocks in stages.items():
         chosen = defines | {name.upper(): 1}
-        code = function(device, source("segments.cu"), name, contract=True, **chosen)
+        code = function(device, source("segments.cu"), name, contract=True, follows=True, **chosen)
         launches.append(reporting(device, launcher(code, blocks, BLOCK, 5, *constants)))
     return Kernel(in_turn(launches), "segment_sum", capturable=True, scratch=(sums,))

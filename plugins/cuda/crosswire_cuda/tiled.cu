@@ -6,26 +6,35 @@
 
 enum Access { TURNED, STRIDED };
 
-constexpr int EACH = TALL * WIDE / BLOCK;
+// A thread's element e of the tile. The part that depends on e alone is known at compile time.
+struct Spot { int x, y, dx, dy; };
 
-#define AT(k, x, y) (outer.offset(k, slab) + (x) * plane.loop[0].stride[k] + (y) * plane.loop[1].stride[k])
-#define DECLARE(k, T, ACCESS) T held##k[EACH]; __shared__ T tile##k[ACCESS == TURNED ? WIDE : 1][TALL + 1];
-#define FETCH(k, T, ACCESS)                                                                  \
-    UNROLLED(e, EACH) {                                                                      \
-        const int n = e * BLOCK + threadIdx.x;                                               \
-        const Index x = left + (ACCESS == TURNED ? n / TALL : n % WIDE);                     \
-        const Index y = top + (ACCESS == TURNED ? n % TALL : n / WIDE);                      \
-        held##k[e] = x < width && y < height ? a##k[AT(k, x, y)] : T();                      \
-    }
-#define SHARE(k, T, ACCESS)                                                                  \
-    if (ACCESS == TURNED) UNROLLED(e, EACH) {                                                \
-        const int n = e * BLOCK + threadIdx.x;                                               \
-        tile##k[n / TALL][n % TALL] = held##k[e];                                            \
-    }
-#define TAKE(k, T, ACCESS) if (ACCESS == TURNED) held##k[e] = tile##k[n % WIDE][n / WIDE];
+FUNCTION Spot spot(Access access, int e) {
+    const u32 side = access == TURNED ? TALL : WIDE;
+    const int fast = threadIdx.x % side, slow = threadIdx.x / side;
+    const int more_fast = e * BLOCK % side, more_slow = e * BLOCK / side;
+    return access == TURNED ? Spot{slow, fast, more_slow, more_fast}
+                            : Spot{fast, slow, more_fast, more_slow};
+}
+
+constexpr int HELD = TALL * WIDE / BLOCK;
+
+#define EACH(ACCESS) UNROLLED(e, HELD) if (const Spot s = spot(ACCESS, e); true)
+#define INSIDE (s.dx < width - left - s.x && s.dy < height - top - s.y)
+#define WITHIN(k, x, y) ((x) * plane.loop[0].stride[k] + (y) * plane.loop[1].stride[k])
+#define CORNER(k) (outer.offset(k, slab) + WITHIN(k, left + s.x, top + s.y))
+#define ELEMENT(k) (a##k + CORNER(k))[WITHIN(k, s.dx, s.dy)]
+#define IN_TILE(k) tile##k[s.x + s.dx][s.y + s.dy]
+
+#define DECLARE(k, T, ACCESS) \
+    T held##k[HELD];          \
+    __shared__ T tile##k[ACCESS == TURNED ? WIDE : 1][TALL + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
+#define FETCH(k, T, ACCESS) EACH(ACCESS) held##k[e] = INSIDE ? ELEMENT(k) : T();
+#define SHARE(k, T, ACCESS) if (ACCESS == TURNED) EACH(TURNED) IN_TILE(k) = held##k[e];
+#define TAKE(k, T, ACCESS) if (ACCESS == TURNED) EACH(STRIDED) held##k[e] = IN_TILE(k);
 #define IN(k) held##k[e]
-#define OUT(k) a##k[AT(k, x, y)]
-#define POSITION AT(OPERANDS - 1, x, y)
+#define OUT(k) ELEMENT(k)
+#define POSITION (CORNER(OPERANDS - 1) + WITHIN(OPERANDS - 1, s.dx, s.dy))
 
 KERNEL __launch_bounds__(BLOCK)
 tiled(PARAMETERS, const Loops<2, OPERANDS> plane, const Loops<DEPTH, OPERANDS> outer) {
@@ -38,12 +47,6 @@ tiled(PARAMETERS, const Loops<2, OPERANDS> plane, const Loops<DEPTH, OPERANDS> o
     INPUTS(FETCH)
     INPUTS(SHARE)
     __syncthreads();
-    UNROLLED(e, EACH) {
-        const int n = e * BLOCK + threadIdx.x;
-        const Index x = left + n % WIDE, y = top + n / WIDE;
-        if (x < width && y < height) {
-            INPUTS(TAKE)
-            COMPUTE
-        }
-    }
+    INPUTS(TAKE)
+    EACH(STRIDED) if (INSIDE) { COMPUTE }
 }
