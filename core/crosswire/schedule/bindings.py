@@ -4,43 +4,66 @@ The search starts at the function's globals and closure, and goes on through the
 lists and dicts that those hold, by the names that the code mentions.
 """
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
 
 import numpy as np
 
-MOST_INDIRECT = 96
-"""Attributes and items that each call checks, the nearest first. Variables are always checked."""
+from crosswire.runtime.array import Array
+
+MOST_ITEMS = 512
+"""Of one list, tuple or dict."""
+MOST_FOUND = 16384
+NEAR = 64
+"""Beyond this many, the attributes and items that only lead to arrays are not checked at each
+call. Rebinding one of those shows when the old array is gone."""
 SMALL_TABLE = 1 << 16
 """Bytes of a NumPy array whose contents are checked even if the trace made no array from any."""
 
-_LIBRARIES = frozenset({"crosswire", "numpy", "scipy", *sys.stdlib_module_names})
+_LIBRARIES = {"crosswire", "numpy", "scipy", *sys.stdlib_module_names} - {"argparse", "types"}
 
 
-class Binding(NamedTuple):
-    """A cell, or a key of a dict or list, with what it held."""
+@dataclass(eq=False, slots=True)
+class Binding:
+    """An item or an attribute, with what it held, and the binding that leads to its holder."""
 
     holder: Any
     key: Any
     value: Any
+    parent: Binding | None
+    checked: bool = False
+
+    @property
+    def is_item(self) -> bool:
+        return isinstance(self.holder, list | dict | MappingProxyType)
 
     @property
     def current(self) -> Any:
-        with contextlib.suppress(LookupError, ValueError):
-            return self.holder.cell_contents if self.key is CellType else self.holder[self.key]
+        with contextlib.suppress(LookupError, ValueError, AttributeError):
+            return self.holder[self.key] if self.is_item else getattr(self.holder, self.key)
         return None
 
     def restore(self) -> None:
-        if self.key is CellType:
-            self.holder.cell_contents = self.value
-        else:
+        if isinstance(self.holder, list | dict):
             self.holder[self.key] = self.value
+        elif not self.is_item:
+            setattr(self.holder, self.key, self.value)
 
 
 class Bindings:
@@ -48,114 +71,140 @@ class Bindings:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.found: list[Binding] = []
-        self._lengths: list[tuple[Any, int]] = []
+        self._lengths: list[tuple[Any, int, Binding | None]] = []
         self._names: dict[str, None] = {"__call__": None}
-        self._room = MOST_INDIRECT
         self._seen: set[Any] = set()
-        self._pending = deque(roots)
-        objects: list[Any] = []
+        self._pending: deque[tuple[Any, Binding | None]] = deque((root, None) for root in roots)
+        objects = []
         while self._pending:
-            known = len(self._names)
             while self._pending:
-                x = self._pending.popleft()
-                if self._is_new(id(x)) and self._visit(x):
-                    objects.append(x)
-            if len(self._names) > known:
-                for x in objects:
-                    self._attributes(x)
-        hosts = {id(b.value): b.value for b in self.found if type(b.value) is np.ndarray}
-        self._hosts = [host for host in hosts.values() if host.flags.writeable]
+                x, parent = self._pending.popleft()
+                if self._is_new(id(x)) and self._visit(x, parent):
+                    objects.append((x, parent))
+            # Code that was found later may name more of their attributes.
+            for x, parent in objects:
+                self._attributes(x, parent)
 
     def _is_new(self, mark: Any) -> bool:
         new = mark not in self._seen
         self._seen.add(mark)
         return new
 
-    def _add(self, holder: Any, key: Any, value: Any, direct: bool = False) -> None:
-        if (direct or self._room > 0) and self._is_new((id(holder), key)):
-            self._room -= not direct
-            self.found.append(Binding(holder, key, value))
-            self._pending.append(value)
+    def _add(self, binding: Binding, follow: bool = True) -> None:
+        if len(self.found) >= MOST_FOUND or not self._is_new((id(binding.holder), binding.key)):
+            return
+        self.found.append(binding)
+        if follow:
+            self._pending.append((binding.value, binding))
+        if binding.checked or len(self.found) <= NEAR or _is_setting(binding.value):
+            link: Binding | None = binding
+            while link is not None:
+                link.checked, link = True, link.parent
 
-    def _visit(self, x: Any) -> bool:
-        """Go on from a value. True for an object, where later code may name more attributes."""
+    def _visit(self, x: Any, parent: Binding | None) -> bool:
+        """Go on from a value. True for an object, whose attributes are yet to be searched."""
+        inner: Iterable[Any] = ()
         if isinstance(x, FunctionType):
-            self._function(x)
+            self._function(x, parent)
+            inner = [getattr(x, "__wrapped__", None)]
         elif isinstance(x, MethodType):
-            self._pending += x.__func__, x.__self__
+            inner = x.__func__, x.__self__
         elif isinstance(x, functools.partial):
-            self._pending += x.func, *x.args, *x.keywords.values()
+            inner = x.func, *x.args, *x.keywords.values()
         elif isinstance(x, property):
-            self._pending.append(x.fget)
+            inner = [x.fget]
         elif isinstance(x, tuple):
-            self._pending += x[: max(self._room, 0)]
+            inner = x[:MOST_ITEMS]
         elif isinstance(x, list | dict):
-            self._lengths.append((x, len(x)))
+            self._lengths.append((x, len(x), parent))
             for key, value in islice(
-                x.items() if isinstance(x, dict) else enumerate(x), MOST_INDIRECT
+                x.items() if isinstance(x, dict) else enumerate(x), MOST_ITEMS
             ):
-                self._add(x, key, value)
+                self._add(Binding(x, key, value, parent))
         elif "__wrapped__" in getattr(x, "__dict__", ()):
-            self._pending.append(x.__wrapped__)
-        elif hasattr(x, "__dict__") and not _is_library(x):
-            self._attributes(x)
-            return True
+            inner = [x.__wrapped__]
+        else:
+            return not _is_library(x)
+        self._pending.extend((value, parent) for value in inner)
         return False
 
-    def _function(self, function: FunctionType) -> None:
+    def _function(self, function: FunctionType, parent: Binding | None) -> None:
         if _is_library(function):
             return
-        names = list(_names_in(function.__code__))
+        names, scope = list(_names_in(function.__code__)), function.__globals__
         self._names.update(dict.fromkeys(names))
         for name in names:
-            if name in function.__globals__:
-                self._add(function.__globals__, name, function.__globals__[name], direct=True)
+            if name in scope:
+                self._add(Binding(scope, name, scope[name], parent, checked=True))
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):
-                self._add(cell, CellType, cell.cell_contents, direct=True)
+                self._add(Binding(cell, "cell_contents", cell.cell_contents, parent, checked=True))
 
-    def _attributes(self, x: Any) -> None:
-        own = {} if isinstance(x, type) else vars(x)
-        classes = (
-            [] if isinstance(x, ModuleType) else (x if isinstance(x, type) else type(x)).__mro__
-        )
-        for name in self._names:
-            if name in own:
-                self._add(own, name, own[name], direct=isinstance(x, ModuleType))
-            elif found := [vars(c) for c in classes if name in vars(c) and not _is_library(c)]:
-                self._add(found[0], name, found[0][name])
+    def _attributes(self, x: Any, parent: Binding | None) -> None:
+        kind = x if isinstance(x, type) else type(x)
+        own = {} if x is kind else getattr(x, "__dict__", {})
+        installed = isinstance(x, ModuleType) and "-packages" in (own.get("__file__") or "")
+        for name in [name for name in own if name in self._names]:
+            self._add(Binding(own, name, own[name], parent), follow=not installed)
+        for base in kind.__mro__:
+            for name, value in vars(base).items() if not _is_library(base) else ():
+                if name not in self._names or name in own:
+                    continue
+                if isinstance(value, MemberDescriptorType) and x is not kind:
+                    self._add(Binding(x, name, getattr(x, name, None), parent))
+                elif self._is_new((id(base), name)):
+                    self._add(Binding(vars(base), name, value, parent))
 
     def check(self, uploads: bool) -> Callable[[], bool]:
         """What says whether all is still as now. What the trace itself changed is left out."""
-        terms, scope = ["True"], {"same": _same_contents}
-        facts: list[tuple[str, Sequence[Any]]] = [
-            ("{0}.cell_contents is {2}" if b.key is CellType else "{0}[{1}] is {2}", b)
+        resized = {id(x) for x, length, _ in self._lengths if len(x) != length}
+        kept = [
+            b
             for b in self.found
-            if b.current is b.value
+            if b.checked and b.current is b.value and id(b.holder) not in resized
         ]
-        facts += [("len({0}) == {1}", fact) for fact in self._lengths if len(fact[0]) == fact[1]]
-        hosts = [host for host in self._hosts if uploads or host.nbytes <= SMALL_TABLE]
-        facts += [("same({0}, {1})", (host, host.tobytes())) for host in hosts]
+        facts: list[tuple[Any, ...]] = [
+            ("{}[{}] is {}", b.holder, b.key, b.value)
+            if b.is_item
+            else (f"{{}}.{b.key} is {{}}", b.holder, b.value)
+            for b in kept
+        ]
+        facts += [
+            ("len({}) == {}", x, length)
+            for x, length, parent in self._lengths
+            if id(x) not in resized and (parent is None or parent.checked)
+        ]
+        hosts = {id(b.value): b.value for b in kept if type(b.value) is np.ndarray}
+        facts += [
+            ("{}.tobytes() == {}", host, host.tobytes())
+            for host in hosts.values()
+            if host.flags.writeable and (uploads or host.nbytes <= SMALL_TABLE)
+        ]
         # One expression: a loop over the facts takes four times as long, at every call.
-        for template, values in facts:
+        terms = ["True"]
+        scope: dict[str, Any] = {}
+        for template, *values in facts:
             names = [f"v{len(scope) + i}" for i in range(len(values))]
             scope.update(zip(names, values, strict=True))
             terms.append(template.format(*names))
         exec(_CHECK.format(" and ".join(terms)), scope)
-        return scope.pop("check")  # type: ignore[return-value]
+        return scope.pop("check")
 
 
 _CHECK = """
 def check():
     try:
         return {}
-    except (LookupError, ValueError):
+    except (LookupError, ValueError, AttributeError):
         return False
 """
 
 
-def _same_contents(host: Any, contents: bytes) -> bool:
-    return host.tobytes() == contents
+def _is_setting(x: Any) -> bool:
+    """Whether a value is one that a trace may have used, and neither an array nor a way to one."""
+    if isinstance(x, Array | list | tuple | dict) or hasattr(type(x), "__crosswire_flatten__"):
+        return False
+    return isinstance(x, FunctionType) or _is_library(x)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -172,4 +221,4 @@ def _is_library(x: Any) -> bool:
         module = x.__globals__.get("__name__", "")
     else:
         module = (x if isinstance(x, type) else type(x)).__module__
-    return module != "types" and module.partition(".")[0] in _LIBRARIES - {"argparse"}
+    return module.partition(".")[0] in _LIBRARIES

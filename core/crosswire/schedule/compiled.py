@@ -28,7 +28,7 @@ def optimize(graph: Graph, devices: Sequence[Device]) -> Graph:
     """All passes, in order."""
     graph = simplify(graph)
     if devices:
-        graph = place(fuse(graph), devices)
+        graph = place(fuse(graph, min(d.memory().free for d in devices) / 3), devices)
     return lower(stage(fuse(inline(graph))))
 
 
@@ -98,7 +98,7 @@ def _refuse_replaced_state(bindings: Bindings) -> None:
     for binding in replaced:
         binding.restore()
     if replaced:
-        name = replaced[0].key if isinstance(replaced[0].key, str) else "x"
+        name = replaced[0].key if isinstance(replaced[0].holder, dict) else "x"
         raise TraceError(
             f"a jitted function replaced the array {name!r} by a traced array, which would outlive "
             f"its trace: update it in place (`{name} += 1` or `{name}[...] = ...`), or return it"

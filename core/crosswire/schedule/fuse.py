@@ -4,6 +4,7 @@ A region stays open, and later nodes may join it, until something else needs wha
 changes what it reads. So open regions never depend on each other, and any two can be joined.
 """
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Call, Device
 from crosswire.runtime import discovery
 from crosswire.runtime.routing import resolve
-from crosswire.schedule import regions
+from crosswire.schedule import memory, regions
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, Scalar
 from crosswire.schedule.regions import Region
 from crosswire.schedule.simplify import prune
@@ -22,8 +23,9 @@ LARGE_REDUCTION = 1 << 20
 """Bytes. From here on the kernel made for a reduction is worth more than saving a launch."""
 
 
-def fuse(graph: Graph) -> Graph:
-    fuser = _Fuser(graph)
+def fuse(graph: Graph, most_read: float = math.inf) -> Graph:
+    """``most_read`` bounds the bytes of a kernel's inputs, which must be on one device at once."""
+    fuser = _Fuser(graph, most_read)
     for position, node in enumerate(graph.nodes):
         fuser.add(node, position)
     while fuser.open:
@@ -61,7 +63,10 @@ class Fusability(dict[Call, bool]):
 
 
 class _Fuser:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, most_read: float) -> None:
+        allowances = map(memory.allowance, {node.device for node in graph.nodes})
+        self._most_held = 0 if graph.tight else min([MOST_HELD, *allowances])
+        self._most_read = most_read
         self.nodes: list[Node] = []
         self.open: dict[Region, int] = {}  # Oldest first, each with the bytes that it holds.
         self._held = 0
@@ -80,7 +85,7 @@ class _Fuser:
         self._seen.update(writes)
         if not isinstance(node, Compute) or not self._fusable[node.call]:
             self._settle(node)
-            while self._held > MOST_HELD:
+            while self._held > self._most_held:
                 self.close(next(iter(self.open)))
             return self.nodes.append(node)
 
@@ -89,7 +94,7 @@ class _Fuser:
         feeding = dict.fromkeys(self._writer[b] for b in region.reads if b in self._writer)
         for other in sorted(feeding, key=lambda other: other.axis is None):
             joined = regions.join(other, region)
-            if joined and (not in_place or _may_write(joined, other, node)):
+            if joined and self._fits(joined) and (not in_place or _may_write(joined, other, node)):
                 self._forget(other)
                 region = joined
             else:
@@ -101,6 +106,10 @@ class _Fuser:
         if type(first) is Scalar and self._last_writes[writes[0]] == position:
             self._fills[writes[0]] = first
         return self._remember(region)
+
+    def _fits(self, region: Region) -> bool:
+        bounded = self._most_read < math.inf
+        return not bounded or sum(b.spec.nbytes for b in set(region.reads)) <= self._most_read
 
     def _settle(self, node: Node, reading: bool = True) -> None:
         """Close the regions that must run before a node."""

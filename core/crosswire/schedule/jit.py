@@ -140,7 +140,7 @@ class _Bound(functools.partial[Any]):
 def _key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], Leaves]:
     """The default device, the form of the keywords, and that of each positional argument."""
     leaves = _new_tuple(Leaves, ([], [], []))
-    key: list[Any] = [selection._IN_USE.get(), _NO_KEYWORDS]
+    key: list[Any] = [selection.in_use(), _NO_KEYWORDS]
     for x in args:
         if type(x) is Array:
             leaves[0].append(x)

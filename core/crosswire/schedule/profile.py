@@ -119,8 +119,13 @@ class Profile:
         ]
         slices = [
             {
-                "ph": "X", "name": e.name, "cat": e.kind, "pid": 1, "tid": lanes[e.lane],
-                "ts": e.start * 1e6, "dur": e.seconds * 1e6,
+                "ph": "X",
+                "name": e.name,
+                "cat": e.kind,
+                "pid": 1,
+                "tid": lanes[e.lane],
+                "ts": e.start * 1e6,
+                "dur": e.seconds * 1e6,
                 "args": {"kernel": e.kernel, "bytes": e.nbytes, "source": e.source},
             }
             for e in events

@@ -1,0 +1,80 @@
+"""Devices of a stranger's backend, and pairs of unlike devices."""
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+from crosswire.plugin import Backend, Device, DeviceInfo
+
+
+class Stranger(Backend):
+    """The least that a plugin can be: no kernels, no views and no abilities."""
+
+    name = "stranger"
+    namespace = np
+
+    def __init__(self, lacks=(), before=lambda: None):
+        self.lacks, self.before = lacks, before
+
+    def devices(self):
+        return [DeviceInfo("NumPy behind windows", kind="accelerator", memory=1 << 32)]
+
+    def from_numpy(self, host, device):
+        return host.copy()
+
+    def to_numpy(self, array):
+        return np.asarray(array)
+
+    def declines(self, call):
+        return "it is left out" if call.op.name in self.lacks else None
+
+    def bind(self, function, device):
+        def bound(*args):
+            self.before()
+            with np.errstate(all="ignore"):
+                return function(*args)
+
+        return bound
+
+
+@pytest.fixture
+def stranger():
+    """Makes a device that lacks some ops, or that calls ``before`` ahead of each."""
+    made = []
+
+    def make(**options):
+        backend = Stranger(**options)
+        made.append(Device(backend, len(made), backend.devices()[0]))
+        return made[-1]
+
+    return make
+
+
+@pytest.fixture
+def unlike(stranger):
+    """Every device of this machine, and a stranger's."""
+    return [*cw.devices(), stranger()]
+
+
+@pytest.fixture
+def pair(unlike):
+    return unlike[:2]
+
+
+@pytest.fixture
+def capped():
+    """Leaves some bytes free on each of two real devices."""
+    devices = cw.devices()[:2]
+    if len(devices) < 2:
+        pytest.skip("needs two devices")
+
+    def cap(nbytes):
+        for device in devices:
+            device.limit_memory(1 << 30)
+            free, total = device.memory()
+            device.limit_memory(total - free + nbytes)
+        return devices
+
+    yield cap
+    for device in devices:
+        device.limit_memory(None)

@@ -1,0 +1,335 @@
+"""What ``jit`` promises on one device."""
+
+import gc
+import math
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import crosswire as cw
+
+SCALE = 2.0
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def kernels(jitted, *args):
+    with cw.profile() as profile:
+        jitted(*args)
+    return [event.name for event in profile.events]
+
+
+@cw.jit
+def scaled(x):
+    return x * SCALE
+
+
+def test_a_softmax_and_a_norm_written_by_hand_are_one_kernel(device):
+    @cw.jit
+    def both(x):
+        x = (x - cw.mean(x, axis=1, keepdims=True)) / cw.sqrt(cw.var(x, axis=1) + 1e-5)[:, None]
+        weights = cw.exp(x - cw.max(x, axis=1, keepdims=True))
+        return weights / cw.sum(weights, axis=1, keepdims=True)
+
+    host = floats(5, 33)
+    weights = np.exp((host - host.mean(1)[:, None]) / np.sqrt(host.var(1) + 1e-5)[:, None])
+    x = cw.asarray(host)
+    assert_allclose(cw.to_numpy(both(x)), weights / weights.sum(1)[:, None], rtol=1e-5)
+    assert len(kernels(both, x)) == 1
+
+
+def test_dead_and_repeated_work_is_dropped(device):
+    @cw.jit
+    def wasteful(x):
+        cw.sort(x)
+        return x @ x, (x @ x)[0]
+
+    x = cw.asarray(floats(4, 4))
+    assert kernels(cw.jit(lambda x: wasteful(x)[0] @ wasteful(x)[0]), x) == ["matmul"] * 2
+    whole, row = wasteful(x)
+    whole[...] = 0
+    assert cw.to_numpy(row).any(), "two results must not share memory"
+
+
+def test_fused_integers_wrap_at_each_step(device):
+    x = cw.full(3, 100, dtype=cw.int8)
+    assert cw.jit(lambda x: (x + x) // x)(x).tolist() == [-1] * 3
+
+
+def test_a_float_argument_is_a_run_time_value(device):
+    @cw.jit
+    def advance(x, dt):
+        for _ in range(3):
+            x = cw.cumulative_sum(x * (1 - dt / 2)) + np.sqrt(dt)
+        return x, dt * 2
+
+    x = cw.asarray(floats(4))
+    for dt in (0.5, 0.25, 0.125, 1.5):
+        expected = floats(4)
+        for _ in range(3):
+            expected = np.cumsum(expected * (1 - dt / 2)) + np.sqrt(dt)
+        result, doubled = advance(x, dt)
+        assert_allclose(cw.to_numpy(result), expected, rtol=1e-5)
+        assert doubled == 2 * dt
+    assert advance.traces == 1
+
+
+def test_what_is_asked_of_a_float_selects_the_trace():
+    x = cw.ones(2)
+    branch = cw.jit(lambda x, s: x * s if s > 0 else x)
+    assert [float(branch(x, s)[0]) for s in (2.0, -1.0, 3.0, -2.0)] == [2, 1, 3, 1]
+    assert branch.traces == 2
+    root = cw.jit(lambda x, s: x * math.sqrt(s))
+    assert [float(root(x, s)[0]) for s in (4.0, 9.0, 4.0)] == [2, 3, 2]
+
+
+def test_each_kind_of_number_keeps_its_dtype_and_sign():
+    add, times = cw.jit(lambda x, y: x + y), cw.jit(lambda x, y: x * y)
+    x = cw.asarray([True])
+    assert [add(x, y).dtype for y in (1, 1.0, True)] == [(x + y).dtype for y in (1, 1.0, True)]
+    assert [bool(cw.signbit(times(cw.ones(1), y))) for y in (0.0, -0.0)] == [False, True]
+
+
+def test_arguments_and_results_may_be_nested_and_sparse():
+    class Pair(NamedTuple):
+        first: object
+        second: object
+
+    @cw.jit
+    def products(given, *, name):
+        matrix, (x, y) = given["matrix"], given["vectors"]
+        return {name: Pair(matrix @ x, [y + 1, None])}, matrix
+
+    matrix = cw.sparse.csr_array(([2.0, 3.0], [1, 0], [0, 1, 2]))
+    found, same = products({"matrix": matrix, "vectors": [cw.ones(2), cw.zeros(1)]}, name="out")
+    assert found["out"].first.tolist() == [2, 3]
+    assert (found["out"].second[0].tolist(), found["out"].second[1]) == ([1], None)
+    assert same.to_scipy().toarray().tolist() == [[0, 2], [3, 0]]
+
+
+def test_writes_are_seen_and_captured_arrays_are_read_anew(device):
+    cache, position = cw.zeros((4, 2), dtype=cw.float32), cw.zeros(1, dtype=cw.int32)
+
+    @cw.jit
+    def append(row):
+        row += 1
+        cache[position] = row
+        position[...] += 1
+        return position, cw.sum(cache)
+
+    row = cw.zeros(2, dtype=cw.float32)
+    results = [append(row) for _ in range(3)]
+    cache[0] = 100
+    results.append(append(row))
+    assert [(int(p[0]), float(s)) for p, s in results] == [(1, 2), (2, 6), (3, 12), (4, 218)]
+    assert row.tolist() == [4, 4]
+    assert append.traces == 1
+
+
+def test_no_result_is_overwritten_whether_results_are_kept_or_fed_back(device):
+    step = cw.jit(lambda x: cw.cumulative_sum(cw.cumulative_sum(x % 5) % 7) + 1)
+    x, expected, kept = cw.arange(6), np.arange(6), []
+    for turn in range(60):
+        x, expected = step(x), np.cumsum(np.cumsum(expected % 5) % 7) + 1
+        kept += [(x, expected)] * (turn > 20)
+    for result, truth in kept:
+        assert_array_equal(cw.to_numpy(result), truth)
+
+
+def test_an_array_made_inside_is_new_at_each_call():
+    @cw.jit
+    def bumped(x):
+        counts = cw.asarray([1.0, 2.0])
+        counts += x
+        return counts, cw.asarray([5.0])
+
+    bumped(cw.ones(2))[1][...] = 0
+    assert [y.tolist() for y in bumped(cw.ones(2))] == [[2, 3], [5]]
+
+
+def test_arguments_that_share_memory_behave_as_in_eager_code(device):
+    state = cw.zeros(4)
+
+    @cw.jit
+    def update(a, b):
+        before = b * 1
+        a += 1
+        state[...] += 10
+        return b - before
+
+    x = cw.zeros(4)
+    assert update(x, cw.zeros(4)).tolist() == [0] * 4
+    assert update(x, x).tolist() == [1] * 4
+    assert update(x, state).tolist() == [10] * 4
+    assert update(x[:2], x[1:3]).tolist() == [1, 0]
+
+
+def test_two_arrays_over_one_numpy_array_are_known_to_share_it():
+    host = np.zeros(3)
+    a, b = (cw.asarray(host, device="reference") for _ in range(2))
+
+    def update(a, b):
+        before = b * 1
+        a += 1
+        return b - before
+
+    assert cw.jit(update)(a, b).tolist() == [1] * 3
+    assert cw.jit(lambda a: update(a, b))(a).tolist() == [1] * 3
+    assert cw.jit(lambda: update(a, b))().tolist() == [1] * 3
+    host.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        cw.jit(update)(cw.from_dlpack(host, device="reference"), a * 1)
+
+
+def test_a_rebound_variable_retraces(monkeypatch):
+    x, offset = cw.ones(1), cw.ones(1)
+    assert float(scaled(x)[0]) == 2
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert float(scaled(x)[0]) == 3
+
+    def helper(x):
+        return x + offset
+
+    shifted = cw.jit(lambda x: helper(x))
+    assert float(shifted(x)[0]) == 2
+    kept, offset = offset, offset * 5
+    assert (float(shifted(x)[0]), float(kept[0])) == (6, 1)
+
+
+def test_changed_attributes_items_and_numpy_arrays_retrace():
+    class Model:
+        def __init__(self):
+            self.layers, self.options = [{"w": cw.ones(1)} for _ in range(300)], {"gain": 1}
+            self.table = np.zeros(1)
+
+        @cw.jit
+        def __call__(self, x):
+            return x * self.layers[-1]["w"] * self.options["gain"] + cw.asarray(self.table)
+
+    model, x = Model(), cw.ones(1)
+    assert float(model(x)[0]) == 1
+    model.layers[-1]["w"] = x * 2
+    assert float(model(x)[0]) == 2
+    model.options["gain"] = 3
+    assert float(model(x)[0]) == 6
+    model.table += 1
+    assert float(model(x)[0]) == 7
+    weight = weakref.ref(model.layers[0]["w"])
+    del model
+    gc.collect()
+    assert weight() is None
+
+
+def test_shapes_integers_and_the_default_device_select_the_trace_and_much_of_that_warns():
+    seen = []
+
+    @cw.jit
+    def made(n):
+        seen.append(n)
+        return cw.empty(n)
+
+    assert [made(n).shape for n in (1, 2, 1, 2)] == [(1,), (2,)] * 2
+    with cw.use("reference") as reference:
+        assert made(1).device is reference
+    assert seen == [1, 2, 1]
+    with pytest.warns(cw.RetraceWarning, match="made"):
+        for n in range(20):
+            made(n)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x if x[0] > 0 else -x, lambda x: x[x > 0], lambda x: cw.to_numpy(x)]
+)
+def test_what_depends_on_data_is_a_clear_error(function):
+    with pytest.raises(cw.TraceError, match="branch or shape"):
+        cw.jit(function)(cw.ones(3))
+
+
+def test_replacing_state_by_a_traced_array_is_an_error_that_leaves_the_state():
+    class Counter:
+        def __init__(self):
+            self.pos = cw.zeros(())
+
+        @cw.jit
+        def step(self):
+            self.pos = self.pos + 1
+
+    counter = Counter()
+    with pytest.raises(cw.TraceError, match=r"pos \+= 1"):
+        counter.step()
+    assert float(counter.pos) == 0
+
+    def replace(state):
+        state["pos"] = state["pos"] + 1
+
+    with pytest.raises(cw.TraceError, match="changed a list or dict"):
+        cw.jit(replace)({"pos": counter.pos})
+
+
+def test_a_traced_array_that_is_kept_cannot_be_used_later():
+    history = [cw.zeros(1)]
+    step = cw.jit(lambda: history.append(history[-1] + 1))
+    step()
+    for use in (step, lambda: history[-1] * 2):
+        with pytest.raises(cw.TraceError, match="after its trace ended"):
+            use()
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="ndarray.*asarray"):
+        scaled(np.ones(3))
+    with pytest.raises(ValueError, match="at least one device"):
+        cw.jit(devices=[])
+    with pytest.raises(cw.DeviceNotFoundError):
+        cw.jit(lambda x: x, devices=["nowhere"])(cw.ones(1))
+
+
+def test_a_random_stream_advances_on_each_replay():
+    jitted, eager = cw.random.default_rng(5), cw.random.default_rng(5)
+    draw = cw.jit(lambda: jitted.random(3))
+    assert [draw().tolist() for _ in range(4)] == [eager.random(3).tolist() for _ in range(4)]
+    assert draw.traces == 1
+
+
+def test_threads_share_one_trace(device):
+    step = cw.jit(lambda x: cw.cumulative_sum(cw.cumulative_sum(x % 5) % 7) + 1)
+    hosts = [np.arange(6) * seed for seed in range(4)]
+
+    def many(host):
+        x = cw.asarray(host, device=device)
+        return {tuple(step(x).tolist()) for _ in range(50)}
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(many, hosts))
+    assert found == [{(*np.cumsum(np.cumsum(host % 5) % 7) + 1,)} for host in hosts]
+    assert step.traces == 1
+
+
+def test_a_chain_that_cannot_be_fused_needs_room_for_three_arrays(device):
+    @cw.jit
+    def chain(x):
+        for _ in range(50):
+            x = cw.roll(x + 1, 1)
+        return x
+
+    nbytes = 1 << 21
+    gc.collect()
+    device.limit_memory(1 << 30)
+    try:
+        free, total = device.memory()
+        device.limit_memory(total - free + 3 * nbytes + 4096)
+        assert float(chain(cw.zeros(nbytes // 4, dtype=cw.float32))[0]) == 50
+    finally:
+        device.limit_memory(None)
+
+
+def test_a_jitted_function_pickles():
+    assert pickle.loads(pickle.dumps(scaled)) is scaled
+    assert pickle.loads(pickle.dumps(cw.jit(cw.negative)))(cw.ones(1)).tolist() == [-1]

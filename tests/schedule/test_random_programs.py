@@ -1,0 +1,120 @@
+"""Random programs with views, writes, captured arrays and placements give NumPy's results."""
+
+import random
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+
+N = 4
+VIEWS = [
+    lambda x: x,
+    lambda x: x,
+    lambda x: x.T,
+    lambda x: x[::-1],
+    lambda x: x[:, ::-1],
+]
+PARTS = [np.s_[...], np.s_[1:], np.s_[:-1], np.s_[:, ::2], np.s_[:, 1::2], np.s_[2], np.s_[:, 0]]
+MAKERS = [
+    lambda xp, a, b, s: a + b,
+    lambda xp, a, b, s: a * s - b,
+    lambda xp, a, b, s: xp.tanh(a) * (1 - s / 2),
+    lambda xp, a, b, s: xp.maximum(a, b[1]),
+    lambda xp, a, b, s: a - xp.mean(b, axis=1, keepdims=True),
+    lambda xp, a, b, s: a * xp.tanh(xp.max(b, axis=0)),
+    lambda xp, a, b, s: a + xp.sum(b, axis=1) / N,
+    lambda xp, a, b, s: a / xp.sqrt(xp.var(b, axis=1) + 1)[:, None],
+    lambda xp, a, b, s: a / (1 + xp.sum(b**2)),
+    lambda xp, a, b, s: xp.tanh(a @ b),
+    lambda xp, a, b, s: xp.reshape(xp.reshape(a, (2, -1)) * 0.5, (N, N)) + b,
+    lambda xp, a, b, s: xp.cumulative_sum(a, axis=1) / N,
+    lambda xp, a, b, s: xp.asarray(a, copy=True),
+    lambda xp, a, b, s: xp.ones_like(a),
+    lambda xp, a, b, s: xp.concat([a[:1], b[1:]]),
+    lambda xp, a, b, s: a[[3, 0, 0, 1]] + xp.broadcast_to(b[0], (N, N)),
+]
+
+
+def program(seed, length, captured, bring, devices):
+    """A function of (namespace, two matrices, a float). ``bring(x, y)`` puts x where y is."""
+
+    def run(xp, x, y, s):
+        rng = random.Random(seed)
+        values = [x, y, *captured]
+        for _ in range(length):
+            a, b = (rng.choice(VIEWS)(rng.choice(values[-4:] + values[-2:] + values)) for _ in "ab")
+            kind, part, device = rng.random(), rng.choice(PARTS), rng.choice(devices)
+            if kind < 0.65:
+                values.append(rng.choice(MAKERS)(xp, a, bring(b, a), s))
+            elif kind < 0.75:
+                a[part] += bring(b, a)[part] * 0.5
+            elif kind < 0.82:
+                a[1:] -= bring(b, a)[:-1]
+            elif kind < 0.89:
+                a[part] = xp.tanh(bring(b, a)[part]) if rng.random() < 0.7 else s
+            elif kind < 0.92:
+                a[[2, 0]] = bring(b, a)[:2]
+            else:
+                values.append(a * 1 if xp is np else (a * 1).to_device(device))
+        return [values[-1], rng.choice(VIEWS)(rng.choice(values)), rng.choice(values)[1:]]
+
+    return run
+
+
+def check(seed, homes, devices, placed=False, length=12):
+    rng = np.random.default_rng(seed)
+    hosts = [rng.standard_normal((N, N)).astype(np.float32) for _ in range(4)]
+    arrays = [cw.asarray(host, device=homes[rng.integers(len(homes))], copy=True) for host in hosts]
+    hosts = [host.astype(np.float64) for host in hosts]
+    stay = lambda x, y: x  # noqa: E731
+    oracle = program(seed, length, hosts[2:], stay, devices)
+    ours = program(
+        seed, length, arrays[2:], stay if placed else lambda x, y: x.to_device(y.device), devices
+    )
+    jitted = cw.jit(lambda *args: ours(cw, *args), devices=devices if placed else None)
+    view = VIEWS[seed % len(VIEWS)]
+    for s in (0.5, -0.25, 0.75, 0.125):
+        # An array and its transpose are one memory under two names.
+        other = 0 if seed % 7 == 0 and not placed else 1
+        expected = oracle(np, hosts[0], view(hosts[other]), s)
+        results = jitted(arrays[0], view(arrays[other]), s)
+        for result, truth in zip([*results, *arrays], [*expected, *hosts], strict=True):
+            scale = np.abs(truth).max() + 1
+            assert np.abs(cw.to_numpy(result) - truth).max() < 1e-4 * scale, f"seed {seed}"
+        for host, array in zip(hosts, arrays, strict=True):
+            host[...] = cw.to_numpy(array)
+    assert jitted.traces == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_program_on_one_device_gives_numpys_results(device, seed):
+    check(seed, [device], [device])
+
+
+@pytest.mark.parametrize("seed", range(10, 14))
+def test_a_random_program_that_moves_its_arrays_gives_numpys_results(unlike, seed):
+    check(seed, unlike, unlike)
+
+
+@pytest.mark.parametrize("seed", range(20, 24))
+def test_a_random_program_placed_at_random_gives_numpys_results(unlike, seed, at_random):
+    check(seed, unlike, unlike, placed=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 200))
+def test_longer_random_programs_give_numpys_results(unlike, seed, at_random):
+    homes = unlike if seed % 3 else [unlike[seed % len(unlike)]]
+    check(seed, homes, homes, placed=seed % 3 == 1, length=30)
+
+
+@pytest.fixture
+def at_random(monkeypatch):
+    """Costs that scatter the nodes, and a thread for each lane however small the work."""
+    from crosswire.schedule import rates, split
+
+    rng = random.Random(0)
+    monkeypatch.setattr(rates, "seconds", lambda call, device: rng.random() ** 4)
+    monkeypatch.setattr(rates, "copy_seconds", lambda nbytes, origin, target: 1e-3)
+    monkeypatch.setattr(split, "LEAST_OVERLAP", 0)
