@@ -35,13 +35,18 @@ class _Typing(Rehearsal):
 
 def _rule(op: Op, device: Device, *specs: Spec, **params: Any) -> Call:
     assert op.portable is not None
+    if not specs:
+        params["device"] = device
     with _Typing().installed() as typing:
         out = op.portable(*map(Abstract, specs), **params)._spec.dense()
     return Call(op, device, specs, (out,), params, operations=typing.operations)
 
 
 def composite(body: Callable[P, Array]) -> Callable[P, Array]:
-    """Make an op of a function whose positional arguments are arrays, and the rest keywords."""
+    """Make an op of a function whose positional arguments are arrays, and the rest keywords.
+
+    One that takes no array has the keyword ``device``.
+    """
     op = Op(body.__name__.lstrip("_"), "composite", _rule, portable=body, exact=True)
     definition: Callable[..., Array] = body
 
@@ -52,7 +57,11 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
         except (KeyError, AttributeError, TypeError):
             frozen = {name: _frozen(value) for name, value in params.items()}
             plain = all(type(x) in (Array, Abstract) for x in operands)
-            if operands and plain and not any(hasattr(v, "_spec") for v in frozen.values()):
+            if (
+                plain
+                and (operands or "device" in params)
+                and not any(hasattr(v, "_spec") for v in frozen.values())
+            ):
                 return apply(op, *operands, **frozen)
             runner = functools.partial(definition, **frozen)
         return runner(*operands)

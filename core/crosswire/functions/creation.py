@@ -4,30 +4,33 @@ import cmath
 import math
 import operator
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from crosswire.functions.views import diagonal
+from crosswire.functions.composite import composite
+from crosswire.functions.views import diagonal, reshape
 from crosswire.ops import checks
 from crosswire.ops.checks import ShapeLike, as_shape
+from crosswire.ops.elementwise import ASTYPE
 from crosswire.ops.fused import FUSED
 from crosswire.plugin import Device, DType, Program, Shape, Spec, dtypes
 from crosswire.plugin.program import Builder
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array, Number, spec_of
-from crosswire.runtime.dispatch import SIGNATURES_KEPT, active, apply, assign, converted
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, active, apply, assign
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
 
 
 def new_spec(shape: ShapeLike, dtype: Any, device: DeviceLike | None, kind: str = "f") -> Spec:
     """The spec that a creation function's arguments ask for. ``kind`` picks the default dtype."""
-    return _checked_spec(as_shape(shape), dtype, selection.device(device), kind)
+    return checked_spec(as_shape(shape), dtype, selection.device(device), kind)
 
 
 @lru_cache(maxsize=SIGNATURES_KEPT)
-def _checked_spec(shape: Shape, dtype: Any, device: Device, kind: str) -> Spec:
+def checked_spec(shape: Shape, dtype: Any, device: Device, kind: str) -> Spec:
+    """`new_spec`, for a shape and a device that are already such."""
     if shape and min(shape) < 0:
         raise ValueError(f"shape {shape} has a negative length")
     chosen = default_dtype(device, kind) if dtype is None else dtypes.as_dtype(dtype)
@@ -40,6 +43,11 @@ def _like(x: Array, dtype: Any, device: DeviceLike | None) -> Spec:
     if dtype is None and device is None and spec.contiguous:
         return spec
     return new_spec(spec.shape, spec.dtype if dtype is None else dtype, device or spec.device)
+
+
+def filled(value: Any, spec: Spec) -> Array:
+    """A new array of a contiguous spec, that holds a number or a broadcast array."""
+    return apply(ASTYPE, value, dtype=spec.dtype, shape=spec.shape, device=spec.device)
 
 
 def generate(program: Program, spec: Spec, *operands: Any) -> Array:
@@ -65,7 +73,7 @@ def full(
     [7 7]
     """
     kind = _kind_of(fill_value) if dtype is None else ""
-    return converted(fill_value, new_spec(shape, dtype, device, kind))
+    return filled(fill_value, new_spec(shape, dtype, device, kind))
 
 
 def _kind_of(number: Any) -> str:
@@ -79,7 +87,7 @@ def zeros(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = No
     >>> print(cw.zeros(2))
     [0. 0.]
     """
-    return converted(0.0, new_spec(shape, dtype, device))
+    return filled(0.0, new_spec(shape, dtype, device))
 
 
 def ones(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -88,7 +96,7 @@ def ones(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = Non
     >>> print(cw.ones(2, dtype=cw.int8))
     [1 1]
     """
-    return converted(1.0, new_spec(shape, dtype, device))
+    return filled(1.0, new_spec(shape, dtype, device))
 
 
 def empty_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -108,7 +116,7 @@ def full_like(
     >>> print(cw.full_like(cw.arange(3), 7))
     [7 7 7]
     """
-    return converted(fill_value, _like(x, dtype, device))
+    return filled(fill_value, _like(x, dtype, device))
 
 
 def zeros_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -117,7 +125,7 @@ def zeros_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = No
     >>> print(cw.zeros_like(cw.arange(3)))
     [0 0 0]
     """
-    return converted(0.0, _like(x, dtype, device))
+    return filled(0.0, _like(x, dtype, device))
 
 
 def ones_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -126,7 +134,7 @@ def ones_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = Non
     >>> print(cw.ones_like(cw.arange(3)))
     [1 1 1]
     """
-    return converted(1.0, _like(x, dtype, device))
+    return filled(1.0, _like(x, dtype, device))
 
 
 def arange(
@@ -223,6 +231,32 @@ def eye(
     [[1. 0.]
      [0. 1.]]
     """
-    out = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    spec = new_spec((n_rows, n_rows if n_cols is None else n_cols), dtype, device)
+    k = min(max(operator.index(k), -spec.shape[0]), spec.shape[1])
+    return _eye(shape=spec.shape, k=k, dtype=spec.dtype, device=spec.device)
+
+
+@composite
+def _eye(*, shape: Shape, k: int, dtype: DType, device: Device) -> Array:
+    out = filled(0.0, Spec(device, dtype, shape))
     assign(diagonal(out, offset=k), True)
     return out
+
+
+def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
+    """Each vector's coordinate at every point of their grid. ``"xy"`` swaps the first two axes.
+
+    >>> [x.shape for x in cw.meshgrid(cw.arange(2), cw.arange(3))]
+    [(3, 2), (3, 2)]
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = tuple([spec_of(arrays[axis]).size for axis in axes])
+    lines = [
+        reshape(x, (x.size, *[1] * (len(axes) - axis - 1)))
+        for x, axis in zip(arrays, axes, strict=True)
+    ]
+    return tuple([apply(ASTYPE, x, dtype=x.dtype, shape=shape) for x in lines])

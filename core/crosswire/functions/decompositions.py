@@ -1,7 +1,7 @@
 """Factors and solutions, of each matrix in a batch.
 
-None of these waits for the device or raises for a matrix's values. A matrix that has no answer
-gives NaN throughout, and leaves the rest of its batch alone.
+None of these raises for a matrix's values. A matrix that has no answer gives NaN throughout, and
+leaves the rest of its batch alone.
 """
 
 import operator

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from crosswire.ops import checks
+from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Device, DType, HostArray, Spec, dtypes
 from crosswire.plugin.numpy_backend import quiet
 from crosswire.runtime import backends, capsules, selection, sharing
 from crosswire.runtime.array import Array, Borrowed
-from crosswire.runtime.dispatch import EAGER, active, assign, contiguous, converted, moved
+from crosswire.runtime.dispatch import EAGER, active, apply, assign, contiguous, converted, moved
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
@@ -126,7 +127,7 @@ def _from_array(x: Array, dtype: DType | None, device: Device, copy: bool | None
     dtype = x.dtype if dtype is None else dtype
     changes = dtype != x.dtype or device is not x.device
     if not changes:
-        return converted(x, x._spec.dense()) if copy else x
+        return apply(ASTYPE, x, dtype=dtype, shape=x.shape) if copy else x
     if copy is False:
         raise ValueError(f"copy=False, but {x.dtype} on {x.device} must become {dtype} on {device}")
     if dtype != x.dtype and dtype in x.device.info.dtypes:
@@ -187,6 +188,7 @@ def synchronize(*targets: Array | DeviceLike) -> None:
 
     >>> cw.synchronize(cw.ones(3) * 2)
     """
-    chosen = [t.device if hasattr(t, "device") else selection.device(t) for t in targets]
+    parts = [part for target in targets for part in getattr(target, "parts", [target])]
+    chosen = [p.device if hasattr(p, "device") else selection.device(p) for p in parts]
     for device in dict.fromkeys(chosen or backends.started()):
         device.runtime.synchronize(device)

@@ -9,6 +9,7 @@ from crosswire.functions.casting import astype
 from crosswire.functions.elementwise import minimum
 from crosswire.functions.host import asarray
 from crosswire.functions.searching import flatnonzero, nonzero
+from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, check_bounds, selected_shape
@@ -32,8 +33,11 @@ def getitem(x: Array, key: Any) -> Array:
     if type(key) is Array and x._spec.shape:
         if key._spec.dtype is dtypes.int64:
             return apply(GATHER, x, key, axis=0)
-        if key._spec.dtype is dtypes.bool_ and key.shape == x.shape and x._spec.contiguous:
-            return apply(GATHER, x._view((x.size,)), flatnonzero(key), axis=0)
+        if key._spec.dtype is dtypes.bool_ and key._spec.shape == x._spec.shape:
+            if key.device is x.device and (host := small_host_view(x)) is not None:
+                return adopted(x.device, [host[small_host_view(key)]])[0]
+            if x._spec.contiguous:
+                return apply(GATHER, x._view((x.size,)), flatnonzero(key), axis=0)
     parts = key if type(key) is tuple else (key,)
     if _BASIC.issuperset(map(type, parts)):
         return _sliced(x, parts)

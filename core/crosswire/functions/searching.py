@@ -3,11 +3,24 @@
 from crosswire.functions import reductions
 from crosswire.functions.casting import astype
 from crosswire.functions.composite import composite
+from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.ops.checks import Axes
+from crosswire.ops.fused import FUSED
 from crosswire.ops.sort import FLATNONZERO
-from crosswire.plugin import dtypes
+from crosswire.plugin import Program, Step, dtypes
 from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.dispatch import apply
+
+_DIVISION = Program(
+    (dtypes.int64, dtypes.int64),
+    (
+        Step("floor_divide", (0, 1), dtypes.int64),
+        Step("multiply", (2, 1), dtypes.int64),
+        Step("subtract", (0, 3), dtypes.int64),
+    ),
+    (2, 4),
+)
+"""A quotient and its remainder."""
 
 
 @composite
@@ -35,11 +48,11 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     """
     if not spec_of(x).shape:
         raise ValueError("nonzero needs at least one axis")
+    if (host := small_host_view(x)) is not None:
+        return tuple(adopted(x.device, host.nonzero()))
     rest = flatnonzero(astype(x, dtypes.bool_, copy=False))
     positions = []
     for length in x.shape[:0:-1]:
-        outer = rest // length
-        rest -= outer * length
-        positions.append(rest)
-        rest = outer
+        rest, position = apply(FUSED, rest, length, program=_DIVISION, shape=rest.shape)
+        positions.append(position)
     return (rest, *reversed(positions))

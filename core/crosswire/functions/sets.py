@@ -5,6 +5,8 @@ The ``unique`` functions wait for the device, as their results' shapes depend on
 
 from typing import NamedTuple
 
+import numpy as np
+
 from crosswire.functions.casting import promoted
 from crosswire.functions.composite import composite
 from crosswire.functions.creation import empty_like, full_like, ones
@@ -12,12 +14,13 @@ from crosswire.functions.elementwise import imag, real
 from crosswire.functions.joining import diff
 from crosswire.functions.scans import cumulative_sum
 from crosswire.functions.searching import flatnonzero
+from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.functions.sorting import argsort, beside, searchsorted, sort
 from crosswire.functions.views import reshape
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ELEMENTWISE
-from crosswire.plugin import Shape, dtypes
-from crosswire.runtime.array import Array, Operand
+from crosswire.plugin import dtypes
+from crosswire.runtime.array import Array, Operand, spec_of
 from crosswire.runtime.dispatch import apply_into
 
 
@@ -38,31 +41,37 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-class _Runs:
-    """An array in ascending order, cut into runs of equal elements."""
+def _unique(
+    x: Array, index: bool = False, inverse: bool = False, counts: bool = False
+) -> list[Array]:
+    """The distinct values, then each of the other results that is asked for."""
+    if spec_of(x).dtype.kind != "c" and (host := small_host_view(x)) is not None:
+        found = np.unique(host, index, inverse, counts, equal_nan=False)
+        return adopted(x.device, found if index or inverse or counts else [found])
+    flat = reshape(x, -1)
+    order = _order(flat) if index or inverse or x.dtype.kind == "c" else None
+    ordered = sort(flat) if order is None else flat[order]
+    opens = ones(flat.size, dtype=dtypes.bool_, device=x.device)
+    apply_into(opens[1:], ELEMENTWISE["not_equal"], ordered[1:], ordered[:-1])
+    starts = flatnonzero(opens)
+    results = [ordered[starts]]
+    if order is not None and index:
+        results.append(order[starts])
+    if order is not None and inverse:
+        opens[:1] = False
+        runs = empty_like(order)
+        runs[order] = cumulative_sum(opens)
+        results.append(reshape(runs, x.shape))
+    if counts:
+        results.append(diff(starts, append=flat.size))
+    return results
 
-    def __init__(self, x: Array, *, with_order: bool = False) -> None:
-        flat = reshape(x, -1)
-        if flat.dtype.kind == "c":
-            by_imag = argsort(imag(flat))
-            self.order = by_imag[argsort(real(flat)[by_imag])]
-        elif with_order:
-            self.order = argsort(flat)
-        ordered = flat[self.order] if with_order or flat.dtype.kind == "c" else sort(flat)
-        self.opens = ones(flat.size, dtype=dtypes.bool_, device=x.device)
-        apply_into(self.opens[1:], ELEMENTWISE["not_equal"], ordered[1:], ordered[:-1])
-        self.starts = flatnonzero(self.opens)
-        self.values = ordered[self.starts]
 
-    def counts(self) -> Array:
-        return diff(self.starts, append=self.opens.size)
-
-    def inverse(self, shape: Shape) -> Array:
-        runs = cumulative_sum(self.opens)
-        runs -= 1
-        inverse = empty_like(runs)
-        inverse[self.order] = runs
-        return reshape(inverse, shape)
+def _order(flat: Array) -> Array:
+    if flat.dtype.kind != "c":
+        return argsort(flat)
+    by_imag = argsort(imag(flat))
+    return by_imag[argsort(real(flat)[by_imag])]
 
 
 def unique_values(x: Array, /) -> Array:
@@ -71,7 +80,7 @@ def unique_values(x: Array, /) -> Array:
     >>> print(cw.unique_values(cw.asarray([3, 1, 3])))
     [1 3]
     """
-    return _Runs(x).values
+    return _unique(x)[0]
 
 
 def unique_counts(x: Array, /) -> UniqueCountsResult:
@@ -80,8 +89,7 @@ def unique_counts(x: Array, /) -> UniqueCountsResult:
     >>> print(*cw.unique_counts(cw.asarray([3, 1, 3])))
     [1 3] [1 2]
     """
-    runs = _Runs(x)
-    return UniqueCountsResult(runs.values, runs.counts())
+    return UniqueCountsResult(*_unique(x, counts=True))
 
 
 def unique_inverse(x: Array, /) -> UniqueInverseResult:
@@ -90,8 +98,7 @@ def unique_inverse(x: Array, /) -> UniqueInverseResult:
     >>> print(*cw.unique_inverse(cw.asarray([3, 1, 3])))
     [1 3] [1 0 1]
     """
-    runs = _Runs(x, with_order=True)
-    return UniqueInverseResult(runs.values, runs.inverse(x.shape))
+    return UniqueInverseResult(*_unique(x, inverse=True))
 
 
 def unique_all(x: Array, /) -> UniqueAllResult:
@@ -100,9 +107,7 @@ def unique_all(x: Array, /) -> UniqueAllResult:
     >>> print(*cw.unique_all(cw.asarray([3, 1, 3])))
     [1 3] [1 0] [1 0 1] [1 2]
     """
-    runs = _Runs(x, with_order=True)
-    firsts = runs.order[runs.starts]
-    return UniqueAllResult(runs.values, firsts, runs.inverse(x.shape), runs.counts())
+    return UniqueAllResult(*_unique(x, index=True, inverse=True, counts=True))
 
 
 @composite

@@ -1,15 +1,14 @@
-"""Other ways of seeing the same memory. Only `reshape` and `meshgrid` ever copy."""
+"""Other ways of seeing the same memory. Only `reshape` ever copies."""
 
 import math
 import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
 
 from crosswire.ops import checks
 from crosswire.ops.checks import ShapeLike, as_shape
 from crosswire.plugin import Shape, Spec
-from crosswire.plugin.layout import broadcast_strides, fold
+from crosswire.plugin.layout import broadcast_strides, restrided
 from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.dispatch import SIGNATURES_KEPT, converted
 
@@ -41,23 +40,8 @@ def _reshaped(spec: Spec, asked: Shape) -> tuple[Shape, Shape | None, bool]:
         lengths = tuple([spec.size // known if n == -1 else n for n in asked])
     if math.prod(lengths) != spec.size or (lengths and min(lengths) < 0):
         raise ValueError(f"an array of shape {spec.shape} cannot be reshaped to {asked}")
-    strides = None if spec.contiguous else _restrided(spec, lengths)
+    strides = None if spec.contiguous else restrided(spec, lengths)
     return lengths, strides, spec.contiguous or strides is not None
-
-
-def _restrided(spec: Spec, shape: Shape) -> Shape | None:
-    """The strides of the new shape, where each of its axes lies within one evenly spaced run."""
-    runs = fold(spec.shape, [spec.strides])
-    pending = list(zip(runs.shape, runs.strides[0], strict=True))
-    strides, left, stride = [], 1, 0
-    for length in reversed(shape):
-        if left == 1 and length > 1:
-            left, stride = pending.pop()
-        if left % length:
-            return None
-        strides.append(stride)
-        left, stride = left // length, stride * length
-    return tuple(reversed(strides))
 
 
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
@@ -191,24 +175,6 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     """
     shape = checks.broadcast(*[spec_of(x).shape for x in arrays])
     return tuple([x if x.shape == shape else x._view(*_spread(x._spec, shape)) for x in arrays])
-
-
-def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
-    """Each vector's coordinate at every point of their grid. ``"xy"`` swaps the first two axes.
-
-    >>> [x.shape for x in cw.meshgrid(cw.arange(2), cw.arange(3))]
-    [(3, 2), (3, 2)]
-    """
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
-    axes = list(range(len(arrays)))
-    if indexing == "xy":
-        axes[:2] = axes[:2][::-1]
-    lines = [
-        reshape(x, [spec_of(x).size if a == own else 1 for a in range(len(axes))])
-        for x, own in zip(arrays, axes, strict=True)
-    ]
-    return tuple([converted(x, x._spec.dense()) for x in broadcast_arrays(*lines)])
 
 
 def flip(x: Array, /, *, axis: int | Sequence[int] | None = None) -> Array:

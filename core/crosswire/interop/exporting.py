@@ -7,9 +7,11 @@ import numpy as np
 from crosswire.errors import DeviceNotFoundError, UnsupportedError
 from crosswire.functions.host import asarray, to_numpy
 from crosswire.plugin import HostArray, dtypes
-from crosswire.plugin.exchange import INTERFACES
 from crosswire.runtime import capsules, policy, selection, sharing, transfer
 from crosswire.runtime.array import Array, ReadOnly
+
+anywhere = False
+"""In a Dask worker: pickles name no device, and every array lands on the receiver's own."""
 
 
 def _read_only(x: Array) -> bool:
@@ -87,17 +89,17 @@ def interface(x: Array, name: str) -> dict[str, Any]:
     if x.dtype == dtypes.bfloat16:
         raise AttributeError(f"{name} has no bfloat16: use DLPack")
     facts: dict[str, Any] = sharing.lent(x, lambda array: getattr(array, name))
-    return facts | {"data": (facts["data"][0], INTERFACES[name] != _read_only(x))}
+    return facts | {"data": (facts["data"][0], _read_only(x))}
 
 
 def pickled(x: Array) -> tuple[Any, ...]:
-    return restore, (to_numpy(x), str(x.device))
+    return restore, (to_numpy(x), None if anywhere else str(x.device))
 
 
-def restore(values: HostArray, device: str) -> Array:
+def restore(values: HostArray, device: str | None) -> Array:
     """An array from its pickle, on the device that it was on."""
     try:
-        place = selection.device(device)
+        place = selection.device(None if anywhere else device)
     except DeviceNotFoundError as error:
         raise DeviceNotFoundError(
             f"this pickle holds an array of {device}, but there is {error}. Pickle to_numpy(x) to "

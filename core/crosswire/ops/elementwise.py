@@ -56,11 +56,22 @@ def _where(
     return _typed(op, device, (condition, *choices), (dtypes.bool_, dtype, dtype), dtype, out)
 
 
-def _astype(op: Op, device: Device, x: Spec, *, dtype: DType, out: Spec | None = None) -> Call:
+def _astype(
+    op: Op,
+    device: Device,
+    x: Spec,
+    *,
+    dtype: DType,
+    shape: Shape | None = None,
+    out: Spec | None = None,
+) -> Call:
+    """With ``shape``, the result is a new row-major array that ``x`` is broadcast to fill."""
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise TypeError(f"casting {x.dtype} to {dtype} would drop the imaginary part: use real()")
-    call = _typed(op, device, (x,), (dtype,), dtype, out)
-    call.params = {"dtype": dtype}
+    call = _typed(
+        op, device, (x,), (dtype,), dtype, out if shape is None else Spec(device, dtype, shape)
+    )
+    call.params = {"dtype": dtype} if shape is None else {"dtype": dtype, "shape": shape}
     return call
 
 

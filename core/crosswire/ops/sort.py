@@ -10,10 +10,12 @@ Inputs are real, with any strides. ``axis`` counts from the front, and positions
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Spec, dtypes
+from crosswire.plugin.sorting import directed
 
 
 def _ordered_axis(op: Op, x: Spec, axis: int) -> int:
@@ -61,18 +63,8 @@ def _flatnonzero(op: Op, device: Device, mask: Spec, *, count: int) -> Call:
 
 
 def _sort_library(xp: Any, call: Call) -> Callable[[Any], Any]:
-    """Libraries lack ``descending`` or differ on its NaN, so they sort the reversed array."""
-    function, axis = getattr(xp, call.op.name), call.params["axis"]
-    last = call.inputs[0].shape[axis] - 1
-
-    def ascending(x: Any) -> Any:
-        return function(x, axis=axis, stable=True)
-
-    def descending(x: Any) -> Any:
-        result = xp.flip(ascending(xp.flip(x, axis=axis)), axis=axis)
-        return result if call.op is SORT else last - result
-
-    return descending if call.params["descending"] else ascending
+    ascending = partial(getattr(xp, call.op.name), axis=call.params["axis"], stable=True)
+    return directed(xp, call, ascending)
 
 
 def _flatnonzero_library(xp: Any, call: Call) -> Callable[[Any], Any]:

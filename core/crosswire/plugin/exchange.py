@@ -7,8 +7,8 @@ from crosswire.plugin.call import Handle
 from crosswire.plugin.device import Device
 from crosswire.plugin.spec import Spec
 
-INTERFACES = {"__cuda_array_interface__": False, "__sycl_usm_array_interface__": True}
-"""The protocols from before DLPack, and the flag in their ``data`` that means writable."""
+INTERFACES = ("__cuda_array_interface__", "__sycl_usm_array_interface__")
+"""The protocols from before DLPack. The ``data`` of each is an address and a read-only flag."""
 
 
 @runtime_checkable

@@ -3,6 +3,7 @@
 Left alone, libraries raise for the whole batch, hang, or return finite nonsense.
 """
 
+import cmath
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,17 +12,47 @@ import numpy as np
 
 from crosswire.plugin.call import Call
 
-ITERATIVE = frozenset({"svd", "svdvals", "eig", "eigvals"})
+ITERATIVE = frozenset({"svd", "svdvals", "eig", "eigvals", "pinv"})
 """These may never end on a NaN or an infinity, so their input is looked at first."""
 PIVOTING = frozenset({"cholesky", "solve", "inv"})
 """These fail on some finite matrices, which shows in their result."""
 
 
-def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
-    """The library's ``function`` for a call of the ``linalg`` family, held to the op's rules."""
-    name, batch = call.op.name, call.inputs[0].shape[:-2]
+def guarded(
+    xp: Any, call: Call, function: Callable[..., Any], total: Callable[[Any], Any] | None = None
+) -> Callable[..., Any]:
+    """The library's ``function``, held to the op's rules. Only a bad batch pays much for that.
+
+    It waits for one number, ``total(x)``, which is not finite if any element is not.
+    """
+    name, add_up = call.op.name, total or xp.sum
     if name not in ITERATIVE | PIVOTING:
         return function
+    careful, failures = masked(xp, call, function), _failures(xp)
+
+    def finite(x: Any) -> bool:
+        return cmath.isfinite(complex(add_up(x)))
+
+    def hopeful(*arrays: Any) -> Any:
+        try:
+            if name in ITERATIVE and finite(arrays[0]):
+                return function(*arrays)
+            if name in PIVOTING and finite(result := function(*arrays)):
+                return result
+        except failures:
+            pass
+        return careful(*arrays)
+
+    return hopeful
+
+
+def _failures(xp: Any) -> tuple[type[Exception], ...]:
+    return ValueError, getattr(xp.linalg, "LinAlgError", ValueError)
+
+
+def masked(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `guarded`, for an op that can fail, by several passes on the device and without a wait."""
+    name, batch = call.op.name, call.inputs[0].shape[:-2]
     single, backend = len(call.outputs) == 1, call.device.runtime
 
     def finite(x: Any) -> Any:
@@ -36,7 +67,7 @@ def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
         try:
             result = function(*arrays)
             return [result] if single else list(result)
-        except (ValueError, getattr(xp.linalg, "LinAlgError", ValueError)):
+        except _failures(xp):
             if depth == len(batch):
                 blanks = [np.full(s.shape[depth:], np.nan, s.dtype) for s in call.outputs]
                 return [backend.from_numpy(blank, call.device) for blank in blanks]

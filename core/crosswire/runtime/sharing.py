@@ -74,7 +74,7 @@ def from_interface(obj: Any) -> Array | None:
     for device, way in _sharing_devices(None):
         if way.interface == name:
             producer = device.runtime.namespace.asarray(obj)
-            writable = getattr(obj, name)["data"][1] == INTERFACES[name]
+            writable = not getattr(obj, name)["data"][1]
             return borrowed(producer, home_of(producer, device) or device, writable)
     raise BufferError(f"no device of this process reads {name} (see 'crosswire doctor')")
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.plugin import Answer, Call, dtypes
+from crosswire.plugin.matrices import guarded
 from crosswire_cpu.library import direct
 
 SMALL = 16_384
@@ -17,6 +18,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("count_nonzero", "take_along_axis", "vecdot")},
     **{name: getattr(np.linalg, name) for name in ("tensordot", "cross", "outer", "trace")},
     **{name: getattr(np.linalg, name) for name in ("vector_norm", "matrix_norm")},
+    "pinv": partial(np.linalg.pinv, rtol=None),
+    "eye": lambda shape, k, dtype, device: np.eye(*shape, k, dtype),
     "matrix_power": lambda x, n: np.linalg.matrix_power(x, n),
     "repeat": lambda x, repeats, axis: x.repeat(repeats, axis),
     "concat": lambda *arrays, axis: np.concatenate(arrays, axis),
@@ -44,4 +47,5 @@ def kernel(call: Call) -> Answer:
     by_table = name == "isin" and all(spec.dtype.kind in "iu" for spec in call.inputs)
     if sum(spec.size for spec in specs) > SMALL and not by_table:
         return None
-    return direct(call, partial(_FUNCTIONS[name], **call.params), f"numpy.{name}")
+    function: Callable[..., Any] = partial(_FUNCTIONS[name], **call.params)
+    return direct(call, guarded(np, call, function), f"numpy.{name}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.plugin import Answer, Call, HostArray, dtypes
+from crosswire.plugin.sorting import directed
 from crosswire_cpu.library import direct
 
 VECTORISED_FROM = 1024
@@ -16,17 +17,16 @@ SHORTEST_PACKED = 8
 
 
 def kernel(call: Call) -> Answer:
-    choose = _CHOICES.get(call.op.name)
-    function = choose(call) if choose and call.inputs[0].dtype not in dtypes.HALVES else None
-    return function and direct(call, function, f"numpy.{call.op.name}")
+    name = call.op.name
+    if name not in _CHOICES or call.inputs[0].dtype in dtypes.HALVES:
+        return None
+    return direct(call, _CHOICES[name](call), f"numpy.{name}")
 
 
 def _sort(call: Call) -> Callable[..., Any]:
     (x,), axis = call.inputs, call.params["axis"]
     sort = _vectorised_sort if x.size >= VECTORISED_FROM and x.dtype.itemsize > 1 else _stable_sort
-    if call.params["descending"]:
-        return lambda x: np.flip(sort(np.flip(x, axis), axis), axis)
-    return partial(sort, axis=axis)
+    return directed(np, call, partial(sort, axis=axis))
 
 
 def _stable_sort(x: HostArray, axis: int) -> HostArray:
@@ -45,12 +45,12 @@ def _vectorised_sort(x: HostArray, axis: int) -> HostArray:
     return out
 
 
-def _argsort(call: Call) -> Callable[..., Any] | None:
+def _argsort(call: Call) -> Callable[..., Any]:
     (x,), axis, descending = call.inputs, call.params["axis"], call.params["descending"]
     fits = x.dtype.itemsize == 4 and SHORTEST_PACKED <= x.shape[axis] <= 2**32
     if fits and x.size >= VECTORISED_FROM:
         return partial(_packed_argsort, axis=axis, descending=descending)
-    return None if descending else lambda x: x.argsort(axis, "stable")
+    return directed(np, call, lambda x: x.argsort(axis, "stable"))
 
 
 def _packed_argsort(x: HostArray, axis: int, descending: bool) -> HostArray:

@@ -1,6 +1,27 @@
-from crosswire.plugin import Answer, Call
-from crosswire_cuda import eigh
+"""Decompositions and solvers: the core's kernels for small systems, and cuSOLVER through CuPy."""
+
+from functools import partial
+
+import cupy
+
+from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices, solvers
+from crosswire.plugin.single import densified
+from crosswire_cuda import eigh, recipes
 
 
 def kernel(call: Call) -> Answer:
-    return eigh.kernel(call) if call.op.name in ("eigh", "eigvalsh") else None
+    name = call.op.name
+    if name in ("eigh", "eigvalsh"):
+        return eigh.kernel(call)
+    if recipe := solvers.recipe(call):
+        return densified(call) or recipes.kernel(call.device, recipe)
+    if call.inputs[0].dtype in dtypes.HALVES:
+        return None
+    if name == "svdvals":
+        function = matrices.guarded(cupy, call, partial(cupy.linalg.svd, compute_uv=False))
+    elif name in matrices.PIVOTING:
+        # cuSOLVER reports no failure here and does not wait, so neither does the check.
+        function = matrices.masked(cupy, call, getattr(cupy.linalg, name))
+    else:
+        return None
+    return library_kernel(call, function, f"cupy.linalg.{name}")

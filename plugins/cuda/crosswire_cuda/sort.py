@@ -1,5 +1,36 @@
-from crosswire.plugin import Answer, Call
+"""Sorting and searching: the core's kernels, and CuPy's sort for long lines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+
+from crosswire.plugin import Answer, Call, dtypes, library_kernel, sorting
+from crosswire.plugin.single import densified
+from crosswire_cuda import recipes
 
 
 def kernel(call: Call) -> Answer:
-    return None
+    if recipe := sorting.recipe(call):
+        return densified(call) or recipes.kernel(call.device, recipe)
+    if call.op.name not in ("sort", "argsort") or call.inputs[0].dtype in dtypes.HALVES:
+        return None
+    function = sorting.directed(cupy, call, _ascending(call))
+    return library_kernel(call, function, f"cupy.{call.op.name}")
+
+
+def _ascending(call: Call) -> Callable[[Any], Any]:
+    """CuPy's sorts are stable, but order a NaN by its bits, so each becomes the one that is last."""
+    axis, floating = call.params["axis"], call.inputs[0].dtype.kind == "f"
+    same_nans = cupy.ElementwiseKernel("T x, T last", "T y", "y = x == x ? x : last", "same_nans")
+    last = call.inputs[0].dtype.type("nan") if floating else None
+
+    def sort(x: Any) -> Any:
+        out = same_nans(x, last) if floating else x.copy()
+        out.sort(axis)
+        return out
+
+    def argsort(x: Any) -> Any:
+        return (same_nans(x, last) if floating else x).argsort(axis)
+
+    return sort if call.op.name == "sort" else argsort

@@ -1,5 +1,12 @@
-from crosswire.plugin import Answer, Call
+"""Sorting and searching: the core's kernels. Long lines are left to dpnp."""
+
+from crosswire.plugin import Answer, Call, sorting
+from crosswire.plugin.single import densified
+from crosswire_sycl import compile, recipes
 
 
 def kernel(call: Call) -> Answer:
-    return None
+    recipe = sorting.recipe(call)
+    if recipe is None:
+        return None
+    return compile.refusal(call.device) or densified(call) or recipes.kernel(call.device, recipe)

@@ -1,0 +1,32 @@
+"""Recipes of one launch over dense arrays."""
+
+from collections.abc import Mapping
+
+from crosswire.plugin.call import Call, Convert
+from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.products.recipe import Recipe, Stage
+
+
+def densified(call: Call) -> Convert | None:
+    """The request for contiguous inputs, unless they all are."""
+    dense = tuple([spec.dense() for spec in call.inputs])
+    return None if dense == call.inputs else Convert(*dense)
+
+
+def single_stage(
+    call: Call,
+    name: str,
+    source: str,
+    macros: Mapping[str, str | int],
+    items: int,
+    group: int,
+    constants: tuple[int, ...],
+) -> Recipe:
+    """At least ``items`` work-items, in groups of ``GROUP``, given all of the call's arrays."""
+    head = "".join(
+        f"#define {key} {value if isinstance(value, str) else int(value)}\n"
+        for key, value in {**macros, "GROUP": group, name.upper(): 1}.items()
+    )
+    operands = tuple(range(len(call.inputs) + len(call.outputs)))
+    stage = Stage(name, head + source, ceil_div(items, group), group, operands, constants)
+    return Recipe(name, (stage,))
