@@ -95,8 +95,10 @@ def fold_reduction(call: Call) -> tuple[Loops, Loops]:
 
 def fits_int32(call: Call) -> bool:
     """Whether 32-bit indices reach every element, with room for a loop to step past the end."""
-    reaches = [max(spec.size, *map(abs, spec.extent)) for spec in (*call.inputs, *call.outputs)]
-    return max(math.prod(call.shape), *reaches) < 2**30
+    reach = math.prod(call.shape)
+    for spec in (*call.inputs, *call.outputs):
+        reach = max(reach, spec.size, *(() if spec.contiguous else map(abs, spec.extent)))
+    return reach < 2**30
 
 
 def ceil_div(a: int, b: int) -> int:
