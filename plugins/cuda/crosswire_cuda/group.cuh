@@ -18,8 +18,10 @@ template <class T, class Move> FUNCTION T by_words(T value, Move move) {
 
 template <int APART, int SIZE, class T, class Join> FUNCTION T join_lanes(T value, Join join) {
 #pragma unroll
-    for (int gap = APART; gap < APART * SIZE; gap *= 2)
-        value = join(value, by_words(value, [=](u32 w) { return __shfl_xor_sync(ALL_LANES, w, gap); }));
+    for (int gap = APART; gap < APART * SIZE; gap *= 2) {
+        const auto exchange = [=](u32 word) { return __shfl_xor_sync(ALL_LANES, word, gap); };
+        value = join(value, by_words(value, exchange));
+    }
     return value;
 }
 
@@ -70,7 +72,8 @@ FUNCTION T scan_group(T& value, T identity, Join join) {
     if (lane == 0) value = identity;
     if constexpr (PARTS == 1) {
         const int last = threadIdx.x % WARP + (LANES - 1 - lane) * APART;
-        return LANES == 1 ? running : by_words(running, [=](u32 w) { return __shfl_sync(ALL_LANES, w, last); });
+        if (LANES == 1) return running;
+        return by_words(running, [=](u32 w) { return __shfl_sync(ALL_LANES, w, last); });
     } else {
         T* const parts = room<T, BLOCK / LANES, TURN>();
         T* const own = parts + threadIdx.x / (APART * SIZE) * (APART * PARTS) + threadIdx.x % APART;

@@ -21,7 +21,7 @@ struct Selection {
         Place place = {0, 0, true};
         UNROLLED(k, COUNT) {
             const Index at = picks.offset(k, pick);
-            i64 index = WIDE_INDICES >> k & 1 ? ((const i64*)arrays[k])[at] : ((const i32*)arrays[k])[at];
+            i64 index = WIDE_INDICES >> k & 1 ? ((i64*)arrays[k])[at] : ((i32*)arrays[k])[at];
             if (!resolve(index, axes[k], bad_index)) return {0, 0, false};
             place.offset += (Index)index * axes[COUNT + k];
             place.number = place.number * axes[k] + (Index)index;
@@ -35,7 +35,7 @@ FUNCTION Index home(Index number, int bits) {
     return DIRECT ? number : (u64)number * 0x9e3779b97f4a7c15ull >> (64 - bits);
 }
 
-FUNCTION void enter(Entry* table, int bits, const Selection& select, Index pick) {
+FUNCTION void enter(Entry* table, int bits, Selection select, Index pick) {
     const Place place = select(pick);
     if (!place.found) return;
     Index at = home(place.number, bits);
@@ -46,7 +46,7 @@ FUNCTION void enter(Entry* table, int bits, const Selection& select, Index pick)
     atomicMax(table + at, (Entry)pick + 1);
 }
 
-FUNCTION bool is_last(const Entry* table, int bits, const Selection& select, Index pick, Index number) {
+FUNCTION bool is_last(const Entry* table, int bits, Selection select, Index pick, Index number) {
     for (Index at = home(number, bits);; at = (at + 1) & (((Index)1 << bits) - 1)) {
         if (table[at] == (Entry)pick + 1) return true;
         if (DIRECT || select(table[at] - 1).number == number) return false;
@@ -55,7 +55,8 @@ FUNCTION bool is_last(const Entry* table, int bits, const Selection& select, Ind
 
 #define SELECTION                                                                         \
     Pack<i64, 2>* bad_index, const Index size, const Index count, const i32 bits,         \
-        const Loops<DEPTH, 3> nest, const Loops<PICKS, COUNT> picks, const List<Index, 2 * COUNT> axes
+        const Loops<DEPTH, 3> nest, const Loops<PICKS, COUNT> picks,                      \
+        const List<Index, 2 * COUNT> axes
 #define SELECT {{INDEX_NAMES}, bad_index, picks, axes}
 
 #if defined(GATHER)
@@ -66,15 +67,18 @@ KERNEL __launch_bounds__(BLOCK) gather(const T* x, INDEX_PARAMETERS, T* out, SEL
     Place places[BATCH];
     Pack<T, PACK> held[BATCH] = {};
     follow();
-#define EACH_PACK UNROLLED(b, BATCH) if (const Index first = start + b * (BLOCK * PACK); first < size)
+#define EACH_PACK \
+    UNROLLED(b, BATCH) if (const Index first = start + b * (BLOCK * PACK); first < size)
     EACH_PACK places[b] = select(nest.offset(2, first));
-    EACH_PACK if (places[b].found) held[b] = load_pack<PACK>(x + nest.offset(0, first) + places[b].offset);
+    EACH_PACK if (places[b].found)
+        held[b] = load_pack<PACK>(x + nest.offset(0, first) + places[b].offset);
     EACH_PACK store_pack(out + first, held[b]);
 }
 
 #elif defined(CLAIM)
 
-KERNEL __launch_bounds__(BLOCK) claim(T* x, const T* values, INDEX_PARAMETERS, Entry* table, SELECTION) {
+KERNEL __launch_bounds__(BLOCK)
+claim(T* x, const T* values, INDEX_PARAMETERS, Entry* table, SELECTION) {
     const Index pick = (Index)blockIdx.x * BLOCK + threadIdx.x;
     follow();
     if (pick < count) enter(table, bits, SELECT, pick);

@@ -62,6 +62,7 @@ class _Scratch(threading.local):
 
 
 _scratch = _Scratch()
+_struct = lru_cache(maxsize=1024)(struct.Struct)
 
 
 def launcher(
@@ -94,7 +95,7 @@ def launcher(
         early = ctypes.addressof(_EARLY_START), function.starts_early()
         return driver().cuLaunchKernelEx, address, _ATTRIBUTES.pack(*early, offset + len(tail))
 
-    pack = struct.Struct(f"{_HEAD}{layout}{len(tail)}s").pack_into
+    pack = _struct(f"{_HEAD}{layout}{len(tail)}s").pack_into
     sizes = _SIZES.pack(*_three(grid), *_three(block), shared)
     return on(function.device, bind(load, pack, sizes, tail))
 

@@ -1,4 +1,4 @@
-// Nested loops, as loops.py packs them: from a position in row-major order to each operand's offset.
+// Nested loops, as loops.py packs them: from a row-major position to each operand's offset.
 
 typedef INDEX Index;
 

@@ -26,11 +26,12 @@ FUNCTION State append(State a, State b) { return IN_ORDER ? then(a, b) : join(a,
 FUNCTION void join_members(State (&states)[WIDTH]) {
     const auto both = [](State a, State b) { return join(a, b); };
     UNROLLED(w, WIDTH) {
-        states[w] = w % 2 ? join_group<STEP, GROUP, 1>(states[w], both) : join_group<STEP, GROUP, 0>(states[w], both);
+        states[w] = w % 2 ? join_group<STEP, GROUP, 1>(states[w], both)
+                          : join_group<STEP, GROUP, 0>(states[w], both);
     }
 }
 
-KERNEL __launch_bounds__(BLOCK) reduce(
+KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) reduce(
     const Element* x, Result* out,
 #if SPLIT
     State* parts, u32* arrivals,
@@ -40,7 +41,8 @@ KERNEL __launch_bounds__(BLOCK) reduce(
 ) {
     const int member = threadIdx.x / STEP % GROUP;
     const int group = group_number<STEP, GROUP>();
-    const Index lane = (Index)blockIdx.y * GROUP + member, lanes = SPLIT ? gridDim.y * GROUP : GROUP;
+    const Index lane = (Index)blockIdx.y * GROUP + member;
+    const Index lanes = SPLIT ? gridDim.y * GROUP : GROUP;
 
     Index output[TASKS], head[TASKS];
     bool wanted[TASKS], aligned = true;
@@ -101,7 +103,8 @@ KERNEL __launch_bounds__(BLOCK) reduce(
     }
     __syncthreads();
     // The count wraps to 0, ready for the next launch.
-    const bool last = threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
+    const u32 others = gridDim.y - 1;
+    const bool last = threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, others) == others;
     if (last) __threadfence();
     if (!__syncthreads_or(last)) return;
     UNROLLED(w, WIDTH) total[0][w] = empty();

@@ -1,4 +1,4 @@
-"""Reductions: one kernel, whose threads are laid over the input as its shape and strides suggest."""
+"""Reductions: one kernel, whose threads are laid over the input by its shape and strides."""
 
 import math
 from dataclasses import dataclass

@@ -127,7 +127,8 @@ class _Body:
         (arg,), ctype, wide = step.args, self.total_type(value), dtypes.widened(step.dtype)
         element = cgen.cast(self.program.dtypes[arg], wide, self._element(arg))
         return (
-            f"{{ {ctype} some = {cgen.identity(step.op, wide)}; EACH {{ const {ctype} x = {element};"
+            f"{{ {ctype} some = {cgen.identity(step.op, wide)};"
+            f" EACH {{ const {ctype} x = {element};"
             f" if (INSIDE(e)) some = {self._combined(value, 'some', 'x')}; }}"
             f" t{value} = {self._combined(value, f't{value}', 'some')}; }}"
         )

@@ -6,12 +6,13 @@
 #include "loops.cuh"
 #include "group.cuh"
 
-KERNEL __launch_bounds__(BLOCK) scan(
+KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) scan(
     const T* x, R* out,
 #if CUT
     Value* totals,
 #endif
-    const Index rows, const Index part_length, const Loops<DEPTH, 2> across, const Loops<1, 2> along
+    const Index rows, const Index part_length, const Loops<DEPTH, 2> across,
+    const Loops<1, 2> along
 ) {
     const auto join = [](Value a, Value b) { return COMBINE; };
     const int member = threadIdx.x / STEP % GROUP;
@@ -36,7 +37,8 @@ KERNEL __launch_bounds__(BLOCK) scan(
 #define FIRST (start + (b * GROUP + member) * PACK)
         UNROLLED(b, BATCH) {
             if (!UNIT_IN) {
-                UNROLLED(i, PACK) if (FIRST + i < end) held[b].at[i] = x[(FIRST + i) * along.step(0)];
+                UNROLLED(i, PACK) if (FIRST + i < end)
+                    held[b].at[i] = x[(FIRST + i) * along.step(0)];
             } else if (FIRST < end) {
                 held[b] = load_pack<PACK>(x + FIRST, end - FIRST);
             }
@@ -62,7 +64,8 @@ KERNEL __launch_bounds__(BLOCK) scan(
                 results.at[i] = RESULT;
             }
             if (!UNIT_OUT) {
-                UNROLLED(i, PACK) if (wanted && FIRST + i < end) out[(FIRST + i) * along.step(1)] = results.at[i];
+                UNROLLED(i, PACK) if (wanted && FIRST + i < end)
+                    out[(FIRST + i) * along.step(1)] = results.at[i];
             } else if (wanted && FIRST < end) {
                 store_pack(out + FIRST, results, end - FIRST);
             }

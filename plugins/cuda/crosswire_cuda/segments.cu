@@ -14,6 +14,7 @@ enum { UPWARD = 1, DOWNWARD = 2 };  // The infinities that a cell has met. A NaN
         const Index count, const Index width, const Index cells, const i32 headroom,             \
         const i32 copies, const Loops<DEPTH, 3> nest
 #define TOPS ((u32*)(sums + (i64)cells * LIMBS))
+#define OWN_COPY(cell) ((cell) * copies + (threadIdx.x & (copies - 1)))
 #define EACH_SHARED(i, n) for (int i = threadIdx.x; i < (n); i += BLOCK)
 
 // Calls use(value, cell) for this thread's elements. The operands of `nest` are x, ids and the
@@ -44,12 +45,13 @@ KERNEL __launch_bounds__(BLOCK) measure(PARAMETERS) {
     }
     walk(ARGUMENTS, [&](auto value, Index cell) {
         const u32 top = !isfinite(value) ? NOT_FINITE : value == 0 ? 0 : ilogb(value) + BIAS;
-        if (PRIVATE) atomicMax(own + cell * copies + (threadIdx.x & (copies - 1)), top);
+        if (PRIVATE) atomicMax(own + OWN_COPY(cell), top);
         else if (top > TOPS[cell]) atomicMax(TOPS + cell, top);
     });
     if (PRIVATE) {
         __syncthreads();
-        EACH_SHARED(i, cells * copies) if (own[i] > TOPS[i / copies]) atomicMax(TOPS + i / copies, own[i]);
+        EACH_SHARED(i, cells * copies) if (own[i] > TOPS[i / copies])
+            atomicMax(TOPS + i / copies, own[i]);
     }
 }
 
@@ -63,12 +65,12 @@ KERNEL __launch_bounds__(BLOCK) accumulate(PARAMETERS) {
         __syncthreads();
     }
     walk(ARGUMENTS, [&](auto value, Index cell) {
-        u64* const to = PRIVATE ? own + (cell * copies + (threadIdx.x & (copies - 1))) * LIMBS : sums + (i64)cell * LIMBS;
+        u64* const to = PRIVATE ? own + OWN_COPY(cell) * LIMBS : sums + (i64)cell * LIMBS;
 #if FLOATING_POINT
         const u32 top = TOPS[cell];
         if (top == NOT_FINITE) {
-            const u64 met = isfinite(value) ? 0 : (value < 0 ? 0 : UPWARD) | (value > 0 ? 0 : DOWNWARD);
-            if (met) atomicOr(sums + (i64)cell * LIMBS, met);
+            const u64 met = (value < 0 ? 0 : UPWARD) | (value > 0 ? 0 : DOWNWARD);
+            if (!isfinite(value)) atomicOr(sums + (i64)cell * LIMBS, met);
             return;
         }
         const auto scaled = ldexp(value, scale(top, headroom)), whole = rint(scaled);
@@ -82,7 +84,8 @@ KERNEL __launch_bounds__(BLOCK) accumulate(PARAMETERS) {
         __syncthreads();
         EACH_SHARED(i, cells * LIMBS) {
             u64 sum = 0;
-            for (int copy = 0; copy < copies; copy++) sum += own[(i / LIMBS * copies + copy) * LIMBS + i % LIMBS];
+            for (int copy = 0; copy < copies; copy++)
+                sum += own[(i / LIMBS * copies + copy) * LIMBS + i % LIMBS];
             if (sum) atomicAdd(sums + i, sum);
         }
     }
@@ -99,7 +102,8 @@ KERNEL __launch_bounds__(BLOCK) conclude(PARAMETERS) {
     f64 total = sum[0];
     if (LIMBS > 1) total += ldexp((f64)sum[1], headroom - 62);
     total = ldexp(total, -scale(TOPS[cell], headroom));
-    if (TOPS[cell] == NOT_FINITE) total = sum[0] == UPWARD ? INFINITY : sum[0] == DOWNWARD ? -INFINITY : NAN;
+    if (TOPS[cell] == NOT_FINITE)
+        total = sum[0] == UPWARD ? INFINITY : sum[0] == DOWNWARD ? -INFINITY : NAN;
 #else
     const i64 total = sum[0];
 #endif
