@@ -1,11 +1,12 @@
 """Matrix products. Large real ones run on the pool, as a BLAS's threads would spin beside it."""
 
+import itertools
 import math
 from functools import partial
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, dtypes
+from crosswire.plugin import Answer, Call, HostArray, Kernel, dtypes
 from crosswire.plugin.gemm import Gemm, adding, folded
 from crosswire.plugin.numpy_backend import quiet
 from crosswire.plugin.products import blocks
@@ -50,8 +51,9 @@ def _native(call: Call, gemm: Gemm) -> Kernel:
         plan: blocks.Plan, a: launch.Argument, b: launch.Argument, c: launch.Operand
     ) -> launch.Stage:
         form, cut = plan.form, plan.blocks
+        table = np.array([*cut, *itertools.chain(*plan.loops)], np.int64)
         args, cost = (
-            (*((b, a) if form.swapped else (a, b)), c, plan.table),
+            (*((b, a) if form.swapped else (a, b)), c, table),
             plan.nanoseconds / plan.items,
         )
         if form.dots:
@@ -61,12 +63,12 @@ def _native(call: Call, gemm: Gemm) -> Kernel:
         return written.stage(matmul_kernels.panels, form, (*args, strip, packed), plan.items, cost)
 
     plan = planned(gemm, call.inputs[0].dtype)
-    name = "dot products" if plan.form.dots else "matmul in panels"
-    rounds_early = out.dtype in dtypes.HALVES and plan.blocks.depth < gemm.k
-    if plan.parts == 1 and not rounds_early:
-        return launch.native_kernel(name, call, stage(plan, *launch.operands(call)))
-    scratch = (Spec(device, plan.form.total, (plan.parts, out.size)),)
+    if not (summed := plan.partials(out)):
+        return launch.native_kernel(plan.name, call, stage(plan, *launch.operands(call)))
+    scratch = (summed,)
     a, b, c, partials = launch.operands(call, scratch)
     ones = np.ones(1, partials.dtype)
     second = stage(planned(adding(plan.parts, out.size), partials.dtype), ones, partials, c)
-    return launch.native_kernel(name, call, stage(plan, a, b, partials), second, scratch=scratch)
+    return launch.native_kernel(
+        plan.name, call, stage(plan, a, b, partials), second, scratch=scratch
+    )

@@ -264,7 +264,7 @@ def dots(
 def _whole_then_masked(
     code: Code, count: Value, lanes: int, vectors: int = 1
 ) -> Iterator[list[Value | None]]:
-    """Has its loop's body written twice: for ``count`` elements that fill the vectors, and for fewer.
+    """Has its loop's body written twice: for a ``count`` that fills the vectors, and for less.
 
     Masks are slow before AVX-512.
     """

@@ -3,14 +3,12 @@
 import math
 
 from crosswire.plugin import Answer, Call, Spec, csr, dtypes
-from crosswire.plugin.layout import ceil_div, next_power_of_two
-from crosswire.plugin.products.recipe import accumulator
+from crosswire.plugin.products import recipe, sparse
 from crosswire_cpu import launch, sparse_kernels, target, written
 from crosswire_cpu.sparse_kernels import Form
 
 _NS_PER_STEP = 0.35
 """For one entry or row, and one vector of the dense operand."""
-_MOST_VECTORS = 4
 
 
 def kernel(call: Call) -> Answer:
@@ -25,8 +23,9 @@ def kernel(call: Call) -> Answer:
     arrays = [a._replace(dtype=dtypes.real_of(a.dtype)) for a in launch.operands(call, scratch)]
     *inputs, y = arrays[: len(call.inputs) + 1]
     carries = arrays[-1]
-    total, parts = dtypes.real_of(accumulator(out.dtype)), 1 + (out.dtype.kind == "c")
-    form = Form(total, parts, data.dtype.kind == "c", layout.split, target.lanes(total))
+    parts, lanes, vectors = sparse.bands(out, target.VECTOR_BYTES)
+    total = dtypes.real_of(recipe.accumulator(out.dtype))
+    form = Form(total, parts, data.dtype.kind == "c", layout.split, lanes, vectors)
     args = (*inputs, y, carries, layout.indptr_start)
     cost = _NS_PER_STEP * (data.size + layout.rows) / layout.tiles
     width = math.prod(out.shape[1:]) * parts
@@ -36,16 +35,11 @@ def kernel(call: Call) -> Answer:
                 sparse_kernels.diagonal, form, (*args, call.params["k"]), layout.tiles, cost
             )
         ]
-    elif width == parts:
+    elif not vectors:
         terms = launch.Workspace(total, csr.TILE * parts + form.lanes)
         stages = [written.stage(sparse_kernels.by_vector, form, (*args, terms), layout.tiles, cost)]
     else:
-        lanes = min(form.lanes, next_power_of_two(width))
-        vectors = ceil_div(width, lanes)
-        form = form._replace(
-            lanes=lanes, vectors=ceil_div(vectors, ceil_div(vectors, _MOST_VECTORS))
-        )
-        cost *= 1 + vectors
+        cost *= 1 + width / lanes
         stages = [written.stage(sparse_kernels.by_matrix, form, (*args, width), layout.tiles, cost)]
     if layout.split:
         joining = (arrays[2], y, carries, width)

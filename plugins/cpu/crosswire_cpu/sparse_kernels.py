@@ -22,7 +22,7 @@ class Form(NamedTuple):
     complex_data: bool
     split: bool
     lanes: int
-    vectors: int = 1
+    vectors: int
     """How many vectors of a dense row are summed at once."""
 
 

@@ -6,12 +6,6 @@ from crosswire.plugin.products import dense
 from crosswire_cuda import cublas, recipes
 
 _FIRST_WITH_BFLOAT16 = 80
-_FEW_LINES = 4
-# For one multiprocessor of an H200, from 300 random shapes timed both ways. cuBLAS takes the host
-# longer to call, and pays for a whole tile however small a matrix is.
-_OWN_PRODUCTS = 38_000  # a microsecond
-_LIBRARY_BYTES = 15_000  # a microsecond
-_CALL, _MATRIX = 13, 0.5  # microseconds
 
 
 def kernel(call: Call) -> Answer:
@@ -34,12 +28,4 @@ def _suits_cublas(call: Call, gemm: Gemm) -> bool:
     generation = int(call.device.info.architecture.removeprefix("sm_"))
     if dtype == dtypes.bfloat16 and generation < _FIRST_WITH_BFLOAT16:
         return False
-    m, n, batch = gemm.a.lines, gemm.b.lines, gemm.batch.size
-    if min(m, n) <= _FEW_LINES:
-        return False
-    units, cost = (
-        call.device.info.compute_units,
-        max(1, dtype.itemsize // 4) * (1 + (dtype.kind == "c")),
-    )
-    own = batch * (m + -m % _FEW_LINES) * (n + -n % _FEW_LINES) * gemm.k * cost / _OWN_PRODUCTS
-    return own > max(_CALL * units, batch * _MATRIX + call.nbytes / _LIBRARY_BYTES)
+    return dense.loses_to_blas(call, gemm)

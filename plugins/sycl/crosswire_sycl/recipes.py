@@ -1,28 +1,50 @@
 """Builds and launches the core's recipes for products."""
 
-from crosswire.plugin import Device, Kernel
-from crosswire.plugin.products.recipe import Recipe
+from collections.abc import Callable
+
+from crosswire.plugin import Device, DType, Kernel, cgen, dtypes
+from crosswire.plugin.products.recipe import Recipe, Stage, accumulator
 from crosswire_sycl import compile, launch
+
+_NAMES = {
+    dtypes.uint32: "uint",
+    dtypes.uint64: "ulong",
+    dtypes.float32: "float",
+    dtypes.float64: "double",
+}
 
 
 def kernel(device: Device, recipe: Recipe) -> Kernel:
-    """The recipe as a kernel. Packs are read as OpenCL's vectors are, from any element."""
-    return Kernel(
-        recipe.runner(
-            lambda stage: launch.launcher(
-                compile.function(
-                    device,
-                    "#define RESTRICT restrict\n" + stage.code,
-                    stage.name,
-                    PACKS_ALIGNED=False,
-                ),
-                stage.groups,
-                stage.group,
-                len(stage.operands),
-                *stage.constants,
-            )
-        ),
-        recipe.name,
-        capturable=True,
-        scratch=recipe.scratch,
-    )
+    """The recipe as a kernel. Packs may start at any element, as OpenCL's ``vload`` may."""
+
+    def launcher(stage: Stage) -> Callable[..., None]:
+        function = compile.function(device, stage.code, stage.name, PACKS_ALIGNED=False)
+        count = len(stage.operands)
+        return launch.launcher(function, stage.groups, stage.group, count, *stage.constants)
+
+    return Kernel(recipe.runner(launcher), recipe.name, capturable=True, scratch=recipe.scratch)
+
+
+def vector_bytes(device: Device) -> int:
+    """The size of a processor's registers. Its sub-group is as many floats as one holds."""
+    return 4 * min(max(device.info.sub_group_size, 4), 16)
+
+
+def vector_macros(stored: DType, result: DType, lanes: int) -> dict[str, str | int]:
+    """What ``recipes.cl`` needs, for real elements."""
+    name, loaded = _NAMES[accumulator(stored)], f"vload{lanes}(0, p)"
+    widened = {
+        dtypes.float16: f"vload_half{lanes}(0, (const half *)(p))",
+        dtypes.bfloat16: f"as_float{lanes}(convert_uint{lanes}({loaded}) << 16)",
+    }
+    return {
+        "V": f"{name}{lanes}",
+        "PAIR": f"{name}2",
+        "LANES": lanes,
+        "VLOAD": f"vload{lanes}",
+        "VSTORE": f"vstore{lanes}",
+        "STORED": cgen.storage(stored),
+        "RESULT": cgen.storage(result),
+        "WIDENED(p)": widened.get(stored, f"convert_{name}{lanes}({loaded})"),
+        "NARROWED(x)": cgen.store(result, "(x)"),
+    }

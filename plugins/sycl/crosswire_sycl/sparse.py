@@ -1,13 +1,34 @@
-from crosswire.plugin import Answer, Call, csr
+"""Products with sparse matrices: a tile to each group on a GPU, and to each item on a processor."""
+
+import math
+
+from crosswire.plugin import Answer, Call, csr, dtypes
 from crosswire.plugin.products import sparse
+from crosswire.plugin.products.recipe import Recipe, Stage
 from crosswire_sycl import compile, recipes
 
 
 def kernel(call: Call) -> Answer:
     if call.op.name == "csr_rmatmul":
         return None
-    return (
-        compile.refusal(call.device)
-        or csr.conversion(call)
-        or recipes.kernel(call.device, sparse.recipe(call))
+    if answer := compile.refusal(call.device) or csr.conversion(call):
+        return answer
+    by_rows = call.device.info.kind == "cpu" and call.op.name == "csr_matmul"
+    return recipes.kernel(call.device, _by_rows(call) if by_rows else sparse.recipe(call))
+
+
+def _by_rows(call: Call) -> Recipe:
+    layout: csr.Layout = call.params["layout"]
+    (out,) = call.outputs
+    real, width = dtypes.real_of(out.dtype), math.prod(out.shape[1:])
+    parts, lanes, vectors = sparse.bands(out, recipes.vector_bytes(call.device))
+    text = sparse.source(
+        call,
+        compile.source("sparse.cl"),
+        **recipes.vector_macros(real, real, lanes),
+        PARTS=parts,
+        VECTORS=vectors,
+        COMPLEX_DATA=call.inputs[0].dtype.kind == "c",
     )
+    operands, constants = tuple(range(5 + layout.split)), (layout.indptr_start, width, layout.cols)
+    return sparse.finished(call, Stage("csr_rows", text, layout.tiles, 1, operands, constants))

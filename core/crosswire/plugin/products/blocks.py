@@ -2,14 +2,12 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
 from crosswire.plugin import dtypes
-from crosswire.plugin.backend import HostArray
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.gemm import Gemm, Operand
 from crosswire.plugin.layout import ceil_div, next_power_of_two
-from crosswire.plugin.products.recipe import accumulator
+from crosswire.plugin.products.recipe import accumulator, even_share
+from crosswire.plugin.spec import Spec
 
 Reading: TypeAlias = Literal["in place", "along", "across", "strided"]
 """An operand is read where it is, or first copied by vectors along or across the inner axis."""
@@ -17,7 +15,7 @@ Reading: TypeAlias = Literal["in place", "along", "across", "strided"]
 MOST_PARTS = 16
 DEPTH = 256
 _STREAMS = 16
-_PANELS_BYTES = 256 << 10
+PANELS_BYTES = 256 << 10
 _FIRST_CACHE_BYTES = 24 << 10
 _MOST_ROWS = 768
 _FEWEST_ROWS_PER_COPY = 48
@@ -72,16 +70,27 @@ class Plan(NamedTuple):
 
     form: Form
     blocks: Blocks
-    table: HostArray
-    """The blocks, and then each batch loop's length and two strides."""
+    loops: tuple[tuple[int, int, int], ...]
+    """The length of each batch loop and its two strides, outermost first."""
     items: int
     parts: int
     nanoseconds: float
     """Roughly, on one core."""
 
+    @property
+    def name(self) -> str:
+        return "dot products" if self.form.dots else "matmul in panels"
+
+    def partials(self, out: Spec) -> Spec | None:
+        """Where the stage must write for a second one to add up, or to round just once."""
+        rounds_early = out.dtype in dtypes.HALVES and self.blocks.depth < self.blocks.k
+        if self.parts == 1 and not rounds_early:
+            return None
+        return Spec(out.device, self.form.total, (self.parts, out.size))
+
 
 def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
-    """How ``units`` threads share the product. The order of every sum depends on the shape alone."""
+    """How ``units`` threads share the product. The order of a sum does not depend on them."""
     total = accumulator(dtype)
     lanes, a, b, k, batch = vector_bytes // total.itemsize, *gemm
     registers = 24 if vector_bytes == 64 else 12
@@ -92,8 +101,8 @@ def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
     contiguous = a.inner_stride == b.inner_stride == 1 and not swapped
     if contiguous and min(m, n) <= _FEW_LINES and k >= _FEW_LINES * min(m, n):
         lanes = min(lanes, next_power_of_two(k))
-        rows = _even_share(m, _FEW_LINES if m > n or registers > 12 else 2)
-        cols = _even_share(n, min(_FEW_LINES, registers * 2 // 3 // rows))
+        rows = even_share(m, _FEW_LINES if m > n or registers > 12 else 2)
+        cols = even_share(n, min(_FEW_LINES, registers * 2 // 3 // rows))
         form, width, depth = Form(total, lanes, rows, cols, True, len(batch.shape)), cols, k
         steps = m * n * (ceil_div(k, lanes) + 4)
     else:
@@ -116,7 +125,7 @@ def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
         min(_ITEMS_PER_UNIT * units, ceil_div(int(batch.size * each), _ITEM_NS)), batch.size * parts
     )
     if form.b != "in place":
-        across = ceil_div(n * depth * total.itemsize, _PANELS_BYTES)
+        across = ceil_div(n * depth * total.itemsize, PANELS_BYTES)
         down = max(
             ceil_div(m, _MOST_ROWS), min(ceil_div(wanted, across), m // _FEWEST_ROWS_PER_COPY)
         )
@@ -128,11 +137,9 @@ def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
     cols = ceil_div(n, across * width) * width
     run = max(1, min(int(_ITEM_NS / each), batch.size))
     blocks = Blocks(n, cols, m, rows, batch.size, run, k, span, depth, *a[1:], *b[1:])
-    loops = [value for loop in zip(batch.shape, *batch.strides, strict=True) for value in loop]
+    loops = tuple(zip(batch.shape, *batch.strides, strict=True))
     items = ceil_div(n, cols) * ceil_div(m, rows) * ceil_div(batch.size, run) * parts
-    return Plan(
-        form, blocks, np.array([*blocks, *loops], dtypes.int64), items, parts, batch.size * each
-    )
+    return Plan(form, blocks, loops, items, parts, batch.size * each)
 
 
 def _panels(
@@ -147,8 +154,8 @@ def _panels(
 ) -> Form:
     total = accumulator(dtype)
     lanes = min(lanes, max(next_power_of_two(b.lines), 4 * (b.lines > 1), 1))
-    vectors = _even_share(ceil_div(b.lines, lanes), registers // max(6, a.lines * swapped))
-    rows = _even_share(a.lines, min(_TILE_ROWS, registers // vectors))
+    vectors = even_share(ceil_div(b.lines, lanes), registers // max(6, a.lines * swapped))
+    rows = even_share(a.lines, min(_TILE_ROWS, registers // vectors))
     rows += rows < a.lines and rows % 2
     widens = dtype.itemsize < total.itemsize
     a_reading: Reading = "in place"
@@ -161,8 +168,3 @@ def _panels(
         small = not widens and b.lines * k * total.itemsize <= _FIRST_CACHE_BYTES
         b_reading = "in place" if small or a.lines <= 2 * rows else "across"
     return Form(total, lanes, rows, vectors, False, loops, a_reading, b_reading, swapped)
-
-
-def _even_share(count: int, most: int) -> int:
-    """The size of the fewest equal pieces of at most ``most`` that cover ``count``."""
-    return ceil_div(count, ceil_div(count, most))

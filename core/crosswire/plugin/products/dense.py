@@ -14,6 +14,7 @@ from crosswire.plugin.products.recipe import (
     Stage,
     accumulator,
     code,
+    file,
     group_size,
     pack_length,
 )
@@ -29,6 +30,11 @@ _ITEMS_PER_UNIT = 1024
 _SHORTEST_WALK = 4
 _LONGEST_WALK = 64
 _ADJACENT = 32
+# For one multiprocessor of an H200, from 300 random shapes timed both ways. A BLAS takes the host
+# longer to call, and pays for a whole tile however small a matrix is.
+_OWN_PRODUCTS = 38_000  # a microsecond
+_LIBRARY_BYTES = 15_000  # a microsecond
+_CALL, _MATRIX = 13, 0.5  # microseconds
 
 
 class _Access(NamedTuple):
@@ -37,6 +43,20 @@ class _Access(NamedTuple):
     lines: int
     pack: int
     inner: bool
+
+
+def loses_to_blas(call: Call, gemm: Gemm) -> bool:
+    """Whether a GPU's own library is likely to be quicker, for floats."""
+    dtype = call.inputs[0].dtype
+    m, n, batch = gemm.a.lines, gemm.b.lines, gemm.batch.size
+    if min(m, n) <= _TILE:
+        return False
+    units, cost = (
+        call.device.info.compute_units,
+        max(1, dtype.itemsize // 4) * (1 + (dtype.kind == "c")),
+    )
+    own = batch * (m + -m % _TILE) * (n + -n % _TILE) * gemm.k * cost / _OWN_PRODUCTS
+    return own > max(_CALL * units, batch * _MATRIX + call.nbytes / _LIBRARY_BYTES)
 
 
 def conversion(call: Call, gemm: Gemm) -> Convert | None:
@@ -83,11 +103,11 @@ def _stage(
     )
     out = total if parts > 1 else out
     text = code(
-        "matmul",
-        group,
+        file("matmul.h"),
         dtype,
         dtype,
         out,
+        GROUP=group,
         I="i32" if narrow else "i64",
         U="u32" if narrow else "u64",
         TILE_M=a.lines,

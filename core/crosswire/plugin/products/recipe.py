@@ -10,6 +10,7 @@ from crosswire.plugin import cgen, dtypes
 from crosswire.plugin.call import Handle
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
+from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.spec import Spec
 
 PACK_BYTES = 16
@@ -44,7 +45,7 @@ class Recipe(NamedTuple):
 
     def runner(self, launcher: Callable[[Stage], Callable[..., None]]) -> Callable[..., None]:
         """The ``run`` of a `Kernel`, given what makes the function that enqueues a stage."""
-        if len(self.stages) == 1:
+        if len(self.stages) == 1 and self.stages[0].operands[0] == 0:
             return launcher(self.stages[0])
         launches = [(launcher(stage), itemgetter(*stage.operands)) for stage in self.stages]
 
@@ -76,11 +77,16 @@ def pack_length(dtype: DType, *multiples: int) -> int:
 
 
 @cache
-def code(name: str, group: int, a: DType, b: DType, out: DType, /, **macros: int | str) -> str:
-    """The source of the kernel in ``name.h``, which multiplies ``a`` by ``b`` and gives ``out``."""
+def file(name: str) -> str:
+    """A kernel file of this package."""
+    return files(__package__).joinpath(name).read_text()
+
+
+@cache
+def code(kernel: str, a: DType, b: DType, out: DType, /, **macros: int | str) -> str:
+    """The whole text of a kernel that multiplies ``a`` by ``b`` and gives ``out``."""
     total = accumulator(out)
     defined: dict[str, int | str] = {
-        "GROUP": group,
         "IS_COMPLEX": out.kind == "c",
         "REAL": cgen.ctype(dtypes.real_of(total)),
         "A": cgen.storage(a),
@@ -95,8 +101,7 @@ def code(name: str, group: int, a: DType, b: DType, out: DType, /, **macros: int
     head = "".join(
         f"#define {k} {v if isinstance(v, str) else int(v)}\n" for k, v in defined.items()
     )
-    folder = files(__package__)
-    return head + "".join(folder.joinpath(f"{part}.h").read_text() for part in ("sums", name))
+    return head + file("sums.h") + kernel
 
 
 def _widened(dtype: DType, total: DType) -> str:
@@ -104,3 +109,8 @@ def _widened(dtype: DType, total: DType) -> str:
         return "number((x).re, (x).im)"
     value = f"(REAL)({cgen.load(dtype, 'x')})"
     return f"number({value}, 0)" if total.kind == "c" else value
+
+
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most ``most`` that cover ``count``."""
+    return ceil_div(count, ceil_div(count, most))

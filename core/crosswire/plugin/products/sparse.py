@@ -1,4 +1,4 @@
-"""Plans ``csr_matmul`` and ``csr_diagonal``, for inputs that `csr.conversion` leaves as they are."""
+"""Plans ``csr_matmul`` and ``csr_diagonal``, on inputs that need no `csr.conversion`."""
 
 import math
 
@@ -10,6 +10,8 @@ from crosswire.plugin.products.recipe import (
     Stage,
     accumulator,
     code,
+    even_share,
+    file,
     group_size,
     pack_length,
 )
@@ -18,18 +20,19 @@ from crosswire.plugin.spec import Spec
 _ROW_WITHOUT_LEVELS = 15
 _ROW_WITH_ONE_LEVEL = 256
 _WIDEST_TEAM = 32
+_MOST_VECTORS = 4
 _CARRIES_PER_LANE = 8
 
 
-def source(call: Call, name: str, **macros: int) -> str:
-    """The source of a kernel that reads the call's matrix."""
+def source(call: Call, kernel: str, **macros: int | str) -> str:
+    """The whole text of a kernel that reads the call's matrix."""
     (data, columns, structure, *_), (out,) = call.inputs, call.outputs
     return code(
-        name,
-        group_size(call.device),
+        kernel,
         data.dtype,
         out.dtype,
         out.dtype,
+        GROUP=group_size(call.device),
         DIAGONAL=len(call.inputs) == 3,
         COLUMN=cgen.ctype(columns.dtype),
         I=cgen.ctype(structure.dtype),
@@ -47,7 +50,7 @@ def recipe(call: Call) -> Recipe:
     if width == 1:
         levels = (layout.longest > _ROW_WITHOUT_LEVELS) + (layout.longest > _ROW_WITH_ONE_LEVEL)
         text, constants = (
-            source(call, "csr_vector", LEVELS=levels),
+            source(call, file("csr_vector.h"), LEVELS=levels),
             (layout.indptr_start, call.params.get("k", 0)),
         )
         return finished(call, Stage("csr_vector", text, layout.tiles, group, operands, constants))
@@ -56,9 +59,26 @@ def recipe(call: Call) -> Recipe:
     # Narrow bands make more groups, with shorter walks, for a matrix too small to fill the device.
     filling = ceil_div(2 * call.device.info.compute_units, layout.tiles)
     lanes = ceil_div(packs, max(ceil_div(packs, _WIDEST_TEAM), filling))
-    bands = ceil_div(packs, lanes)
-    text, sizes = source(call, "csr_matrix", PACK=pack), (layout.indptr_start, width, bands, lanes)
-    return finished(call, Stage("csr_matrix", text, layout.tiles * bands, group, operands, sizes))
+    count = ceil_div(packs, lanes)
+    text, sizes = (
+        source(call, file("csr_matrix.h"), PACK=pack),
+        (layout.indptr_start, width, count, lanes),
+    )
+    return finished(call, Stage("csr_matrix", text, layout.tiles * count, group, operands, sizes))
+
+
+def bands(out: Spec, vector_bytes: int) -> tuple[int, int, int]:
+    """How a processor sums a row of the result, with a complex number as a pair of lanes.
+
+    It gives the lanes of an element, the lanes of a vector, and the vectors that are summed at
+    once. Those are 0 where the row is one element, so that vectors lie along the entries.
+    """
+    parts = 1 + (out.dtype.kind == "c")
+    lanes, width = vector_bytes * parts // accumulator(out.dtype).itemsize, math.prod(out.shape[1:])
+    if width == 1:
+        return parts, lanes, 0
+    lanes = min(lanes, next_power_of_two(width * parts))
+    return parts, lanes, even_share(ceil_div(width * parts, lanes), _MOST_VECTORS)
 
 
 def finished(call: Call, tiles: Stage) -> Recipe:
@@ -70,7 +90,7 @@ def finished(call: Call, tiles: Stage) -> Recipe:
         return Recipe(tiles.name, (tiles,), packed=width > 1)
     lanes = min(next_power_of_two(layout.longest // csr.TILE // _CARRIES_PER_LANE), group // 8 or 1)
     groups = ceil_div(layout.tiles * width * lanes, group)
-    text = source(call, "csr_carries")
+    text = source(call, file("csr_carries.h"))
     carries = Stage("csr_carries", text, groups, group, (2, -2, -1), (layout.tiles, width, lanes))
     scratch = Spec(out.device, out.dtype, (layout.tiles, width))
     return Recipe(tiles.name, (tiles, carries), (scratch,), packed=width > 1)

@@ -1,0 +1,48 @@
+// Vectors of LANES sums, V, for products on a processor. They are read from elements of type STORED,
+// and written to elements of type RESULT.
+
+#define EACH_VECTOR UNROLLED for (i32 v = 0; v < VECTORS; v++)
+#define PREFETCH(p) __builtin_prefetch(p)
+// The hint keeps the driver from vectorising across work-items.
+#define SERIAL_KERNEL __attribute__((vec_type_hint(float4), reqd_work_group_size(1, 1, 1))) KERNEL
+
+// OpenCL has no masked load, so this reads on past what is wanted, as far as the array goes.
+FUNCTION V read(GLOBAL const STORED *from, GLOBAL const STORED *end) {
+    if (__builtin_expect(from + LANES <= end, 1)) return WIDENED(from);
+    STORED some[LANES] = {0};
+    ROLLED for (i64 j = 0; j < end - from; j++) some[j] = from[j];
+    return WIDENED(some);
+}
+
+// Writes the first `count` lanes, `step` apart, or adds them to what is there.
+FUNCTION void write(GLOBAL RESULT *to, i64 step, i64 count, V sums, bool adds) {
+    if (sizeof(RESULT) == sizeof(REAL) && step == 1 && count >= LANES) {
+        GLOBAL REAL *whole = (GLOBAL REAL *)to;
+        VSTORE(adds ? sums + VLOAD(0, whole) : sums, 0, whole);
+        return;
+    }
+    REAL some[LANES];
+    VSTORE(sums, 0, some);
+    ROLLED for (i32 j = 0; j < LESSER(count, LANES); j++)
+        to[j * step] = NARROWED(adds ? some[j] + to[j * step] : some[j]);
+}
+
+// Zeros in the lanes from `count` on, whatever they held.
+FUNCTION V first_lanes(V x, i32 count) {
+    const REAL counting[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return VLOAD(0, counting) < (REAL)count ? x : (V)0;
+}
+
+// The sums of the even lanes and of the odd lanes.
+#define HALVED(x) ((x).lo + (x).hi)
+FUNCTION PAIR folded(V x) {
+#if LANES == 16
+    return HALVED(HALVED(HALVED(x)));
+#elif LANES == 8
+    return HALVED(HALVED(x));
+#elif LANES == 4
+    return HALVED(x);
+#else
+    return x;
+#endif
+}
