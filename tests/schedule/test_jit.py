@@ -283,7 +283,7 @@ def test_a_traced_array_that_is_kept_cannot_be_used_later():
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(TypeError, match="ndarray.*asarray"):
+    with pytest.raises(TypeError, match=r"ndarray.*asarray"):
         scaled(np.ones(3))
     with pytest.raises(ValueError, match="at least one device"):
         cw.jit(devices=[])

@@ -118,7 +118,7 @@ def test_data_that_fit_no_single_device_are_spread_over_several(capped):
     expected = sum((s - sum(t[-1] for t in sums)).sum() for s in sums)
     devices = capped(10 * host.nbytes)
     x = cw.asarray(host, device=devices[0], copy=True)
-    with pytest.raises(cw.OutOfMemoryError, match="from .*placement.py"):
+    with pytest.raises(cw.OutOfMemoryError, match=r"from .*placement.py"):
         cw.jit(program)(x)
     assert int(cw.jit(program, devices=devices)(x)) == expected
 

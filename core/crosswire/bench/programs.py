@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
-from crosswire.bench import cases, matrices, peers
+from crosswire.bench import cases, matrices, peers, together
 from crosswire.bench.peers import Function, Library
 from crosswire.bench.race import summary
 from crosswire.bench.timing import OURS, Row, seconds_per_call
@@ -191,23 +191,13 @@ def _later(device: Device) -> list[Device]:
     return listed[listed.index(device) + 1 :] if device in listed else []
 
 
-def _layers(x: Any, weight: Any) -> Any:
-    for _ in range(4):
-        x = cw.tanh(x @ weight)
-    return x
-
-
-def _wait(_: Any) -> None:
-    cw.synchronize()
-
-
 def added_device(device: Device) -> Iterator[Row]:
     """A program given one more device, beside the same on its own device."""
     for other in _later(device):
         for label, body, shapes in (
             ("50 × tanh and centring", partial(_centring, cw), [(1024,)]),
             ("8 elementwise ops and a sum", partial(_chain, cw), [(2**22,)] * 2),
-            ("4 layers", _layers, [(1024, 512), (512, 512)]),
+            ("8 layers", together.layers, [(1024, 512), (512, 512)]),
         ):
             args = [cw.asarray(cases.values(s, dtypes.float32) / 16, device=device) for s in shapes]
             row = Row("place", f"{label}, with {other} too", str(device))
@@ -218,26 +208,25 @@ def added_device(device: Device) -> Iterator[Row]:
             yield row
 
 
+def overlapped(device: Device) -> Iterator[Row]:
+    """Independent work on this device and each later one, beside the longer part alone."""
+    for other in _later(device):
+        row = together.overlap([device, other], 0.5)
+        longer = max(row.seconds.pop(str(d)) for d in (device, other))
+        row.seconds["the longer part"] = longer
+        yield row
+
+
 def sharded(device: Device) -> Iterator[Row]:
     """Compute-bound work on data sharded over two devices, beside the sum of their rates."""
-    x, weight = (cases.values(s, dtypes.float32) / 16 for s in ((16384, 512), (512, 512)))
+    rows, layers, wait = 8192, together.layers, together.wait
     for other in _later(device):
-        row = Row("shard", f"4 layers on {x.shape}, sharded with {other}", str(device))
-        alone = [
-            seconds_per_call(_layers, _wait, [[cw.asarray(a, device=d) for a in (x, weight)]])
-            for d in (device, other)
-        ]
-        args = cw.shard(x, [device, other]), cw.asarray(weight, device=device)
-        row.error = cases.distance(
-            cw.to_numpy(_layers(*args))[::64],
-            cw.to_numpy(
-                _layers(
-                    cw.asarray(x[::64], device="reference"), cw.asarray(weight, device="reference")
-                )
-            ),
-        )
-        row.seconds[OURS] = seconds_per_call(_layers, _wait, [args])
-        row.seconds["sum of rates"] = 1 / sum(1 / seconds for seconds in alone)
+        row = Row("shard", f"{together.DEPTH} layers, sharded with {other}", str(device))
+        parts = [together.operands(d, rows) for d in (device, other)]
+        rates = [1 / seconds_per_call(layers, wait, [part]) for part in parts]
+        args = cw.shard(parts[0][0], [device, other]), parts[0][1]
+        row.error = together.error(layers(*args))
+        row.seconds = {OURS: seconds_per_call(layers, wait, [args]), "their rates": 1 / sum(rates)}
         yield row
 
 
@@ -247,5 +236,6 @@ PROGRAMS: dict[str, Callable[[Device], Iterable[Row]]] = {
     "fusion": by_hand,
     "copy": copies,
     "place": added_device,
+    "overlap": overlapped,
     "shard": sharded,
 }

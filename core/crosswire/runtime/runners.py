@@ -55,6 +55,8 @@ def returning(call: Call, kernel: Kernel) -> Runner:
     if len(getters) == 2:
         first, second = getters
         return lambda a, b: Array(spec, make(first(a), second(b)))
+    if all(getter is _HANDLE for getter in getters):
+        return lambda *operands: Array(spec, make(*map(_HANDLE, operands)))
     return lambda *operands: Array(spec, make(*[g(x) for g, x in zip(getters, operands)]))  # noqa: B905
 
 

@@ -4,23 +4,42 @@ Where the host can reach one side, the other side's backend copies straight from
 pooled block that a card copies a second time is registered with that card, which makes it one DMA.
 """
 
+import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from crosswire.plugin import Device, HostArray
+from crosswire.plugin.host_blocks import allocator, new_block
+from crosswire.plugin.pool import Pool
 from crosswire.runtime.array import Array
+from crosswire.runtime.reference import REFERENCE
 
 PINNED_FROM = 1 << 20
 """Bytes. Smaller copies gain too little to pay for registering their memory."""
+POOLED = range(4 << 20, 1 << 30)
+"""Bytes of the downloads that land in reused memory. Fresh pages halve the rate of a copy."""
 CHUNK = 64 << 20
 """Bytes on the host at a time, between two devices whose memory the host cannot reach."""
 
 # The blocks that each card has copied, by address, and whether they are registered.
 _COPIED: dict[tuple[Device, int], bool] = {}
 _PINNING = threading.RLock()
+
+
+@cache
+def _landings() -> Pool[HostArray]:
+    pool = Pool(REFERENCE, new_block)
+    pool.limit = sys.maxsize
+    return pool
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_landings.cache_clear)
 
 
 def host_view(x: Array) -> HostArray | None:
@@ -35,7 +54,10 @@ def upload(host: HostArray, target: Array) -> None:
 
 
 def download(source: Array) -> HostArray:
-    host = np.empty(source.shape, source.dtype)
+    pooled = source.nbytes in POOLED
+    host = (
+        allocator(_landings(), source._spec)() if pooled else np.empty(source.shape, source.dtype)
+    )
     if source.size:
         source._spec.device.runtime.download(source._handle, source._spec, host)
     return host

@@ -10,6 +10,7 @@ from crosswire.errors import TraceError
 from crosswire.plugin import Device, Spec
 from crosswire.runtime import policy
 from crosswire.runtime.array import Abstract, Array
+from crosswire.schedule import memory
 from crosswire.schedule.aliasing import Aliasing
 from crosswire.schedule.bindings import Bindings
 from crosswire.schedule.floats import Tape
@@ -28,7 +29,7 @@ def optimize(graph: Graph, devices: Sequence[Device]) -> Graph:
     """All passes, in order."""
     graph = simplify(graph)
     if devices:
-        graph = place(fuse(graph, min(d.memory().free for d in devices) / 3), devices)
+        graph = place(fuse(graph, min(memory.room(d, 1 / 3) for d in devices)), devices)
     return lower(stage(fuse(inline(graph))))
 
 

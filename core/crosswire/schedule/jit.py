@@ -156,7 +156,8 @@ _new_tuple = tuple.__new__
 
 
 def _by_identity(x: Any) -> bool:
-    return type(x).__hash__ in (None, object.__hash__) and hasattr(type(x), "__weakref__")
+    hasher: object = type(x).__hash__
+    return hasher in (None, object.__hash__) and type(x).__weakrefoffset__ != 0
 
 
 def _name(x: Any) -> Hashable:

@@ -4,6 +4,7 @@ Small ones get fixed slots, which later ones reuse: recorded kernels can hold th
 call allocates nothing for them. Large ones come from the pool and go back after their last use.
 """
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +35,13 @@ def with_scratch(graph: Graph) -> Graph:
 
 def allowance(device: Device) -> int:
     """The bytes that one trace may keep on a device between calls."""
-    return min(MOST_IN_SLOTS, device.memory().total // SHARE_OF_DEVICE)
+    return min(MOST_IN_SLOTS, (device.memory().total or sys.maxsize) // SHARE_OF_DEVICE)
+
+
+def room(device: Device, share: float) -> int:
+    """The bytes that a call may take, of a share of what is free."""
+    free, total = device.memory()
+    return int(max(free - allowance(device), 0) * share) if total else sys.maxsize
 
 
 def slots(nodes: Sequence[Node], results: set[Buffer]) -> dict[Buffer, Buffer]:
@@ -42,7 +49,7 @@ def slots(nodes: Sequence[Node], results: set[Buffer]) -> dict[Buffer, Buffer]:
     last = {buffer: node for node in nodes for buffer in node.buffers}
     # A link's thread may still use a buffer when its device's thread is further on.
     copied = {buffer for node in nodes if isinstance(node, Copy) for buffer in node.buffers}
-    room = cache(lambda d: allowance(d) if isinstance(d.runtime, Replayable) else 0)
+    allowed = cache(lambda d: allowance(d) if isinstance(d.runtime, Replayable) else 0)
     taken: Counter[Device] = Counter()
     idle: defaultdict[Spec, list[Buffer]] = defaultdict(list)
     found: dict[Buffer, Buffer] = {}
@@ -57,7 +64,7 @@ def slots(nodes: Sequence[Node], results: set[Buffer]) -> dict[Buffer, Buffer]:
             spec = Spec(device, buffer.spec.dtype, (next_power_of_two(buffer.spec.size),))
             if idle[spec] and buffer not in copied:
                 found[buffer] = idle[spec].pop()
-            elif spec.nbytes <= min(LARGEST_SLOT, room(device) - taken[device]):
+            elif spec.nbytes <= min(LARGEST_SLOT, allowed(device) - taken[device]):
                 found[buffer] = Buffer(spec)
                 taken[device] += spec.nbytes
         for buffer in buffers:

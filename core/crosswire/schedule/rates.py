@@ -19,6 +19,7 @@ from crosswire.plugin.layout import next_power_of_two
 from crosswire.runtime import policy
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
+from crosswire.schedule import memory
 from crosswire.schedule.fuse import fuses
 
 HANDOFF = 60e-6
@@ -124,7 +125,7 @@ def _link_rate(origin: Device, target: Device) -> float:
 
 def _rate(name: str, probe: _Probe, *devices: Device, first: int = 1 << 16) -> float:
     """The units a second of a probe that starts at ``first`` elements."""
-    room = min(MOST_PROBE_BYTES, *[device.memory().free // 8 for device in devices])
+    room = min(MOST_PROBE_BYTES, *[memory.room(device, 1 / 6) for device in devices])
     most = max(next_power_of_two(room // 4 + 1) // 2, 16)
 
     def measure() -> bytes:

@@ -13,6 +13,7 @@ from crosswire.plugin import Device, dtypes
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array
 from crosswire.runtime.selection import DeviceLike
+from crosswire.schedule import memory
 from crosswire.schedule.sharded import ShardedArray, keys
 from crosswire.schedule.tables import size
 
@@ -62,8 +63,7 @@ def shard(
 
 
 def _rows(device: Device, row_bytes: float) -> float:
-    free, total = device.memory()
-    return free / row_bytes if row_bytes and total else math.inf
+    return memory.room(device, 1) / row_bytes if row_bytes else math.inf
 
 
 def _speeds(devices: list[Device]) -> list[float]:

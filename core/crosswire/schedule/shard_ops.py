@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -236,7 +237,7 @@ def _position(call: Call, x: ShardedArray) -> Array:
     starts = np.cumsum([0, *x.lengths]) * inner
     positions = [
         local[i] // int(end - start) * int(starts[-1]) + local[i] % int(end - start) + int(start)
-        for i, (start, end) in enumerate(zip(starts, starts[1:], strict=False))
+        for i, (start, end) in enumerate(pairwise(starts))
     ]
     best = apply(REDUCTIONS[name.removeprefix("arg")], values, axis=0, keepdims=False)
     wins = (values == best) | (values != values)

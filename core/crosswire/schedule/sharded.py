@@ -84,7 +84,7 @@ class ShardedArray(Array):
             assign(whole[key], moved(part, target))
         return whole
 
-    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Array:
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Any:
         return self.gather(device)
 
     def _view(self, shape: Shape, strides: Shape | None = None, skip: int = 0) -> Array:

@@ -1,0 +1,91 @@
+"""Work on several devices at once, from one thread."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import crosswire as cw
+from crosswire.bench import cases
+from crosswire.bench.timing import OURS, Row, seconds_per_call
+from crosswire.plugin import Device, dtypes
+
+WIDTH = 512
+DEPTH = 8
+MOST_ROWS = 1 << 17
+
+
+def layers(x: Any, weight: Any, depth: int = DEPTH, xp: Any = cw) -> Any:
+    """Compute-bound work, in which each row goes its own way."""
+    for _ in range(depth):
+        x = xp.tanh(x @ weight)
+    return x
+
+
+def operands(device: Device | None, rows: int) -> list[Any]:
+    """The arguments of `layers`, on a device or in NumPy. The weight is orthogonal."""
+    hosts = [cases.values((n, WIDTH), dtypes.float32) for n in (rows, WIDTH)]
+    hosts[1] = np.linalg.qr(hosts[1]).Q
+    return hosts if device is None else [cw.asarray(x, device=device, copy=True) for x in hosts]
+
+
+def wait(_: object) -> None:
+    cw.synchronize()
+
+
+def error(result: cw.Array, depth: int = DEPTH) -> float:
+    """That of the first rows of `layers`, against float64."""
+    x, weight = (host.astype(np.float64) for host in operands(None, 4))
+    first = getattr(result, "parts", [result])[0][:4]
+    return cases.distance(cw.to_numpy(first), layers(x, weight, depth, np))
+
+
+def _part(device: Device, seconds: float) -> tuple[Any, ...]:
+    """The arguments with which `layers` takes about this long on a device."""
+    rows = 1 << (14 if device.info.kind == "gpu" else 8)
+    took = seconds_per_call(cw.jit(layers), wait, [operands(device, rows)])
+    wanted = rows * seconds / took
+    depth = DEPTH * math.ceil(wanted / MOST_ROWS)
+    return *operands(device, max(round(wanted * DEPTH / depth), 4)), depth
+
+
+def overlap(devices: Sequence[Device], seconds: float) -> Row:
+    """One jitted program with a part of about ``seconds`` for each device, beside each part."""
+    row = Row("overlap", f"a part each on {' and '.join(map(str, devices))}", str(devices[0]))
+    parts = [_part(device, seconds) for device in devices]
+    program = cw.jit(lambda parts: [layers(*part) for part in parts])
+    for device, part in zip(devices, parts, strict=True):
+        row.seconds[str(device)] = seconds_per_call(program, wait, [([part],)])
+    row.error = max(error(y, part[2]) for y, part in zip(program(parts), parts, strict=True))
+    if not row.error < 1e-3:
+        row.failures[OURS] = f"wrong by {row.error:.1e}"
+    row.seconds["eager"] = seconds_per_call(lambda: [layers(*part) for part in parts], wait)
+    row.seconds[OURS] = seconds_per_call(program, wait, [(parts,)])
+    return row
+
+
+def distinct(devices: Sequence[Device]) -> list[Device]:
+    """One device for each processor. Of those that are the host's cores, the last."""
+    apart = [device for device in devices if device.info.kind != "cpu"]
+    return [*apart, *[device for device in devices if device not in apart][-1:]]
+
+
+def story(devices: Sequence[Device]) -> Iterator[str]:
+    """The lines of the demo: each part alone, and all at once."""
+    chosen = distinct(devices)
+    shared = len(chosen) < 2
+    chosen = list(devices) if shared else chosen
+    yield f"One program with a part for each of {', '.join(map(str, chosen))}, from one thread:"
+    row = overlap(chosen, 0.15 if shared else 0.3)
+    alone = [row.seconds[str(device)] for device in chosen]
+    times = [(f"the part on {d}, alone", t) for d, t in zip(chosen, alone, strict=True)]
+    times += [("all parts, eager", row.seconds["eager"]), ("all parts, jit", row.seconds[OURS])]
+    for label, seconds in times:
+        yield f"  {label:<32}{seconds * 1e3:6.0f} ms"
+    yield row.failures.get(OURS) or (
+        f"Under jit it takes {row.seconds[OURS] / max(alone):.2f} times its longest part, and "
+        f"{row.seconds[OURS] / sum(alone):.2f} times their sum (error {row.error:.0e})."
+    )
+    if shared:
+        yield "These devices are the same cores under two drivers, so their parts cannot overlap."
