@@ -1,5 +1,6 @@
 """Listing devices, naming one, and choosing where new arrays go."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -7,7 +8,7 @@ from functools import cache, lru_cache
 from typing import TypeAlias
 
 from crosswire import settings
-from crosswire.errors import DeviceNotFoundError
+from crosswire.errors import DeviceNotFoundError, PluginWarning
 from crosswire.plugin import Device
 from crosswire.runtime import backends, discovery
 from crosswire.runtime.backends import KINDS
@@ -43,7 +44,7 @@ def device(spec: DeviceLike | None = None) -> Device:
     reference:0
     """
     if spec is None:
-        return _IN_USE.get() or _listed()[0]
+        return _IN_USE.get() or _default()
     if isinstance(spec, Device):
         return spec
     if not isinstance(spec, str):
@@ -76,6 +77,23 @@ def plugins() -> list[Plugin]:
     for name in (*backends.names(), discovery.EVERY_BACKEND):
         backends.devices_of(name)
     return list(discovery.installed())
+
+
+def reread() -> None:
+    """Read ``CROSSWIRE_DEVICES`` again: a spawned worker gets its own after its imports."""
+    for remembered in (_default, _listed, _chosen, _named):
+        remembered.cache_clear()
+
+
+@cache
+def _default() -> Device:
+    """The first device. A plugin that failed to load might have had a better one."""
+    first = _listed()[0]
+    for plugin in discovery.installed():
+        if plugin.status in ("broken", "incompatible"):
+            message = f"new arrays go to {first}, and {plugin.reason} (see 'crosswire doctor')"
+            warnings.warn(message, PluginWarning, stacklevel=1)
+    return first
 
 
 @cache
