@@ -80,7 +80,11 @@ def _library(xp: Any, call: Call) -> Callable[[Any], Any]:
 
     def reduce(value: Any) -> Any:
         rows = xp.reshape(xp.permute_dims(value, order), (out.size, x.size // out.size))
-        result = function(cast(rows, backend.library_dtype(working)), axis=1, **options)
+        rows = cast(rows, backend.library_dtype(working))
+        if options and dtypes.real_of(working) == dtypes.float32:
+            # The library's own centring then takes out the rounding of this mean.
+            rows = rows - xp.mean(rows, axis=1, keepdims=True)
+        result = function(rows, axis=1, **options)
         return xp.reshape(result, out.shape)
 
     return reduce

@@ -20,7 +20,7 @@ def kernel(call: Call) -> Answer:
 
 
 def _ascending(call: Call) -> Callable[[Any], Any]:
-    """CuPy's sorts are stable, but order a NaN by its bits, so each becomes the one that is last."""
+    """CuPy's sorts are stable, but order NaNs by their bits, so each becomes a positive one."""
     axis, floating = call.params["axis"], call.inputs[0].dtype.kind == "f"
     same_nans = cupy.ElementwiseKernel("T x, T last", "T y", "y = x == x ? x : last", "same_nans")
     last = call.inputs[0].dtype.type("nan") if floating else None
