@@ -118,17 +118,6 @@ def test_a_program_of_many_walks_keeps_its_values_apart(shape, axis):
     np.testing.assert_allclose(got, expected + np.exp(host), atol=1e-13)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_exp_is_within_one_unit_in_the_last_place_over_its_whole_range(dtype):
-    info = np.finfo(dtype)
-    host = np.linspace(
-        np.log(info.smallest_subnormal), np.log(info.max) - 0.01, 300_001, dtype=dtype
-    )
-    np.testing.assert_array_max_ulp(
-        cw.to_numpy(cw.exp(cw.asarray(host))), np.exp(host.astype(np.longdouble)).astype(dtype), 1
-    )
-
-
 def test_a_bad_index_leaves_the_array_as_it_was():
     x, index = cw.zeros(100_000), cw.arange(100_000)
     index[-1] = 100_000

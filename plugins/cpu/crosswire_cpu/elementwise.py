@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from crosswire.plugin import Program
+from crosswire.plugin.dtypes import HALVES
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_cpu import packed, target
 from crosswire_cpu.launch import Argument, Stage, Workspace
 from crosswire_cpu.nest import Offsets, flattened, lane_strides, reordered
-from crosswire_cpu.operations import Values
+from crosswire_cpu.operations import Values, call_numpy, calls_numpy
 from crosswire_cpu.pointers import Pointer
 from crosswire_cpu.programs import MOST_GATHERED, Form, Writer, constant_operands, element_ns
 from crosswire_cpu.values import Value, minimum, transposed, unsigned
@@ -27,8 +28,9 @@ def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str
         if short_rows := packed.stage(program, args, across, along):
             return "short rows", short_rows
     form = Form(program, 0, depth, lane_strides(loops), constant_operands(loops))
-    if None not in form.strides and 2 not in form.strides[len(program.inputs) :]:
-        writer, cost = Elements, element_ns(form, loops)
+    writer: type[Writer]
+    if None not in form.strides:
+        writer, cost = Borrowed if _is_one_loop(form) else Elements, element_ns(form, loops)
     elif tiled := _tiled(form, args, loops):
         return "tiles", tiled
     else:
@@ -37,6 +39,18 @@ def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str
     args = [*args, *flattened(loops)]
     cost += LINE_NS / length
     return "elements", Stage(writer.function(form), args, loops.size, cost, multiple=256)
+
+
+def _is_one_loop(form: Form) -> bool:
+    """Whether the program is just one of NumPy's loops, which then needs no buffers."""
+    program, inputs = form.program, tuple(range(len(form.program.inputs)))
+    if len(program.steps) != 1 or program.outputs != (len(inputs),):
+        return False
+    (step,) = program.steps
+    has_short_cut = step.op == "pow" and form.strides[step.args[1]] == 0
+    return (
+        calls_numpy(step) and step.args == inputs and step.dtype not in HALVES and not has_short_cut
+    )
 
 
 def _tiled(form: Form, args: Sequence[Argument], loops: Loops) -> Stage | None:
@@ -68,14 +82,25 @@ class Elements(Writer):
             self.sweep(run.first, run.last, self.lanes, self.unroll, body)
 
     def _constants(self) -> Values:
-        return self.hoisted(self.program.outputs, {}, self.point(self.origin))
+        return self.point(self.origin).hoisted(self.program.outputs, {})
 
     def _vector(
         self, known: Values, offsets: Offsets, index: Value, lanes: int, count: Value | None
     ) -> None:
         place = self.place(self.along, offsets, index, lanes, count)
         outputs = dict(enumerate(self.program.outputs, len(self.program.inputs)))
-        place.store(outputs, self.evaluate(self.program.outputs, known, place.read))
+        place.store(outputs, place.evaluate(self.program.outputs, known))
+
+
+class Borrowed(Writer):
+    """Hands each line to NumPy's loop."""
+
+    def write(self) -> None:
+        with self.along.runs(self.start, self.stop, self.origin) as run:
+            offsets = self.along.moved(run.offsets, run.first)
+            each = zip(self.pointers, offsets, self.along.strides, strict=True)
+            operands = [(pointer + offset, strides[-1]) for pointer, offset, strides in each]
+            call_numpy(self.code, self.program.steps[0].op, run.last - run.first, operands)
 
 
 class Numbers(Elements):

@@ -15,12 +15,13 @@ _COPIES = {size: Program((np.dtype(f"u{size}"),), (), (0,)) for size in (1, 2, 4
 def kernel(call: Call) -> Answer:
     program = _program(call)
     real = all(dtype.kind != "c" for dtype in program.dtypes)
-    if call.op.family == "elementwise" and (not real or math.prod(call.shape) <= small.ELEMENTWISE):
-        if found := small.elementwise(call, _native if real else None):
-            return found
+    few = math.prod(call.shape) <= small.ELEMENTWISE
+    single = call.op.family == "elementwise" and (few or not real)
+    if single and (found := small.elementwise(call, _native if real else None)):
+        return found
     if not real:
         return Unsupported("complex arithmetic is left to NumPy")
-    if program.reduces and math.prod(call.shape) > small.ELEMENTWISE:
+    if program.reduces and not few:
         inputs = tuple([spec.dense() if _crosses(call, spec) else spec for spec in call.inputs])
         if inputs != call.inputs:
             return Convert(*inputs)

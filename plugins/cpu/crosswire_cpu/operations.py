@@ -1,8 +1,9 @@
 """Writes the steps of a real-valued `Program` on vectors, with the special cases of NumPy."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from crosswire.plugin import DType, Program, Step, dtypes
 from crosswire.plugin.dtypes import HALVES, float32, float64, int32, int64, uint32, uint64
 from crosswire_cpu import ufuncs
 from crosswire_cpu.code import Code, Variable, symbol
-from crosswire_cpu.exponential import exp
-from crosswire_cpu.pointers import decoded, encoded
+from crosswire_cpu.exponential import exp, log, tanh
+from crosswire_cpu.pointers import Pointer, decoded, encoded
 from crosswire_cpu.values import Value, alike, intrinsic, maximum, minimum, unsigned, where
 
 Values = dict[int, Value]
@@ -62,6 +63,8 @@ _FLOATING = _ANY | {
     "divide": operator.truediv,
     "reciprocal": lambda x: 1 / x,
     "exp": exp,
+    "log": log,
+    "tanh": tanh,
     "isinf": lambda x: abs(x) == np.inf,
     "isfinite": lambda x: abs(x) < np.inf,
     "signbit": lambda x: intrinsic("copysign", 1, x) < 0,
@@ -75,7 +78,8 @@ _WHOLE = _ANY | {
 }
 _BY_KIND = {"f": _FLOATING, "i": _WHOLE, "u": _WHOLE, "b": _WHOLE | {"add": operator.or_}}
 
-_COSTS = {"exp": 20, "divide": 8, "reciprocal": 8, "sqrt": 12} | dict.fromkeys(ufuncs.BORROWED, 60)
+_COSTS = {"exp": 16, "log": 24, "tanh": 28, "divide": 6, "reciprocal": 6, "sqrt": 10}
+_COSTS |= dict.fromkeys(ufuncs.BORROWED, 60)
 
 
 def cost(step: Step) -> int:
@@ -88,35 +92,40 @@ def calls_numpy(step: Step) -> bool:
     return step.op in ufuncs.BORROWED and dtypes.kind(step.dtype) == "f"
 
 
+class Source(Protocol):
+    """Where a program's values come from."""
+
+    def read(self, operand: int) -> Value:
+        """An input, or the ``index``, which is numbered after the outputs."""
+
+    def used(self, lanes: int) -> Value | int:
+        """How many lanes of such a vector hold elements."""
+
+
 def evaluate(
-    code: Code,
-    program: Program,
-    targets: Iterable[int],
-    known: Mapping[int, Value],
-    read: Callable[[int], Value],
+    code: Code, program: Program, targets: Iterable[int], known: Values, source: Source
 ) -> Values:
     """The ``known`` values, and all that it takes to go from those to ``targets``.
 
-    ``read(operand)`` loads an input, or the ``index``, which is numbered after the outputs. A
-    value that is the same in all lanes stays a number.
+    A value that is the same in all lanes stays a number.
     """
     values = dict(known)
     for number in program.needed(targets, known):
         if number < len(program.inputs):
-            values[number] = read(number)
+            values[number] = source.read(number)
             continue
         step = program.step(number)
         if step.op == "constant":
             held = np.array(step.value).astype(step.dtype).item()
             values[number] = code.number(held, dtypes.widened(step.dtype))
         elif step.op == "index":
-            values[number] = cast(read(len(program.inputs) + len(program.outputs)), step.dtype)
+            position = source.read(len(program.inputs) + len(program.outputs))
+            values[number] = cast(position, step.dtype)
         else:
-            lanes = max(values[arg].lanes for arg in step.args)
-            args = [
-                spread(values[a], lanes) if values[a].lanes > 1 else values[a] for a in step.args
-            ]
-            values[number] = _apply(code, step, program.dtypes[step.args[-1]], args)
+            args = [values[arg] for arg in step.args]
+            lanes = max(arg.lanes for arg in args)
+            args = [spread(arg, lanes) if arg.lanes > 1 else arg for arg in args]
+            values[number] = _apply(code, step, program.dtypes[step.args[-1]], args, source)
     return values
 
 
@@ -140,13 +149,15 @@ def cast(x: Value, dtype: DType) -> Value:
     return decoded(encoded(x, dtype), dtype) if dtype in HALVES else x.to(dtype)
 
 
-def _apply(code: Code, step: Step, given: DType, args: list[Value]) -> Value:
+def _apply(code: Code, step: Step, given: DType, args: list[Value], source: Source) -> Value:
     if step.op == "astype":
         exact = args[0]
     elif step.op == "nextafter" and given in HALVES:
         exact = _next_half(given, *alike(*args))
+    elif calls_numpy(step) and step.op == "pow" and args[1].lanes == 1:
+        exact = _to_one_power(code, args, source)
     elif calls_numpy(step):
-        exact = _borrowed(code, step.op, args)
+        exact = _borrowed(code, step.op, args, source)
     elif step.op in _WHOLE_WITH_BRANCHES:
         exact = _WHOLE_WITH_BRANCHES[step.op](code, *alike(*args))
     else:
@@ -154,20 +165,41 @@ def _apply(code: Code, step: Step, given: DType, args: list[Value]) -> Value:
     return cast(exact, step.dtype)
 
 
-def _borrowed(code: Code, op: str, args: list[Value]) -> Value:
-    """NumPy's own loop, run on one vector. It has short cuts for an argument that is a number."""
-    dtype, lanes = args[0].dtype, max(arg.lanes for arg in args)
-    places, steps, count = code.stack(len(args) + 1), code.stack(len(args) + 1), code.stack(1)
-    for slot, length in enumerate([*[arg.lanes for arg in args], lanes]):
-        # The padding keeps the buffers apart: NumPy takes those that touch for overlapping.
-        buffer = code.stack(length + 1, dtype)
-        places[slot], steps[slot] = buffer.address, dtype.itemsize * (length == lanes)
-        if slot < len(args):
-            buffer.store(args[slot])
-    count[0] = lanes
+def call_numpy(
+    code: Code, op: str, count: Value | int, operands: Sequence[tuple[Pointer, Value | int]]
+) -> None:
+    """Run NumPy's loop on the inputs and then the output, each given with its stride."""
+    dtype = operands[0][0].dtype
+    places, steps, length = code.stack(len(operands)), code.stack(len(operands)), code.stack(1)
+    for slot, (pointer, stride) in enumerate(operands):
+        places[slot], steps[slot] = pointer.address, stride * dtype.itemsize
+    length[0] = count
     loop, data = (symbol(code.builder, ufuncs.symbol_name(op, dtype, t))[0] for t in ufuncs.TABLES)
-    code.call_address(loop, places.address, count.address, steps.address, data)
-    return buffer.load(lanes)
+    code.call_address(loop, places.address, length.address, steps.address, data)
+
+
+def _borrowed(code: Code, op: str, args: list[Value], source: Source) -> Value:
+    lanes = max(arg.lanes for arg in args)
+    lengths = [*[arg.lanes for arg in args], lanes]
+    # The padding keeps the buffers apart: NumPy takes those that touch for overlapping.
+    buffers = [code.stack(length + 1, args[0].dtype) for length in lengths]
+    for buffer, arg in zip(buffers, args, strict=False):
+        buffer.store(arg)
+    strides = [int(length == lanes) for length in lengths]
+    call_numpy(
+        code, op, source.used(lanes) if lanes > 1 else 1, list(zip(buffers, strides, strict=True))
+    )
+    return buffers[-1].load(lanes)
+
+
+def _to_one_power(code: Code, args: list[Value], source: Source) -> Value:
+    base, exponent = args
+    result = Variable(base * base)
+    with code.when(exponent == 0.5):
+        result.value = where(base == -np.inf, np.inf, abs(intrinsic("sqrt", base)))
+    with code.when((exponent != 2) & (exponent != 0.5)):
+        result.value = _borrowed(code, "pow", args, source)
+    return result.value
 
 
 def _next_half(dtype: DType, x: Value, toward: Value) -> Value:

@@ -1,13 +1,14 @@
 """Kernels for very short rows that lie one after another: a vector holds many whole rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from crosswire.plugin import Program
 from crosswire.plugin.layout import Loops
 from crosswire_cpu.accumulators import accumulator
 from crosswire_cpu.launch import Argument, Stage
 from crosswire_cpu.nest import Offsets, flattened
-from crosswire_cpu.operations import Values, spread
+from crosswire_cpu.operations import Values, evaluate, spread
 from crosswire_cpu.programs import (
     MOST_GATHERED,
     Form,
@@ -52,29 +53,39 @@ class Packed(Writer):
             )
 
     def _rows(self, offsets: Offsets, index: Value, lanes: int, count: Value | None) -> None:
-        (length,), form = self.form.details, self.form
-        rows = self.place(self.across, offsets, index, lanes, count)
-        mask = self.mask(None if count is None else count * length, lanes * length)
-        elements = Place(self, rows.offsets, [1] * len(offsets), lanes * length, mask)
-        columns = [lane % length for lane in range(lanes * length)]
-
-        def read(operand: int) -> Value:
-            if form.constant[operand] or form.strides[operand]:
-                return (rows if form.constant[operand] else elements).read(operand)
-            one_row = Place(self, rows.offsets, elements.strides, length, None)
-            return one_row.read(operand).shuffle(columns)
-
+        (length,) = self.form.details
+        rows = _Rows(self.place(self.across, offsets, index, lanes, count), length)
         values: Values = {}
         for walk in self.plan.walks:
-            values = self.evaluate(walk.targets, values, read)
+            values = evaluate(self.code, self.program, walk.targets, values, rows)
             whole = {number: spread(values[number], lanes * length) for number in walk.targets}
-            elements.store(walk.outputs, whole)
+            rows.elements.store(walk.outputs, whole)
             for number in walk.reductions:
                 reduction = accumulator(self.code, self.program, number)
-                positions = self.code.counting(length).shuffle(columns)
+                positions = self.code.counting(length).shuffle(rows.columns)
                 state = reduction.of(whole[reduction.step.args[0]], positions)
-                values[number] = reduction.result(
-                    reduction.grouped(state, length), self.code.number(length)
-                )
+                state = reduction.grouped(state, length)
+                values[number] = reduction.result(state, self.code.number(length))
         outputs = self.plan.row_outputs
-        rows.store(outputs, self.evaluate(list(outputs.values()), values, read))
+        rows.starts.store(outputs, rows.starts.evaluate(outputs.values(), values))
+
+
+class _Rows:
+    """A vector's worth of whole rows."""
+
+    def __init__(self, starts: Place, length: int) -> None:
+        count = None if starts.count is None else starts.count * length
+        self.starts, self.used = starts, starts.used
+        self.elements = replace(
+            starts, strides=[1] * len(starts.strides), lanes=starts.lanes * length, count=count
+        )
+        self.columns = list(range(length)) * starts.lanes
+        self._first = replace(self.elements, lanes=length, count=None)
+
+    def read(self, operand: int) -> Value:
+        form = self.starts.writer.form
+        if form.constant[operand]:
+            return self.starts.read(operand)
+        if form.strides[operand]:
+            return self.elements.read(operand)
+        return self._first.read(operand).shuffle(self.columns)

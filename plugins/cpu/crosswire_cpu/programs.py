@@ -1,8 +1,10 @@
 """What the kernels of all programs share: the facts compiled into one, and access to operands."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from crosswire.plugin import DType, Program
 from crosswire.plugin.layout import Loops
@@ -38,7 +40,7 @@ class Form(NamedTuple):
     """Rows are cut into segments, and each walk is a stage."""
     keeping: bool = False
     """Costly values are kept from one walk to the next."""
-    details: tuple[int, ...] = ()
+    details: tuple[int | None, ...] = ()
     """What one kind of kernel needs besides."""
 
     @property
@@ -100,26 +102,20 @@ class Writer(Frame):
     def write(self) -> None:
         raise NotImplementedError
 
-    def evaluate(
-        self, targets: Sequence[int], known: Values, read: Callable[[int], Value]
-    ) -> Values:
-        return evaluate(self.code, self.program, targets, known, read)
-
-    def hoisted(
-        self, targets: Sequence[int], known: Values, place: "Place", skipped: Sequence[int] = ()
-    ) -> Values:
-        """The known values, and those on the way to ``targets`` that are the same along a row."""
-        needed = self.program.needed(targets, [*known, *skipped])
-        return self.evaluate([n for n in needed if n in self.plan.uniform], known, place.read)
-
     def place(
-        self, nest: Nest, offsets: Offsets, index: Value, lanes: int, count: Value | None
-    ) -> "Place":
+        self,
+        nest: Nest,
+        offsets: Offsets,
+        index: Value,
+        lanes: int,
+        count: Value | None,
+        compiled_strides: Sequence[Stride] | None = None,
+    ) -> Place:
         """A vector of elements, so far along the innermost loop of a nest."""
-        given = zip(self.form.strides, nest.strides, strict=True)
+        given = zip(compiled_strides or self.form.strides, nest.strides, strict=True)
         strides = [running[-1] if fixed is None else fixed for fixed, running in given]
         offsets = [offset + index * s for offset, s in zip(offsets, strides, strict=True)]
-        return Place(self, offsets, strides, lanes, self.mask(count, lanes))
+        return Place(self, offsets, strides, lanes, count)
 
     def band(self, number: Value, width: Value) -> tuple[Offsets, Value]:
         """Where a band of rows starts, and how many it has. It lies in the innermost loop."""
@@ -128,37 +124,54 @@ class Writer(Frame):
         left, outer = number % bands * width, self.across.outer().at(number // bands, self.origin)
         return self.across.moved(outer, left), minimum(width, length - left)
 
-    def point(self, offsets: Offsets) -> "Place":
+    def point(self, offsets: Offsets) -> Place:
         """One element."""
         return Place(self, offsets, [1] * len(offsets), 1, None)
 
 
 @dataclass
 class Place:
-    """The same elements of every operand."""
+    """The same elements of every operand: a vector of them, or its first ``count``."""
 
-    frame: Frame
+    writer: Writer
     offsets: Offsets
     strides: Sequence[Value | int]
     lanes: int
-    mask: Value | None
+    count: Value | None
+
+    def __post_init__(self) -> None:
+        self.mask = self.writer.mask(self.count, self.lanes)
+
+    def evaluate(self, targets: Iterable[int], known: Values) -> Values:
+        return evaluate(self.writer.code, self.writer.program, targets, known, self)
+
+    def hoisted(self, targets: Iterable[int], known: Values, skipped: Iterable[int] = ()) -> Values:
+        """The known values, and those on the way to ``targets`` that are the same along a row."""
+        needed = self.writer.program.needed(targets, [*known, *skipped])
+        return self.evaluate(self.writer.plan.uniform.intersection(needed), known)
+
+    def used(self, lanes: int) -> Value | int:
+        if self.count is None:
+            return lanes
+        return minimum(self.count, self.lanes) * (lanes // self.lanes)
 
     def read(self, operand: int) -> Value:
         offset, stride = self.offsets[operand], self.strides[operand]
-        if operand == len(self.frame.pointers):
-            return offset + self.frame.code.counting(self.lanes) * stride
-        pointer = self.frame.pointers[operand] + offset
+        if operand == len(self.writer.pointers):
+            return offset + self.writer.code.counting(self.lanes) * stride
+        pointer = self.writer.pointers[operand] + offset
         if isinstance(stride, int) and stride > 0 and self.mask is not None:
             self.prefetch(operand, AHEAD_BYTES // pointer.dtype.itemsize)
         return pointer.load(self.lanes, self.mask, stride)
 
     def prefetch(self, operand: int, ahead: Value | int) -> None:
         """Ask for the lines of a contiguous operand, so many elements on."""
-        pointer = self.frame.pointers[operand] + self.offsets[operand] + ahead
-        for element in range(0, self.lanes, CACHE_LINE // pointer.dtype.itemsize):
+        pointer = self.writer.pointers[operand] + self.offsets[operand] + ahead
+        span = self.lanes * cast(int, self.strides[operand])
+        for element in range(0, span, CACHE_LINE // pointer.dtype.itemsize):
             (pointer + element).prefetch()
 
     def store(self, outputs: dict[int, int], values: Values) -> None:
         for operand, number in outputs.items():
-            pointer = self.frame.pointers[operand] + self.offsets[operand]
+            pointer = self.writer.pointers[operand] + self.offsets[operand]
             pointer.store(values[number].splat(self.lanes), self.mask, self.strides[operand])

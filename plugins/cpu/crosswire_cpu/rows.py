@@ -16,11 +16,11 @@ from crosswire_cpu.row_kernels import BLOCK, FIELDS, Across, Along
 ROW_NS, LINE_NS, COLUMN_NS, BAND_NS = 2.5, 1.0, 0.12, 8.0
 """What a walk costs besides its elements: along a row and each line of it; across, for each
 column of a block, and for each band."""
-CACHED_UNIT = 1 << 18
-"""Elements. A unit up to this size stays in a core's cache from one walk to the next."""
+CACHED_BAND, SHORT_BAND = 1 << 18, 2048
+"""Elements that stay in a core's second-level cache, and in its first, from walk to walk."""
 WIDEST_BAND, NARROW_BAND = 2048, 256
-"""The totals of the widest fit the first-level cache. The narrow still reads whole pages' worth
-of lines in a few steps."""
+"""Rows. The totals of the widest fit the first-level cache; narrower than the other, a band
+reads too little in a line for the prefetcher."""
 ENOUGH_ITEMS = 128
 """For the largest machines. A row is split only to give more items than there are rows."""
 MOST_SPLIT_WALKS = 4
@@ -35,6 +35,15 @@ class _Layout(NamedTuple):
     along: Loops
 
 
+class _Cut(NamedTuple):
+    """Rows are taken in bands of ``width``, and cut into segments of ``length``."""
+
+    width: int
+    bands: int
+    length: int
+    segments: int
+
+
 def kernel(
     call: Call, program: Program, args: Sequence[Argument], across: Loops, along: Loops
 ) -> Kernel:
@@ -42,51 +51,35 @@ def kernel(
     if short_rows := packed.stage(program, args, across, along):
         return native_kernel("short rows", call, short_rows)
     form = Form(program, len(across.shape), len(along.shape), (), constant_operands(along))
-    cost, lanes_across, across, along = min(_layouts(form, across, along))
-    form = form._replace(strides=lane_strides(across if lanes_across else along))
-    count, walks = along.size, len(form.schedule.walks)
-    lanes, unroll = vector_shape(form.schedule, form.strides)
-    wanted = min(ENOUGH_ITEMS, int(cost * across.size * count / (2 * CHUNK_NS)))
+    layout = min(_layouts(form, across, along))
+    cost, lanes_across, across, along = layout
+    strides, walks = lane_strides(across if lanes_across else along), form.schedule.walks
+    lanes, unroll = vector_shape(form.schedule, strides)
+    width, bands, length, segments = _cut(layout, len(walks), lanes, unroll)
 
-    width, units = 1, across.size
-    if lanes_across:
-        width = _band(across, count, walks, wanted, lanes)
-        units = across.size // across.shape[-1] * ceil_div(across.shape[-1], width)
-    unit_ns = cost * count * across.size / units
-    segments = _segments(units, count * width, count, walks, wanted, unit_ns)
-    length = (
-        ceil_div(ceil_div(count, segments), step := BLOCK if lanes_across else lanes * unroll)
-        * step
+    size, band_ns = along.size * width, cost * along.size * across.size / bands
+    keeping = len(walks) > 1 == segments and (size <= CACHED_BAND or len(walks) > MOST_SPLIT_WALKS)
+    between_rows = [s if c else 0 for s, c in zip(lane_strides(across), form.constant, strict=True)]
+    form = form._replace(
+        strides=strides, split=segments > 1, keeping=keeping, details=tuple(between_rows)
     )
-    segments = ceil_div(count, length)
-
-    keeping = (
-        walks > 1 and segments == 1 and (count * width <= CACHED_UNIT or walks > MOST_SPLIT_WALKS)
-    )
-    form = form._replace(split=segments > 1, keeping=keeping)
-    reductions = sum([len(walk.reductions) for walk in form.schedule.walks])
-    slot = ceil_div(count * width + lanes, 8) * 8
-    args = [*args, *flattened(across), *flattened(along)]
-    args += [Workspace(int64, slot * form.schedule.slots), slot]
-    totals = FIELDS * reductions * width
-    if lanes_across:
-        args += [width, Workspace(int64, totals), Workspace(int64, reductions * width)]
-    name, function = (
-        ("across rows", Across.function(form))
-        if lanes_across
-        else ("along rows", Along.function(form))
-    )
+    reductions = sum([len(walk.reductions) for walk in walks])
+    saved = reductions + sum([len(walk.settled) for walk in form.schedule.walks])
+    pitch, slot = _rounded_up(width, max(lanes, 8)), _rounded_up(size + lanes, 8)
+    totals = FIELDS * reductions * pitch
+    args = [*args, *flattened(across), *flattened(along), width, pitch, slot]
+    args += [Workspace(int64, n) for n in (slot * form.schedule.slots, saved * pitch, totals)]
+    name, writer = ("across rows", Across) if lanes_across else ("along rows", Along)
+    function = writer.function(form)
     if not form.split:
-        return native_kernel(name, call, Stage(function, args, units, unit_ns))
+        return native_kernel(name, call, Stage(function, args, bands, band_ns))
 
-    scratch = Spec(call.device, int64, (units * segments * totals,))
+    scratch = Spec(call.device, int64, (bands * segments * totals,))
     args += [Operand(len(call.inputs) + len(call.outputs), int64), segments, length]
-    stages = [
-        Stage(function, [*args, phase, segments], units * segments, unit_ns / segments / walks)
-        for phase in range(walks)
-    ]
-    if form.schedule.walks[-1].reductions:
-        stages.append(Stage(function, [*args, walks, 1], units, segments * (1 + width * COLUMN_NS)))
+    items, item_ns = bands * segments, band_ns / segments / len(walks)
+    stages = [Stage(function, [*args, n, segments], items, item_ns) for n in range(len(walks))]
+    if walks[-1].reductions:
+        stages.append(Stage(function, [*args, len(walks), 1], bands, segments * pitch * COLUMN_NS))
     return native_kernel(f"{name}, split", call, *stages, scratch=(scratch,))
 
 
@@ -107,23 +100,34 @@ def _layouts(form: Form, across: Loops, along: Loops) -> list[_Layout]:
     return found
 
 
-def _band(across: Loops, count: int, walks: int, wanted: int, lanes: int) -> int:
-    """How many rows are walked side by side."""
-    length = across.shape[-1]
-    width = min(WIDEST_BAND, max(NARROW_BAND, across.size // max(wanted, 1)))
-    if walks > 1 and (count * NARROW_BAND <= CACHED_UNIT or walks > MOST_SPLIT_WALKS):
-        width = max(lanes, min(width, CACHED_UNIT // 4 // count))
-    elif count > 32 * BLOCK:
+def _cut(layout: _Layout, walks: int, lanes: int, unroll: int) -> _Cut:
+    count, rows, side = layout.along.size, layout.across.size, layout.across.shape[-1]
+    total_ns = layout.element_ns * rows * count
+    wanted = max(1, min(ENOUGH_ITEMS, int(total_ns / CHUNK_NS)))
+    if not layout.lanes_across:
+        width = max(1, min(SHORT_BAND // count, NARROW_BAND))
+    elif walks > 1 and (count * NARROW_BAND <= CACHED_BAND or walks > MOST_SPLIT_WALKS):
+        width = max(lanes, min(CACHED_BAND // 4 // count, rows // wanted, WIDEST_BAND))
+    elif count > NARROW_BAND:
         width = WIDEST_BAND
-    even = ceil_div(length, ceil_div(length, width))
-    return ceil_div(even, lanes) * lanes
+    else:
+        width = max(NARROW_BAND, min(rows // wanted, WIDEST_BAND))
+    width = ceil_div(side, ceil_div(side, width))
+    if layout.lanes_across:
+        width = _rounded_up(width, lanes)
+    bands = rows // side * ceil_div(side, width)
 
-
-def _segments(units: int, size: int, count: int, walks: int, wanted: int, unit_ns: float) -> int:
-    """Into how many pieces a unit is cut. Their totals must stay few beside the elements."""
-    if walks > MOST_SPLIT_WALKS or (walks > 1 and size <= CACHED_UNIT and units > 1):
-        return 1
-    segments = max(
-        wanted // units if 4 * units < wanted or units == 1 else 1, int(unit_ns / LONGEST_ITEM_NS)
+    segments = wanted // bands if 4 * bands < wanted or bands == 1 else 1
+    segments = max(segments, int(total_ns / bands / LONGEST_ITEM_NS)) // walks
+    if walks > MOST_SPLIT_WALKS or (walks > 1 and bands > 1 and count * width <= CACHED_BAND):
+        segments = 1
+    # Each segment joins the totals of all the others, which must stay few beside its elements.
+    segments = max(1, min(segments, math.isqrt(count) // (2 * walks - 1)))
+    length = _rounded_up(
+        ceil_div(count, segments), BLOCK if layout.lanes_across else lanes * unroll
     )
-    return max(1, min(segments // walks, math.isqrt(count) // (2 * walks - 1)))
+    return _Cut(width, bands, length, ceil_div(count, length))
+
+
+def _rounded_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple

@@ -23,6 +23,9 @@ _REDUCERS = {
     "all": np.logical_and,
 }
 
+_UNLIKE_THE_STANDARD = {("pow", "i"), ("floor_divide", "f"), ("expm1", "c")}
+"""NumPy raises for an integer to a negative power, and differs at infinities in the others."""
+
 Native = Callable[[Call], Kernel] | None
 
 
@@ -92,8 +95,7 @@ def _function(name: str, program: Program) -> tuple[Callable[..., Any] | None, b
         return (_WITHOUT_UFUNC[name] if plain else None), False
     ufunc = getattr(np, {"round": "rint"}.get(name, name))
     loop = f"{''.join([dtype.char for dtype in given])}->{step.dtype.char}"
-    # NumPy raises for an integer to a negative power.
-    if loop not in getattr(ufunc, "types", ()) or (name == "pow" and step.dtype.kind == "i"):
+    if loop not in getattr(ufunc, "types", ()) or (name, step.dtype.kind) in _UNLIKE_THE_STANDARD:
         return None, False
     typed = partial(ufunc, signature=(*given, step.dtype), casting="unsafe")
     return (ufunc if plain else typed), plain

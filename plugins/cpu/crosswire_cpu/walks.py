@@ -18,6 +18,8 @@ class Walk:
     outputs: dict[int, int]
     """The value that each operand stores."""
     targets: list[int]
+    settled: list[int]
+    """What it takes from earlier reductions: values that are the same along a row."""
     loads: dict[int, int]
     """The values that earlier walks kept, with their slots."""
     keeps: dict[int, int]
@@ -60,8 +62,11 @@ def schedule(program: Program, constant: tuple[bool, ...], keeping: bool = False
         targets = [*[program.step(number).args[0] for number in ending], *outputs.values()]
         varying += [program.dtypes[value] for value in outputs.values()]
         if targets:
-            walks.append(Walk(ending, outputs, targets, {}, {}))
+            walks.append(Walk(ending, outputs, targets, [], {}, {}))
     slots = _share_slots(walks, _kept(program, walks, uniform)) if keeping else 0
+    for walk in walks:
+        taken = frontier(program, walk.targets, uniform | set(walk.loads)) & uniform
+        walk.settled = sorted(value for value in taken if depth[value])
     steps = [step for number, step in program.numbered() if step.op != "constant"]
     return Schedule(
         uniform,
@@ -74,27 +79,31 @@ def schedule(program: Program, constant: tuple[bool, ...], keeping: bool = False
     )
 
 
+def frontier(program: Program, targets: list[int], known: set[int]) -> set[int]:
+    """The known values that ``targets`` are computed from."""
+    args = [arg for number in _steps(program, targets, known) for arg in program.step(number).args]
+    return {*targets, *args} & known
+
+
+def _steps(program: Program, targets: list[int], known: set[int]) -> list[int]:
+    return [number for number in program.needed(targets, known) if number >= len(program.inputs)]
+
+
 def _kept(
     program: Program, walks: list[Walk], uniform: set[int]
 ) -> list[tuple[set[int], set[int]]]:
     """For each walk, the values that it loads and those that it keeps."""
-
-    def steps(targets: list[int], known: set[int]) -> list[int]:
-        return [n for n in program.needed(targets, known) if n >= len(program.inputs)]
-
-    def frontier(targets: list[int], known: set[int]) -> set[int]:
-        return {*targets, *[a for n in steps(targets, known) for a in program.step(n).args]} & known
-
     found, known = [], set(uniform)
+
+    def cost(value: int) -> int:
+        return sum(operations.cost(program.step(n)) for n in _steps(program, [value], known))
+
     for place, walk in enumerate(walks):
-        computed = set(steps(walk.targets, known))
+        computed = set(_steps(program, walk.targets, known))
         later = [target for other in walks[place + 1 :] for target in other.targets]
-        keeps = {
-            value
-            for value in frontier(later, known | computed) & computed
-            if sum(operations.cost(program.step(n)) for n in steps([value], known)) >= WORTH_KEEPING
-        }
-        found.append((frontier(walk.targets, known) - uniform, keeps))
+        shared = frontier(program, later, known | computed) & computed
+        keeps = {value for value in shared if cost(value) >= WORTH_KEEPING}
+        found.append((frontier(program, walk.targets, known) - uniform, keeps))
         known |= keeps
     return found
 

@@ -1,0 +1,70 @@
+"""The generated code for each op. The kit's inputs are mostly small enough to go to NumPy."""
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+
+WITHOUT_NUMPY = """
+    import sys
+    from crosswire.cli import main
+    from crosswire_cpu import small
+    small.ELEMENTWISE = small.REDUCTION = 0
+    sys.exit(main(["check", "--device", "cpu", *{!r}.split()]))
+"""
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c"}
+BASELINE = {"NUMBA_CPU_NAME": "generic"}
+HAS_AVX2 = np._core._multiarray_umath.__cpu_features__.get("AVX2")
+OLDER = [
+    pytest.param(AVX2, id="avx2", marks=pytest.mark.skipif(not HAS_AVX2, reason="no AVX2 here")),
+    pytest.param(BASELINE, id="baseline"),
+]
+
+
+def test_every_elementwise_op_conforms_as_generated_code(python):
+    assert "passed" in python(WITHOUT_NUMPY.format("elementwise"))
+
+
+@pytest.mark.parametrize("processor", OLDER)
+def test_older_processors_conform(python, processor):
+    assert "passed" in python(WITHOUT_NUMPY.format("astype argmax rms_norm"), **processor)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("processor", OLDER)
+def test_older_processors_conform_in_every_generated_kernel(python, processor):
+    families = "elementwise fused reduce nn scan index"
+    assert "passed" in python(WITHOUT_NUMPY.format(families), timeout=900, **processor)
+
+
+def test_float16_converts_exactly_without_the_instruction(python):
+    script = """
+        every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+        wide = cw.to_numpy(cw.astype(cw.asarray(every), cw.float32))
+        np.testing.assert_array_equal(wide, every.astype(np.float32))
+        ties = np.sort(wide[np.isfinite(wide)].astype(float))
+        ties = np.append((ties[1:] + ties[:-1]) / 2, [65520, 1e9]).astype(np.float32)
+        for near in (wide, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)):
+            got = cw.to_numpy(cw.astype(cw.asarray(near), cw.float16))
+            np.testing.assert_array_equal(got, near.astype(np.float16))
+    """
+    python(script, **BASELINE)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("name", "units"), [("exp", 1), ("log", 1), ("tanh", 2)])
+def test_written_out_functions_are_accurate_over_their_whole_range(name, units, dtype):
+    info, count = np.finfo(dtype), 200_001
+    powers = np.linspace(np.log(info.smallest_subnormal), np.log(info.max) - 0.01, count)
+    wide = powers if name == "exp" else np.exp(powers)
+    host = np.concatenate([wide, np.linspace(0.01, 3, count)]).astype(dtype)
+    exact = getattr(np, name)(host.astype(np.longdouble)).astype(dtype)
+    np.testing.assert_array_max_ulp(cw.to_numpy(getattr(cw, name)(cw.asarray(host))), exact, units)
+
+
+@pytest.mark.parametrize("exponent", [2.0, 0.5, -1.5])
+def test_a_power_with_one_exponent_keeps_the_special_values(exponent):
+    host = np.resize([0.0, -0.0, np.inf, -np.inf, np.nan, -2.0, 9.0], 10_000)
+    with np.errstate(all="ignore"):
+        expected = np.power(host, np.full_like(host, exponent))
+    np.testing.assert_array_max_ulp(cw.to_numpy(cw.asarray(host) ** exponent), expected, 1)
