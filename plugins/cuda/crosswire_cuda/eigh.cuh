@@ -1,10 +1,27 @@
 // What the core's eigh kernels ask of CUDA C++.
 
+#define BLOCK MOST_THREADS
+#include "group.cuh"
+
 #define IN_LOCAL
 #define GROUP_SIZE ((i32)blockDim.x)
-#define WIDE __launch_bounds__(MOST_THREADS)
 #define SYNCHRONIZE() __syncthreads()
 #define LOCAL_BYTES_PARAMETER
+
+// A team is a cluster, whose blocks can read each other's shared memory.
+#if TEAM > 1
+#define WIDE __launch_bounds__(MOST_THREADS, 1) __cluster_dims__(TEAM)
+#define SYNCHRONIZE_TEAM() \
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")
+
+template <class T> FUNCTION T *of_member(T *shared, int member) {
+    asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(member));
+    return shared;
+}
+#else
+#define WIDE __launch_bounds__(MOST_THREADS, 1)
+#define SYNCHRONIZE_TEAM SYNCHRONIZE
+#endif
 
 extern __shared__ __align__(16) char local_bytes[];
 
@@ -27,26 +44,24 @@ template <class T> FUNCTION T quick_quotient(T a, T b) {
     return fma(fma(-q, b, a), inverse, q);
 }
 
-// Joins values of which 0 is the identity. Every thread gets the same bits.
-template <class T, class Join> FUNCTION T across_block(T x, T *room, Join join) {
-    auto across_warp = [&] {
-        for (int gap = WARP / 2; gap; gap /= 2) x = join(x, __shfl_xor_sync(ALL_LANES, x, gap));
-    };
-    const u32 lane = threadIdx.x % WARP, warps = blockDim.x / WARP;
-    across_warp();
-    if (lane == 0) room[threadIdx.x / WARP] = x;
-    __syncthreads();
-    if (warps > 1) {
-        x = lane < warps ? room[lane] : 0;
-        across_warp();
+// Joins values of which 0 is the identity, among the warps of the first `count` threads.
+template <class T, class Join> FUNCTION T across_block(T x, T *room, int count, Join join) {
+    const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const u32 warps = (count + WARP - 1) / WARP;
+    if (warp < warps) {
+        x = join_lanes<1, WARP>(x, join);
+        if (lane == 0) room[warp] = x;
     }
-    return x;
+    __syncthreads();
+    if (warp >= warps || warps == 1) return x;
+    if (warps > 4) return join_lanes<1, WARP>(lane < warps ? room[lane] : 0, join);
+    return join(join(room[0], room[1]), join(warps > 2 ? room[2] : 0, warps > 3 ? room[3] : 0));
 }
 
-template <class T> FUNCTION T group_sum(T x, T *room) {
-    return across_block(x, room, [](T a, T b) { return a + b; });
+template <class T> FUNCTION T group_sum(T x, T *room, int count) {
+    return across_block(x, room, count, [](T a, T b) { return a + b; });
 }
 
-template <class T> FUNCTION T group_max(T x, T *room) {
-    return across_block(x, room, [](T a, T b) { return fmax(a, b); });
+template <class T> FUNCTION T group_max(T x, T *room, int count) {
+    return across_block(x, room, count, [](T a, T b) { return fmax(a, b); });
 }

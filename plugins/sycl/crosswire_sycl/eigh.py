@@ -1,19 +1,44 @@
-"""`eigh` and `eigvalsh`: the core's kernels on a GPU, a matrix to a vector lane on a CPU."""
+"""`eigh` and `eigvalsh`: the core's solvers for a GPU or for a CPU. The largest go to oneMKL."""
 
 from collections.abc import Callable
 from functools import partial
 
-from crosswire.plugin import Answer, Call, Device, eigh
-from crosswire_sycl import compile, launch
+from crosswire.plugin import Answer, Call, Device, Kernel, Spec, eigh
+from crosswire.plugin.eigh import cores, groups
+from crosswire_sycl import compile, eigh_code, launch
+
+WIDEST_VECTOR = 16
+SHARES_PER_UNIT = 4
 
 
 def kernel(call: Call) -> Answer:
-    if not eigh.fits_group(call):
-        return None
-    return eigh.conversion(call) or eigh.group_kernel(call, partial(_launcher, call.device))
+    if refusal := compile.refusal(call.device):
+        return refusal
+    if conversion := eigh.conversion(call):
+        return conversion
+    if call.device.info.kind == "cpu":
+        return _on_cores(call) if eigh.extents(call)[1] <= cores.LARGEST else None
+    return groups.kernel(call, partial(_launcher, call.device)) if groups.fits(call) else None
 
 
-def _launcher(device: Device, step: eigh.Launch) -> Callable[..., None]:
+def _on_cores(call: Call) -> Kernel:
+    device, real = call.device, call.outputs[0].dtype
+    plan = cores.plan(call, max(2, device.info.sub_group_size * 4 // real.itemsize), WIDEST_VECTOR)
+    code = eigh_code.source(
+        plan.in_lanes, call.inputs[0].dtype, eigh.wants_vectors(call), plan.width
+    )
+    shares = min(plan.items, device.info.compute_units * (SHARES_PER_UNIT if plan.in_lanes else 1))
+    constants = (*eigh.extents(call), plan.items, plan.workspace)
+    function, operands = compile.function(device, code, "eigh"), len(call.outputs) + 2
+    return Kernel(
+        launch.launcher(function, shares, 1, operands, *constants),
+        "lanes" if plan.in_lanes else "rows",
+        capturable=True,
+        scratch=(Spec(device, real, (shares * plan.workspace,)),),
+    )
+
+
+def _launcher(device: Device, step: groups.Launch) -> Callable[..., None]:
     code = compile.source("eigh_groups.cl") + step.source
     function = compile.function(device, code, step.name, **step.defines)
     constants = (*step.constants, launch.Local(step.local_bytes))

@@ -1,12 +1,7 @@
 // Cuppen's divide and conquer on a tridiagonal matrix, one to a group of at least n threads.
 // It starts from 1 x 1 blocks and merges all the pairs of a level at once, a thread to each root.
-// The work matrices are in local memory if RESIDENT.
+// The matrices are in local memory if RESIDENT. Further members of a TEAM only help to multiply.
 
-#if RESIDENT
-#define MATRIX IN_LOCAL
-#else
-#define MATRIX GLOBAL
-#endif
 #define MOST_ITERATIONS (DOUBLE ? 200 : 100)
 #define TILE 4
 
@@ -134,7 +129,9 @@ FUNCTION void multiply(
 ) {
     const int widest = ((n - 1) >> level) + 1;
     const int across = (widest + TILE - 1) / TILE, down = (across + 1) / 2;
-    for (int tile = LOCAL_ID; tile < (across * down * 2 << level); tile += GROUP_SIZE) {
+    const int tiles = across * down * 2 << level, share = (tiles + TEAM - 1) / TEAM;
+    const int begin = GROUP_ID % TEAM * share;
+    for (int tile = begin + LOCAL_ID; tile < min(begin + share, tiles); tile += GROUP_SIZE) {
         const int band = tile / across, side = band / down;
         const int top = boundary(side, level + 1, n), bottom = boundary(side + 1, level + 1, n);
         const int row = top + band % down * TILE, end = boundary(side / 2 + 1, level, n);
@@ -142,36 +139,37 @@ FUNCTION void multiply(
         if (row >= bottom) continue;
         int rows[TILE], columns[TILE];
         real sums[TILE][TILE] = {{0}};
-        _Pragma("unroll") for (int i = 0; i < TILE; ++i) {
+        EACH(i, TILE) {
             rows[i] = min(row + i, bottom - 1) * pitch;
             columns[i] = min(column + i * across, end - 1);
         }
         _Pragma("unroll 2") for (int k = top; k < bottom; ++k)
-            _Pragma("unroll") for (int i = 0; i < TILE; ++i)
-                _Pragma("unroll") for (int j = 0; j < TILE; ++j)
+            EACH(i, TILE)
+                EACH(j, TILE)
                     sums[i][j] += halves[rows[i] + k] * weights[k * pitch + columns[j]];
-        _Pragma("unroll") for (int i = 0; i < TILE; ++i)
-            _Pragma("unroll") for (int j = 0; j < TILE; ++j)
+        EACH(i, TILE)
+            EACH(j, TILE)
                 if (row + i < bottom && column + j * across < end)
                     merged[rows[i] + columns[j]] = sums[i][j];
     }
 }
 
-// The first matrix of a group's `bases` gets the tridiagonal matrix's eigenvectors.
+// The first matrix of a team's `work` gets the tridiagonal matrix's eigenvectors.
 KERNEL WIDE eigh_divide(
-    GLOBAL const real *bands, GLOBAL real *bases, GLOBAL real *values,
-    i64 first, i32 n, i32 bases_size LOCAL_BYTES_PARAMETER
+    GLOBAL const real *bands, GLOBAL real *work, GLOBAL real *values,
+    i64 first, i32 n, i32 work_size LOCAL_BYTES_PARAMETER
 ) {
     const int id = LOCAL_ID, pitch = RESIDENT ? n | 1 : n;
-    const bool active = id < n;
-    bands += (i64)GROUP_ID * 2 * n;
-    bases += (i64)GROUP_ID * bases_size;
+    const i64 matrix = GROUP_ID / TEAM;
+    const bool leads = GROUP_ID % TEAM == 0, active = leads && id < n;
+    bands += matrix * 2 * n;
+    work += matrix * work_size;
     GLOBAL const real *couplings = bands + n;
     IN_LOCAL Slot *every = (IN_LOCAL Slot *)local_bytes;
 #if RESIDENT
     MATRIX real *weights = (MATRIX real *)(every + n);
 #else
-    MATRIX real *weights = bases;
+    MATRIX real *weights = work;
 #endif
     MATRIX real *basis = weights + n * pitch, *spare = basis + n * pitch;
 
@@ -218,17 +216,17 @@ KERNEL WIDE eigh_divide(
         SYNCHRONIZE();
         if (!VECTORS && level == 0) break;
         if (solves) slots[j].weight = exact_z(slots, kept, j);
-        SYNCHRONIZE();
+        SYNCHRONIZE_TEAM();
         if (active) write_column(slots, size, j, weights + id, pitch);
         if (active && level > 0 && size > 1) {
             top = bottom = 0;
-            for (int k = start; k < start + size; ++k) {
+            _Pragma("unroll 8") for (int k = start; k < start + size; ++k) {
                 const real term = every[k].edge * weights[k * pitch + id];
                 if (k < middle) top += term;
                 else bottom += term;
             }
         }
-        SYNCHRONIZE();
+        SYNCHRONIZE_TEAM();
 #if VECTORS
         multiply(basis, weights, spare, level, n, pitch);
         MATRIX real *merged = spare;
@@ -239,13 +237,15 @@ KERNEL WIDE eigh_divide(
     int rank = 0;
     if (active) {
         for (int k = 0; k < n; ++k) rank += before(every[k].value, k, value, id);
-        values[(first + GROUP_ID) * n + rank] = value * couplings[n - 1];
+        values[(first + matrix) * n + rank] = value * couplings[n - 1];
         every[rank].column = id;
     }
 #if VECTORS
-    SYNCHRONIZE();
+    SYNCHRONIZE_TEAM();
+    if (!leads) return;
     const int parts = GROUP_SIZE / n, column = id % n, source = every[column].column;
     if (id < parts * n)
-        for (int r = id / n; r < n; r += parts) bases[r * n + column] = basis[r * pitch + source];
+        _Pragma("unroll 4") for (int r = id / n; r < n; r += parts)
+            work[r * n + column] = basis[r * pitch + source];
 #endif
 }

@@ -1,10 +1,10 @@
 // Jacobi's method, one N x N matrix to a thread, all in registers. For the smallest sizes.
 // Matrices pass through local memory, so that a group reads and writes whole cache lines.
 
+#define N SIDE
 #define MOST_SWEEPS 40
 #define PITCH (N * N | 1)
 #define SEATS (N + N % 2)
-#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
 // Only the lower triangle is kept.
 #define GET(i, j) ((i) > (j) ? a[i][j] : conjugate(a[j][i]))

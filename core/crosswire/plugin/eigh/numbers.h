@@ -13,6 +13,14 @@ typedef f32 real;
 #define MOST_EXPONENT 126
 #endif
 
+#if RESIDENT
+#define MATRIX IN_LOCAL
+#else
+#define MATRIX GLOBAL
+#endif
+
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
 #if PAIRS
 typedef struct __attribute__((aligned(2 * sizeof(real)))) { real re, im; } number;
 FUNCTION number pair(real re, real im) { number z = {re, im}; return z; }

@@ -1,0 +1,210 @@
+"""The core's eigensolvers for CPUs, as OpenCL C. Each work-item takes a share of the items."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from enum import IntEnum
+from functools import cache
+from typing import Any
+
+from crosswire.plugin import DType, cgen, dtypes
+from crosswire.plugin.eigh import lanes, rows
+from crosswire.plugin.eigh.writer import lesser, parts_of
+
+
+@cache
+def source(in_lanes: bool, dtype: DType, vectors: bool, width: int) -> str:
+    """The kernel ``eigh``, of the input, the outputs, a workspace for each work-item, and sizes."""
+    code = _Writer(dtypes.real_of(dtype), width)
+    names = ["x", "values", "vectors"][: 2 + vectors]
+    *arrays, work = (_Value(code, name, _Kind.POINTER) for name in (*names, "work"))
+    batch, n, start, stop = (
+        _Value(code, name, _Kind.INTEGER) for name in ("batch", "n", "start", "stop")
+    )
+    entries = n * n * parts_of(dtype)
+    sizes = (entries, n, entries)[: len(arrays)]
+    with code.loop(start, stop) as item:
+        first = item * width if in_lanes else item
+        own = [array + first * size for array, size in zip(arrays, sizes, strict=True)]
+        if in_lanes:
+            _in_lanes(code, dtype, n, batch - first, work, list(zip(own, sizes, strict=True)))
+        else:
+            rows.write(code, dtype, n, work, *own)
+    pointers = "".join(f"global real *{name}, " for name in (*names, "work"))
+    return "\n".join(
+        [
+            f"typedef {code.scalar} real;",
+            f"typedef {code.scalar}{width} reals;",
+            f"KERNEL eigh({pointers}i64 batch, i64 n, i64 items, i64 workspace) {{",
+            "const i64 shares = get_num_groups(0);",
+            "const i64 start = items * GROUP_ID / shares, stop = items * (GROUP_ID + 1) / shares;",
+            "work += GROUP_ID * workspace;",
+            *code.lines,
+            "}",
+        ]
+    )
+
+
+def _in_lanes(code: _Writer, dtype: DType, n: Any, left: Any, work: Any, arrays: list[Any]) -> None:
+    (x, entries), *outputs = arrays
+    vectors, width = len(outputs) == 2, code.lanes
+    # Lanes past the batch repeat its last matrix, and so they come to the same results.
+    places = [lesser(code, left - 1, lane) for lane in range(width)]
+    with code.loop(0, entries) as i:
+        for lane, place in enumerate(places):
+            work[i * width + lane] = x[place * entries + i]
+    lanes.write(code, dtype, vectors, n, work)
+    for (output, size), at in zip(outputs, lanes.layout(dtype, n, vectors), strict=False):
+        with code.loop(0, lesser(code, left, width)) as lane, code.loop(0, size) as i:
+            output[lane * size + i] = work[(at + i) * width + lane]
+
+
+class _Kind(IntEnum):
+    """Where two kinds of number meet, the result is of the later one."""
+
+    INTEGER, REAL, VECTOR, POINTER, FLAG, MASK = range(6)
+
+
+def _operator(symbol: str, flip: bool = False) -> Any:
+    def apply(self: _Value, other: Any) -> _Value:
+        kind, texts = self.code.alike(*((other, self) if flip else (self, other)))
+        if symbol in ("<", "<=", ">", ">=", "=="):
+            kind = _Kind.MASK if kind is _Kind.VECTOR else _Kind.FLAG
+        return self.code.made(kind, f" {symbol} ".join(texts))
+
+    return apply
+
+
+class _Value:
+    """A constant of the C function, by its name."""
+
+    def __init__(self, code: _Writer, name: str, kind: _Kind) -> None:
+        self.code, self.name, self.kind = code, name, kind
+
+    __add__ = __radd__ = _operator("+")
+    __mul__ = __rmul__ = _operator("*")
+    __sub__, __truediv__, __floordiv__, __rshift__ = map(_operator, ("-", "/", "/", ">>"))
+    __rsub__, __rtruediv__ = _operator("-", flip=True), _operator("/", flip=True)
+    __and__, __or__, __xor__ = map(_operator, "&|^")
+    __lt__, __le__, __gt__, __ge__, __eq__ = map(_operator, ("<", "<=", ">", ">=", "=="))
+
+    def __neg__(self) -> _Value:
+        return self.code.made(self.kind, f"-{self.name}")
+
+    def __invert__(self) -> _Value:
+        return self.code.made(self.kind, f"!{self.name}")
+
+    def __abs__(self) -> _Value:
+        return self.code.made(self.kind, f"fabs({self.name})")
+
+    def __getitem__(self, index: Any) -> _Value:
+        return self.code.made(_Kind.REAL, f"*{(self + index).name}")
+
+    def __setitem__(self, index: Any, value: _Value) -> None:
+        self.code.lines.append(f"*{(self + index).name} = {value.name};")
+
+
+class _Variable:
+    def __init__(self, initial: _Value) -> None:
+        self._slot = initial.code.made(initial.kind, initial.name)
+
+    @property
+    def value(self) -> _Value:
+        return self._slot.code.made(self._slot.kind, self._slot.name)
+
+    @value.setter
+    def value(self, new: _Value) -> None:
+        self._slot.code.lines.append(f"{self._slot.name} = {new.name};")
+
+
+class _Writer:
+    variable = staticmethod(_Variable)
+
+    def __init__(self, real: DType, width: int) -> None:
+        self.real, self.lanes = real, width
+        self.lines: list[str] = []
+        self.scalar, self._bits = ("float", "int") if real.itemsize == 4 else ("double", "long")
+        self._types = ("long", "real", "reals", "global real *", "int", f"{self._bits}{width}")
+
+    def made(self, kind: _Kind, text: str) -> _Value:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{self._types[kind]} {name} = {text};")
+        return _Value(self, name, kind)
+
+    def alike(self, *numbers: Any, least: _Kind = _Kind.INTEGER) -> tuple[_Kind, list[str]]:
+        """The kind that some numbers meet in, and each as that kind."""
+        kind = max([least, *[number.kind for number in numbers if isinstance(number, _Value)]])
+        if kind not in (_Kind.REAL, _Kind.VECTOR):
+            return kind, [getattr(number, "name", f"({number}L)") for number in numbers]
+        texts = [x.name if isinstance(x, _Value) else cgen.literal(self.real, x) for x in numbers]
+        return kind, [f"({self._types[kind]})({text})" for text in texts]
+
+    def _apply(self, form: str, *numbers: Any, least: _Kind = _Kind.INTEGER) -> _Value:
+        kind, texts = self.alike(*numbers, least=least)
+        return self.made(kind, form.format(*texts))
+
+    @contextmanager
+    def _block(self, head: str, given: Any = None) -> Iterator[Any]:
+        self.lines.append(f"{head} {{")
+        yield given
+        self.lines.append("}")
+
+    def loop(self, start: Any, stop: Any, step: Any = 1) -> AbstractContextManager[Any]:
+        (_, (first, end, stride)), i = self.alike(start, stop, step), f"i{len(self.lines)}"
+        head = f"for (long {i} = {first}; {i} < {end}; {i} += {stride})"
+        # The loops are as wide as they should be, and unrolling them only makes the build slow.
+        return self._block(f"#pragma unroll 1\n{head}", _Value(self, i, _Kind.INTEGER))
+
+    def repeat(self) -> AbstractContextManager[Callable[[Any], None]]:
+        return self._block("for (;;)", lambda done: self.lines.append(f"if ({done.name}) break;"))
+
+    def when(self, condition: _Value) -> AbstractContextManager[Any]:
+        return self._block(f"if ({condition.name})")
+
+    def where(self, condition: _Value, a: Any, b: Any) -> _Value:
+        least = _Kind.VECTOR if condition.kind is _Kind.MASK else _Kind.INTEGER
+        return self._apply(f"{condition.name} ? {{}} : {{}}", a, b, least=least)
+
+    def fma(self, a: Any, b: Any, c: Any) -> _Value:
+        return self._apply("{} * {} + {}", a, b, c)
+
+    def sqrt(self, x: _Value) -> _Value:
+        return self._apply("sqrt({})", x)
+
+    def load(self, pointer: _Value) -> _Value:
+        return self.made(_Kind.VECTOR, f"vload{self.lanes}(0, {pointer.name})")
+
+    def store(self, pointer: _Value, vector: _Value) -> None:
+        self.lines.append(f"vstore{self.lanes}({vector.name}, 0, {pointer.name});")
+
+    def as_integer(self, number: Any) -> _Value:
+        return self.made(_Kind.INTEGER, *self.alike(number)[1])
+
+    def as_real(self, number: Any) -> _Value:
+        return self._apply("{}", number, least=_Kind.REAL)
+
+    def as_vector(self, number: Any) -> _Value:
+        return self._apply("{}", number, least=_Kind.VECTOR)
+
+    def positions(self, first: _Value) -> Any:
+        return self.made(_Kind.VECTOR, f"(reals){tuple(range(self.lanes))}") + first
+
+    def total(self, vector: _Value) -> _Value:
+        return self._folded(vector, "{0}.lo + {0}.hi")
+
+    def greatest(self, vector: _Value) -> _Value:
+        return self._folded(vector, "{0}.lo > {0}.hi ? {0}.lo : {0}.hi")
+
+    def _folded(self, vector: _Value, form: str) -> _Value:
+        name = vector.name
+        for step in reversed(range(1, int(math.log2(self.lanes)))):
+            text, name = form.format(name), f"v{len(self.lines)}"
+            self.lines.append(f"{self.scalar}{1 << step} {name} = {text};")
+        return self.made(_Kind.REAL, form.format(name))
+
+    def power_of_two(self, x: _Value) -> _Value:
+        size = self.lanes if x.kind is _Kind.VECTOR else ""
+        exponent = f"as_{self._bits}((real)INFINITY)"
+        return self._apply(f"as_{self.scalar}{size}(as_{self._bits}{size}({{}}) & {exponent})", x)
