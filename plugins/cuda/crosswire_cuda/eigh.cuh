@@ -1,8 +1,5 @@
 // What the core's eigh kernels ask of CUDA C++.
 
-#define BLOCK MOST_THREADS
-#include "group.cuh"
-
 #define IN_LOCAL
 #define GROUP_SIZE ((i32)blockDim.x)
 #define SYNCHRONIZE() __syncthreads()
@@ -44,17 +41,22 @@ template <class T> FUNCTION T quick_quotient(T a, T b) {
     return fma(fma(-q, b, a), inverse, q);
 }
 
+template <class T, class Join> FUNCTION T across_warp(T x, Join join) {
+    for (int gap = 1; gap < WARP; gap *= 2) x = join(x, __shfl_xor_sync(ALL_LANES, x, gap));
+    return x;
+}
+
 // Joins values of which 0 is the identity, among the warps of the first `count` threads.
 template <class T, class Join> FUNCTION T across_block(T x, T *room, int count, Join join) {
     const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const u32 warps = (count + WARP - 1) / WARP;
     if (warp < warps) {
-        x = join_lanes<1, WARP>(x, join);
+        x = across_warp(x, join);
         if (lane == 0) room[warp] = x;
     }
     __syncthreads();
     if (warp >= warps || warps == 1) return x;
-    if (warps > 4) return join_lanes<1, WARP>(lane < warps ? room[lane] : 0, join);
+    if (warps > 4) return across_warp(lane < warps ? room[lane] : 0, join);
     return join(join(room[0], room[1]), join(warps > 2 ? room[2] : 0, warps > 3 ? room[3] : 0));
 }
 
