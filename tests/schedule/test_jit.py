@@ -5,6 +5,7 @@ import math
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,14 @@ def test_dead_and_repeated_work_is_dropped(device):
     whole, row = wasteful(x)
     whole[...] = 0
     assert cw.to_numpy(row).any(), "two results must not share memory"
+
+
+def test_a_dot_product_is_fused_with_what_follows_it(device):
+    project = cw.jit(lambda x, y: x - (x @ y) / (y @ y) * y)
+    x, y = floats(2, 50)
+    args = cw.asarray(x), cw.asarray(y)
+    assert_allclose(cw.to_numpy(project(*args)), x - (x @ y) / (y @ y) * y, atol=1e-6)
+    assert len(kernels(project, *args)) == 1
 
 
 def test_fused_integers_wrap_at_each_step(device):
@@ -282,9 +291,11 @@ def test_a_traced_array_that_is_kept_cannot_be_used_later():
             use()
 
 
-def test_bad_arguments_are_named():
+def test_bad_arguments_and_results_are_named():
     with pytest.raises(TypeError, match=r"ndarray.*asarray"):
         scaled(np.ones(3))
+    with pytest.raises(cw.TraceError, match="inside a SimpleNamespace"):
+        cw.jit(lambda x: SimpleNamespace(x=x + 1))(cw.ones(1))
     with pytest.raises(ValueError, match="at least one device"):
         cw.jit(devices=[])
     with pytest.raises(cw.DeviceNotFoundError):

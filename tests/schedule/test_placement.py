@@ -81,6 +81,17 @@ def test_branches_on_two_devices_run_at_the_same_time(stranger):
         assert_array_equal(cw.to_numpy(product), np.eye(200))
 
 
+def test_a_copy_overlaps_with_the_work_on_the_last_one(stranger):
+    meeting = threading.Barrier(2, timeout=10)
+    origin, target = stranger(), stranger()
+    a, b = (cw.asarray(np.eye(500) * scale, device=origin) for scale in (1, 2))
+    arrivals, jobs = iter([tuple, meeting.wait]), iter([meeting.wait, tuple])
+    target.runtime.upload = lambda host, handle, spec: (next(arrivals)(), handle.set(host))
+    target.runtime.before = lambda: next(jobs)()
+    results = cw.jit(lambda *parts: [-x.to_device(target) for x in parts])(a, b)
+    assert [float(result[0, 0]) for result in results] == [-1, -2]
+
+
 def test_an_error_names_the_op_and_the_line_and_leaves_the_devices_usable(stranger):
     good, bad = (cw.asarray(np.eye(200), device=stranger()) for _ in range(2))
 

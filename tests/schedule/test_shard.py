@@ -141,7 +141,8 @@ def test_parts_follow_the_measured_speeds(devices, monkeypatch):
     from crosswire.schedule import rates
 
     assert sum(cw.shard(HOST, devices).lengths) == 7
-    monkeypatch.setattr(rates, "tanh_rate", lambda device: 1 + 2 * devices.index(device))
+    monkeypatch.setattr(rates, "bandwidth", lambda device: 1)
+    monkeypatch.setattr(rates, "tanh_rate", lambda device: 1 + devices.index(device))
     monkeypatch.setattr(rates, "matmul_rate", lambda device, dtype: 1 + 2 * devices.index(device))
     assert cw.shard(np.arange(100), devices).lengths == (25, 75)
 

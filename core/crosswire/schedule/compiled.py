@@ -78,6 +78,15 @@ class Compiled:
         self._form = flatten(result, returned, id)
         self._floats = [graph.tape.place_of(x) for x in returned.floats]
         self._others = returned.others
+        for other in returned.others:
+            if any(
+                isinstance(b.value, Abstract)
+                for b in Bindings([getattr(other, "__dict__", other)]).found
+            ):
+                raise TraceError(
+                    f"a jitted function cannot return arrays inside a {type(other).__name__}: "
+                    "use tuples, named tuples, lists and dicts"
+                )
         return replace(graph, nodes=tracer.nodes, results=[*map(tracer.ref, returned.arrays)])
 
     def __call__(self, arrays: list[Array], numbers: list[Any], profiled: bool) -> Any:

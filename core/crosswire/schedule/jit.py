@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 import warnings
 import weakref
@@ -32,6 +33,8 @@ TRACES_KEPT = 64
 MANY_TRACES = 16
 
 _NO_KEYWORDS = (dict, ())
+_EVERY: weakref.WeakSet[Jitted[..., Any]] = weakref.WeakSet()
+_INHERITED: list[object] = []
 
 
 class Jitted(Generic[P, R]):
@@ -45,6 +48,7 @@ class Jitted(Generic[P, R]):
         self._lock = threading.RLock()
         self.traces = 0
         """How often the function has been traced."""
+        _EVERY.add(self)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         dispatcher = active()
@@ -135,6 +139,17 @@ class _Bound(functools.partial[Any]):
 
     def plan(self, *args: Any, **kwargs: Any) -> Plan:
         return self.func.plan(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+
+def _after_fork() -> None:
+    # Traces hold the parent's drivers. They are kept alive, so that no finaliser calls one.
+    for jitted in _EVERY:
+        _INHERITED.append(jitted._traces)
+        jitted._traces, jitted._lock = {}, threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], Leaves]:

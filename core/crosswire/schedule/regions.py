@@ -202,6 +202,8 @@ def _as_program(call: Call) -> _Form | None:
         full, axes = call.inputs[0].shape, call.params["axis"]
         rows = tuple([1 if a in axes else n for a, n in enumerate(full)])
         outputs = (Spec(call.device, outputs[0].dtype, rows),)
+    elif call.op.name == "matmul" and all(spec.ndim == 1 for spec in call.inputs):
+        program, full, axes = _dot(call), call.inputs[0].shape, (0,)
     if program is None or any(dtype.kind == "c" for dtype in program.dtypes):
         return None
     kept = [a for a, length in enumerate(full) if length > 1]
@@ -239,6 +241,12 @@ def _reduction(call: Call) -> Program | None:
 def _reducing(name: str, given: DType, working: DType, wanted: DType) -> Program:
     f = Builder([given])
     return f.finish(f.cast(f(name, f.cast(0, working)), wanted))
+
+
+def _dot(call: Call) -> Program:
+    f, wanted = Builder(spec.dtype for spec in call.inputs), call.outputs[0].dtype
+    product = f("multiply", *[f.cast(value, dtypes.widened(wanted)) for value in (0, 1)])
+    return f.finish(f.cast(f("sum", product), wanted))
 
 
 def _is_two(x: Operand) -> bool:

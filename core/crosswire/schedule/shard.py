@@ -71,7 +71,10 @@ def _speeds(devices: list[Device]) -> list[float]:
 
     if len(set(devices)) == 1:
         return [1.0] * len(devices)
-    return [math.sqrt(rates.tanh_rate(d) * rates.matmul_rate(d, dtypes.float32)) for d in devices]
+    # Each counts for what it is worst at: too large a part for a slow device delays all the others.
+    measures = rates.bandwidth, rates.tanh_rate, lambda d: rates.matmul_rate(d, dtypes.float32)
+    table = np.array([[measure(device) for measure in measures] for device in devices])
+    return (table / table.max(axis=0)).min(axis=1).tolist()
 
 
 def _checked(weights: Sequence[float], count: int) -> list[float]:

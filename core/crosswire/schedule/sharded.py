@@ -130,6 +130,8 @@ class ShardedArray(Array):
         cuts = ", ".join(f"{part.shape[self.axis]} on {part.device}" for part in self.parts)
         return f"ShardedArray({self.dtype}{list(self.shape)}, axis {self.axis}: {cuts})"
 
+    __str__ = __repr__
+
 
 def _cut_axis(spec: Spec, offset: int, inner: int, outer: int) -> int | None:
     """The axis of a view that runs along all of the cut axis, while no other moves along it."""

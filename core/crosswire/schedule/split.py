@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from crosswire.plugin.abilities import Borrowing
+from crosswire.plugin import Backend, Device
 from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node
 
 LEAST_OVERLAP = 4_000_000
@@ -39,7 +39,7 @@ def _copies_first(graph: Graph) -> list[Node]:
     return sorted(graph.nodes, key=ranks.__getitem__)
 
 
-def predecessors(nodes: list[Node]) -> dict[Node, set[Node]]:
+def _predecessors(nodes: list[Node]) -> dict[Node, set[Node]]:
     """For each node, those of other lanes that it must follow."""
     writer: dict[Buffer, Node] = {}
     readers: defaultdict[Buffer, dict[str, Node]] = defaultdict(dict)
@@ -54,14 +54,18 @@ def predecessors(nodes: list[Node]) -> dict[Node, set[Node]]:
             writer[buffer] = node
         for buffer in node.reads:
             readers[buffer][node.lane] = node
-        if isinstance(node, Copy) and not isinstance(node.origin.runtime, Borrowing):
+        if isinstance(node, Copy) and _queues(node.origin):
             leaving[str(node.origin)].append(node)
         found[node] = {other for other in before if other.lane != node.lane}
     return found
 
 
+def _queues(device: Device) -> bool:
+    return type(device.runtime).synchronize is not Backend.synchronize
+
+
 def _by_lane(nodes: list[Node]) -> list[Run]:
-    before = predecessors(nodes)
+    before = _predecessors(nodes)
     awaited = {other for others in before.values() for other in others}
     runs: list[Run] = []
     growing: dict[str, int] = {}
