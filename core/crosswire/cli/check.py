@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import shlex
 import time
 from collections import Counter
 from typing import Any
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     if not cases:
         raise CrosswireError(f"no case contains {args.k!r}")
     cases.sort(key=_family)
-    reports = [_check(device, cases, verbose=not args.json) for device in devices]
+    reports = [_check(device, cases, args.full, verbose=not args.json) for device in devices]
     if args.json:
         common.print_json(reports)
     return int(any(report["failed"] for report in reports))
@@ -50,14 +51,18 @@ def _family(case: testing.Case) -> str:
     return OPS[case.op].family
 
 
-def _check(device: Device, cases: list[testing.Case], verbose: bool) -> dict[str, Any]:
+def _check(device: Device, cases: list[testing.Case], full: bool, verbose: bool) -> dict[str, Any]:
     outcomes: list[testing.Outcome] = []
     for family, group in itertools.groupby(cases, _family):
         start, first = time.perf_counter(), len(outcomes)
         for case in group:
             outcomes.append(testing.check(case, device))
             if verbose and outcomes[-1].status == "failed":
-                print(outcomes[-1], flush=True)
+                again = ["--device", str(device), *["--full"] * full, case.op, "-k", str(case)]
+                print(
+                    f"{outcomes[-1]}or, with guards: crosswire check {shlex.join(again)}\n",
+                    flush=True,
+                )
         if verbose:
             seconds = time.perf_counter() - start
             print(f"{device} {family}: {_tally(outcomes[first:])} ({seconds:.1f} s)", flush=True)

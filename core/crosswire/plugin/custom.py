@@ -1,6 +1,7 @@
 """Ops that a package defines for itself."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,7 +23,8 @@ def define_op(
 
     Its body is the portable definition. Positional arguments are operands, the first an array;
     keyword-only arguments are hashable parameters. ``result(*specs, **params)`` gives the output's
-    spec, by default like the first operand's.
+    spec, by default like the first operand's. ``samples()`` yields arguments for the conformance
+    kit: tuples of NumPy arrays and numbers, each with an optional last dict of parameters.
     """
 
     def rule(op: Op, device: Device, *specs: Spec, **params: Any) -> Call:
@@ -31,12 +33,27 @@ def define_op(
 
     def decorate(body: Callable[P, R]) -> Callable[P, R]:
         op = Op(name, "custom", rule, portable=body, samples=samples)
-        defaults = getattr(body, "__kwdefaults__", None) or {}
+        signature = inspect.signature(body)
+        kinds = [parameter.kind for parameter in signature.parameters.values()]
+        arity = None if inspect.Parameter.KEYWORD_ONLY in kinds else len(kinds)
 
         @functools.wraps(body)
-        def function(x: Any, *operands: Any, **params: Any) -> Any:
-            return x.__array_namespace__().apply(op, x, *operands, **{**defaults, **params})
+        def function(*operands: Any, **params: Any) -> Any:
+            if params or len(operands) != arity:
+                operands, params = with_defaults(signature, operands, params)
+            if not hasattr(x := operands[0], "_spec"):
+                raise TypeError(f"{name} needs a Crosswire array, not {type(x).__name__}")
+            return x.__array_namespace__().apply(op, *operands, **params)
 
-        return function  # type: ignore[return-value]
+        return function
 
     return decorate
+
+
+def with_defaults(
+    signature: inspect.Signature, args: Iterable[Any], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """All operands and parameters, so that a kernel sees one call however it was written."""
+    bound = signature.bind(*args, **named)
+    bound.apply_defaults()
+    return bound.args, bound.kwargs

@@ -13,6 +13,7 @@ _CALLS = {
     "tile": "cw.tile(x, (2, 1, 3))",
     "repeat": "cw.repeat(x, 3, axis=1)",
     "diff": "cw.diff(x, axis=1, n=2)",
+    "eye": "cw.eye(4, 6, k=1, dtype=x.dtype)",
     "tril": "cw.tril(x, k=1)",
     "triu": "cw.triu(x, k=-1)",
     "take_along_axis": "cw.take_along_axis(x, i, axis=1)",

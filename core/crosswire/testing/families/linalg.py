@@ -72,7 +72,7 @@ def cases(full: bool) -> Iterator[Case]:
         for shape, dtype, layout in combinations(full, code, shapes, taken, list(LAYOUTS)):
             yield _call(row, dtype, shape, layout if len(shape) > 2 else "transposed")
         if full or name in ("cholesky", "solve", "det"):
-            yield _call(row, float32, (HUGE_BATCH, 2, 2))
+            yield _call(row, float32, (HUGE_BATCH, 3, 3))
         if name not in ("qr", "det", "slogdet"):
             # One singular or NaN matrix gives NaN, and the rest of its batch is right.
             bad = "np.nan" if name.startswith(("svd", "eig")) else "0"

@@ -33,13 +33,13 @@ def _chains(full: bool) -> Iterator[Case]:
         for shape in ((37, 131), (1031, 1021)):
             samples = {"x": Sample(float32, shape, layout=layout), "y": Sample(float32, shape[1:])}
             yield Case("fused", chain, samples, slack=8, scale=4)
-    for shape in ((37, 131), (LARGE,)):
+    for size in ((37, 131), (LARGE,)):
         # Each step is rounded to its dtype, so that fusing changes nothing.
         wraps = "fused(lambda f, x: f('floor_divide', f('add', x, x), x), x)"
-        yield Case("fused", wraps, {"x": Sample(int8, shape, 100)}, expect=-1)
-        for half in dtypes.HALVES if full or len(shape) > 1 else ():
+        yield Case("fused", wraps, {"x": Sample(int8, size, 100)}, expect=-1)
+        for half in dtypes.HALVES if full or len(size) > 1 else ():
             rounds = "fused(lambda f, x, y: f('subtract', f('multiply', x, y), x), x, y)"
-            yield Case("fused", rounds, dict.fromkeys("xy", Sample(half, shape)))
+            yield Case("fused", rounds, dict.fromkeys("xy", Sample(half, size)))
     several = (
         "fused(lambda f, x, n: (f('less', x, f.constant(0.25, cw.float32), dtype=cw.bool), "
         "f('maximum', x, f.cast(n, cw.float32)), f('add', f('index', dtype=cw.int64), n)), x, n)"
