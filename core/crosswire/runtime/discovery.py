@@ -17,7 +17,7 @@ from crosswire.log import log
 from crosswire.plugin import hooks
 
 if TYPE_CHECKING:
-    from importlib_metadata import Distribution, EntryPoint
+    from importlib_metadata import EntryPoint
 
 GROUP = "crosswire.plugins"
 EVERY_BACKEND = "any"
@@ -39,7 +39,7 @@ class Plugin:
     A failure on one of its backends leaves the others working.
     """
 
-    def __init__(self, name: str, distribution: Distribution, entry_points: list[EntryPoint]):
+    def __init__(self, name: str, distribution: Any, entry_points: list[EntryPoint]) -> None:
         self._distribution = distribution
         self._entry_points = entry_points
         self._hooks: dict[str, pluggy.HookRelay] = {}

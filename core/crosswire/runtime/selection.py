@@ -111,7 +111,9 @@ def _everything() -> tuple[Device, ...]:
 def _visible(found: Iterable[Device]) -> list[Device]:
     """Without emulators, and with each card once, under the driver that it prefers."""
     real = [d for d in found if d.info.kind != "emulator"]
-    best = {d.info.uuid: d for d in sorted(real[::-1], key=lambda d: d.info.preference)}
+    best: dict[str, Device] = {}
+    for d in sorted(real, key=lambda d: -d.info.preference):
+        best.setdefault(d.info.uuid, d)
     return [d for d in real if not d.info.uuid or best[d.info.uuid] is d]
 
 

@@ -1,0 +1,137 @@
+"""``crosswire doctor``, with plugins that crash and with made-up hardware."""
+
+import os
+import sys
+
+import pytest
+
+from crosswire.cli import hardware
+
+NVIDIA, INTEL, AMD = "0x10de", "0x8086", "0x1002"
+
+
+@pytest.fixture(scope="module")
+def site(install):
+    wrong = """
+        crosswire_backend = backend("wrong")
+
+        @hookimpl
+        def crosswire_reduce(call):
+            return Kernel(lambda x, out: out.fill(0))
+    """
+    return install(
+        good="print('a chatty driver')\ncrosswire_backend = backend('good')",
+        twin=("crosswire_backend = backend('good')", ["good"]),
+        crashes="import signal\nos.kill(os.getpid(), signal.SIGKILL)",
+        leaves="os._exit(0)",
+        hangs="time.sleep(200)",
+        wrong=wrong,
+        nodriver="@hookimpl\ndef crosswire_backend(): raise OSError('no card')",
+    )
+
+
+def test_each_plugin_is_tried_alone_so_that_a_crash_is_reported(site):
+    report = site.json("doctor", plugins="good,twin,crashes,leaves,wrong,nodriver", devices="godo")
+    statuses = {plugin["name"]: plugin["status"] for plugin in report["plugins"]}
+    assert (
+        statuses.items()
+        >= {
+            "good": "ready",
+            "crashes": "crashed",
+            "leaves": "crashed",
+            "wrong": "broken",
+            "nodriver": "unavailable",
+            "hangs": "disabled",
+        }.items()
+    )
+    text = "\n".join(f"{found['problem']} -> {found['remedy']}" for found in report["findings"])
+    assert "'crashes' ended its process: Killed" in text
+    assert "-> pip uninstall crosswire-crashes" in text
+    assert "2 + 4 + 6 gave 0.0" in text
+    assert "'good' and 'twin' both bring" in text
+    assert "CROSSWIRE_DEVICES names 'godo'" in text
+    assert "nodriver" not in text
+
+
+def test_a_plugin_that_hangs_is_given_up_on(site):
+    done = site.command("doctor --timeout 1", plugins="hangs")
+    assert done.returncode == 1
+    assert "problem: plugin 'hangs' took over 1 s" in done.stdout
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Gives the findings on a machine with one PCI device, and these things installed."""
+
+    def findings(vendor, bound=None, version=None, builds=(), plugins=(), served=(), kind=0x030000):
+        slot = tmp_path / "pci" / "0000:01:00.0"
+        slot.mkdir(parents=True)
+        (slot / "vendor").write_text(f"{vendor}\n")
+        (slot / "class").write_text(f"{kind:#08x}\n")
+        if bound:
+            (slot / "driver").symlink_to(tmp_path / bound)
+        if version:
+            (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {version}\n")
+            (tmp_path / "nvidia-smi").chmod(0o755)
+        for build in builds:
+            (tmp_path / f"cupy_cuda{build}x-14.2.dist-info").mkdir()
+        with monkeypatch.context() as patch:
+            patch.setattr(hardware, "PCI_DEVICES", slot.parent)
+            patch.setattr(hardware.platform, "machine", lambda: "x86_64")
+            patch.setattr(sys, "path", [str(tmp_path)])
+            patch.setenv("PATH", str(tmp_path))
+            return [f"{f.problem} -> {f.remedy}" for f in hardware.findings(plugins, served)]
+
+    return findings
+
+
+WITH_CUDA = {"vendor": NVIDIA, "bound": "nvidia", "plugins": ["cuda"]}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the made-up driver is a shell script")
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        ({"vendor": NVIDIA, "bound": "nouveau"}, "NVIDIA GPU has no driver -> sudo"),
+        (
+            {"vendor": NVIDIA, "version": "550.54"},
+            "no plugin -> pip install './plugins/cuda[cu12]'",
+        ),
+        (
+            {"vendor": NVIDIA, "version": "580.65"},
+            "no plugin -> pip install './plugins/cuda[cu13]'",
+        ),
+        ({**WITH_CUDA, "version": "470.1", "builds": [12]}, "470, is older than 525"),
+        (
+            {**WITH_CUDA, "version": "550.54", "builds": [13]},
+            "pip uninstall -y cupy-cuda13x && pip install 'cupy-cuda12x[ctk]'",
+        ),
+        (
+            {**WITH_CUDA, "version": "580.65", "builds": [12, 13]},
+            "pip uninstall -y cupy-cuda13x cupy-cuda12x && pip install 'cupy-cuda13x[ctk]'",
+        ),
+        ({**WITH_CUDA, "version": "580.65"}, "not installed -> pip install 'cupy-cuda13x[ctk]'"),
+        ({**WITH_CUDA, "version": "580.65", "builds": [13]}, "CUDA_VISIBLE_DEVICES"),
+        ({"vendor": INTEL}, "Intel GPU has no driver"),
+        ({"vendor": INTEL, "bound": "xe"}, "no plugin -> pip install ./plugins/sycl"),
+        ({"vendor": INTEL, "bound": "i915", "plugins": ["sycl"]}, "intel-opencl-icd"),
+        ({"vendor": AMD, "bound": "amdgpu"}, "crosswire-torch"),
+    ],
+)
+def test_hardware_that_cannot_be_used_comes_with_the_command_that_mends_it(machine, state, words):
+    (finding,) = machine(**state)
+    assert words in finding
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the made-up driver is a shell script")
+@pytest.mark.parametrize(
+    "state",
+    [
+        {**WITH_CUDA, "version": "580.65", "builds": [12], "served": ["NVIDIA"]},
+        {"vendor": NVIDIA, "version": "580.65", "plugins": ["torch"], "served": ["NVIDIA"]},
+        {"vendor": INTEL, "bound": "xe", "plugins": ["sycl"], "served": ["Intel(R) Corporation"]},
+        {"vendor": INTEL, "kind": 0x020000},
+    ],
+)
+def test_a_gpu_that_works_and_a_network_card_are_no_problem(machine, state):
+    assert machine(**state) == []

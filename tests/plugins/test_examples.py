@@ -1,0 +1,74 @@
+"""The packages under examples/plugins, installed and held to the kit."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
+
+
+def needs(module):
+    return pytest.mark.skipif(not find_spec(module), reason=f"needs {module}")
+
+
+@pytest.fixture(scope="module")
+def site(install):
+    return install(*sorted(EXAMPLES.glob("crosswire-*")))
+
+
+@needs("torch")
+def test_the_backend_over_pytorch_conforms_on_each_of_its_devices(site):
+    for report in site.json("check", plugins="torch"):
+        assert report["device"].startswith("torch:")
+        assert report["failures"] == []
+        assert report["passed"] > 800
+
+
+@needs("torch")
+def test_ops_shows_each_way_that_an_op_can_run_and_why_it_was_refused(site):
+    line = "ops add remainder softmax --device torch"
+    table = site.command(line, plugins="torch").stdout
+    assert [row.split() for row in table.splitlines()[1:4]] == [
+        ["add", "elementwise", "library"],
+        ["remainder", "elementwise", "host"],
+        ["softmax", "nn", "portable"],
+    ]
+    assert "PyTorch's remainder differs from the standard's" in table
+
+
+def test_the_backend_over_pytorch_is_short():
+    assert len((EXAMPLES / "crosswire-torch/crosswire_torch.py").read_text().splitlines()) < 150
+
+
+@needs("crosswire_cpu")
+def test_the_faster_kernel_takes_the_calls_that_it_is_for_and_conforms(site):
+    code = """
+        from crosswire import testing
+        for case in testing.cases("det"):
+            outcome = testing.check(case, "cpu")
+            assert outcome.status == "passed", outcome
+            print(outcome.routes[-1].plugin)
+    """
+    assert {"smalldet", "cpu"} <= set(site.output(code, plugins="cpu,smalldet").split())
+
+
+@needs("crosswire_cpu")
+def test_the_new_op_conforms_by_its_kernel_and_by_its_definition(site):
+    (report,) = site.json("check squared_distances", plugins="cpu,distance")
+    assert (report["passed"], report["failed"]) == (14, 0)
+    for dtype, how in (("float64", "kernel"), ("float32", "portable")):
+        (row,) = site.json(f"ops custom --dtype {dtype}", plugins="cpu,distance")
+        assert row["devices"]["cpu:0"][0]["how"] == how
+
+
+@needs("crosswire_cpu")
+def test_the_new_op_gives_distances_eagerly_and_under_jit(site):
+    code = """
+        from crosswire_distance import squared_distances
+        for device in ("cpu", "reference"):
+            points = cw.asarray([[0.0, 0.0], [3.0, 4.0]], device=device)
+            for function in (squared_distances, cw.jit(squared_distances)):
+                print(function(points, points[:1]).tolist())
+    """
+    assert site.output(code, plugins="cpu,distance").splitlines() == ["[[0.0], [25.0]]"] * 4
