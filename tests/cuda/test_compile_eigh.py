@@ -1,0 +1,22 @@
+"""Each eigh kernel compiles, in each of its forms."""
+
+import pytest
+
+import crosswire as cw
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", *[pytest.param(t, marks=slow) for t in ("float64", "complex64")]]
+)
+@pytest.mark.parametrize("shape", [(1000, 3, 3), (100, 20, 20), (16, 500, 500), (200, 900, 900)])
+def test_eigh_has_kernels_of_its_own(blank, compiled, shape, dtype):
+    expected = "jacobi" if shape[-1] == 3 else "divide and conquer"
+    assert compiled(cw.linalg.eigh, blank(shape, dtype)) == [expected]
+
+
+@pytest.mark.parametrize("function", [cw.linalg.eigh, cw.linalg.eigvalsh])
+@pytest.mark.parametrize("shape", [(1000, 3, 3), (20, 100, 100)])
+def test_the_widest_dtype_compiles(blank, compiled, function, shape):
+    assert len(compiled(function, blank(shape, "complex128"))) == 1
