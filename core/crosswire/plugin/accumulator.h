@@ -11,7 +11,11 @@
 typedef struct { Value best; Position at; } State;
 
 FUNCTION State empty() { State s = {IDENTITY, NOWHERE}; return s; }
-FUNCTION State single(Element x, Position at, Element origin) { State s = {VALUE(x), at}; return s; }
+
+FUNCTION State single(Element x, Position at, Element origin) {
+    State s = {VALUE(x), at};
+    return s;
+}
 
 // A NaN beats every number.
 FUNCTION bool beats(Value a, Value b) { return !(b SEARCHES a) && b == b; }

@@ -46,7 +46,7 @@ _ANY = {
 }
 _FLOATING = _ANY | {
     **{name: f"{name}({{0}})" for name in _SAME_NAME.split()},
-    **{name: f"{name}({{0}}, {{1}})" for name in ("pow", "atan2", "hypot", "copysign")},
+    **{name: f"{name}({{0}}, {{1}})" for name in ("pow", "atan2", "copysign")},
     **{name: f"{name}({{0}}) != 0" for name in ("isnan", "isinf", "isfinite", "signbit")},
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
@@ -57,6 +57,7 @@ _FLOATING = _ANY | {
     "reciprocal": "({T})1 / {0}",
     "abs": "fabs({0})",
     "round": "rint({0})",
+    "hypot": "hypot_{T}({0}, {1})",
     "logaddexp": "logaddexp_{T}({0}, {1})",
     "nextafter": "nextafter({0}, {1})",
 }
@@ -79,7 +80,7 @@ _UNSIGNED = _ANY | {
     "isfinite": "1",
 }
 _COMPLEX = {
-    **{name: f"{name}_{{T}}({{0}})" for name in ("negative", "conj", "sign", "round")},
+    **{name: f"{name}_{{T}}({{0}})" for name in ("negative", "conj", "sign", "round", "abs")},
     **{name: f"{name}_{{T}}({{0}}, {{1}})" for name in ("add", "subtract", "multiply", "divide")},
     "positive": "{0}",
     "where": "{0} ? {1} : {2}",
@@ -87,7 +88,6 @@ _COMPLEX = {
     "imag": "{0}.im",
     "square": "multiply_{T}({0}, {0})",
     "reciprocal": "divide_{T}(make_{T}(1, 0), {0})",
-    "abs": "hypot({0}.re, {0}.im)",
     "equal": "{0}.re == {1}.re && {0}.im == {1}.im",
     "not_equal": "{0}.re != {1}.re || {0}.im != {1}.im",
     "isnan": "isnan({0}.re) || isnan({0}.im)",

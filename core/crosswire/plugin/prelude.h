@@ -40,6 +40,11 @@ NEXT_HALF(bf16)
         T whole = floor(q);                                                               \
         return q - whole > (T)0.5f ? whole + 1 : whole;                                   \
     }                                                                                     \
+    /* A library's hypot may round the largest number up to infinity. */                  \
+    FUNCTION T hypot_##T(T a, T b) {                                                      \
+        T most = fmax(fabs(a), fabs(b));                                                  \
+        return fmin(fabs(a), fabs(b)) < most * (T)0x1p-30f ? most : hypot(a, b);          \
+    }                                                                                     \
     FUNCTION T logaddexp_##T(T a, T b) {                                                  \
         if (a == b) return a + log((T)2);                                                 \
         return (a > b ? a : b) + log1p(exp(-fabs(a - b)));                                \
@@ -53,6 +58,7 @@ FLOATING(f32)
     FUNCTION C conj_##C(C a) { return make_##C(a.re, -a.im); }                            \
     FUNCTION C round_##C(C a) { return make_##C(rint(a.re), rint(a.im)); }                \
     FUNCTION C shrink_##C(C a, T by) { return make_##C(a.re / by, a.im / by); }           \
+    FUNCTION T abs_##C(C a) { return hypot_##T(a.re, a.im); }                             \
     FUNCTION C add_##C(C a, C b) { return make_##C(a.re + b.re, a.im + b.im); }           \
     FUNCTION C subtract_##C(C a, C b) { return make_##C(a.re - b.re, a.im - b.im); }      \
     FUNCTION C multiply_##C(C a, C b) {                                                   \

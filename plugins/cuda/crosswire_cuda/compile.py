@@ -1,6 +1,7 @@
 """Compiles CUDA C++ with NVRTC. Nothing here needs a card until a function is first launched."""
 
 import re
+import threading
 from functools import cache
 from importlib.resources import files
 
@@ -15,6 +16,7 @@ HOPPER = 90
 GRAPHS_START_EARLY = 12030
 """The first driver that can record such a start in a graph."""
 
+_LOADING = threading.Lock()
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
@@ -29,14 +31,14 @@ class Function:
 
     def load(self, shared: int) -> int:
         """The driver's handle, with room for ``shared`` bytes of dynamic shared memory."""
-        if not self._address:
-            module = Module()
-            module.load(self.binary)
-            self._module, self._address = module, module.get_function(self.name).ptr
-        if shared > self._shared:
-            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(self._address, limit, shared)
-            self._shared = shared
+        with _LOADING:
+            if not self._address:
+                self._module.load(self.binary)
+                self._address = self._module.get_function(self.name).ptr
+            if shared > self._shared:
+                limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(self._address, limit, shared)
+                self._shared = shared
         return self._address
 
     def starts_early(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from cupy.cuda import runtime
 
+from crosswire.errors import UnsupportedError
 from crosswire.plugin import Device, DType, Handle, HostArray, Spec, dtypes
 from crosswire_cuda.card import card, check, driver, on, thread
 from crosswire_cuda.compile import Function
@@ -89,6 +90,8 @@ def launcher(
     for constant in constants:
         value = np.int64(constant) if isinstance(constant, int) else constant
         tail += bytes(-(offset + len(tail)) % value.itemsize) + value.tobytes()
+    if offset + len(tail) > MOST_ARGUMENT_BYTES:
+        raise UnsupportedError(f"{function.name} has over {MOST_ARGUMENT_BYTES} bytes of arguments")
 
     def load() -> tuple[Any, ...]:
         address = ctypes.c_void_p(function.load(shared))

@@ -43,7 +43,7 @@ KERNEL __launch_bounds__(BLOCK) measure(PARAMETERS) {
         EACH_SHARED(i, cells * copies) own[i] = 0;
         __syncthreads();
     }
-    walk(ARGUMENTS, [&](auto value, Index cell) {
+    walk(ARGUMENTS, [&](Value value, Index cell) {
         const u32 top = !isfinite(value) ? NOT_FINITE : value == 0 ? 0 : ilogb(value) + BIAS;
         if (PRIVATE) atomicMax(own + OWN_COPY(cell), top);
         else if (top > TOPS[cell]) atomicMax(TOPS + cell, top);
@@ -64,7 +64,7 @@ KERNEL __launch_bounds__(BLOCK) accumulate(PARAMETERS) {
         EACH_SHARED(i, cells * copies * LIMBS) own[i] = 0;
         __syncthreads();
     }
-    walk(ARGUMENTS, [&](auto value, Index cell) {
+    walk(ARGUMENTS, [&](Value value, Index cell) {
         u64* const to = PRIVATE ? own + OWN_COPY(cell) * LIMBS : sums + (i64)cell * LIMBS;
 #if FLOATING_POINT
         const u32 top = TOPS[cell];
@@ -73,7 +73,7 @@ KERNEL __launch_bounds__(BLOCK) accumulate(PARAMETERS) {
             if (!isfinite(value)) atomicOr(sums + (i64)cell * LIMBS, met);
             return;
         }
-        const auto scaled = ldexp(value, scale(top, headroom)), whole = rint(scaled);
+        const Value scaled = ldexp(value, scale(top, headroom)), whole = rint(scaled);
         atomicAdd(to, (u64)(i64)whole);
         if (LIMBS > 1) atomicAdd(to + 1, (u64)(i64)rint(ldexp(scaled - whole, 62 - headroom)));
 #else

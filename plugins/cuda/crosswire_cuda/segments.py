@@ -36,6 +36,7 @@ def kernel(call: Call) -> Kernel:
     total = dtypes.float64 if floating else dtypes.int64
     defines: dict[str, str | int] = {
         "T": cgen.storage(given),
+        "Value": cgen.ctype(given),
         "R": cgen.storage(result),
         "ID": cgen.ctype(ids.dtype),
         "INDEX": cgen.ctype(index),
