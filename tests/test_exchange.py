@@ -166,7 +166,9 @@ def test_the_older_interfaces_share_memory_both_ways(peer):
     only(peer, "cupy", "dpnp")
     name = INTERFACES[peer.device.backend]
     ours = cw.asarray(VALUES, device=peer.device)[1:, ::2]
-    theirs = peer.xp.asarray(SimpleNamespace(**{name: getattr(ours, name)}))
+    theirs = getattr(peer.xp, "tensor", peer.xp).asarray(
+        SimpleNamespace(**{name: getattr(ours, name)})
+    )
     back = cw.asarray(SimpleNamespace(**{name: getattr(theirs, name)}))
     back += 1
     assert back.device is peer.device

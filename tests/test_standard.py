@@ -21,7 +21,7 @@ HOST = {
     "odd": np.array([2.0, np.nan, -0.0, 2.0, 0.0, -np.nan, -np.inf]),
 }
 
-# Each runs with NumPy and with Crosswire as `xp`. After `~` comes NumPy's spelling, where it differs.
+# Each runs with NumPy and with Crosswire as `xp`. After `~` comes NumPy's own spelling.
 CALLS = """
 xp.arange(2, 11, 3), xp.arange(0, 1, 0.25), xp.arange(5, 0, -2), xp.arange(3, 3)
 xp.linspace(-1, 2, 5), xp.linspace(0, 1, 4, endpoint=False), xp.linspace(3, 9, 1)
@@ -59,14 +59,16 @@ xp.unique_all(odd), xp.unique_counts(i), xp.unique_inverse(xp.round(m)), xp.uniq
 xp.unique_values(xp.round(z)), xp.unique_values(i) ~ np.unique(np.round(z)), np.unique(i)
 xp.isin(i, i[3:5]), xp.isin(odd, odd[:3], invert=True), xp.isin(1, i), xp.isin(i, i[:0])
 xp.segment_sum(m, i[:4], 5) ~ np.stack([m[i[:4] == k].sum(axis=0) for k in range(5)])
-xp.matmul(t, m), xp.tensordot(t, m.T), xp.tensordot(t, m, axes=([1], [1])), xp.tensordot(v, v, axes=0)
+xp.matmul(t, m), xp.tensordot(t, m.T), xp.tensordot(v, v, axes=0)
+xp.tensordot(t, m, axes=([1], [1]))
 xp.vecdot(t, m.T), xp.vecdot(m, m, axis=-2), xp.vecdot(z, z), xp.vecdot(m[:, :0], m[:, :0])
 xp.einsum("bij,jk->bki", t, m), xp.einsum("...ii->...i", s), xp.einsum("bii", s), xp.einsum("ba", m)
 xp.einsum("ij,jk,kl,l", m, m.T, m, v[:3]), xp.einsum("...j,...j", t, m.T), xp.einsum("i,j->", v, v)
 xp.einsum("ij,ij->i", m, m[:1]), xp.einsum("ij,ij->", m[:, :1], m), xp.einsum(",i", v[0], v)
 xp.linalg.cholesky(s @ s.mT), xp.linalg.cholesky(s @ s.mT, upper=True), xp.linalg.inv(s)
 xp.linalg.solve(s, v[:3]), xp.linalg.solve(s[0], t), xp.linalg.det(s), xp.linalg.slogdet(-s)
-xp.linalg.det(s[:, :0, :0]), xp.linalg.slogdet(s[:, :0, :0]), xp.linalg.qr(m[:, :0], mode="complete")
+xp.linalg.det(s[:, :0, :0]), xp.linalg.slogdet(s[:, :0, :0])
+xp.linalg.qr(m[:, :0], mode="complete")
 [abs(f) for f in (*xp.linalg.qr(m), *xp.linalg.svd(m, full_matrices=False))], xp.linalg.svdvals(t)
 [abs(f) for f in xp.linalg.eigh(s @ s.mT)], xp.linalg.eigvalsh(s @ s.mT)
 xp.linalg.pinv(m), xp.linalg.pinv(m, rtol=0.9), xp.linalg.matrix_rank(m @ m.T)
@@ -167,12 +169,8 @@ def test_every_function_is_tested_here_or_as_an_op_and_has_an_example():
 
 
 def test_every_function_that_does_work_has_a_benchmark():
-    questions = "__array_namespace_info__ broadcast_shapes can_cast finfo iinfo isdtype result_type"
-    copies = "from_dlpack synchronize to_numpy"
-    assert dict(_public_functions()).keys() - RECIPES.keys() == {
-        *questions.split(),
-        *copies.split(),
-    }
+    untimed = dict(_public_functions()).keys() - RECIPES.keys()
+    assert untimed == {"__array_namespace_info__", "synchronize"}
 
 
 def test_general_eigenvectors_satisfy_their_equation(arrays):

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from operator import attrgetter
+from operator import attrgetter, getitem, iadd
 from typing import Any
 
 import numpy as np
@@ -135,9 +135,35 @@ _RECIPES: dict[str, Recipe] = {
     "nn.layer_norm": lambda i: (i.x, i.row, i.row),
     "random.random random.standard_normal": lambda i: (i.shape, _NEW),
     "random.integers": lambda i: (0, 1000, i.shape),
-    "random.categorical": lambda i: (i.x,),
+    "random.categorical from_dlpack to_numpy x[slices] x.T": lambda i: (i.x,),
+    "asarray(host)": lambda i: (memoryview(i.x),),
+    "x[indices]": lambda i: (i.x, i.picks[0]),
+    "x[indices]=y": lambda i: (i.x, np.argsort(i.row), i.y),
+    "x[mask] x[mask]=0": lambda i: (i.x, i.x > 0),
+    "x+=y": lambda i: (i.x, i.y),
+    "can_cast result_type": lambda i: (i.x, "complex64"),
+    "finfo": lambda i: ("float32",),
+    "iinfo": lambda i: ("int32",),
+    "isdtype": lambda i: ("int32", "integral"),
+    "broadcast_shapes": lambda i: (i.shape, (1,)),
 }
 RECIPES = {name: recipe for names, recipe in _RECIPES.items() for name in names.split()}
+
+
+def _stored(x: Any, key: Any, value: Any) -> Any:
+    x[key] = value
+    return x
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "x.T": attrgetter("T"),
+    "x[slices]": lambda x: x[1:, ::2],
+    "x[indices]": getitem,
+    "x[mask]": getitem,
+    "x[indices]=y": _stored,
+    "x[mask]=0": lambda x, mask: _stored(x, mask, 0),
+    "x+=y": iadd,
+}
 
 # Results that two right libraries may give differently: in no order, up to signs, or at random.
 _UNCOMPARED = ("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_")
@@ -178,7 +204,12 @@ def _enter(row: Row, library: Library, recipe: tuple[Any, ...]) -> HostArray:
     nbytes = sum(getattr(arg, "nbytes", 0) for arg in args)
     sets = [place(args) for _ in range(race.copies(library.device, nbytes))]
     result = function(*sets[0], **keywords)
-    first = library.fetch(result[0] if isinstance(result, tuple | list) else result)
+    result = result[0] if isinstance(result, tuple | list) else result
+    # Later calls may write into it. What is no array, such as a dtype, is not compared.
+    is_array = hasattr(result, "device")
+    first = np.array(
+        result if isinstance(result, np.ndarray) else library.fetch(result) if is_array else 0
+    )
     del result
     row.seconds[library.name] = seconds_per_call(
         lambda *given: function(*given, **keywords), library.wait, sets
@@ -187,6 +218,12 @@ def _enter(row: Row, library: Library, recipe: tuple[Any, ...]) -> HostArray:
 
 
 def _function(library: Library, name: str) -> Callable[..., Any]:
+    if name == "to_numpy":
+        return np.array if library.xp is np else library.fetch
+    if name == "asarray(host)":
+        return lambda buffer: library.put(buffer.obj)
+    if name in _OPERATORS:
+        return _OPERATORS[name]
     module, _, last = name.rpartition(".")
     if module == "random":
         return library.random(last)

@@ -10,7 +10,8 @@ from crosswire.plugin import Device, DType, HostArray, Spec, dtypes
 from crosswire.plugin.numpy_backend import quiet
 from crosswire.runtime import backends, capsules, selection, sharing
 from crosswire.runtime.array import Array, Borrowed
-from crosswire.runtime.dispatch import EAGER, active, apply, assign, contiguous, converted, moved
+from crosswire.runtime.dispatch import active, apply, assign, contiguous, converted, moved
+from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
@@ -154,7 +155,7 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
         raise ValueError(
             f"copy=False, but this {type(obj).__name__} must be copied to be on {device}"
         )
-    if not (borrow and shares and active() is EAGER):
+    if not (borrow and shares) or isinstance(active(), Rehearsal):
         return active().from_host(dense, device)
     spec = Spec(device, stored, dense.shape)
     handle = borrow(dense, spec)

@@ -14,10 +14,11 @@ from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, check_bounds, selected_shape
 from crosswire.plugin import Device, Spec, dtypes
-from crosswire.runtime.array import Array, may_overlap
+from crosswire.runtime.array import Array, ReadOnly, may_overlap
 from crosswire.runtime.dispatch import apply, apply_into, assign, converted, require_writable
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
+_NEEDS_NO_CAST = {"b": (bool,), "i": (int,), "u": (int,), "f": (int, float)}
 _FANCY = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
 
 
@@ -46,9 +47,12 @@ def getitem(x: Array, key: Any) -> Array:
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
-    if _fills_under_mask(x, key, value):
-        mask = reshape(key, (*key.shape, *[1] * (x.ndim - key.ndim)))
-        return apply_into(x, WHERE, mask, converted(value, Spec(x.device, x.dtype, ())), x)
+    if isinstance(key, Array):
+        if key._spec.dtype is dtypes.bool_ and _filled_under_mask(x, key, value):
+            return
+        if _is_plain_scatter(x, key, value):
+            apply(SCATTER, x, value, key, axis=0)
+            return
     view, indices, axis = _select(x, key if type(key) is tuple else (key,))
     if isinstance(value, list | tuple | range | np.ndarray):
         value = asarray(value, dtype=x.dtype, device=x.device)
@@ -73,14 +77,36 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     apply(SCATTER, view, broadcast_to(value, shape), *indices, axis=axis)
 
 
-def _fills_under_mask(x: Array, key: Any, value: Any) -> bool:
+def _filled_under_mask(x: Array, mask: Array, value: Any) -> bool:
     """``x[mask] = number`` needs no positions, so it never waits, and it can be traced."""
+    spec, shape = x._spec, mask._spec.shape
+    number = isinstance(value, int | float | complex | np.generic)
+    if shape != spec.shape[: len(shape)] or not (
+        number or (isinstance(value, Array) and not value.ndim)
+    ):
+        return False
+    if shape != spec.shape:
+        mask = reshape(mask, (*shape, *[1] * (spec.ndim - len(shape))))
+    if type(value) not in _NEEDS_NO_CAST.get(spec.dtype.kind, ()):
+        value = converted(value, Spec(spec.device, spec.dtype, ()))
+    apply_into(x, WHERE, mask, value, x)
+    return True
+
+
+def _is_plain_scatter(x: Array, index: Array, value: Any) -> bool:
+    """Whether the operands are fit for a kernel as they are: the common case, told quickly."""
+    spec = x._spec
     return (
-        isinstance(key, Array)
-        and key.dtype == dtypes.bool_
-        and key.shape == x.shape[: key.ndim]
-        and (isinstance(value, int | float | complex) or getattr(value, "ndim", 1) == 0)
-        and not isinstance(value, np.ndarray)
+        type(value) is Array
+        and index._spec.dtype is dtypes.int64
+        and value._spec.dtype is spec.dtype
+        and value._spec.shape == index._spec.shape + spec.shape[1:]
+        and spec.contiguous
+        and type(x._base) is not ReadOnly
+        and spec.size > 0
+        and spec.shape != ()
+        and spec.device is value._spec.device is index._spec.device
+        and not (may_overlap(value, x) or may_overlap(index, x))
     )
 
 

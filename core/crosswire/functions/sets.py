@@ -46,7 +46,7 @@ def _unique(
 ) -> list[Array]:
     """The distinct values, then each of the other results that is asked for."""
     if spec_of(x).dtype.kind != "c" and (host := small_host_view(x)) is not None:
-        found = np.unique(host, index, inverse, counts, equal_nan=False)
+        found = np.unique(host, index, inverse, counts, equal_nan=False)  # type: ignore[call-overload]
         return adopted(x.device, found if index or inverse or counts else [found])
     flat = reshape(x, -1)
     order = _order(flat) if index or inverse or x.dtype.kind == "c" else None

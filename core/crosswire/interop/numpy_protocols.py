@@ -39,7 +39,7 @@ _UFUNCS: dict[Any, Function] = {
         if isinstance(ufunc := getattr(np, name, None), np.ufunc)
     },
 }
-_FOLDS = {
+_FOLDS: dict[tuple[np.ufunc, str], str] = {
     (np.add, "reduce"): "sum",
     (np.multiply, "reduce"): "prod",
     (np.minimum, "reduce"): "min",

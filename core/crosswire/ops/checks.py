@@ -19,7 +19,7 @@ def as_shape(shape: Any) -> Shape:
     """An integer or several, as a tuple of Python's integers."""
     if type(shape) is int:
         return (shape,)
-    several = type(shape) is tuple or isinstance(shape, Sequence) or getattr(shape, "ndim", 0)
+    several = type(shape) is tuple or isinstance(shape, Sequence) or getattr(shape, "ndim", False)
     return tuple(map(operator.index, shape if several else (shape,)))
 
 

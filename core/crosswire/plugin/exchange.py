@@ -16,7 +16,10 @@ class Exchanging(Addressable, Protocol):
     """A `Borrowing` backend needs none of this: it shares memory as NumPy does."""
 
     interface: str
-    """Which of `INTERFACES` its library's ``asarray`` reads without a copy, or an empty string."""
+    """Which of `INTERFACES` its library speaks, or an empty string."""
+
+    def from_interface(self, obj: Any) -> Any:
+        """A library array with ``__dlpack__``, over the memory that such an interface describes."""
 
     def dlpack_device(self, device: Device) -> tuple[int, int]:
         """The device's type and number in DLPack."""

@@ -32,7 +32,8 @@ FUNCTION void blank(GLOBAL T* out, i64 count) {
 }
 
 // The right sides are those of `b`, or the identity where there is none.
-FUNCTION void solve_all(GLOBAL const T* a, GLOBAL const T* b, int given, GLOBAL T* out, i64 columns) {
+FUNCTION void solve_all(GLOBAL const T* a, GLOBAL const T* b, int given, GLOBAL T* out,
+                        i64 columns) {
     const Factors f = factored(a);
     int finite = 1;
     for (i64 c = 0; c < columns; c++) {
@@ -57,7 +58,7 @@ FUNCTION void solve_all(GLOBAL const T* a, GLOBAL const T* b, int given, GLOBAL 
     if (!finite) blank(out, N * columns);
 }
 
-#define OWN_MATRIX                          \
+#define OWN_MATRIX                             \
     const i64 m = GROUP_ID * GROUP + LOCAL_ID; \
     if (m >= count) return
 

@@ -7,12 +7,14 @@ FUNCTION int below(T a, T b) { return (a < b) | ((b != b) & (a == a)); }
 
 #if defined(SEARCH)
 // Halves by arithmetic alone, so that neighbouring work-items never part ways.
-KERNEL search(GLOBAL const E* table, GLOBAL const E* values, GLOBAL i64* out, i64 count, i64 length) {
+KERNEL search(GLOBAL const E* table, GLOBAL const E* values, GLOBAL i64* out, i64 count,
+              i64 length) {
     if (ITEM >= count) return;
     const T value = VALUE(values[ITEM]);
 #define PASSES(at) (RIGHT ? !below(value, VALUE(table[at])) : below(VALUE(table[at]), value))
     i64 low = 0;
-    for (i64 left = length; left > 1; left -= left / 2) low += PASSES(low + left / 2 - 1) * (left / 2);
+    for (i64 left = length; left > 1; left -= left / 2)
+        low += PASSES(low + left / 2 - 1) * (left / 2);
     out[ITEM] = low + PASSES(low);
 }
 

@@ -73,7 +73,7 @@ def from_interface(obj: Any) -> Array | None:
         return None
     for device, way in _sharing_devices(None):
         if way.interface == name:
-            producer = device.runtime.namespace.asarray(obj)
+            producer = way.from_interface(obj)
             writable = not getattr(obj, name)["data"][1]
             return borrowed(producer, home_of(producer, device) or device, writable)
     raise BufferError(f"no device of this process reads {name} (see 'crosswire doctor')")

@@ -19,7 +19,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np.linalg, name) for name in ("tensordot", "cross", "outer", "trace")},
     **{name: getattr(np.linalg, name) for name in ("vector_norm", "matrix_norm")},
     "pinv": partial(np.linalg.pinv, rtol=None),
-    "eye": lambda shape, k, dtype, device: np.eye(*shape, k, dtype),
+    "eye": lambda shape, k, dtype, device: np.eye(shape[0], shape[1], k, dtype),
     "matrix_power": lambda x, n: np.linalg.matrix_power(x, n),
     "repeat": lambda x, repeats, axis: x.repeat(repeats, axis),
     "concat": lambda *arrays, axis: np.concatenate(arrays, axis),

@@ -47,27 +47,37 @@ def _vectorised_sort(x: HostArray, axis: int) -> HostArray:
 
 def _argsort(call: Call) -> Callable[..., Any]:
     (x,), axis, descending = call.inputs, call.params["axis"], call.params["descending"]
-    fits = x.dtype.itemsize == 4 and SHORTEST_PACKED <= x.shape[axis] <= 2**32
+    fits = x.dtype.itemsize >= 4 and x.shape[axis] >= SHORTEST_PACKED
     if fits and x.size >= VECTORISED_FROM:
         return partial(_packed_argsort, axis=axis, descending=descending)
     return directed(np, call, lambda x: x.argsort(axis, "stable"))
 
 
 def _packed_argsort(x: HostArray, axis: int, descending: bool) -> HostArray:
-    """Sorts words of a 32-bit key above a position, of which no two are equal."""
-    lines = np.moveaxis(x, axis, -1)
-    keys = _signed_keys(lines)
-    words = (~keys if descending else keys).astype(np.int64, order="C")
-    words <<= 32
-    words |= np.arange(lines.shape[-1])
+    """Sorts words that hold a key's upper bits above its position, so that no two are equal."""
+    keys = _signed_keys(np.moveaxis(x, axis, -1))
+    keys = ~keys if descending else keys
+    length = keys.shape[-1]
+    place_bits = (length - 1).bit_length()
+    key_bits = 1 + max(int(keys.max()), ~int(keys.min())).bit_length()
+    dropped = max(key_bits + place_bits - 64, 0)
+    words = np.right_shift(keys, dropped, dtype=np.int64, order="C")
+    words <<= place_bits
+    words |= np.arange(length)
     words.sort()
-    words &= 2**32 - 1
+    words &= (1 << place_bits) - 1
+    if dropped:
+        # The stable sort is a merge sort, which is quick on what is nearly in order.
+        nearly = np.take_along_axis(keys, words, -1)
+        if (nearly[..., 1:] < nearly[..., :-1]).any():
+            words = np.take_along_axis(words, nearly.argsort(stable=True), -1)
     return np.moveaxis(words, -1, axis)
 
 
 def _signed_keys(x: HostArray) -> HostArray:
     """Integers in the order of the elements."""
-    bits, greatest = x.view(np.int32), np.int32(2**31 - 1)
+    bits = x.view(f"i{x.itemsize}")
+    greatest = bits.dtype.type(np.iinfo(bits.dtype).max)
     if x.dtype.kind != "f":
         return bits if x.dtype.kind == "i" else bits ^ ~greatest
     keys = bits & greatest

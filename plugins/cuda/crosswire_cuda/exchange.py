@@ -22,6 +22,9 @@ class Exchange:
 
     interface = "__cuda_array_interface__"
 
+    def from_interface(self, obj: Any) -> Any:
+        return cupy.asarray(obj)
+
     def dlpack_device(self, device: Device) -> tuple[int, int]:
         return DLPACK_CUDA, device.index
 

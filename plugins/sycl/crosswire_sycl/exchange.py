@@ -18,6 +18,12 @@ class Exchange:
     interface = "__sycl_usm_array_interface__"
     found: list[Any]
 
+    def from_interface(self, obj: Any) -> Any:
+        # Not `dpnp.asarray`, which copies to the default queue.
+        from dpnp.tensor import asarray
+
+        return asarray(obj)
+
     def dlpack_device(self, device: Device) -> tuple[int, int]:
         return DLPACK_ONE_API, self.found[device.index].get_device_id()
 
