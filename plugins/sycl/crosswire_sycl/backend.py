@@ -129,6 +129,8 @@ class SyclBackend(Exchange, Backend):
     def declines(self, call: Call) -> str | None:
         if call.op.name == "nextafter" and call.outputs[0].dtype == dtypes.bfloat16:
             return "it has no bfloat16"
+        if call.op.name in ("eig", "eigvals"):
+            return "it computes that on the host"
         return None
 
     def library_dtype(self, dtype: DType) -> DType:

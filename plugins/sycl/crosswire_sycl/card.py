@@ -8,9 +8,9 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import dpctl
 import numpy as np
@@ -21,6 +21,9 @@ from crosswire.plugin.pool import Pool
 from crosswire_sycl import opencl, waiter
 from crosswire_sycl.memory import Region, View
 
+Prepared: TypeAlias = tuple[Any, ...]
+"""A kernel object, and the arguments of ``clEnqueueNDRangeKernel`` that follow it."""
+
 ALIGNMENT = 128
 MOST_PENDING = 4096
 """Launches that may be ahead of the device. Each takes memory in the driver."""
@@ -30,16 +33,17 @@ class Card:
     """The state of a device that is in use. Hold ``lock`` to enqueue anything."""
 
     def __init__(self, device: Device, sycl_device: dpctl.SyclDevice) -> None:
+        on_cpu = device.info.kind == "cpu"
         self.lock = threading.RLock()
         self.queue = dpctl.SyclQueue(sycl_device, property="in_order")
         self.obstacle = opencl.obstacle(sycl_device)
         if self.obstacle is None:
-            self.stream = opencl.Stream(self.queue)
-        self.usm_type = "shared" if sycl_device.is_cpu else "device"
+            self.stream = opencl.Stream(self.queue, on_cpu)
+        self.usm_type = "shared" if on_cpu else "device"
         # One lock for both, as dpnp's calls allocate and the pool drains.
         self.pool = Pool(device, self._allocate, self.drain, self.lock)
         self.retired: list[Region] = []
-        self.recording: list[Any] | None = None
+        self.recording: list[tuple[Prepared, bool]] | None = None
         self.pending = 0
         self.library_busy = False
         report = MemoryUSMHost(16, queue=self.queue)
@@ -54,12 +58,27 @@ class Card:
             self._finish_kernels()
         self.library_busy = True
 
-    def make_room(self) -> None:
-        """Call before a launch, if the library is busy or `MOST_PENDING` is reached."""
+    def submit(self, launches: Sequence[Prepared], brief: bool) -> None:
+        """Enqueue kernels whose arguments are set, or run brief ones at once if nothing is ahead."""
+        if self.recording is not None:
+            for kernel, *shape in launches:
+                clone = opencl.create("Kernel", "clCloneKernel", kernel)
+                self.recording.append(((clone, *shape), brief))
+            return
         if self.library_busy:
             self._finish_library()
-        if self.pending >= MOST_PENDING:
+        elif self.pending >= MOST_PENDING:
             self._finish_kernels()
+        stream = self.stream
+        queue = stream.immediate if brief and not self.pending else None
+        if queue is None:
+            queue = stream.queue
+            self.pending += len(launches)
+        for launch in launches:
+            if status := stream.enqueue(queue, *launch):
+                opencl.check(status)
+        if self.pending:
+            stream.flush(queue)
 
     def drain(self) -> None:
         """Wait for the work so far."""
@@ -82,7 +101,8 @@ class Card:
             if self.obstacle:
                 self.drain()
                 return partial(float, time.perf_counter())
-            self.make_room()
+            if self.library_busy:
+                self._finish_library()
             self.pending += 1
             event = self.stream.mark()
 

@@ -90,6 +90,8 @@ def _options(device: Device) -> bytes:
     options = b"-w -cl-std=CL3.0"
     if dtypes.float64 in device.info.dtypes:
         options += b" -DHAS_F64"
+    if device.info.kind == "cpu":
+        options += b" -DON_CPU"
     if abilities & opencl.EXACT_DIVIDE_AND_SQRT:
         options += b" -cl-fp32-correctly-rounded-divide-sqrt"
     return options

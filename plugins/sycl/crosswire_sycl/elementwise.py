@@ -6,25 +6,31 @@ from crosswire.plugin import Call, Kernel, Program
 from crosswire.plugin.layout import Loops
 from crosswire_sycl import grid, programs
 from crosswire_sycl.compile import function, source
-from crosswire_sycl.launch import launcher
+from crosswire_sycl.launch import is_brief, launcher
 
 
 def kernel(call: Call, loops: Loops) -> Kernel:
     assert call.program is not None
-    code, light = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
+    light = programs.total_cost(call.program) < programs.COSTLY
+    code = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
     plan = grid.plan(call.device.info, loops, light)
     built = function(call.device, code, "elementwise", contract=False, **plan.defines)
-    run = launcher(built, plan.groups, plan.group, (*call.inputs, *call.outputs), plan.constant)
+    run = launcher(
+        built,
+        plan.groups,
+        plan.group,
+        (*call.inputs, *call.outputs),
+        plan.constant,
+        brief=is_brief(call),
+    )
     return Kernel(run, "elementwise", capturable=True)
 
 
 @lru_cache(maxsize=4096)
-def _code(program: Program, scalars: tuple[bool, ...]) -> tuple[str, bool]:
-    """The source, and whether its arithmetic is light."""
+def _code(program: Program, scalars: tuple[bool, ...]) -> str:
     body = [programs.define(program, scalars, value) for value in range(len(program.dtypes))]
     body += [programs.store(program, output) for output in range(len(program.outputs))]
-    code = (
+    return (
         f"#define PARAMETERS {programs.parameters(program, scalars)}\n"
         f"#define BODY {' '.join(body)}\n{source('elementwise.cl')}"
     )
-    return code, sum(programs.cost(step.op) for step in program.steps) < programs.COSTLY

@@ -14,9 +14,8 @@ typedef struct { i64 planes; LOOPS(DEPTH, OPERANDS) loops; } Grid;
     (OFFSET(grid.loops, 2, k, get_global_id(2)) + (i64)get_global_id(1) * grid.loops.stride[k][1] \
      + (i64)get_global_id(0) * STEP(grid.loops, k))
 
-// A kernel that says it has vectors of its own is left scalar.
 #if VECTORISED
 #define GRID_KERNEL KERNEL
 #else
-#define GRID_KERNEL __attribute__((vec_type_hint(float4))) KERNEL
+#define GRID_KERNEL SCALAR_KERNEL
 #endif

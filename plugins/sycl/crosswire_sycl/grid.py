@@ -7,7 +7,7 @@ import numpy as np
 
 from crosswire.plugin import DeviceInfo, HostArray, Shape
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
-from crosswire_sycl.loops import SMALL, known_steps, packed
+from crosswire_sycl.loops import SHUFFLED_STEPS, SMALL, known_steps, packed
 
 GPU_GROUP = 256
 CPU_GROUP = 8192
@@ -37,7 +37,10 @@ def plan(info: DeviceInfo, loops: Loops, light: bool) -> Grid:
         most = min(room, TILE) if turned is not None and not group else room
         group.append(min(length if on_cpu else next_power_of_two(length), most))
         room //= group[-1]
-    depth, steps = max(len(loops.shape), 3), known_steps(loops, size)
+    depth, steps = (
+        max(len(loops.shape), 3),
+        known_steps(loops, SHUFFLED_STEPS if size > SMALL else ()),
+    )
     gathers = "UNKNOWN" in steps
     return Grid(
         tuple(map(ceil_div, lengths, group)),

@@ -1,5 +1,5 @@
 // Finishes a reduction whose rows reduce.cl has cut into parts: a team joins the states of a row.
-#include "teams.cl"
+#include "states.cl"
 
 // A lane adds up this many states before it adds them to its total.
 #define CHAIN 64
@@ -7,8 +7,7 @@
 TEAM_KERNEL join_parts(
     global const State* states, global Result* out, Real correction, i64 count, const Plan plan
 ) {
-    EACH_TASK(number) {
-        const Task task = task_of(&plan, number);
+    EACH_TASK {
         for (i64 row = task.first; row < task.last; row++) {
             State total = empty();
             for (i64 start = 0; start < plan.length; start += CHAIN * LANES) {
@@ -17,7 +16,7 @@ TEAM_KERNEL join_parts(
                     some = join(some, states[ROW_NUMBER * plan.length + at]);
                 total = join(total, some);
             }
-            JOIN_TOTAL
+            total = join_lanes(total);
             if (LANE == 0) out[ROW_AT(0)] = finish(total, count, correction);
         }
     }

@@ -6,10 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from crosswire.plugin import Handle, HostArray, Spec, dtypes
+from crosswire.plugin import Call, Device, Handle, HostArray, Spec, dtypes
 from crosswire_sycl import opencl
-from crosswire_sycl.card import MOST_PENDING, card
+from crosswire_sycl.card import card
 from crosswire_sycl.compile import Function
+
+BRIEF_OPERATIONS, BRIEF_BYTES = 1 << 19, 2 << 20
+"""About 50 µs of work on a CPU, where waking another thread takes 5 to 15."""
 
 Extent: TypeAlias = int | tuple[int, ...]
 
@@ -29,6 +32,7 @@ def launcher(
     group: Extent,
     operands: int | Sequence[Spec],
     *constants: Constant,
+    brief: bool = False,
 ) -> Callable[..., None]:
     """What enqueues ``grid`` work-groups of ``group`` items each, with dimension 0 first.
 
@@ -36,8 +40,10 @@ def launcher(
     handles that the result is called with, or gives their specs. A handle arrives as a pointer,
     and a scalar as its `cgen.ctype`. Of the constants, an ``int`` arrives as ``i64``, a NumPy
     scalar as itself, and a NumPy array as a struct of those elements.
+
+    A ``brief`` kernel runs in the calling thread, on a CPU that has nothing else to do.
     """
-    on, api = card(function.device), opencl.quick()
+    on = card(function.device)
     kernel = opencl.create("Kernel", "clCreateKernel", function.program, function.name.encode())
     count = operands if isinstance(operands, int) else len(operands)
     for position, constant in enumerate(constants, count):
@@ -49,8 +55,8 @@ def launcher(
     sized = c_size_t * len(sizes)
     items = sized(*[a * b for a, b in zip(groups, sizes, strict=True)])
     shape = (len(sizes), None, items, sized(*sizes), 0, None, None)
-    queue, set_pointer, enqueue = on.stream.queue, on.stream.set_pointer, api.clEnqueueNDRangeKernel
-    lock, flushes = on.lock, function.device.info.kind != "cpu"
+    set_pointer, lock, submit = on.stream.set_pointer, on.lock, on.submit
+    launches = ((kernel, *shape),)
 
     def run(*handles: Handle) -> None:
         with lock:
@@ -60,18 +66,30 @@ def launcher(
             if scalars:
                 for i, scalar in scalars.items():
                     _set(kernel, i, scalar(handles[i]))
-            if on.recording is not None:
-                on.recording.append((opencl.create("Kernel", "clCloneKernel", kernel), *shape))
-                return
-            if on.library_busy or on.pending >= MOST_PENDING:
-                on.make_room()
-            on.pending += 1
-            if status := enqueue(queue, kernel, *shape):
-                opencl.check(status)
-            if flushes:
-                api.clFlush(queue)
+            submit(launches, brief)
 
     return run
+
+
+def is_brief(call: Call) -> bool:
+    """Whether a call's kernels are over so soon that handing them to other threads would show."""
+    return call.operations <= BRIEF_OPERATIONS and call.nbytes <= BRIEF_BYTES
+
+
+def reporting(device: Device, launch: Callable[..., None]) -> Callable[..., None]:
+    """``launch``, with the place for an index out of range as its last operand."""
+    bad_index = card(device).bad_index
+    return lambda *handles: launch(*handles, bad_index)
+
+
+def in_turn(launches: Sequence[Callable[..., None]]) -> Callable[..., None]:
+    """What enqueues several kernels that take the same operands."""
+
+    def run(*handles: Handle) -> None:
+        for launch in launches:
+            launch(*handles)
+
+    return launches[0] if len(launches) == 1 else run
 
 
 def _set(kernel: opencl.Object, position: int, value: Constant) -> None:

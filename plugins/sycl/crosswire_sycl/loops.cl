@@ -1,5 +1,8 @@
 // Nested loops, as loops.py packs them: the innermost first, with each operand's stride in each.
 
+// The CPU runtime leaves a kernel scalar that says it has vectors of its own.
+#define SCALAR_KERNEL __attribute__((vec_type_hint(float4))) KERNEL
+
 #define LOOPS(DEPTH, COUNT) struct { i64 length[DEPTH], stride[COUNT][DEPTH]; }
 #define DEPTH_OF(loops) ((int)(sizeof(loops.length) / sizeof(i64)))
 #define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)

@@ -1,11 +1,15 @@
 """Passes nested loops to a kernel, as the ``LOOPS`` of ``loops.cl``."""
 
+from collections.abc import Container
+
 from crosswire.plugin.layout import Loops
 
 SMALL = 512
-"""Up to this many elements, one build serves every layout: gathering them takes about 1 µs."""
-KNOWN_STEPS = range(-1, 5)
-"""The strides that the CPU runtime turns into vector loads, if it knows them when it builds."""
+"""Up to this many elements, one scalar build serves every layout, at a cost of under 1 µs."""
+VECTOR_STEPS = range(-1, 2)
+"""The strides from lane to lane that make a load one vector, if the compiler knows them."""
+SHUFFLED_STEPS = range(-1, 5)
+"""Those that the CPU runtime loads as vectors and shuffles, where no lane is masked."""
 
 
 def packed(loops: Loops, depth: int) -> list[int]:
@@ -17,8 +21,6 @@ def packed(loops: Loops, depth: int) -> list[int]:
     return words
 
 
-def known_steps(loops: Loops, size: int) -> str:
-    """``KNOWN_STEPS``, for lanes along the innermost loop, in a call of ``size`` elements."""
-    if size <= SMALL:
-        return ",".join(["UNKNOWN"] * len(loops.strides))
-    return ",".join([str(s[-1]) if s[-1] in KNOWN_STEPS else "UNKNOWN" for s in loops.strides])
+def known_steps(loops: Loops, known: Container[int]) -> str:
+    """``KNOWN_STEPS``, for lanes along the innermost loop."""
+    return ",".join([str(s[-1]) if s[-1] in known else "UNKNOWN" for s in loops.strides])

@@ -24,6 +24,7 @@ LANES = 16
 
 DEVICE_PARAMETER_BYTES = 0x1017
 QUEUE_CONTEXT, QUEUE_DEVICE, QUEUE_PROFILING = 0x1090, 0x1091, 2
+QUEUE_IN_THIS_THREAD = 1 << 31  # Of cl_intel_exec_by_local_thread.
 DEVICE_PLATFORM, DEVICE_FLOAT_CONFIG, EXACT_DIVIDE_AND_SQRT = 0x1031, 0x101B, 1 << 7
 PROGRAM_DEVICES, BINARY_SIZES, BINARIES, BUILD_LOG = 0x1162, 0x1165, 0x1166, 0x1183
 EVENT_STATUS, EVENT_END = 0x11D3, 0x1283
@@ -115,15 +116,15 @@ def create(kind: str, maker: str, *args: object) -> Object:
 class Stream:
     """An in-order OpenCL queue on the device and in the context of a SYCL queue."""
 
-    def __init__(self, sycl: dpctl.SyclQueue) -> None:
+    def __init__(self, sycl: dpctl.SyclQueue, on_cpu: bool) -> None:
         api, this = quick(), c_void_p(sycl.addressof_ref())
         native = Object.of("CommandQueue", _sycl(_NATIVE_QUEUE, c_void_p)(this, byref(c_int())))
         self.context = query(api.clGetCommandQueueInfo, c_void_p(), native, QUEUE_CONTEXT)
         self.device = query(api.clGetCommandQueueInfo, c_void_p(), native, QUEUE_DEVICE)
-        properties = c_uint64(QUEUE_PROFILING)
-        self.queue = create(
-            "CommandQueue", "clCreateCommandQueue", self.context, self.device, properties
-        )
+        self.queue = self._queue(QUEUE_PROFILING)
+        self.immediate = self._queue(QUEUE_IN_THIS_THREAD) if on_cpu else None
+        """A queue whose kernels are over when they have been enqueued."""
+        self.enqueue, self.flush = api.clEnqueueNDRangeKernel, api.clFlush
         most = query(api.clGetDeviceInfo, c_size_t(), self.device, DEVICE_PARAMETER_BYTES)
         self.parameter_bytes = most.value
         self.set_pointer = self._extension("clSetKernelArgMemPointerINTEL")
@@ -138,6 +139,10 @@ class Stream:
     def finish(self) -> None:
         """Wait. On the CPU device the calling thread takes a share of the work."""
         check(waiting().clFinish(self.queue))
+
+    def _queue(self, properties: int) -> Object:
+        place = (self.context, self.device)
+        return create("CommandQueue", "clCreateCommandQueue", *place, c_uint64(properties))
 
     def _extension(self, name: str) -> Callable[..., int]:
         api = quick()

@@ -1,10 +1,13 @@
 """The C that elementwise and row kernels both have for a program. Operand ``k`` is ``a<k>``."""
 
+from collections.abc import Container
+from functools import lru_cache
+
 from crosswire.plugin import Program, cgen
 
-_CHEAP = frozenset(
-    "astype constant index where add subtract multiply negative positive square abs maximum "
-    "minimum equal not_equal less less_equal greater greater_equal conj real imag".split()
+_CHEAP = (
+    *("astype", "constant", "index", "where", "add", "subtract", "multiply", "negative", "square"),
+    *("abs", "maximum", "minimum", "equal", "not_equal", "less", "greater", "bitwise", "logical"),
 )
 COSTLY = 8
 """What a division or a transcendental function costs, where an addition costs 1."""
@@ -12,17 +15,25 @@ COSTLY = 8
 
 def cost(op: str) -> int:
     """Roughly how many instructions an elementwise op takes."""
-    return 1 if op in _CHEAP or op.startswith(("bitwise", "logical")) else COSTLY
+    return 1 if op.startswith(_CHEAP) else COSTLY
 
 
-def parameters(program: Program, scalars: tuple[bool, ...]) -> str:
+@lru_cache(maxsize=4096)
+def total_cost(program: Program) -> int:
+    """That of all the steps, for one element."""
+    return sum(cost(step.op) for step in program.steps)
+
+
+def parameters(program: Program, scalars: tuple[bool, ...], volatile: Container[int] = ()) -> str:
     """The declarations of the inputs and outputs."""
     types = [
         cgen.ctype(dtype) if scalar else f"global const {cgen.storage(dtype)}*"
         for dtype, scalar in zip(program.inputs, scalars, strict=True)
     ]
     types += [f"global {cgen.storage(program.dtypes[value])}*" for value in program.outputs]
-    return ", ".join(f"{ctype} a{k}" for k, ctype in enumerate(types))
+    return ", ".join(
+        f"{'volatile ' * (k in volatile)}{ctype} a{k}" for k, ctype in enumerate(types)
+    )
 
 
 def define(program: Program, scalars: tuple[bool, ...], value: int, at: str = "AT") -> str:

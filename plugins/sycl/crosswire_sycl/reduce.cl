@@ -1,26 +1,37 @@
 // Any reduction, on the functions of accumulator.h. Operand 0 is the input, and 1 the output.
 // Elements are joined a batch at a time, which breaks the chain of additions and rounds less.
 // Where rows are cut into parts, the states go to `parts`, and join.cl finishes them.
-#include "teams.cl"
+#include "states.cl"
 
 #define BATCH 8
 
-// The next BATCH elements of a lane, joined as a tree.
-#define ONE(i) single(p[(i) * step], (Position)(at + (i) * ELEMENT_LANES), origin)
+// A CPU loads a volatile input lane by lane, up to ten times as fast as it gathers.
+#if SINGLY
+typedef volatile Element Input;
+#else
+typedef Element Input;
+#endif
+
+#define ONE(i) single(p[(i) * step + own], (Position)(at + (i) * ELEMENT_LANES + ELEMENT_LANE), origin)
 #define TWO(i) then(ONE(i), ONE(i + 1))
 #define FOUR(i) then(TWO(i), TWO(i + 2))
 
-// Adds `count` elements from `p` on, of which this lane's first is at position `at`.
+// Adds the `count` elements from position `at` on. They start at `p` and lie `stride` apart, and
+// this lane's are `own` further.
 FUNCTION State add_run(
-    State total, global const Element* p, i64 step, i64 count, i64 at, Element origin
+    State total, global const Input* p, i64 stride, i64 own, i64 count, i64 at, Element origin
 ) {
+    const i64 step = stride * ELEMENT_LANES;
     for (; count >= BATCH * ELEMENT_LANES; count -= BATCH * ELEMENT_LANES) {
+        UNROLLED(i, BATCH) { PREFETCH(p + i * step, stride) }
         total = then(total, then(FOUR(0), FOUR(4)));
         p += BATCH * step, at += BATCH * ELEMENT_LANES;
     }
     State rest = empty();
-    _Pragma("nounroll") for (i64 i = 0; i * ELEMENT_LANES < count; i++)
+    _Pragma("nounroll") for (i64 i = 0; i * ELEMENT_LANES < count; i++) {
+        PREFETCH(p + i * step, stride)
         if (AMONG(ELEMENT_LANE, count - i * ELEMENT_LANES)) rest = then(rest, ONE(i));
+    }
     return then(total, rest);
 }
 
@@ -41,17 +52,8 @@ FUNCTION State add_run(
         if (AMONG(LANE, task.last - task.first - v * LANES))
 
 TEAM_KERNEL reduce(global const Element* x, global Result* out, Real correction, const Plan plan) {
-    EACH_TASK(number) {
-        const Task task = task_of(&plan, number);
-#if defined(SHORT)
-        // Rows of SHORT neighbours, which the compiler loads as whole vectors and transposes.
-        EACH_VECTOR(v, row) {
-            global const Element* p = x + ROW_AT(0);
-            State total = single(*p, 0, *p);
-            UNROLLED(i, SHORT - 1) total = then(total, single(p[i + 1], i + 1, *p));
-            out[ROW_AT(1)] = finish(total, SHORT, correction);
-        }
-#elif ACROSS
+    EACH_TASK {
+#if ACROSS
         // A strip of rows advances together, so that memory is read in a few long streams.
         State totals[STRIP];
         EACH_VECTOR(v, row) totals[v] = empty();
@@ -59,8 +61,9 @@ TEAM_KERNEL reduce(global const Element* x, global Result* out, Real correction,
         for (i64 at = task.start, count; at < task.stop; at += count) {
             count = min(RUN_FROM(at), most);
             EACH_VECTOR(v, row) {
-                global const Element* p = x + ROW_AT(0);
-                totals[v] = add_run(totals[v], p + RUN_AT(at), ELEMENT_STEP(0), count, at, *p);
+                global const Element* p = x + task.base[0] + (task.first + v * LANES) * ROW_STEP(0);
+                const i64 own = LANE * ROW_STEP(0);
+                totals[v] = add_run(totals[v], p + RUN_AT(at), ELEMENT_STEP(0), own, count, at, p[own]);
             }
         }
         EACH_VECTOR(v, row) { LEAVE(totals[v]); }
@@ -71,9 +74,9 @@ TEAM_KERNEL reduce(global const Element* x, global Result* out, Real correction,
             State total = empty();
             for (i64 at = task.start, count; at < task.stop; at += count) {
                 count = RUN_FROM(at);
-                total = add_run(total, p + RUN_AT(at) + LANE * step, LANES * step, count, at + LANE, *p);
+                total = add_run(total, p + RUN_AT(at), step, LANE * step, count, at, *p);
             }
-            JOIN_TOTAL
+            total = join_lanes(total);
             if (LANE == 0) { LEAVE(total); }
         }
 #endif

@@ -15,7 +15,7 @@ from crosswire_sycl.compile import source
 from crosswire_sycl.teams import join_lanes
 
 Walk: TypeAlias = Literal["scalar", "still", "near", "far"]
-"""How an operand moves along a row. A far one is gathered, or takes a cache line for each step."""
+"""How an operand moves along a row. A far one takes a load or a cache line for each element."""
 
 
 class Code(NamedTuple):
@@ -62,7 +62,6 @@ class _Writer:
             lines += [f"STAGE({number}) {{", *self._stage(stage), "}"]
         slots, body = len({*self.slots.values()}), " \\\n".join(lines)
         text = (
-            f"#define PARAMETERS {programs.parameters(self.program, self.scalars)}\n"
             f"#define SLOTS {slots}\n#define CUT {int(self.cut)}\n"
             f"#define BODY {body}\n{source('rows.cl')}"
         )
@@ -134,6 +133,9 @@ class _Writer:
                 before.append(f"ONCE_A_ROW {programs.store(program, number, 'ROW_AT')}")
             else:
                 each.append(f"ONCE_A_ROW {programs.store(program, number)}")
+        touched = [value for value in stage.computed if value < len(self.scalars)]
+        touched += [len(self.scalars) + number for number in stage.outputs]
+        ahead = [f"AHEAD(a{k}, {k})" for k in touched if self.walks[k] in ("near", "far")]
         start, end, after = [], [], []
         for value in stage.reductions:
             (arg,), wide = program.step(value).args, dtypes.widened(program.dtypes[value])
@@ -144,7 +146,7 @@ class _Writer:
             after.append(self._join(value))
             if self.cut:
                 after.append(f"if (ELEMENT_LANE == 0) {self._totals(value)}[task.part] = t{value};")
-        walk = ["EACH_CHAIN {", *start, "EACH_ELEMENT {", *each, "}", *end, "}"]
+        walk = ["EACH_CHAIN {", *start, "EACH_ELEMENT(", *ahead, *each, ")", *end, "}"]
         return [*before, *(walk if each else ()), *after]
 
     def _result(self, value: int) -> list[str]:
@@ -179,4 +181,4 @@ class _Writer:
 
     def _join(self, value: int) -> str:
         step = self.program.step(value)
-        return f"AMONG_LANES({join_lanes(step.op, step.dtype, f't{value}')})"
+        return join_lanes(step.op, step.dtype, f"t{value}")

@@ -1,5 +1,5 @@
 // A program with reductions along rows. Each stage is one walk along the row, which the later ones
-// find in the cache. rowcode.py defines PARAMETERS, and BODY in terms of the macros here.
+// find in the cache. rowcode.py writes BODY in terms of the macros here.
 //
 // Where rows are CUT into parts, each stage is a launch: a task leaves its totals, and the tasks of
 // later stages each join them.
@@ -8,12 +8,21 @@
 // A lane adds up this many elements before it adds them to its total.
 #define CHAIN 64
 
-#define AT(k) (ROW_AT(k) + (at + ELEMENT_LANE) * ELEMENT_STEP(k))
-#define EACH_CHAIN for (i64 chain = task.start; chain < task.stop; chain += CHAIN * ELEMENT_LANES)
-#define EACH_ELEMENT                                                                            \
-    _Pragma("nounroll")                                                                         \
-    for (i64 at = chain; at < min(chain + CHAIN * ELEMENT_LANES, task.stop); at += ELEMENT_LANES) \
-        if (AMONG(ELEMENT_LANE, task.stop - at))
+#define EACH_ELEMENT(...)                                                                       \
+    const i64 end = CHAIN_END;                                                                  \
+    i64 at = chain;                                                                             \
+    WHOLE_VECTORS(for (; at + ELEMENT_LANES <= end; at += ELEMENT_LANES) { __VA_ARGS__ })       \
+    _Pragma("nounroll") for (; at < end; at += ELEMENT_LANES)                                   \
+        if (AMONG(ELEMENT_LANE, end - at)) { __VA_ARGS__ }
+
+// A CPU loads volatile operands lane by lane, up to ten times as fast as it gathers, but only
+// where no lane is masked.
+#if SINGLY && !ACROSS
+#define WHOLE_VECTORS(...) _Pragma("nounroll") __VA_ARGS__
+#else
+#define WHOLE_VECTORS(...)
+#endif
+
 #define ONCE_A_ROW if (ELEMENT_LANE == 0 && task.part == 0)
 
 // A value that costs more to compute again than to load is kept in a slot of the workspace.
@@ -31,22 +40,10 @@
 #define OWNER TEAM
 #endif
 
-#if ACROSS
-#define AMONG_LANES(...)
-#else
-#define AMONG_LANES(...) __VA_ARGS__
-#endif
-
 TEAM_KERNEL rows(
     PARAMETERS, global char* workspace, i64 slot_bytes, i64 slots_bytes, i64 totals_bytes, i64 stage,
     const Plan plan
 ) {
     global char* const totals = workspace + slots_bytes;
-    EACH_TASK(number) {
-        const Task task = task_of(&plan, number);
-        for (i64 first = task.first; first < task.last; first += ROW_LANES) {
-            const i64 row = first + ROW_LANE;
-            if (AMONG(ROW_LANE, task.last - first)) { BODY }
-        }
-    }
+    EACH_TASK EACH_ROW { BODY }
 }
