@@ -30,10 +30,10 @@ demo: install
 	$(BIN)/crosswire demo
 
 test: install-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 test-full: install-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 -m ""
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup -m ""
 
 lint:
 	$(BIN)/ruff check .

@@ -1,9 +1,14 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
+import os
+
 import hypothesis
 import pytest
 
 import crosswire as cw
+
+# SciPy reads this when it is imported.
+os.environ["SCIPY_ARRAY_API"] = "1"
 
 hypothesis.settings.register_profile(
     "seeded",
