@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter, getitem, iadd
 from typing import Any
 
@@ -165,6 +165,16 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "x+=y": iadd,
 }
 
+_BEFORE_THE_STANDARD: dict[str, Callable[..., Any]] = {
+    "sort": lambda xp, x, axis, stable: xp.sort(x, axis),
+    "argsort": lambda xp, x, axis, stable: xp.argsort(x, axis),
+    "unstack": lambda xp, x: tuple(x),
+    "linalg.cross": lambda xp, a, b: xp.cross(a, b),
+    "linalg.svdvals": lambda xp, x: xp.linalg.svd(x, compute_uv=False),
+    **dict.fromkeys(["vecdot", "linalg.vecdot"], lambda xp, a, b: (a * b).sum(axis=-1)),
+    **dict.fromkeys(["linalg.vector_norm", "linalg.matrix_norm"], lambda xp, x: xp.linalg.norm(x)),
+}
+
 # Results that two right libraries may give differently: in no order, up to signs, or at random.
 _UNCOMPARED = ("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_")
 
@@ -227,7 +237,14 @@ def _function(library: Library, name: str) -> Callable[..., Any]:
     module, _, last = name.rpartition(".")
     if module == "random":
         return library.random(last)
-    return library.function(last) if module == "nn" else attrgetter(name)(library.xp)
+    if module == "nn":
+        return library.function(last)
+    if library.name == "cupy" and name in _BEFORE_THE_STANDARD:
+        return partial(_BEFORE_THE_STANDARD[name], library.xp)
+    try:
+        return attrgetter(name)(library.xp)
+    except AttributeError:
+        return getattr(library.xp, last)
 
 
 def shortfall(row: Row) -> float:

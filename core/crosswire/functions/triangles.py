@@ -1,10 +1,16 @@
 """The parts of matrices on one side of a diagonal."""
 
 from crosswire.functions.composite import composite
-from crosswire.functions.creation import arange
+from crosswire.functions.creation import generate
 from crosswire.functions.elementwise import where
 from crosswire.ops import checks
+from crosswire.plugin import Program, Spec, Step, dtypes
 from crosswire.runtime.array import Array, spec_of
+
+_PAST = Program(
+    (dtypes.int64,), (Step("index", (), dtypes.int64), Step("greater", (1, 0), dtypes.bool_)), (2,)
+)
+"""Whether an element's position is past the input."""
 
 
 @composite
@@ -33,5 +39,5 @@ def _above(name: str, x: Array, k: int) -> Array:
     """Which elements lie above a diagonal: a view of one flag for each diagonal."""
     checks.require_matrices(name, spec_of(x).shape)
     m, n = x.shape[-2:]
-    flags = arange(-m, n, device=x.device) > min(max(k, -m), n)
+    flags = generate(_PAST, Spec(x.device, dtypes.bool_, (m + n,)), min(max(k, -m), n) + m)
     return flags._view((m, n), (-1, 1), m)

@@ -72,6 +72,14 @@ def _opened(capsule: Any) -> tuple[_Tensor, _Versioned | None]:
     return head.tensor, head
 
 
+def _strides(tensor: _Tensor) -> Shape | None:
+    """Some producers divide a negative stride in bytes as if it were unsigned."""
+    if not tensor.strides:
+        return None
+    size = tensor.bits // 8
+    return tuple([c_int64(stride * size).value // size for stride in tensor.strides[: tensor.ndim]])
+
+
 def read(capsule: Any) -> Contents:
     """What a capsule holds. One from before DLPack 1 cannot allow writing, so it does not."""
     tensor, head = _opened(capsule)
@@ -82,7 +90,7 @@ def read(capsule: Any) -> Contents:
         tensor.data + tensor.byte_offset,
         _DTYPES[kind],
         tuple(tensor.shape[: tensor.ndim]),
-        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
+        _strides(tensor),
         head is not None and not head.flags & READ_ONLY,
     )
 
@@ -91,5 +99,7 @@ def amend(capsule: Any, dtype: DType, flags: int) -> None:
     """Give a new capsule's tensor another dtype of the same size, and flags if it has room."""
     tensor, head = _opened(capsule)
     tensor.code = _CODES[dtype.kind]
+    for axis, stride in enumerate(_strides(tensor) or ()):
+        tensor.strides[axis] = stride
     if head is not None:
         head.flags |= flags
