@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,13 @@ class TorchBackend(Backend):
             return "PyTorch does not compute with unsigned integers of over 8 bits"
         if any(dtypes.kind(spec.dtype) in WRONG.get(call.op.name, "") for spec in call.inputs):
             return f"PyTorch's {call.op.name} differs from the standard's on this dtype"
+        if call.device.info.kind == "gpu":
+            if call.op.name == "matmul" and call.outputs[0].dtype.kind in "iu":
+                return "PyTorch has no integer products on a GPU"
+            if call.op.name in ("eigh", "eigvalsh") and prod(call.inputs[0].shape[:-2]) > 2**15:
+                return "cuSOLVER fails on huge batches"
+            if call.op.name == "hypot" and call.outputs[0].dtype == dtypes.float64:
+                return "CUDA's hypot overflows at the largest float64"
         return None
 
     def bind(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
