@@ -46,6 +46,7 @@ def test_a_sample_holds_its_values_in_its_layout_and_its_repr_makes_it_again(lay
         (np.nan, {"expect": 1, "slack": 4}, "failed"),
         (1, {"expect": np.nan, "slack": 4}, "failed"),
         (1, {"expect": np.inf, "slack": 4}, "failed"),
+        (np.inf, {"expect": np.finfo("f").max, "slack": 4}, "failed"),
         (0.0, {"expect": -0.0}, "passed"),
         (0.0, {"expect": -0.0, "signed_zeros": True}, "failed"),
         (1, {"raises": IndexError}, "failed"),

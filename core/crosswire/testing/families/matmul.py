@@ -28,7 +28,9 @@ _SHAPES: list[tuple[Shape, Shape]] = [
 def _product(
     dtype: DType, shapes: tuple[Shape, Shape], layout: str = "dense", code: str = "a @ b"
 ) -> Case:
-    samples = {name: Sample(dtype, s, layout=layout) for name, s in zip("ab", shapes, strict=True)}
+    # Rounding errors that all point one way, as in a sum of equal terms, would exceed the slack.
+    values = "whole" if layout == "broadcast" and len(shapes[0]) == 1 else "normal"
+    samples = {name: Sample(dtype, s, values, layout) for name, s in zip("ab", shapes, strict=True)}
     return Case("matmul", code, samples, 8, lambda a, b: abs(a * 1.0) @ abs(b * 1.0))
 
 

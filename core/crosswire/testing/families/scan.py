@@ -22,7 +22,8 @@ _LARGE: list[tuple[Shape, int]] = [
 
 
 def _sums(dtype: DType, shape: Shape, axis: int, layout: str) -> Case:
-    x = {"x": Sample(dtype, shape, layout=layout)}
+    # The reference's own float64 total drifts where all terms are equal, unless they are whole.
+    x = {"x": Sample(dtype, shape, "whole" if layout == "broadcast" else "normal", layout)}
     code = f"cw.cumulative_sum(x, axis={axis})"
     return Case("cumulative_sum", code, x, 8, lambda x: np.cumsum(abs(x * 1.0), axis))
 
