@@ -219,14 +219,16 @@ def overlapped(device: Device) -> Iterator[Row]:
 
 def sharded(device: Device) -> Iterator[Row]:
     """Compute-bound work on data sharded over two devices, beside the sum of their rates."""
-    rows, layers, wait = 8192, together.layers, together.wait
+    layers, wait = cw.jit(together.layers), together.wait
     for other in _later(device):
-        row = Row("shard", f"{together.DEPTH} layers, sharded with {other}", str(device))
-        parts = [together.operands(d, rows) for d in (device, other)]
-        rates = [1 / seconds_per_call(layers, wait, [part]) for part in parts]
-        args = cw.shard(parts[0][0], [device, other]), parts[0][1]
-        row.error = together.error(layers(*args))
-        row.seconds = {OURS: seconds_per_call(layers, wait, [args]), "their rates": 1 / sum(rates)}
+        row = Row("shard", f"matmul and tanh, sharded with {other}", str(device))
+        parts = [together.part(d, 0.05) for d in (device, other)]
+        rate = sum(len(p[0]) * p[2] / seconds_per_call(layers, wait, [p]) for p in parts)
+        x, weight, depth = parts[0]
+        args = cw.shard(x, [device, other]), weight, depth
+        row.error = together.error(layers(*args), depth)
+        row.seconds[OURS] = seconds_per_call(layers, wait, [args])
+        row.seconds["the sum of their rates"] = len(x) * depth / rate
         yield row
 
 

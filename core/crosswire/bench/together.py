@@ -41,7 +41,7 @@ def error(result: cw.Array, depth: int = DEPTH) -> float:
     return cases.distance(cw.to_numpy(first), layers(x, weight, depth, np))
 
 
-def _part(device: Device, seconds: float) -> tuple[Any, ...]:
+def part(device: Device, seconds: float) -> tuple[Any, ...]:
     """The arguments with which `layers` takes about this long on a device."""
     rows = 1 << (14 if device.info.kind == "gpu" else 8)
     took = seconds_per_call(cw.jit(layers), wait, [operands(device, rows)])
@@ -53,14 +53,14 @@ def _part(device: Device, seconds: float) -> tuple[Any, ...]:
 def overlap(devices: Sequence[Device], seconds: float) -> Row:
     """One jitted program with a part of about ``seconds`` for each device, beside each part."""
     row = Row("overlap", f"a part each on {' and '.join(map(str, devices))}", str(devices[0]))
-    parts = [_part(device, seconds) for device in devices]
-    program = cw.jit(lambda parts: [layers(*part) for part in parts])
-    for device, part in zip(devices, parts, strict=True):
-        row.seconds[str(device)] = seconds_per_call(program, wait, [([part],)])
-    row.error = max(error(y, part[2]) for y, part in zip(program(parts), parts, strict=True))
+    parts = [part(device, seconds) for device in devices]
+    program = cw.jit(lambda parts: [layers(*args) for args in parts])
+    for device, args in zip(devices, parts, strict=True):
+        row.seconds[str(device)] = seconds_per_call(program, wait, [([args],)])
+    row.error = max(error(y, args[2]) for y, args in zip(program(parts), parts, strict=True))
     if not row.error < 1e-3:
         row.failures[OURS] = f"wrong by {row.error:.1e}"
-    row.seconds["eager"] = seconds_per_call(lambda: [layers(*part) for part in parts], wait)
+    row.seconds["eager"] = seconds_per_call(lambda: [layers(*args) for args in parts], wait)
     row.seconds[OURS] = seconds_per_call(program, wait, [(parts,)])
     return row
 

@@ -33,9 +33,7 @@ class Clocks:
             seconds = rates.copy_seconds(node.outputs[0].spec.nbytes, node.origin, node.device)
             if resource is not _processor(node.origin):
                 resource = node.lane
-        end = seconds + max(
-            self._busy[resource], *[self.ready[b] for b in (*node.reads, *node.writes)]
-        )
+        end = seconds + max(self._busy[resource], *[self.ready[b] for b in node.buffers])
         self._busy[resource], self.end = end, max(self.end, end)
         self.ready.update(dict.fromkeys(node.writes, end))
         return seconds

@@ -2,7 +2,8 @@
 
 import gc
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,19 @@ from crosswire.schedule.trace import Tracer
 from crosswire.schedule.trees import Form, Leaves, flatten, unflatten
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The passes make many objects and no cycles. Looking for those would double their time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def optimize(graph: Graph, devices: Sequence[Device]) -> Graph:
     """All passes, in order."""
     graph = simplify(graph)
@@ -49,7 +63,6 @@ class Compiled:
             graph = optimize(_without_exposed_state(graph), devices)
         finally:
             graph.tape.open = False
-        del tracer
         self.tape = graph.tape
         self.holds = bindings.check(any(b.kind == "constant" for b in graph.captured))
         aliasing = Aliasing(graph)
@@ -79,14 +92,7 @@ class Compiled:
         self._floats = [graph.tape.place_of(x) for x in returned.floats]
         self._others = returned.others
         for other in returned.others:
-            if any(
-                isinstance(b.value, Abstract)
-                for b in Bindings([getattr(other, "__dict__", other)]).found
-            ):
-                raise TraceError(
-                    f"a jitted function cannot return arrays inside a {type(other).__name__}: "
-                    "use tuples, named tuples, lists and dicts"
-                )
+            _refuse_hidden_results(other)
         return replace(graph, nodes=tracer.nodes, results=[*map(tracer.ref, returned.arrays)])
 
     def __call__(self, arrays: list[Array], numbers: list[Any], profiled: bool) -> Any:
@@ -97,6 +103,14 @@ class Compiled:
             return results[0]
         floats = map(numbers.__getitem__, self._floats)
         return unflatten(self._form, iter(results), floats, iter(self._others))
+
+
+def _refuse_hidden_results(x: Any) -> None:
+    if any(isinstance(b.value, Abstract) for b in Bindings([getattr(x, "__dict__", x)]).found):
+        raise TraceError(
+            f"a jitted function cannot return arrays inside a {type(x).__name__}: "
+            "use tuples, named tuples, lists and dicts"
+        )
 
 
 def _refuse_replaced_state(bindings: Bindings) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Call, Device, Kernel, Spec
 from crosswire.runtime.array import Array
@@ -62,6 +64,11 @@ class Scalar(NamedTuple):
     def changes(self) -> bool:
         return type(self.value) is int
 
+    @property
+    def constant(self) -> np.generic:
+        assert isinstance(self.value, bytes)
+        return np.frombuffer(self.value, self.spec.dtype)[0]
+
 
 Operand: TypeAlias = Ref | Scalar
 
@@ -77,18 +84,14 @@ class Node:
     """The user's file and line."""
     why: str = ""
     """The reason for its device."""
+    reads: list[Buffer] = field(init=False)
+    writes: list[Buffer] = field(init=False)
+    buffers: list[Buffer] = field(init=False)
 
-    @property
-    def reads(self) -> list[Buffer]:
-        return [x.buffer for x in self.inputs if type(x) is Ref]
-
-    @property
-    def writes(self) -> list[Buffer]:
-        return [out.buffer for out in self.outputs]
-
-    @property
-    def buffers(self) -> list[Buffer]:
-        return [x.buffer for x in (*self.inputs, *self.outputs, *self.scratch) if type(x) is Ref]
+    def __post_init__(self) -> None:
+        self.reads = [x.buffer for x in self.inputs if type(x) is Ref]
+        self.writes = [out.buffer for out in self.outputs]
+        self.buffers = self.reads + self.writes + [ref.buffer for ref in self.scratch]
 
     @property
     def overwrites(self) -> bool:
@@ -110,7 +113,7 @@ class Node:
 
     def renamed(self, names: dict[Buffer, Buffer]) -> Self:
         """This node on other buffers."""
-        if not any(buffer in names for buffer in self.buffers):
+        if names.keys().isdisjoint(self.buffers):
             return self
         inputs = tuple([rename(x, names) if type(x) is Ref else x for x in self.inputs])
         return replace(self, inputs=inputs, outputs=tuple([rename(x, names) for x in self.outputs]))

@@ -47,11 +47,15 @@ class Holdings:
 
     def shortfall(self, node: Node, device: Device) -> int:
         """The bytes by which a node does not fit on a device."""
+        if device not in self._room or sum([b.spec.nbytes for b in node.buffers]) <= self.spare(
+            device
+        ):
+            return 0
         new = [buffer for buffer in node.writes if not self.exists(buffer)]
         needs = sum(b.spec.nbytes for b in new) + sum(
             x.spec.nbytes for x in self.missing(node, device)
         )
-        return max(needs - self.spare(device), 0) if device in self._room else 0
+        return max(needs - self.spare(device), 0)
 
     def read(self, x: Operand, device: Device, source: str = "", why: str = "") -> Operand:
         """An operand on a device, after a copy if one is needed."""

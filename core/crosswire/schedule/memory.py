@@ -44,7 +44,53 @@ def room(device: Device, share: float) -> int:
     return int(max(free - allowance(device), 0) * share) if total else sys.maxsize
 
 
-def slots(nodes: Sequence[Node], results: set[Buffer]) -> dict[Buffer, Buffer]:
+class Storage:
+    """The slots, and the places in a call's `Env` of all other arrays, for nodes in this order.
+
+    A large temporary has a place for each lane that uses it, so it goes when the last is done.
+    """
+
+    def __init__(self, graph: Graph, nodes: Sequence[Node]) -> None:
+        results = [ref.buffer for ref in graph.results if not ref.buffer.external]
+        self.slots = _slots(nodes, set(results))
+        self.held: Counter[Device] = Counter()
+        for slot in set(self.slots.values()):
+            self.held[slot.spec.device] += slot.spec.nbytes
+        self.born: defaultdict[Node | None, list[Buffer]] = defaultdict(list)
+        """What is allocated before each node; under None, before all."""
+        self.dying: defaultdict[Node, list[int]] = defaultdict(list)
+        self._kept = {b: i for i, b in enumerate(dict.fromkeys([*graph.arguments, *results]), 1)}
+        self._passing: defaultdict[Buffer, dict[str, int]] = defaultdict(dict)
+
+        first: dict[Buffer, Node | None] = {}
+        last: dict[int, Node] = {}
+        for node in nodes:
+            for buffer in node.buffers:
+                if buffer.external or buffer in self.slots:
+                    continue
+                # No lane can be the one to allocate an array that is read before any write.
+                first.setdefault(buffer, None if buffer in node.reads else node)
+                if buffer not in self._kept:
+                    unused = 1 + len(self._kept) + len(last)
+                    last[self._passing[buffer].setdefault(node.lane, unused)] = node
+        for buffer, user in (dict.fromkeys(results) | first).items():
+            self.born[user].append(buffer)
+        for place, node in last.items():
+            self.dying[node].append(place)
+        self.size = 1 + len(self._kept) + len(last)
+
+    def place(self, buffer: Buffer, lane: str = "") -> int | None:
+        """Where a lane finds a buffer's array, unless that is the same for all calls."""
+        return self._passing[buffer][lane] if buffer in self._passing else self._kept.get(buffer)
+
+    def places(self, buffer: Buffer) -> list[int]:
+        return [self._kept[buffer]] if buffer in self._kept else [*self._passing[buffer].values()]
+
+    def is_passing(self, buffer: Buffer) -> bool:
+        return buffer in self._passing
+
+
+def _slots(nodes: Sequence[Node], results: set[Buffer]) -> dict[Buffer, Buffer]:
     """The slot of each temporary that gets one. A slot is a flat buffer of the same dtype."""
     last = {buffer: node for node in nodes for buffer in node.buffers}
     # A link's thread may still use a buffer when its device's thread is further on.

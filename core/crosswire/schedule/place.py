@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from crosswire.errors import UnsupportedError
@@ -36,14 +36,27 @@ def place(graph: Graph, devices: Sequence[Device]) -> Graph:
     facts = _Facts(graph, devices)
     best = _Placement(facts, "stay")
     to_beat = best.overflow, CLEAR_GAIN * best.clocks.end
-    strategies: list[Strategy] = [*devices, "earliest"] if len(devices) > 1 else []
+    hopeful = len(devices) > 1 and (0, _least_time(graph, devices)) < to_beat
+    strategies: list[Strategy] = [*devices, "earliest"] if hopeful else []
     for strategy in strategies:
-        if {strategy} != best.devices and (best.overflow or to_beat[1] > rates.HANDOFF):
+        if {strategy} != best.devices:
             other = _Placement(facts, strategy)
             if (other.overflow, other.clocks.end) < to_beat:
                 best, to_beat = other, (other.overflow, other.clocks.end)
     tight = any(best.holdings.allocated[device] > facts.room[device] for device in devices)
     return replace(graph, nodes=best.nodes, results=best.results, tight=tight)
+
+
+def _least_time(graph: Graph, devices: Sequence[Device]) -> float:
+    """What no placement can beat: the longest path, with each node on its fastest device."""
+    ready: defaultdict[Buffer, float] = defaultdict(float)
+    for node in graph.nodes:
+        end = max([ready[buffer] for buffer in node.buffers])
+        if isinstance(node, Compute):
+            able = [device for device in devices if _holds_dtypes(node.call, device)]
+            end += min([rates.seconds(node.call, device) for device in able], default=0.0)
+        ready.update(dict.fromkeys(node.writes, end))
+    return max(ready.values(), default=0.0)
 
 
 class _Facts:
@@ -166,6 +179,7 @@ def _moved(call: Call, device: Device, inputs: tuple[Spec, ...] | None) -> Call:
     return replace(call, device=device, inputs=inputs, outputs=outputs)
 
 
+@lru_cache(maxsize=1024)
 def _holds_dtypes(call: Call, device: Device) -> bool:
     inner = call.program.dtypes if call.program else ()
     return {*inner, *[s.dtype for s in (*call.inputs, *call.outputs)]} <= set(device.info.dtypes)

@@ -4,7 +4,7 @@ import math
 import struct
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ _Probe = Callable[[int], tuple[Callable[[], Any], float]]
 """Given the elements that its arrays may have, gives some work and how many units that is."""
 
 
+@lru_cache(maxsize=1024)
 def seconds(call: Call, device: Device) -> float:
     """The time that a call would take on a device."""
     dtype = call.inputs[0].dtype if call.inputs else dtypes.float32

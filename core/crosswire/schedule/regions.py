@@ -12,8 +12,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from crosswire.ops.fused import FUSED
 from crosswire.plugin import Call, DType, Program, Shape, Spec, Step, dtypes
 from crosswire.plugin.layout import broadcast_strides, restrided
@@ -250,7 +248,7 @@ def _dot(call: Call) -> Program:
 
 
 def _is_two(x: Operand) -> bool:
-    return type(x) is Scalar and x.value == np.asarray(2, x.spec.dtype).tobytes()
+    return type(x) is Scalar and not x.changes and bool(x.constant == 2)
 
 
 def _squaring(power: Program) -> Program:
@@ -277,17 +275,9 @@ def as_node(region: Region) -> Compute:
         stored[f("astype", value) if value in stored else value] = ref.narrowed
     inputs = tuple([x.narrowed if type(x) is Ref else x for x in region.inputs])
     nodes = [member.node for member in region.members]
-    call = FUSED.rule(
-        FUSED,
-        nodes[0].device,
-        *[x.spec for x in inputs],
-        program=f.finish(*stored),
-        shape=region.shape,
-        axis=region.axis,
-        per_row=tuple([v for v, ref in stored.items() if ref.spec.shape != region.shape]),
-    )
+    specs = [tuple([x.spec for x in operands]) for operands in (inputs, stored.values())]
     return Compute(
-        call=replace(call, outputs=tuple([ref.spec for ref in stored.values()])),
+        call=_fused_call(f.finish(*stored), region.shape, region.axis, *specs),
         inputs=inputs,
         outputs=tuple(stored.values()),
         source=nodes[-1].source,
@@ -295,3 +285,17 @@ def as_node(region: Region) -> Compute:
         pinned=any(node.pinned for node in nodes),
         fused=tuple([name for node in nodes for name in node.fused or [node.call.op.name]]),
     )
+
+
+@lru_cache(maxsize=1024)
+def _fused_call(
+    program: Program,
+    shape: Shape,
+    axis: int | None,
+    inputs: tuple[Spec, ...],
+    outputs: tuple[Spec, ...],
+) -> Call:
+    """Equal calls are one object, so that what is known of one is known of all."""
+    per_row = tuple([v for v, s in zip(program.outputs, outputs, strict=True) if s.shape != shape])
+    params = {"program": program, "shape": shape, "axis": axis, "per_row": per_row}
+    return replace(FUSED.rule(FUSED, outputs[0].device, *inputs, **params), outputs=outputs)

@@ -104,13 +104,12 @@ def _each(
     """What a function gives for each part."""
     # All copies come first, as one would wait for the work of the device that it leaves.
     pieces = [_cut_like(x, axis, lead) for x, axis in zip(operands, axes, strict=True)]
-    tasks = [
-        lanes.Task(str(part.device), partial(function, *args))
-        for part, *args in zip(lead.parts, *pieces, strict=True)
-    ]
+    works = [partial(function, *args) for args in zip(*pieces, strict=True)]
     if call.nbytes + call.operations < 2 * LEAST_OVERLAP or isinstance(active(), Rehearsal):
-        return [task.work() for task in tasks]
-    return lanes.run(tasks)
+        return [work() for work in works]
+    return lanes.run(
+        [lanes.Task(str(p.device), [w]) for p, w in zip(lead.parts, works, strict=True)]
+    )
 
 
 def _joined(results: list[Any], axis: int) -> Any:

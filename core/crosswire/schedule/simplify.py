@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import Any
 
 from crosswire.ops.elementwise import ASTYPE
-from crosswire.schedule.graph import Buffer, Compute, Graph, Ref, rename
+from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, rename
 
 
 def simplify(graph: Graph) -> Graph:
@@ -62,9 +62,10 @@ def _share(graph: Graph) -> Graph:
         node = node.renamed(names)
         writes = node.writes
         same: list[Buffer] = []
-        if isinstance(node, Compute) and node.overwrites and not any(b.external for b in writes):
+        if node.overwrites and not any(b.external for b in writes):
             layouts = [out[1:] for out in node.outputs]
-            key = node.call, node.pinned, *node.inputs, *layouts, *map(versions.get, node.reads)
+            work = (node.call, node.pinned) if isinstance(node, Compute) else None
+            key = work, *node.inputs, *layouts, *map(versions.get, node.reads)
             source = _copied(node)
             same = [source] if source else known.get(key, [])
             spent = source and not source.external and used[source] == position
@@ -83,9 +84,9 @@ def _share(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes, results=[rename(x, names) for x in graph.results])
 
 
-def _copied(node: Compute) -> Buffer | None:
+def _copied(node: Node) -> Buffer | None:
     """The buffer that a node copies, element for element."""
-    if node.call.op is not ASTYPE:
+    if not isinstance(node, Compute) or node.call.op is not ASTYPE:
         return None
     (x,), (out,) = node.inputs, node.outputs
     if type(x) is Ref and x[1:] == out[1:] and x.covers and x.buffer.spec.device is node.device:

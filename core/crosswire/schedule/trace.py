@@ -54,9 +54,7 @@ class Tracer(Rehearsal):
         """What stands for a view or a number."""
         if isinstance(x, Ref):
             return self.array(x)
-        if isinstance(x.value, int):
-            return TracedFloat(self.graph.tape, x.value)
-        return np.frombuffer(x.value, x.spec.dtype)[0]
+        return TracedFloat(self.graph.tape, x.value) if isinstance(x.value, int) else x.constant
 
     def ref(self, x: Array, spec: Spec | None = None) -> Ref:
         """The view that an array stands for. A real array is captured."""
