@@ -11,6 +11,16 @@ import crosswire as cw
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
+SCALING = """
+from crosswire_cpu import vectors
+
+def scaled(lanes):
+    def kernel(start, stop, x, y, count, factor):
+        for at in range(start * lanes, stop * lanes, lanes):
+            vector = vectors.load(x, at, lanes, count - at) * factor
+            vectors.store(y, at, vectors.where(vector < x[6], x[6], vector), count - at)
+    return kernel
+"""
 LARGE_SUM = "float(cw.sum(cw.asarray(np.ones(2**21, np.float32))))"
 
 
@@ -99,22 +109,28 @@ def test_exit_is_clean_with_a_kernel_running_in_another_thread(python):
 def test_small_calls_start_no_compiler(python):
     script = """
         import sys
-        print(float(cw.sum(cw.ones(16) + cw.arange(16))), "llvmlite" in sys.modules)
+        print(float(cw.sum(cw.ones(16) + cw.asarray(np.arange(16)))), "llvmlite" in sys.modules)
     """
     assert python(script) == "136.0 False"
 
 
 def test_a_cached_kernel_loads_without_numba_and_a_truncated_one_is_rebuilt(python, tmp_path):
-    script = """
-        import sys
-        x = cw.asarray(np.tile(np.diag([3.0, 1, 2]), (5000, 1, 1)))
-        print(float(cw.linalg.eigvalsh(x)[-1, 0]), "numba" in sys.modules)
+    (tmp_path / "scaling.py").write_text(SCALING)
+    script = f"""
+        import sys, crosswire_cpu
+        crosswire_cpu.__path__.append({str(tmp_path)!r})
+        from crosswire_cpu.launch import Operand, numba_stage, runner
+        x, y = np.arange(1001, dtype=np.float16), np.full(1002, -1, np.float32)
+        args = [Operand(0, x.dtype), Operand(1, y.dtype), x.size, 2.0]
+        runner([numba_stage("scaling.scaled", (8,), args, 126, 500)], 2)(x, y)
+        np.testing.assert_array_equal(y, [*np.maximum(2 * x, 6), -1])
+        print("numba" in sys.modules)
     """
-    assert python(script, CROSSWIRE_CACHE=tmp_path) == "1.0 True"
-    assert python(script, CROSSWIRE_CACHE=tmp_path) == "1.0 False"
-    for entry in tmp_path.iterdir():
+    cache = tmp_path / "cache"
+    assert [python(script, CROSSWIRE_CACHE=cache) for _ in range(2)] == ["True", "False"]
+    for entry in cache.iterdir():
         entry.write_bytes(entry.read_bytes()[:100])
-    assert python(script, CROSSWIRE_CACHE=tmp_path) == "1.0 True"
+    assert python(script, CROSSWIRE_CACHE=cache) == "True"
 
 
 def test_a_block_is_not_lent_again_while_a_numpy_view_uses_it():

@@ -1,11 +1,21 @@
 """The host's processor as a device. Its handles are NumPy arrays."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, cast
 
-from crosswire.plugin import Device, DeviceInfo, Handle, HostArray, Memory, NumpyBackend, Spec
+from crosswire.plugin import (
+    Device,
+    DeviceInfo,
+    Handle,
+    HostArray,
+    Memory,
+    NumpyBackend,
+    Spec,
+    host_blocks,
+)
 from crosswire.plugin.abilities import Block, Launch
 from crosswire.plugin.pool import Pool
 from crosswire_cpu import host, memory
@@ -27,7 +37,7 @@ class CpuBackend(NumpyBackend):
     def allocator(self, spec: Spec) -> Callable[[], Handle]:
         if spec.nbytes < memory.POOLED_FROM:
             return super().allocator(spec)
-        return memory.allocator(_pool(spec.device), spec)
+        return host_blocks.allocator(_pool(spec.device), spec)
 
     def adopt(self, value: Any, spec: Spec) -> Handle:
         if spec.nbytes < memory.POOLED_FROM or _pool(spec.device).limit is None:
@@ -57,4 +67,6 @@ class CpuBackend(NumpyBackend):
 
 @cache
 def _pool(device: Device) -> Pool[HostArray]:
-    return Pool(device, memory.new_block)
+    lock = threading.RLock()
+    host.hold_during_fork(lock)
+    return Pool(device, host_blocks.new_block, lock=lock)

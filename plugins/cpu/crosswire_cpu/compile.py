@@ -5,11 +5,11 @@ from ``start`` to ``stop``. A kernel that is cached loads without its writer, an
 """
 
 import hashlib
-import os
 import re
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from llvmlite import ir
 
 from crosswire.log import log
 from crosswire.plugin.cache import cached
-from crosswire_cpu import target, ufuncs
+from crosswire_cpu import host, target, ufuncs
 
 _IMPORT = re.compile(r"^\s*from crosswire_cpu(?:\.(\w+))? import (\([^)]*\)|.*)", re.MULTILINE)
 _LOCK = threading.RLock()
@@ -90,10 +90,16 @@ def _digest(source: str) -> str:
     while waiting:
         name = waiting.pop()
         if name not in texts:
-            texts[name] = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
+            texts[name] = Path(_origin(name)).read_text(encoding="utf-8")
             for module, names in _IMPORT.findall(texts[name]):
                 waiting += [module] if module else re.findall(r"(\w+)(?: as \w+)?", names)
     return hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest()
+
+
+def _origin(module: str) -> str:
+    spec = find_spec(f"crosswire_cpu.{module}")
+    assert spec is not None and spec.origin is not None
+    return spec.origin
 
 
 @cache
@@ -116,8 +122,4 @@ def _engine() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(str(new_module())), _new_machine())
 
 
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM in the middle of another thread's compile.
-    os.register_at_fork(
-        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-    )
+host.hold_during_fork(_LOCK)

@@ -6,14 +6,18 @@ import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
 from crosswire import settings
+from crosswire.errors import SettingError
 from crosswire.plugin import DeviceInfo
 
 ROOT = Path("/")
+MOST_THREADS = 512
+"""Each has a counter on the calling thread's stack."""
 
 
 def describe() -> DeviceInfo:
@@ -33,7 +37,10 @@ def describe() -> DeviceInfo:
 
 def thread_count() -> int:
     """How many threads share a large call."""
-    return settings.count("THREADS") or usable_processors()
+    asked = settings.count("THREADS")
+    if asked and asked > MOST_THREADS:
+        raise SettingError(f"CROSSWIRE_THREADS is {asked}: use {MOST_THREADS} or fewer")
+    return asked or min(usable_processors(), MOST_THREADS)
 
 
 def usable_processors() -> int:
@@ -52,6 +59,13 @@ def usable_memory() -> int:
     names = ("memory.max", "memory.limit_in_bytes")
     limits = [_read(group / name) for group in _control_groups("memory") for name in names]
     return min([psutil.virtual_memory().total, *[int(n) for n in limits if n.isdecimal()]])
+
+
+def hold_during_fork(lock: Any) -> None:
+    """Keep a child from inheriting what ``lock`` guards, half changed by another thread."""
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

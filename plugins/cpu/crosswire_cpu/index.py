@@ -16,6 +16,8 @@ from crosswire_cpu.programs import BYTE_NS
 from crosswire_cpu.values import Value, unsigned, where
 
 LOOKUP_NS = 1.0
+BYTES_PER_OWNER, MOST_OWNERS = 256, 64
+"""Every owner reads every index, which pays only where a line is this much longer for each."""
 
 Action = Literal["get", "set", "add", "check"]
 
@@ -29,6 +31,8 @@ class _Form(NamedTuple):
     lines: bool
     """The indices stay the same through the innermost loop."""
     contiguous: bool
+    shared: bool
+    """An item is one of several owners, each of which writes its own lines, in order."""
 
 
 def kernel(call: Call) -> Answer:
@@ -84,15 +88,19 @@ def _stage(action: Action, args: Sequence[Operand], specs: Sequence[Spec], axis:
 
     inner = [operand[-1] for operand in loops.strides]
     lines = not any(inner[2:])
-    form = _Form(action, tuple(kinds), len(loops.shape), lines, lines and inner[:2] == [1, 1])
-    cost = 2 * x.dtype.itemsize * BYTE_NS + LOOKUP_NS / (loops.shape[-1] if form.contiguous else 1)
+    contiguous, writes = lines and inner[:2] == [1, 1], action in ("set", "add")
+    owners = min(loops.shape[-1] * x.dtype.itemsize // BYTES_PER_OWNER, MOST_OWNERS)
+    shared = writes and contiguous and owners > 1
+    form = _Form(action, tuple(kinds), len(loops.shape), lines, contiguous, shared)
+    cost = 2 * x.dtype.itemsize * BYTE_NS + LOOKUP_NS / (loops.shape[-1] if contiguous else 1)
+    items = owners if shared else loops.size
     return Stage(
         compiled("index", form, partial(_write, form)),
-        [*args, *flattened(loops), *lengths, *steps],
-        loops.size,
-        cost,
+        [*args, *flattened(loops), *lengths, *steps, items, loops.size],
+        items,
+        cost * loops.size / items,
         partial(_out_of_range, lengths),
-        ordered=action in ("set", "add"),
+        ordered=writes and not shared,
     )
 
 
@@ -105,22 +113,23 @@ def _write(form: _Form, name: str) -> Any:
     code, (array, selection, *indices) = frame.code, frame.pointers
     nest = frame.nest(form.depth, len(form.dtypes))
     lengths, steps = [[frame.word() for _ in indices] for _ in range(2)]
+    items, size = frame.word(), frame.word()
 
-    def look_up(offsets: Offsets) -> Value:
-        found = code.number(0)
+    def look_up(offsets: Offsets) -> tuple[Value, Value]:
+        found = key = code.number(0)
         for pointer, offset, length, step in zip(indices, offsets[2:], lengths, steps, strict=True):
             given = pointer[offset].to(int64)
             index = where(given < 0, given + length, given)
             with code.when(index.to(uint64) >= length):
                 code.leave(given)
-            found += index * step
-        return found
+            found, key = found + index * step, key + index
+        return found, key
 
     def move(
         line: Offsets, found: Value | None, at: Value, lanes: int, count: Value | None
     ) -> None:
         offsets = [offset + at for offset in line] if form.contiguous else nest.moved(line, at)
-        inside = array + (offsets[0] + (look_up(offsets) if found is None else found))
+        inside = array + (offsets[0] + (look_up(offsets)[0] if found is None else found))
         outside, mask = selection + offsets[1], frame.mask(count, lanes)
         if form.action == "get":
             outside.store(inside.load(lanes, mask), mask)
@@ -129,10 +138,14 @@ def _write(form: _Form, name: str) -> Any:
         elif form.action == "add":
             inside.store(inside.load(lanes, mask) + outside.load(lanes, mask), mask)
 
-    with nest.runs(frame.start, frame.stop, [code.number(0)] * len(form.dtypes)) as run:
-        body = partial(move, run.offsets, look_up(run.offsets) if form.lines else None)
-        frame.sweep(
-            run.first, run.last, target.lanes(array.dtype) if form.contiguous else 1, 1, body
-        )
+    start, stop = (code.number(0), size) if form.shared else (frame.start, frame.stop)
+    with nest.runs(start, stop, [code.number(0)] * len(form.dtypes)) as run, code.block() as skip:
+        found = None
+        if form.lines:
+            found, key = look_up(run.offsets)
+            if form.shared:
+                skip((key % items < frame.start) | (key % items >= frame.stop))
+        lanes = target.lanes(array.dtype) if form.contiguous else 1
+        frame.sweep(run.first, run.last, lanes, 1, partial(move, run.offsets, found))
     code.leave()
     return frame.module

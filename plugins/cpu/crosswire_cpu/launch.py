@@ -13,10 +13,11 @@ import numpy as np
 
 from crosswire.plugin import Call, DType, HostArray, Kernel, Spec
 from crosswire.plugin.abilities import Launch
+from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import ceil_div
 from crosswire_cpu import entry
 from crosswire_cpu.compile import compiled
-from crosswire_cpu.memory import CACHE_LINE, address
+from crosswire_cpu.memory import address
 
 CHUNK_NS = 3000
 """About how long a chunk takes. Two of these are the least work that a second thread shortens."""

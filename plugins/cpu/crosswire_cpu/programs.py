@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from crosswire.plugin import DType, Program
+from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import Loops
 from crosswire_cpu import target
 from crosswire_cpu.compile import compiled
-from crosswire_cpu.memory import CACHE_LINE
 from crosswire_cpu.nest import Frame, Nest, Offsets, Stride, lane_strides
 from crosswire_cpu.operations import Values, evaluate
 from crosswire_cpu.values import Value, minimum

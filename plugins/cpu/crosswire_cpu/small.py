@@ -8,6 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Call, Kernel, Program, dtypes
 from crosswire.plugin.numpy_backend import quiet
+from crosswire_cpu.memory import POOLED_FROM
 
 ELEMENTWISE = 8192
 """Elements. Up to here, NumPy takes only microseconds longer than a kernel would."""
@@ -26,101 +27,81 @@ _REDUCERS = {
 _UNLIKE_THE_STANDARD = {("pow", "i"), ("floor_divide", "f"), ("expm1", "c")}
 """NumPy raises for an integer to a negative power, and differs at infinities in the others."""
 
+Function = Callable[..., Any]
 Native = Callable[[Call], Kernel] | None
 
 
 def elementwise(call: Call, native: Native) -> Kernel | None:
     """One op as one call of NumPy, where that gives the right answer."""
     assert call.program is not None
-    name, (out,) = call.op.name, call.outputs
-    function, plain = _function(name, call.program)
-    if function is None:
-        return None
-    make = None
+    run, make = _functions(call.op.name, call.program)
+    (out,) = call.outputs
     # NumPy's own result must be an array, in row-major order, that the pool need not count.
-    if (
-        plain
-        and out.ndim > 0
-        and out.size <= ELEMENTWISE
-        and all(s.contiguous for s in call.inputs)
-    ):
-        make = _quietly(function, len(call.inputs))
-    return _kernel(call, _quietly(function, len(call.inputs) + 1), make, native)
+    suits = out.ndim and out.nbytes < POOLED_FROM and all(s.contiguous for s in call.inputs)
+    return _kernel(call, run, make if suits else None, native) if run else None
 
 
 def reduction(call: Call, native: Native) -> Kernel | None:
     """A reduction as one call of NumPy, where that gives the right answer."""
     (x,), (out,), ufunc = call.inputs, call.outputs, _REDUCERS.get(call.op.name)
-    if (
-        ufunc is None
-        or x.dtype in dtypes.HALVES
-        or (x.dtype != out.dtype and out.dtype.kind in "fcV")
-    ):
+    rounds_first = dtypes.kind(out.dtype) in "fc" and x.dtype != out.dtype
+    if ufunc is None or x.dtype in dtypes.HALVES or rounds_first:
         return None
-    reduce, axis, dtype, keepdims = (
-        ufunc.reduce,
-        call.params["axis"],
-        out.dtype,
-        call.params["keepdims"],
-    )
-    return _kernel(
-        call, lambda a, b: quiet().run(reduce, a, axis, dtype, b, keepdims), None, native
-    )
+    reduce, dtype, axis = ufunc.reduce, out.dtype, call.params["axis"]
+    keepdims = call.params["keepdims"]
+
+    def run(values: Any, result: Any) -> None:
+        quiet().run(reduce, values, axis, dtype, result, keepdims)
+
+    return _kernel(call, run, None, native)
 
 
-def _kernel(call: Call, run: Any, make: Any, native: Native) -> Kernel:
-    run.native = native and partial(native, call)
+def _kernel(call: Call, run: Function, make: Function | None, native: Native) -> Kernel:
+    own: Any = partial(run)
+    own.native = native and partial(native, call)
     name = f"numpy.{call.op.name}"
-    return Kernel(run, name, capturable=native is not None, make=make, library=True)
-
-
-def _quietly(function: Callable[..., Any], arity: int) -> Callable[..., Any]:
-    if arity == 1:
-        return lambda a: quiet().run(function, a)
-    if arity == 2:
-        return lambda a, b: quiet().run(function, a, b)
-    return lambda *args: quiet().run(function, *args)
+    return Kernel(own, name, capturable=native is not None, make=make, library=True)
 
 
 @cache
-def _function(name: str, program: Program) -> tuple[Callable[..., Any] | None, bool]:
-    """What takes the inputs and then the output, and whether it can make that output itself."""
-    stored = program.dtypes[program.outputs[0]]
+def _functions(name: str, program: Program) -> tuple[Function | None, Function | None]:
+    """A kernel's ``run`` and ``make``, where NumPy has them."""
     step = next((step for step in program.steps if step.op == name), None)
     if step is None or name == "astype":
-        return _copy, False
+        return (_cast if program.steps else _copy), None
     given = tuple([program.dtypes[arg] for arg in step.args])
-    plain = given == program.inputs and step.dtype == stored
+    plain = given == program.inputs and step.dtype == program.dtypes[program.outputs[0]]
     if name in _WITHOUT_UFUNC:
-        return (_WITHOUT_UFUNC[name] if plain else None), False
+        return _WITHOUT_UFUNC[name] if plain else (None, None)
     ufunc = getattr(np, {"round": "rint"}.get(name, name))
     loop = f"{''.join([dtype.char for dtype in given])}->{step.dtype.char}"
-    if loop not in getattr(ufunc, "types", ()) or (name, step.dtype.kind) in _UNLIKE_THE_STANDARD:
-        return None, False
-    typed = partial(ufunc, signature=(*given, step.dtype), casting="unsafe")
-    return (ufunc if plain else typed), plain
+    if loop not in ufunc.types or (name, step.dtype.kind) in _UNLIKE_THE_STANDARD:
+        return None, None
+    f = ufunc if plain else partial(ufunc, signature=(*given, step.dtype), casting="unsafe")
+    run, make = (
+        (lambda a, out: quiet().run(f, a, out=out), lambda a: quiet().run(f, a))
+        if len(given) == 1
+        else (lambda a, b, out: quiet().run(f, a, b, out=out), lambda a, b: quiet().run(f, a, b))
+    )
+    return run, make if plain else None
 
 
 def _copy(x: Any, out: Any) -> None:
-    np.copyto(out, x, "unsafe")
+    out[...] = x
 
 
-def _where(condition: Any, a: Any, b: Any, out: Any) -> None:
-    out[...] = np.where(condition, a, b)
+def _cast(x: Any, out: Any) -> None:
+    quiet().run(np.copyto, out, x, "unsafe")
 
 
 def _clip(x: Any, low: Any, high: Any, out: Any) -> None:
-    np.minimum(np.maximum(x, low), high, out=out)
+    quiet().run(lambda: np.minimum(np.maximum(x, low), high, out=out))
 
 
-def _index(out: Any) -> None:
-    out[...] = np.arange(out.size).reshape(out.shape)
-
-
-_WITHOUT_UFUNC: dict[str, Callable[..., None]] = {
-    "where": _where,
-    "clip": _clip,
-    "index": _index,
-    "real": lambda x, out: _copy(x.real, out),
-    "imag": lambda x, out: _copy(x.imag, out),
+_WITHOUT_UFUNC: dict[str, tuple[Function, Function | None]] = {
+    "where": (lambda mask, a, b, out: _copy(np.where(mask, a, b), out), np.where),
+    "clip": (_clip, None),
+    "index": (lambda out: _copy(np.arange(out.size).reshape(out.shape), out), None),
+    "real": (lambda x, out: _copy(x.real, out), None),
+    "imag": (lambda x, out: _copy(x.imag, out), None),
 }

@@ -213,11 +213,14 @@ def alike(*numbers: Number) -> list[Value]:
     ]
 
 
-def joined(numbers: Sequence[Value]) -> Value:
-    """The vector whose lanes are these."""
-    first = numbers[0]
-    raw = first.splat(len(numbers)).raw
-    for lane, number in enumerate(numbers[1:], 1):
+def joined(pieces: Sequence[Value]) -> Value:
+    """One vector of all these numbers, or of a power of two of like vectors."""
+    first, half = pieces[0], len(pieces) // 2
+    if first.lanes > 1 and half:
+        low, high = joined(pieces[:half]), joined(pieces[half:])
+        return low.shuffle(range(2 * low.lanes), high)
+    raw = first.splat(len(pieces)).raw
+    for lane, number in enumerate(pieces[1:], 1):
         raw = first.builder.insert_element(raw, number.raw, llvm_type(int32)(lane))
     return first.made(raw)
 
