@@ -122,8 +122,8 @@ def _in_place(full: bool) -> Iterator[Case]:
 
 
 def _casts(full: bool) -> Iterator[Case]:
-    for _ in range(1 if full else 2):
-        for source, target in combinations(full, f"cast {_}", dtypes.ALL, dtypes.ALL):
+    for turn in range(1 if full else 2):
+        for source, target in combinations(full, f"cast {turn}", dtypes.ALL, dtypes.ALL):
             if source.kind == "c" and target.kind not in "bc":
                 continue
             # A float that is out of an integer's range has no defined cast.
@@ -162,7 +162,8 @@ def _known_answers(full: bool) -> Iterator[Case]:
     yield Case("bitwise_left_shift", "x << 32", {"x": Sample(int32, (3,), 1)}, expect=0)
     for dtype in (float32, float64):
         yield Case("floor_divide", "x // 0.1", {"x": Sample(dtype, (3,), 1)}, expect=9)
-    yield Case("add", "x + 1, x + 1.0, x + True", {"x": Sample(int8, (3,), "whole")})
+    kinds = "s = x + 1, x + 1.0, x + True; assert [y.dtype.kind for y in s] == list('ifi'); s"
+    yield Case("add", kinds, {"x": Sample(int8, (3,), 127)}, expect=(-128, 128, -128))
     ones = {"x": Sample(float32, (3,), 1)}
     yield Case("multiply", "x * 0.0, x * -0.0", ones, expect=(0.0, -0.0), signed_zeros=True)
     counting = {"x": Sample(int32, (4,), [1, 2, 3, 4])}

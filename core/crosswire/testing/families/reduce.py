@@ -132,7 +132,9 @@ def _known_answers(full: bool) -> Iterator[Case]:
     yield Case("sum", "cw.sum(x, axis=0, keepdims=True), cw.sum(x, axis=1)", nothing)
     yield Case("max", "cw.max(x, axis=0)", nothing, raises=ValueError)
     for dtype, value in ((dtypes.bool_, 1), (int8, 127), (dtypes.uint8, 255)):
-        yield Case("sum", "cw.sum(x)", {"x": Sample(dtype, (700,), value)}, expect=700 * value)
+        wide = dtypes.uint64 if dtype.kind == "u" else dtypes.int64
+        code = f"total = cw.sum(x); assert total.dtype == cw.{wide}; total"
+        yield Case("sum", code, {"x": Sample(dtype, (700,), value)}, expect=700 * value)
     for size in (2**31 + 5, 2**32 + 5) if full else ():
         start = f"x = cw.ones({size}, dtype=cw.int8); x[-2] = 3; "
         yield Case("sum", f"{start}cw.sum(x)", expect=size + 2, memory=size * 3 // 2)
