@@ -27,6 +27,9 @@ np.take(x, [0, 11]), np.sort(x, None), np.diff(x, 2), np.triu(x, 1), np.trace(x,
 np.zeros_like(x, shape=(2,)), np.full_like(x, 3, dtype="int64"), np.where(x > 0, x, 0.0)
 np.dot(x, x[0]), np.outer(x, x), np.einsum("ij,kj", x, x), np.tensordot(x, x, 2)
 np.linalg.norm(x), np.linalg.norm(x, 1), np.linalg.norm(x, axis=0), np.linalg.inv(x[:, :3])
+np.asarray([1, 2], like=x), np.array(HOST, like=x), np.ones(2, like=x), np.full(2, 1.5, like=x)
+np.zeros((1, 2), "int64", like=x), np.arange(1, 4, like=x), np.eye(2, k=1, like=x)
+[f(np.where(x > 0.5, np.nan, x), axis=1) for f in (np.nansum, np.nanmean, np.nanmin, np.nanmax)]
 np.isclose(x, x + 1e-6), np.fft.fftshift(x, 0)
 """.strip().splitlines()
 
@@ -83,6 +86,12 @@ def test_numpy_asarray_off_the_host_is_refused_under_the_strict_policy(x):
     if x.__dlpack_device__() != (1, 0):
         with cw.fallback("error"), pytest.raises(cw.UnsupportedError, match="to_numpy"):
             np.asarray(x)
+
+
+def test_a_trace_cannot_read_a_captured_arrays_memory(x):
+    for read in (np.asarray, np.from_dlpack):
+        with pytest.raises(cw.TraceError):
+            cw.jit(lambda y, read=read: y + float(read(x)[0, 0]))(x)
 
 
 def test_pickles_and_copies_keep_device_and_values_but_not_memory(x):

@@ -46,6 +46,7 @@ xp.repeat(m, 2), xp.repeat(m, 3, axis=1), xp.repeat(v, i), xp.repeat(m, i[:1], a
 xp.diff(t, n=2), xp.diff(m, axis=0, prepend=m[:2], append=0.0), xp.diff(v > 0), xp.diff(v, n=9)
 xp.take(v, i), xp.take(t, -i, axis=2), xp.take_along_axis(m, xp.argsort(m, axis=0), axis=0)
 t[:, i[:2] - 1], t[i[3:5] // 2, :, i[:2]], t[t > 0], t.mT[t.mT > 0], m[m[:, 0] > 0], v[[0, -1]]
+m[m[:0, :0] > 0] ~ m.ravel()[:0]
 xp.sum(t, axis=(0, 2)), xp.prod(m), xp.mean(t, axis=1), xp.var(m, correction=1), xp.std(m, axis=0)
 xp.min(t), xp.max(t, axis=1), xp.argmin(m), xp.argmax(m, axis=0), xp.any(m > 1), xp.all(m > -1)
 xp.cumulative_sum(m, axis=0, include_initial=True), xp.cumulative_prod(v), xp.cumulative_sum(v > 0)

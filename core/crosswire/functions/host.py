@@ -41,6 +41,8 @@ def asarray(
         return _from_host(obj, wanted, selection.device(device), copy)
     place = None if device is None else selection.device(device)
     if isinstance(obj, Array):
+        if place and hasattr(obj, "gather"):  # Sharded, and so on no one device yet.
+            obj = obj.gather(place)
         return _from_array(obj, wanted, place or obj.device, copy)
     if not isinstance(obj, _LITERALS):
         if found := _from_other_library(obj, place):

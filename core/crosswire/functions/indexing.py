@@ -13,7 +13,7 @@ from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, check_bounds, selected_shape
-from crosswire.plugin import Device, Spec, dtypes
+from crosswire.plugin import Device, Shape, Spec, dtypes
 from crosswire.runtime.array import Array, ReadOnly, may_overlap
 from crosswire.runtime.dispatch import apply, apply_into, assign, converted, require_writable
 
@@ -174,7 +174,7 @@ def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
             basic.append(slice(None))
             picks[axis] = part
             axis += 1
-        elif part.shape != x.shape[source : source + width]:
+        elif not _fits(part.shape, x.shape[source : source + width]):
             raise IndexError(f"a mask of shape {part.shape} does not fit an array of {x.shape}")
         else:
             basic += [slice(None)] * width or [None]
@@ -188,6 +188,11 @@ def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
     if picking[-1] - picking[0] < len(picking):
         return _Selection(view, indices, min(picks))
     return _Selection(moveaxis(view, tuple(picks), tuple(range(len(picks)))), indices, 0)
+
+
+def _fits(mask: Shape, axes: Shape) -> bool:
+    """The standard lets an empty axis of a mask stand for an axis of any length."""
+    return len(mask) == len(axes) and all(m in (n, 0) for m, n in zip(mask, axes, strict=True))
 
 
 def _as_array(part: Any) -> Any:

@@ -9,6 +9,8 @@ from crosswire.functions.host import asarray, to_numpy
 from crosswire.plugin import HostArray, dtypes
 from crosswire.runtime import capsules, policy, selection, sharing, transfer
 from crosswire.runtime.array import Array, ReadOnly
+from crosswire.runtime.dispatch import active
+from crosswire.runtime.explain import Rehearsal
 
 anywhere = False
 """In a Dask worker: pickles name no device, and every array lands on the receiver's own."""
@@ -20,8 +22,9 @@ def _read_only(x: Array) -> bool:
 
 
 def _may_share(x: Array) -> bool:
-    """A traced or sharded array has no memory of its own to share."""
-    return type(x) is Array and sharing.exchange(x.device) is not None
+    """A traced or sharded array has no memory of its own, and a trace must not read any."""
+    real = type(x) is Array and not isinstance(active(), Rehearsal)
+    return real and sharing.exchange(x.device) is not None
 
 
 def as_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> HostArray:

@@ -3,7 +3,9 @@
 Each takes those of NumPy's arguments that it supports, in NumPy's order.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from crosswire import fft, linalg
@@ -117,6 +119,35 @@ def _like(function: Function) -> Function:
     )
 
 
+def _array(
+    object: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, ndmin: int = 0
+) -> Array:
+    return _at_least(ndmin, [asarray(object, dtype=dtype, copy=copy)])[0]
+
+
+def _nansum(a: Array, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    known = elementwise.where(elementwise.isnan(a), False, a)
+    return reductions.sum(known, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def _nanmean(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    total = _nansum(casting.widened(a), axis, keepdims=keepdims)
+    count = searching.count_nonzero(a == a, axis=axis, keepdims=keepdims)
+    return _cast(total / _cast(count, total.dtype), checks.floating(a.device, a.dtype))
+
+
+def _nan_extreme(function: Function, loser: float) -> Function:
+    def reduce(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        if a.dtype.kind in "biu":
+            return function(a, axis=axis, keepdims=keepdims)
+        missing = elementwise.isnan(a)
+        found = function(elementwise.where(missing, loser, a), axis=axis, keepdims=keepdims)
+        nothing = reductions.all(missing, axis=axis, keepdims=keepdims)
+        return elementwise.where(nothing, math.nan, found)
+
+    return reduce
+
+
 def _take(a: Array, indices: Any, axis: int | None = None) -> Array:
     a, axis = _along(a, axis)
     return selecting.take(a, indices, axis=axis)
@@ -210,6 +241,24 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         **_from(elementwise, "real imag round where"),
         **{f"{name}_like": _like(getattr(creation, name)) for name in ("empty", "zeros", "ones")},
         "full_like": _like(creation.full),
+        # NumPy passes these on when they are called with `like=`.
+        **_from(
+            creation,
+            "empty zeros ones",
+            lambda f: lambda shape, dtype=None, order="C": f(shape, dtype=dtype),
+        ),
+        "full": lambda shape, fill_value, dtype=None, order="C": creation.full(
+            shape, fill_value, dtype=dtype
+        ),
+        "eye": lambda N, M=None, k=0, dtype=None, order="C": creation.eye(N, M, k=k, dtype=dtype),
+        "arange": creation.arange,
+        "array": partial(_array, copy=True),
+        "asarray": _array,
+        "asanyarray": _array,
+        "nansum": _nansum,
+        "nanmean": _nanmean,
+        "nanmin": _nan_extreme(reductions.min, math.inf),
+        "nanmax": _nan_extreme(reductions.max, -math.inf),
         "amin": _ALSO_METHODS["min"],
         "amax": _ALSO_METHODS["max"],
         "shape": lambda a: a.shape,

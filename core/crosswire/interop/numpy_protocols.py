@@ -17,7 +17,7 @@ from crosswire.functions.host import asarray, to_numpy
 from crosswire.interop.numpy_functions import FUNCTIONS, Function
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Device, dtypes
-from crosswire.runtime import policy
+from crosswire.runtime import policy, selection
 from crosswire.runtime.array import Array
 
 _RENAMED = {
@@ -120,7 +120,10 @@ def array_function(x: Array, function: Function, types: Any, args: Any, kwargs: 
         kwargs = dict(kwargs)
         out = kwargs.pop("out")
         return _stored(array_function(x, function, types, args, kwargs), out, name)
-    return _run(ours, function, f"{module}.{name}", x, args, kwargs)
+    # NumPy's own `device` can only be "cpu", and it passes None on with `like=`.
+    kwargs = {key: value for key, value in kwargs.items() if key != "device" or value is not None}
+    with selection.use(x.device):
+        return _run(ours, function, f"{module}.{name}", x, args, kwargs)
 
 
 def array_ufunc(x: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

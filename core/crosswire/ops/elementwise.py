@@ -132,7 +132,8 @@ def _floor_divide(xp: Any, a: Any, b: Any) -> Any:
 
 
 def _expm1(xp: Any, x: Any) -> Any:
-    return xp.where(xp.isfinite(x), xp.expm1(x), xp.exp(x) - 1)
+    # Adding 0 - 0j changes nothing but a real part of -0, which is to give +0.
+    return xp.where(xp.isfinite(x), xp.expm1(x + complex(0.0, -0.0)), xp.exp(x) - 1)
 
 
 # By op and kind, where libraries miss the standard's special cases.
