@@ -48,6 +48,14 @@ def test_elementwise_ops_replicate_plain_operands(x, devices):
     assert cw.astype(x, cw.float32).dtype == cw.asarray(x, dtype=cw.float32).dtype == cw.float32
 
 
+def test_copies_and_casts_stay_sharded(x):
+    for copy in (cw.asarray(x, copy=True), cw.asarray(x, dtype=cw.complex128)):
+        assert copy.lengths == x.lengths
+        copy += 1
+        close(copy, HOST + 1)
+    close(x, HOST)
+
+
 def test_writes_reach_the_parts(x):
     x += cw.asarray(MATRIX, device="reference")
     x.mT[None][...] *= 2
@@ -86,6 +94,8 @@ def test_products_along_every_axis(x):
         plain = cw.asarray(other, device="reference")
         close(x @ plain, HOST @ other)
         close(plain @ x, other @ HOST)
+    for axis in range(3):
+        close(cw.vecdot(x, x, axis=axis), np.vecdot(HOST, HOST, axis=axis))
     close(x.mT @ x, HOST.mT @ HOST)
 
 

@@ -193,6 +193,8 @@ def moved(x: Array, device: Device) -> Array:
     if x._spec.device is device:
         active().stay(x)
         return x
+    if hasattr(x, "__crosswire_apply__"):
+        return x if x.device is device else x.to_device(device)
     device.require(x.dtype)
     return active().move(contiguous(x), device)
 

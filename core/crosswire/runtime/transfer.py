@@ -44,13 +44,13 @@ if hasattr(os, "register_at_fork"):
 
 def host_view(x: Array) -> HostArray | None:
     """The array's own memory as a NumPy array, where the host can reach it."""
-    as_host = getattr(x._spec.device.runtime, "as_host", None)
-    return as_host(x._handle, x._spec) if as_host and type(x) is Array else None
+    as_host = getattr(x.device.runtime, "as_host", None)
+    return as_host(x._handle, x._spec) if as_host else None
 
 
 def upload(host: HostArray, target: Array) -> None:
     if target.size:
-        target._spec.device.runtime.upload(host, target._handle, target._spec)
+        target.device.runtime.upload(host, target._handle, target._spec)
 
 
 def download(source: Array) -> HostArray:
@@ -67,14 +67,14 @@ def copy(source: Array, target: Array) -> None:
     """Copy to another device's array of the same shape and dtype."""
     if not source.size:
         return
-    origin = source._spec.device
+    origin = source.device
     if (landing := host_view(target)) is not None:
         _pin(target, origin)
         origin.runtime.download(source._handle, source._spec, landing)
     elif (host := host_view(source)) is not None:
         _pin(source, target.device)
         upload(host, target)
-    elif source.nbytes <= CHUNK or type(source) is not Array:
+    elif source.nbytes <= CHUNK:
         upload(download(source), target)
     else:
         _in_chunks(source, target)

@@ -22,7 +22,7 @@ from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.routing import needs_no_kernel
 from crosswire.runtime.signature import typed_call
 from crosswire.schedule import lanes
-from crosswire.schedule.sharded import ShardedArray, keys, unsupported
+from crosswire.schedule.sharded import ShardedArray, keys, replaced, unsupported
 from crosswire.schedule.split import LEAST_OVERLAP
 
 Axes = Sequence[int | None]
@@ -132,19 +132,26 @@ def _by_program(
 ) -> Any:
     assert call.program is not None
     axis = len(call.shape) - lead.ndim + lead.axis
-    if call.op.family == "fused":
+    if any(step.op == "index" for step in call.program.steps):
         raise unsupported("this function")
     if call.program.reduces and call.params["axis"] == axis:
         return step_by_step(call, operands)
     if lead.shape[lead.axis] != call.shape[axis]:
         return run(*[x.gather() if x is lead else x for x in operands])
-    return _joined(_each(call, run, operands, _aligned(operands, lead), lead), axis)
+    axes = _aligned(operands, lead)
+    cut = next(i for i, x in enumerate(operands) if x is lead)
+
+    def on_part(*parts: Any) -> Any:
+        shape = replaced(call.shape, axis, parts[cut].shape[lead.axis])
+        return run(*parts, shape=shape) if "shape" in call.params else run(*parts)
+
+    return _joined(_each(call, on_part, operands, axes, lead), axis)
 
 
 def _by_batch(
     call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
 ) -> Any:
-    core = _CORE_AXES[call.op.family] - (call.op.name == "rope")
+    core = _CORE_AXES[call.op.family]
     if lead.axis >= lead.ndim - core:
         raise unsupported(f"{call.op} across the cut axis")
     axis = max(spec.ndim for spec in call.inputs) - lead.ndim + lead.axis
