@@ -1,17 +1,24 @@
 """Kernels for programs without reductions, whatever their operands' strides."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 from crosswire.plugin import Program
 from crosswire.plugin.dtypes import HALVES
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_cpu import packed, target
 from crosswire_cpu.launch import Argument, Stage, Workspace
-from crosswire_cpu.nest import Offsets, flattened, lane_strides, reordered
+from crosswire_cpu.nest import Offsets, flattened, lane_strides, reordered, sketch
 from crosswire_cpu.operations import Values, call_numpy, calls_numpy
 from crosswire_cpu.pointers import Pointer
-from crosswire_cpu.programs import MOST_GATHERED, Form, Writer, constant_operands, element_ns
+from crosswire_cpu.programs import (
+    CHOICES_KEPT,
+    MOST_GATHERED,
+    Form,
+    Writer,
+    constant_operands,
+    element_ns,
+)
 from crosswire_cpu.values import Value, minimum, transposed, unsigned
 
 TILE_ROWS, TILE_COLUMNS = 64, 128
@@ -27,18 +34,21 @@ def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str
         across, along = reordered(loops, range(depth - 1)), reordered(loops, [depth - 1])
         if short_rows := packed.stage(program, args, across, along):
             return "short rows", short_rows
-    form = Form(program, 0, depth, lane_strides(loops), constant_operands(loops))
-    writer: type[Writer]
-    if None not in form.strides:
-        writer, cost = Borrowed if _is_one_loop(form) else Elements, element_ns(form, loops)
-    elif tiled := _tiled(form, args, loops):
+    form, writer, cost = _choice(program, sketch(loops))
+    if None in form.strides and (tiled := _tiled(form, args, loops)):
         return "tiles", tiled
-    else:
-        writer = Numbers if length < MOST_GATHERED else Elements
-        cost = element_ns(form, loops) * min(1, length / MOST_GATHERED)
     args = [*args, *flattened(loops)]
-    cost += LINE_NS / length
     return "elements", Stage(writer.function(form), args, loops.size, cost, multiple=256)
+
+
+@lru_cache(maxsize=CHOICES_KEPT)
+def _choice(program: Program, loops: Loops) -> tuple[Form, type[Writer], float]:
+    form = Form(program, 0, len(loops.shape), lane_strides(loops), constant_operands(loops))
+    length, cost = loops.shape[-1], element_ns(form, loops)
+    writer: type[Writer] = Borrowed if _is_one_loop(form) else Elements
+    if None in form.strides and length < MOST_GATHERED:
+        writer, cost = Numbers, cost * length / MOST_GATHERED
+    return form, writer, cost + LINE_NS / length
 
 
 def _is_one_loop(form: Form) -> bool:

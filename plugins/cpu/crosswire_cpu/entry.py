@@ -53,7 +53,7 @@ class Field(IntEnum):
     END = PAIRS + 1
 
 
-def function(plan: np.ndarray[Any, Any]) -> Callable[..., None]:
+def function(plan: bytes) -> Callable[..., None]:
     """What runs a plan on NumPy arrays and scalars. The plan is its ``__self__``."""
     return _new_function(_definition(), plan, None)
 
@@ -63,7 +63,7 @@ def _write(name: str) -> Any:
     threads.write_work(module)
     code = Code(module, name, 3)
     own, given, count = code.args
-    plan = Pointer.at(Pointer.at(own + PAYLOAD, int64)[0], int64)
+    plan = Pointer.at(code.call("PyBytes_AsString", own), int64)
     with code.when(count != plan[Head.OPERANDS]):
         _raise(code, "refuse", count)
     addresses = _addresses(code, Pointer.at(given, int64), count)

@@ -24,6 +24,8 @@ CHUNK_NS = 3000
 FINE_CHUNKS, COARSENING = 64, 8
 """Past this many chunks, they grow up to this many times longer, as each starts with a stall."""
 
+_WHOLE = (int, np.integer)
+
 
 class Operand(NamedTuple):
     """A pointer into one of the arguments of ``Kernel.run``, so many bytes in."""
@@ -65,7 +67,7 @@ class Stage:
     """One thread does all the chunks, in order."""
 
 
-class Plan(np.ndarray[Any, Any]):
+class Plan(bytes):
     """The words that `entry` walks. It keeps alive what they point to."""
 
     stages: Sequence[Stage]
@@ -110,11 +112,12 @@ def native_kernel(name: str, call: Call, *stages: Stage, scratch: tuple[Spec, ..
 def runner(stages: Sequence[Stage], count: int) -> Callable[..., None]:
     """A function of ``count`` NumPy arrays and scalars that runs the stages on them."""
     stages = [stage for stage in stages if stage.items]
-    long = sum([stage.items * stage.cost for stage in stages]) > 2 * CHUNK_NS
-    words = [count, len(stages), max([len(stage.args) for stage in stages], default=0), long]
+    words, total_ns, most_args = [], 0.0, 0
     for stage in stages:
         words += _words(stage)
-    plan = np.array(words, np.int64).view(Plan)
+        total_ns, most_args = total_ns + stage.items * stage.cost, max(most_args, len(stage.args))
+    head = count, len(stages), most_args, total_ns > 2 * CHUNK_NS
+    plan = Plan(struct.pack(f"{len(head) + len(words)}q", *head, *words))
     plan.stages = stages
     return entry.function(plan)
 
@@ -142,10 +145,11 @@ def _bound(operand: Operand, handle: Any) -> Argument:
 
 
 def _words(stage: Stage) -> list[int]:
-    pairs, workspace = [], 0
+    pairs: list[Any] = []
+    workspace = 0
     for arg in stage.args:
-        if isinstance(arg, int | np.integer):
-            pairs += [0, int(arg)]
+        if isinstance(arg, _WHOLE):
+            pairs += [0, arg]
         elif isinstance(arg, Operand):
             pairs += [arg.index + 1, arg.offset]
         elif isinstance(arg, Workspace):

@@ -25,9 +25,9 @@ COMPILED_STRIDES = (0, 1, -1, 2)
 """These take a plain load, and at most one shuffle."""
 
 
-def flattened(loops: Loops) -> list[int]:
+def flattened(loops: Loops) -> tuple[int, ...]:
     """The words that `Frame.nest` reads."""
-    return [*loops.shape, *[stride for operand in loops.strides for stride in operand]]
+    return sum(loops.strides, loops.shape)
 
 
 def lane_strides(loops: Loops) -> tuple[Stride, ...]:
@@ -41,6 +41,23 @@ def reordered(loops: Loops, order: Sequence[int]) -> Loops:
         return Loops((1,), ((0,),) * len(loops.strides))
     shape, *strides = [tuple([row[k] for k in order]) for row in (loops.shape, *loops.strides)]
     return Loops(shape, tuple(strides))
+
+
+def innermost(loops: Loops, axis: int) -> Loops:
+    """The same loops, with one of them moved to the inside."""
+    depth = len(loops.shape)
+    return (
+        loops
+        if axis == depth - 1
+        else reordered(loops, [*range(axis), *range(axis + 1, depth), axis])
+    )
+
+
+def sketch(loops: Loops) -> Loops:
+    """Loops that stand for all of about these lengths, so that one choice of kernel serves them."""
+    shape = [n if n <= 16 else 3 << (n.bit_length() - 2) for n in loops.shape]
+    strides = [tuple([s if s in COMPILED_STRIDES else 3 for s in steps]) for steps in loops.strides]
+    return Loops(tuple(shape), tuple(strides))
 
 
 class Run(NamedTuple):

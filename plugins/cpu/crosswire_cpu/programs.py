@@ -22,6 +22,7 @@ AHEAD_BYTES = 2048
 """How far ahead masked loads prefetch, as some processors' own prefetchers ignore them."""
 MOST_GATHERED = 16
 """Lanes. Gathering more at once only makes the code longer."""
+CHOICES_KEPT = 1024
 SHORT_PROGRAM = 24
 """Instructions, on average, in one walk. Longer ones keep a core busy without being unrolled."""
 

@@ -56,7 +56,9 @@ class _Rows(Writer):
         self.reductions = {n: accumulator(self.code, self.program, n) for n in numbers}
         self.count = reduce(mul, self.along.shape)
         self.width, self._pitch, self._slot_length = self.word(), self.word(), self.word()
-        self._slots, self._saved, self._totals = (self.workspace(int64) for _ in range(3))
+        self._slots = self.workspace(int64)
+        self._saved = self._slots + self._slot_length * self.plan.slots
+        self._totals = self._saved + self._pitch * self.plan.settled
         self._saved_values: list[int] = []
         self._segments = self.segment = self.code.number(0)
 

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from crosswire.plugin import Call, Kernel, Program, Spec
@@ -9,9 +12,10 @@ from crosswire.plugin.dtypes import int64
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_cpu import packed
 from crosswire_cpu.launch import CHUNK_NS, Argument, Operand, Stage, Workspace, native_kernel
-from crosswire_cpu.nest import flattened, lane_strides, reordered
-from crosswire_cpu.programs import Form, constant_operands, element_ns, vector_shape
+from crosswire_cpu.nest import flattened, innermost, lane_strides, sketch
+from crosswire_cpu.programs import CHOICES_KEPT, Form, constant_operands, element_ns, vector_shape
 from crosswire_cpu.row_kernels import BLOCK, FIELDS, Across, Along
+from crosswire_cpu.walks import Schedule
 
 ROW_NS, LINE_NS, COLUMN_NS, BAND_NS = 2.5, 1.0, 0.12, 8.0
 """What a walk costs besides its elements: along a row and each line of it; across, for each
@@ -28,11 +32,16 @@ MOST_SPLIT_WALKS = 4
 LONGEST_ITEM_NS = 20e6
 
 
-class _Layout(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Direction:
+    """Where the lanes lie: along the rows, or in one of the loops across them."""
+
+    axis: int | None
     element_ns: float
-    lanes_across: bool
-    across: Loops
-    along: Loops
+    form: Form
+    walks: int
+    lanes: int
+    unroll: int
 
 
 class _Cut(NamedTuple):
@@ -50,61 +59,68 @@ def kernel(
     """The kernel for rows that run through ``along``, which is walked in its order."""
     if short_rows := packed.stage(program, args, across, along):
         return native_kernel("short rows", call, short_rows)
-    form = Form(program, len(across.shape), len(along.shape), (), constant_operands(along))
-    layout = min(_layouts(form, across, along))
-    cost, lanes_across, across, along = layout
-    strides, walks = lane_strides(across if lanes_across else along), form.schedule.walks
-    lanes, unroll = vector_shape(form.schedule, strides)
-    width, bands, length, segments = _cut(layout, len(walks), lanes, unroll)
+    direction = _direction(program, sketch(across), sketch(along))
+    if direction.axis is not None:
+        across = innermost(across, direction.axis)
+    count, walks = along.size, direction.walks
+    total_ns = direction.element_ns * across.size * count
+    width, bands, length, segments = _cut(direction, across, count, total_ns)
+    size, split = count * width, segments > 1
+    keeping = walks > 1 and not split and (size <= CACHED_BAND or walks > MOST_SPLIT_WALKS)
+    function, plan = _compiled(direction, split, keeping)
 
-    size, band_ns = along.size * width, cost * along.size * across.size / bands
-    keeping = len(walks) > 1 == segments and (size <= CACHED_BAND or len(walks) > MOST_SPLIT_WALKS)
-    between_rows = [s if c else 0 for s, c in zip(lane_strides(across), form.constant, strict=True)]
-    form = form._replace(
-        strides=strides, split=segments > 1, keeping=keeping, details=tuple(between_rows)
-    )
-    reductions = sum([len(walk.reductions) for walk in walks])
-    saved = reductions + sum([len(walk.settled) for walk in form.schedule.walks])
-    pitch, slot = _rounded_up(width, max(lanes, 8)), _rounded_up(size + lanes, 8)
-    totals = FIELDS * reductions * pitch
+    pitch = _rounded_up(width, max(direction.lanes, 8))
+    slot, totals = _rounded_up(size + direction.lanes, 8), FIELDS * plan.reductions * pitch
     args = [*args, *flattened(across), *flattened(along), width, pitch, slot]
-    args += [Workspace(int64, n) for n in (slot * form.schedule.slots, saved * pitch, totals)]
-    name, writer = ("across rows", Across) if lanes_across else ("along rows", Along)
-    function = writer.function(form)
-    if not form.split:
-        return native_kernel(name, call, Stage(function, args, bands, band_ns))
+    args.append(Workspace(int64, slot * plan.slots + plan.settled * pitch + totals))
+    name = "along rows" if direction.axis is None else "across rows"
+    if not split:
+        return native_kernel(name, call, Stage(function, args, bands, total_ns / bands))
 
-    scratch = Spec(call.device, int64, (bands * segments * totals,))
+    items = bands * segments
+    scratch = Spec(call.device, int64, (items * totals,))
     args += [Operand(len(call.inputs) + len(call.outputs), int64), segments, length]
-    items, item_ns = bands * segments, band_ns / segments / len(walks)
-    stages = [Stage(function, [*args, n, segments], items, item_ns) for n in range(len(walks))]
-    if walks[-1].reductions:
-        stages.append(Stage(function, [*args, len(walks), 1], bands, segments * pitch * COLUMN_NS))
+    item_ns = total_ns / items / walks
+    stages = [Stage(function, [*args, n, segments], items, item_ns) for n in range(walks)]
+    if plan.walks[-1].reductions:
+        stages.append(Stage(function, [*args, walks, 1], bands, segments * pitch * COLUMN_NS))
     return native_kernel(f"{name}, split", call, *stages, scratch=(scratch,))
 
 
-def _layouts(form: Form, across: Loops, along: Loops) -> list[_Layout]:
-    """The lanes may lie in the innermost loop of the rows, or in any loop across them."""
+@lru_cache(maxsize=CHOICES_KEPT)
+def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
+    """The quickest of them."""
+    form = Form(program, len(across.shape), len(along.shape), (), constant_operands(along))
     walks, count, line = len(form.schedule.walks), along.size, along.shape[-1]
-    overhead = walks * (ROW_NS / count + LINE_NS / line)
-    found = [_Layout(element_ns(form, along) + overhead, False, across, along)]
-    depth = len(across.shape)
-    for axis in range(depth) if across.size > 1 else ():
-        turned = reordered(across, [*[k for k in range(depth) if k != axis], axis])
-        block = min(BLOCK, line)
-        overhead = (
-            COLUMN_NS * (1 / block + 2 / count)
-            + (LINE_NS / block + BAND_NS / count) / turned.shape[-1]
-        )
-        found.append(_Layout(element_ns(form, turned) + walks * overhead, True, turned, along))
-    return found
+
+    def candidate(axis: int | None) -> _Direction:
+        if axis is None:
+            rows, loops, overhead = across, along, ROW_NS / count + LINE_NS / line
+        else:
+            rows = loops = innermost(across, axis)
+            block = min(BLOCK, line)
+            overhead = COLUMN_NS * (1 / block + 2 / count)
+            overhead += (LINE_NS / block + BAND_NS / count) / rows.shape[-1]
+        steps = zip(lane_strides(rows), form.constant, strict=True)
+        between_rows = tuple([stride if constant else 0 for stride, constant in steps])
+        chosen = form._replace(strides=lane_strides(loops), details=between_rows)
+        cost = element_ns(form, loops) + walks * overhead
+        return _Direction(axis, cost, chosen, walks, *vector_shape(form.schedule, chosen.strides))
+
+    axes = [None, *range(len(across.shape))] if across.size > 1 else [None]
+    return min(map(candidate, axes), key=attrgetter("element_ns"))
 
 
-def _cut(layout: _Layout, walks: int, lanes: int, unroll: int) -> _Cut:
-    count, rows, side = layout.along.size, layout.across.size, layout.across.shape[-1]
-    total_ns = layout.element_ns * rows * count
+@lru_cache(maxsize=CHOICES_KEPT)
+def _compiled(direction: _Direction, split: bool, keeping: bool) -> tuple[int, Schedule]:
+    form = direction.form._replace(split=split, keeping=keeping)
+    return (Along if direction.axis is None else Across).function(form), form.schedule
+
+
+def _cut(direction: _Direction, across: Loops, count: int, total_ns: float) -> _Cut:
+    rows, side, walks, lanes = across.size, across.shape[-1], direction.walks, direction.lanes
     wanted = max(1, min(ENOUGH_ITEMS, int(total_ns / CHUNK_NS)))
-    if not layout.lanes_across:
+    if direction.axis is None:
         width = max(1, min(SHORT_BAND // count, NARROW_BAND))
     elif walks > 1 and (count * NARROW_BAND <= CACHED_BAND or walks > MOST_SPLIT_WALKS):
         width = max(lanes, min(CACHED_BAND // 4 // count, rows // wanted, WIDEST_BAND))
@@ -113,7 +129,7 @@ def _cut(layout: _Layout, walks: int, lanes: int, unroll: int) -> _Cut:
     else:
         width = max(NARROW_BAND, min(rows // wanted, WIDEST_BAND))
     width = ceil_div(side, ceil_div(side, width))
-    if layout.lanes_across:
+    if direction.axis is not None:
         width = _rounded_up(width, lanes)
     bands = rows // side * ceil_div(side, width)
 
@@ -123,9 +139,8 @@ def _cut(layout: _Layout, walks: int, lanes: int, unroll: int) -> _Cut:
         segments = 1
     # Each segment joins the totals of all the others, which must stay few beside its elements.
     segments = max(1, min(segments, math.isqrt(count) // (2 * walks - 1)))
-    length = _rounded_up(
-        ceil_div(count, segments), BLOCK if layout.lanes_across else lanes * unroll
-    )
+    step = lanes * direction.unroll if direction.axis is None else BLOCK
+    length = _rounded_up(ceil_div(count, segments), step)
     return _Cut(width, bands, length, ceil_div(count, length))
 
 

@@ -31,7 +31,10 @@ class Schedule:
     """The values that are the same all along a row."""
     walks: list[Walk]
     row_outputs: dict[int, int]
+    reductions: int
+    settled: int
     slots: int
+    """How many reductions it has, values that are computed from those, and slots for kept ones."""
     lanes: int
     """How many of the widest values fill a register."""
     instructions: int
@@ -72,6 +75,8 @@ def schedule(program: Program, constant: tuple[bool, ...], keeping: bool = False
         uniform,
         walks,
         row_outputs,
+        len(reductions),
+        len({*reductions, *[value for walk in walks for value in walk.settled]}),
         slots,
         min(map(target.lanes, varying or [*program.dtypes, dtypes.float32])),
         sum(map(operations.cost, steps)),
