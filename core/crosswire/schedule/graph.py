@@ -13,6 +13,7 @@ from crosswire.plugin import Call, Device, Kernel, Spec
 from crosswire.runtime.array import Array
 from crosswire.runtime.routing import Route
 from crosswire.schedule.floats import Tape
+from crosswire.schedule.tables import link
 
 
 @dataclass(eq=False, slots=True)
@@ -199,11 +200,6 @@ class Graph:
 
 def rename(ref: Ref, names: dict[Buffer, Buffer]) -> Ref:
     return Ref(names[ref.buffer], ref.spec, ref.offset) if ref.buffer in names else ref
-
-
-def link(origin: object, target: object) -> str:
-    """The name of the lane between two devices."""
-    return f"{origin} -> {target}"
 
 
 def on(spec: Spec, device: Device) -> Spec:

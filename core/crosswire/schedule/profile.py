@@ -7,20 +7,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from crosswire.plugin import Device, HostArray
 from crosswire.plugin.abilities import Timed
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import Dispatcher, active
+from crosswire.runtime.dispatch import Dispatcher
 from crosswire.runtime.routing import Route
 from crosswire.runtime.runners import Runner
-from crosswire.schedule.graph import Compute, Node, link
-from crosswire.schedule.tables import duration, size, table
-
-if TYPE_CHECKING:
-    from crosswire.schedule.recording import Step
+from crosswire.schedule.tables import duration, link, size, table
 
 Kind = Literal["kernel", "library", "copy", "fallback"]
 HOST = "host"
@@ -35,8 +30,7 @@ class Label(NamedTuple):
     source: str = ""
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     """One piece of work. Times are in seconds, from the start of the profile."""
 
     name: str
@@ -97,15 +91,13 @@ class Profile:
         for event in self.events:
             groups[event.lane, event.name, event.kind, event.kernel].append(event)
         totals = {key: sum(event.seconds for event in group) for key, group in groups.items()}
-        rows = [
-            (*key, len(group), duration(total), duration(total / len(group)), size(moved))
-            for key, total in sorted(totals.items(), key=lambda item: -item[1])
-            for group in [groups[key]]
-            for moved in [sum(event.nbytes for event in group)]
-        ]
-        return table(
-            ("lane", "op", "kind", "kernel", "calls", "total", "each", "bytes"), rows, range(4, 8)
-        )
+        rows = []
+        for key in sorted(totals, key=totals.__getitem__, reverse=True):
+            calls, nbytes = len(groups[key]), sum(event.nbytes for event in groups[key])
+            times = map(duration, (totals[key], totals[key] / calls))
+            rows.append((*key, calls, *times, size(nbytes)))
+        heads = "lane", "op", "kind", "kernel", "calls", "total", "each", "bytes"
+        return table(heads, rows, range(4, 8))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a timeline with a lane for each device and link, which Perfetto opens."""
@@ -146,22 +138,22 @@ class Profiler(Dispatcher):
         if route.kind == "host":
             label, device = Label(call.op.name, "fallback", str(call.device), route.reasons), None
         elif route.kernel:
-            label, device = _label(call.op.name, route), call.device
+            label, device = label_of(call.op.name, route), call.device
         else:
             return runner
         return lambda *operands: self.profile.time(label, device, runner, *operands)
 
     def from_host(self, host: HostArray, device: Device) -> Array:
-        return self._copy(HOST, device, host.nbytes, super().from_host, host, device)
+        return self.time_copy(HOST, device, host.nbytes, super().from_host, host, device)
 
     def to_host(self, x: Array) -> HostArray:
-        return self._copy(x.device, HOST, x.nbytes, super().to_host, x)
+        return self.time_copy(x.device, HOST, x.nbytes, super().to_host, x)
 
     def move(self, x: Array, device: Device) -> Array:
-        return self._copy(x.device, device, x.nbytes, super().move, x, device)
+        return self.time_copy(x.device, device, x.nbytes, super().move, x, device)
 
-    def _copy(self, origin: Any, target: Any, nbytes: int, *work: Any) -> Any:
-        # The wait for earlier work is not the copy's time.
+    def time_copy(self, origin: Any, target: Any, nbytes: int, *work: Any) -> Any:
+        """Call ``work[0]`` with the rest. The wait for earlier work is not the copy's time."""
         for end in (origin, target):
             if isinstance(end, Device):
                 end.runtime.synchronize(end)
@@ -170,27 +162,10 @@ class Profiler(Dispatcher):
         )
 
 
-def _label(name: str, route: Route, source: str = "") -> Label:
+def label_of(name: str, route: Route, source: str = "") -> Label:
     assert route.kernel is not None
     kind: Kind = "library" if route.kernel.library else "kernel"
     return Label(name, kind, str(route.call.device), route.kernel.name, route.call.nbytes, source)
-
-
-def observed(node: Node, step: Step, fallback: bool) -> Step:
-    """A step of a jitted function, timed by the profiler of whoever calls it."""
-
-    def timed(env: list[Any]) -> None:
-        profiler = active()
-        assert isinstance(profiler, Profiler)
-        if isinstance(node, Compute) and node.route:
-            label = _label(node.name, node.route, node.source)
-            label = label._replace(kind="fallback") if fallback else label
-            profiler.profile.time(label, node.device, step, env)
-        else:
-            spec = node.inputs[0].spec
-            profiler._copy(spec.device, node.device, spec.nbytes, step, env)
-
-    return timed
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from crosswire.plugin import Device, dtypes
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array
 from crosswire.runtime.selection import DeviceLike
-from crosswire.schedule import memory
 from crosswire.schedule.sharded import ShardedArray, keys
 from crosswire.schedule.tables import size
 
@@ -63,6 +62,8 @@ def shard(
 
 
 def _rows(device: Device, row_bytes: float) -> float:
+    from crosswire.schedule import memory
+
     return memory.room(device, 1) / row_bytes if row_bytes else math.inf
 
 

@@ -11,11 +11,12 @@ from crosswire.plugin import Handle
 from crosswire.plugin.abilities import Launch, Replayable
 from crosswire.runtime import runners, transfer
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import active
 from crosswire.runtime.reference import REFERENCE
 from crosswire.schedule import lanes
 from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand, Ref, Scalar
 from crosswire.schedule.memory import Storage
-from crosswire.schedule.profile import observed
+from crosswire.schedule.profile import Profiler, label_of
 from crosswire.schedule.recording import Env, Step, recorded
 from crosswire.schedule.split import Run
 
@@ -155,7 +156,7 @@ class Frame:
     def _guarded(self, node: Node, step: Step) -> Step:
         if self._profiled:
             leaves = node.device is REFERENCE and self._graph.fallbacks
-            step = observed(node, step, fallback=bool(leaves))
+            step = partial(_timed, node, step, bool(leaves))
         return _blaming([node], step)
 
     def _arguments(self, node: Node, operands: Sequence[Operand]) -> Callable[[Env], list[Any]]:
@@ -197,6 +198,18 @@ def _handle(place: int, ref: Ref, env: Env) -> Handle:
 
 def _drop(place: int, env: Env) -> None:
     env[place] = None
+
+
+def _timed(node: Node, step: Step, fallback: bool, env: Env) -> None:
+    profiler = active()
+    assert isinstance(profiler, Profiler)
+    if isinstance(node, Compute) and node.route:
+        label = label_of(node.name, node.route, node.source)
+        label = label._replace(kind="fallback") if fallback else label
+        profiler.profile.time(label, node.device, step, env)
+    else:
+        spec = node.inputs[0].spec
+        profiler.time_copy(spec.device, node.device, spec.nbytes, step, env)
 
 
 def _blaming(nodes: Sequence[Node], step: Step) -> Step:

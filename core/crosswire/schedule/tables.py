@@ -16,6 +16,11 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]], numbers: range
     )
 
 
+def link(origin: object, target: object) -> str:
+    """The name of the lane between two devices."""
+    return f"{origin} -> {target}"
+
+
 def duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     return f"{seconds * scale:.1f} {unit}"
