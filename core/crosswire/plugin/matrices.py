@@ -16,22 +16,27 @@ ITERATIVE = frozenset({"svd", "svdvals", "eig", "eigvals", "pinv"})
 """These may never end on a NaN or an infinity, so their input is looked at first."""
 PIVOTING = frozenset({"cholesky", "solve", "inv"})
 """These fail on some finite matrices, which shows in their result."""
+FETCHED_UP_TO = 4096
+"""Elements. So few are looked at on the host in less time than a library's reduction takes."""
 
 
-def guarded(
-    xp: Any, call: Call, function: Callable[..., Any], total: Callable[[Any], Any] | None = None
-) -> Callable[..., Any]:
+def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
     """The library's ``function``, held to the op's rules. Only a bad batch pays much for that.
 
-    It waits for one number, ``total(x)``, which is not finite if any element is not.
+    It waits for a total of the elements. If that overflows, the false alarm costs only time.
     """
-    name, add_up = call.op.name, total or xp.sum
+    name, fetch = call.op.name, call.device.runtime.to_numpy
     if name not in ITERATIVE | PIVOTING:
         return function
     careful, failures = masked(xp, call, function), _failures(xp)
 
+    few = call.inputs[-1].size <= FETCHED_UP_TO
+
     def finite(x: Any) -> bool:
-        return cmath.isfinite(complex(add_up(x)))
+        if not few:
+            return cmath.isfinite(complex(xp.sum(x)))
+        host = fetch(x)
+        return cmath.isfinite(np.vdot(host, host))
 
     def hopeful(*arrays: Any) -> Any:
         try:

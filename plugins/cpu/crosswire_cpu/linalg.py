@@ -1,11 +1,10 @@
 """Decompositions and solvers by NumPy's LAPACK. Only a bad batch pays for its NaN matrices."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, HostArray, dtypes
+from crosswire.plugin import Answer, Call, dtypes
 from crosswire.plugin.matrices import guarded
 from crosswire_cpu import eigh
 from crosswire_cpu.library import direct
@@ -18,9 +17,4 @@ def kernel(call: Call) -> Answer:
     if call.inputs[0].dtype in dtypes.HALVES:
         return None
     function = partial(getattr(np.linalg, name), **call.params)
-    return direct(call, guarded(np, call, function, energy), f"numpy.linalg.{name}")
-
-
-def energy(x: HostArray) -> Any:
-    """A total that shows any NaN or infinity, in a third of the time that NumPy's `sum` takes."""
-    return np.vdot(x, x)
+    return direct(call, guarded(np, call, function), f"numpy.linalg.{name}")
