@@ -66,7 +66,7 @@ def hard_matrices(n, dtype):
 
 
 def assert_solves(device, x, values_too=False):
-    """Errors may be a few roundings of the norm, and grow with the root of the size, as LAPACK's."""
+    """Errors may be a few roundings of the norm, growing with the size as LAPACK's do."""
     n, on_device = x.shape[-1], cw.asarray(x, device=device)
     values, vectors = map(cw.to_numpy, cw.linalg.eigh(on_device))
     bound = (10 + 4 * n**0.5) * np.finfo(x.dtype).eps

@@ -53,13 +53,12 @@ def _native(call: Call) -> Kernel:
     from crosswire_cpu.compile import compiled
 
     real = call.outputs[0].dtype
-    plan = cores.plan(call, target.lanes(real), 2 * target.lanes(real))
-    writer = eigh_code.lanes_kernel if plan.in_lanes else eigh_code.rows_kernel
-    key = (call.inputs[0].dtype, eigh.wants_vectors(call), plan.width)
-    function = compiled("eigh_code", (plan.in_lanes, key, _version()), partial(writer, *key))
-    args = (*eigh.extents(call), *launch.operands(call), launch.Workspace(real, plan.workspace))
+    plan = cores.plan(call, target.lanes(real), 4 * target.lanes(real))
+    function = compiled("eigh_code", (plan.code, _version()), partial(eigh_code.module, plan.code))
+    args: list[launch.Argument] = [*eigh.extents(call), *launch.operands(call)]
+    args.append(launch.Workspace(real, plan.workspace))
     stage = launch.Stage(function, args, plan.items, plan.nanoseconds)
-    return launch.native_kernel("lanes" if plan.in_lanes else "rows", call, stage)
+    return launch.native_kernel(plan.code.method, call, stage)
 
 
 @cache

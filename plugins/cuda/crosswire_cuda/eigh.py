@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-import cupy
-
-from crosswire.plugin import Answer, Call, Device, eigh, library_kernel
+from crosswire.plugin import Answer, Call, Device, eigh
 from crosswire.plugin.eigh import groups
-from crosswire.plugin.layout import ceil_div
 from crosswire_cuda import compile, launch
 
 LARGEST_CLUSTER = 8

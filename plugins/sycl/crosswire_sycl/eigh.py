@@ -24,15 +24,13 @@ def kernel(call: Call) -> Answer:
 def _on_cores(call: Call) -> Kernel:
     device, real = call.device, call.outputs[0].dtype
     plan = cores.plan(call, max(2, device.info.sub_group_size * 4 // real.itemsize), WIDEST_VECTOR)
-    code = eigh_code.source(
-        plan.in_lanes, call.inputs[0].dtype, eigh.wants_vectors(call), plan.width
-    )
-    shares = min(plan.items, device.info.compute_units * (SHARES_PER_UNIT if plan.in_lanes else 1))
+    code, by_rows = eigh_code.source(plan.code), plan.code.method == "rows"
+    shares = min(plan.items, device.info.compute_units * (1 if by_rows else SHARES_PER_UNIT))
     constants = (*eigh.extents(call), plan.items, plan.workspace)
     function, operands = compile.function(device, code, "eigh"), len(call.outputs) + 2
     return Kernel(
-        launch.launcher(function, shares, 1, operands, *constants),
-        "lanes" if plan.in_lanes else "rows",
+        launch.launcher(function, shares, 1, operands, *constants, brief=launch.is_brief(call)),
+        plan.code.method,
         capturable=True,
         scratch=(Spec(device, real, (shares * plan.workspace,)),),
     )

@@ -10,33 +10,26 @@ from functools import cache
 from typing import Any
 
 from crosswire.plugin import DType, cgen, dtypes
-from crosswire.plugin.eigh import lanes, rows
-from crosswire.plugin.eigh.writer import lesser, parts_of
+from crosswire.plugin.eigh import cores
+from crosswire.plugin.eigh.writer import lesser
 
 
 @cache
-def source(in_lanes: bool, dtype: DType, vectors: bool, width: int) -> str:
+def source(kind: cores.Code) -> str:
     """The kernel ``eigh``, of the input, the outputs, a workspace for each work-item, and sizes."""
-    code = _Writer(dtypes.real_of(dtype), width)
-    names = ["x", "values", "vectors"][: 2 + vectors]
+    code = _Writer(dtypes.real_of(kind.dtype), kind.width)
+    names = ["x", "values", "vectors"][: 2 + kind.vectors]
     *arrays, work = (_Value(code, name, _Kind.POINTER) for name in (*names, "work"))
     batch, n, start, stop = (
         _Value(code, name, _Kind.INTEGER) for name in ("batch", "n", "start", "stop")
     )
-    entries = n * n * parts_of(dtype)
-    sizes = (entries, n, entries)[: len(arrays)]
     with code.loop(start, stop) as item:
-        first = item * width if in_lanes else item
-        own = [array + first * size for array, size in zip(arrays, sizes, strict=True)]
-        if in_lanes:
-            _in_lanes(code, dtype, n, batch - first, work, list(zip(own, sizes, strict=True)))
-        else:
-            rows.write(code, dtype, n, work, *own)
+        cores.write_item(code, kind, item, batch, n, work, arrays)
     pointers = "".join(f"global real *{name}, " for name in (*names, "work"))
     return "\n".join(
         [
             f"typedef {code.scalar} real;",
-            f"typedef {code.scalar}{width} reals;",
+            f"typedef {code.scalar}{kind.width} reals;",
             f"KERNEL eigh({pointers}i64 batch, i64 n, i64 items, i64 workspace) {{",
             "const i64 shares = get_num_groups(0);",
             "const i64 start = items * GROUP_ID / shares, stop = items * (GROUP_ID + 1) / shares;",
@@ -45,20 +38,6 @@ def source(in_lanes: bool, dtype: DType, vectors: bool, width: int) -> str:
             "}",
         ]
     )
-
-
-def _in_lanes(code: _Writer, dtype: DType, n: Any, left: Any, work: Any, arrays: list[Any]) -> None:
-    (x, entries), *outputs = arrays
-    vectors, width = len(outputs) == 2, code.lanes
-    # Lanes past the batch repeat its last matrix, and so they come to the same results.
-    places = [lesser(code, left - 1, lane) for lane in range(width)]
-    with code.loop(0, entries) as i:
-        for lane, place in enumerate(places):
-            work[i * width + lane] = x[place * entries + i]
-    lanes.write(code, dtype, vectors, n, work)
-    for (output, size), at in zip(outputs, lanes.layout(dtype, n, vectors), strict=False):
-        with code.loop(0, lesser(code, left, width)) as lane, code.loop(0, size) as i:
-            output[lane * size + i] = work[(at + i) * width + lane]
 
 
 class _Kind(IntEnum):
@@ -208,3 +187,14 @@ class _Writer:
         size = self.lanes if x.kind is _Kind.VECTOR else ""
         exponent = f"as_{self._bits}((real)INFINITY)"
         return self._apply(f"as_{self.scalar}{size}(as_{self._bits}{size}({{}}) & {exponent})", x)
+
+    def transpose(self, array: Any, size: Any, count: Any, work: Any, inward: bool) -> None:
+        lines = [array + lesser(self, count - 1, lane) * size for lane in range(self.lanes)]
+        with self.loop(0, size) as i:
+            cell = work + i * self.lanes
+            if inward:
+                parts = ", ".join([line[i].name for line in lines])
+                self.store(cell, self.made(_Kind.VECTOR, f"(reals)({parts})"))
+            else:
+                for lane, line in enumerate(lines):
+                    line[i] = cell[lane]

@@ -1,27 +1,41 @@
-"""Chooses between the eigensolvers for CPUs, `lanes` and `rows`, from a call's shape alone."""
+"""Chooses among the eigensolvers for CPUs, from a call's shape alone, and writes their kernels."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
-from crosswire.plugin import Call
+from crosswire.plugin import Call, DType
 from crosswire.plugin.eigh import extents, lanes, rows, wants_vectors
 from crosswire.plugin.eigh.merges import TALL
-from crosswire.plugin.eigh.writer import parts_of
+from crosswire.plugin.eigh.writer import Writer, lesser, parts_of
 from crosswire.plugin.layout import ceil_div
 
 # Set on an AVX-512 core, by timing both solvers on sizes from 8 to 96.
 ROWS_PER_MATRIX = {True: 5, False: 12}
 """With vectors and without: a register of lanes takes as long as n / this matrices by rows."""
+JACOBI_UP_TO = {1: 4, 2: 3}
+"""For real and complex matrices. Each of these sizes compiles a kernel of its own."""
 PAIRED_UP_TO = 32
-"""Two registers of lanes hide each other's square roots, while their matrices stay in cache."""
+"""Several registers of lanes hide each other's square roots, while their matrices fit the cache."""
 LARGEST = 1024
 """Past this, one matrix keeps a core from Ctrl-C for too long, and LAPACK's threads catch up."""
 
 
-class Plan(NamedTuple):
-    """How a call is solved. An item is ``width`` matrices in lanes, or else one matrix."""
+class Code(NamedTuple):
+    """All that a kernel's code depends on."""
 
-    in_lanes: bool
+    method: Literal["jacobi", "lanes", "rows"]
+    dtype: DType
+    vectors: bool
     width: int
+    """Of a vector."""
+    n: int = 0
+    """The size, where it is not an argument."""
+
+
+class Plan(NamedTuple):
+    """How a call is solved. An item is one matrix by rows, and else a vector's width of them."""
+
+    code: Code
     items: int
     workspace: int
     """The reals that each thread needs."""
@@ -36,9 +50,34 @@ def plan(call: Call, register: int, widest: int) -> Plan:
     if min(batch, register) < max(2, n / ROWS_PER_MATRIX[vectors]):
         width = max(register, TALL)
         workspace = rows.layout(dtype, n, vectors, width)[2]
-        return Plan(False, width, batch, workspace, 300 * n + cubed // (2 * width))
-    paired = n <= PAIRED_UP_TO and batch >= 4 * register
-    width = min(2 * register, widest) if paired else register
+        return Plan(
+            Code("rows", dtype, vectors, width), batch, workspace, 300 * n + cubed // (2 * width)
+        )
+    unrolled = n <= JACOBI_UP_TO[parts_of(dtype)]
+    registers = 4 // parts_of(dtype) if unrolled else 2 if n <= PAIRED_UP_TO else 1
+    width = min(registers * register, widest) if batch >= 2 * registers * register else register
     # Matrices are turned into lanes by squares, the last of which may stick out.
     workspace = (lanes.layout(dtype, n, vectors)[2] + register) * width
-    return Plan(True, width, ceil_div(batch, width), workspace, 50 * n * n + cubed)
+    code = Code("jacobi" if unrolled else "lanes", dtype, vectors, width, n if unrolled else 0)
+    return Plan(code, ceil_div(batch, width), workspace, 25 * n * n + cubed)
+
+
+def write_item(
+    code: Writer, kind: Code, item: Any, batch: Any, n: Any, work: Any, arrays: Sequence[Any]
+) -> None:
+    """Write the code for one item. ``arrays`` point to the input and the outputs."""
+    n, first = kind.n or n, item if kind.method == "rows" else item * kind.width
+    entries = n * n * parts_of(kind.dtype)
+    sizes = (entries, n, entries)[: len(arrays)]
+    x, *outputs = (array + first * size for array, size in zip(arrays, sizes, strict=True))
+    if kind.method == "rows":
+        rows.write(code, kind.dtype, n, work, x, *outputs)
+        return
+    count, places = (
+        lesser(code, batch - first, kind.width),
+        lanes.layout(kind.dtype, n, kind.vectors),
+    )
+    code.transpose(x, entries, count, work, inward=True)
+    lanes.write(code, kind.dtype, kind.vectors, n, work)
+    for output, size, place in zip(outputs, sizes[1:], places, strict=False):
+        code.transpose(output, size, count, work + place * kind.width, inward=False)

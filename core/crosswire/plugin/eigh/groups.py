@@ -52,7 +52,7 @@ class Launch:
     """One kernel's run over the operands at ``positions`` among input, outputs and scratch."""
 
     name: str
-    defines: Mapping[str, int]
+    defines: Mapping[str, Any]
     groups: int
     threads: int
     local_bytes: int

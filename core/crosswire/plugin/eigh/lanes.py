@@ -6,8 +6,8 @@ It is for batches of small matrices. No lane's result depends on what the other 
 from typing import Any
 
 from crosswire.plugin import DType
-from crosswire.plugin.eigh import writer
-from crosswire.plugin.eigh.writer import Number, Numbers, Sum, Vectors, Writer, downward
+from crosswire.plugin.eigh import jacobi, writer
+from crosswire.plugin.eigh.writer import Number, Numbers, Variable, Vectors, Writer, downward
 
 SWEEPS_PER_VALUE = 30
 """As in LAPACK. A matrix that needs more, which none is known to, gives NaN."""
@@ -27,9 +27,15 @@ def layout(dtype: DType, n: Any, vectors: bool) -> tuple[Any, Any, Any]:
 
 
 def write(code: Writer, dtype: DType, vectors: bool, n: Any, work: Any) -> None:
-    """Write the code that solves the matrices in a workspace of that `layout`."""
+    """Write the code that solves the matrices in a workspace of that `layout`.
+
+    If ``n`` is a Python integer, the code is `jacobi`'s for that size.
+    """
     solver = _Solver(code, dtype, vectors, n, work)
     unit = solver.normalize()
+    if isinstance(n, int):
+        jacobi.write(code, n, unit, solver.a, solver.d, solver.v if vectors else None)
+        return
     solver.reduce()
     unit = code.where(solver.diagonalize(), unit, float("nan"))
     solver.sort()
@@ -56,7 +62,7 @@ class _Solver:
         )
 
     def normalize(self) -> Any:
-        """Divide by a power of two, and give it. What is not finite gives NaN, and becomes zeros."""
+        """Divide by a power of two, and give it. A bad matrix gives NaN, and becomes zeros."""
         code, n, gauge = self.code, self.n, writer.Gauge(self.code)
         with code.loop(0, n) as r:
             with code.loop(0, r) as c:
@@ -81,7 +87,7 @@ class _Solver:
             u[i] = t
             with code.loop(0, i) as r:
                 row, own = self.a + r * n, u[r]
-                total = Sum(own * row[r].real)
+                total = Variable(own * row[r].real)
                 with code.loop(0, r) as c:
                     entry = row[c]
                     total.add(entry, u[c])
@@ -203,7 +209,7 @@ class _Solver:
                     x[r] = Number(code, *[self.z[column * n + r] + mark, mark][: self.parts])
             with code.loop(1, n) as i:
                 u = self.a + i * n
-                sums = [Sum(Number(code, *[self.zero] * self.parts)) for _ in work]
+                sums = [Variable(Number(code, *[self.zero] * self.parts)) for _ in work]
                 with code.loop(0, i) as r:
                     for total, x in zip(sums, work, strict=True):
                         total.add(u[r].conj(), x[r])

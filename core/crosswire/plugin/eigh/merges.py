@@ -41,7 +41,7 @@ class Tree:
         self.weights = self.bases + n * pitch * (2 if vectors else 0)
 
     def solve(self) -> tuple[Any, Any, Any]:
-        """Gives the values' indices in ascending order, the vectors as columns, and 2n free rows."""
+        """Gives the values' order, the vectors as columns, and 2n rows that are free again."""
         code, n, d, e, square = self.code, self.n, self.d, self.e, self.n * self.pitch
         one = code.as_real(1.0)
         with code.loop(0, n) as i:
@@ -186,7 +186,7 @@ class Tree:
         code.store(self.offset + first, root.value)
 
     def _sums(self, count: Any, split: Any, origin: Any, offset: Any) -> list[Any]:
-        """The secular equation's terms and their slopes, of the poles before ``split`` and after."""
+        """The secular equation's sum and its slope, over poles before ``split`` and after."""
         code = self.code
         sums = [code.variable(self.zero) for _ in range(4)]
         with code.loop(0, count) as k:

@@ -3,13 +3,13 @@
 It is for matrices too large or too few to have a lane each. `merges` solves the tridiagonal one.
 """
 
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 from crosswire.plugin import DType
 from crosswire.plugin.eigh import merges, writer
 from crosswire.plugin.eigh.merges import TALL, WIDE
-from crosswire.plugin.eigh.writer import Number, Numbers, Sum, Vectors, Writer, downward
+from crosswire.plugin.eigh.writer import Number, Numbers, Variable, Vectors, Writer, downward
 
 
 def layout(dtype: DType, n: Any, vectors: bool, lanes: int) -> tuple[Any, Any, Any]:
@@ -53,28 +53,32 @@ class _Solver:
         )
 
     def read(self, x: Any) -> Any:
-        """Divide by a power of two, and give it. What is not finite gives NaN, and becomes zeros."""
+        """Copy a matrix in, and give what it was divided by. A bad one gives NaN, and is zeros."""
         code, n, gauge = self.code, self.n, writer.Gauge(self.code)
 
         def entry(index: Any) -> Number:
             return Number(code, *[x[index * self.parts + part] for part in range(self.parts)])
-
-        def each_vector(visit: Any) -> None:
-            with code.loop(0, n) as r, code.loop(0, r, code.lanes) as c:
-                visit(self._row(r).vectors, c)
-            with code.loop(0, n, code.lanes) as c:
-                visit(Numbers(code, self.d).vectors, c)
 
         with code.loop(0, n) as r:
             row = self._row(r)
             with code.loop(0, r) as c:
                 row[c] = entry(r * n + c)
             self.d[r] = writer.on_diagonal(entry(r * n + r))
-        each_vector(lambda row, c: gauge.add(row[c]))
+        for row, c in self._each_vector():
+            gauge.add(row[c])
         unit = writer.unit_of(code, code.greatest(gauge.greatest.value))
         mark, scale = code.total(gauge.mark.value), 1.0 / unit
-        each_vector(lambda row, c: row.__setitem__(c, (row[c] * scale).only(mark < 1.0)))
+        for row, c in self._each_vector():
+            row[c] = (row[c] * scale).only(mark < 1.0)
         return unit + mark
+
+    def _each_vector(self) -> Iterator[tuple[Numbers, Any]]:
+        """Opens a loop over the rows of ``a``, and then one over the diagonal."""
+        code = self.code
+        with code.loop(0, self.n) as r, code.loop(0, r, code.lanes) as c:
+            yield self._row(r).vectors, c
+        with code.loop(0, self.n, code.lanes) as c:
+            yield Numbers(code, self.d).vectors, c
 
     def reduce(self) -> None:
         """From the last row up. Row i keeps the ``u`` of its reflector.
@@ -112,7 +116,7 @@ class _Solver:
         code, product = self.code, self.product.vectors
         rows = [first + k for k in range(TALL // self.parts)]
         owns = [(u[r].only(r < size), self.w[r].only(r < size), x[r]) for r in rows]
-        lines, sums = [self._row(r).vectors for r in rows], [Sum(self.zero) for _ in rows]
+        lines, sums = [self._row(r).vectors for r in rows], [Variable(self.zero) for _ in rows]
 
         def visit(c: Any, on_diagonal: bool) -> None:
             total, across = product[c], (u.vectors[c], self.w.vectors[c])
@@ -161,11 +165,11 @@ class _Solver:
         code, count = self.code, TALL // self.parts
         us = [self._row(first + k) for k in range(count)]
         length = writer.lesser(code, first + count - 1, self.n)
-        overlaps = {(k, j): Sum(self.zero) for k in range(count) for j in range(k)}
+        overlaps = {(k, j): Variable(self.zero) for k in range(count) for j in range(k)}
         with code.loop(0, length, code.lanes) as c:
             for (k, j), overlap in overlaps.items():
                 overlap.add(us[k].vectors[c].conj(), us[j].vectors[c])
-        sums = [[Sum(self.zero) for _ in us] for _ in strips]
+        sums = [[Variable(self.zero) for _ in us] for _ in strips]
         with code.loop(0, length) as r:
             for strip, totals in zip(strips, sums, strict=True):
                 for total, u in zip(totals, us, strict=True):
@@ -176,9 +180,9 @@ class _Solver:
             for totals, earlier in zip(sums, steps, strict=True):
                 earlier.append(-self.t[first + k] * _combined(totals[k].value, weights, earlier))
         with code.loop(0, length) as r:
-            add = partial(_combined, weights=[u[r] for u in us])
+            weights = [u[r] for u in us]
             for strip, terms in zip(strips, steps, strict=True):
-                strip[r] = add(strip[r], terms=terms)
+                strip[r] = _combined(strip[r], weights, terms)
 
     def _row(self, index: Any) -> Numbers:
         return self.a + index * self.pitch

@@ -50,6 +50,13 @@ class Writer(Protocol):
     def power_of_two(self, x: Any) -> Any:
         """A real or a vector, without sign and mantissa."""
 
+    def transpose(self, array: Any, size: Any, count: Any, work: Any, inward: bool) -> None:
+        """Copy between ``count`` rows of ``size`` reals, and the lanes of ``size`` vectors.
+
+        Lanes past ``count`` repeat the last row, on the way in and on the way out. A register's
+        length of further vectors may be touched.
+        """
+
 
 class Number:
     """An entry of a matrix, or a vector of them: one part, or a real and an imaginary one."""
@@ -95,8 +102,8 @@ class Number:
         return Number(self.code, fma(-factor, b.parts[1], re), fma(factor, b.real, im))
 
 
-class Sum:
-    """A `Number` that a loop adds products to."""
+class Variable:
+    """A `Number` that a loop may replace, or add products to."""
 
     def __init__(self, initial: Number) -> None:
         self._code, self._parts = initial.code, list(map(initial.code.variable, initial.parts))
@@ -105,9 +112,13 @@ class Sum:
     def value(self) -> Number:
         return Number(self._code, *[part.value for part in self._parts])
 
-    def add(self, a: Number, b: Number) -> None:
-        for part, new in zip(self._parts, self.value.plus(a, b).parts, strict=True):
+    @value.setter
+    def value(self, number: Number) -> None:
+        for part, new in zip(self._parts, number.parts, strict=True):
             part.value = new
+
+    def add(self, a: Number, b: Number) -> None:
+        self.value = self.value.plus(a, b)
 
 
 @dataclass(frozen=True)
