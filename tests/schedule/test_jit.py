@@ -67,6 +67,11 @@ def test_a_dot_product_is_fused_with_what_follows_it(device):
     assert len(kernels(project, *args)) == 1
 
 
+def test_a_filled_array_keeps_its_dtype_when_it_becomes_a_number(device):
+    squared = cw.jit(lambda x: x ** cw.full(2, 2, dtype=cw.int8))
+    assert squared(cw.asarray([1.5, 300], dtype=cw.float32)).tolist() == [2.25, 90000]
+
+
 def test_fused_integers_wrap_at_each_step(device):
     x = cw.full(3, 100, dtype=cw.int8)
     assert cw.jit(lambda x: (x + x) // x)(x).tolist() == [-1] * 3
@@ -259,6 +264,13 @@ def test_shapes_integers_and_the_default_device_select_the_trace_and_much_of_tha
 def test_what_depends_on_data_is_a_clear_error(function):
     with pytest.raises(cw.TraceError, match="branch or shape"):
         cw.jit(function)(cw.ones(3))
+
+
+def test_the_values_of_a_captured_array_cannot_be_read_while_tracing(device):
+    captured = cw.ones(3)
+    for read in (np.asarray, np.from_dlpack, cw.Array.tolist):
+        with pytest.raises(cw.TraceError, match="branch or shape"):
+            cw.jit(lambda read: read(captured))(read)
 
 
 def test_replacing_state_by_a_traced_array_is_an_error_that_leaves_the_state():

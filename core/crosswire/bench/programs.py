@@ -13,7 +13,7 @@ from crosswire.bench import cases, matrices, peers, together
 from crosswire.bench.peers import Function, Library
 from crosswire.bench.race import summary
 from crosswire.bench.timing import OURS, Row, seconds_per_call
-from crosswire.plugin import Device, HostArray, dtypes
+from crosswire.plugin import Device, HostArray, Shape, dtypes
 
 COPY_BYTES = 256 << 20
 ITERATIONS = 20
@@ -193,12 +193,13 @@ def _later(device: Device) -> list[Device]:
 
 def added_device(device: Device) -> Iterator[Row]:
     """A program given one more device, beside the same on its own device."""
+    programs: list[tuple[str, Function, list[Shape]]] = [
+        ("50 × tanh and centring", partial(_centring, cw), [(1024,)]),
+        ("8 elementwise ops and a sum", partial(_chain, cw), [(2**22,)] * 2),
+        ("8 layers", together.layers, [(1024, 512), (512, 512)]),
+    ]
     for other in _later(device):
-        for label, body, shapes in (
-            ("50 × tanh and centring", partial(_centring, cw), [(1024,)]),
-            ("8 elementwise ops and a sum", partial(_chain, cw), [(2**22,)] * 2),
-            ("8 layers", together.layers, [(1024, 512), (512, 512)]),
-        ):
+        for label, body, shapes in programs:
             args = [cw.asarray(cases.values(s, dtypes.float32) / 16, device=device) for s in shapes]
             row = Row("place", f"{label}, with {other} too", str(device))
             truth = cw.to_numpy(body(*args))

@@ -211,6 +211,13 @@ def on(spec: Spec, device: Device) -> Spec:
     )
 
 
+def traffic(call: Call) -> int:
+    """The bytes that a call moves. Of an indexed array, that is only what is picked."""
+    if call.op.name in ("gather", "scatter"):
+        return 2 * (call.nbytes - call.inputs[0].nbytes)
+    return call.nbytes
+
+
 def assignment(target: Ref, value: Operand, **details: Any) -> Compute:
     """The node for ``target[...] = value``, on one device."""
     spec = target.spec

@@ -26,6 +26,8 @@ from crosswire.schedule.lower import densely
 
 CLEAR_GAIN = 0.75
 """Work leaves its data only for a predicted time below this share, as predictions are rough."""
+CLEAR_GAIN_ON_THE_HOST = 0.4
+"""Between drivers of the same cores, a lesser difference is the load when a rate was measured."""
 USABLE = 0.9
 """The share of free memory that is planned with, as pools round sizes up."""
 
@@ -35,7 +37,9 @@ Strategy = Device | Literal["stay", "earliest"]
 def place(graph: Graph, devices: Sequence[Device]) -> Graph:
     facts = _Facts(graph, devices)
     best = _Placement(facts, "stay")
-    to_beat = best.overflow, CLEAR_GAIN * best.clocks.end
+    on_the_host = all(device.info.kind == "cpu" for device in devices)
+    gain = CLEAR_GAIN_ON_THE_HOST if on_the_host else CLEAR_GAIN
+    to_beat = best.overflow, gain * best.clocks.end
     hopeful = len(devices) > 1 and (0, _least_time(graph, devices)) < to_beat
     strategies: list[Strategy] = [*devices, "earliest"] if hopeful else []
     for strategy in strategies:

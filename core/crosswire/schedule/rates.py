@@ -21,6 +21,7 @@ from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
 from crosswire.schedule import memory
 from crosswire.schedule.fuse import fuses
+from crosswire.schedule.graph import traffic
 
 HANDOFF = 60e-6
 """Seconds that a copy costs besides its bytes: waiting for the device, and waking a thread."""
@@ -28,6 +29,7 @@ CHEAP_STEPS_PER_TANH = 10
 LONG_ENOUGH = 2e-3
 """Seconds. A probe grows until it takes this long, or until its arrays are as large as allowed."""
 MOST_PROBE_BYTES = 128 << 20
+LARGEST_MATRIX = 256
 
 _SLOW_STEPS = ("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "pow", "hypot")
 
@@ -39,7 +41,7 @@ _Probe = Callable[[int], tuple[Callable[[], Any], float]]
 def seconds(call: Call, device: Device) -> float:
     """The time that a call would take on a device."""
     dtype = call.inputs[0].dtype if call.inputs else dtypes.float32
-    launches, nbytes = 1, call.nbytes
+    launches, nbytes = 1, traffic(call)
     if call.program:
         steps = call.program.steps
         slow = sum(step.op.startswith(_SLOW_STEPS) for step in steps)
@@ -50,9 +52,8 @@ def seconds(call: Call, device: Device) -> float:
     elif call.op.family == "matmul" and dtype in dtypes.FLOATS:
         busy = call.operations / matmul_rate(device, dtype)
     elif call.op.family == "linalg":
-        busy = call.operations / _linalg_rate(
-            device, min(next_power_of_two(call.inputs[0].shape[-1]), 256)
-        )
+        side = min(next_power_of_two(call.inputs[0].shape[-1]), LARGEST_MATRIX)
+        busy = call.operations / _linalg_rate(device, side)
     else:
         busy = call.operations / CHEAP_STEPS_PER_TANH / tanh_rate(device)
     return launches * _latency(device) + max(busy, nbytes / bandwidth(device))

@@ -253,7 +253,7 @@ def _is_two(x: Operand) -> bool:
 
 def _squaring(power: Program) -> Program:
     f = Builder(power.inputs[:1])
-    squared = f("square", f.cast(0, power.inputs[1]))
+    squared = f("square", f.cast(0, next(s.dtype for s in power.steps if s.op == "pow")))
     return f.finish(f.cast(squared, power.dtypes[power.outputs[0]]))
 
 

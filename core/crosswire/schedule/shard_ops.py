@@ -34,52 +34,45 @@ _CORE_AXES = {"linalg": 2, "nn": 3}
 
 def apply_to_parts(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
     """The op's result: sharded if the cut axis is still there, else plain."""
-    if "out" in params and not isinstance(operands[-1], ShardedArray):
-        raise unsupported("storing in a plain array")
-    sharded = [x for x in operands if isinstance(x, ShardedArray)]
-    lead = sharded[-1] if "out" in params else max(sharded, key=lambda x: x.nbytes)
-
-    def whole(x: Any) -> Any:
-        return Abstract(Spec(lead.device, x.dtype, x.shape)) if isinstance(x, Array) else x
-
-    params = {key: value for key, value in params.items() if key != "device"}
-    if params.pop("out", None):
-        typed = {**params, "out": whole(lead)._spec}
-        call = typed_call(op, [*map(whole, operands[:-1])], typed)
-        axes = _aligned(operands, lead)
-        _each(
-            call,
-            lambda *parts: apply_into(parts[-1], op, *parts[:-1], **params),
-            operands,
-            axes,
-            lead,
-        )
-        return None
-    call = typed_call(op, [*map(whole, operands)], params)
+    own = {key: value for key, value in params.items() if key not in ("device", "out")}
+    if "out" in params:
+        return _in_place(op, operands, own)
+    lead = max([x for x in operands if isinstance(x, ShardedArray)], key=lambda x: x.nbytes)
+    call = typed_call(op, [_in_one_piece(x, lead) for x in operands], own)
+    run = partial(apply, op, **own)
     rule = _RULES.get(op.name) or (_by_program if call.program else _RULES.get(op.family))
     if rule is None and op.portable and op.family in ("composite", "custom"):
-        return op.portable(*operands, **params)
+        return op.portable(*operands, **own)
     if rule is None:
         raise unsupported(op.name)
     if needs_no_kernel(call):
-        return apply(
-            op,
-            *[x.gather(lead.device) if isinstance(x, ShardedArray) else x for x in operands],
-            **params,
-        )
-    return rule(call, partial(apply, op, **params), operands, lead)
+        return run(*[x.to_device(lead.device) if isinstance(x, Array) else x for x in operands])
+    return rule(call, run, operands, lead)
+
+
+def _in_place(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> None:
+    target = operands[-1]
+    if not isinstance(target, ShardedArray):
+        raise unsupported("storing in a plain array")
+    *inputs, out = [_in_one_piece(x, target) for x in operands]
+    call = typed_call(op, inputs, {**params, "out": out._spec})
+
+    def store(*parts: Any) -> None:
+        apply_into(parts[-1], op, *parts[:-1], **params)
+
+    _each(call, store, operands, _aligned(operands, target), target)
+
+
+def _in_one_piece(x: Any, lead: ShardedArray) -> Any:
+    """What stands for an operand, so that the op's own rule checks and types the whole call."""
+    return Abstract(Spec(lead.device, x.dtype, x.shape)) if isinstance(x, Array) else x
 
 
 def _aligned(operands: Sequence[Any], lead: ShardedArray) -> Axes:
     """The axes that broadcast against the cut one."""
-    found = [
-        getattr(x, "ndim", 0) - lead.ndim + lead.axis if isinstance(x, Array) else -1
-        for x in operands
-    ]
-    length = lead.shape[lead.axis]
-    return [
-        a if a >= 0 and x.shape[a] == length else None for a, x in zip(found, operands, strict=True)
-    ]
+    back, length = lead.ndim - lead.axis, lead.shape[lead.axis]
+    shapes = [x.shape if isinstance(x, Array) else () for x in operands]
+    return [len(s) - back if len(s) >= back and s[-back] == length else None for s in shapes]
 
 
 def _cut_like(x: Any, axis: int | None, lead: ShardedArray) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from crosswire.plugin import Backend, Device
-from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node
+from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, traffic
 
 LEAST_OVERLAP = 4_000_000
 """Bytes plus operations, about 100 µs of a CPU. Handing runs to threads costs about as much."""
@@ -97,5 +97,5 @@ def _overlap(runs: list[Run]) -> int:
 
 def _work(node: Node) -> int:
     if isinstance(node, Compute):
-        return node.call.nbytes + node.call.operations
+        return traffic(node.call) + node.call.operations
     return 2 * node.outputs[0].spec.nbytes

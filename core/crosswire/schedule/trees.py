@@ -1,12 +1,13 @@
 """Arguments and results: nested tuples, lists and dicts, taken apart and put together again."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from crosswire.plugin import Spec
-from crosswire.runtime.array import Abstract, Array
+from crosswire.runtime.array import Array
 from crosswire.schedule.floats import TracedFloat
 
 Form: TypeAlias = Any
@@ -32,13 +33,13 @@ def flatten(x: Any, leaves: Leaves, name: Callable[[Any], Hashable]) -> Form:
         return float
     if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_fields")):
         return kind, None, *[flatten(item, leaves, name) for item in x]
-    if kind is dict:
+    if kind is dict or kind is OrderedDict:
         return kind, tuple(x), *[flatten(item, leaves, name) for item in x.values()]
     if kind not in _PLAIN:
         if hasattr(kind, "__crosswire_flatten__"):
             arrays, static = x.__crosswire_flatten__()
             return kind, static, *[flatten(item, leaves, name) for item in arrays]
-        if isinstance(x, Abstract | Array):
+        if isinstance(x, Array):
             leaves.arrays.append(x)
             return x._spec
         if isinstance(x, np.floating):
@@ -62,8 +63,8 @@ def unflatten(
     items = [unflatten(child, arrays, floats, others) for child in children]
     if kind is tuple or kind is list:
         return kind(items)
-    if kind is dict:
-        return dict(zip(static, items, strict=True))
+    if kind is dict or kind is OrderedDict:
+        return kind(zip(static, items, strict=True))
     if hasattr(kind, "__crosswire_unflatten__"):
         return kind.__crosswire_unflatten__(items, static)
     return kind(*items)
