@@ -12,7 +12,7 @@ from crosswire.plugin import Answer, Call, HostArray, Kernel, eigh
 from crosswire.plugin.eigh import cores
 from crosswire.plugin.numpy_backend import quiet
 
-TINY_ROWS = 10
+TINY_ROWS = 8
 """With no more rows in all, LAPACK takes a few microseconds, and nothing need be compiled."""
 ONE_CORE_UP_TO, ONE_CORE_IS_WORTH = 512, 4
 """One core here is as fast as LAPACK on so many threads, and up to this size as on any number."""
@@ -53,7 +53,7 @@ def _native(call: Call) -> Kernel:
     from crosswire_cpu.compile import compiled
 
     real = call.outputs[0].dtype
-    plan = cores.plan(call, target.lanes(real), 4 * target.lanes(real))
+    plan = cores.plan(call, target.lanes(real))
     function = compiled("eigh_code", (plan.code, _version()), partial(eigh_code.module, plan.code))
     args: list[launch.Argument] = [*eigh.extents(call), *launch.operands(call)]
     args.append(launch.Workspace(real, plan.workspace))

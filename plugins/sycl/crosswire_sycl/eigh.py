@@ -7,8 +7,8 @@ from crosswire.plugin import Answer, Call, Device, Kernel, Spec, eigh
 from crosswire.plugin.eigh import cores, groups
 from crosswire_sycl import compile, eigh_code, launch
 
-WIDEST_VECTOR = 16
 SHARES_PER_UNIT = 4
+"""A few, so that a core that is held up does not hold up the call."""
 
 
 def kernel(call: Call) -> Answer:
@@ -23,7 +23,7 @@ def kernel(call: Call) -> Answer:
 
 def _on_cores(call: Call) -> Kernel:
     device, real = call.device, call.outputs[0].dtype
-    plan = cores.plan(call, max(2, device.info.sub_group_size * 4 // real.itemsize), WIDEST_VECTOR)
+    plan = cores.plan(call, max(2, device.info.sub_group_size * 4 // real.itemsize))
     code, by_rows = eigh_code.source(plan.code), plan.code.method == "rows"
     shares = min(plan.items, device.info.compute_units * (1 if by_rows else SHARES_PER_UNIT))
     constants = (*eigh.extents(call), plan.items, plan.workspace)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 from crosswire.plugin import DType, cgen, dtypes
 from crosswire.plugin.eigh import cores
 from crosswire.plugin.eigh.writer import lesser
+
+WIDEST = 16
+"""Of OpenCL's vectors. A longer one is several pieces, and a line is written once for each."""
+PIECE = "@"
+"""In a line, it stands for the piece's number."""
 
 
 @cache
@@ -29,7 +33,7 @@ def source(kind: cores.Code) -> str:
     return "\n".join(
         [
             f"typedef {code.scalar} real;",
-            f"typedef {code.scalar}{kind.width} reals;",
+            f"typedef {code.scalar}{code.side} reals;",
             f"KERNEL eigh({pointers}i64 batch, i64 n, i64 items, i64 workspace) {{",
             "const i64 shares = get_num_groups(0);",
             "const i64 start = items * GROUP_ID / shares, stop = items * (GROUP_ID + 1) / shares;",
@@ -82,7 +86,7 @@ class _Value:
         return self.code.made(_Kind.REAL, f"*{(self + index).name}")
 
     def __setitem__(self, index: Any, value: _Value) -> None:
-        self.code.lines.append(f"*{(self + index).name} = {value.name};")
+        self.code.add(f"*{(self + index).name} = {value.name};")
 
 
 class _Variable:
@@ -95,21 +99,27 @@ class _Variable:
 
     @value.setter
     def value(self, new: _Value) -> None:
-        self._slot.code.lines.append(f"{self._slot.name} = {new.name};")
+        self._slot.code.add(f"{self._slot.name} = {new.name};")
 
 
 class _Writer:
     variable = staticmethod(_Variable)
 
     def __init__(self, real: DType, width: int) -> None:
-        self.real, self.lanes = real, width
+        self.real, self.lanes, self.side = real, width, min(width, WIDEST)
         self.lines: list[str] = []
         self.scalar, self._bits = ("float", "int") if real.itemsize == 4 else ("double", "long")
-        self._types = ("long", "real", "reals", "global real *", "int", f"{self._bits}{width}")
+        self._types = ("long", "real", "reals", "global real *", "int", f"{self._bits}{self.side}")
+
+    def add(self, line: str) -> None:
+        self.lines += self._pieces(line) if PIECE in line else [line]
+
+    def _pieces(self, text: str) -> list[str]:
+        return [text.replace(PIECE, str(piece)) for piece in range(self.lanes // self.side)]
 
     def made(self, kind: _Kind, text: str) -> _Value:
-        name = f"v{len(self.lines)}"
-        self.lines.append(f"{self._types[kind]} {name} = {text};")
+        name = f"v{len(self.lines)}" + f"_{PIECE}" * (kind in (_Kind.VECTOR, _Kind.MASK))
+        self.add(f"{self._types[kind]} {name} = {text};")
         return _Value(self, name, kind)
 
     def alike(self, *numbers: Any, least: _Kind = _Kind.INTEGER) -> tuple[_Kind, list[str]]:
@@ -153,10 +163,10 @@ class _Writer:
         return self._apply("sqrt({})", x)
 
     def load(self, pointer: _Value) -> _Value:
-        return self.made(_Kind.VECTOR, f"vload{self.lanes}(0, {pointer.name})")
+        return self.made(_Kind.VECTOR, f"vload{self.side}({PIECE}, {pointer.name})")
 
     def store(self, pointer: _Value, vector: _Value) -> None:
-        self.lines.append(f"vstore{self.lanes}({vector.name}, 0, {pointer.name});")
+        self.add(f"vstore{self.side}({vector.name}, {PIECE}, {pointer.name});")
 
     def as_integer(self, number: Any) -> _Value:
         return self.made(_Kind.INTEGER, *self.alike(number)[1])
@@ -168,33 +178,36 @@ class _Writer:
         return self._apply("{}", number, least=_Kind.VECTOR)
 
     def positions(self, first: _Value) -> Any:
-        return self.made(_Kind.VECTOR, f"(reals){tuple(range(self.lanes))}") + first
+        text = f"(reals){tuple(range(self.side))} + {self.side} * {PIECE}"
+        return self.made(_Kind.VECTOR, text) + first
 
     def total(self, vector: _Value) -> _Value:
-        return self._folded(vector, "{0}.lo + {0}.hi")
+        return self._folded(vector, "{0} + {1}")
 
     def greatest(self, vector: _Value) -> _Value:
-        return self._folded(vector, "{0}.lo > {0}.hi ? {0}.lo : {0}.hi")
+        return self._folded(vector, "{0} > {1} ? {0} : {1}")
 
     def _folded(self, vector: _Value, form: str) -> _Value:
-        name = vector.name
-        for step in reversed(range(1, int(math.log2(self.lanes)))):
-            text, name = form.format(name), f"v{len(self.lines)}"
-            self.lines.append(f"{self.scalar}{1 << step} {name} = {text};")
-        return self.made(_Kind.REAL, form.format(name))
+        text = reduce(lambda a, b: f"({form.format(a, b)})", self._pieces(vector.name))
+        for step in range(self.side.bit_length() - 1):
+            name = f"v{len(self.lines)}"
+            self.add(f"{self.scalar}{self.side >> step} {name} = {text};")
+            text = form.format(f"{name}.lo", f"{name}.hi")
+        return self.made(_Kind.REAL, text)
 
     def power_of_two(self, x: _Value) -> _Value:
-        size = self.lanes if x.kind is _Kind.VECTOR else ""
+        size = self.side if x.kind is _Kind.VECTOR else ""
         exponent = f"as_{self._bits}((real)INFINITY)"
         return self._apply(f"as_{self.scalar}{size}(as_{self._bits}{size}({{}}) & {exponent})", x)
 
     def transpose(self, array: Any, size: Any, count: Any, work: Any, inward: bool) -> None:
-        lines = [array + lesser(self, count - 1, lane) * size for lane in range(self.lanes)]
-        with self.loop(0, size) as i:
-            cell = work + i * self.lanes
-            if inward:
-                parts = ", ".join([line[i].name for line in lines])
-                self.store(cell, self.made(_Kind.VECTOR, f"(reals)({parts})"))
-            else:
-                for lane, line in enumerate(lines):
-                    line[i] = cell[lane]
+        with self.loop(0, self.lanes, self.side) as first:
+            lines = [array + lesser(self, count - 1, first + i) * size for i in range(self.side)]
+            with self.loop(0, size) as i:
+                cell = work + (i * self.lanes + first)
+                if inward:
+                    parts = ", ".join([line[i].name for line in lines])
+                    self.add(f"vstore{self.side}((reals)({parts}), 0, {cell.name});")
+                else:
+                    for lane, line in enumerate(lines):
+                        line[i] = cell[lane]

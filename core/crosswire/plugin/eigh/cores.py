@@ -43,8 +43,8 @@ class Plan(NamedTuple):
     """Roughly, of an item."""
 
 
-def plan(call: Call, register: int, widest: int) -> Plan:
-    """The plan for registers of so many reals, where a vector may have ``widest``."""
+def plan(call: Call, register: int) -> Plan:
+    """The plan for registers of so many reals."""
     (batch, n), vectors, dtype = extents(call), wants_vectors(call), call.inputs[0].dtype
     cubed = n**3 * parts_of(dtype) ** 2 // (1 if vectors else 3)
     if min(batch, register) < max(2, n / ROWS_PER_MATRIX[vectors]):
@@ -55,7 +55,7 @@ def plan(call: Call, register: int, widest: int) -> Plan:
         )
     unrolled = n <= JACOBI_UP_TO[parts_of(dtype)]
     registers = 4 // parts_of(dtype) if unrolled else 2 if n <= PAIRED_UP_TO else 1
-    width = min(registers * register, widest) if batch >= 2 * registers * register else register
+    width = registers * register if batch >= 2 * registers * register else register
     # Matrices are turned into lanes by squares, the last of which may stick out.
     workspace = (lanes.layout(dtype, n, vectors)[2] + register) * width
     code = Code("jacobi" if unrolled else "lanes", dtype, vectors, width, n if unrolled else 0)
