@@ -207,6 +207,12 @@ def test_read_only_memory_is_shared_and_never_written():
     assert source.tolist() == [0, 1, 2, 3]
 
 
+def test_asarray_shares_a_strided_numpy_array_when_it_must():
+    source = VALUES.copy()
+    cw.asarray(source.T[::-1], device="reference", copy=False)[0, 1] = -1
+    assert source[1, -1] == -1
+
+
 def test_any_device_exports_to_the_host_and_imports_from_it(device):
     x = cw.from_dlpack(VALUES, device=device)
     assert x.device is device

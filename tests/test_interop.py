@@ -30,6 +30,7 @@ np.linalg.norm(x), np.linalg.norm(x, 1), np.linalg.norm(x, axis=0), np.linalg.in
 np.asarray([1, 2], like=x), np.array(HOST, like=x), np.ones(2, like=x), np.full(2, 1.5, like=x)
 np.zeros((1, 2), "int64", like=x), np.arange(1, 4, like=x), np.eye(2, k=1, like=x)
 [f(np.where(x > 0.5, np.nan, x), axis=1) for f in (np.nansum, np.nanmean, np.nanmin, np.nanmax)]
+np.unique(np.where(x > 0, np.nan, np.round(x))), np.where(x > 0)[1], x * np.array_equal(x, HOST)
 np.isclose(x, x + 1e-6), np.fft.fftshift(x, 0)
 """.strip().splitlines()
 

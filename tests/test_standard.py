@@ -23,7 +23,7 @@ HOST = {
 
 # Each runs with NumPy and with Crosswire as `xp`. After `~` comes NumPy's own spelling.
 CALLS = """
-xp.arange(2, 11, 3), xp.arange(0, 1, 0.25), xp.arange(5, 0, -2), xp.arange(3, 3)
+xp.arange(2, 11, 3), xp.arange(0, 1, 0.25), xp.arange(5, 0, -2), xp.arange(3, i[0])
 xp.linspace(-1, 2, 5), xp.linspace(0, 1, 4, endpoint=False), xp.linspace(3, 9, 1)
 xp.linspace(1j, 2, 3), xp.linspace(-3, 3, 5, dtype=xp.int64), xp.linspace(0, 1, 0)
 xp.zeros((2, 3)), xp.ones(3, dtype=xp.int64), xp.full((2,), 1.5), xp.full(2, True)
@@ -59,6 +59,7 @@ xp.searchsorted(xp.sort(v), t), xp.searchsorted(i, 1, side="right", sorter=xp.ar
 xp.unique_all(odd), xp.unique_counts(i), xp.unique_inverse(xp.round(m)), xp.unique_counts(v[:0])
 xp.unique_values(xp.round(z)), xp.unique_values(i) ~ np.unique(np.round(z)), np.unique(i)
 xp.isin(i, i[3:5]), xp.isin(odd, odd[:3], invert=True), xp.isin(1, i), xp.isin(i, i[:0])
+xp.isin(xp.round(v), xp.round(t)), xp.isin(xp.asarray([9.0, xp.nan, -9.0]), t, invert=True)
 xp.segment_sum(m, i[:4], 5) ~ np.stack([m[i[:4] == k].sum(axis=0) for k in range(5)])
 xp.matmul(t, m), xp.tensordot(t, m.T), xp.tensordot(v, v, axes=0)
 xp.tensordot(t, m, axes=([1], [1]))
@@ -95,10 +96,12 @@ ERRORS = {
     "cw.take(m, i)": (ValueError, "needs an axis"),
     "cw.take(v, v)": (IndexError, "not float64"),
     "cw.take(v[:3], i)": (IndexError, "index 3 is out of range"),
-    "cw.take_along_axis(v[:3], i)": (IndexError, "index 3 is out of"),
+    "cw.take_along_axis(v[:3], i)": (IndexError, "index 3 is out of range"),
     "cw.segment_sum(v, i, 3)": (IndexError, "index 3 is out of range"),
     "cw.segment_sum(m, i, 4)": (ValueError, "do not label"),
     "cw.cumulative_sum(m)": (ValueError, "needs an axis"),
+    "cw.cumulative_sum(i, dtype=cw.bool)": (TypeError, "not bool"),
+    "cw.arange(0, cw.inf)": (ValueError, "cannot count"),
     "cw.sort(z)": (TypeError, "not complex128"),
     "cw.sort(m, axis=2)": (ValueError, "axis 2 is out of bounds"),
     "cw.top_k(v, 8)": (ValueError, "8 of the 7"),

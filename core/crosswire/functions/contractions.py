@@ -76,10 +76,14 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 
 def sum_of_products(a: Array, b: Array, dtype: DType) -> Array:
     """``sum(a * b, axis=-1)`` in ``dtype``. The products of real arrays are never stored."""
-    shape = checks.broadcast(a.shape, b.shape)
-    if dtype.kind == "c" or 0 in shape:
+    if dtype.kind == "c" or not (a.size and b.size):
         return reductions.sum(a * b, axis=-1, dtype=dtype)
-    program = _sum_of_products(a.dtype, b.dtype, dtype)
+    return folded_pairs(_sum_of_products(a.dtype, b.dtype, dtype), a, b)
+
+
+def folded_pairs(program: Program, a: Array, b: Array) -> Array:
+    """The result of a program that reduces two arrays, not empty, along their last axis."""
+    shape = checks.broadcast(a.shape, b.shape)
     last, stored = len(shape) - 1, program.outputs
     return apply(FUSED, a, b, program=program, shape=shape, axis=last, per_row=stored)[..., 0]
 

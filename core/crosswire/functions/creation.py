@@ -153,8 +153,9 @@ def arange(
     """
     if stop is None:
         start, stop = 0, start
-    if step == 0:
-        raise ValueError("arange needs a step that is not 0")
+    start, stop, step = [v.item() if isinstance(v, Array) else v for v in (start, stop, step)]
+    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+        raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
     whole = all(isinstance(value, int | np.integer) for value in (start, stop, step))
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
     spec = new_spec(max(int(count), 0), dtype, device, "i" if whole else "f")

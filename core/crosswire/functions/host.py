@@ -154,6 +154,8 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     shares = borrow and not copy and flags.writeable and flags.aligned
     untouched = not literal and dense is host and (host is obj or host.base is not None)
     if copy is False and not (shares and untouched):
+        if borrow and host is obj and stored is host.dtype and stored != dtypes.bfloat16:
+            return sharing.borrowed(host, device)
         raise ValueError(
             f"copy=False, but this {type(obj).__name__} must be copied to be on {device}"
         )

@@ -12,8 +12,9 @@ from crosswire.functions.searching import flatnonzero, nonzero
 from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.elementwise import WHERE
-from crosswire.ops.index import GATHER, SCATTER, check_bounds, selected_shape
+from crosswire.ops.index import GATHER, SCATTER, selected_shape
 from crosswire.plugin import Device, Shape, Spec, dtypes
+from crosswire.plugin.layout import check_bounds
 from crosswire.runtime.array import Array, ReadOnly, may_overlap
 from crosswire.runtime.dispatch import apply, apply_into, assign, converted, require_writable
 

@@ -3,12 +3,14 @@
 The ``unique`` functions wait for the device, as their results' shapes depend on the values.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from crosswire.functions.casting import promoted
 from crosswire.functions.composite import composite
+from crosswire.functions.contractions import folded_pairs
 from crosswire.functions.creation import empty_like, full_like, ones
 from crosswire.functions.elementwise import imag, real
 from crosswire.functions.joining import diff
@@ -19,9 +21,13 @@ from crosswire.functions.sorting import argsort, beside, searchsorted, sort
 from crosswire.functions.views import reshape
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ELEMENTWISE
-from crosswire.plugin import dtypes
+from crosswire.plugin import DType, Program, dtypes
+from crosswire.plugin.program import Builder
 from crosswire.runtime.array import Array, Operand, spec_of
 from crosswire.runtime.dispatch import apply_into
+
+COMPARED_UP_TO = 16
+"""Elements. `isin` compares with each of so few, in one kernel, and searches among more."""
 
 
 class UniqueAllResult(NamedTuple):
@@ -122,9 +128,19 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
         raise TypeError("isin needs at least one array: make one with asarray()")
     elements, table = promoted(beside(x1, x), beside(x2, x))
     checks.require_kind("isin", table.dtype, "biuf")
-    if not table.size:
+    if not (table.size and elements.size):
         return full_like(elements, invert, dtype=dtypes.bool_)
-    table = sort(reshape(table, -1))
+    table = reshape(table, -1)
+    if table.size <= COMPARED_UP_TO:
+        return folded_pairs(_any_equal(table.dtype, bool(invert)), elements[..., None], table)
+    table = sort(table)
     # Without its last element, the table never gives a position past its end.
     nearest = table[searchsorted(table[:-1], elements)]
     return nearest != elements if invert else nearest == elements
+
+
+@cache
+def _any_equal(dtype: DType, invert: bool) -> Program:
+    f = Builder([dtype, dtype])
+    found = f("max", f("equal", 0, 1, dtype=dtypes.bool_))
+    return f.finish(f("logical_not", found) if invert else found)

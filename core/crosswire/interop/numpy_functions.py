@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from crosswire import fft, linalg
 from crosswire.functions import (
     casting,
@@ -148,6 +150,12 @@ def _nan_extreme(function: Function, loser: float) -> Function:
     return reduce
 
 
+def _unique(ar: Array) -> Array:
+    """NumPy keeps one NaN, where the standard keeps them all, at the end."""
+    values = sets.unique_values(ar)
+    return values[: int(searching.count_nonzero(values == values)) + 1]
+
+
 def _take(a: Array, indices: Any, axis: int | None = None) -> Array:
     a, axis = _along(a, axis)
     return selecting.take(a, indices, axis=axis)
@@ -238,7 +246,15 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         **_from(views, "broadcast_arrays broadcast_to expand_dims matrix_transpose"),
         **_from(creation, "meshgrid"),
         **_from(views, "moveaxis reshape unstack"),
-        **_from(elementwise, "real imag round where"),
+        **_from(elementwise, "real imag"),
+        "where": lambda condition, *choices: (
+            elementwise.where(condition, *choices) if choices else searching.nonzero(condition)
+        ),
+        "round": elementwise.round,
+        "unique": _unique,
+        "array_equal": lambda a1, a2: (
+            np.shape(a1) == np.shape(a2) and bool(reductions.all(np.equal(a1, a2)))
+        ),
         **{f"{name}_like": _like(getattr(creation, name)) for name in ("empty", "zeros", "ones")},
         "full_like": _like(creation.full),
         # NumPy passes these on when they are called with `like=`.

@@ -85,7 +85,9 @@ def _run(
     try:
         _signature(ours).bind(*args, **kwargs)
     except TypeError as error:
-        return _on_the_host(theirs, name, f"Crosswire's {error}", x, args, kwargs)
+        return _on_the_host(
+            theirs, name, f"Crosswire's takes other arguments: {error}", x, args, kwargs
+        )
     return ours(*_placed(args, x.device), **_placed(kwargs, x.device))
 
 

@@ -18,13 +18,7 @@ import numpy as np
 from crosswire.ops import checks
 from crosswire.ops.reduce import total_dtype
 from crosswire.plugin import Call, Device, HostArray, Op, Shape, Spec
-
-
-def check_bounds(index: HostArray, length: int) -> None:
-    """Raise `IndexError` if a host index lies outside an axis of this length."""
-    for extreme in (int(index.min()), int(index.max())) if index.size else ():
-        if not -length <= extreme < length:
-            raise IndexError(f"index {extreme} is out of range for an axis of length {length}")
+from crosswire.plugin.layout import check_bounds
 
 
 def selected_shape(x: Spec, indices: Sequence[Spec], axis: int) -> Shape:

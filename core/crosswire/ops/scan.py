@@ -18,6 +18,7 @@ def _rule(op: Op, device: Device, x: Spec, *, axis: int | None, dtype: DType | N
     if axis is None and x.ndim != 1:
         raise ValueError(f"{op} needs an axis for an array of shape {x.shape}")
     out = x.dense(total_dtype(device, x.dtype) if dtype is None else dtype)
+    checks.require_kind(op, out.dtype, "iufc")
     params = {"axis": checks.one_axis(axis or 0, x.ndim), "dtype": out.dtype}
     return Call(op, device, (x,), (out,), params, operations=x.size)
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from crosswire.plugin.call import Call
 from crosswire.plugin.spec import Shape, Spec, row_major
@@ -99,6 +101,13 @@ def fits_int32(call: Call) -> bool:
     for spec in (*call.inputs, *call.outputs):
         reach = max(reach, spec.size, *(() if spec.contiguous else map(abs, spec.extent)))
     return reach < 2**30
+
+
+def check_bounds(index: np.ndarray[Any, Any], length: int) -> None:
+    """Raise `IndexError` if a host index lies outside an axis of this length."""
+    for extreme in (int(index.min()), int(index.max())) if index.size else ():
+        if not -length <= extreme < length:
+            raise IndexError(f"index {extreme} is out of range for an axis of length {length}")
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -16,14 +16,14 @@ ITERATIVE = frozenset({"svd", "svdvals", "eig", "eigvals", "pinv"})
 """These may never end on a NaN or an infinity, so their input is looked at first."""
 PIVOTING = frozenset({"cholesky", "solve", "inv"})
 """These fail on some finite matrices, which shows in their result."""
-FETCHED_UP_TO = 4096
+FETCHED_UP_TO = 1 << 16
 """Elements. So few are looked at on the host in less time than a library's reduction takes."""
 
 
 def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
     """The library's ``function``, held to the op's rules. Only a bad batch pays much for that.
 
-    It waits for a total of the elements. If that overflows, the false alarm costs only time.
+    It waits to see the elements, or their total. If that overflows, the alarm costs only time.
     """
     name, fetch = call.op.name, call.device.runtime.to_numpy
     if name not in ITERATIVE | PIVOTING:
@@ -36,7 +36,7 @@ def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
         if not few:
             return cmath.isfinite(complex(xp.sum(x)))
         host = fetch(x)
-        return cmath.isfinite(np.vdot(host, host))
+        return bool(np.count_nonzero(np.isfinite(host)) == host.size)
 
     def hopeful(*arrays: Any) -> Any:
         try:

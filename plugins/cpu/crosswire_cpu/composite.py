@@ -6,16 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, dtypes
+from crosswire.plugin import Answer, Call, HostArray, dtypes
+from crosswire.plugin.layout import check_bounds
 from crosswire.plugin.matrices import guarded
 from crosswire_cpu.library import direct
 
 SMALL = 16_384
 """Elements in all. Up to here, the calls of a definition cost more than its faster kernels save."""
 
+
+def _take_along_axis(x: HostArray, indices: HostArray, axis: int = -1) -> HostArray:
+    try:
+        return np.take_along_axis(x, indices, axis)
+    except IndexError:
+        check_bounds(indices, x.shape[axis])  # For the words that every other device uses.
+        raise
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("roll", "tile", "diff", "tril", "triu", "isin")},
-    **{name: getattr(np, name) for name in ("count_nonzero", "take_along_axis", "vecdot")},
+    **{name: getattr(np, name) for name in ("count_nonzero", "vecdot")},
+    "take_along_axis": _take_along_axis,
     **{name: getattr(np.linalg, name) for name in ("tensordot", "cross", "outer", "trace")},
     **{name: getattr(np.linalg, name) for name in ("vector_norm", "matrix_norm")},
     "pinv": partial(np.linalg.pinv, rtol=None),
