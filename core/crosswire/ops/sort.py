@@ -15,7 +15,7 @@ from typing import Any
 
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Spec, dtypes
-from crosswire.plugin.sorting import directed
+from crosswire.plugin.ordering import directed
 
 
 def _ordered_axis(op: Op, x: Spec, axis: int) -> int:

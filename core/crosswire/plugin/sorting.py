@@ -1,9 +1,7 @@
-"""For the ``sort`` family: own kernels for devices that compile C, and help for libraries."""
+"""One launch for a search or for short sorts, on any device that compiles C in work-groups."""
 
 import math
-from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
 
 from crosswire.plugin import cgen
 from crosswire.plugin.call import Call
@@ -18,21 +16,6 @@ LONGEST_BITONIC = 4096
 """Elements. With their positions, those of 8 bytes take 40 KiB of local memory."""
 
 _SOURCE = files("crosswire.plugin").joinpath("sorting.h").read_text()
-
-
-def directed(xp: Any, call: Call, ascending: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A library's stable, ascending ``sort`` or ``argsort``, turned the way that the call asks.
-
-    Libraries lack ``descending``, or differ on its NaN, so they sort the reversed array.
-    """
-    axis = call.params["axis"]
-    last = call.inputs[0].shape[axis] - 1
-
-    def descending(x: Any) -> Any:
-        result = xp.flip(ascending(xp.flip(x, axis=axis)), axis=axis)
-        return result if call.op.name == "sort" else last - result
-
-    return descending if call.params["descending"] else ascending
 
 
 def recipe(call: Call) -> Recipe | None:

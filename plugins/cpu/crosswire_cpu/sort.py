@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.plugin import Answer, Call, HostArray, dtypes
-from crosswire.plugin.sorting import directed
+from crosswire.plugin.ordering import directed
 from crosswire_cpu.library import direct
 
 VECTORISED_FROM = 1024

@@ -6,6 +6,7 @@ from typing import Any
 import cupy
 
 from crosswire.plugin import Answer, Call, dtypes, library_kernel, sorting
+from crosswire.plugin.ordering import directed
 from crosswire.plugin.single import densified
 from crosswire_cuda import recipes
 
@@ -15,7 +16,7 @@ def kernel(call: Call) -> Answer:
         return densified(call) or recipes.kernel(call.device, recipe)
     if call.op.name not in ("sort", "argsort") or call.inputs[0].dtype in dtypes.HALVES:
         return None
-    function = sorting.directed(cupy, call, _ascending(call))
+    function = directed(cupy, call, _ascending(call))
     return library_kernel(call, function, f"cupy.{call.op.name}")
 
 
