@@ -66,13 +66,13 @@ def values(shape: Shape, dtype: DType, start: int = 0) -> HostArray:
 
 def distance(result: HostArray, truth: HostArray) -> float:
     """The largest difference, over the largest true value."""
-    result, truth = np.asarray(result).astype(np.asarray(_wide(truth)).dtype), _wide(truth)
-    scale = np.abs(truth).max(initial=0) or 1
-    return (
-        float(np.abs(result - truth).max(initial=0) / scale)
-        if result.shape == truth.shape
-        else math.inf
-    )
+    if result.shape != truth.shape:
+        return math.inf
+    # Below its smallest normal number, a dtype's spacing no longer shrinks with its values.
+    floats = dtypes.kind(result.dtype) in "fc"
+    least = float(ml_dtypes.finfo(result.dtype).smallest_normal) if floats else 1.0
+    scale = max(np.abs(_wide(truth)).max(initial=0), least)
+    return float(np.abs(_wide(result) - _wide(truth)).max(initial=0) / scale)
 
 
 def _wide(x: Any) -> Any:
