@@ -1,5 +1,6 @@
 """Every function of the standard gives NumPy's result, and the same errors, on every device."""
 
+import dataclasses
 import inspect
 import re
 
@@ -76,6 +77,7 @@ xp.linalg.qr(m[:, :0], mode="complete")
 xp.linalg.pinv(m), xp.linalg.pinv(m, rtol=0.9), xp.linalg.matrix_rank(m @ m.T)
 [xp.linalg.matrix_power(s, n) for n in (-2, 0, 1, 6)]
 xp.linalg.cross(m, v[:3]), xp.linalg.cross(t, t[::-1], axis=-2), xp.linalg.outer(v, v[:2])
+xp.linalg.cross(z[0, :3], z.T), xp.linalg.cross(i[:3], i[3:6]), xp.linalg.cross(m[:0], m[:1])
 xp.linalg.diagonal(t, offset=1), xp.linalg.diagonal(m, offset=-7), xp.linalg.trace(t, offset=-1)
 [xp.linalg.vector_norm(t, axis=(2, 0), ord=p) for p in (0, 1, 2, 3, -1, xp.inf, -xp.inf)]
 [xp.linalg.matrix_norm(t, ord=p, keepdims=True) for p in ("fro", "nuc", 1, -1, 2, -2, xp.inf)]
@@ -220,6 +222,28 @@ def test_large_arrays_with_ties_sort_select_and_group_as_in_numpy(seed, device):
     greatest_first = np.argsort(-np.nan_to_num(host, nan=np.inf), stable=True)
     np.testing.assert_array_equal(cw.to_numpy(cw.top_k(x, k).indices), greatest_first[:, :k])
     assert_same(cw.unique_all(x), np.unique_all(host), device)
+
+
+@pytest.mark.parametrize("length", [65, 1000])
+def test_sorts_and_masks_are_right_in_the_work_shapes_of_a_gpu(length, device, monkeypatch):
+    if device.backend == "sycl":
+        monkeypatch.setattr(device, "info", dataclasses.replace(device.info, kind="gpu"))
+    host = np.random.default_rng(length).integers(-9, 9, (2, length, 3)).astype(np.float32)
+    order = cw.argsort(cw.asarray(host), axis=1, descending=True)
+    np.testing.assert_array_equal(cw.to_numpy(order), np.argsort(-host, axis=1, stable=True))
+    assert_same(cw.nonzero(cw.asarray(host > 0)), np.nonzero(host > 0), device)
+
+
+@pytest.mark.parametrize("n", [1, 5, pytest.param(8, marks=pytest.mark.slow)])
+def test_small_systems_that_need_pivoting_are_solved_to_rounding(n, device):
+    rng = np.random.default_rng(n)
+    host = rng.normal(size=(300, n, n)).astype(np.float32)
+    host[::2, 0, 0] *= n == 1
+    sides = rng.normal(size=(300, n, 2)).astype(np.float32)
+    a, wide = cw.asarray(host), host.astype(np.float64)
+    x = cw.to_numpy(cw.linalg.solve(a, cw.asarray(sides)))
+    assert (abs(wide @ x - sides) <= 1e-5 * abs(x).max(axis=1, keepdims=True)).all()
+    np.testing.assert_allclose(cw.to_numpy(cw.linalg.det(a)), np.linalg.det(wide), 1e-4, 1e-4)
 
 
 def test_half_floats_are_squared_and_summed_in_single_precision(device):

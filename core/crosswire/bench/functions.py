@@ -136,7 +136,7 @@ _RECIPES: dict[str, Recipe] = {
     "random.random random.standard_normal": lambda i: (i.shape, _NEW),
     "random.integers": lambda i: (0, 1000, i.shape),
     "random.categorical from_dlpack to_numpy x[slices] x.T": lambda i: (i.x,),
-    "asarray(host)": lambda i: (memoryview(i.x),),
+    "asarray(host)": lambda i: (i.x.data,),
     "x[indices]": lambda i: (i.x, i.picks[0]),
     "x[indices]=y": lambda i: (i.x, np.argsort(i.row), i.y),
     "x[mask] x[mask]=0": lambda i: (i.x, i.x > 0),

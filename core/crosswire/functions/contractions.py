@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from crosswire.functions import reductions
-from crosswire.functions.casting import astype, common_dtype, promoted
+from crosswire.functions.casting import common_dtype, promoted
 from crosswire.functions.composite import composite
 from crosswire.functions.elementwise import conj
 from crosswire.functions.joining import stack
@@ -104,9 +104,20 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     x1, x2 = promoted(*_vectors("cross", x1, x2, axis))
     if x1.shape[-1] != 3:
         raise ValueError(f"cross needs vectors of length 3, not {x1.shape[-1]}")
-    a, b = (unstack(astype(x, dtypes.widened(x.dtype), copy=False), axis=-1) for x in (x1, x2))
-    parts = [a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)]
-    return astype(stack(parts, axis=axis), x1.dtype, copy=False)
+    components = *unstack(x1, axis=-1), *unstack(x2, axis=-1)
+    shape = checks.broadcast(x1.shape, x2.shape)[:-1]
+    return stack(apply(FUSED, *components, program=_cross(x1.dtype), shape=shape), axis=axis)
+
+
+@cache
+def _cross(dtype: DType) -> Program:
+    f = Builder([dtype] * 6)
+    a, b = ([f.cast(first + i, dtypes.widened(dtype)) for i in range(3)] for first in (0, 3))
+    parts = [
+        f("subtract", f("multiply", a[i - 2], b[i - 1]), f("multiply", a[i - 1], b[i - 2]))
+        for i in range(3)
+    ]
+    return f.finish(*[f.cast(part, dtype) for part in parts])
 
 
 @composite

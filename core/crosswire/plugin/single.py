@@ -29,4 +29,4 @@ def single_stage(
     )
     operands = tuple(range(len(call.inputs) + len(call.outputs)))
     stage = Stage(name, head + source, ceil_div(items, group), group, operands, constants)
-    return Recipe(name, (stage,))
+    return Recipe(name, (stage,), packed=False)

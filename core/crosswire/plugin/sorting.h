@@ -18,15 +18,6 @@ KERNEL search(GLOBAL const E* table, GLOBAL const E* values, GLOBAL i64* out, i6
     out[ITEM] = low + PASSES(low);
 }
 
-#elif defined(COMPACT)
-// Each work-item counts the true elements before its own.
-KERNEL compact(GLOBAL const E* mask, GLOBAL i64* out, i64 count, i64 room) {
-    if (ITEM >= count || !mask[ITEM]) return;
-    int rank = 0;
-    for (int i = 0; i < ITEM; i++) rank += mask[i] != 0;
-    if (rank < room) out[rank] = ITEM;
-}
-
 #else
 FUNCTION int precedes(T a, int i, T b, int j) {
     const int less = below(a, b), more = below(b, a);

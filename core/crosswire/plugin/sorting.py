@@ -1,20 +1,24 @@
-"""One launch for a search or for short sorts, on any device that compiles C in work-groups."""
+"""Searches, short sorts and the positions in a mask, on any device that compiles C in work-groups."""
 
 import math
 from importlib.resources import files
 
-from crosswire.plugin import cgen
+from crosswire.plugin import cgen, dtypes
 from crosswire.plugin.call import Call
-from crosswire.plugin.layout import next_power_of_two
-from crosswire.plugin.products.recipe import Recipe, group_size
+from crosswire.plugin.layout import ceil_div, next_power_of_two
+from crosswire.plugin.products.recipe import Recipe, Stage, group_size
 from crosswire.plugin.single import single_stage
+from crosswire.plugin.spec import Spec
 
 LONGEST_RANKED = 64
-LONGEST_COMPACTED = 512
-"""Elements. Both take time that grows with the square of this."""
+"""Elements. Ranking takes time that grows with the square of this."""
 LONGEST_BITONIC = 4096
 """Elements. With their positions, those of 8 bytes take 40 KiB of local memory."""
+SHORTEST_RUN = 16
+MOST_GROUPS_PER_UNIT = 32
+"""Of a compaction. Each group adds up the counts of all before it, so their number is bounded."""
 
+_COMPACTION = files("crosswire.plugin").joinpath("compaction.h").read_text()
 _SOURCE = files("crosswire.plugin").joinpath("sorting.h").read_text()
 
 
@@ -34,8 +38,8 @@ def recipe(call: Call) -> Recipe | None:
     if name == "searchsorted":
         macros["RIGHT"] = call.params["side"] == "right"
         return launch("search", out.size, out.size, x.size)
-    if name == "flatnonzero" and x.size <= LONGEST_COMPACTED:
-        return launch("compact", x.size, x.size, out.size)
+    if name == "flatnonzero":
+        return _compaction(call)
     if name not in ("sort", "argsort"):
         return None
     axis = call.params["axis"]
@@ -52,3 +56,16 @@ def recipe(call: Call) -> Recipe | None:
         return None
     macros["SPAN"], group = span, min(span // 2, group)
     return launch("bitonic", x.size // length * group, length, inner)
+
+
+def _compaction(call: Call) -> Recipe:
+    device, size, room = call.device, call.inputs[0].size, call.outputs[0].size
+    # A processor's core gains nothing from a group, and pays for its barriers.
+    group = group_size(device) if device.info.kind == "gpu" else 1
+    most = MOST_GROUPS_PER_UNIT * device.info.compute_units
+    run = max(SHORTEST_RUN, ceil_div(size, most * group))
+    groups, code = ceil_div(size, run * group), f"#define GROUP {group}\n{_COMPACTION}"
+    tally = Stage("tally", code, groups, group, (0, 2), (size, run))
+    compact = Stage("compact", code, groups, group, (0, 1, 2), (size, run, room))
+    stages = (tally, compact) if groups > 1 else (compact,)
+    return Recipe("compact", stages, (Spec(device, dtypes.int64, (groups,)),), packed=False)
