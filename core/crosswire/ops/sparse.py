@@ -82,15 +82,18 @@ def _product_library(xp: Any, call: Call) -> Callable[..., Any]:
 
     def product(data: Any, columns: Any, structure: Any, x: Any) -> Any:
         row, column = _coordinates(xp, columns, structure, layout)
-        longest = layout.longest
-        if call.op is CSR_RMATMUL:
-            order, longest = xp.argsort(column), data.shape[0]
-            data, row, column = (xp.take(part, order) for part in (data, column, row))
         picked = xp.take(xp.reshape(x, (x.shape[0], -1)), column, axis=0)
         terms = xp.astype(data, dtype)[:, None] * xp.astype(picked, dtype)
-        return xp.reshape(_row_sums(xp, terms, row, out.shape[0], longest), out.shape)
+        return xp.reshape(_row_sums(xp, terms, row, layout.rows, layout.longest), out.shape)
 
     return product
+
+
+def _by_segments(data: Any, columns: Any, structure: Any, x: Any, *, layout: csr.Layout) -> Any:
+    xp = x.__array_namespace__()
+    row, column = _coordinates(xp, columns, structure, layout)
+    terms = (data if x.ndim == 1 else data[:, None]) * xp.take(x, row, axis=0)
+    return xp.segment_sum(terms, column, layout.cols)
 
 
 def _diagonal_library(xp: Any, call: Call) -> Callable[..., Any]:
@@ -109,5 +112,5 @@ def _diagonal_library(xp: Any, call: Call) -> Callable[..., Any]:
 
 
 CSR_MATMUL = Op("csr_matmul", "sparse", _product, _product_library)
-CSR_RMATMUL = Op("csr_rmatmul", "sparse", _product, _product_library)
+CSR_RMATMUL = Op("csr_rmatmul", "sparse", _product, portable=_by_segments)
 CSR_DIAGONAL = Op("csr_diagonal", "sparse", _diagonal, _diagonal_library)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from crosswire.plugin.dtypes import int32
+from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import next_power_of_two
 from crosswire.plugin.products.blocks import DEPTH, Blocks, Form
 from crosswire_cpu import target
 from crosswire_cpu.code import Code, Variable
-from crosswire_cpu.memory import CACHE_LINE
 from crosswire_cpu.pointers import Pointer
-from crosswire_cpu.values import Value, minimum, transposed
-from crosswire_cpu.written import joined, plus_times, summed
+from crosswire_cpu.values import Value, joined, minimum, transposed
+from crosswire_cpu.written import plus_times, summed
 
 _AHEAD_BYTES = 512
 

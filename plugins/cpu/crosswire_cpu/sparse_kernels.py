@@ -8,8 +8,8 @@ from crosswire.plugin import DType, csr
 from crosswire.plugin.dtypes import int32, int64
 from crosswire_cpu.code import Code, Variable
 from crosswire_cpu.pointers import Pointer
-from crosswire_cpu.values import Value, constant, fma, minimum, where
-from crosswire_cpu.written import joined, plus_times, summed
+from crosswire_cpu.values import Value, constant, fma, joined, minimum, where
+from crosswire_cpu.written import plus_times, summed
 
 
 class Form(NamedTuple):

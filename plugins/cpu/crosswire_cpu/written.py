@@ -3,14 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from llvmlite import ir
-
-from crosswire.plugin.dtypes import int32, int64
+from crosswire.plugin.dtypes import int64
 from crosswire_cpu.code import Code
 from crosswire_cpu.compile import compiled, new_module
 from crosswire_cpu.launch import Stage, Workspace
 from crosswire_cpu.pointers import Pointer
-from crosswire_cpu.values import Value, fma, llvm_type
+from crosswire_cpu.values import Value, fma
 
 
 def stage(
@@ -55,17 +53,3 @@ def summed(vector: Value, lanes: int = 1) -> Value:
         low, high = vector.halves()
         vector = low + high
     return vector
-
-
-def joined(pieces: Sequence[Value]) -> Value:
-    """One vector of all these numbers or vectors. Separate loads beat the processor's gather."""
-    first = pieces[0]
-    if len(pieces) == 1:
-        return first
-    if first.lanes > 1:
-        low, high = joined(pieces[: len(pieces) // 2]), joined(pieces[len(pieces) // 2 :])
-        return low.shuffle(range(2 * low.lanes), high)
-    raw = llvm_type(first.dtype, len(pieces))(ir.Undefined)
-    for lane, piece in enumerate(pieces):
-        raw = first.builder.insert_element(raw, piece.raw, llvm_type(int32)(lane))
-    return first.made(raw)
