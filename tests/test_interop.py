@@ -31,6 +31,7 @@ np.asarray([1, 2], like=x), np.array(HOST, like=x), np.ones(2, like=x), np.full(
 np.zeros((1, 2), "int64", like=x), np.arange(1, 4, like=x), np.eye(2, k=1, like=x)
 [f(np.where(x > 0.5, np.nan, x), axis=1) for f in (np.nansum, np.nanmean, np.nanmin, np.nanmax)]
 np.unique(np.where(x > 0, np.nan, np.round(x))), np.where(x > 0)[1], x * np.array_equal(x, HOST)
+np.isin(np.round(x), [0, 1]), np.searchsorted(np.sort(x[0]), [0.0, 1.0]), np.repeat(x, [2], 0)
 np.isclose(x, x + 1e-6), np.fft.fftshift(x, 0)
 """.strip().splitlines()
 

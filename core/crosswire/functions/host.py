@@ -85,9 +85,8 @@ def _from_other_library(obj: Any, device: Device | None) -> tuple[Array, Device]
         shared = sharing.from_interface(obj)
     elif _on_the_host(obj):
         place = selection.device(device)
-        return sharing.borrowed(
-            obj, place if hasattr(place.runtime, "borrow") else REFERENCE
-        ), place
+        home = place if hasattr(place.runtime, "borrow") else REFERENCE
+        return sharing.borrowed(obj, home), place
     else:
         shared = from_dlpack(obj)
     return None if shared is None else (shared, device or shared.device)

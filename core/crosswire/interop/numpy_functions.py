@@ -46,6 +46,10 @@ def _cast(x: Array, dtype: Any) -> Array:
     return x if dtype is None else casting.astype(x, dtype, copy=False)
 
 
+def _operand(value: Any) -> Any:
+    return asarray(value) if isinstance(value, list | tuple) else value
+
+
 def _total(function: Function) -> Function:
     def reduce(
         a: Array, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False
@@ -240,7 +244,7 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         **_from(datatypes, "result_type can_cast"),
         **_from(scans, "cumulative_sum cumulative_prod"),
         **_from(searching, "nonzero"),
-        **_from(sets, "isin unique_all unique_counts unique_inverse unique_values"),
+        **_from(sets, "unique_all unique_counts unique_inverse unique_values"),
         **_from(sorting, "sort argsort", _ordering),
         **_from(triangles, "tril triu", lambda f: lambda m, k=0: f(m, k=k)),
         **_from(views, "broadcast_arrays broadcast_to expand_dims matrix_transpose"),
@@ -252,6 +256,9 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         ),
         "round": elementwise.round,
         "unique": _unique,
+        "isin": lambda element, test_elements, assume_unique=False, invert=False: sets.isin(
+            _operand(element), _operand(test_elements), invert=invert
+        ),
         "array_equal": lambda a1, a2: (
             np.shape(a1) == np.shape(a2) and bool(reductions.all(np.equal(a1, a2)))
         ),
@@ -290,7 +297,7 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         "hstack": lambda tup: joining.concat(_at_least(1, tup), axis=int(tup[0].ndim > 1)),
         "roll": lambda a, shift, axis=None: joining.roll(a, shift, axis=axis),
         "tile": lambda A, reps: joining.tile(A, reps),
-        "repeat": lambda a, repeats, axis=None: segments.repeat(a, repeats, axis=axis),
+        "repeat": lambda a, repeats, axis=None: segments.repeat(a, _operand(repeats), axis=axis),
         "diff": lambda a, n=1, axis=-1, prepend=None, append=None: joining.diff(
             a, n=n, axis=axis, prepend=prepend, append=append
         ),
@@ -304,7 +311,7 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
             a, axis=axis, keepdims=keepdims
         ),
         "searchsorted": lambda a, v, side="left", sorter=None: sorting.searchsorted(
-            a, v, side=side, sorter=sorter
+            a, _operand(v), side=side, sorter=sorter
         ),
         "diagonal": _diagonal,
         "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None: reductions.sum(

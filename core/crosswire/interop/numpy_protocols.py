@@ -85,9 +85,8 @@ def _run(
     try:
         _signature(ours).bind(*args, **kwargs)
     except TypeError as error:
-        return _on_the_host(
-            theirs, name, f"Crosswire's takes other arguments: {error}", x, args, kwargs
-        )
+        why = f"Crosswire's function takes other arguments: {error}"
+        return _on_the_host(theirs, name, why, x, args, kwargs)
     return ours(*_placed(args, x.device), **_placed(kwargs, x.device))
 
 
@@ -137,29 +136,32 @@ def array_ufunc(x: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: 
     if method == "at":
         raise TypeError(f"{name}.at cannot write into a Crosswire array: see segment_sum()")
     out = kwargs.pop("out")[0] if ufunc.nout == 1 and "out" in kwargs else None
-    if out is not None and "where" in kwargs:
-        mask = asarray(kwargs.pop("where"), device=x.device)
-        return _stored(elementwise.where(mask, theirs(*inputs, **kwargs), out), out, name)
     if method != "__call__":
         ours = FUNCTIONS["numpy"].get(_FOLDS.get((ufunc, method), ""))
-        result = _run(
-            ours, theirs, f"{name}.{method}", x, inputs, {"axis": 0} | kwargs if ours else kwargs
-        )
-        return _stored(result, out, name)
-    inputs = tuple(
-        asarray(v, device=x.device) if isinstance(v, list | tuple) else v for v in inputs
+        kwargs = {"axis": 0} | kwargs if ours else kwargs
+        result = _run(ours, theirs, f"{name}.{method}", x, inputs, kwargs)
+    elif out is not None and "where" in kwargs:
+        mask = asarray(kwargs.pop("where"), device=x.device)
+        result = elementwise.where(mask, _call(ufunc, name, x, inputs, kwargs), out)
+    else:
+        result = _call(ufunc, name, x, inputs, kwargs)
+    return _stored(result, out, name)
+
+
+def _call(ufunc: np.ufunc, name: str, x: Array, inputs: Any, kwargs: Any) -> Any:
+    inputs = _placed(
+        [np.asarray(v) if isinstance(v, list | tuple) else v for v in inputs], x.device
     )
     ours = _UFUNCS.get(ufunc)
-    dtype = kwargs.pop("dtype", None) if ours else None
-    if dtype is not None and dtypes.as_dtype(dtype) != dtypes.bool_:
-        inputs = tuple(
-            casting.astype(v, dtype, copy=False) if isinstance(v, Array) else v
-            for v in _placed(inputs, x.device)
+    if ours is None or kwargs.get("dtype") is None or len(kwargs) > 1:
+        return _run(
+            ours, ufunc, name, x, inputs, {k: v for k, v in kwargs.items() if v is not None}
         )
-    result = _run(ours, theirs, name, x, inputs, kwargs)
-    return _stored(
-        result if dtype is None else casting.astype(result, dtype, copy=False), out, name
-    )
+    dtype = dtypes.as_dtype(kwargs["dtype"])
+    # For a comparison, `dtype` is that of the result alone.
+    if dtype != dtypes.bool_:
+        inputs = [asarray(v, dtype=dtype) if isinstance(v, Array) else v for v in inputs]
+    return casting.astype(ours(*inputs), dtype, copy=False)
 
 
 def _stored(result: Any, out: Any, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Searches, short sorts and the positions in a mask, on any device that compiles C in work-groups."""
+"""Searches, short sorts and a mask's positions, on any device that compiles C in work-groups."""
 
 import math
 from importlib.resources import files

@@ -8,7 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Device, Handle, HostArray, Spec, dtypes
 from crosswire.plugin.exchange import INTERFACES
-from crosswire.runtime import capsules, selection
+from crosswire.runtime import backends, capsules, selection
 from crosswire.runtime.array import Array, Borrowed, ReadOnly
 from crosswire.runtime.dispatch import active
 
@@ -52,9 +52,8 @@ def _sharing_devices(preferred: Device | None) -> Iterator[tuple[Device, Any]]:
         yield selection.device(preferred)
         yield from selection.devices()
         # A card that two drivers have is listed under one, and its memory may be the other's.
-        for plugin in selection.plugins():
-            for backend in plugin.backends:
-                yield from selection.devices(backend=backend)
+        for backend in backends.names():
+            yield from selection.devices(backend=backend)
 
     return ((device, way) for device in candidates() if (way := exchange(device)))
 
