@@ -127,10 +127,17 @@ class SyclBackend(Exchange, Backend):
         return bound
 
     def declines(self, call: Call) -> str | None:
-        if call.op.name == "nextafter" and call.outputs[0].dtype == dtypes.bfloat16:
-            return "it has no bfloat16"
-        if call.op.name in ("eig", "eigvals"):
+        name = call.op.name
+        if name in ("eig", "eigvals"):
             return "it computes that on the host"
+        if name == "nextafter" and call.outputs[0].dtype == dtypes.bfloat16:
+            return "it has no bfloat16"
+        if name == "floor_divide" and dtypes.kind(call.outputs[0].dtype) == "f":
+            return "it floors the rounded quotient: 1.0 // 0.1 is 10"
+        if name in ("argmin", "argmax") and dtypes.kind(call.inputs[0].dtype) == "f":
+            return "it does not give the first of several NaNs"
+        if name == "where" and any(s < 0 for spec in call.inputs for s in spec.strides):
+            return "it reads reversed views wrongly"
         return None
 
     def library_dtype(self, dtype: DType) -> DType:

@@ -1,6 +1,6 @@
 """What the process holds on each device, and the one order of the work there.
 
-dpnp's work goes to an in-order SYCL queue, and own kernels to an in-order OpenCL queue. Only one
+dpnp's work goes to a SYCL queue, and own kernels to an in-order OpenCL queue. Only one
 of the two has work at any time: whoever comes next waits for the other to run dry.
 """
 
@@ -35,7 +35,9 @@ class Card:
     def __init__(self, device: Device, sycl_device: dpctl.SyclDevice) -> None:
         on_cpu = device.info.kind == "cpu"
         self.lock = threading.RLock()
-        self.queue = dpctl.SyclQueue(sycl_device, property="in_order")
+        # Not in order, as dpnp orders its own work. In order, a kernel would wait for host tasks
+        # that need the GIL, and oneMKL waits for kernels while it holds the GIL.
+        self.queue = dpctl.SyclQueue(sycl_device)
         self.obstacle = opencl.obstacle(sycl_device)
         if self.obstacle is None:
             self.stream = opencl.Stream(self.queue, on_cpu)
@@ -59,7 +61,7 @@ class Card:
         self.library_busy = True
 
     def submit(self, launches: Sequence[Prepared], brief: bool) -> None:
-        """Enqueue kernels whose arguments are set, or run brief ones at once if nothing is ahead."""
+        """Enqueue kernels whose arguments are set, or run brief ones at once on an idle CPU."""
         if self.recording is not None:
             for kernel, *shape in launches:
                 clone = opencl.create("Kernel", "clCloneKernel", kernel)
