@@ -76,7 +76,7 @@ FUNCTION void find_root(IN_LOCAL Slot *slots, int count, int j, real rho) {
         const real next = (agree ? 2 * a * other : sum - signed_root)
             * quick_reciprocal(agree ? sum + signed_root : 2 * c);
         const bool inside = next > low && next < high;
-        const bool done = fabs(f) <= 16 * EPSILON * (1 + fabs(left) + fabs(right))
+        const bool done = fabs(f) <= 4 * EPSILON * (1 + fabs(left) + fabs(right))
             || fmin(high - low, fabs(next - x)) <= 2 * EPSILON * fabs(x);
         x = inside ? next : done ? x : (low + high) / 2;
         if (done) break;

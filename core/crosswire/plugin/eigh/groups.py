@@ -39,12 +39,15 @@ ENTRIES_PER_THREAD = 32
 """Of one matrix. It is twice this where the batch alone fills the device."""
 GROUPS_PER_UNIT = 32
 """The most that a compute unit runs at once."""
-REFLECT_THREADS = 128
+REFLECT_THREADS = 256
+STAGED_BYTES = 24 << 10
+"""Of reflectors: enough to hide the wait for them, with room left for several groups."""
 TEAM_FROM_BYTES = 96 << 10
 """On a smaller matrix, a team's meetings take longer than the work that it shares."""
+TEAMS_FILL = 0.85
+"""A team must be neighbours, so that some compute units cannot join one."""
 SCRATCH_BYTES = 512 << 20
 """A batch that would need more is solved in parts, each of which still fills the device."""
-ROWS = None
 
 
 @dataclass(frozen=True)
@@ -66,15 +69,23 @@ class Launch:
 
 def fits(call: Call) -> bool:
     """Whether a work-group has a thread, and the local memory, for each row."""
-    info, threads = call.device.info, _round_up(extents(call)[1], 32)
-    return threads <= info.work_group_size and _Plan(call, 1).fixed_bytes <= info.local_memory
+    plan, info = _Plan(call, 1), call.device.info
+    needed = max(plan.slots_bytes, plan.rows_bytes)
+    return plan.least <= info.work_group_size and needed <= info.local_memory
 
 
-def kernel(
-    call: Call, launcher: Callable[[Launch], Callable[..., None]], largest_team: int = 1
-) -> Kernel:
+def team_size(call: Call, largest: int) -> int:
+    """How many groups should share each matrix, on a device that allows up to ``largest``."""
+    (batch, n), itemsize = extents(call), call.inputs[0].dtype.itemsize
+    room = int(call.device.info.compute_units * TEAMS_FILL / batch)
+    if room < 2 or n * n * itemsize < TEAM_FROM_BYTES:
+        return 1
+    return min(largest, 1 << room.bit_length() - 1)
+
+
+def kernel(call: Call, launcher: Callable[[Launch], Callable[..., None]], team: int = 1) -> Kernel:
     """The kernel for a contiguous call that `fits`. ``launcher`` builds what enqueues a launch."""
-    plan = _Plan(call, largest_team)
+    plan = _Plan(call, team)
     if plan.n <= JACOBI_UP_TO[plan.number.char]:
         return Kernel(launcher(plan.jacobi()), "jacobi", capturable=True)
     steps = [(launcher(launch), itemgetter(*launch.positions)) for launch in plan.launches()]
@@ -86,124 +97,101 @@ def kernel(
     return Kernel(run, "divide and conquer", capturable=True, scratch=plan.scratch)
 
 
-def team_size(call: Call, largest: int) -> int:
-    """How many groups can share each matrix, and all run at once."""
-    (batch, n), itemsize = extents(call), call.inputs[0].dtype.itemsize
-    room = call.device.info.compute_units // batch if n * n * itemsize >= TEAM_FROM_BYTES else 0
-    return min(largest, 1 << max(room, 1).bit_length() - 1)
-
-
 class _Plan:
-    def __init__(self, call: Call, largest_team: int) -> None:
-        self.call, self.info, self.vectors = call, call.device.info, wants_vectors(call)
-        self.batch, self.n = batch, n = extents(call)
-        self.number, self.real = number, real = call.inputs[0].dtype, call.outputs[0].dtype
-        self.defines = {
-            "DOUBLE": real == dtypes.float64,
-            "PAIRS": number != real,
-            "VECTORS": self.vectors,
-        }
-        self.per_unit = min(ceil_div(batch, self.info.compute_units), GROUPS_PER_UNIT)
+    def __init__(self, call: Call, team: int) -> None:
+        info, (batch, n), vectors = call.device.info, extents(call), wants_vectors(call)
+        number, real = call.inputs[0].dtype, call.outputs[0].dtype
+        self.batch, self.n, self.vectors, self.team = batch, n, vectors, team
+        self.number, self.real, self.largest_group = number, real, info.work_group_size
+        self.types = {"DOUBLE": real == dtypes.float64, "PAIRS": number != real, "VECTORS": vectors}
 
-        self.least = _round_up(n, 32)
-        self.most = max(MOST_THREADS[real.char], _round_up(n, 512))
-        wanted = n * n // (ENTRIES_PER_THREAD * (2 if self.per_unit > 4 else 1))
-        self.threads = min(self.most, self.info.work_group_size, _round_up(wanted or 1, self.least))
-        # A `Slot` of divide.h for each row; a `Row` of reduce.h for each, and its sums.
+        per_unit = min(ceil_div(batch, info.compute_units), GROUPS_PER_UNIT)
+        wanted = ceil_div(n * n, ENTRIES_PER_THREAD * (2 if per_unit > 4 else 1))
+        self.least, self.most = _round_up(n, 32), max(MOST_THREADS[real.char], _round_up(n, 512))
+        self.threads = min(self.most, info.work_group_size, _round_up(wanted, self.least))
+
+        # reduce.h has a `Row` for each row, two `Finding`s for each column of a team, and sums.
+        columns = _round_up(ceil_div(n, team), 32)
+        findings = 4 * (columns + 1) if team > 1 else 0
+        self.rows_bytes = (4 * n + findings + self.threads) * number.itemsize + 64 * real.itemsize
+        self.pitch = ceil_div(n, team) | 1
+        self.columns_bytes = n * self.pitch * number.itemsize
+        streamed = 0
+        if self.rows_bytes + self.columns_bytes > info.local_memory:
+            self.pitch, self.columns_bytes = columns, 0
+            streamed = team * n * columns * number.itemsize // real.itemsize
+
+        # divide.h has a `Slot` for each row. Its matrices must not keep other groups from starting.
+        matrices = 3 if vectors else 1
         self.slots_bytes = n * _round_up(11 * real.itemsize + 7 * 4, 2 * real.itemsize)
-        self.rows_bytes = (4 * n + self.threads) * number.itemsize + 64 * real.itemsize
-        self.fixed_bytes = max(self.slots_bytes, self.rows_bytes)
+        self.matrices_bytes = matrices * n * (n | 1) * real.itemsize
+        if team > 1 or self.slots_bytes + self.matrices_bytes > info.local_memory // per_unit:
+            self.matrices_bytes = 0
+        kept = n * n * (vectors if self.matrices_bytes else matrices)
+        self.work_size = _round_up(max(streamed, kept), 32)
 
-        self.helpers = team_size(call, largest_team)
-        teams = [self.helpers << k for k in range((largest_team // self.helpers).bit_length())]
-        holding = [team for team in teams if self._held_bytes(team) <= self.info.local_memory]
-        self.team, self.reduce_resident = holding[0] if holding else self.helpers, bool(holding)
-        columns = ceil_div(n, self.team)
-        self.pitch = columns | 1 if holding else _round_up(columns, 32)
-
-        matrices = 3 if self.vectors else 1
-        self.divide_bytes = self.slots_bytes + matrices * n * (n | 1) * real.itemsize
-        room = self.info.local_memory // self.per_unit
-        self.divide_resident = self.helpers == 1 and self.divide_bytes <= room
-        self.work_size = _round_up(
-            max(
-                0 if holding else self.team * n * self.pitch * number.itemsize // real.itemsize,
-                n * n * (self.vectors if self.divide_resident else matrices),
-            ),
-            32,
-        )
-        self.rows = ROWS or (32 if n > 256 and number.itemsize < 16 else 16)
+        self.rows = 8 if n <= 32 else 16 if n <= 256 or number.itemsize == 16 else 32
         self.padded = _round_up(n, self.rows)
 
-        sizes = [(number, n * self.padded * self.vectors), (real, 2 * n), (real, self.work_size)]
-        wave = sum(dtype.itemsize * size for dtype, size in sizes) * self.info.compute_units
-        self.at_once = min(batch, max(1, SCRATCH_BYTES // wave) * self.info.compute_units)
+        sizes = [(number, n * self.padded * vectors), (real, 2 * n), (real, self.work_size)]
+        wave = sum(dtype.itemsize * size for dtype, size in sizes) * info.compute_units
+        self.at_once = min(batch, max(1, SCRATCH_BYTES // wave) * info.compute_units)
         self.scratch = tuple(
             Spec(call.device, dtype, (max(1, self.at_once * size),)) for dtype, size in sizes
         )
+        self.reflectors, self.bands, self.work = range(2 + vectors, 5 + vectors)
 
     def jacobi(self) -> Launch:
         n, threads = self.n, JACOBI_THREADS
         staged = threads * ((n * n | 1) * self.number.itemsize + n * self.real.itemsize)
         shape = (ceil_div(self.batch, threads), threads, staged)
         operands = tuple(range(2 + self.vectors))
-        return Launch("eigh_jacobi", self.defines | {"SIDE": n}, *shape, operands, (self.batch,))
+        return Launch("eigh_jacobi", self.types | {"SIDE": n}, *shape, operands, (self.batch,))
 
     def launches(self) -> Iterator[Launch]:
-        steps = (self._reduce, self._divide, self._reflect)[: 2 + self.vectors]
-        scratch = range(2 + self.vectors, 5 + self.vectors)
         for first in range(0, self.batch, self.at_once):
-            for step in steps:
-                yield step(first, min(self.at_once, self.batch - first), *scratch)
+            for step in (self._reduce, self._divide, self._reflect)[: 2 + self.vectors]:
+                yield step(first, min(self.at_once, self.batch - first))
 
-    def _findings_bytes(self, team: int, pitch: int) -> int:
-        return 4 * pitch * self.number.itemsize if team > 1 else 0
+    def _wide(self, team: int, held_bytes: int) -> dict[str, int]:
+        return {**self.types, "TEAM": team, "RESIDENT": held_bytes > 0, "MOST_THREADS": self.most}
 
-    def _held_bytes(self, team: int) -> int:
-        pitch = ceil_div(self.n, team) | 1
-        columns = self.n * pitch * self.number.itemsize
-        return self.rows_bytes + self._findings_bytes(team, pitch) + columns
-
-    def _wide(self, team: int, resident: bool) -> dict[str, int]:
-        return {**self.defines, "TEAM": team, "RESIDENT": resident, "MOST_THREADS": self.most}
-
-    def _reduce(self, first: int, count: int, reflectors: int, bands: int, work: int) -> Launch:
-        team, resident = self.team, self.reduce_resident
-        streamed = self.rows_bytes + self._findings_bytes(team, self.pitch)
+    def _reduce(self, first: int, count: int) -> Launch:
         return Launch(
             "eigh_reduce",
-            self._wide(team, resident),
-            count * team,
+            self._wide(self.team, self.columns_bytes),
+            count * self.team,
             self.threads,
-            self._held_bytes(team) if resident else streamed,
-            (0, reflectors, bands, work),
+            self.rows_bytes + self.columns_bytes,
+            (0, self.reflectors, self.bands, self.work),
             (first, *map(np.int32, (self.n, self.padded, self.work_size, self.pitch))),
         )
 
-    def _divide(self, first: int, count: int, reflectors: int, bands: int, work: int) -> Launch:
-        team = self.helpers if self.vectors else 1
+    def _divide(self, first: int, count: int) -> Launch:
+        team = self.team if self.vectors else 1
         return Launch(
             "eigh_divide",
-            self._wide(team, self.divide_resident) | {"PAIRS": False},
+            self._wide(team, self.matrices_bytes) | {"PAIRS": False},
             count * team,
             self.threads if self.vectors else self.least,
-            self.divide_bytes if self.divide_resident else self.slots_bytes,
-            (bands, work, 1),
+            self.slots_bytes + self.matrices_bytes,
+            (self.bands, self.work, 1),
             (first, *map(np.int32, (self.n, self.work_size))),
         )
 
-    def _reflect(self, first: int, count: int, reflectors: int, bands: int, work: int) -> Launch:
-        parts = self.padded // self.rows
-        strips = ceil_div(self.n, max(REFLECT_THREADS // parts, 4))
-        width = ceil_div(self.n, strips)
+    def _reflect(self, first: int, count: int) -> Launch:
+        n, parts, size = self.n, self.padded // self.rows, self.number.itemsize
+        strips = ceil_div(n, min(REFLECT_THREADS, self.largest_group) // parts)
+        width, reflector_bytes = ceil_div(n, strips), parts * (self.rows * size + 16)
+        staged = min(n - 1, max(1, STAGED_BYTES // reflector_bytes))
         return Launch(
             "eigh_reflect",
-            self.defines | {"ROWS": self.rows},
+            self.types | {"ROWS": self.rows},
             count * strips,
             parts * width,
-            2 * parts * width * self.number.itemsize,
-            (reflectors, bands, work, 2),
-            (first, *map(np.int32, (self.n, self.padded, self.work_size, width))),
+            staged * reflector_bytes + 2 * parts * width * size,
+            (self.reflectors, self.bands, self.work, 2),
+            (first, *map(np.int32, (n, self.padded, self.work_size, width, staged))),
         )
 
 

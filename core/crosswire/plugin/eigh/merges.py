@@ -174,7 +174,7 @@ class Tree:
                 agree, whole + radical, c + c
             )
             reach = writer.lesser(code, abs(step - x), high.value - low.value)
-            done = abs(f) <= (abs(left) + abs(right) + 1.0) * (16 * rounding)
+            done = abs(f) <= (abs(left) + abs(right) + 1.0) * (4 * rounding)
             done |= reach <= abs(x) * (2 * rounding)
             safe = where(done, x, (low.value + high.value) * 0.5)
             inside = (step > low.value) & (step < high.value)
