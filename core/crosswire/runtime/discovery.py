@@ -42,7 +42,7 @@ class Plugin:
     def __init__(self, name: str, distribution: Any, entry_points: list[EntryPoint]) -> None:
         self._distribution = distribution
         self._entry_points = entry_points
-        self._hooks: dict[str, pluggy.HookRelay] = {}
+        self._hooks: dict[str, dict[str, list[Callable[..., Any]]]] = {}
         self._failed: set[str] = set()
         self.name = name
         self.backends = tuple(dict.fromkeys(entry.name.lower() for entry in entry_points))
@@ -73,8 +73,7 @@ class Plugin:
                 return []
             if backend not in self._hooks:
                 self._load(backend)
-            relay = self._hooks.get(backend)
-        return [_caller(impl) for impl in getattr(relay, hook).get_hookimpls()] if relay else []
+            return self._hooks.get(backend, {}).get(hook, [])
 
     def _load(self, backend: str) -> None:
         try:
@@ -91,7 +90,10 @@ class Plugin:
             raise
         except (Exception, SystemExit) as error:
             return self.fail("broken", f"failed to load: {describe(error)}", backend)
-        self._hooks[backend] = manager.hook
+        self._hooks[backend] = {
+            name: [_caller(impl) for impl in hook.get_hookimpls()]
+            for name, hook in vars(manager.hook).items()
+        }
         return log("info", "plugin loaded", plugin=self.name, backend=backend)
 
     def _version_mismatch(self) -> str:
