@@ -71,8 +71,10 @@ class TorchBackend(Backend):
         if call.device.info.kind == "gpu":
             if call.op.name == "matmul" and call.outputs[0].dtype.kind in "iu":
                 return "PyTorch has no integer products on a GPU"
-            if call.op.name in ("eigh", "eigvalsh") and prod(call.inputs[0].shape[:-2]) > 2**15:
+            if call.op.name in ("eigh", "eigvalsh") and prod(call.inputs[0].shape[:-2]) >= 2**16:
                 return "cuSOLVER fails on huge batches"
+            if call.op.name in ("eig", "eigvals") and not call.inputs[0].contiguous:
+                return "PyTorch's eig overwrites a column-major input on a GPU"
             if call.op.name == "hypot" and call.outputs[0].dtype == dtypes.float64:
                 return "CUDA's hypot overflows at the largest float64"
         return None
