@@ -120,6 +120,13 @@ def test_matrices_of_small_integers_with_their_exact_ties_are_solved(target, n):
         assert_solves(target, alone.astype("float32"))
 
 
+def test_every_4_by_4_matrix_of_signs_is_solved(target):
+    """Some have equal diagonal entries throughout, on which Jacobi's method can crawl."""
+    x = np.zeros((3**10, 4, 4))
+    x[:, np.tri(4, dtype=bool)] = np.indices([3] * 10).reshape(10, -1).T - 1
+    assert_solves(target, x)
+
+
 @pytest.mark.parametrize("shape", [(3, 3), (40, 3, 3), (40, 12, 12), (2, 40, 40)])
 def test_a_diagonal_matrix_gives_its_entries_exactly(target, shape):
     entries = np.random.default_rng(0).normal(size=shape[:-1]).astype("float32")

@@ -2,9 +2,8 @@
 // Matrices pass through local memory, so that a group reads and writes whole cache lines.
 
 #define N SIDE
-#define MOST_SWEEPS 40
+#define MOST_SWEEPS 128
 #define PITCH (N * N | 1)
-#define SEATS (N + N % 2)
 
 // Only the lower triangle is kept.
 #define GET(i, j) ((i) > (j) ? a[i][j] : conjugate(a[j][i]))
@@ -46,20 +45,21 @@ KERNEL eigh_jacobi(
     }
     EACH(i, N) d[i] = real_part(a[i][i]);
 
+    const real enough = EPSILON * EPSILON / 16 * norm;
     for (int sweep = 0; sweep < MOST_SWEEPS; ++sweep) {
         real off = 0;
         EACH(i, N) EACH(j, N) if (j < i) off += squared(a[i][j]);
-        if (off <= EPSILON * EPSILON / 16 * norm) break;
-        // The order of a round-robin tournament: a round's angles do not wait for each other.
-        EACH(round, SEATS - 1) EACH(match, SEATS / 2) {
-            const int p = (round + match) % (SEATS - 1);
-            const int q = match ? (round + SEATS - 1 - match) % (SEATS - 1) : SEATS - 1;
-            if (q == N) continue;
+        if (off <= enough) break;
+        // The pairs with one sum share no row, so their angles do not wait for each other.
+        EACH(sum, N) EACH(p, N) {
+            const int q = (sum + N - p) % N;
+            if (q <= p) continue;
             const number b = GET(p, q);
             const real half_gap = (d[q] - d[p]) / 2, b2 = squared(b);
             const real r2 = half_gap * half_gap + b2;
             const real pivot = half_gap + copysign(r2 * rsqrt(r2), half_gap);
-            const real h = b2 > TINY ? quick_reciprocal(pivot) : 0, shift = h * b2;
+            // A turn for an entry at rounding level, between equal values, undoes those before it.
+            const real h = b2 > enough / 4 ? quick_reciprocal(pivot) : 0, shift = h * b2;
             const real c = rsqrt(1 + h * shift);
             const number s = scaled(b, c * h);
             d[p] -= shift;

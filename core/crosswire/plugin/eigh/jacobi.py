@@ -1,12 +1,13 @@
 """Jacobi's method, unrolled for one size, with one matrix in each lane of a vector."""
 
+import math
 from itertools import combinations
 from typing import Any
 
 from crosswire.plugin.eigh import writer
 from crosswire.plugin.eigh.writer import Number, Numbers, Variable, Vectors, Writer
 
-MOST_SWEEPS = 40
+MOST_SWEEPS = 128
 
 
 def write(code: Writer, n: int, unit: Any, a: Numbers, d: Vectors, v: Numbers | None) -> None:
@@ -34,9 +35,11 @@ def write(code: Writer, n: int, unit: Any, a: Numbers, d: Vectors, v: Numbers | 
     with code.repeat() as until:
         excess = off_diagonal() - enough
         until((code.greatest(excess) <= 0.0) | (sweeps.value >= MOST_SWEEPS))
+        # A turn for an entry at rounding level, between equal values, undoes the turns before it.
+        negligible = code.where(excess > 0.0, enough * 0.25, math.inf)
         # In this order, neighbouring rotations seldom wait for each other.
         for q, p in sorted(lower, key=lambda pair: sum(pair) % n):
-            c, s = _rotation(code, diagonal[p], diagonal[q], get(p, q), excess > 0.0)
+            c, s = _rotation(code, diagonal[p], diagonal[q], get(p, q), negligible)
             put(p, q, zero)
             for k in sorted({*range(n)} - {p, q}):
                 for j, entry in zip((p, q), _rotated(get(k, p), get(k, q), c, s), strict=True):
@@ -62,10 +65,12 @@ def write(code: Writer, n: int, unit: Any, a: Numbers, d: Vectors, v: Numbers | 
                 v[i * n + j] = entry * code.fma(length2, -0.5, 1.5)
 
 
-def _rotation(code: Writer, first: Any, second: Any, b: Number, wanted: Any) -> tuple[Any, Number]:
-    """The cosine and sine that clear ``b``. The two diagonal entries take their new values."""
+def _rotation(
+    code: Writer, first: Any, second: Any, b: Number, negligible: Any
+) -> tuple[Any, Number]:
+    """The cosine and sine that clear ``b``, unless its square is negligible. Updates the diagonal."""
     half, b2 = (second.value - first.value) * 0.5, b.dot(b, 0.0)
-    radius, turns = code.sqrt(code.fma(half, half, b2)), wanted & (b2 > writer.tiny(code))
+    radius, turns = code.sqrt(code.fma(half, half, b2)), b2 > negligible
     pivot = abs(half) + radius
     inverse = 1.0 / code.sqrt(code.fma(pivot, pivot, b2))
     signed = code.where(turns, code.where(half < 0.0, -inverse, inverse), 0.0)

@@ -86,7 +86,7 @@ KERNEL WIDE eigh_reduce(
         if (r >= grid.lane)
             greatest = fmax(greatest, magnitude(input[r * n + grid.lane], r == grid.lane));
     const real unit = unit_of(group_max(greatest, sums + 32, GROUP_SIZE)), scale = 1 / unit;
-    // `a` is the whole transpose. Its columns count from the last, so that those left are its first.
+    // `a` is the whole transpose. Its columns count from the last, so those left come first.
     _Pragma("unroll 4") for (int r = top; r < n; r += grid.parts) {
         const int c = grid.lane, r_back = n - 1 - r, c_back = n - 1 - c;
         if (r < c) continue;

@@ -18,6 +18,7 @@ KERNEL eigh_reflect(
     work += matrix * work_size;
     vectors += (first + matrix) * n * n;
     IN_LOCAL Piece *pieces = (IN_LOCAL Piece *)local_bytes;
+    IN_LOCAL number *buffers = (IN_LOCAL number *)(pieces + staged * parts);
 
     number z[ROWS];
     EACH(i, ROWS) z[i] = of_real(row + i < n && column < n ? work[(row + i) * n + column] : 0);
@@ -30,7 +31,7 @@ KERNEL eigh_reflect(
         SYNCHRONIZE();
         for (int k = stop - 1; k >= start; --k) {
             // Steps take turns with two buffers, so that one barrier is enough.
-            IN_LOCAL number *sums = (IN_LOCAL number *)(pieces + staged * parts) + k % 2 * GROUP_SIZE;
+            IN_LOCAL number *sums = buffers + k % 2 * GROUP_SIZE;
             IN_LOCAL const Piece *reflector = pieces + (k - start) * parts;
             const bool touched = row + ROWS > k + 1;
             const number t = reflector->t;
@@ -44,7 +45,8 @@ KERNEL eigh_reflect(
             SYNCHRONIZE();
             if (touched) {
                 number sum = of_real(0);
-                for (int p = (k + 1) / ROWS; p < parts; ++p) sum = plus(sum, sums[p * width + lane]);
+                for (int p = (k + 1) / ROWS; p < parts; ++p)
+                    sum = plus(sum, sums[p * width + lane]);
                 sum = product(t, sum);
                 EACH(i, ROWS) z[i] = minus_product(z[i], sum, u[i]);
             }
