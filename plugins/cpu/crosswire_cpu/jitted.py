@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 from numba import types
 
@@ -24,7 +23,8 @@ def module_of(
     module = new_module()
     code = Code(module, name, 4)
     words, start, stop, workspace = Pointer.at(code.args[0], int64), *code.args[1:]
-    signature, args = [types.int64, types.int64], [start.raw, stop.raw]
+    signature: list[Any] = [types.int64, types.int64]
+    args = [start.raw, stop.raw]
     for place, (kind, dtype) in enumerate(kinds):
         if issubclass(kind, int | np.integer):
             signature.append(types.int64)
@@ -37,7 +37,7 @@ def module_of(
             signature.append(vectors.pointer_type(dtype))
             args.append(Pointer.at(address, dtype).raw)
 
-    jitted = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **vectors.OPTIONS)
+    jitted = vectors.helper(function)
     jitted.compile(tuple(signature))
     (result,) = jitted.overloads.values()
     # Numba's functions take the places of their result and of an exception first.

@@ -30,7 +30,7 @@ _WHOLE = (int, np.integer)
 class Operand(NamedTuple):
     """A pointer into one of the arguments of ``Kernel.run``, so many bytes in."""
 
-    index: int
+    number: int
     dtype: DType
     offset: int = 0
 
@@ -91,7 +91,7 @@ def numba_stage(
     ``factory`` is ``"module.function"`` in this package, and is imported only to compile. The
     function gets pointers, not arrays, and may return a status. It cannot allocate or raise.
     """
-    kinds = tuple([(type(arg), getattr(arg, "dtype", None)) for arg in args])
+    kinds: tuple[Any, ...] = tuple([(type(arg), getattr(arg, "dtype", None)) for arg in args])
     source, name = factory.split(".")
 
     def write(symbol: str) -> Any:
@@ -127,7 +127,7 @@ def record(launches: Sequence[Launch]) -> Callable[[], None]:
     stages = []
     for kernel, handles in launches:
         for stage in _stages_of(kernel):
-            args = [_bound(a, handles[a.index]) if type(a) is Operand else a for a in stage.args]
+            args = [_bound(a, handles[a.number]) if type(a) is Operand else a for a in stage.args]
             stages.append(replace(stage, args=args))
     return runner(stages, 0)
 
@@ -151,7 +151,7 @@ def _words(stage: Stage) -> list[int]:
         if isinstance(arg, _WHOLE):
             pairs += [0, arg]
         elif isinstance(arg, Operand):
-            pairs += [arg.index + 1, arg.offset]
+            pairs += [arg.number + 1, arg.offset]
         elif isinstance(arg, Workspace):
             pairs += [0, workspace]
             workspace += ceil_div(arg.length * arg.dtype.itemsize, CACHE_LINE) * CACHE_LINE

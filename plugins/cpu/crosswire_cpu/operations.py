@@ -239,4 +239,8 @@ def _power(code: Code, base: Value, exponent: Value) -> Value:
     return where((exponent < 0) & (base != 1) & (base != -1), 0, result.value)
 
 
-_WHOLE_WITH_BRANCHES = {"floor_divide": _floor_divide, "remainder": _remainder, "pow": _power}
+_WHOLE_WITH_BRANCHES: dict[str, Callable[..., Value]] = {
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "pow": _power,
+}

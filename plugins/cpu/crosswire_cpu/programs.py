@@ -41,7 +41,9 @@ class Form(NamedTuple):
     """Rows are cut into segments, and each walk is a stage."""
     keeping: bool = False
     """Costly values are kept from one walk to the next."""
-    details: tuple[int | None, ...] = ()
+    between_rows: tuple[Stride, ...] = ()
+    """The strides from row to row of the operands that stay in place along one."""
+    details: tuple[int, ...] = ()
     """What one kind of kernel needs besides."""
 
     @property

@@ -41,10 +41,7 @@ class _Running:
 
 
 class _Rows(Writer):
-    """The order of walks, segments and stages, and all that is computed once for a row.
-
-    The form's ``details`` are the operands' strides from row to row.
-    """
+    """The order of walks, segments and stages, and all that is computed once for a row."""
 
     offsets: Offsets
     rows: Value
@@ -125,7 +122,7 @@ class _Rows(Writer):
         lanes = min(self.lanes, MOST_GATHERED)
 
         def vector(row: Value, lanes: int, count: Value | None) -> None:
-            place = self.place(self.across, self.offsets, row, lanes, count, self.form.details)
+            place = self.place(self.across, self.offsets, row, lanes, count, self.form.between_rows)
             known = {n: self._saved_at(n, row).load(lanes) for n in earlier}
             known |= {n: self._result(n, row, lanes) for n in ended}
             values = place.evaluate(targets, known)

@@ -103,7 +103,7 @@ def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
             overhead += (LINE_NS / block + BAND_NS / count) / rows.shape[-1]
         steps = zip(lane_strides(rows), form.constant, strict=True)
         between_rows = tuple([stride if constant else 0 for stride, constant in steps])
-        chosen = form._replace(strides=lane_strides(loops), details=between_rows)
+        chosen = form._replace(strides=lane_strides(loops), between_rows=between_rows)
         cost = element_ns(form, loops) + walks * overhead
         return _Direction(axis, cost, chosen, walks, *vector_shape(form.schedule, chosen.strides))
 

@@ -47,8 +47,8 @@ def reduction(call: Call, native: Native) -> Kernel | None:
     rounds_first = dtypes.kind(out.dtype) in "fc" and x.dtype != out.dtype
     if ufunc is None or x.dtype in dtypes.HALVES or rounds_first:
         return None
-    reduce, dtype, axis = ufunc.reduce, out.dtype, call.params["axis"]
-    keepdims = call.params["keepdims"]
+    reduce: Function = ufunc.reduce
+    dtype, axis, keepdims = out.dtype, call.params["axis"], call.params["keepdims"]
 
     def run(values: Any, result: Any) -> None:
         quiet().run(reduce, values, axis, dtype, result, keepdims)

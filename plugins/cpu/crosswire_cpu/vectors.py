@@ -14,7 +14,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.datamodel import default_manager
+from numba.core.datamodel.registry import default_manager
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 from numba.np.numpy_support import as_dtype
@@ -25,21 +25,25 @@ from crosswire_cpu import exponential, values
 from crosswire_cpu.pointers import Pointer
 from crosswire_cpu.values import Value
 
-OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+    "_nrt": False,
+}
 
-helper: Callable[[Callable[..., Any]], Any] = partial(
-    numba.njit, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS
-)
+helper: Callable[[Callable[..., Any]], Any] = numba.njit(**_OPTIONS)
 """Decorates a function that kernels call."""
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     def __init__(self, element: DType, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"{element}x{lanes}")
 
 
-class HalfPointer(types.Type):  # type: ignore[misc]
+class HalfPointer(types.Type):
     def __init__(self, element: DType) -> None:
         self.element = element
         super().__init__(f"{element}*")
@@ -75,7 +79,7 @@ def lifted(function: Callable[..., Any]) -> Any:
 def _register(
     name: Any, function: Any, accepts: Callable[[Any], bool], patterns: list[tuple[Any, ...]]
 ) -> None:
-    class Template(AbstractTemplate):  # type: ignore[misc]
+    class Template(AbstractTemplate):
         key, prefer_literal = name, True
 
         def generic(self, kinds: Any, keywords: Any) -> Any:
@@ -84,7 +88,7 @@ def _register(
             # The result's type is found by writing the code once, into a function that is dropped.
             draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "draft")
             builder = ir.IRBuilder(draft.append_basic_block())
-            lookup = default_manager.lookup
+            lookup: Any = default_manager.lookup
             blanks = [ir.Argument(draft, lookup(kind).get_value_type()) for kind in kinds]
             return signature(
                 _type_of(function(*map(partial(_wrap, builder), kinds, blanks))), *kinds
@@ -105,7 +109,8 @@ def _wrap(builder: Any, kind: Any, raw: Any) -> Any:
     if isinstance(kind, types.NumberClass | types.DType):
         return as_dtype(kind.dtype)
     if isinstance(kind, types.BaseTuple):
-        return tuple(map(partial(_wrap, builder), kind, cgutils.unpack_tuple(builder, raw)))
+        parts = cgutils.unpack_tuple(builder, raw)
+        return tuple(_wrap(builder, kind[place], part) for place, part in enumerate(parts))
     if isinstance(kind, types.CPointer | HalfPointer):
         element = kind.element if isinstance(kind, HalfPointer) else as_dtype(kind.dtype)
         return Pointer(builder, raw, element) + 0
