@@ -19,6 +19,7 @@ COMMANDS = {
     "ops": "show how each op runs on each device",
     "check": "run the conformance kit",
     "bench": "time workloads beside other libraries",
+    "tune": "refine the choice of kernels for this machine",
     "demo": "run five workloads on every device, then on all at once",
     "new-plugin": "write a plugin package to start from",
 }

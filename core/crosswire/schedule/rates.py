@@ -13,7 +13,7 @@ from crosswire import linalg
 from crosswire.functions.elementwise import negative, tanh
 from crosswire.functions.host import asarray
 from crosswire.functions.products import matmul
-from crosswire.plugin import Call, Device, DType, dtypes
+from crosswire.plugin import Call, Device, DType, dtypes, tuning
 from crosswire.plugin import cache as disk
 from crosswire.plugin.layout import next_power_of_two
 from crosswire.runtime import policy
@@ -141,7 +141,8 @@ def _rate(name: str, probe: _Probe, *devices: Device, first: int = 1 << 16) -> f
                 size = min(4 * size, most)
 
     facts = [(d.backend, d.info.name, d.info.driver, d.info.compute_units) for d in devices]
-    return struct.unpack("d", disk.cached(["rate", name, most, *facts], measure))[0]
+    tuned = [tuning.stored(device) for device in devices]
+    return struct.unpack("d", disk.cached(["rate", name, most, *facts, *tuned], measure))[0]
 
 
 def _once(work: Callable[[], Any], devices: tuple[Device, ...]) -> float:
