@@ -113,6 +113,36 @@ def test_transposes_and_diagonals_are_as_in_scipy(device, shape):
         np.testing.assert_array_equal(cw.to_numpy(a.diagonal(k)), matrix.diagonal(k))
 
 
+def test_the_diagonal_of_a_row_that_spans_tiles_adds_up_its_duplicates(device):
+    matrix = with_lengths([3, 5 * TILE, 0, 9], 4)
+    for k in (0, 2):
+        result = cw.sparse.csr_array(matrix).diagonal(k)
+        np.testing.assert_array_equal(cw.to_numpy(result), matrix.diagonal(k))
+
+
+def test_a_dense_operand_may_stand_on_the_left(device):
+    matrix = with_lengths([4] * 20, 30)
+    for x in (whole(20), whole((3, 20))):
+        result = cw.asarray(x) @ cw.sparse.csr_array(matrix)
+        np.testing.assert_array_equal(cw.to_numpy(result), x @ matrix)
+
+
+def test_jit_takes_a_matrix_and_its_transpose_as_arguments_or_captured(device):
+    matrix, x = with_lengths([4] * 20, 30), whole(30)
+    a = cw.sparse.csr_array(matrix)
+    given, captured = cw.jit(lambda m, v: m.T @ (m @ v)), cw.jit(lambda v: a.T @ (a @ v))
+    for result in (given(a, cw.asarray(x)), captured(cw.asarray(x))):
+        np.testing.assert_array_equal(cw.to_numpy(result), matrix.T @ (matrix @ x))
+
+
+def test_a_matrix_large_enough_for_threads_is_checked_to_its_last_entry(device):
+    matrix = with_lengths([30] * 100_000, 100_000, band=1000)
+    assert_product(matrix, whole(100_000))
+    matrix.indices[-1] = 100_000
+    with pytest.raises(ValueError, match="column index 100000"):
+        cw.sparse.csr_array(matrix)
+
+
 def test_a_matrix_survives_moving_and_pickling(device):
     matrix = with_lengths(range(90), 50, "complex64")
     a = cw.sparse.csr_array(matrix.tocoo(), device="reference").to_device(device)

@@ -156,14 +156,10 @@ class csr_array:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._to_host(), self.shape, str(self.device))
+        return csr_array, _parts(self)
 
     def __repr__(self) -> str:
         return f"csr_array({self.dtype}{list(self.shape)}, nnz={self.nnz}, device={self.device})"
-
-
-def _unpickled(parts: Any, shape: tuple[int, int], device: str) -> csr_array:
-    return csr_array(parts, shape, device=device)
 
 
 def _parts(source: Any) -> tuple[tuple[Any, Any, Any], tuple[int, ...] | None]:

@@ -11,6 +11,8 @@ and then ``indptr``. A record is `RECORD` integers:
 - `CARRIES`: how many of the tiles just before it have a carry that belongs to its first row.
 """
 
+import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,8 @@ RECORD = 4
 _SMALL_MATRIX = 1 << 21
 _ROOM_IF_SMALL = TILE * 3 // 4
 _ROOM = TILE // 16
+# Indices are copied so many tiles at a time, in the cache. Threads pay from about a millisecond.
+_PIECE, _PIECES_FOR_ONE_THREAD, _MOST_THREADS = 256, 4, 8
 _INT32_LIMIT = 2**31 - 2**24  # The records come on top.
 
 
@@ -55,20 +59,51 @@ def pack(indices: HostArray, indptr: HostArray, cols: int) -> tuple[HostArray, H
     indptr = indptr.astype(wide, copy=False)
     longest = int((indptr[1:] - indptr[:-1]).max(initial=0))
     records = _cut(indptr, longest)
-    counts = records[1:, ENTRY] - records[:-1, ENTRY]
-    filled = np.flatnonzero(counts)
-    starts = records[filled, ENTRY]
-    low, high = np.minimum.reduceat(indices, starts), np.maximum.reduceat(indices, starts)
-    for extreme in (int(low.min()), int(high.max())) if nnz else ():
+    columns = _columns(indices, records, cols)
+    layout = Layout(rows, cols, len(records) - 1, longest, bool(records[:, CARRIES].any()))
+    return columns, np.concatenate([records.ravel(), indptr]), layout
+
+
+def _columns(indices: HostArray, records: HostArray, cols: int) -> HostArray:
+    """The checked indices, in 16 bits if every tile allows it. It sets the records' bases."""
+    filled = np.flatnonzero(records[1:, ENTRY] > records[:-1, ENTRY])
+    starts, ends = records[filled, ENTRY], records[filled + 1, ENTRY]
+    low, high = np.empty((2, len(filled)), indices.dtype.type)
+
+    def measure(tiles: slice) -> None:
+        own = indices[: ends[tiles][-1]]
+        low[tiles] = np.minimum.reduceat(own, starts[tiles])
+        high[tiles] = np.maximum.reduceat(own, starts[tiles])
+
+    _in_pieces(measure, len(filled))
+    for extreme in (int(low.min()), int(high.max())) if len(filled) else ():
         if not 0 <= extreme < cols:
             raise ValueError(f"column index {extreme} is out of range for {cols} columns")
     narrow = int((high - low).max(initial=0)) < 2**16
-    columns = indices.astype(dtypes.uint16 if narrow else wide)
-    if narrow and cols > 2**16:
+    based = narrow and cols > 2**16
+    if based:
         records[filled, BASE] = low
-        columns -= np.repeat(low.astype(dtypes.uint16), counts[filled])
-    layout = Layout(rows, cols, len(counts), longest, bool(records[:, CARRIES].any()))
-    return columns, np.concatenate([records.ravel(), indptr]), layout
+    columns = np.empty(len(indices), dtypes.uint16 if narrow else records.dtype)
+
+    def copy(tiles: slice) -> None:
+        own = slice(starts[tiles][0], ends[tiles][-1])
+        columns[own] = indices[own]
+        if based:
+            columns[own] -= np.repeat(low[tiles].astype(np.uint16), ends[tiles] - starts[tiles])
+
+    _in_pieces(copy, len(filled))
+    return columns
+
+
+def _in_pieces(work: Callable[[slice], None], tiles: int) -> None:
+    pieces = [slice(start, start + _PIECE) for start in range(0, tiles, _PIECE)]
+    if len(pieces) <= _PIECES_FOR_ONE_THREAD:
+        list(map(work, pieces))
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        list(pool.map(work, pieces))
 
 
 def _cut(indptr: HostArray, longest: int) -> HostArray:
@@ -77,7 +112,8 @@ def _cut(indptr: HostArray, longest: int) -> HostArray:
     whole = longest <= _ROOM_IF_SMALL and nnz <= _SMALL_MATRIX
     room = longest if whole else min(longest, _ROOM)
     cuts = np.arange(0, max(rows + nnz, 1), TILE - room, dtype=indptr.dtype)
-    row = (indptr + np.arange(rows + 1, dtype=indptr.dtype)).searchsorted(cuts, "right") - 1
+    path = np.arange(rows + 1, dtype=indptr.dtype)
+    row = np.add(path, indptr, path).searchsorted(cuts, "right") - 1
     inside = cuts - row - indptr[row] > room
     records = np.zeros((len(cuts) + 1, RECORD), indptr.dtype)
     records[-1, ROW], records[-1, ENTRY] = rows, nnz

@@ -3,7 +3,7 @@
 from crosswire.plugin import Answer, Call, Convert, dtypes
 from crosswire.plugin.gemm import Gemm, folded
 from crosswire.plugin.products import dense
-from crosswire_cuda import cublas, recipes
+from crosswire_cuda import compile, cublas, recipes
 
 _FIRST_WITH_BFLOAT16 = 80
 
@@ -25,7 +25,6 @@ def _suits_cublas(call: Call, gemm: Gemm) -> bool:
     dtype = call.inputs[0].dtype
     if dtype not in cublas.TYPES or max(*gemm.a, *gemm.b, gemm.k, gemm.batch.size) > cublas.LONGEST:
         return False
-    generation = int(call.device.info.architecture.removeprefix("sm_"))
-    if dtype == dtypes.bfloat16 and generation < _FIRST_WITH_BFLOAT16:
+    if dtype == dtypes.bfloat16 and compile.generation(call.device) < _FIRST_WITH_BFLOAT16:
         return False
     return dense.loses_to_blas(call, gemm)

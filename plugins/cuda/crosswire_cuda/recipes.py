@@ -12,7 +12,14 @@ def kernel(device: Device, recipe: Recipe) -> Kernel:
     """The recipe as a kernel. Views that are not aligned get a variant, compiled at first need."""
 
     def launcher(aligned: bool, stage: Stage) -> Callable[..., None]:
-        function = compile.function(device, stage.code, stage.name, PACKS_ALIGNED=aligned)
+        function = compile.function(
+            device,
+            stage.code,
+            stage.name,
+            follows=stage.follows,
+            FOLLOW="follow()",
+            PACKS_ALIGNED=aligned,
+        )
         count = len(stage.operands)
         return launch.launcher(function, stage.groups, stage.group, count, *stage.constants)
 

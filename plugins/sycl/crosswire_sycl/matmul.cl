@@ -7,6 +7,19 @@
 #define EACH_ROW UNROLLED for (i32 i = 0; i < ROWS; i++)
 #define WIDTH (DOTS ? VECTORS : VECTORS * LANES)
 
+#define HALVED(x) ((x).lo + (x).hi)
+FUNCTION T total(V x) {
+#if LANES == 16
+    return HALVED(HALVED(HALVED(HALVED(x))));
+#elif LANES == 8
+    return HALVED(HALVED(HALVED(x)));
+#elif LANES == 4
+    return HALVED(HALVED(x));
+#else
+    return HALVED(x);
+#endif
+}
+
 // Takes the next digit of `item`, and gives that piece of a length.
 #define CUT(first, last, length, size)                                      \
     const i64 first = item % ((length + size - 1) / size) * size;           \
@@ -45,10 +58,8 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                 if (at < end)
                     EACH_ROW EACH_VECTOR sums[i][v] += first_lanes(
                         read(lefts[i] + at, a_end) * read(rights[v] + at, b_end), end - at);
-                EACH_ROW EACH_VECTOR {
-                    const PAIR pair = folded(sums[i][v]);
-                    if (row + i < m && col + v < n) c[(row + i) * n + col + v] = TO_OUT(HALVED(pair));
-                }
+                EACH_ROW EACH_VECTOR
+                    if (row + i < m && col + v < n) c[(row + i) * n + col + v] = TO_OUT(total(sums[i][v]));
             }
 #else
         T strip[ROWS * DEPTH] __attribute__((aligned(64)));

@@ -7,7 +7,7 @@ from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
 from crosswire.plugin.gemm import Gemm, adding, folded
 from crosswire.plugin.products import blocks, dense, recipe
 from crosswire.plugin.products.recipe import Recipe, Stage
-from crosswire_sycl import compile, recipes
+from crosswire_sycl import compile, launch, recipes
 
 _SMALL_COMPLEX_OPERATIONS = 1 << 20
 """On a processor, the kernel for GPUs does this many in the time that dpnp takes to start."""
@@ -23,10 +23,8 @@ def kernel(call: Call) -> Answer:
         return _library(call, gemm)
     if conversion := dense.conversion(call, gemm):
         return conversion
-    in_blocks = on_cpu and dtype.kind != "c"
-    return recipes.kernel(
-        call.device, _blocked(call, gemm) if in_blocks else dense.recipe(call, gemm)
-    )
+    plan = (_blocked if on_cpu and dtype.kind != "c" else dense.recipe)(call, gemm)
+    return recipes.kernel(call.device, plan, launch.is_brief(call))
 
 
 def _library(call: Call, gemm: Gemm) -> Kernel:

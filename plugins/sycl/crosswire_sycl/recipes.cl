@@ -2,7 +2,7 @@
 // and written to elements of type RESULT.
 
 #define EACH_VECTOR UNROLLED for (i32 v = 0; v < VECTORS; v++)
-#define PREFETCH(p) __builtin_prefetch(p)
+#define LANE_NUMBERS ((const PICK[16]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
 // The hint keeps the driver from vectorising across work-items.
 #define SERIAL_KERNEL __attribute__((vec_type_hint(float4), reqd_work_group_size(1, 1, 1))) KERNEL
 
@@ -29,20 +29,5 @@ FUNCTION void write(GLOBAL RESULT *to, i64 step, i64 count, V sums, bool adds) {
 
 // Zeros in the lanes from `count` on, whatever they held.
 FUNCTION V first_lanes(V x, i32 count) {
-    const REAL counting[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return VLOAD(0, counting) < (REAL)count ? x : (V)0;
-}
-
-// The sums of the even lanes and of the odd lanes.
-#define HALVED(x) ((x).lo + (x).hi)
-FUNCTION PAIR folded(V x) {
-#if LANES == 16
-    return HALVED(HALVED(HALVED(x)));
-#elif LANES == 8
-    return HALVED(HALVED(x));
-#elif LANES == 4
-    return HALVED(x);
-#else
-    return x;
-#endif
+    return VLOAD(0, LANE_NUMBERS) < (PICK)count ? x : (V)0;
 }

@@ -14,13 +14,15 @@ _NAMES = {
 }
 
 
-def kernel(device: Device, recipe: Recipe) -> Kernel:
+def kernel(device: Device, recipe: Recipe, brief: bool = False) -> Kernel:
     """The recipe as a kernel. Packs may start at any element, as OpenCL's ``vload`` may."""
 
     def launcher(stage: Stage) -> Callable[..., None]:
-        function = compile.function(device, stage.code, stage.name, PACKS_ALIGNED=False)
+        function = compile.function(device, stage.code, stage.name, FOLLOW="", PACKS_ALIGNED=False)
         count = len(stage.operands)
-        return launch.launcher(function, stage.groups, stage.group, count, *stage.constants)
+        return launch.launcher(
+            function, stage.groups, stage.group, count, *stage.constants, brief=brief
+        )
 
     return Kernel(recipe.runner(launcher), recipe.name, capturable=True, scratch=recipe.scratch)
 
@@ -33,13 +35,15 @@ def vector_bytes(device: Device) -> int:
 def vector_macros(stored: DType, result: DType, lanes: int) -> dict[str, str | int]:
     """What ``recipes.cl`` needs, for real elements."""
     name, loaded = _NAMES[accumulator(stored)], f"vload{lanes}(0, p)"
+    pick = "ulong" if stored.itemsize == 8 else "uint"
     widened = {
         dtypes.float16: f"vload_half{lanes}(0, (const half *)(p))",
         dtypes.bfloat16: f"as_float{lanes}(convert_uint{lanes}({loaded}) << 16)",
     }
     return {
         "V": f"{name}{lanes}",
-        "PAIR": f"{name}2",
+        "PICK": pick,
+        "PICKS": f"{pick}{lanes}",
         "LANES": lanes,
         "VLOAD": f"vload{lanes}",
         "VSTORE": f"vstore{lanes}",

@@ -3,6 +3,24 @@
 
 #include "recipes.cl"
 
+#define EACH (LANES / PARTS)
+
+FUNCTION V lane_sums(const T *terms, i32 count) {
+    V sums = 0;
+    ROLLED for (; count > EACH; count -= EACH, terms += EACH) sums += VLOAD(0, (const REAL *)terms);
+    return sums + first_lanes(VLOAD(0, (const REAL *)terms), count * PARTS);
+}
+
+// One vector of the sums of each of EACH vectors.
+FUNCTION V totals(V *sums) {
+    const PICKS lanes = VLOAD(0, LANE_NUMBERS), even = lanes / PARTS * 2 * PARTS + lanes % PARTS;
+    UNROLLED for (i32 left = EACH / 2; left; left /= 2)
+        UNROLLED for (i32 i = 0; i < left; i++)
+            sums[i] = shuffle2(sums[2 * i], sums[2 * i + 1], even) +
+                      shuffle2(sums[2 * i], sums[2 * i + 1], even + PARTS);
+    return sums[0];
+}
+
 SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
                 GLOBAL const I *RESTRICT structure, GLOBAL const B *RESTRICT x,
                 GLOBAL OUT *RESTRICT y,
@@ -21,32 +39,41 @@ SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
     // First all the products, so that no load of x waits for a branch on a row's length.
     T terms[TILE + LANES] __attribute__((aligned(64)));
     i64 at = 0;
-    for (; at + 8 <= count; at += 8) {
-        PREFETCH(data + at + TILE), PREFETCH(columns + at + TILE);
-        UNROLLED for (i32 j = 0; j < 8; j++)
-            terms[at + j] = times(FROM_A(data[at + j]), FROM_B(x[columns[at + j]]));
+    for (; at + EACH <= count; at += EACH) {
+        __builtin_prefetch(data + at + TILE), __builtin_prefetch(columns + at + TILE);
+        T factors[EACH], values[EACH];
+        UNROLLED for (i32 j = 0; j < EACH; j++)
+            factors[j] = FROM_B(x[columns[at + j]]), values[j] = FROM_A(data[at + j]);
+#if IS_COMPLEX
+        UNROLLED for (i32 j = 0; j < EACH; j++) terms[at + j] = times(values[j], factors[j]);
+#else
+        VSTORE(VLOAD(0, values) * VLOAD(0, factors), 0, terms + at);
+#endif
     }
     ROLLED for (; at < count; at++) terms[at] = times(FROM_A(data[at]), FROM_B(x[columns[at]]));
+
+    // Then a vector of rows at a time, whose lanes are added up together.
+    i64 begin = 0;
+    for (i64 row = 0; row < rows; row += EACH) {
+        V sums[EACH];
+        UNROLLED for (i32 i = 0; i < EACH; i++) {
+            const i64 end = ends[LESSER(row + i, rows - 1)] - first;
+            sums[i] = lane_sums(terms + begin, end - begin), begin = end;
+        }
+        write((GLOBAL RESULT *)(y + row), 1, (rows - row) * PARTS, totals(sums), false);
+    }
+#if SPLIT
+    V rest[EACH] = {lane_sums(terms + begin, count - begin)};
+    write((GLOBAL RESULT *)(carries + GROUP_ID), 1, PARTS, totals(rest), false);
 #endif
 
+#else
     for (i64 row = 0, begin = 0; row < rows + SPLIT; row++) {
         const i64 end = row < rows ? ends[row] - first : count;
         GLOBAL OUT *target = y + row * width;
 #if SPLIT
         if (row == rows) target = carries + GROUP_ID * width;
 #endif
-#if !VECTORS
-        V sums = 0;
-        ROLLED for (; end - begin > LANES / PARTS; begin += LANES / PARTS)
-            sums += VLOAD(0, (REAL *)(terms + begin));
-        sums += first_lanes(VLOAD(0, (REAL *)(terms + begin)), (end - begin) * PARTS);
-        const PAIR pair = folded(sums);
-#if IS_COMPLEX
-        *target = number(pair.x, pair.y);
-#else
-        *target = TO_OUT(pair.x + pair.y);
-#endif
-#else
         for (i64 across = 0; across < width * PARTS; across += VECTORS * LANES) {
             V sums[VECTORS], turned[VECTORS];
             EACH_VECTOR sums[v] = turned[v] = 0;
@@ -69,7 +96,7 @@ SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
                 write((GLOBAL RESULT *)target + place, 1, width * PARTS - place, sums[v], false);
             }
         }
-#endif
         begin = end;
     }
+#endif
 }

@@ -5,7 +5,7 @@ import math
 from crosswire.plugin import Answer, Call, csr, dtypes
 from crosswire.plugin.products import sparse
 from crosswire.plugin.products.recipe import Recipe, Stage
-from crosswire_sycl import compile, recipes
+from crosswire_sycl import compile, launch, recipes
 
 
 def kernel(call: Call) -> Answer:
@@ -14,7 +14,8 @@ def kernel(call: Call) -> Answer:
     if answer := compile.refusal(call.device) or csr.conversion(call):
         return answer
     by_rows = call.device.info.kind == "cpu" and call.op.name == "csr_matmul"
-    return recipes.kernel(call.device, _by_rows(call) if by_rows else sparse.recipe(call))
+    plan = _by_rows(call) if by_rows else sparse.recipe(call)
+    return recipes.kernel(call.device, plan, launch.is_brief(call))
 
 
 def _by_rows(call: Call) -> Recipe:

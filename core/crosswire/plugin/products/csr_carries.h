@@ -1,9 +1,10 @@
 // Finishes the rows that span tiles. LANES items share one element of such a row: they add up the
 // carries of the tiles before, in an order that depends on the matrix alone.
 
-KERNEL csr_carries(GLOBAL const I *RESTRICT structure, GLOBAL OUT *RESTRICT y,
-                   GLOBAL const OUT *RESTRICT carries, i64 tiles, i64 width, i64 lanes) {
+KERNEL csr_carries(GLOBAL const I *structure, GLOBAL OUT *y,
+                   GLOBAL const OUT *carries, i64 tiles, i64 width, i64 lanes) {
     LOCAL T partial[GROUP];
+    FOLLOW;
     const i32 id = LOCAL_ID, places = GROUP / (i32)lanes, lane = id / places;
     const i64 element = (i64)GROUP_ID * places + id % places;
     const i64 tile = element / width, across = element % width;

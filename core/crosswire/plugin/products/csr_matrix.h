@@ -14,17 +14,18 @@ FUNCTION void flush(GLOBAL OUT *target, T *sum) {
     *(GLOBAL Results *)target = results;
 }
 
-KERNEL csr_matrix(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
-                  GLOBAL const I *RESTRICT structure, GLOBAL const B *RESTRICT x,
-                  GLOBAL OUT *RESTRICT y,
+KERNEL csr_matrix(GLOBAL const A *data, GLOBAL const COLUMN *columns,
+                  GLOBAL const I *structure, GLOBAL const B *x,
+                  GLOBAL OUT *y,
 #if SPLIT
-                  GLOBAL OUT *RESTRICT carries,
+                  GLOBAL OUT *carries,
 #endif
                   i64 indptr_start, i64 width, i64 bands, i64 team_size) {
     LOCAL COLUMN column[TILE];
     LOCAL u16 ends[TILE];
     LOCAL u16 open_row[GROUP];
     LOCAL T open_sum[PACK][GROUP];
+    FOLLOW;
     const i32 id = LOCAL_ID, lanes = team_size, teams = GROUP / lanes, team = id / lanes;
     const i64 tile = (u32)GROUP_ID / (u32)bands;
     const i64 across = ((GROUP_ID - tile * bands) * lanes + id % lanes) * PACK;

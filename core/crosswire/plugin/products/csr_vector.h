@@ -9,18 +9,19 @@
 #define PLACE(i) (LEVELS ? (i) + ((i) >> 5) : (i))
 #define EIGHT UNROLLED for (i32 j = 0; j < 8; j++)
 
-KERNEL csr_vector(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
-                  GLOBAL const I *RESTRICT structure,
+KERNEL csr_vector(GLOBAL const A *data, GLOBAL const COLUMN *columns,
+                  GLOBAL const I *structure,
 #if !DIAGONAL
-                  GLOBAL const B *RESTRICT x,
+                  GLOBAL const B *x,
 #endif
-                  GLOBAL OUT *RESTRICT y,
+                  GLOBAL OUT *y,
 #if SPLIT
-                  GLOBAL OUT *RESTRICT carries,
+                  GLOBAL OUT *carries,
 #endif
                   i64 indptr_start, i64 offset) {
     LOCAL T sums[PLACE(LEVEL(LEVELS) + (TILE >> 3 * LEVELS))];
     LOCAL u16 ends[TILE];
+    FOLLOW;
     const i32 id = LOCAL_ID;
     GLOBAL const I *record = structure + RECORD * (i64)GROUP_ID;
     const I first_row = record[ROW], first = record[ENTRY], base = record[BASE];

@@ -28,7 +28,7 @@ _BYTES_IN_FLIGHT = 128
 _LINE_BYTES = 128
 _ITEMS_PER_UNIT = 1024
 _SHORTEST_WALK = 4
-_LONGEST_WALK = 64
+_LONGEST_WALK = 32
 _ADJACENT = 32
 # For one multiprocessor of an H200, from 300 random shapes timed both ways. A BLAS takes the host
 # longer to call, and pays for a whole tile however small a matrix is.
@@ -130,7 +130,7 @@ def _stage(
         *[value for loop in reversed(inner) for value in loop],
         *outermost[1:],
     )
-    return Stage("matmul", text, groups * parts, group, (0, 1, 2), constants), parts
+    return Stage("matmul", text, groups * parts, group, (0, 1, 2), constants, True), parts
 
 
 def _access(x: Operand, k: int, batch: Shape, dtype: DType, others: int) -> _Access:

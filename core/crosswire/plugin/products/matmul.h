@@ -30,7 +30,7 @@ DECLARE_PACK(PackOut, OUT, PACK_OUT)
             tile[i + (INNER_##X ? 0 : v)][d + (INNER_##X ? v : 0)] = FROM_##X(pack.at[v]);          \
     }
 
-KERNEL matmul(GLOBAL const A *RESTRICT a, GLOBAL const B *RESTRICT b, GLOBAL OUT *RESTRICT c,
+KERNEL matmul(GLOBAL const A *a, GLOBAL const B *b, GLOBAL OUT *c,
               i64 batch, i64 m, i64 k, i64 n, i64 a_row, i64 a_inner, i64 b_col, i64 b_inner,
 #if SHARED
               i64 lanes, i64 adjacent, i64 span, i64 groups,
@@ -42,6 +42,7 @@ KERNEL matmul(GLOBAL const A *RESTRICT a, GLOBAL const B *RESTRICT b, GLOBAL OUT
               i64 length1, i64 a_batch1, i64 b_batch1,
 #endif
               i64 a_batch, i64 b_batch) {
+    FOLLOW;
     const u32 id = LOCAL_ID;
 #if SHARED
     // `adjacent` items with different tiles, then the lanes of each, and then more such sets.

@@ -32,6 +32,8 @@ class Stage(NamedTuple):
     """Positions among the call's inputs, outputs and scratch. They are passed as pointers."""
     constants: tuple[int, ...]
     """Passed after the operands, each as ``i64``."""
+    follows: bool = False
+    """It starts with ``FOLLOW``, so it may be launched early if that waits for the work before."""
 
 
 class Recipe(NamedTuple):

@@ -53,7 +53,9 @@ def recipe(call: Call) -> Recipe:
             source(call, file("csr_vector.h"), LEVELS=levels),
             (layout.indptr_start, call.params.get("k", 0)),
         )
-        return finished(call, Stage("csr_vector", text, layout.tiles, group, operands, constants))
+        return finished(
+            call, Stage("csr_vector", text, layout.tiles, group, operands, constants, True)
+        )
     pack = pack_length(accumulator(out.dtype), width)
     packs = width // pack
     # Narrow bands make more groups, with shorter walks, for a matrix too small to fill the device.
@@ -64,7 +66,9 @@ def recipe(call: Call) -> Recipe:
         source(call, file("csr_matrix.h"), PACK=pack),
         (layout.indptr_start, width, count, lanes),
     )
-    return finished(call, Stage("csr_matrix", text, layout.tiles * count, group, operands, sizes))
+    return finished(
+        call, Stage("csr_matrix", text, layout.tiles * count, group, operands, sizes, True)
+    )
 
 
 def bands(out: Spec, vector_bytes: int) -> tuple[int, int, int]:
@@ -91,6 +95,8 @@ def finished(call: Call, tiles: Stage) -> Recipe:
     lanes = min(next_power_of_two(layout.longest // csr.TILE // _CARRIES_PER_LANE), group // 8 or 1)
     groups = ceil_div(layout.tiles * width * lanes, group)
     text = source(call, file("csr_carries.h"))
-    carries = Stage("csr_carries", text, groups, group, (2, -2, -1), (layout.tiles, width, lanes))
+    carries = Stage(
+        "csr_carries", text, groups, group, (2, -2, -1), (layout.tiles, width, lanes), True
+    )
     scratch = Spec(out.device, out.dtype, (layout.tiles, width))
     return Recipe(tiles.name, (tiles, carries), (scratch,), packed=width > 1)

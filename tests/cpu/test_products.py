@@ -1,0 +1,28 @@
+"""Products on processors with narrower and fewer registers than this one may have."""
+
+import platform
+
+import pytest
+
+SCRIPT = """
+    from scipy import sparse
+    rng = np.random.default_rng(0)
+    whole = lambda *shape: rng.integers(-2, 3, shape).astype("float16")
+    for m, k, n in [(37, 300, 45), (50, 70, 1), (90, 40, 2)]:
+        a, b = whole(m, k), whole(k, n)
+        for x in cw.asarray(a), cw.asarray(a.T.copy()).T:
+            got = cw.matmul(x, cw.asarray(b), out_dtype=cw.float32)
+            np.testing.assert_array_equal(cw.to_numpy(got), a.astype("f") @ b)
+    host = sparse.csr_array(whole(9, 4000).astype("f") * (1 + 2j))
+    for x in whole(4000).astype("f"), whole(4000, 5).astype("f"):
+        got = cw.sparse.csr_array(host) @ cw.asarray(x)
+        np.testing.assert_array_equal(cw.to_numpy(got), host @ x)
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="masks x86-64 features")
+@pytest.mark.parametrize(
+    ("name", "features"), [("haswell", "+avx2,+fma,+f16c"), ("generic", "")], ids=["avx2", "sse2"]
+)
+def test_products_are_right_without_avx512(python, name, features):
+    python(SCRIPT, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)

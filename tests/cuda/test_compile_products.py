@@ -1,0 +1,45 @@
+"""Each kernel for sparse and dense products compiles, and is chosen where it should be."""
+
+import pytest
+
+import crosswire as cw
+from crosswire.plugin.csr import Layout
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "dtype", "expected"),
+    [
+        ((100_000, 4, 4), (100_000, 4, 4), "float16", "matmul in registers"),
+        ((32, 1, 128), (32, 128, 4096), "bfloat16", "matmul in registers"),
+        ((2000, 2000), (2000, 2000), "int8", "matmul in registers"),
+        ((2**22,), (2**22,), "complex128", "matmul in parts"),
+        ((2**31, 2), (2, 3), "float32", "matmul in registers"),
+    ],
+)
+def test_matmul_has_a_kernel_for_each_kind_of_shape(blank, compiled, a, b, dtype, expected):
+    assert compiled(cw.matmul, blank(a, dtype), blank(b, dtype)) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((10_000, 4, 512), (512, 512)), ((8, 1, 512, 512), (8, 512, 512))]
+)
+def test_large_products_go_to_cublas_without_copies(blank, a, b):
+    (route,) = cw.explain(cw.matmul, blank(a), blank(b).mT).routes
+    assert route.kernel.name == "cuBLAS"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "columns", "structure", "longest"),
+    [
+        ("float32", "uint16", "int32", 7),
+        ("complex128", "int32", "int32", 9000),
+        ("int8", "int64", "int64", 100),
+    ],
+)
+def test_sparse_kernels_compile(blank, compiled, dtype, columns, structure, longest):
+    layout = Layout(rows=1000, cols=1000, tiles=10, longest=longest, split=longest > 7)
+    arrays = blank((18_000,), dtype), blank((18_000,), columns), blank((1045,), structure)
+    a = cw.sparse.csr_array.__crosswire_unflatten__(arrays, (layout, False))
+    assert compiled(lambda: a @ blank((1000,), dtype)) == ["csr_vector"]
+    assert compiled(lambda: a @ blank((1000, 8), dtype)) == ["csr_matrix"]
+    assert compiled(a.diagonal) == ["csr_vector"]
