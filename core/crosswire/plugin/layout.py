@@ -23,6 +23,8 @@ class Loops(NamedTuple):
 
 def broadcast_strides(spec: Spec, shape: Shape) -> Shape:
     """The strides with which ``spec`` is read as an array of ``shape``."""
+    if spec.shape == shape and 1 not in shape:
+        return spec.strides
     own = [s if n != 1 else 0 for n, s in zip(spec.shape, spec.strides, strict=True)]
     return (0,) * (len(shape) - len(own)) + tuple(own)
 
@@ -30,12 +32,13 @@ def broadcast_strides(spec: Spec, shape: Shape) -> Shape:
 def fold(shape: Shape, strides: Sequence[Shape], axes: Iterable[int] | None = None) -> Loops:
     """Loops over ``axes`` in that order, with those merged that every operand walks as one."""
     lengths: list[int] = []
-    steps: list[list[int]] = []
+    steps: list[Shape] = []
+    by_axis = [*zip(*strides, strict=True)] or [()] * len(shape)
     for axis in range(len(shape)) if axes is None else axes:
-        length, step = shape[axis], [operand[axis] for operand in strides]
+        length, step = shape[axis], by_axis[axis]
         if length == 1:
             continue
-        if steps and steps[-1] == [s * length for s in step]:
+        if steps and steps[-1] == tuple([s * length for s in step]):
             lengths[-1] *= length
             steps[-1] = step
         else:
@@ -63,7 +66,10 @@ def restrided(spec: Spec, shape: Shape) -> Shape | None:
 
 def memory_order(strides: Shape, axes: Iterable[int]) -> list[int]:
     """The axes from the longest stride to the shortest, with broadcast axes first."""
-    return sorted(axes, key=lambda axis: -abs(strides[axis]) or -math.inf)
+    order = list(axes)
+    if len(order) > 1:
+        order.sort(key=lambda axis: -abs(strides[axis]) or -math.inf)
+    return order
 
 
 def fold_program(call: Call) -> tuple[Loops, Loops]:
@@ -72,9 +78,16 @@ def fold_program(call: Call) -> tuple[Loops, Loops]:
     The operands are the inputs, the outputs and, if the program has an ``index`` step, that index.
     """
     assert call.program is not None
-    shape = call.shape
-    strides = [broadcast_strides(spec, shape) for spec in (*call.inputs, *call.outputs)]
-    if any(step.op == "index" for step in call.program.steps):
+    shape, operands = call.shape, (*call.inputs, *call.outputs)
+    counts, size = call.program.counts, math.prod(shape)
+    if not call.program.reduces and size > 1:
+        # The commonest call, in which each operand is dense or one value, needs no search.
+        flat = [(int(s.size > 1),) for s in operands if s.contiguous and s.size in (1, size)]
+        if len(flat) == len(operands):
+            flat += [(1,)] * counts
+            return Loops((size,), tuple(flat)), Loops((1,), ((0,),) * len(flat))
+    strides = [broadcast_strides(spec, shape) for spec in operands]
+    if counts:
         strides.append(row_major(shape))
     along = [call.params["axis"]] if call.program.reduces else []
     others = (axis for axis in range(len(shape)) if axis not in along)

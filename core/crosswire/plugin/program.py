@@ -58,6 +58,11 @@ class Program:
         return any(step.op in ROW_REDUCTIONS for step in self.steps)
 
     @cached_property
+    def counts(self) -> bool:
+        """Whether any step is the element's position."""
+        return any(step.op == "index" for step in self.steps)
+
+    @cached_property
     def per_row(self) -> frozenset[int]:
         """The steps that are the same all along a row: reductions, and what is made of those."""
         found: set[int] = set()
