@@ -151,13 +151,27 @@ def card(device: Device) -> Card:
             if device not in STARTED:
                 found = device.runtime.found  # type: ignore[attr-defined]
                 STARTED[device] = Card(device, found[device.index])
-                atexit.register(_drain_at_exit, STARTED[device], os.getpid())
     return STARTED[device]
 
 
-def _drain_at_exit(started: Card, owner: int) -> None:
-    """The interpreter is about to free memory that kernels may still use."""
-    if os.getpid() == owner:
+def _settle() -> None:
+    """Memory is about to be freed: by this process as it exits, or by a forked child as it does.
+
+    Freeing waits for the kernels that use it, which in a child never end.
+    """
+    for started in list(STARTED.values()):
         started.queue.wait()
         if started.pending:
             started.stream.finish()
+
+
+def _disown() -> None:
+    """The parent's cards are kept alive, so that no finaliser calls the driver."""
+    _INHERITED.extend(STARTED.values())
+    STARTED.clear()
+
+
+_INHERITED: list[Card] = []
+atexit.register(_settle)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_settle, after_in_child=_disown)
