@@ -18,7 +18,7 @@ STREAMS = 4
 # Fitted on an H200, to sizes from 256 to 1,000.
 OWN_NS_PER_ROW, OWN_NS_PER_BYTE_AND_ROW = 3300, 0.02
 CUSOLVER_NS_PER_ROW = 10_000
-OVERLAP = 2
+OVERLAP = 1.25
 """How many of cuSOLVER's calls take the time of one, on several streams."""
 
 

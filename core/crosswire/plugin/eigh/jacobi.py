@@ -68,7 +68,7 @@ def write(code: Writer, n: int, unit: Any, a: Numbers, d: Vectors, v: Numbers | 
 def _rotation(
     code: Writer, first: Any, second: Any, b: Number, negligible: Any
 ) -> tuple[Any, Number]:
-    """The cosine and sine that clear ``b``, unless its square is negligible. Updates the diagonal."""
+    """The cosine and sine that clear ``b``, if its square counts. Updates the diagonal."""
     half, b2 = (second.value - first.value) * 0.5, b.dot(b, 0.0)
     radius, turns = code.sqrt(code.fma(half, half, b2)), b2 > negligible
     pivot = abs(half) + radius

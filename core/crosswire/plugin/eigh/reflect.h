@@ -4,6 +4,18 @@
 // A thread's part of a reflector. The room for t also keeps neighbours in different banks.
 typedef struct __attribute__((aligned(16))) { number u[ROWS], t; } Piece;
 
+// A thread has ROWS loads in flight, for which the registers of u are free.
+FUNCTION void stage(IN_LOCAL Piece *pieces, GLOBAL const number *source, u32 count) {
+    for (u32 first = LOCAL_ID; first < count; first += ROWS * GROUP_SIZE) {
+        number loaded[ROWS];
+        EACH(j, ROWS) loaded[j] = source[min(first + j * GROUP_SIZE, count - 1)];
+        EACH(j, ROWS) {
+            const u32 i = first + j * GROUP_SIZE;
+            if (i < count) pieces[i / ROWS].u[i % ROWS] = loaded[j];
+        }
+    }
+}
+
 // The reflectors come into local memory `staged` at a time.
 KERNEL eigh_reflect(
     GLOBAL const number *reflectors, GLOBAL const real *bands, GLOBAL const real *work,
@@ -24,10 +36,9 @@ KERNEL eigh_reflect(
     EACH(i, ROWS) z[i] = of_real(row + i < n && column < n ? work[(row + i) * n + column] : 0);
     for (int stop = n - 1; stop > 0; stop -= staged) {
         const int start = max(stop - staged, 0);
-        _Pragma("unroll 8") for (u32 i = id; i < (stop - start) * padded; i += GROUP_SIZE)
-            pieces[i / ROWS].u[i % ROWS] = reflectors[start * padded + i];
         for (int i = id; i < stop - start; i += GROUP_SIZE)
             pieces[i * parts].t = reflectors[(n - 1) * padded + start + i];
+        stage(pieces, reflectors + start * padded, (stop - start) * padded);
         SYNCHRONIZE();
         for (int k = stop - 1; k >= start; --k) {
             // Steps take turns with two buffers, so that one barrier is enough.
@@ -45,7 +56,7 @@ KERNEL eigh_reflect(
             SYNCHRONIZE();
             if (touched) {
                 number sum = of_real(0);
-                for (int p = (k + 1) / ROWS; p < parts; ++p)
+                _Pragma("unroll 4") for (int p = (k + 1) / ROWS; p < parts; ++p)
                     sum = plus(sum, sums[p * width + lane]);
                 sum = product(t, sum);
                 EACH(i, ROWS) z[i] = minus_product(z[i], sum, u[i]);
