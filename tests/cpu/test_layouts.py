@@ -59,6 +59,7 @@ def test_reductions_take_each_element_once(seed):
     assert_same(cw.sum(x, axis=axes), a.sum(axes))
     assert_same(cw.argmin(x, axis=axis), a.argmin(axis))
     assert_same(cw.any(x > 8, axis=axes), (a > 8).any(axes))
+    assert_same(cw.all(x < 9, axis=axes), (a < 9).all(axes))
     np.testing.assert_allclose(cw.var(x, axis=axes), a.var(axes, float), rtol=1e-6)
 
 
@@ -116,6 +117,14 @@ def test_a_program_of_many_walks_keeps_its_values_apart(shape, axis):
         expected = np.tanh(expected) - np.tanh(expected).mean(axis, keepdims=True)
     got = fused(formula, cw.asarray(host), axis=axis)
     np.testing.assert_allclose(got, expected + np.exp(host), atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_results_of_a_transposed_array_come_back_in_row_major_order(dtype):
+    host = np.random.default_rng(0).integers(-9, 10, (2, 900, 37, 6)).astype(dtype)
+    host *= 1 + 2j if dtype == "complex64" else 1
+    x = cw.permute_dims(cw.asarray(host), (3, 2, 1, 0))
+    assert_same(cw.sum(x, axis=2), host.T.sum(2))
 
 
 def test_a_bad_index_leaves_the_array_as_it_was():

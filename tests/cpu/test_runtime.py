@@ -92,6 +92,13 @@ def test_ctrl_c_ends_a_kernel_of_hours_and_the_next_call_works(python, axis):
     assert python(script, timeout=30) == "2097152.0"
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity masks")
+def test_the_pool_leaves_the_cores_of_the_calling_thread_as_they_were():
+    before, x = os.sched_getaffinity(0), cw.ones(2**20)
+    assert {float(cw.sum(x)) for _ in range(200)} == {2**20}
+    assert os.sched_getaffinity(0) == before
+
+
 def test_exit_is_clean_with_a_kernel_running_in_another_thread(python):
     script = """
         import threading

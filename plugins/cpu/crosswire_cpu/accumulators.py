@@ -33,7 +33,7 @@ class Accumulator:
         self.code, self.step = code, program.step(number)
         self.part: tuple[DType, ...] = (dtypes.widened(self.step.dtype),)
         self.position_dtype = self.step.dtype if self.step.op in SEARCHES else dtypes.int64
-        self.saturates = self.step.dtype == dtypes.bool_ and self.step.op in ("min", "max")
+        self.saturates = self.step.dtype.char in "?B" and self.step.op in ("min", "max")
         piles_up = self.step.op in ("sum", "mean", "prod") and self.part[0].kind == "f"
         self.total: tuple[DType, ...] = (dtypes.float64,) if piles_up else self.part
 
@@ -80,7 +80,8 @@ class Accumulator:
 
     def saturated(self, state: State) -> Value:
         """For a reduction that ``saturates``, whether no further value can change it."""
-        return (state[0] == (self.step.op == "max")).any()
+        opposite = "min" if self.step.op == "max" else "max"
+        return (state[0] == identity(opposite, self.step.dtype)).any()
 
     def result(self, state: State, count: Value) -> Value:
         """The step's value, for rows of ``count`` elements."""

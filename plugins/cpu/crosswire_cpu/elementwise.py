@@ -23,6 +23,8 @@ from crosswire_cpu.values import Value, minimum, transposed, unsigned
 
 TILE_ROWS, TILE_COLUMNS = 64, 128
 """What is transposed at a time. It stays in the first-level cache."""
+TRANSPOSING = 2
+"""How much longer an element takes for it."""
 LINE_NS = 1.0
 """The time to start on an innermost loop."""
 
@@ -78,7 +80,7 @@ def _tiled(form: Form, args: Sequence[Argument], loops: Loops) -> Stage | None:
     tiles = ceil_div(rows, TILE_ROWS) * ceil_div(columns, TILE_COLUMNS)
     tiles *= loops.size // (rows * columns)
     buffers = [Workspace(form.dtypes[operand], TILE_ROWS * TILE_COLUMNS) for operand in crossing]
-    cost = element_ns(form, loops) * loops.size / tiles / 2
+    cost = TRANSPOSING * element_ns(form, Loops((columns,), ((1,),))) * loops.size / tiles
     return Stage(Tiles.function(form), [*args, *flattened(loops), *buffers], tiles, cost)
 
 

@@ -8,7 +8,7 @@ from crosswire.plugin import Answer, Call, Convert, Kernel, Program, Spec, Unsup
 from crosswire.plugin.layout import fold_program
 from crosswire_cpu import small
 
-_COPIES = {size: Program((np.dtype(f"u{size}"),), (), (0,)) for size in (1, 2, 4, 8)}
+COPIES = {size: Program((np.dtype(f"u{size}"),), (), (0,)) for size in (1, 2, 4, 8)}
 """One kernel moves all the dtypes of one size."""
 
 
@@ -32,7 +32,7 @@ def _program(call: Call) -> Program:
     program = call.program
     assert program is not None
     if not program.steps and len(program.inputs) == len(program.outputs) == 1:
-        return _COPIES.get(program.inputs[0].itemsize, program)
+        return COPIES.get(program.inputs[0].itemsize, program)
     return program
 
 
@@ -47,6 +47,8 @@ def _native(call: Call) -> Kernel:
 
     program, args, (across, along) = _program(call), launch.operands(call), fold_program(call)
     if program.reduces:
-        return rows.kernel(call, program, args, across, along)
+        scratch: list[Spec] = []
+        name, stages = rows.stages(call, program, args, across, along, scratch)
+        return launch.native_kernel(name, call, *stages, scratch=tuple(scratch))
     name, stage = elementwise.stage(program, args, across)
     return launch.native_kernel(name, call, stage)

@@ -23,6 +23,8 @@ Stride: TypeAlias = int | None
 
 COMPILED_STRIDES = (0, 1, -1, 2)
 """These take a plain load, and at most one shuffle."""
+FAR = 16
+"""From this stride on, each lane has a cache line to itself."""
 
 
 def flattened(loops: Loops) -> tuple[int, ...]:
@@ -56,7 +58,10 @@ def innermost(loops: Loops, axis: int) -> Loops:
 def sketch(loops: Loops) -> Loops:
     """Loops that stand for all of about these lengths, so that one choice of kernel serves them."""
     shape = [n if n <= 16 else 3 << (n.bit_length() - 2) for n in loops.shape]
-    strides = [tuple([s if s in COMPILED_STRIDES else 3 for s in steps]) for steps in loops.strides]
+    strides = [
+        tuple([s if s in COMPILED_STRIDES else 3 if abs(s) < FAR else FAR for s in steps])
+        for steps in loops.strides
+    ]
     return Loops(tuple(shape), tuple(strides))
 
 

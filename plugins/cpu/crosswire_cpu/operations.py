@@ -16,6 +16,7 @@ from crosswire_cpu.pointers import Pointer, decoded, encoded
 from crosswire_cpu.values import Value, alike, intrinsic, maximum, minimum, unsigned, where
 
 Values = dict[int, Value]
+_Table = dict[str, Callable[..., Value]]
 
 
 def _same(x: Value) -> Value:
@@ -31,7 +32,7 @@ def _shift(x: Value, count: Value, left: bool) -> Value:
     return where(within, x << safe if left else x >> safe, 0)
 
 
-_ANY: dict[str, Callable[..., Value]] = {
+_ANY: _Table = {
     **dict.fromkeys(["positive", "conj", "real"], _same),
     **dict.fromkeys(["bitwise_and", "logical_and"], operator.and_),
     **dict.fromkeys(["bitwise_or", "logical_or"], operator.or_),
@@ -57,7 +58,7 @@ _ANY: dict[str, Callable[..., Value]] = {
     "greater_equal": operator.ge,
     "isnan": lambda x: x != x,
 }
-_FLOATING = _ANY | {
+_FLOATING: _Table = _ANY | {
     **{name: partial(intrinsic, name) for name in ("sqrt", "ceil", "floor", "trunc", "copysign")},
     "round": partial(intrinsic, "rint"),
     "divide": operator.truediv,
@@ -69,14 +70,19 @@ _FLOATING = _ANY | {
     "isfinite": lambda x: abs(x) < np.inf,
     "signbit": lambda x: intrinsic("copysign", 1, x) < 0,
 }
-_WHOLE = _ANY | {
+_WHOLE: _Table = _ANY | {
     **dict.fromkeys(["ceil", "floor", "trunc", "round"], _same),
     "bitwise_left_shift": partial(_shift, left=True),
     "bitwise_right_shift": partial(_shift, left=False),
     "isinf": lambda x: x != x,
     "isfinite": lambda x: x == x,
 }
-_BY_KIND = {"f": _FLOATING, "i": _WHOLE, "u": _WHOLE, "b": _WHOLE | {"add": operator.or_}}
+_BY_KIND: dict[str, _Table] = {
+    "f": _FLOATING,
+    "i": _WHOLE,
+    "u": _WHOLE,
+    "b": _WHOLE | {"add": operator.or_},
+}
 
 _COSTS = {"exp": 16, "log": 24, "tanh": 28, "divide": 6, "reciprocal": 6, "sqrt": 10}
 _COSTS |= dict.fromkeys(ufuncs.BORROWED, 60)
@@ -239,7 +245,7 @@ def _power(code: Code, base: Value, exponent: Value) -> Value:
     return where((exponent < 0) & (base != 1) & (base != -1), 0, result.value)
 
 
-_WHOLE_WITH_BRANCHES: dict[str, Callable[..., Value]] = {
+_WHOLE_WITH_BRANCHES: _Table = {
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "pow": _power,

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from crosswire.plugin import Program
-from crosswire.plugin.layout import Loops
+from crosswire.plugin.layout import Loops, next_power_of_two
 from crosswire_cpu.accumulators import accumulator
 from crosswire_cpu.launch import Argument, Stage
 from crosswire_cpu.nest import Offsets, flattened
 from crosswire_cpu.operations import Values, evaluate, spread
 from crosswire_cpu.programs import (
-    MOST_GATHERED,
     Form,
     Place,
     Writer,
@@ -21,7 +20,8 @@ from crosswire_cpu.values import Value
 
 LONGEST_ROW = 8
 """The length is compiled in. Past this, shuffles cost as much as a vector for each row."""
-FEWEST_ROWS = 8
+FEWEST_ROWS, MOST_ELEMENTS = 8, 128
+"""What is worth a vector, and the most that one holds."""
 
 
 def stage(program: Program, args: Sequence[Argument], across: Loops, along: Loops) -> Stage | None:
@@ -47,7 +47,7 @@ class Packed(Writer):
             self.sweep(
                 run.first,
                 run.last,
-                min(self.lanes, MOST_GATHERED),
+                min(self.lanes, MOST_ELEMENTS // next_power_of_two(self.form.details[0])),
                 1,
                 lambda index, lanes, count: self._rows(run.offsets, index, lanes, count),
             )

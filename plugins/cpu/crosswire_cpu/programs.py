@@ -11,7 +11,7 @@ from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import Loops
 from crosswire_cpu import target
 from crosswire_cpu.compile import compiled
-from crosswire_cpu.nest import Frame, Nest, Offsets, Stride, lane_strides
+from crosswire_cpu.nest import FAR, Frame, Nest, Offsets, Stride, lane_strides
 from crosswire_cpu.operations import Values, evaluate
 from crosswire_cpu.values import Value, minimum
 from crosswire_cpu.walks import Schedule, schedule
@@ -75,7 +75,8 @@ def element_ns(form: Form, loops: Loops) -> float:
     plan, strides, length = form.schedule, lane_strides(loops), loops.shape[-1]
     lanes, _ = vector_shape(plan, strides)
     sizes = [d.itemsize for d, fixed in zip(form.dtypes, form.constant, strict=False) if not fixed]
-    vector = (plan.instructions + 2) * INSTRUCTION_NS + strides.count(None) * lanes * GATHER_NS
+    gathers = strides.count(None) + 2 * sum([abs(steps[-1]) >= FAR for steps in loops.strides])
+    vector = (plan.instructions + 2) * INSTRUCTION_NS + gathers * lanes * GATHER_NS
     return vector * -(-length // lanes) / length + sum(sizes) * BYTE_NS
 
 

@@ -1,15 +1,24 @@
 """Reductions, each written as a program over rows that may run through several axes."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, DType, Kernel, Program, Unsupported, dtypes
-from crosswire.plugin.dtypes import bool_, float64, int32, int64
-from crosswire.plugin.layout import Loops, fold, fold_reduction
+from crosswire.plugin import Answer, Call, DType, Kernel, Program, Spec, Unsupported, dtypes
+from crosswire.plugin.dtypes import bool_, float64, int32, int64, uint8
+from crosswire.plugin.layout import Loops, fold, fold_reduction, memory_order
 from crosswire.plugin.program import Builder
+from crosswire.plugin.spec import row_major
 from crosswire_cpu import small
+from crosswire_cpu.fused import COPIES
 
+TRANSPOSED_FROM = 4
+"""Elements of a row. Beside so many, copying its result once more costs little."""
+INT32_POSITIONS = 2**31 - 1024
+"""With room for a vector to reach past the end."""
+
+_ANY_OF = ("any", "max", "sum")
 _LINEAR = ("sum", "mean")
 _SPREADS = ("var", "std")
 
@@ -23,23 +32,40 @@ def kernel(call: Call) -> Answer:
 
 
 def _native(call: Call) -> Kernel:
-    from crosswire_cpu import launch, rows
+    from crosswire_cpu import elementwise, launch, rows
 
-    name, (x, out) = call.op.name, launch.operands(call)
-    kept, reduced = fold_reduction(call)
+    (x, out), (kept, reduced) = launch.operands(call), fold_reduction(call)
     if x.dtype.kind == "c":
         kept, reduced = _by_parts(kept, reduced)
-    given, wanted = dtypes.real_of(x.dtype), dtypes.real_of(out.dtype)
+    shape, (source, target) = kept
+    in_order, scratch, last = row_major(shape), list[Spec](), []
+    pays = reduced.size >= TRANSPOSED_FROM and call.inputs[0].size > small.ELEMENTWISE
+    if len(shape) > 1 and target != in_order and pays:
+        # The results are made in the input's order, where more loops merge, and then transposed.
+        final, out = out, out._replace(number=2)
+        scratch.append(call.outputs[0])
+        copy = COPIES[dtypes.real_of(out.dtype).itemsize]
+        loops = fold(shape, [in_order, target], memory_order(target, range(len(shape))))
+        last.append(elementwise.stage(copy, [out, final], loops)[1])
+        kept = fold(shape, [source, in_order])
+    name, stages = rows.stages(call, *_as_rows(call, x, out, kept, reduced), scratch)
+    return launch.native_kernel(name, call, *stages, *last, scratch=tuple(scratch))
+
+
+def _as_rows(
+    call: Call, x: Any, out: Any, kept: Loops, reduced: Loops
+) -> tuple[Program, list[Any], Loops, Loops]:
+    """A program, its operands, and their loops across the rows and along them."""
+    name, given, wanted = call.op.name, dtypes.real_of(x.dtype), dtypes.real_of(out.dtype)
     (source, target), (walked,) = kept.strides, reduced.strides
     nowhere, still = (0,) * len(source), (0,) * len(walked)
     if name not in _SPREADS:
-        program = _program(name, given, wanted, reduced.size < 2**31 - 1024)
-        across, along = kept, Loops(reduced.shape, (walked, still))
-        return rows.kernel(call, program, [x, out], across, along)
+        program = _program(name, given, wanted, reduced.size < INT32_POSITIONS)
+        return program, [x, out], kept, Loops(reduced.shape, (walked, still))
     scale = np.array(reduced.size / (reduced.size - call.params["correction"]))
     across = Loops(kept.shape, (source, source, nowhere, target))
     along = Loops(reduced.shape, (walked, still, still, still))
-    return rows.kernel(call, _spread(name, given, wanted), [x, x, scale, out], across, along)
+    return _spread(name, given, wanted), [x, x, scale, out], across, along
 
 
 def _by_parts(kept: Loops, reduced: Loops) -> tuple[Loops, Loops]:
@@ -51,13 +77,16 @@ def _by_parts(kept: Loops, reduced: Loops) -> tuple[Loops, Loops]:
 
 @cache
 def _program(name: str, given: DType, wanted: DType, short: bool) -> Program:
+    if wanted == given == bool_:
+        # As bytes, which are quicker than masks. True counts as 255, so that `any` ends there.
+        f = Builder([uint8])
+        found = f("max", f("negative", 0)) if name in _ANY_OF else f("min", 0)
+        return f.finish(f.cast(found, bool_))
     f = Builder([given])
-    if name in ("any", "all"):
-        return f.finish(f("max" if name == "any" else "min", f.cast(0, bool_)))
+    if wanted == bool_:
+        return f.finish(f("max" if name in _ANY_OF else "min", f.cast(0, bool_)))
     if name in ("argmin", "argmax"):
         return f.finish(f.cast(f(name, 0, dtype=int32 if short else int64), wanted))
-    if wanted == bool_:
-        return f.finish(f("max" if name in ("max", "sum") else "min", f.cast(0, bool_)))
     working = wanted if wanted.kind in "iu" else dtypes.widened(dtypes.promote(given, wanted))
     return f.finish(f.cast(f(name, f.cast(0, working)), wanted))
 

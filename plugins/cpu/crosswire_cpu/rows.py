@@ -7,11 +7,12 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from crosswire.plugin import Call, Kernel, Program, Spec
+from crosswire.plugin import Call, Program, Spec
 from crosswire.plugin.dtypes import int64
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_cpu import packed
-from crosswire_cpu.launch import CHUNK_NS, Argument, Operand, Stage, Workspace, native_kernel
+from crosswire_cpu.accumulators import SEARCHES
+from crosswire_cpu.launch import CHUNK_NS, Argument, Stage, Workspace, operands
 from crosswire_cpu.nest import flattened, innermost, lane_strides, sketch
 from crosswire_cpu.programs import CHOICES_KEPT, Form, constant_operands, element_ns, vector_shape
 from crosswire_cpu.row_kernels import BLOCK, FIELDS, Across, Along
@@ -20,6 +21,8 @@ from crosswire_cpu.walks import Schedule
 ROW_NS, LINE_NS, COLUMN_NS, BAND_NS = 2.5, 1.0, 0.12, 8.0
 """What a walk costs besides its elements: along a row and each line of it; across, for each
 column of a block, and for each band."""
+SEARCH_NS = 6.0
+"""As `ROW_NS`, where the lanes' positions must be compared too."""
 CACHED_BAND, SHORT_BAND = 1 << 18, 2048
 """Elements that stay in a core's second-level cache, and in its first, from walk to walk."""
 WIDEST_BAND, NARROW_BAND = 2048, 256
@@ -53,12 +56,20 @@ class _Cut(NamedTuple):
     segments: int
 
 
-def kernel(
-    call: Call, program: Program, args: Sequence[Argument], across: Loops, along: Loops
-) -> Kernel:
-    """The kernel for rows that run through ``along``, which is walked in its order."""
+def stages(
+    call: Call,
+    program: Program,
+    args: Sequence[Argument],
+    across: Loops,
+    along: Loops,
+    scratch: list[Spec],
+) -> tuple[str, list[Stage]]:
+    """The stages that run a program on rows, and a name for them. They may add to ``scratch``.
+
+    A row lies through the loops of ``along``, which are walked in their order.
+    """
     if short_rows := packed.stage(program, args, across, along):
-        return native_kernel("short rows", call, short_rows)
+        return "short rows", [short_rows]
     direction = _direction(program, sketch(across), sketch(along))
     if direction.axis is not None:
         across = innermost(across, direction.axis)
@@ -75,16 +86,16 @@ def kernel(
     args.append(Workspace(int64, slot * plan.slots + plan.settled * pitch + totals))
     name = "along rows" if direction.axis is None else "across rows"
     if not split:
-        return native_kernel(name, call, Stage(function, args, bands, total_ns / bands))
+        return name, [Stage(function, args, bands, total_ns / bands)]
 
     items = bands * segments
-    scratch = Spec(call.device, int64, (items * totals,))
-    args += [Operand(len(call.inputs) + len(call.outputs), int64), segments, length]
+    scratch.append(Spec(call.device, int64, (items * totals,)))
+    args += [operands(call, scratch)[-1], segments, length]
     item_ns = total_ns / items / walks
-    stages = [Stage(function, [*args, n, segments], items, item_ns) for n in range(walks)]
+    found = [Stage(function, [*args, n, segments], items, item_ns) for n in range(walks)]
     if plan.walks[-1].reductions:
-        stages.append(Stage(function, [*args, walks, 1], bands, segments * pitch * COLUMN_NS))
-    return native_kernel(f"{name}, split", call, *stages, scratch=(scratch,))
+        found.append(Stage(function, [*args, walks, 1], bands, segments * pitch * COLUMN_NS))
+    return f"{name}, split", found
 
 
 @lru_cache(maxsize=CHOICES_KEPT)
@@ -92,10 +103,11 @@ def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
     """The quickest of them."""
     form = Form(program, len(across.shape), len(along.shape), (), constant_operands(along))
     walks, count, line = len(form.schedule.walks), along.size, along.shape[-1]
+    row_ns = SEARCH_NS if any(step.op in SEARCHES for step in program.steps) else ROW_NS
 
     def candidate(axis: int | None) -> _Direction:
         if axis is None:
-            rows, loops, overhead = across, along, ROW_NS / count + LINE_NS / line
+            rows, loops, overhead = across, along, row_ns / count + LINE_NS / line
         else:
             rows = loops = innermost(across, axis)
             block = min(BLOCK, line)

@@ -6,6 +6,7 @@ and then helps with the others. A caller that finds the pool taken works alone.
 
 import ctypes
 import os
+import sys
 from enum import IntEnum
 from typing import Any
 
@@ -23,6 +24,9 @@ SPINS = 4096
 NAP_MICROSECONDS = 20
 LINE = 16
 """Words between counters that different threads write: a pair of cache lines."""
+LINUX = sys.platform == "linux"
+MASK_WORDS = 16
+"""The size of the C library's set of cores."""
 CLOSING = 1
 """In place of a job: it takes no more helpers, but some are still at work on it."""
 
@@ -41,6 +45,9 @@ class Shared(IntEnum):
 class Seat(IntEnum):
     ASLEEP = 0
     LOCK = 1
+    THREAD = 2
+    CORE = 3
+    """Where the thread last ran, counted from 1, or 0 where that is unknown."""
 
 
 class Job(IntEnum):
@@ -105,6 +112,7 @@ def offer(code: Code, job: Pointer) -> Value:
         _change("add", shared + Shared.EPOCH, code.number(1))
         with code.loop(1, job[Job.SHARES]) as index:
             seat = shared + Shared.SEATS + index * LINE
+            _steer_away(code, seat)
             with code.when(_read(seat + Seat.ASLEEP) != 0), code.when(_rouse(code, seat)):
                 code.call("PyThread_release_lock", seat[Seat.LOCK], returns=None)
     return taken
@@ -146,6 +154,7 @@ def _write_worker(name: str) -> Any:
                 _sleep(code, seat, seen.value)
                 spins.value = code.number(0)
         seen.value = _read(shared + Shared.EPOCH)
+        _note_core(code, seat)
         _change("add", shared + Shared.HELPERS, code.number(1))
         job = Pointer.at(_read(shared + Shared.JOB), int64)
         with code.when(job.address > CLOSING), code.when(index < job[Job.SHARES]):
@@ -154,6 +163,32 @@ def _write_worker(name: str) -> Any:
         _change("sub", shared + Shared.HELPERS, code.number(1))
     code.leave()
     return module
+
+
+def _note_core(code: Code, seat: Pointer) -> None:
+    if LINUX:
+        core = code.call("sched_getcpu", returns=int32).to(int64) + 1
+        with code.when(_read(seat + Seat.CORE) != core):
+            _change("xchg", seat + Seat.CORE, core)
+
+
+def _steer_away(code: Code, seat: Pointer) -> None:
+    """Bar a thread from the caller's core, if it was last seen there.
+
+    Linux may wake a thread beside its waker, and leave both on one core for seconds.
+    """
+    if not LINUX:
+        return
+    core = code.call("sched_getcpu", returns=int32).to(int64)
+    with code.when((core >= 0) & (_read(seat + Seat.CORE) == core + 1)):
+        _change("xchg", seat + Seat.CORE, code.number(0))
+        allowed, size, own = code.stack(MASK_WORDS), 8 * MASK_WORDS, code.number(0, int32)
+        with code.when(
+            code.call("sched_getaffinity", own, size, allowed.address, returns=int32) == 0
+        ):
+            allowed[core >> 6] &= ~(code.number(1) << (core & 63))
+            thread = seat[Seat.THREAD]
+            code.call("pthread_setaffinity_np", thread, size, allowed.address, returns=int32)
 
 
 def _sleep(code: Code, seat: Pointer, seen: Value) -> None:
@@ -210,7 +245,7 @@ def start() -> None:
     seats = range(Shared.SEATS, len(shared), LINE)
     for index in range(1, len(seats)):
         shared[seats[index] + Seat.LOCK] = _held_lock()
-        _python("PyThread_start_new_thread", worker, index)
+        shared[seats[index] + Seat.THREAD] = _python("PyThread_start_new_thread", worker, index)
     shared[Shared.THREADS] = len(seats)
 
 

@@ -8,7 +8,7 @@ the kernel's factory. A pointer to float16 or bfloat16 reads as float32, and rou
 import operator
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
@@ -110,7 +110,7 @@ def _wrap(builder: Any, kind: Any, raw: Any) -> Any:
         return as_dtype(kind.dtype)
     if isinstance(kind, types.BaseTuple):
         parts = cgutils.unpack_tuple(builder, raw)
-        return tuple(_wrap(builder, kind[place], part) for place, part in enumerate(parts))
+        return tuple(map(partial(_wrap, builder), cast(Any, kind), parts))
     if isinstance(kind, types.CPointer | HalfPointer):
         element = kind.element if isinstance(kind, HalfPointer) else as_dtype(kind.dtype)
         return Pointer(builder, raw, element) + 0
