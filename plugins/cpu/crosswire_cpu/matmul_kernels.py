@@ -1,10 +1,10 @@
-"""The code for one block of a real matrix product, as `blocks.Blocks` cuts it."""
+"""The code for one block of a real matrix product, as `Blocks` cuts it."""
 
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crosswire.plugin.dtypes import int32
 from crosswire.plugin.host_blocks import CACHE_LINE
@@ -48,10 +48,10 @@ class _Block(NamedTuple):
 @contextmanager
 def _each_block(
     code: Code, item: Value, loops: int, a: Pointer, b: Pointer, c: Pointer, table: Pointer
-) -> Iterator[tuple[_Block, Blocks]]:
-    """A loop over the matrices of a work item."""
+) -> Iterator[tuple[_Block, Any]]:
+    """A loop over the matrices of a work item. It gives the `Blocks` too, as values."""
     size = len(Blocks._fields)
-    cut = Blocks(*[table[i] for i in range(size)])  # type: ignore[arg-type]
+    cut: Any = Blocks._make(table[i] for i in range(size))
     bounds = []
     for length, step in [
         (cut.n, cut.cols),
@@ -122,7 +122,7 @@ def panels(
                         (place + ahead + v).prefetch()
                 left = block.b.end - col
                 for masks in _whole_then_masked(code, left, form.lanes, form.vectors):
-                    reading = masks if form.b == "in place" else [None] * form.vectors
+                    reading = [mask if form.b == "in place" else None for mask in masks]
                     sums = _tile(code, form, lines, step, panel, stride, reading, depth)
                     sums = _interleaved(sums) if form.swapped else sums
                     for i, place in enumerate(places):

@@ -22,7 +22,7 @@ def stage(
 
     An integer among ``args`` arrives as a `Value`, and anything else as a `Pointer`.
     """
-    kinds = tuple([(type(arg), getattr(arg, "dtype", None)) for arg in args])
+    kinds: Any = tuple([(type(arg), getattr(arg, "dtype", None)) for arg in args])
 
     def module(name: str) -> Any:
         result = new_module()

@@ -123,7 +123,7 @@ def _routine(
     one, zero = _scalars(dtypes.widened(out))
     compute = _COMPUTE_64F if dtypes.real_of(out) == dtypes.float64 else _COMPUTE_32F
     head = int(b_storage[0]), int(not a_storage[0]), gemm.b.lines, gemm.a.lines, gemm.k, one
-    a_step, b_step, c_step = [(c_int64(step),) for step in steps] or [()] * 3
+    a_step, b_step, c_step = (tuple(map(c_int64, steps[i : i + 1])) for i in range(3))
     after_b = TYPES[given], b_storage[1], *b_step
     after_a = TYPES[given], a_storage[1], *a_step, zero
     after_c = TYPES[out], gemm.b.lines, *c_step, *count, compute, _DEFAULT_ALGORITHM

@@ -5,7 +5,10 @@ import math
 from crosswire.plugin import Answer, Call, csr, dtypes
 from crosswire.plugin.products import sparse
 from crosswire.plugin.products.recipe import Recipe, Stage
-from crosswire_sycl import compile, launch, recipes
+from crosswire_sycl import compile, recipes
+
+_BRIEF_STEPS, _STEPS_PER_OUTPUT = 60_000, 4
+"""Up to so many entries' worth of work, a CPU device is quickest in the calling thread."""
 
 
 def kernel(call: Call) -> Answer:
@@ -14,8 +17,9 @@ def kernel(call: Call) -> Answer:
     if answer := compile.refusal(call.device) or csr.conversion(call):
         return answer
     by_rows = call.device.info.kind == "cpu" and call.op.name == "csr_matmul"
+    steps = call.operations // 2 + _STEPS_PER_OUTPUT * call.outputs[0].size
     plan = _by_rows(call) if by_rows else sparse.recipe(call)
-    return recipes.kernel(call.device, plan, launch.is_brief(call))
+    return recipes.kernel(call.device, plan, steps <= _BRIEF_STEPS)
 
 
 def _by_rows(call: Call) -> Recipe:

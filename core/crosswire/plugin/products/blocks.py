@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
-from crosswire.plugin.gemm import Gemm, Operand
+from crosswire.plugin.gemm import Gemm
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.products.recipe import accumulator, even_share
 from crosswire.plugin.spec import Spec
@@ -12,18 +12,19 @@ from crosswire.plugin.spec import Spec
 Reading: TypeAlias = Literal["in place", "along", "across", "strided"]
 """An operand is read where it is, or first copied by vectors along or across the inner axis."""
 
-MOST_PARTS = 16
+# Set by random shapes on AVX-512, beside OpenBLAS and MKL.
 DEPTH = 256
-_STREAMS = 16
+"""The most of the inner axis that a tile sums before it stores."""
 PANELS_BYTES = 256 << 10
+"""The copy of the right operand that stays in the second cache."""
 _FIRST_CACHE_BYTES = 24 << 10
-_MOST_ROWS = 768
-_FEWEST_ROWS_PER_COPY = 48
-_FEW_LINES = 4
-_TILE_ROWS = 8
-_ITEM_NS = 2000
+_TILE_ROWS, _DOT_LINES = 8, 4
+_STREAMS, _STREAM_BYTES = 16, 1024  # Rows this long are read in place only so many at a time.
+_FEWEST_ROWS, _MOST_ROWS = 48, 768  # Of a block. Fewer do not repay the copy of the right operand.
+_MOST_PARTS, _DEPTHS_PER_PART = 16, 4
 _ITEMS_PER_UNIT = 4
-_PART_NS = 10_000
+_SHORTEST_NS, _PART_NS, _LONGEST_NS = 2_000, 10_000, 20_000_000
+_CALL_NS, _STEPS_PER_NS, _BYTES_PER_NS = 10, 6, 50
 
 
 class Blocks(NamedTuple):
@@ -64,6 +65,11 @@ class Form(NamedTuple):
     swapped: bool = False
     """The kernel takes the right operand first, and transposes each tile, which has all rows."""
 
+    @property
+    def width(self) -> int:
+        """The columns of a tile."""
+        return self.vectors if self.dots else self.vectors * self.lanes
+
 
 class Plan(NamedTuple):
     """One stage."""
@@ -91,72 +97,66 @@ class Plan(NamedTuple):
 
 def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
     """How ``units`` threads share the product. The order of a sum does not depend on them."""
-    total = accumulator(dtype)
-    lanes, a, b, k, batch = vector_bytes // total.itemsize, *gemm
-    registers = 24 if vector_bytes == 64 else 12
+    lanes, registers = vector_bytes // accumulator(dtype).itemsize, 24 if vector_bytes == 64 else 12
+    a, b, k, batch = gemm
     swapped = a.line_stride == 1 and b.lines < a.lines and b.lines <= min(lanes // 2, _TILE_ROWS)
     if swapped:
-        a, b, batch = b, a, batch._replace(strides=batch.strides[::-1])
+        gemm = a, b, k, batch = Gemm(b, a, k, batch._replace(strides=batch.strides[::-1]))
     m, n = a.lines, b.lines
     contiguous = a.inner_stride == b.inner_stride == 1 and not swapped
-    if contiguous and min(m, n) <= _FEW_LINES and k >= _FEW_LINES * min(m, n):
-        lanes = min(lanes, next_power_of_two(k))
-        rows = even_share(m, _FEW_LINES if m > n or registers > 12 else 2)
-        cols = even_share(n, min(_FEW_LINES, registers * 2 // 3 // rows))
-        form, width, depth = Form(total, lanes, rows, cols, True, len(batch.shape)), cols, k
-        steps = m * n * (ceil_div(k, lanes) + 4)
+    if contiguous and min(m, n) <= min(_DOT_LINES, k // _DOT_LINES):
+        form = _dots(gemm, dtype, lanes, registers)
+        depth, steps = k, m * n * (ceil_div(k, form.lanes) + _DOT_LINES)
     else:
-        form = _panels(a, b, k, dtype, lanes, registers, len(batch.shape), swapped)
-        width = form.lanes * form.vectors
-        streams = form.b == "in place" and n * dtype.itemsize > 1024 and k > _STREAMS
-        depth = _STREAMS if streams else ceil_div(ceil_div(k, ceil_div(k, DEPTH)), lanes) * lanes
-        steps = m * ceil_div(n, form.lanes) * (k + 4)
-    each = 10 + steps / 6 + (m * k + k * n + m * n) * dtype.itemsize / 50
+        form = _panels(gemm, dtype, lanes, registers, swapped)
+        streams = form.b == "in place" and n * dtype.itemsize > _STREAM_BYTES and k > _STREAMS
+        depth = _STREAMS if streams else ceil_div(even_share(k, DEPTH), lanes) * lanes
+        steps = m * ceil_div(n, form.lanes) * (k + _DOT_LINES)
+    nbytes = (m * k + k * n + m * n) * dtype.itemsize
+    each = _CALL_NS + steps // _STEPS_PER_NS + nbytes // _BYTES_PER_NS
 
-    few = (
-        batch.size
-        * ceil_div(m, _FEWEST_ROWS_PER_COPY)
-        * ceil_div(n, max(width, 256 * (depth == _STREAMS)))
-    )
-    parts = max(1, min(MOST_PARTS // few, int(each / _PART_NS), k // (4 * min(depth, DEPTH))))
-    span = ceil_div(k, parts * lanes) * lanes
+    # The inner axis is cut only where the outputs are too few to share.
+    wide = _STREAM_BYTES // dtype.itemsize if depth == _STREAMS else form.width
+    pieces = batch.size * ceil_div(m, _FEWEST_ROWS) * ceil_div(n, max(wide, form.width))
+    parts = min(_MOST_PARTS // pieces, each // _PART_NS, k // _DEPTHS_PER_PART // min(depth, DEPTH))
+    span = ceil_div(k, max(parts, 1) * lanes) * lanes
     parts = ceil_div(k, span)
-    wanted = ceil_div(
-        min(_ITEMS_PER_UNIT * units, ceil_div(int(batch.size * each), _ITEM_NS)), batch.size * parts
-    )
-    if form.b != "in place":
-        across = ceil_div(n * depth * total.itemsize, PANELS_BYTES)
-        down = max(
-            ceil_div(m, _MOST_ROWS), min(ceil_div(wanted, across), m // _FEWEST_ROWS_PER_COPY)
-        )
-        across = max(across, ceil_div(wanted, down))
-    else:
-        pieces = max(wanted, int(each / parts / _PART_NS / 100))
-        down, across = (pieces, 1) if m * width > n * form.rows else (1, pieces)
-    rows = ceil_div(m, down * form.rows) * form.rows
-    cols = ceil_div(n, across * width) * width
-    run = max(1, min(int(_ITEM_NS / each), batch.size))
+
+    shares = min(_ITEMS_PER_UNIT * units, ceil_div(batch.size * each, _SHORTEST_NS))
+    wanted = max(ceil_div(shares, batch.size * parts), each // parts // _LONGEST_NS)
+    rows, cols = _block(form, m, n, depth, wanted)
+    run = max(1, min(_SHORTEST_NS // each, batch.size))
     blocks = Blocks(n, cols, m, rows, batch.size, run, k, span, depth, *a[1:], *b[1:])
     loops = tuple(zip(batch.shape, *batch.strides, strict=True))
     items = ceil_div(n, cols) * ceil_div(m, rows) * ceil_div(batch.size, run) * parts
     return Plan(form, blocks, loops, items, parts, batch.size * each)
 
 
-def _panels(
-    a: Operand,
-    b: Operand,
-    k: int,
-    dtype: DType,
-    lanes: int,
-    registers: int,
-    loops: int,
-    swapped: bool,
-) -> Form:
-    total = accumulator(dtype)
-    lanes = min(lanes, max(next_power_of_two(b.lines), 4 * (b.lines > 1), 1))
+def _block(form: Form, m: int, n: int, depth: int, wanted: int) -> tuple[int, int]:
+    """The rows and columns, in whole tiles, that cut one output into ``wanted`` blocks or more."""
+    if form.b == "in place":
+        down, across = (wanted, 1) if m * form.width > n * form.rows else (1, wanted)
+    else:
+        across = ceil_div(n * depth * form.total.itemsize, PANELS_BYTES)
+        down = max(ceil_div(m, _MOST_ROWS), min(ceil_div(wanted, across), m // _FEWEST_ROWS))
+        across = max(across, ceil_div(wanted, down))
+    return ceil_div(m, down * form.rows) * form.rows, ceil_div(n, across * form.width) * form.width
+
+
+def _dots(gemm: Gemm, dtype: DType, lanes: int, registers: int) -> Form:
+    m, n, most = gemm.a.lines, gemm.b.lines, registers * 2 // 3
+    rows = even_share(m, _DOT_LINES if m > n else most // _DOT_LINES)
+    cols = even_share(n, min(_DOT_LINES, most // rows))
+    lanes = min(lanes, next_power_of_two(gemm.k))
+    return Form(accumulator(dtype), lanes, rows, cols, True, len(gemm.batch.shape))
+
+
+def _panels(gemm: Gemm, dtype: DType, lanes: int, registers: int, swapped: bool) -> Form:
+    (a, b, k, batch), total = gemm, accumulator(dtype)
+    lanes = min(lanes, next_power_of_two(max(b.lines, 4))) if b.lines > 1 else 1
     vectors = even_share(ceil_div(b.lines, lanes), registers // max(6, a.lines * swapped))
     rows = even_share(a.lines, min(_TILE_ROWS, registers // vectors))
-    rows += rows < a.lines and rows % 2
+    rows += rows < a.lines and rows % 2  # Fewer forms to compile.
     widens = dtype.itemsize < total.itemsize
     a_reading: Reading = "in place"
     if a.inner_stride == 1 and widens:
@@ -167,4 +167,4 @@ def _panels(
     if b.line_stride == 1 or b.lines == 1:
         small = not widens and b.lines * k * total.itemsize <= _FIRST_CACHE_BYTES
         b_reading = "in place" if small or a.lines <= 2 * rows else "across"
-    return Form(total, lanes, rows, vectors, False, loops, a_reading, b_reading, swapped)
+    return Form(total, lanes, rows, vectors, False, len(batch.shape), a_reading, b_reading, swapped)

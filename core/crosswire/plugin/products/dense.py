@@ -21,15 +21,14 @@ from crosswire.plugin.products.recipe import (
 from crosswire.plugin.spec import Shape, Spec
 
 MOST_LOOPS = 3
+# Set by random shapes on an H200.
 _TILE = 4
 _SHORT_INNER = 8
-_FEW_LINES = 16
-_BYTES_IN_FLIGHT = 128
-_LINE_BYTES = 128
+_FEW_LINES = 16  # Up to here the other operand is streamed, and its reads must coalesce.
+_BYTES_IN_FLIGHT = 128  # For one item.
+_LINE_BYTES, _ADJACENT = 128, 32  # What neighbouring items should read together.
 _ITEMS_PER_UNIT = 1024
-_SHORTEST_WALK = 4
-_LONGEST_WALK = 32
-_ADJACENT = 32
+_SHORTEST_WALK, _LONGEST_WALK = 4, 32  # Steps of one lane. A longer walk repays a second launch.
 # For one multiprocessor of an H200, from 300 random shapes timed both ways. A BLAS takes the host
 # longer to call, and pays for a whole tile however small a matrix is.
 _OWN_PRODUCTS = 38_000  # a microsecond
@@ -51,10 +50,8 @@ def loses_to_blas(call: Call, gemm: Gemm) -> bool:
     m, n, batch = gemm.a.lines, gemm.b.lines, gemm.batch.size
     if min(m, n) <= _TILE:
         return False
-    units, cost = (
-        call.device.info.compute_units,
-        max(1, dtype.itemsize // 4) * (1 + (dtype.kind == "c")),
-    )
+    units = call.device.info.compute_units
+    cost = max(1, dtype.itemsize // 4) * (1 + (dtype.kind == "c"))
     own = batch * (m + -m % _TILE) * (n + -n % _TILE) * gemm.k * cost / _OWN_PRODUCTS
     return own > max(_CALL * units, batch * _MATRIX + call.nbytes / _LIBRARY_BYTES)
 

@@ -17,8 +17,7 @@ from crosswire.plugin.products.recipe import (
 )
 from crosswire.plugin.spec import Spec
 
-_ROW_WITHOUT_LEVELS = 15
-_ROW_WITH_ONE_LEVEL = 256
+_ROW_WITHOUT_LEVELS, _ROW_WITH_ONE_LEVEL = 15, 256  # The longest that an item sums in few steps.
 _WIDEST_TEAM = 32
 _MOST_VECTORS = 4
 _CARRIES_PER_LANE = 8
@@ -32,7 +31,6 @@ def source(call: Call, kernel: str, **macros: int | str) -> str:
         data.dtype,
         out.dtype,
         out.dtype,
-        GROUP=group_size(call.device),
         DIAGONAL=len(call.inputs) == 3,
         COLUMN=cgen.ctype(columns.dtype),
         I=cgen.ctype(structure.dtype),
@@ -50,7 +48,7 @@ def recipe(call: Call) -> Recipe:
     if width == 1:
         levels = (layout.longest > _ROW_WITHOUT_LEVELS) + (layout.longest > _ROW_WITH_ONE_LEVEL)
         text, constants = (
-            source(call, file("csr_vector.h"), LEVELS=levels),
+            source(call, file("csr_vector.h"), GROUP=group, LEVELS=levels),
             (layout.indptr_start, call.params.get("k", 0)),
         )
         return finished(
@@ -63,7 +61,7 @@ def recipe(call: Call) -> Recipe:
     lanes = ceil_div(packs, max(ceil_div(packs, _WIDEST_TEAM), filling))
     count = ceil_div(packs, lanes)
     text, sizes = (
-        source(call, file("csr_matrix.h"), PACK=pack),
+        source(call, file("csr_matrix.h"), GROUP=group, PACK=pack),
         (layout.indptr_start, width, count, lanes),
     )
     return finished(
@@ -88,13 +86,13 @@ def bands(out: Spec, vector_bytes: int) -> tuple[int, int, int]:
 def finished(call: Call, tiles: Stage) -> Recipe:
     """The stage that works through the tiles, then the one for their carries, if any."""
     layout: csr.Layout = call.params["layout"]
-    (out,), group = call.outputs, group_size(call.device)
+    (out,), group = call.outputs, tiles.group
     width = math.prod(out.shape[1:])
     if not layout.split:
         return Recipe(tiles.name, (tiles,), packed=width > 1)
     lanes = min(next_power_of_two(layout.longest // csr.TILE // _CARRIES_PER_LANE), group // 8 or 1)
     groups = ceil_div(layout.tiles * width * lanes, group)
-    text = source(call, file("csr_carries.h"))
+    text = source(call, file("csr_carries.h"), GROUP=group)
     carries = Stage(
         "csr_carries", text, groups, group, (2, -2, -1), (layout.tiles, width, lanes), True
     )
