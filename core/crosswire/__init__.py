@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from crosswire import fft, linalg, nn, random, sparse
+from crosswire import fft, linalg, nn, quant, random, sparse
 from crosswire import interop as _interop
 from crosswire.errors import (
     CrosswireError,
@@ -322,6 +322,7 @@ __all__ = [
     "pow",
     "prod",
     "profile",
+    "quant",
     "random",
     "real",
     "reciprocal",

@@ -1,10 +1,22 @@
 """Layers of neural networks. 16-bit floats are computed in float32 and rounded once."""
 
-from crosswire.ops.rows import LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
-from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import apply
+import math
+import operator
+from typing import Any
 
-__all__ = ["layer_norm", "log_softmax", "rms_norm", "softmax"]
+from crosswire.functions.casting import astype
+from crosswire.functions.creation import arange, full
+from crosswire.functions.host import asarray
+from crosswire.functions.views import broadcast_to, flip, permute_dims, reshape
+from crosswire.ops import checks
+from crosswire.ops.attention import ATTENTION
+from crosswire.ops.layers import ROPE, ROPE_ANGLES, SILU
+from crosswire.ops.rows import LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
+from crosswire.plugin import Shape, dtypes
+from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import apply, contiguous
+
+__all__ = ["attention", "layer_norm", "log_softmax", "rms_norm", "rope", "silu", "softmax"]
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
@@ -44,3 +56,124 @@ def layer_norm(
     """
     weighted, shifted = 1.0 if weight is None else weight, 0.0 if bias is None else bias
     return apply(LAYER_NORM, x, weighted, shifted, eps, axis=-1)
+
+
+def silu(x: Array) -> Array:
+    """``x / (1 + exp(-x))``.
+
+    >>> print(cw.nn.silu(cw.asarray([0.0, 100.0])))
+    [  0. 100.]
+    """
+    return apply(SILU, x)
+
+
+def rope(x: Array, positions: Any, frequencies: Any, interleaved: bool = False) -> Array:
+    """Turn pair ``i`` of each token's elements by the angle ``position * frequencies[i]``.
+
+    ``x`` is (..., heads, tokens, width), and there are ``width / 2`` frequencies. ``positions`` is
+    (tokens,), or (..., tokens) with the leading axes of ``x``. Pair ``i`` is the elements ``i`` and
+    ``i + width / 2``, or ``2 * i`` and ``2 * i + 1`` if ``interleaved``.
+
+    >>> print(cw.round(cw.nn.rope(cw.asarray([[1.0, 2.0]]), [1], [cw.pi / 2])))
+    [[-2.  1.]]
+    """
+    _require_axes("rope", 2, x)
+    checks.require_kind("rope", x.dtype, "f")
+    positions, frequencies = _beside(x, positions), _beside(x, frequencies)
+    if frequencies.ndim != 1 or 2 * frequencies.size != x.shape[-1]:
+        raise ValueError(
+            f"rope needs one frequency for each pair of the {x.shape[-1]} elements of a token, "
+            f"not shape {frequencies.shape}"
+        )
+    if 1 < positions.ndim < x.ndim - 1:
+        positions = positions[..., None, :]
+    _require_fit("rope", "positions", positions.shape, x.shape[:-1])
+    signs = arange(-1, 2, 2, dtype=dtypes.int32, device=x.device)
+    if interleaved:
+        pairs, frequencies = reshape(x, (*x.shape[:-1], frequencies.size, 2)), frequencies[:, None]
+    else:
+        pairs, signs = reshape(x, (*x.shape[:-1], 2, frequencies.size)), signs[:, None]
+    wide = dtypes.widened(x.dtype)
+    angles = apply(ROPE_ANGLES, positions[..., None, None], frequencies, signs, dtype=wide)
+    return reshape(
+        apply(ROPE, pairs, flip(pairs, axis=-1 if interleaved else -2), *angles), x.shape
+    )
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    causal: bool = False,
+    scale: float | None = None,
+    mask: Array | None = None,
+    kv_length: Array | int | None = None,
+) -> Array:
+    """``softmax(q @ k.mT * scale) @ v`` for arrays of shape (..., heads, tokens, width).
+
+    ``k`` and ``v`` may have fewer heads, each for a run of those of ``q``. Only their first
+    ``kv_length`` tokens count; an array may give a length for each index of the leading axes.
+    ``causal`` aligns at the last of those tokens. ``mask`` broadcasts to the scores, and is
+    boolean (true: attend) or added to them. A token that sees no key gives zeros. ``scale`` is
+    ``width ** -0.5`` by default.
+
+    >>> k, v = cw.zeros((1, 2, 4)), cw.asarray([[[2.0], [4.0]]])
+    >>> print(cw.nn.attention(k, k, v, causal=True)[0, :, 0])
+    [2. 3.]
+    """
+    _require_axes("attention", 3, q, k, v)
+    (heads, tokens, width), (kv_heads, keys, _) = q.shape[-3:], k.shape[-3:]
+    if not width or k.shape[-1] != width or v.shape[-3:-1] != (kv_heads, keys):
+        raise ValueError(
+            "attention needs q and k of one width above 0, and k and v of the same heads and "
+            f"tokens, not shapes {q.shape}, {k.shape} and {v.shape}"
+        )
+    if not kv_heads or heads % kv_heads:
+        raise ValueError(f"attention cannot share {kv_heads} heads of keys among {heads} heads")
+    lead = checks.broadcast(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    stored = dtypes.promote(k.dtype, v.dtype)
+    k, v = astype(k, stored, copy=False), astype(v, stored, copy=False)
+    inputs = [x if x._spec.strides[-1] == 1 else contiguous(x) for x in (q, k, v)]
+    inputs.append(_lengths(kv_length, k, lead)[..., None, None, None])
+    if mask is not None:
+        mask, scores = _beside(q, mask), (*lead, heads, tokens, keys)
+        _require_fit("attention", "a mask", mask.shape, scores)
+        inputs.append(broadcast_to(mask, scores))
+    batched = [
+        reshape(broadcast_to(x, (*lead, *x.shape[-3:])), (math.prod(lead), *x.shape[-3:]))
+        for x in inputs
+    ]
+    scale = width**-0.5 if scale is None else float(scale)
+    mixed = apply(ATTENTION, *batched, causal=bool(causal), scale=scale)
+    return reshape(permute_dims(mixed, (0, 2, 1, 3)), (*lead, heads, tokens, v.shape[-1]))
+
+
+def _lengths(given: Array | int | None, k: Array, lead: Shape) -> Array:
+    keys = k.shape[-2]
+    if not isinstance(given, Array):
+        length = keys if given is None else operator.index(given)
+        if not 0 <= length <= keys:
+            raise ValueError(f"kv_length must be from 0 to the {keys} keys, not {length}")
+        return full((), length, dtype=dtypes.int32, device=k.device)
+    checks.require_kind("kv_length", given.dtype, "iu")
+    lengths = reshape(given, ()) if given.size == 1 else given
+    _require_fit("attention", "kv_length", lengths.shape, lead)
+    return astype(lengths, dtypes.int32, copy=False)
+
+
+def _beside(x: Array, values: Any) -> Array:
+    return values if isinstance(values, Array) else asarray(values, device=x.device)
+
+
+def _require_axes(name: str, least: int, *arrays: Array) -> None:
+    for x in arrays:
+        if not isinstance(x, Array):
+            raise TypeError(f"{name} needs Crosswire arrays, not {type(x).__name__}")
+        if x.ndim < least:
+            raise ValueError(f"{name} takes (..., heads, tokens, width), not shape {x.shape}")
+
+
+def _require_fit(name: str, what: str, shape: Shape, wanted: Shape) -> None:
+    aligned = zip(reversed(shape), reversed(wanted), strict=False)
+    if len(shape) > len(wanted) or any(n not in (1, m) for n, m in aligned):
+        raise ValueError(f"{name}: {what} of shape {shape} must broadcast to {wanted}")
