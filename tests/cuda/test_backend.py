@@ -119,7 +119,7 @@ def test_ctrl_c_ends_a_long_wait_before_the_work_ends(card, keep_busy, wait):
     import cupy
 
     x = cw.arange(3)
-    keep_busy(1.5)
+    keep_busy(0.8)
     threading.Timer(0.15, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         wait(x)

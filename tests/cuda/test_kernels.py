@@ -7,6 +7,8 @@ import pytest
 import scipy.special
 
 import crosswire as cw
+from crosswire.plugin.tuning import Trial
+from crosswire.runtime.dispatch import Dispatcher
 
 SEEDS = range(40)
 TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "complex64": 2e-5}
@@ -91,6 +93,28 @@ def test_layer_norm_matches_float64(draw):
     centred = widened(host) - widened(host).mean(-1, keepdims=True)
     expected = centred / np.sqrt(centred.var(-1, keepdims=True) + 1e-5) * scale
     assert_close(cw.nn.layer_norm(x, weight), expected)
+
+
+def test_any_value_that_tuning_may_choose_gives_right_results(draw):
+    from crosswire_cuda import reduce, rows
+
+    thresholds = reduce.BYTES_IN_FLIGHT, reduce.FEWEST_ROUNDS, rows.USUAL_HELD_BYTES
+    trial = Trial({threshold.name: draw.pick(*threshold.others) for threshold in thresholds})
+    with trial.running(), Dispatcher().installed():
+        test_reductions_match_float64_over_any_axes(draw, "var")
+        test_softmax_matches_float64_along_any_axis(draw)
+
+
+def test_kernels_with_64_bit_indices_give_the_same_results(draw, monkeypatch):
+    monkeypatch.setattr("crosswire_cuda.loops.fits_int32", lambda call: False)
+    with Dispatcher().installed():
+        draw.pick(
+            test_elementwise_ops_are_exact_on_any_mix_of_layouts,
+            lambda draw: test_reductions_match_float64_over_any_axes(draw, "argmin"),
+            test_softmax_matches_float64_along_any_axis,
+            test_running_sums_match_float64_along_any_axis,
+            test_getting_and_setting_by_repeated_indices_match_numpy,
+        )(draw)
 
 
 def test_running_sums_match_float64_along_any_axis(draw):

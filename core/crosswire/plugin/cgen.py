@@ -7,6 +7,7 @@ ops give one by one.
 """
 
 import math
+from functools import cache, lru_cache
 from importlib.resources import files
 
 import numpy as np
@@ -104,6 +105,7 @@ _BY_KIND = {
 _COMBINED_BY = {"sum": "add", "mean": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
 
 
+@lru_cache(maxsize=4096)
 def can_write(program: Program) -> bool:
     """False where a step is a transcendental function of complex numbers: libraries have those."""
     return all(
@@ -113,6 +115,7 @@ def can_write(program: Program) -> bool:
     )
 
 
+@cache
 def ctype(dtype: DType) -> str:
     """The type of a variable."""
     wide = dtypes.widened(dtype)

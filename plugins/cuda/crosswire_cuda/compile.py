@@ -1,5 +1,6 @@
 """Compiles CUDA C++ with NVRTC. Nothing here needs a card until a function is first launched."""
 
+import ctypes
 import re
 import threading
 from functools import cache
@@ -25,29 +26,25 @@ class Function:
 
     def __init__(self, device: Device, binary: bytes, name: str, follows: bool) -> None:
         self.device, self.binary, self.name = device, binary, name
-        self._follows = follows
+        self.handle = ctypes.c_void_p()
+        self.starts_early = follows and generation(device) >= HOPPER
+        """Whether its blocks may start before the kernel in front of it has ended."""
         self._module = Module()
-        self._address = self._shared = 0
+        self._shared = -1
 
-    def load(self, shared: int) -> int:
-        """The driver's handle, with room for ``shared`` bytes of dynamic shared memory."""
+    def load(self, shared: int) -> None:
+        """Set ``handle``, with room for ``shared`` bytes of dynamic shared memory."""
+        if shared <= self._shared:
+            return
         with _LOADING:
-            if not self._address:
+            if not self.handle:
                 self._module.load(self.binary)
-                self._address = self._module.get_function(self.name).ptr
+                self.handle.value = self._module.get_function(self.name).ptr
+                self.starts_early &= runtime.driverGetVersion() >= GRAPHS_START_EARLY
             if shared > self._shared:
                 limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                driver.funcSetAttribute(self._address, limit, shared)
+                driver.funcSetAttribute(self.handle.value, limit, shared)
                 self._shared = shared
-        return self._address
-
-    def starts_early(self) -> bool:
-        """Whether its blocks may start before the kernel in front of it has ended."""
-        return (
-            self._follows
-            and generation(self.device) >= HOPPER
-            and runtime.driverGetVersion() >= GRAPHS_START_EARLY
-        )
 
 
 def generation(device: Device) -> int:
@@ -77,7 +74,8 @@ def function(
 
     ``defines`` become macros. ``contract=False`` keeps ``a * b + c`` from becoming one rounding.
     ``follows=True`` promises that every thread calls ``follow()`` before it touches global memory,
-    which closes the gap of about a microsecond between kernels.
+    which closes the gap of about a microsecond between kernels. Such a kernel must not read through
+    ``RESTRICT`` pointers, as the compiler may move those loads ahead of the call.
     """
     macros = "".join(
         f"#define {key} {value if isinstance(value, str) else int(value)}\n"

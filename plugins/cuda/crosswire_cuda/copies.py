@@ -21,6 +21,8 @@ INLINE_BYTES = 64 << 10
 """The driver puts an upload of up to this size into the stream itself."""
 CHUNK_BYTES = 4 << 20
 SMALLEST_CHUNK_BYTES = 1 << 20
+THREADED_BYTES = 16 << 20
+"""Between one chunk and this, the driver's own download is faster than waking the threads."""
 THREADS = min(8, os.cpu_count() or 1)
 
 _PORTABLE = 1
@@ -54,10 +56,13 @@ def upload(device: Device, host: HostArray, handle: Handle) -> None:
 
 
 def download(device: Device, handle: Handle, host: HostArray) -> None:
-    if host.nbytes > INLINE_BYTES and _is_pinned(host.ctypes.data, host.nbytes):
+    nbytes = host.nbytes
+    if nbytes > SMALLEST_CHUNK_BYTES and (
+        nbytes < THREADED_BYTES or _is_pinned(host.ctypes.data, nbytes)
+    ):
         # First, so that Ctrl-C cannot leave a transfer queued for memory that is then freed.
         card(device).wait()
-        runtime.memcpy(host.ctypes.data, handle.ptr, host.nbytes, runtime.memcpyDeviceToHost)
+        runtime.memcpy(host.ctypes.data, handle.ptr, nbytes, runtime.memcpyDeviceToHost)
     else:
         _in_chunks(_fetch, device, host, handle)
         card(device).bad_index.raise_if_reported()

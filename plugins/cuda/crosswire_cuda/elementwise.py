@@ -2,14 +2,16 @@
 
 from functools import lru_cache
 
-from crosswire.plugin import Call, Kernel, Program, Shape, cgen
+from crosswire.plugin import Call, DType, Kernel, Program, Shape, cgen
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.spec import row_major
 from crosswire_cuda.compile import Function, function, source
 from crosswire_cuda.launch import launcher
 from crosswire_cuda.loops import ACCESS_BYTES, index_dtype, packed, parameters
 
+# The sizes were set by copies and sums of 2^24 values, transposed or not, on an H200.
 BLOCK = 256
+TILED_BLOCK = 512
 LONG_PROGRAM = 24
 """Steps past which arithmetic hides the loads, so that unrolling only slows the compiler."""
 TILE_SIDE = 64
@@ -32,8 +34,8 @@ def _flat(call: Call, loops: Loops) -> Kernel:
     if len(call.program.steps) > LONG_PROGRAM:
         pack = min(pack, 4)
     accesses = tuple([_access(loops.shape, strides, pack) for strides in loops.strides])
-    code = _function(call, "elementwise", accesses, len(loops.shape), PACK=pack)
     index, grid = index_dtype(call), ceil_div(size, BLOCK * pack)
+    code = _function(call, "elementwise", accesses, loops, index, BLOCK=BLOCK, PACK=pack)
     run = launcher(code, grid, BLOCK, operands, index.type(size), packed(loops, index))
     return Kernel(run, "elementwise", capturable=True)
 
@@ -56,27 +58,25 @@ def _tiled(call: Call, loops: Loops) -> Kernel | None:
     axis = min(fastest, default=len(shape) - 1)
     each = sum([spec.dtype.itemsize for spec in call.inputs if not spec.scalar])
     area = min(next_power_of_two(TILE_BYTES // max(each, 1) + 1) // 2, TILE_SIDE**2)
-    if len(call.program.steps) > LONG_PROGRAM:
-        area = min(area, 4 * BLOCK)
-    if (
-        axis == len(shape) - 1
-        or row_major(shape)[axis] * shape[axis] <= CACHED_SPAN
-        or area < BLOCK
-    ):
+    span = row_major(shape)[axis] * shape[axis]
+    if axis == len(shape) - 1 or span <= CACHED_SPAN or area < TILED_BLOCK:
         return None
-    wide = min(
-        next_power_of_two(shape[-1]), TILE_SIDE if area >= TILE_SIDE**2 // 2 else TILE_SIDE // 2
-    )
-    tall = min(next_power_of_two(shape[axis]), area // wide)
+    if len(call.program.steps) > LONG_PROGRAM:
+        area = min(area, 2 * TILED_BLOCK)
+    # As square as the two loops allow.
+    side = TILE_SIDE if 2 * area >= TILE_SIDE**2 else TILE_SIDE // 2
+    tall = min(next_power_of_two(shape[axis]), area // min(next_power_of_two(shape[-1]), side))
     wide = area // tall
     others = [i for i in range(len(shape) - 1) if i != axis]
     plane, outer = _some(loops, [axis, len(shape) - 1]), _some(loops, others)
     accesses = ["STRIDED"] * len(loops.strides)
     accesses[:count] = ["TURNED" if own == axis else "STRIDED" for own in fastest]
-    code = _function(call, "tiled", tuple(accesses), len(outer.shape), TALL=tall, WIDE=wide)
-    grid = outer.size * ceil_div(shape[axis], tall) * ceil_div(shape[-1], wide)
     index, operands = index_dtype(call), (*call.inputs, *call.outputs)
-    run = launcher(code, grid, BLOCK, operands, packed(plane, index), packed(outer, index))
+    code = _function(
+        call, "tiled", tuple(accesses), outer, index, BLOCK=TILED_BLOCK, TALL=tall, WIDE=wide
+    )
+    grid = outer.size * ceil_div(shape[axis], tall) * ceil_div(shape[-1], wide)
+    run = launcher(code, grid, TILED_BLOCK, operands, packed(plane, index), packed(outer, index))
     return Kernel(run, "elementwise, tiled", capturable=True)
 
 
@@ -95,7 +95,7 @@ def _some(loops: Loops, axes: list[int]) -> Loops:
 
 
 def _function(
-    call: Call, name: str, accesses: tuple[str, ...], depth: int, **sizes: int
+    call: Call, name: str, accesses: tuple[str, ...], loops: Loops, index: DType, **sizes: int
 ) -> Function:
     assert call.program is not None
     scalars = tuple([spec.scalar for spec in call.inputs])
@@ -105,9 +105,8 @@ def _function(
         name,
         contract=False,
         follows=True,
-        INDEX=cgen.ctype(index_dtype(call)),
-        BLOCK=BLOCK,
-        DEPTH=depth,
+        INDEX=cgen.ctype(index),
+        DEPTH=len(loops.shape),
         OPERANDS=len(accesses),
         **sizes,
     )

@@ -30,26 +30,36 @@ template <class T, int N, int TURN> FUNCTION T* room() {
     return values;
 }
 
-// Each thread gets its group's total. One barrier suffices, as long as TURN alternates between
-// one call and the next.
-template <int APART, int SIZE, int TURN, class T, class Join>
+// Member 0 gets its group's total, and with TO_ALL so does every other. No barrier follows the
+// last read, so TURN must alternate between one call and the next.
+template <int APART, int SIZE, int TURN, bool TO_ALL = true, class T, class Join>
 FUNCTION T join_group(T value, Join join) {
     if constexpr (SIZE == 1 || APART * SIZE <= WARP) {
         return join_lanes<APART, SIZE>(value, join);
     } else {
         constexpr int LANES = APART < WARP ? WARP / APART : 1, PARTS = SIZE / LANES;
         constexpr int READERS = LANES < PARTS ? LANES : PARTS;
+        // Every warp joins the parts for itself, unless that costs more than a second barrier.
+        constexpr bool BY_ALL = TO_ALL && PARTS <= 4 * READERS;
         T* const parts = room<T, BLOCK / LANES, TURN>();
         const int member = threadIdx.x / APART % SIZE, place = threadIdx.x % APART;
         T* const own = parts + threadIdx.x / (APART * SIZE) * (APART * PARTS) + place;
         value = join_lanes<APART, LANES>(value, join);
         if (member % LANES == 0) own[member / LANES * APART] = value;
         __syncthreads();
-        value = own[member % READERS * APART];
+        if (BY_ALL || member < LANES) {
+            value = own[member % READERS * APART];
 #pragma unroll
-        for (int i = READERS; i < PARTS; i += READERS)
-            value = join(value, own[(i + member % READERS) * APART]);
-        return join_lanes<APART, READERS>(value, join);
+            for (int i = READERS; i < PARTS; i += READERS)
+                value = join(value, own[(i + member % READERS) * APART]);
+            value = join_lanes<APART, READERS>(value, join);
+        }
+        if (TO_ALL && !BY_ALL) {
+            if (member == 0) own[0] = value;
+            __syncthreads();
+            value = own[0];
+        }
+        return value;
     }
 }
 

@@ -11,7 +11,7 @@ from crosswire.plugin.spec import row_major
 from crosswire_cuda import segments
 from crosswire_cuda.compile import function, source
 from crosswire_cuda.launch import in_turn, launcher, reporting, zeroer
-from crosswire_cuda.loops import ACCESS_BYTES, THREADS_PER_UNIT, index_dtype, packed
+from crosswire_cuda.loops import ACCESS_BYTES, index_dtype, packed, resident_threads
 
 BLOCK = 256
 BATCH = 4
@@ -77,7 +77,7 @@ class _Selection:
 
 def _gather(call: Call) -> Kernel:
     selection = _Selection(call, call.outputs[0], call.inputs[1:])
-    full = selection.packs >= call.device.info.compute_units * THREADS_PER_UNIT * BATCH
+    full = selection.packs >= resident_threads(call.device) * BATCH
     batch = BATCH if full else 1
     grid = ceil_div(selection.packs, BLOCK * batch)
     run = selection.launcher("gather", grid, len(call.inputs) + 1, BATCH=batch)
@@ -88,7 +88,7 @@ def _scatter(call: Call) -> Kernel:
     selection = _Selection(call, call.inputs[1], call.inputs[2:])
     grid, operands = ceil_div(selection.packs, BLOCK), len(call.inputs)
     if selection.count <= FEW_PICKS:
-        grid = min(grid, call.device.info.compute_units * THREADS_PER_UNIT // BLOCK)
+        grid = min(grid, resident_threads(call.device) // BLOCK)
         alone = selection.launcher("scatter", grid, operands, OWN_TABLE=2 * FEW_PICKS)
         return Kernel(alone, "scatter", capturable=True)
     direct = selection.places <= PLACES_PER_PICK * selection.count

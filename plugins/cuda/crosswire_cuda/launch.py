@@ -32,16 +32,16 @@ _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 
 # Written out for each list of operands, as a loop over them would add a fifth to a launch.
 _BINDER = """
-def bind(load, pack, sizes, tail):
-    launch = function = attributes = None
+def bind(function, shared, pack, sizes, nbytes, tail):
+    handle, launch, attributes = function.handle, None, None
 
     def run({names}):
-        nonlocal launch, function, attributes
+        nonlocal launch, attributes
         buffer, config, extra = scratch.ready or scratch.start()
         if attributes is None:
-            launch, function, attributes = load()
+            launch, attributes = load(function, shared, nbytes)
         pack(buffer, 0, sizes, thread.stream.ptr, attributes, {values}tail)
-        if status := launch(config, function, None, extra):
+        if status := launch(config, handle, None, extra):
             check(status)
 
     return run
@@ -90,17 +90,12 @@ def launcher(
     for constant in constants:
         value = np.int64(constant) if isinstance(constant, int) else constant
         tail += bytes(-(offset + len(tail)) % value.itemsize) + value.tobytes()
-    if offset + len(tail) > MOST_ARGUMENT_BYTES:
+    nbytes = offset + len(tail)
+    if nbytes > MOST_ARGUMENT_BYTES:
         raise UnsupportedError(f"{function.name} has over {MOST_ARGUMENT_BYTES} bytes of arguments")
-
-    def load() -> tuple[Any, ...]:
-        address = ctypes.c_void_p(function.load(shared))
-        early = ctypes.addressof(_EARLY_START), function.starts_early()
-        return driver().cuLaunchKernelEx, address, _ATTRIBUTES.pack(*early, offset + len(tail))
-
     pack = _struct(f"{_HEAD}{layout}{len(tail)}s").pack_into
     sizes = _SIZES.pack(*_three(grid), *_three(block), shared)
-    return on(function.device, bind(load, pack, sizes, tail))
+    return on(function.device, bind(function, shared, pack, sizes, nbytes, tail))
 
 
 def zeroer(spec: Spec) -> Run:
@@ -139,9 +134,16 @@ def _binder(scalars: tuple[DType | None, ...]) -> tuple[Callable[..., Run], str,
         offset += -offset % size + size
         values += f"a{k}{value}, "
     names = ", ".join(f"a{k}" for k in range(len(scalars)))
-    scope: dict[str, Any] = {"scratch": _scratch, "thread": thread, "check": check}
+    scope: dict[str, Any] = {"scratch": _scratch, "thread": thread, "load": _load, "check": check}
     exec(_BINDER.format(names=names, values=values), scope)
     return scope["bind"], layout, offset
+
+
+def _load(function: Function, shared: int, nbytes: int) -> tuple[Any, bytes]:
+    """What a first launch needs of the driver, which a hook must not touch."""
+    function.load(shared)
+    attributes = _ATTRIBUTES.pack(ctypes.addressof(_EARLY_START), function.starts_early, nbytes)
+    return driver().cuLaunchKernelEx, attributes
 
 
 def _by_value(dtype: DType) -> tuple[str, str]:

@@ -1,15 +1,23 @@
-"""Passes nested loops to a kernel, as the ``Loops`` of ``loops.cuh``."""
+"""What the kernels over strided arrays share: the card's sizes, and ``loops.cuh``'s arguments."""
 
 import numpy as np
 
-from crosswire.plugin import Call, DType, HostArray, Program, cgen, dtypes
+from crosswire.plugin import Call, Device, DType, HostArray, Program, cgen, dtypes
 from crosswire.plugin.layout import Loops, fits_int32
 
 WARP = 32
 ACCESS_BYTES = 16
 """The widest load or store of one thread."""
+SECTOR_BYTES = 32
+"""The least that a warp moves to or from memory."""
+LINE_BYTES = 4 * SECTOR_BYTES
 THREADS_PER_UNIT = 2048
 """The threads that fill a multiprocessor, on the cards that hold the most."""
+
+
+def resident_threads(device: Device) -> int:
+    """The threads that fill the card."""
+    return device.info.compute_units * THREADS_PER_UNIT
 
 
 def index_dtype(call: Call) -> DType:

@@ -26,8 +26,8 @@ FUNCTION State append(State a, State b) { return IN_ORDER ? then(a, b) : join(a,
 FUNCTION void join_members(State (&states)[WIDTH]) {
     const auto both = [](State a, State b) { return join(a, b); };
     UNROLLED(w, WIDTH) {
-        states[w] = w % 2 ? join_group<STEP, GROUP, 1>(states[w], both)
-                          : join_group<STEP, GROUP, 0>(states[w], both);
+        states[w] = w % 2 ? join_group<STEP, GROUP, 1, false>(states[w], both)
+                          : join_group<STEP, GROUP, 0, false>(states[w], both);
     }
 }
 

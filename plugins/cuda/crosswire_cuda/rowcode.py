@@ -14,8 +14,8 @@ from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire_cuda.compile import source
 from crosswire_cuda.loops import parameters
 
-Walk: TypeAlias = Literal["scalar", "still", "unit", "strided"]
-"""How an operand moves along a row."""
+Walk: TypeAlias = Literal["scalar", "still", "unit", "strided", "short"]
+"""How an operand moves along a row. A short output is dense, and a thread has a whole row."""
 
 
 @lru_cache(maxsize=1024)
@@ -110,6 +110,9 @@ class _Body:
             dtype, walk = self.program.dtypes[value], self.walks[k]
             if walk == "still":
                 self.lines.append(f"PUT_ONCE({k}, {cgen.store(dtype, self._element(value, '0'))})")
+            elif walk == "short":
+                element = cgen.store(dtype, self._element(value))
+                self.lines.append(f"PUT_SHORT({k}, {cgen.storage(dtype)}, {element})")
             else:
                 element, unit = cgen.store(dtype, self._element(value)), int(walk == "unit")
                 self.lines.append(f"PUT({k}, {cgen.storage(dtype)}, {unit}, {element})")
@@ -144,7 +147,7 @@ class _Body:
         ctype = self.total_type(value)
         self.lines += [
             self.start(value),
-            f"PARTS {{ const {ctype} x = TOTALS({ctype}, {slot})[part]; "
+            f"PARTS {{ const {ctype} x = TOTAL({ctype}, {slot}, part); "
             f"t{value} = {self._combined(value, f't{value}', 'x')}; }}",
         ]
         self.join(value)
@@ -169,7 +172,7 @@ class _Body:
             self.lines.append(f"const {ctype} v{k} = {value};")
         else:
             self.lines.append(
-                f"{stored} s{k}[HELD]; FETCH({k}, {stored}, {int(walk == 'unit')}, s{k}) "
+                f"FETCH({k}, {stored}, {int(walk == 'unit')}, s{k}) "
                 f"{ctype} w{k}[HELD]; EACH w{k}[e] = {cgen.load(dtype, f's{k}[e]')};"
             )
 

@@ -19,18 +19,31 @@ constexpr int HELD = BATCH * PACK, PIECE = GROUP * HELD;
 #define ROW_OF(k) (a##k + across.offset(k, row))
 #define POSITION (across.offset(OPERANDS - 1, row) + ALONG(e) * along.step(OPERANDS - 1))
 
+template <bool FIRST, class A, class B> struct Either { typedef A Type; };
+template <class A, class B> struct Either<false, A, B> { typedef B Type; };
+
+// Narrow elements stay packed in words until they are used, which saves registers.
+template <class T> struct Held {
+    static constexpr bool WORDS = sizeof(T) < 4 && sizeof(T) * PACK >= 4;
+    Pack<typename Either<WORDS, u32, T>::Type, WORDS ? sizeof(T) * PACK / 4 : PACK> packs[BATCH];
+
+    FUNCTION T operator[](int e) const {
+        T element;
+        memcpy(&element, (const char*)packs + e * sizeof(T), sizeof(T));
+        return element;
+    }
+};
+
 // Past the row's end a thread holds zeros, which it neither counts nor stores.
 #define FETCH(k, T, UNIT, held)                                                              \
-    {                                                                                        \
-        const T* const p = ROW_OF(k);                                                        \
-        if (UNIT && is_aligned<PACK>(p)) {                                                   \
-            UNROLLED(b, BATCH) {                                                             \
-                Pack<T, PACK> pack = {};                                                     \
-                if (INSIDE(b * PACK)) pack = *(const Pack<T, PACK>*)(p + ALONG(b * PACK));   \
-                UNROLLED(i, PACK) held[b * PACK + i] = pack.at[i];                           \
-            }                                                                                \
-        } else {                                                                             \
-            EACH held[e] = INSIDE(e) ? p[ALONG(e) * (UNIT ? 1 : along.step(k))] : T();       \
+    Held<T> held = {};                                                                       \
+    if (const T* const p = ROW_OF(k); UNIT && is_aligned<PACK>(p)) {                         \
+        UNROLLED(b, BATCH) if (INSIDE(b * PACK))                                             \
+            held.packs[b] = ((const Held<T>*)(p + ALONG(b * PACK)))->packs[0];               \
+    } else {                                                                                 \
+        EACH if (INSIDE(e)) {                                                                \
+            const T element = p[ALONG(e) * (UNIT ? 1 : along.step(k))];                      \
+            memcpy((char*)held.packs + e * sizeof(T), &element, sizeof(T));                  \
         }                                                                                    \
     }
 
@@ -39,6 +52,19 @@ constexpr int HELD = BATCH * PACK, PIECE = GROUP * HELD;
         Pack<T, PACK> pack;                                                                  \
         UNROLLED(i, PACK) { const int e = b * PACK + i; pack.at[i] = value; }                \
         store_pack(ROW_OF(k) + ALONG(b * PACK) * (UNIT ? 1 : along.step(k)), pack);          \
+    }
+
+// A thread that holds a whole short row would store to a different sector in each lane. So the
+// warp lines its rows up in shared memory, and stores them as the one run that they are.
+#define PUT_SHORT(k, T, value)                                                               \
+    {                                                                                        \
+        const int lane = threadIdx.x % WARP;                                                 \
+        T* const run = room<T, BLOCK * HELD, 4>() + (threadIdx.x - lane) * HELD;             \
+        const Index first = (own - lane) * HELD, left = rows * HELD - first;                 \
+        __syncwarp();                                                                        \
+        EACH run[lane * HELD + e] = value;                                                   \
+        __syncwarp();                                                                        \
+        EACH if (const int i = e * WARP + lane; i < left) a##k[first + i] = run[i];          \
     }
 
 #define PUT_ONCE(k, value) if (wanted && member == 0 && blockIdx.y == 0) *ROW_OF(k) = value;
@@ -55,9 +81,11 @@ constexpr int HELD = BATCH * PACK, PIECE = GROUP * HELD;
     for (Index piece = blockIdx.y, start, pieces = (width + PIECE - 1) / PIECE;              \
          start = (BACKWARD ? pieces - 1 - piece : piece) * PIECE, piece < pieces;            \
          piece += gridDim.y)
-#define TOTALS(T, slot) ((T*)(totals + (i64)slot * rows * gridDim.y * 16) + (i64)row * gridDim.y)
-#define LEAVE(T, slot, total) if (wanted && member == 0) TOTALS(T, slot)[blockIdx.y] = total;
-#define PARTS for (int part = member; part < gridDim.y; part += GROUP)
+#define TOTAL(T, slot, part)                                                                 \
+    ((T*)(totals + (i64)slot * rows * gridDim.y * 16))                                       \
+        [STEP == 1 ? (i64)row * gridDim.y + part : (i64)part * rows + row]
+#define LEAVE(T, slot, total) if (wanted && member == 0) TOTAL(T, slot, blockIdx.y) = total;
+#define PARTS _Pragma("unroll 4") for (int part = member; part < gridDim.y; part += GROUP)
 
 #if CLUSTER > 1
 #define IN_CLUSTERS __cluster_dims__(1, CLUSTER, 1)

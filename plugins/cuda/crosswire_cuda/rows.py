@@ -1,34 +1,44 @@
 """Kernels for programs with reductions along rows: softmax, the norms, and what ``jit`` fuses."""
 
 import math
-from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, cgen, dtypes
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
+from crosswire.plugin.tuning import Threshold
 from crosswire_cuda import rowcode
 from crosswire_cuda.compile import HOPPER, function, generation
 from crosswire_cuda.launch import in_turn, launcher
-from crosswire_cuda.loops import ACCESS_BYTES, THREADS_PER_UNIT, WARP, index_dtype, packed
+from crosswire_cuda.loops import (
+    ACCESS_BYTES,
+    SECTOR_BYTES,
+    WARP,
+    index_dtype,
+    packed,
+    resident_threads,
+)
 
+# The sizes were set by the softmax of 2^24 values, in rows of each length, on an H200.
 BLOCK = 256
 LARGEST_BLOCK = 1024
 CLUSTERED_BLOCK = 512
 LARGEST_CLUSTER = 8
-USUAL_HELD_BYTES = 64
+USUAL_HELD_BYTES = Threshold("rows bytes held", 64, (32, 128))
 """Of each value, in one thread, once the card is full."""
 MOST_HELD_BYTES = 128
 """Half of the registers that a thread of the largest block has."""
-SECTOR_BYTES = 32
+CUT_STEP = 16
+"""The rows side by side in a block, where they are cut and lie across memory."""
 MOST_CUT_PASSES = 8
 """Each pass over a cut row computes its values anew, so the work grows as the square."""
 MOST_PIECES = 1024
 """That one thread adds up in turn, which bounds the rounding error."""
 TOTAL_BYTES = 16
+"""The room for one total of one part, in any dtype."""
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(NamedTuple):
     """The sizes that ``rows.cu`` describes. ``parts`` is 0 for rows that are held whole."""
 
     block: int
@@ -45,8 +55,8 @@ def kernel(call: Call) -> Answer:
     assert program is not None
     across, along = fold_program(call)
     operands = (*call.inputs, *call.outputs)
-    walks = tuple([_walk(spec, step) for spec, (step,) in zip(operands, along.strides)])  # noqa: B905
     plan, index = _plan(call, across, along), index_dtype(call)
+    walks = tuple([_walk(call, plan, k, across, along) for k in range(len(operands))])
     if plan.parts and len(program.passes) > MOST_CUT_PASSES:
         return Unsupported(f"more than {MOST_CUT_PASSES} passes over rows that fit no block")
     scratch: tuple[Spec, ...] = ()
@@ -81,27 +91,38 @@ def kernel(call: Call) -> Answer:
     return Kernel(in_turn(launches), name, capturable=True, scratch=scratch)
 
 
-def _walk(spec: Spec, stride: int) -> rowcode.Walk:
-    return (
-        "scalar" if spec.scalar else "still" if not stride else "unit" if stride == 1 else "strided"
-    )
+def _walk(call: Call, plan: _Plan, k: int, across: Loops, along: Loops) -> rowcode.Walk:
+    (stride,), written = along.strides[k], k >= len(call.inputs)
+    if not written and call.inputs[k].scalar:
+        return "scalar"
+    if stride != 1:
+        return "strided" if stride else "still"
+    alone = plan.group == 1 < plan.batch and len(call.outputs) == 1
+    return "short" if alone and written and across.strides[k] == (along.size,) else "unit"
 
 
 def _plan(call: Call, across: Loops, along: Loops) -> _Plan:
     assert call.program is not None
-    rows, threads = across.size, call.device.info.compute_units * THREADS_PER_UNIT
+    rows, threads = across.size, resident_threads(call.device)
     # A value takes a register at least, whatever its dtype.
     held_size = max(4, *[dtype.itemsize for dtype in call.program.dtypes])
-    step, fewest, pack = _arrangement(call, across, along)
-    pack = min(pack, USUAL_HELD_BYTES // held_size)
+    itemsize, step, fewest, pack = _arrangement(call, across, along)
+    usual_bytes = USUAL_HELD_BYTES.on(call.device)
+    pack = min(pack, usual_bytes // held_size)
     packs = along.size // pack
-    usual, most = (size // held_size // pack for size in (USUAL_HELD_BYTES, MOST_HELD_BYTES))
+    usual, most = (size // held_size // pack for size in (usual_bytes, MOST_HELD_BYTES))
+    if itemsize < 4 and pack > 1:  # Or a thread would have too few bytes in flight.
+        usual = min(2 * usual, most)
 
     # Few rows are done soonest by many threads each.
     each = max(1, min(usual, rows * packs * 4 // threads))
     group = next_power_of_two(ceil_div(packs, each))
-    if step == 1:
-        group = 1 if along.size <= 4 else max(group, min(next_power_of_two(packs), 4))
+    if packs == 1 or (along.size <= usual * pack and pack * held_size < ACCESS_BYTES):
+        group = 1
+    elif step == 1:
+        # A group's store should fill two sectors, if that leaves each thread enough to do.
+        lanes = max(4, min(packs // 4, 2 * SECTOR_BYTES // (pack * held_size)))
+        group = max(group, next_power_of_two(min(packs, lanes)))
 
     if packs > usual * LARGEST_BLOCK // fewest and generation(call.device) >= HOPPER:
         for block, apart in product((CLUSTERED_BLOCK, LARGEST_BLOCK), (step, fewest)):
@@ -115,14 +136,15 @@ def _plan(call: Call, across: Loops, along: Loops) -> _Plan:
             step = min(max(step, BLOCK // group), LARGEST_BLOCK // group)
         return _Plan(max(BLOCK, group * step), group, step, pack, ceil_div(packs, group))
 
-    group, batch = BLOCK // step, usual if pack == 1 else ceil_div(usual, 2)
-    pieces = ceil_div(packs, group * batch)
-    parts = max(threads // BLOCK // ceil_div(rows, step), ceil_div(pieces, MOST_PIECES))
-    return _Plan(BLOCK, group, step, pack, batch, min(parts, pieces))
+    step = min(next_power_of_two(across.shape[-1]), CUT_STEP) if step > 1 else 1
+    group = LARGEST_BLOCK // step
+    pieces = ceil_div(packs, group * usual)
+    parts = max(threads // LARGEST_BLOCK // ceil_div(rows, step), ceil_div(pieces, MOST_PIECES))
+    return _Plan(LARGEST_BLOCK, group, step, pack, usual, min(parts, pieces))
 
 
-def _arrangement(call: Call, across: Loops, along: Loops) -> tuple[int, int, int]:
-    """How many rows a warp should take side by side, how few would do, and the widest pack."""
+def _arrangement(call: Call, across: Loops, along: Loops) -> tuple[int, int, int, int]:
+    """The widest element, the rows that a warp takes side by side, how few would do, the pack."""
     operands, count = (*call.inputs, *call.outputs), len(call.inputs)
     moving = [k for k in range(len(operands)) if along.strides[k][0]]
     itemsize = max([operands[k].dtype.itemsize for k in moving], default=4)
@@ -130,7 +152,8 @@ def _arrangement(call: Call, across: Loops, along: Loops) -> tuple[int, int, int
     step = min(next_power_of_two(across.shape[-1]), WARP) if crossing else 1
     fewest = min(step, SECTOR_BYTES // itemsize)
     if crossing and all(k in crossing for k in moving if any(across.strides[k])):
-        return step, fewest, 1
+        return itemsize, step, fewest, 1
     # Where operands lie both ways, a warp's patch has whole sectors in both directions.
     in_packs = all(along.strides[k][0] == 1 for k in moving if k >= count)
-    return fewest, fewest, math.gcd(ACCESS_BYTES // itemsize, along.size) if in_packs else 1
+    pack = math.gcd(ACCESS_BYTES // itemsize, along.size) if in_packs else 1
+    return itemsize, fewest, fewest, pack

@@ -6,7 +6,7 @@ from crosswire.plugin import Answer, Call, Kernel, Spec, cgen, dtypes
 from crosswire.plugin.layout import ceil_div, fold, next_power_of_two
 from crosswire_cuda.compile import function, source
 from crosswire_cuda.launch import in_turn, launcher
-from crosswire_cuda.loops import THREADS_PER_UNIT, WARP, index_dtype, packed
+from crosswire_cuda.loops import WARP, index_dtype, packed, resident_threads
 
 BLOCK = 256
 PACK = 4
@@ -22,7 +22,7 @@ def kernel(call: Call) -> Answer:
     across = fold(x.shape, strides, [a for a in range(x.ndim) if a != axis])
     along = fold(x.shape, strides, [axis])
     rows, length, index = across.size, along.size, index_dtype(call)
-    threads = device.info.compute_units * THREADS_PER_UNIT // 2
+    threads = resident_threads(device) // 2
 
     step = 1 if out.strides[axis] == 1 else min(next_power_of_two(across.shape[-1]), WARP)
     pack = PACK if out.dtype.itemsize < 8 else PACK // 2

@@ -6,7 +6,7 @@ from crosswire.plugin import Call, Kernel, Spec, cgen, dtypes
 from crosswire.plugin.layout import ceil_div, fold, next_power_of_two
 from crosswire_cuda.compile import function, source
 from crosswire_cuda.launch import in_turn, launcher, reporting, zeroer
-from crosswire_cuda.loops import THREADS_PER_UNIT, WARP, index_dtype, packed
+from crosswire_cuda.loops import WARP, index_dtype, packed, resident_threads
 
 BLOCK = 512
 BATCH = 4
@@ -31,7 +31,7 @@ def kernel(call: Call) -> Kernel:
     private = cells <= room and count * SHARED_SAVING <= rows
     copies = min(next_power_of_two(room // cells + 1) // 2, WARP) if private else 1
     if private:
-        blocks = device.info.compute_units * THREADS_PER_UNIT // BLOCK
+        blocks = resident_threads(device) // BLOCK
         grid = min(grid, blocks, rows // (count * SHARED_SAVING))
     total = dtypes.float64 if floating else dtypes.int64
     defines: dict[str, str | int] = {
