@@ -15,7 +15,7 @@ tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda),$(chosen)
 
 BIN := .venv/bin
 
-.PHONY: install install-dev demo test test-full lint
+.PHONY: install install-dev demo test test-full soak release-check performance lint
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -33,7 +33,17 @@ test: install-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 test-full: install-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup -m ""
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup -m "not soak"
+
+soak: install-dev
+	$(BIN)/python -m pytest -q -s -m soak tests/test_soak.py
+	$(BIN)/python benchmarks/scaling.py
+
+release-check: install-dev
+	.ci/release-check
+
+performance: install-dev
+	$(BIN)/python benchmarks/publish.py
 
 lint:
 	$(BIN)/ruff check .

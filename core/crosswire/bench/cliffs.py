@@ -8,8 +8,9 @@ import random
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from crosswire.bench import cases, matrices
+from crosswire.bench import cases, matrices, report
 from crosswire.bench.cases import Case
+from crosswire.bench.timing import OURS, Row
 from crosswire.plugin import Device, DType, Shape, dtypes
 
 _REDUCTIONS = ("sum", "sum", "prod", "min", "max", "mean", "var", "argmin", "argmax", "any", "all")
@@ -94,3 +95,14 @@ def drawn(seed: int, count: int, device: Device, family: str) -> Iterator[Case]:
     draw = _Draw(f"{family} {seed}")
     found = (FAMILIES[family](draw) for _ in range(count))
     return (case for case in found if case.dtype in device.info.dtypes)
+
+
+def excess(row: Row) -> float:
+    """The row's time over 1.25 times the best peer's plus 3 µs. Above 1, it is a cliff."""
+    allowed = 1.25 * (row.best_peer or math.inf) + 3e-6
+    return row.seconds[OURS] / allowed if OURS in row.seconds else math.inf
+
+
+def verdict(rows: list[Row]) -> str:
+    found = sum(excess(row) > 1 for row in rows)
+    return f"{found} over 1.25× the best peer's time plus 3 µs; {report.means(rows)}"

@@ -7,13 +7,15 @@ from crosswire.bench import cases, matrices
 from crosswire.bench.cases import Case
 from crosswire.plugin import Device, dtypes
 
+SWEEP_STEPS = 25
+
 
 def _add(gpu: bool) -> Iterable[Case]:
     return [cases.add(16), cases.add(2**24)]
 
 
 def _sum(gpu: bool) -> Iterable[Case]:
-    return [cases.reduction("sum", (2**i, 2 ** (24 - i)), 1) for i in range(25)]
+    return [cases.reduction("sum", (2**i, 2 ** (24 - i)), 1) for i in range(SWEEP_STEPS)]
 
 
 def _reduce(gpu: bool) -> Iterable[Case]:

@@ -1,7 +1,6 @@
 """``crosswire bench``."""
 
 import argparse
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 
@@ -86,12 +85,7 @@ def _checked(names: Sequence[str], known: Iterable[str]) -> Sequence[str]:
 
 
 def _show_worst(rows: list[Row], device: Device, show: Callable[[str], None]) -> None:
-    def excess(row: Row) -> float:
-        allowed = 1.25 * (row.best_peer or math.inf) + 3e-6
-        return row.seconds[OURS] / allowed if OURS in row.seconds else math.inf
-
     show(report.heading(f"{device}: the worst"))
-    for row in sorted(rows, key=excess, reverse=True)[:WORST_SHOWN]:
+    for row in sorted(rows, key=cliffs.excess, reverse=True)[:WORST_SHOWN]:
         show(report.line(row))
-    cliffs_found = sum(excess(row) > 1 for row in rows)
-    show(f"{cliffs_found} over 1.25× the best peer's time plus 3 µs; {report.means(rows)}")
+    show(cliffs.verdict(rows))
