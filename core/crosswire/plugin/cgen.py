@@ -137,6 +137,16 @@ def store(dtype: DType, value: str) -> str:
     return f"store_{_HALVES[dtype]}({value})" if dtype in _HALVES else value
 
 
+def accessors(**named: DType) -> dict[str, str]:
+    """The macros ``T``, ``LOAD_T(x)`` and ``STORE_T(x)`` for each keyword ``T``."""
+    macros = {}
+    for name, dtype in named.items():
+        macros[name] = storage(dtype)
+        macros[f"LOAD_{name}(x)"] = load(dtype, "(x)")
+        macros[f"STORE_{name}(x)"] = store(dtype, "(x)")
+    return macros
+
+
 def cast(source: DType, target: DType, value: str) -> str:
     """A value converted as `astype` converts it."""
     if source == target:
