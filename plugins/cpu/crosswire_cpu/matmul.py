@@ -45,7 +45,7 @@ def _native(call: Call, gemm: Gemm) -> Kernel:
     device, (out,) = call.device, call.outputs
 
     def planned(gemm: Gemm, dtype: dtypes.DType) -> blocks.Plan:
-        return blocks.plan(gemm, dtype, target.VECTOR_BYTES, device.info.compute_units)
+        return blocks.plan(gemm, dtype, device, target.VECTOR_BYTES)
 
     def stage(
         plan: blocks.Plan, a: launch.Argument, b: launch.Argument, c: launch.Operand

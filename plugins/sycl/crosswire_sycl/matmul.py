@@ -47,8 +47,8 @@ def _library(call: Call, gemm: Gemm) -> Kernel:
 
 
 def _blocked(call: Call, gemm: Gemm) -> Recipe:
-    info, (out,), dtype = call.device.info, call.outputs, call.inputs[0].dtype
-    machine = recipes.vector_bytes(call.device), info.compute_units
+    (out,), dtype = call.outputs, call.inputs[0].dtype
+    machine = call.device, recipes.vector_bytes(call.device)
     plan = blocks.plan(gemm, dtype, *machine)
     reaches = [x.extent[1] + 1 for x in call.inputs]
     if not (partials := plan.partials(out)):

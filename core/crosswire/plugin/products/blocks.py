@@ -3,11 +3,13 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 from crosswire.plugin import dtypes
+from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.gemm import Gemm
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.products.recipe import accumulator, even_share
 from crosswire.plugin.spec import Spec
+from crosswire.plugin.tuning import Threshold
 
 Reading: TypeAlias = Literal["in place", "along", "across", "strided"]
 """An operand is read where it is, or first copied by vectors along or across the inner axis."""
@@ -16,7 +18,9 @@ Reading: TypeAlias = Literal["in place", "along", "across", "strided"]
 DEPTH = 256
 """The most of the inner axis that a tile sums before it stores."""
 PANELS_BYTES = 256 << 10
-"""The copy of the right operand that stays in the second cache."""
+"""The largest copy of the right operand, which should stay in the second cache."""
+_DEPTH = Threshold("matmul depth", DEPTH, (DEPTH // 2,))
+_PANELS_BYTES = Threshold("matmul panel bytes", PANELS_BYTES, (PANELS_BYTES // 2,))
 _FIRST_CACHE_BYTES = 24 << 10
 _TILE_ROWS, _DOT_LINES = 8, 4
 _STREAMS, _STREAM_BYTES = 16, 1024  # Rows this long are read in place only so many at a time.
@@ -95,8 +99,8 @@ class Plan(NamedTuple):
         return Spec(out.device, self.form.total, (self.parts, out.size))
 
 
-def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
-    """How ``units`` threads share the product. The order of a sum does not depend on them."""
+def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
+    """How the device's threads share the product. The order of a sum does not depend on them."""
     lanes, registers = vector_bytes // accumulator(dtype).itemsize, 24 if vector_bytes == 64 else 12
     a, b, k, batch = gemm
     swapped = a.line_stride == 1 and b.lines < a.lines and b.lines <= min(lanes // 2, _TILE_ROWS)
@@ -110,7 +114,7 @@ def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
     else:
         form = _panels(gemm, dtype, lanes, registers, swapped)
         streams = form.b == "in place" and n * dtype.itemsize > _STREAM_BYTES and k > _STREAMS
-        depth = _STREAMS if streams else ceil_div(even_share(k, DEPTH), lanes) * lanes
+        depth = _STREAMS if streams else ceil_div(even_share(k, _DEPTH.on(device)), lanes) * lanes
         steps = m * ceil_div(n, form.lanes) * (k + _DOT_LINES)
     nbytes = (m * k + k * n + m * n) * dtype.itemsize
     each = _CALL_NS + steps // _STEPS_PER_NS + nbytes // _BYTES_PER_NS
@@ -122,9 +126,11 @@ def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
     span = ceil_div(k, max(parts, 1) * lanes) * lanes
     parts = ceil_div(k, span)
 
-    shares = min(_ITEMS_PER_UNIT * units, ceil_div(batch.size * each, _SHORTEST_NS))
+    shares = min(
+        _ITEMS_PER_UNIT * device.info.compute_units, ceil_div(batch.size * each, _SHORTEST_NS)
+    )
     wanted = max(ceil_div(shares, batch.size * parts), each // parts // _LONGEST_NS)
-    rows, cols = _block(form, m, n, depth, wanted)
+    rows, cols = _block(form, m, n, _PANELS_BYTES.on(device) // depth, wanted)
     run = max(1, min(_SHORTEST_NS // each, batch.size))
     blocks = Blocks(n, cols, m, rows, batch.size, run, k, span, depth, *a[1:], *b[1:])
     loops = tuple(zip(batch.shape, *batch.strides, strict=True))
@@ -132,12 +138,12 @@ def plan(gemm: Gemm, dtype: DType, vector_bytes: int, units: int) -> Plan:
     return Plan(form, blocks, loops, items, parts, batch.size * each)
 
 
-def _block(form: Form, m: int, n: int, depth: int, wanted: int) -> tuple[int, int]:
+def _block(form: Form, m: int, n: int, row_bytes: int, wanted: int) -> tuple[int, int]:
     """The rows and columns, in whole tiles, that cut one output into ``wanted`` blocks or more."""
     if form.b == "in place":
         down, across = (wanted, 1) if m * form.width > n * form.rows else (1, wanted)
     else:
-        across = ceil_div(n * depth * form.total.itemsize, PANELS_BYTES)
+        across = ceil_div(n * form.total.itemsize, row_bytes)
         down = max(ceil_div(m, _MOST_ROWS), min(ceil_div(wanted, across), m // _FEWEST_ROWS))
         across = max(across, ceil_div(wanted, down))
     return ceil_div(m, down * form.rows) * form.rows, ceil_div(n, across * form.width) * form.width

@@ -19,6 +19,7 @@ from crosswire.plugin.products.recipe import (
     pack_length,
 )
 from crosswire.plugin.spec import Shape, Spec
+from crosswire.plugin.tuning import Threshold
 
 MOST_LOOPS = 3
 # Set by random shapes on an H200.
@@ -27,11 +28,11 @@ _SHORT_INNER = 8
 _FEW_LINES = 16  # Up to here the other operand is streamed, and its reads must coalesce.
 _BYTES_IN_FLIGHT = 128  # For one item.
 _LINE_BYTES, _ADJACENT = 128, 32  # What neighbouring items should read together.
-_ITEMS_PER_UNIT = 1024
+_ITEMS_PER_UNIT = Threshold("matmul items per unit", 1024, (512, 2048))
 _SHORTEST_WALK, _LONGEST_WALK = 4, 32  # Steps of one lane. A longer walk repays a second launch.
 # For one multiprocessor of an H200, from 300 random shapes timed both ways. A BLAS takes the host
 # longer to call, and pays for a whole tile however small a matrix is.
-_OWN_PRODUCTS = 38_000  # a microsecond
+_OWN_PRODUCTS = Threshold("matmul products a microsecond", 38_000, (19_000, 76_000))
 _LIBRARY_BYTES = 15_000  # a microsecond
 _CALL, _MATRIX = 13, 0.5  # microseconds
 
@@ -52,7 +53,9 @@ def loses_to_blas(call: Call, gemm: Gemm) -> bool:
         return False
     units = call.device.info.compute_units
     cost = max(1, dtype.itemsize // 4) * (1 + (dtype.kind == "c"))
-    own = batch * (m + -m % _TILE) * (n + -n % _TILE) * gemm.k * cost / _OWN_PRODUCTS
+    own = (
+        batch * (m + -m % _TILE) * (n + -n % _TILE) * gemm.k * cost / _OWN_PRODUCTS.on(call.device)
+    )
     return own > max(_CALL * units, batch * _MATRIX + call.nbytes / _LIBRARY_BYTES)
 
 
@@ -142,7 +145,9 @@ def _access(x: Operand, k: int, batch: Shape, dtype: DType, others: int) -> _Acc
 def _sharing(device: Device, gemm: Gemm, tiles: int, depth: int, size: int) -> tuple[int, int, int]:
     """The lanes that share a tile, the tiles whose items are adjacent, and the groups per tile."""
     group, steps = group_size(device), gemm.k // depth
-    wanted = ceil_div(_ITEMS_PER_UNIT * device.info.compute_units, gemm.batch.size * tiles)
+    wanted = ceil_div(
+        _ITEMS_PER_UNIT.on(device) * device.info.compute_units, gemm.batch.size * tiles
+    )
     # The operand with more lines has most of the bytes, so neighbours should read its neighbours.
     fewer, more = sorted([gemm.a, gemm.b])
     if more.inner_stride == 1:
