@@ -79,6 +79,9 @@ class _Writer(Code):
                 array + (lesser(self, lane + i, count - 1) * size + column) for i in range(side)
             ]
             cells = [work + ((column + i) * self.lanes + lane) for i in range(side)]
+            # The processor's own prefetcher does not follow masked accesses.
+            for line in lines:
+                (line + self.lanes * size).prefetch()
             if inward:
                 square = values.transposed([line.load(side, mask) for line in lines])
                 for cell, vector in zip(cells, square, strict=True):

@@ -8,13 +8,14 @@ from crosswire.plugin.eigh import extents, lanes, rows, wants_vectors
 from crosswire.plugin.eigh.merges import TALL
 from crosswire.plugin.eigh.writer import Writer, lesser, parts_of
 from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.tuning import Threshold
 
 # Set on an AVX-512 core, by timing both solvers on sizes from 8 to 96.
-ROWS_PER_MATRIX = {True: 5, False: 12}
-"""With vectors and without: a register of lanes takes as long as n / this matrices by rows."""
+ROWS_PER_MATRIX = Threshold("eigh rows per matrix", 5, (3, 8))
+"""A register of lanes takes as long as n / this matrices by rows; without vectors, half as many."""
 JACOBI_UP_TO = {1: 4, 2: 3}
 """For real and complex matrices. Each of these sizes compiles a kernel of its own."""
-PAIRED_UP_TO = 32
+PAIRED_UP_TO = Threshold("eigh paired up to", 32, (12, 64))
 """Several registers of lanes hide each other's square roots, while their matrices fit the cache."""
 LARGEST = 1024
 """Past this, one matrix keeps a core from Ctrl-C for too long, and LAPACK's threads catch up."""
@@ -47,14 +48,15 @@ def plan(call: Call, register: int) -> Plan:
     """The plan for registers of so many reals."""
     (batch, n), vectors, dtype = extents(call), wants_vectors(call), call.inputs[0].dtype
     cubed = n**3 * parts_of(dtype) ** 2 // (1 if vectors else 3)
-    if min(batch, register) < max(2, n / ROWS_PER_MATRIX[vectors]):
+    worth = n / ROWS_PER_MATRIX.on(call.device) / (1 if vectors else 2)
+    if min(batch, register) < max(2, worth):
         width = max(register, TALL)
         workspace = rows.layout(dtype, n, vectors, width)[2]
         return Plan(
             Code("rows", dtype, vectors, width), batch, workspace, 300 * n + cubed // (2 * width)
         )
     unrolled = n <= JACOBI_UP_TO[parts_of(dtype)]
-    registers = 4 // parts_of(dtype) if unrolled else 2 if n <= PAIRED_UP_TO else 1
+    registers = 4 // parts_of(dtype) if unrolled else 2 if n <= PAIRED_UP_TO.on(call.device) else 1
     width = registers * register if batch >= 2 * registers * register else register
     # Matrices are turned into lanes by squares, the last of which may stick out.
     workspace = (lanes.layout(dtype, n, vectors)[2] + register) * width

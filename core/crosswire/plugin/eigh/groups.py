@@ -28,6 +28,7 @@ import numpy as np
 from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.eigh import extents, wants_vectors
 from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.tuning import Threshold
 
 # The figures below were set on an H200, by timing each kernel on batches of 1 to 10,000.
 JACOBI_UP_TO = {"f": 10, "d": 9, "F": 8, "D": 7}
@@ -35,11 +36,11 @@ JACOBI_UP_TO = {"f": 10, "d": 9, "F": 8, "D": 7}
 JACOBI_THREADS = 32
 MOST_THREADS = {"f": 1024, "d": 512}
 """By real dtype: the largest group whose threads have the registers that they need."""
-ENTRIES_PER_THREAD = 32
+ENTRIES_PER_THREAD = Threshold("eigh entries per thread", 32, (16, 64))
 """Of one matrix. It is twice this where the batch alone fills the device."""
 GROUPS_PER_UNIT = 32
 """The most that a compute unit runs at once."""
-REFLECT_THREADS = 256
+REFLECT_THREADS = Threshold("eigh reflect threads", 256, (128,))
 STAGED_BYTES = 24 << 10
 """Of reflectors: enough to hide the wait for them, with room left for several groups."""
 TEAM_FROM_BYTES = 96 << 10
@@ -102,11 +103,11 @@ class _Plan:
         info, (batch, n), vectors = call.device.info, extents(call), wants_vectors(call)
         number, real = call.inputs[0].dtype, call.outputs[0].dtype
         self.batch, self.n, self.vectors, self.team = batch, n, vectors, team
-        self.number, self.real, self.largest_group = number, real, info.work_group_size
+        self.number, self.real = number, real
         self.types = {"DOUBLE": real == dtypes.float64, "PAIRS": number != real, "VECTORS": vectors}
 
         per_unit = min(ceil_div(batch, info.compute_units), GROUPS_PER_UNIT)
-        wanted = ceil_div(n * n, ENTRIES_PER_THREAD * (2 if per_unit > 4 else 1))
+        wanted = ceil_div(n * n, ENTRIES_PER_THREAD.on(call.device) * (2 if per_unit > 4 else 1))
         self.least, self.most = _round_up(n, 32), max(MOST_THREADS[real.char], _round_up(n, 512))
         self.threads = min(self.most, info.work_group_size, _round_up(wanted, self.least))
 
@@ -132,6 +133,7 @@ class _Plan:
 
         self.rows = 8 if n <= 32 else 16 if n <= 256 or number.itemsize == 16 else 32
         self.padded = _round_up(n, self.rows)
+        self.reflect_threads = min(REFLECT_THREADS.on(call.device), info.work_group_size)
 
         sizes = [(number, n * self.padded * vectors), (real, 2 * n), (real, self.work_size)]
         wave = sum(dtype.itemsize * size for dtype, size in sizes) * info.compute_units
@@ -181,12 +183,14 @@ class _Plan:
 
     def _reflect(self, first: int, count: int) -> Launch:
         n, parts, size = self.n, self.padded // self.rows, self.number.itemsize
-        strips = ceil_div(n, min(REFLECT_THREADS, self.largest_group) // parts)
+        strips = ceil_div(n, self.reflect_threads // parts)
         width, reflector_bytes = ceil_div(n, strips), parts * (self.rows * size + 16)
+        # Two groups fit a compute unit's registers, unless the rows are too many bytes.
+        resident = 512 if self.rows * size <= 128 else 256
         staged = min(n - 1, max(1, STAGED_BYTES // reflector_bytes))
         return Launch(
             "eigh_reflect",
-            self.types | {"ROWS": self.rows},
+            self.types | {"ROWS": self.rows, "TEAM": 1, "MOST_THREADS": resident},
             count * strips,
             parts * width,
             staged * reflector_bytes + 2 * parts * width * size,

@@ -1,15 +1,16 @@
 // Turns a tridiagonal matrix's eigenvectors into the original's, by its reflectors in reverse.
 // A group takes some columns, and each thread holds ROWS rows of one of them in registers.
 
+#define AHEAD 8  // Loads that a thread has in flight.
+
 // A thread's part of a reflector. The room for t also keeps neighbours in different banks.
 typedef struct __attribute__((aligned(16))) { number u[ROWS], t; } Piece;
 
-// A thread has ROWS loads in flight, for which the registers of u are free.
 FUNCTION void stage(IN_LOCAL Piece *pieces, GLOBAL const number *source, u32 count) {
-    for (u32 first = LOCAL_ID; first < count; first += ROWS * GROUP_SIZE) {
-        number loaded[ROWS];
-        EACH(j, ROWS) loaded[j] = source[min(first + j * GROUP_SIZE, count - 1)];
-        EACH(j, ROWS) {
+    for (u32 first = LOCAL_ID; first < count; first += AHEAD * GROUP_SIZE) {
+        number loaded[AHEAD];
+        EACH(j, AHEAD) loaded[j] = source[min(first + j * GROUP_SIZE, count - 1)];
+        EACH(j, AHEAD) {
             const u32 i = first + j * GROUP_SIZE;
             if (i < count) pieces[i / ROWS].u[i % ROWS] = loaded[j];
         }
@@ -17,7 +18,7 @@ FUNCTION void stage(IN_LOCAL Piece *pieces, GLOBAL const number *source, u32 cou
 }
 
 // The reflectors come into local memory `staged` at a time.
-KERNEL eigh_reflect(
+KERNEL WIDE eigh_reflect(
     GLOBAL const number *reflectors, GLOBAL const real *bands, GLOBAL const real *work,
     GLOBAL number *vectors, i64 first, i32 n, i32 padded, i32 work_size, i32 width, i32 staged
     LOCAL_BYTES_PARAMETER
