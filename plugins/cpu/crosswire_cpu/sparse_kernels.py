@@ -11,6 +11,9 @@ from crosswire_cpu.pointers import Pointer
 from crosswire_cpu.values import Value, constant, fma, joined, minimum, where
 from crosswire_cpu.written import plus_times, summed
 
+_MOST_JOINED = 8
+"""Joining more numbers into one vector takes longer than a second multiplication."""
+
 
 class Form(NamedTuple):
     """What a kernel is compiled for."""
@@ -77,7 +80,7 @@ def by_vector(
     x, y = x + tile.base * parts, y + tile.row * parts
 
     def multiply(at: Value, count: int) -> None:
-        places = [columns[at + i].to(int64) * parts for i in range(count)]
+        places = [column * parts for column in _read_columns(columns + at, count)]
         factors = joined([(x + place).load(parts) for place in places]).to(form.total)
         lanes = range(count * parts)
         if form.complex_data:
@@ -94,7 +97,8 @@ def by_vector(
         # The processor's own prefetch stops while the rows are summed.
         (data + (at + csr.TILE) * (1 + form.complex_data)).prefetch()
         (columns + at + csr.TILE).prefetch()
-        multiply(at, each)
+        for start in range(0, each, _MOST_JOINED):
+            multiply(at + start, min(each, _MOST_JOINED))
     with code.loop(whole, tile.entries) as at:
         multiply(at, 1)
 
@@ -194,6 +198,14 @@ def carry(
     row = y + record[csr.ROW].to(int64) * width
     with code.loop(index - record[csr.CARRIES], index) as other, code.loop(0, width) as across:
         row[across] += carries[other * width + across]
+
+
+def _read_columns(columns: Pointer, count: int) -> list[Value]:
+    """Loads are what limits a product, so 16-bit columns come four to a word."""
+    if columns.dtype.itemsize > 2 or count < 4:
+        return [columns[i].to(int64) for i in range(count)]
+    words = [columns.view(int64)[i] for i in range(count // 4)]
+    return [(word >> shift) & 0xFFFF for word in words for shift in range(0, 64, 16)]
 
 
 def _times_i(pairs: Value) -> Value:

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
-from cupy.cuda import runtime
 
 from crosswire.errors import OutOfMemoryError, PluginError
 from crosswire.plugin import Call, Device, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.gemm import Gemm
 from crosswire.plugin.layout import ceil_div
 from crosswire_cuda import compile, launch
-from crosswire_cuda.card import on, thread
+from crosswire_cuda.card import card, on, thread
 
 TYPES = {
     dtypes.float32: 0,
@@ -47,15 +46,19 @@ class _Context:
     def __init__(self, device: Device) -> None:
         self.device, self.lock, self.stream = device, threading.Lock(), -1
         self.library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+        self.workspace = device.runtime.allocator(Spec(device, dtypes.uint8, (_WORKSPACE_BYTES,)))()
         self.handle = c_void_p()
-        self.check(self.library.cublasCreate_v2(ctypes.byref(self.handle)))
+        if self.library.cublasCreate_v2(ctypes.byref(self.handle)):
+            # It allocates for itself, and cannot take the blocks that the pool has cached.
+            card(device).pool.free_all_blocks()
+            self.check(self.library.cublasCreate_v2(ctypes.byref(self.handle)))
         self.check(self.library.cublasSetMathMode(self.handle, _NO_REDUCED_PRECISION_REDUCTION))
-        self.workspace = c_void_p(runtime.malloc(_WORKSPACE_BYTES)), c_size_t(_WORKSPACE_BYTES)
 
     def use(self, stream: int) -> None:
         # Setting the stream forgets the workspace.
         self.check(self.library.cublasSetStream_v2(self.handle, c_void_p(stream)))
-        self.check(self.library.cublasSetWorkspace_v2(self.handle, *self.workspace))
+        workspace = c_void_p(self.workspace.ptr), c_size_t(_WORKSPACE_BYTES)
+        self.check(self.library.cublasSetWorkspace_v2(self.handle, *workspace))
         self.stream = stream
 
     def check(self, status: int) -> None:
