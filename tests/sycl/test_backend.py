@@ -60,7 +60,8 @@ def test_dpnp_can_index_and_then_multiply_without_deadlock(python):
         import numpy as np
 
         backend = cw.device().runtime
-        x, i = (backend.from_numpy(a, cw.device()) for a in (np.ones(200000, "f"), np.arange(200000)))
+        x = backend.from_numpy(np.ones(200000, "f"), cw.device())
+        i = backend.from_numpy(np.arange(200000), cw.device())
         for _ in range(50):
             y = backend.namespace.take(x, i) * x
         print(int(y[0]))

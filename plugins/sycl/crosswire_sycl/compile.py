@@ -14,13 +14,15 @@ from ctypes import (
 )
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from crosswire.errors import CrosswireError, PluginError
 from crosswire.plugin import Device, Unsupported, cgen, dtypes
 from crosswire.plugin import cache as disk
 from crosswire_sycl import opencl
 from crosswire_sycl.card import card
+
+Defines: TypeAlias = dict[str, str | int]
 
 PROGRAMS_KEPT = 4096
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)

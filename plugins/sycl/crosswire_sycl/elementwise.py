@@ -13,7 +13,7 @@ def kernel(call: Call, loops: Loops) -> Kernel:
     assert call.program is not None
     light = programs.total_cost(call.program) < programs.COSTLY
     code = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
-    plan = grid.plan(call.device.info, loops, light)
+    plan = grid.plan(call.device, loops, light)
     built = function(call.device, code, "elementwise", contract=False, **plan.defines)
     run = launcher(
         built,

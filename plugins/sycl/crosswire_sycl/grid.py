@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.plugin import DeviceInfo, HostArray, Shape
+from crosswire.plugin import Device, HostArray, Shape
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
+from crosswire.plugin.tuning import Threshold
+from crosswire_sycl.compile import Defines
 from crosswire_sycl.loops import SHUFFLED_STEPS, SMALL, known_steps, packed
 
 GPU_GROUP = 256
 CPU_GROUP = 8192
-TILE = 16
+TILE = Threshold("tile width", 16, (8, 32))
 """Elements along the output in one group, where an input lies across it: a cache line of floats."""
 
 
@@ -19,12 +21,12 @@ class Grid(NamedTuple):
     groups: Shape
     group: Shape
     constant: HostArray
-    defines: dict[str, str | int]
+    defines: Defines
 
 
-def plan(info: DeviceInfo, loops: Loops, light: bool) -> Grid:
+def plan(device: Device, loops: Loops, light: bool) -> Grid:
     """``light`` work is mostly loads and stores, which a CPU does faster singly than by gathers."""
-    size, on_cpu = loops.size, info.kind == "cpu"
+    size, on_cpu = loops.size, device.info.kind == "cpu"
     turned = _turned(loops)
     if turned is not None:
         order = [*(i for i in range(len(loops.shape) - 1) if i != turned), turned, -1]
@@ -32,9 +34,9 @@ def plan(info: DeviceInfo, loops: Loops, light: bool) -> Grid:
         loops = Loops(shape, tuple(strides))
     *outer, middle, inner = (1, *loops.shape)
     lengths = inner, middle, math.prod(outer)
-    room, group = min(CPU_GROUP if on_cpu else GPU_GROUP, info.work_group_size), []
+    room, group = min(CPU_GROUP if on_cpu else GPU_GROUP, device.info.work_group_size), []
     for length in lengths:
-        most = min(room, TILE) if turned is not None and not group else room
+        most = min(room, TILE.on(device)) if turned is not None and not group else room
         group.append(min(length if on_cpu else next_power_of_two(length), most))
         room //= group[-1]
     depth, steps = (

@@ -9,7 +9,7 @@ from crosswire.plugin import Answer, Call, Kernel, Spec, cgen, dtypes
 from crosswire.plugin.layout import broadcast_strides, fold, memory_order
 from crosswire.plugin.spec import row_major
 from crosswire_sycl import grid, segments, teams
-from crosswire_sycl.compile import function, refusal, source
+from crosswire_sycl.compile import Defines, function, refusal, source
 from crosswire_sycl.launch import Constant, Extent, in_turn, is_brief, launcher, reporting
 from crosswire_sycl.loops import VECTOR_STEPS
 from crosswire_sycl.opencl import LANES
@@ -41,7 +41,7 @@ class _Selection:
         self.count, self.places = math.prod(picked), math.prod(x.shape[first:last])
         self.axes = np.array(x.shape[first:last] + x.strides[first:last], np.int64)
         types = [f"X({k}, {cgen.ctype(index.dtype)})" for k, index in enumerate(indices)]
-        self._defines: dict[str, str | int] = {
+        self._defines: Defines = {
             "Element": "uint4" if x.dtype.itemsize == 16 else f"u{8 * x.dtype.itemsize}",
             "AXES": len(indices),
             "INDICES(X)": " ".join(types),
@@ -50,7 +50,7 @@ class _Selection:
     def launcher(
         self,
         name: str,
-        defines: dict[str, str | int],
+        defines: Defines,
         groups: Extent,
         group: Extent,
         *constants: Constant,
@@ -65,7 +65,7 @@ class _Selection:
 def _gather(call: Call) -> Kernel:
     selection, info = _Selection(call, call.outputs[0], call.inputs[1:]), call.device.info
     loops = fold(selection.shape, selection.strides)
-    plan = grid.plan(info, loops, light=True)
+    plan = grid.plan(call.device, loops, light=True)
     if info.kind == "cpu" and any(strides[-1] for strides in loops.strides[2:]):
         plan.defines["VECTORISED"] = False
     shape = plan.groups, plan.group
@@ -83,7 +83,11 @@ def _scatter(call: Call) -> Kernel:
     in_runs = all(strides[-1] in VECTOR_STEPS for strides in slices.strides)
     lanes = LANES if info.kind != "cpu" or (in_runs and slices.shape[-1] >= LANES // 2) else 1
     plan = teams.plan(
-        info, slices, picks, teams.Demands(parts=1, strip=SHORTEST_RUN // lanes), way=(True, lanes)
+        info,
+        slices,
+        picks,
+        teams.Demands(parts=1, strip=SHORTEST_RUN // lanes),
+        teams.Way(True, lanes),
     )
     shape = plan.teams, plan.lanes
     run = selection.launcher("scatter", plan.defines, *shape, selection.axes, plan.constant)
@@ -94,7 +98,7 @@ def _scatter_by_claims(selection: _Selection) -> Kernel:
     device, strides = selection.call.device, [*selection.strides, selection.number]
     stages = []
     for stage, axes in enumerate((selection.picks, selection.picks, None)):
-        plan = grid.plan(device.info, fold(selection.shape, strides, axes), light=True)
+        plan = grid.plan(device, fold(selection.shape, strides, axes), light=True)
         constants = stage, selection.axes, plan.constant
         stages.append(
             selection.launcher("claim", plan.defines, plan.groups, plan.group, *constants)

@@ -21,6 +21,7 @@ Walk: TypeAlias = Literal["scalar", "still", "near", "far"]
 class Code(NamedTuple):
     source: str
     stages: int
+    reductions: int
     slots: int
     itemsize: int
     """Of the widest value that is kept."""
@@ -37,9 +38,15 @@ class _Stage(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def write(program: Program, walks: tuple[Walk, ...], cut: bool, worth_keeping: int) -> Code:
+def write(
+    program: Program,
+    walks: tuple[Walk, ...],
+    singly: tuple[int, ...],
+    cut: bool,
+    worth_keeping: int,
+) -> Code:
     """The kernel. Values that cost at least ``worth_keeping`` are not computed twice."""
-    return _Writer(program, walks, cut, worth_keeping).code()
+    return _Writer(program, walks, cut, worth_keeping).code(singly)
 
 
 class _Writer:
@@ -56,17 +63,19 @@ class _Writer:
         self.stages = self._stages(worth_keeping)
         self.slots = self._slots()
 
-    def code(self) -> Code:
+    def code(self, singly: tuple[int, ...]) -> Code:
         lines = [f"{self._ctype(value)} t{value};" for value in self.reductions]
         for number, stage in enumerate(self.stages):
             lines += [f"STAGE({number}) {{", *self._stage(stage), "}"]
         slots, body = len({*self.slots.values()}), " \\\n".join(lines)
         text = (
+            f"#define PARAMETERS {programs.parameters(self.program, self.scalars, singly)}\n"
+            f"#define REDUCTIONS {len(self.reductions)}\n"
             f"#define SLOTS {slots}\n#define CUT {int(self.cut)}\n"
             f"#define BODY {body}\n{source('rows.cl')}"
         )
         sizes = [dtypes.widened(self.program.dtypes[value]).itemsize for value in self.slots]
-        return Code(text, len(self.stages), slots, max(sizes, default=0))
+        return Code(text, len(self.stages), len(self.reductions), slots, max(sizes, default=0))
 
     def _stages(self, worth_keeping: int) -> list[_Stage]:
         """A stage for each pass. An output is stored by the first that can compute it."""

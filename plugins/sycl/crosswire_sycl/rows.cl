@@ -27,13 +27,14 @@
 
 // A value that costs more to compute again than to load is kept in a slot of the workspace.
 #define KEPT(T, slot)                                                                           \
-    ((global T*)(workspace + (OWNER * SLOTS + slot) * slot_bytes))                              \
+    ((global T*)(slots + (OWNER * SLOTS + slot) * slot_bytes))                                  \
         [(at - task.start) * (LANES / ELEMENT_LANES) + LANE]
 
 #if CUT
 #define STAGE(number) if (stage == number)
-#define OWNER ((task.outer * plan.parts + task.part) * ((plan.across.length[0] + ROW_LANES - 1) / ROW_LANES) + first / ROW_LANES)
-#define TOTALS(T, slot) ((global T*)(totals + slot * totals_bytes) + ROW_NUMBER * plan.parts)
+#define LINES ((plan.across.length[0] + ROW_LANES - 1) / ROW_LANES)
+#define OWNER ((task.outer * plan.parts + task.part) * LINES + first / ROW_LANES)
+#define TOTALS(T, number) ((global T*)(workspace + number * totals_bytes) + ROW_NUMBER * plan.parts)
 #define EACH_PART for (i64 part = ELEMENT_LANE; part < plan.parts; part += ELEMENT_LANES)
 #else
 #define STAGE(number)
@@ -41,9 +42,8 @@
 #endif
 
 TEAM_KERNEL rows(
-    PARAMETERS, global char* workspace, i64 slot_bytes, i64 slots_bytes, i64 totals_bytes, i64 stage,
-    const Plan plan
+    PARAMETERS, global char* workspace, i64 totals_bytes, i64 slot_bytes, i64 stage, const Plan plan
 ) {
-    global char* const totals = workspace + slots_bytes;
+    global char* const slots = workspace + REDUCTIONS * totals_bytes;
     EACH_TASK EACH_ROW { BODY }
 }

@@ -16,41 +16,29 @@ TOTAL_BYTES = 16
 def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     program, device, operands = call.program, call.device, (*call.inputs, *call.outputs)
     assert program is not None
-    demands = teams.Demands(arithmetic=programs.total_cost(program))
-    plan, on_cpu = teams.plan(device.info, across, along, demands), device.info.kind == "cpu"
+    plan = teams.plan(device, across, along, teams.Demands(arithmetic=programs.total_cost(program)))
     cut, slot = plan.parts > 1, plan.steps * plan.lanes
     walks = [
-        _walk(spec, step, k in plan.singly or plan.across)
-        for k, (spec, (step,)) in enumerate(zip(operands, along.strides, strict=False))
+        _walk(spec, along.strides[k][0], k in plan.singly or plan.across)
+        for k, spec in enumerate(operands)
     ]
-    cached = on_cpu and not cut and slot <= CACHED_ELEMENTS
-    code = rowcode.write(program, tuple(walks), cut, programs.COSTLY if cached else WORTH_MEMORY)
+    cached = device.info.kind == "cpu" and not cut and slot <= CACHED_ELEMENTS
+    worth_keeping = programs.COSTLY if cached else WORTH_MEMORY
+    code = rowcode.write(program, tuple(walks), plan.singly, cut, worth_keeping)
 
+    # The workspace has the totals of each reduction, and then the slots of each owner.
     inner = across.shape[-1]
     lines = across.size // inner * ceil_div(inner, plan.lanes if plan.across else 1)
-    slot_bytes = slot * code.itemsize
-    slots_bytes = (
-        ceil_div((lines * plan.parts if cut else plan.teams) * code.slots * slot_bytes, TOTAL_BYTES)
-        * TOTAL_BYTES
-    )
-    totals_bytes = cut * across.size * plan.parts * TOTAL_BYTES
-    nbytes = slots_bytes + totals_bytes * sum(map(len, program.passes))
+    owners = lines * plan.parts if cut else plan.teams
+    totals_bytes, slot_bytes = cut * across.size * plan.parts * TOTAL_BYTES, slot * code.itemsize
+    nbytes = code.reductions * totals_bytes + owners * code.slots * slot_bytes
     workspace = Spec(device, dtypes.uint8, (max(nbytes, 1),))
 
-    built = function(
-        device,
-        code.source,
-        "rows",
-        contract=False,
-        PARAMETERS=programs.parameters(
-            program, tuple([s.scalar for s in call.inputs]), plan.singly
-        ),
-        **plan.defines,
-    )
-    sizes = (plan.teams, plan.lanes, (*operands, workspace), slot_bytes, slots_bytes, totals_bytes)
+    built = function(device, code.source, "rows", contract=False, **plan.defines)
+    shape, brief = (plan.teams, plan.lanes, (*operands, workspace)), is_brief(call)
     stages = [
-        launcher(built, *sizes, i, plan.constant, brief=is_brief(call))
-        for i in range(code.stages if cut else 1)
+        launcher(built, *shape, totals_bytes, slot_bytes, stage, plan.constant, brief=brief)
+        for stage in range(code.stages if cut else 1)
     ]
     name = "rows in parts" if cut else "rows"
     return Kernel(in_turn(stages), name, capturable=True, scratch=(workspace,))

@@ -3,7 +3,7 @@
 from crosswire.plugin import Answer, Call, Kernel, Spec, cgen, dtypes
 from crosswire.plugin.layout import fold
 from crosswire_sycl import teams
-from crosswire_sycl.compile import function, refusal, source
+from crosswire_sycl.compile import Defines, function, refusal, source
 from crosswire_sycl.launch import in_turn, is_brief, launcher
 
 
@@ -13,9 +13,9 @@ def kernel(call: Call) -> Answer:
         return refused
     strides = x.strides, out.strides
     across = fold(x.shape, strides, [a for a in range(x.ndim) if a != axis])
-    plan = teams.plan(device.info, across, fold(x.shape, strides, [axis]), teams.Demands())
+    plan = teams.plan(device, across, fold(x.shape, strides, [axis]), teams.Demands())
     fold_by, wide = call.op.name.removeprefix("cumulative_"), dtypes.widened(out.dtype)
-    defines: dict[str, str | int] = {
+    defines: Defines = {
         "Element": "volatile " * (0 in plan.singly) + cgen.storage(x.dtype),
         "Result": "volatile " * (1 in plan.singly) + cgen.storage(out.dtype),
         "Value": cgen.ctype(wide),

@@ -25,7 +25,7 @@ def kernel(call: Call) -> Answer:
     lanes = 1 if on_cpu and (width < LANES // 4 or x.strides[1] != 1) else LANES
     parts = max(1, length // (count * ROWS_PER_ENTRY))
     demands = teams.Demands(steps=length, parts=parts, strip=ceil_div(width, lanes))
-    plan = teams.plan(device.info, columns, rows, demands, way=(True, lanes))
+    plan = teams.plan(device, columns, rows, demands, teams.Way(True, lanes))
     if not on_cpu and plan.steps > MOST_GPU_STEPS:
         return Unsupported("so many segments leave too few parts to fill a GPU")
     defines = plan.defines | {

@@ -4,23 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.plugin import DeviceInfo, DType, HostArray, cgen, dtypes
+from crosswire.plugin import Device, DType, HostArray, cgen, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
+from crosswire.plugin.tuning import Threshold
+from crosswire_sycl.compile import Defines
 from crosswire_sycl.loops import SMALL, VECTOR_STEPS, known_steps, packed
 from crosswire_sycl.opencl import LANES
 
-TEAMS_PER_UNIT = 8
+TEAMS_PER_UNIT = Threshold("teams per unit", 8, (4, 32))
 """A GPU's execution unit holds that many threads; on a CPU it evens out the cores' shares."""
 FEWEST_CPU_STEPS = 4096
 """Of a team, in loads of its lanes. Less is done before another core has woken."""
 FEWEST_GPU_STEPS = 32
-WIDE_LANES = 64
+WIDE_LANES = Threshold("lanes down columns", 64, (16, 32))
 """For a CPU's walk down columns, which then meets a new page for every four cache lines."""
 
 # Costs, in vector loads, from sums of 2^24 floats on the CPU device.
 SCATTERED_COST = 12
-MASKED_COST = 24
-ROW_COST = 6
+MASKED_COST = Threshold("cost of masked single loads", 24, (12, 48))
+RUN_COST = 6
 
 
 class Demands(NamedTuple):
@@ -36,6 +38,12 @@ class Demands(NamedTuple):
     """On a CPU, the vectors of rows that it walks down together, if it can."""
 
 
+class Way(NamedTuple):
+    across: bool
+    """Each lane has a row of its own."""
+    lanes: int
+
+
 class Plan(NamedTuple):
     across: bool
     lanes: int
@@ -43,105 +51,84 @@ class Plan(NamedTuple):
     steps: int
     """Along one part of a row."""
     teams: int
-    singly: list[int]
+    singly: tuple[int, ...]
     """The operands that a CPU should load lane by lane."""
     constant: HostArray
-    defines: dict[str, str | int]
+    defines: Defines
 
 
 def plan(
-    info: DeviceInfo,
-    rows: Loops,
-    along: Loops,
-    demands: Demands,
-    way: tuple[bool, int] | None = None,
+    device: Device, rows: Loops, along: Loops, demands: Demands, way: Way | None = None
 ) -> Plan:
-    """The tasks for ``rows``, each of which has the elements of ``along``.
-
-    ``way`` says whether the lanes lie across the rows, and how many a team has.
-    """
-    on_cpu, length, inner = info.kind == "cpu", along.size, rows.shape[-1]
-    across, lanes = way or _way(on_cpu, rows, along, demands)
+    """The tasks for ``rows``, each of which has the elements of ``along``."""
+    on_cpu, length, inner = device.info.kind == "cpu", along.size, rows.shape[-1]
+    moving = [k for k, strides in enumerate(along.strides) if any(strides)]
+    across, lanes = way or _cheapest(device, rows, along, moving, demands)
     row_lanes, element_lanes = (lanes, 1) if across else (1, lanes)
     outer, lines = rows.size // inner, ceil_div(inner, row_lanes)
-    steps, fewest = (
-        ceil_div(length, element_lanes),
-        FEWEST_CPU_STEPS if on_cpu else FEWEST_GPU_STEPS,
-    )
+    steps = ceil_div(length, element_lanes)
     work = outer * lines * steps * (1 + demands.arithmetic)
-    teams = max(1, min(info.compute_units * TEAMS_PER_UNIT, work // fewest))
+    teams = max(1, work // (FEWEST_CPU_STEPS if on_cpu else FEWEST_GPU_STEPS))
+    teams = min(teams, device.info.compute_units * TEAMS_PER_UNIT.on(device))
 
-    strip = demands.strip if across and on_cpu and demands.strip else 1
-    whole = outer * ceil_div(lines, strip)
+    # Rows are cut where whole ones would leave most teams idle, or round too much.
+    in_strips = across and demands.strip
+    strips = ceil_div(lines, demands.strip) if in_strips and on_cpu else lines
+    whole = outer * strips
     to_fill = ceil_div(teams, whole) if whole * 4 <= teams or whole == 1 else 1
-    parts = min(max(to_fill, ceil_div(steps, demands.steps)), demands.parts, steps)
+    parts = min(max(to_fill, ceil_div(steps, demands.steps)), demands.parts)
     steps = ceil_div(steps, parts)
     parts = ceil_div(length, steps * element_lanes)
 
-    block = ceil_div(lines, ceil_div(teams, outer * parts))
-    if across and demands.strip:
-        block = ceil_div(lines, ceil_div(lines, strip))
+    block = ceil_div(lines, strips if in_strips else ceil_div(teams, outer * parts))
     blocks = ceil_div(lines, block)
     tasks = outer * parts * blocks
     each = ceil_div(tasks, teams)
     depths = max(len(rows.shape), 3), len(along.shape)
     words = [tasks, each, blocks, block * row_lanes, parts, steps * element_lanes, length]
-    words += packed(rows, depths[0]) + packed(along, depths[1])
+    constant = np.array(words + packed(rows, depths[0]) + packed(along, depths[1]), np.int64)
     lying = rows if across else along
-    apart = [k for k in _moving(along) if lying.strides[k][-1] not in VECTOR_STEPS]
-    singly = apart if on_cpu and lanes > 1 else []
-    defines: dict[str, str | int] = {
-        "SINGLY": bool(singly),
+    singly = tuple(
+        [k for k in moving if lying.strides[k][-1] not in VECTOR_STEPS and on_cpu and lanes > 1]
+    )
+    defines: Defines = {
         "ACROSS": across,
         "LANES": lanes,
+        "SINGLY": bool(singly),
         "ACROSS_DEPTH": depths[0],
         "ALONG_DEPTH": depths[1],
         "OPERANDS": len(rows.strides),
         "KNOWN_STEPS": known_steps(lying, VECTOR_STEPS if lanes > 1 else ()),
     }
-    constant = np.array(words, np.int64)
     return Plan(across, lanes, parts, steps, ceil_div(tasks, each), singly, constant, defines)
 
 
-def _way(on_cpu: bool, rows: Loops, along: Loops, demands: Demands) -> tuple[bool, int]:
-    """The cheapest way. A team of one lane is scalar code, which also builds in half the time."""
-    size = rows.size * along.size
-    if on_cpu and size * (1 + demands.arithmetic // 4) <= SMALL:
-        return False, 1
+def _cheapest(
+    device: Device, rows: Loops, along: Loops, moving: list[int], demands: Demands
+) -> Way:
+    """A team of one lane is scalar code, which also builds in half the time."""
+    on_cpu, count, arithmetic = device.info.kind == "cpu", rows.size, demands.arithmetic
+    size, inner, run = count * along.size, rows.shape[-1], along.shape[-1]
+    if on_cpu and size * (1 + arithmetic // 4) <= SMALL:
+        return Way(False, 1)
 
-    moving = _moving(along)
+    def cost(lying: Loops, scattered: int) -> int:
+        loads = [1 if lying.strides[k][-1] in VECTOR_STEPS else scattered for k in moving]
+        steps = size // lying.shape[-1] * ceil_div(lying.shape[-1], LANES)
+        return steps * (max(sum(loads), 1) + arithmetic)
 
-    def cost(lying: Loops, lanes: int, scattered: int) -> int:
-        moves = [lying.strides[k][-1] for k in moving]
-        loads = sum([1 if step in VECTOR_STEPS else scattered for step in moves])
-        steps = size // lying.shape[-1] * ceil_div(lying.shape[-1], lanes)
-        return steps * (max(loads, 1) + demands.arithmetic)
-
-    runs, inner = size // along.shape[-1] * ROW_COST, rows.shape[-1]
+    runs, masked = size // run * RUN_COST, MASKED_COST.on(device)
     lies_across = 0 < abs(rows.strides[0][-1]) < abs(along.strides[0][-1])
     # Across the rows every step is masked, and along them the last.
-    scattered = MASKED_COST if along.shape[-1] < 4 * LANES or lies_across else SCATTERED_COST
-    costs = {
-        (True, LANES): cost(rows, LANES, MASKED_COST) + runs // min(inner, LANES),
-        (False, LANES): cost(along, LANES, scattered) + runs + rows.size * demands.arithmetic,
-    }
-    if on_cpu:
-        costs[lies_across and inner >= LANES // 2, 1] = cost(along, 1, 1) + runs
-    across, lanes = min(costs, key=costs.__getitem__)
-    if (
-        on_cpu
-        and across
-        and lies_across
-        and lanes > 1
-        and not demands.strip
-        and inner >= 4 * WIDE_LANES
-    ):
-        lanes = WIDE_LANES
-    return across, lanes
-
-
-def _moving(along: Loops) -> list[int]:
-    return [k for k, strides in enumerate(along.strides) if any(strides)]
+    crosswise = cost(rows, masked) + runs // min(inner, LANES)
+    lengthwise = cost(along, masked if run < 4 * LANES or lies_across else SCATTERED_COST)
+    lengthwise += runs + count * arithmetic
+    if on_cpu and size * (max(len(moving), 1) + arithmetic) + runs < min(crosswise, lengthwise):
+        return Way(lies_across and inner >= LANES // 2, 1)
+    if lengthwise < crosswise:
+        return Way(False, LANES)
+    down_columns = on_cpu and lies_across and not demands.strip and inner >= 16 * LANES
+    return Way(True, WIDE_LANES.on(device) if down_columns else LANES)
 
 
 def join_lanes(reduction: str, dtype: DType, total: str) -> str:

@@ -4,7 +4,7 @@
 // A lane adds up this many states before it adds them to its total.
 #define CHAIN 64
 
-TEAM_KERNEL join_parts(
+TEAM_KERNEL reduce_parts(
     global const State* states, global Result* out, Real correction, i64 count, const Plan plan
 ) {
     EACH_TASK {
