@@ -34,7 +34,8 @@ def plan(device: Device, loops: Loops, light: bool) -> Grid:
         loops = Loops(shape, tuple(strides))
     *outer, middle, inner = (1, *loops.shape)
     lengths = inner, middle, math.prod(outer)
-    room, group = min(CPU_GROUP if on_cpu else GPU_GROUP, device.info.work_group_size), []
+    room = min(CPU_GROUP if on_cpu else GPU_GROUP, device.info.work_group_size)
+    group: list[int] = []
     for length in lengths:
         most = min(room, TILE.on(device)) if turned is not None and not group else room
         group.append(min(length if on_cpu else next_power_of_two(length), most))

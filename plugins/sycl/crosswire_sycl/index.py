@@ -83,7 +83,7 @@ def _scatter(call: Call) -> Kernel:
     in_runs = all(strides[-1] in VECTOR_STEPS for strides in slices.strides)
     lanes = LANES if info.kind != "cpu" or (in_runs and slices.shape[-1] >= LANES // 2) else 1
     plan = teams.plan(
-        info,
+        call.device,
         slices,
         picks,
         teams.Demands(parts=1, strip=SHORTEST_RUN // lanes),
