@@ -83,6 +83,31 @@ def test_row_programs_give_every_output_along_any_axis(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_random_programs_on_small_shapes_give_what_their_ops_give(seed):
+    draw = random.Random(seed)
+    shape = tuple(draw.choice([1, 2, 5, 9, 40]) for _ in range(draw.randint(1, 3)))
+    axis = draw.randrange(len(shape))
+    views = [draw_view(draw, shape, "float64", broadcast=number > 0) for number in range(3)]
+    ops = ["add", "maximum", "subtract", "tanh", "sin", "mean", "max"]
+    steps = [(draw.choice(ops), n + 2, draw.randrange(n + 3)) for n in range(draw.randint(2, 14))]
+    outputs = sorted({len(steps) + 2, draw.randrange(3, len(steps) + 3)})
+
+    def formula(f, *values):
+        for op, a, b in steps:
+            f(op, a, b) if op in ops[:3] else f(op, a)
+        return tuple(outputs)
+
+    values = [np.broadcast_to(host, shape) for host, _ in views]
+    for op, a, b in steps:
+        args = (values[b],) if op in ops[:3] else ()
+        along = {"axis": axis, "keepdims": True} if op in ops[5:] else {}
+        values.append(np.broadcast_to(getattr(np, op)(values[a], *args, **along), shape))
+    results = fused(formula, *[x for _, x in views], axis=axis)
+    for got, number in zip(results if len(outputs) > 1 else [results], outputs, strict=True):
+        np.testing.assert_allclose(np.broadcast_to(got, shape), values[number], atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_scans_and_indexing_follow_any_axis(seed):
     draw = random.Random(seed)
     shape = draw_shape(draw)

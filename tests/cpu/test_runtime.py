@@ -14,11 +14,15 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 SCALING = """
 from crosswire_cpu import vectors
 
+@vectors.helper
+def at_least(vector, low):
+    return vectors.where(vector < low, low, vector)
+
 def scaled(lanes):
     def kernel(start, stop, x, y, count, factor):
         for at in range(start * lanes, stop * lanes, lanes):
             vector = vectors.load(x, at, lanes, count - at) * factor
-            vectors.store(y, at, vectors.where(vector < x[6], x[6], vector), count - at)
+            vectors.store(y, at, at_least(vector, x[6]), count - at)
     return kernel
 """
 LARGE_SUM = "float(cw.sum(cw.asarray(np.ones(2**21, np.float32))))"

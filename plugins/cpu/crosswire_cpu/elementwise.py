@@ -137,10 +137,8 @@ class Tiles(Elements):
             top, left = tile // over % down * TILE_ROWS, tile % over * TILE_COLUMNS
             bottom, right = minimum(top + TILE_ROWS, rows), minimum(left + TILE_COLUMNS, columns)
             # A tile at an edge loads from further back, so that it has whole squares to transpose.
-            row_0, column_0 = (
-                minimum(top, rows - MOST_GATHERED),
-                minimum(left, columns - MOST_GATHERED),
-            )
+            row_0 = minimum(top, rows - MOST_GATHERED)
+            column_0 = minimum(left, columns - MOST_GATHERED)
             offsets = nest.outer(2).at(tile // (over * down), self.origin)
             corner = nest.moved(nest.moved(offsets, row_0, -2), column_0)
             for operand, source in sources.items():

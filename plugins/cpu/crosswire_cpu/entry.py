@@ -209,6 +209,6 @@ def _definition() -> int:
     name_address = threads.lasting(1)
     ctypes.memmove(name_address, b"kernel", 6)
     address = threads.lasting(4)
-    fields: Any = [name_address, compiled("entry", "entry", _write), _METH_FASTCALL]
+    fields: Any = [name_address, compiled("entry", PAYLOAD, _write), _METH_FASTCALL]
     (ctypes.c_int64 * 3).from_address(address)[:] = fields
     return address

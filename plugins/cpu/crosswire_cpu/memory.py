@@ -7,7 +7,6 @@ import numpy as np
 
 from crosswire.plugin import HostArray
 from crosswire.plugin.abilities import Block
-from crosswire.plugin.host_blocks import CACHE_LINE as CACHE_LINE
 from crosswire.plugin.host_blocks import Owner
 
 POOLED_FROM = 128 << 10

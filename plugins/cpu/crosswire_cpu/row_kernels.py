@@ -161,7 +161,10 @@ class _Rows(Writer):
 
 
 class Along(_Rows):
-    """The lanes lie along one row. A walk takes each row in turn, so none waits for its result."""
+    """The lanes lie along one row. A walk takes each row in turn, so none waits for its result.
+
+    The form's ``details`` say whether it prefetches the next band.
+    """
 
     def walk(self, walk: Walk, first: Value, last: Value) -> None:
         with self.code.loop(0, self.rows) as row:
@@ -189,7 +192,7 @@ class Along(_Rows):
                 )
                 part = reduction.narrowed(part, self.lanes)
                 totals[number].state = reduction.join(totals[number].state, part)
-            if self.form.keeping and walk is self.plan.walks[1]:
+            if self.form.details[0] and walk is self.plan.walks[1]:
                 self._look_ahead(place, walk)
             if ends_early and count is None:
                 leave(reduce(and_, [r.saturated(totals[n].state) for n, r in reductions.items()]))

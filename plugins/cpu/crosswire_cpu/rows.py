@@ -7,9 +7,10 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from crosswire.plugin import Call, Program, Spec
+from crosswire.plugin import Call, Device, Program, Spec
 from crosswire.plugin.dtypes import int64
 from crosswire.plugin.layout import Loops, ceil_div
+from crosswire.plugin.tuning import Threshold
 from crosswire_cpu import packed
 from crosswire_cpu.accumulators import SEARCHES
 from crosswire_cpu.launch import CHUNK_NS, Argument, Stage, Workspace, operands
@@ -23,16 +24,21 @@ ROW_NS, LINE_NS, COLUMN_NS, BAND_NS = 2.5, 1.0, 0.12, 8.0
 column of a block, and for each band."""
 SEARCH_NS = 6.0
 """As `ROW_NS`, where the lanes' positions must be compared too."""
-CACHED_BAND, SHORT_BAND = 1 << 18, 2048
-"""Elements that stay in a core's second-level cache, and in its first, from walk to walk."""
-WIDEST_BAND, NARROW_BAND = 2048, 256
-"""Rows. The totals of the widest fit the first-level cache; narrower than the other, a band
-reads too little in a line for the prefetcher."""
+CACHED_BAND = Threshold("elements in a cached band", 1 << 18, (1 << 17, 1 << 19))
+"""So many stay in a core's second-level cache from walk to walk. With an eighth of them, the next
+band and the outputs fit there too."""
+SHORT_BAND = Threshold("elements in a band of short rows", 2048, (1024, 4096))
+"""So many stay in the first-level cache."""
+WIDEST_BAND = Threshold("rows in a band", 2048, (1024, 4096))
+"""Their totals fit the first-level cache."""
+NARROW_BAND = 256
+"""Rows. A narrower band reads too little in one line for the prefetcher."""
 ENOUGH_ITEMS = 128
 """For the largest machines. A row is split only to give more items than there are rows."""
 MOST_SPLIT_WALKS = 4
 """Split rows keep nothing between walks, so their work grows with the square of this."""
 LONGEST_ITEM_NS = 20e6
+"""Ctrl-C is heard only between items."""
 
 
 @dataclass(eq=False, slots=True)
@@ -74,11 +80,12 @@ def stages(
     if direction.axis is not None:
         across = innermost(across, direction.axis)
     count, walks = along.size, direction.walks
+    cached = CACHED_BAND.on(call.device) if walks > 1 else 0
     total_ns = direction.element_ns * across.size * count
-    width, bands, length, segments = _cut(direction, across, count, total_ns)
+    width, bands, length, segments = _cut(call.device, direction, across, count, total_ns, cached)
     size, split = count * width, segments > 1
-    keeping = walks > 1 and not split and (size <= CACHED_BAND or walks > MOST_SPLIT_WALKS)
-    function, plan = _compiled(direction, split, keeping)
+    keeping = walks > 1 and not split and (size <= cached or walks > MOST_SPLIT_WALKS)
+    function, plan = _compiled(direction, split, keeping, keeping and size <= cached // 8)
 
     pitch = _rounded_up(width, max(direction.lanes, 8))
     slot, totals = _rounded_up(size + direction.lanes, 8), FIELDS * plan.reductions * pitch
@@ -100,7 +107,7 @@ def stages(
 
 @lru_cache(maxsize=CHOICES_KEPT)
 def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
-    """The quickest of them."""
+    """The direction in which an element takes the least time."""
     form = Form(program, len(across.shape), len(along.shape), (), constant_operands(along))
     walks, count, line = len(form.schedule.walks), along.size, along.shape[-1]
     row_ns = SEARCH_NS if any(step.op in SEARCHES for step in program.steps) else ROW_NS
@@ -124,22 +131,26 @@ def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
 
 
 @lru_cache(maxsize=CHOICES_KEPT)
-def _compiled(direction: _Direction, split: bool, keeping: bool) -> tuple[int, Schedule]:
-    form = direction.form._replace(split=split, keeping=keeping)
+def _compiled(
+    direction: _Direction, split: bool, keeping: bool, prefetching: bool
+) -> tuple[int, Schedule]:
+    form = direction.form._replace(split=split, keeping=keeping, details=(prefetching,))
     return (Along if direction.axis is None else Across).function(form), form.schedule
 
 
-def _cut(direction: _Direction, across: Loops, count: int, total_ns: float) -> _Cut:
+def _cut(
+    device: Device, direction: _Direction, across: Loops, count: int, total_ns: float, cached: int
+) -> _Cut:
     rows, side, walks, lanes = across.size, across.shape[-1], direction.walks, direction.lanes
     wanted = max(1, min(ENOUGH_ITEMS, int(total_ns / CHUNK_NS)))
     if direction.axis is None:
-        width = max(1, min(SHORT_BAND // count, NARROW_BAND))
-    elif walks > 1 and (count * NARROW_BAND <= CACHED_BAND or walks > MOST_SPLIT_WALKS):
-        width = max(lanes, min(CACHED_BAND // 4 // count, rows // wanted, WIDEST_BAND))
+        width = max(1, min(SHORT_BAND.on(device) // count, NARROW_BAND))
+    elif walks > 1 and (count * NARROW_BAND <= cached or walks > MOST_SPLIT_WALKS):
+        width = max(lanes, min(cached // 4 // count, rows // wanted, WIDEST_BAND.on(device)))
     elif count > NARROW_BAND:
-        width = WIDEST_BAND
+        width = WIDEST_BAND.on(device)
     else:
-        width = max(NARROW_BAND, min(rows // wanted, WIDEST_BAND))
+        width = max(NARROW_BAND, min(rows // wanted, WIDEST_BAND.on(device)))
     width = ceil_div(side, ceil_div(side, width))
     if direction.axis is not None:
         width = _rounded_up(width, lanes)
@@ -147,7 +158,7 @@ def _cut(direction: _Direction, across: Loops, count: int, total_ns: float) -> _
 
     segments = wanted // bands if 4 * bands < wanted or bands == 1 else 1
     segments = max(segments, int(total_ns / bands / LONGEST_ITEM_NS)) // walks
-    if walks > MOST_SPLIT_WALKS or (walks > 1 and bands > 1 and count * width <= CACHED_BAND):
+    if walks > MOST_SPLIT_WALKS or (walks > 1 and bands > 1 and count * width <= cached):
         segments = 1
     # Each segment joins the totals of all the others, which must stay few beside its elements.
     segments = max(1, min(segments, math.isqrt(count) // (2 * walks - 1)))
