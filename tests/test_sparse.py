@@ -72,6 +72,14 @@ def test_dtypes_promote_and_integers_wrap_as_in_scipy(device, values, factors):
     assert_product(matrix, whole((64, 6), factors) * 41)
 
 
+def test_the_64_bit_layout_of_huge_matrices_gives_the_same_products(device, monkeypatch):
+    monkeypatch.setattr("crosswire.plugin.csr._INT32_LIMIT", 0)
+    matrix = with_lengths([3] * 900 + [3 * TILE], 200_000)
+    assert cw.sparse.csr_array(matrix).to_scipy().indptr.tolist() == matrix.indptr.tolist()
+    assert_product(matrix, whole(200_000))
+    assert_product(matrix, whole((200_000, 3)))
+
+
 def test_float16_adds_up_in_float32(device):
     ones = np.ones(3000, np.float16)
     matrix = cw.sparse.csr_array((ones, np.arange(3000), [0, 3000]))

@@ -30,8 +30,8 @@ RECORD = 4
 _SMALL_MATRIX = 1 << 21
 _ROOM_IF_SMALL = TILE * 3 // 4
 _ROOM = TILE // 16
-# Indices are copied so many tiles at a time, in the cache. Threads pay from about a millisecond.
-_PIECE, _PIECES_FOR_ONE_THREAD, _MOST_THREADS = 256, 4, 8
+# Indices are copied so many tiles at a time: NumPy keeps the GIL for 500 or fewer.
+_PIECE, _PIECES_FOR_ONE_THREAD, _MOST_THREADS = 512, 2, 8
 _INT32_LIMIT = 2**31 - 2**24  # The records come on top.
 
 

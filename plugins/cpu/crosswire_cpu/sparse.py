@@ -1,6 +1,7 @@
 """Products with sparse matrices. A work item is one of the core's tiles."""
 
 import math
+from collections.abc import Callable
 
 from crosswire.plugin import Answer, Call, Spec, csr, dtypes
 from crosswire.plugin.products import recipe, sparse
@@ -29,18 +30,14 @@ def kernel(call: Call) -> Answer:
     args = (*inputs, y, carries, layout.indptr_start)
     cost = _NS_PER_STEP * (data.size + layout.rows) / layout.tiles
     width = math.prod(out.shape[1:]) * parts
-    if "k" in call.params:
-        stages = [
-            written.stage(
-                sparse_kernels.diagonal, form, (*args, call.params["k"]), layout.tiles, cost
-            )
-        ]
-    elif not vectors:
-        terms = launch.Workspace(total, csr.TILE * parts + form.lanes)
-        stages = [written.stage(sparse_kernels.by_vector, form, (*args, terms), layout.tiles, cost)]
+    write: Callable[..., None]
+    if call.op.name == "csr_diagonal":
+        write, last = sparse_kernels.diagonal, call.params["k"]
+    elif vectors:
+        write, last, cost = sparse_kernels.by_matrix, width, cost * (1 + width / lanes)
     else:
-        cost *= 1 + width / lanes
-        stages = [written.stage(sparse_kernels.by_matrix, form, (*args, width), layout.tiles, cost)]
+        write, last = sparse_kernels.by_vector, launch.Workspace(total, csr.TILE * parts + lanes)
+    stages = [written.stage(write, form, (*args, last), layout.tiles, cost)]
     if layout.split:
         joining = (arrays[2], y, carries, width)
         stages.append(written.stage(sparse_kernels.carry, None, joining, layout.tiles, width))

@@ -8,7 +8,8 @@ KERNEL addresses(u64 a, u64 b, u64 c, u64 *table, i64 count, List<i64, LOOPS> le
 #pragma unroll
     for (int loop = LOOPS - 1; loop >= 0; left /= lengths[loop--]) {
         const i64 turn = left % lengths[loop];
-        a += turn * steps[loop], b += turn * steps[LOOPS + loop], c += turn * steps[2 * LOOPS + loop];
+        a += turn * steps[loop], b += turn * steps[LOOPS + loop];
+        c += turn * steps[2 * LOOPS + loop];
     }
     table[item] = a, table[count + item] = b, table[2 * count + item] = c;
 }

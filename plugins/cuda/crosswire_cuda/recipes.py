@@ -1,4 +1,4 @@
-"""Compiles and launches the core's recipes for products."""
+"""Compiles and launches the core's recipes."""
 
 from collections.abc import Callable
 from functools import cache, partial

@@ -26,11 +26,12 @@ FUNCTION T total(V x) {
     const i64 last = LESSER(first + size, length);                          \
     item /= (length + size - 1) / size;
 
-SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT all_b, GLOBAL OUT *all_c,
-              i64 n, i64 cols, i64 m, i64 rows, i64 batch, i64 run, i64 k, i64 span, i64 depth,
-              i64 a_line, i64 a_inner, i64 b_line, i64 b_inner, i64 a_reach, i64 b_reach,
-              i64 length2, i64 a_batch2, i64 b_batch2, i64 length1, i64 a_batch1, i64 b_batch1,
-              i64 a_batch, i64 b_batch) {
+SERIAL_KERNEL
+matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT all_b, GLOBAL OUT *all_c,
+       i64 n, i64 cols, i64 m, i64 rows, i64 batch, i64 run, i64 k, i64 span, i64 depth,
+       i64 a_line, i64 a_inner, i64 b_line, i64 b_inner, i64 a_reach, i64 b_reach,
+       i64 length2, i64 a_batch2, i64 b_batch2, i64 length1, i64 a_batch1, i64 b_batch1,
+       i64 a_batch, i64 b_batch) {
     GLOBAL const A *a_end = all_a + a_reach, *b_end = all_b + b_reach;
     i64 item = GROUP_ID;
     CUT(first_col, last_col, n, cols)
@@ -41,8 +42,10 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
         GLOBAL const A *a = all_a, *b = all_b;
         GLOBAL OUT *c = all_c + (begin / span * batch + matrix) * m * n;
         i64 left = matrix;
-        if (LOOPS > 2) a += left % length2 * a_batch2, b += left % length2 * b_batch2, left /= length2;
-        if (LOOPS > 1) a += left % length1 * a_batch1, b += left % length1 * b_batch1, left /= length1;
+        if (LOOPS > 2)
+            a += left % length2 * a_batch2, b += left % length2 * b_batch2, left /= length2;
+        if (LOOPS > 1)
+            a += left % length1 * a_batch1, b += left % length1 * b_batch1, left /= length1;
         a += left * a_batch, b += left * b_batch;
         V sums[ROWS][VECTORS];
 #if DOTS
@@ -54,16 +57,19 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                 EACH_ROW EACH_VECTOR sums[i][v] = 0;
                 i64 at = begin;
                 for (; at + LANES <= end; at += LANES)
-                    EACH_ROW EACH_VECTOR sums[i][v] += WIDENED(lefts[i] + at) * WIDENED(rights[v] + at);
+                    EACH_ROW EACH_VECTOR
+                        sums[i][v] += WIDENED(lefts[i] + at) * WIDENED(rights[v] + at);
                 if (at < end)
                     EACH_ROW EACH_VECTOR sums[i][v] += first_lanes(
                         read(lefts[i] + at, a_end) * read(rights[v] + at, b_end), end - at);
                 EACH_ROW EACH_VECTOR
-                    if (row + i < m && col + v < n) c[(row + i) * n + col + v] = TO_OUT(total(sums[i][v]));
+                    if (row + i < m && col + v < n)
+                        c[(row + i) * n + col + v] = TO_OUT(total(sums[i][v]));
             }
 #else
         T strip[ROWS * DEPTH] __attribute__((aligned(64)));
-        T panels[COPIES_B ? PANELS_BYTES / sizeof(T) + WIDTH * DEPTH : 1] __attribute__((aligned(64)));
+        T panels[COPIES_B ? PANELS_BYTES / sizeof(T) + WIDTH * DEPTH : 1]
+            __attribute__((aligned(64)));
         for (i64 inner = begin; inner < end; inner += depth) {
             const i32 steps = LESSER(end - inner, depth);
             for (i64 col = first_col; COPIES_B && col < last_col; col += WIDTH) {
@@ -79,7 +85,8 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                 const i64 row = LESSER(wanted, m - ROWS);
                 GLOBAL const A *lines = a + row * a_line + inner * a_inner;
                 for (i32 d = 0; COPIES_A && d < steps; d += a_inner == 1 ? LANES : 1)
-                    if (a_inner == 1) EACH_ROW VSTORE(read(lines + i * a_line + d, a_end), 0, strip + i * DEPTH + d);
+                    if (a_inner == 1) EACH_ROW
+                        VSTORE(read(lines + i * a_line + d, a_end), 0, strip + i * DEPTH + d);
                     else EACH_ROW strip[i * DEPTH + d] = FROM_A(lines[i * a_line + d * a_inner]);
                 for (i64 col = first_col; col < last_col; col += WIDTH) {
                     const T *panel = panels + (col - first_col) * depth;
@@ -87,16 +94,20 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                     EACH_ROW EACH_VECTOR sums[i][v] = 0;
                     ROLLED for (i32 d = 0; d < steps; d++, from += b_inner, panel += WIDTH) {
                         V right[VECTORS];
-                        EACH_VECTOR right[v] = COPIES_B ? VLOAD(v, panel) : read(from + v * LANES, b_end);
+                        EACH_VECTOR
+                            right[v] = COPIES_B ? VLOAD(v, panel) : read(from + v * LANES, b_end);
                         EACH_ROW {
-                            const T x = SUMS_ONLY ? 1 : COPIES_A ? strip[i * DEPTH + d] : FROM_A(lines[i * a_line + d * a_inner]);
+                            const T x = SUMS_ONLY  ? 1
+                                        : COPIES_A ? strip[i * DEPTH + d]
+                                                   : FROM_A(lines[i * a_line + d * a_inner]);
                             EACH_VECTOR sums[i][v] += x * right[v];
                         }
                     }
                     const i64 down = SWAPPED ? 1 : n, across = SWAPPED ? ROWS : 1;
                     EACH_ROW if (row + i >= wanted) EACH_VECTOR {
                         const i64 at = col + v * LANES;
-                        write(c + (row + i) * down + at * across, across, n - at, sums[i][v], inner > begin);
+                        GLOBAL OUT *to = c + (row + i) * down + at * across;
+                        write(to, across, n - at, sums[i][v], inner > begin);
                     }
                 }
             }

@@ -1,5 +1,5 @@
-// Vectors of LANES sums, V, for products on a processor. They are read from elements of type STORED,
-// and written to elements of type RESULT.
+// Vectors of LANES sums, V, for products on a processor. They are read from elements of type
+// STORED, and written to elements of type RESULT.
 
 #define EACH_VECTOR UNROLLED for (i32 v = 0; v < VECTORS; v++)
 #define LANE_NUMBERS ((const PICK[16]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})

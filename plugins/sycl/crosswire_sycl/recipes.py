@@ -1,4 +1,4 @@
-"""Builds and launches the core's recipes for products."""
+"""Builds and launches the core's recipes."""
 
 from collections.abc import Callable
 

@@ -78,7 +78,8 @@ SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
             V sums[VECTORS], turned[VECTORS];
             EACH_VECTOR sums[v] = turned[v] = 0;
             ROLLED for (i64 at = begin; at < end; at++) {
-                GLOBAL const STORED *line = (GLOBAL const STORED *)(x + columns[at] * width) + across;
+                GLOBAL const STORED *line =
+                    (GLOBAL const STORED *)(x + columns[at] * width) + across;
                 const T value = FROM_A(data[at]);
                 EACH_VECTOR {
                     const V factors = read(line + v * LANES, (GLOBAL const STORED *)x_end);

@@ -15,7 +15,8 @@ KERNEL csr_carries(GLOBAL const I *structure, GLOBAL OUT *y,
     partial[id] = sum;
     BARRIER();
     if (count && lane == 0) {
-        for (i32 other = id + places; other < GROUP; other += places) sum = plus(sum, partial[other]);
+        for (i32 other = id + places; other < GROUP; other += places)
+            sum = plus(sum, partial[other]);
         GLOBAL OUT *target = y + structure[RECORD * tile + ROW] * width + across;
         *target = TO_OUT(plus(sum, FROM_OUT(*target)));
     }

@@ -34,7 +34,8 @@ KERNEL csr_vector(GLOBAL const A *data, GLOBAL const COLUMN *columns,
     // no branch, and all the loads are in flight at once.
     I column[EACH];
     T value[EACH];
-    UNROLLED for (i32 i = 0; i < EACH; i++) column[i] = i * GROUP < count - id ? columns[i * GROUP] : 0;
+    UNROLLED for (i32 i = 0; i < EACH; i++)
+        column[i] = i * GROUP < count - id ? columns[i * GROUP] : 0;
     UNROLLED for (i32 i = 0; i < EACH; i++) {
         value[i] = ZERO;
         if (i * GROUP < count - id) value[i] = FROM_A(data[i * GROUP]);

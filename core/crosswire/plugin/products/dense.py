@@ -25,16 +25,15 @@ MOST_LOOPS = 3
 # Set by random shapes on an H200.
 _TILE = 4
 _SHORT_INNER = 8
-_FEW_LINES = 16  # Up to here the other operand is streamed, and its reads must coalesce.
 _BYTES_IN_FLIGHT = 128  # For one item.
 _LINE_BYTES, _ADJACENT = 128, 32  # What neighbouring items should read together.
-_ITEMS_PER_UNIT = Threshold("matmul items per unit", 1024, (512, 2048))
+_ITEMS_PER_UNIT = Threshold("matmul items per unit", 512, (256, 1024))
 _SHORTEST_WALK, _LONGEST_WALK = 4, 32  # Steps of one lane. A longer walk repays a second launch.
 # For one multiprocessor of an H200, from 300 random shapes timed both ways. A BLAS takes the host
 # longer to call, and pays for a whole tile however small a matrix is.
 _OWN_PRODUCTS = Threshold("matmul products a microsecond", 38_000, (19_000, 76_000))
-_LIBRARY_BYTES = 15_000  # a microsecond
-_CALL, _MATRIX = 13, 0.5  # microseconds
+_LIBRARY_BYTES = 20_000  # a microsecond
+_CALL, _MATRIX = 11, 0.5  # microseconds
 
 
 class _Access(NamedTuple):
@@ -152,8 +151,9 @@ def _sharing(device: Device, gemm: Gemm, tiles: int, depth: int, size: int) -> t
     fewer, more = sorted([gemm.a, gemm.b])
     if more.inner_stride == 1:
         adjacent = 1
-        if fewer.lines <= _FEW_LINES:
-            wanted = max(wanted, min(_LINE_BYTES // (depth * size), _ADJACENT))
+        # Lanes coalesce its reads, but adding them up costs more the wider a tile is.
+        affordable = steps // (_SHORTEST_WALK * fewer.lines**2)
+        wanted = max(wanted, min(_LINE_BYTES // (depth * size), _ADJACENT, affordable))
     else:
         adjacent = min(tiles, _ADJACENT if wanted * _ADJACENT <= group else _ADJACENT // 4, group)
     room = next_power_of_two(group // adjacent + 1) // 2

@@ -10,7 +10,7 @@ DECLARE_PACK(PackOut, OUT, PACK_OUT)
 #define EACH_SUM \
     UNROLLED for (i32 i = 0; i < TILE_M; i++) UNROLLED for (i32 j = 0; j < TILE_N; j++)
 
-// Where packs allow it, an item's lines are spread out, so that neighbouring items touch neighbours.
+// Where packs allow it, an item's lines are spread out, so that neighbours touch neighbours.
 #define SPREAD_A (INNER_A || PACK_A == 1)
 #define SPREAD_B ((INNER_B || PACK_B == 1) && PACK_OUT == 1)
 #define LINE_A(i) (SPREAD_A ? row + (i) * (I)down : row * TILE_M + (i))
@@ -18,16 +18,16 @@ DECLARE_PACK(PackOut, OUT, PACK_OUT)
 
 // Fills tile[COUNT][TILE_K], with packs along the inner axis or across it. Past the last line it
 // reads that line again, so nothing is out of bounds and no branch is needed.
-#define FETCH(tile, X, base, COUNT, lines, line_stride, inner_stride)                               \
-    UNROLLED for (i32 i = 0; i < COUNT; i += INNER_##X ? 1 : PACK_##X)                              \
-    UNROLLED for (i32 d = 0; d < TILE_K; d += INNER_##X ? PACK_##X : 1) {                           \
-        const I line = LESSER(LINE_##X(i), (I)lines - (INNER_##X ? 1 : PACK_##X));                  \
-        const I offset = INNER_##X ? line * (I)line_stride + at + d                                 \
-                                   : line * (PACK_##X > 1 ? 1 : (I)line_stride) +                   \
-                                         (at + d) * (I)inner_stride;                                \
-        const Pack##X pack = *(GLOBAL const Pack##X *)(base + offset);                              \
-        UNROLLED for (i32 v = 0; v < PACK_##X; v++)                                                 \
-            tile[i + (INNER_##X ? 0 : v)][d + (INNER_##X ? v : 0)] = FROM_##X(pack.at[v]);          \
+#define FETCH(tile, X, base, COUNT, lines, line_stride, inner_stride)                              \
+    UNROLLED for (i32 i = 0; i < COUNT; i += INNER_##X ? 1 : PACK_##X)                             \
+    UNROLLED for (i32 d = 0; d < TILE_K; d += INNER_##X ? PACK_##X : 1) {                          \
+        const I line = LESSER(LINE_##X(i), (I)lines - (INNER_##X ? 1 : PACK_##X));                 \
+        const I offset = INNER_##X ? line * (I)line_stride + at + d                                \
+                                   : line * (PACK_##X > 1 ? 1 : (I)line_stride) +                  \
+                                         (at + d) * (I)inner_stride;                               \
+        const Pack##X pack = *(GLOBAL const Pack##X *)(base + offset);                             \
+        UNROLLED for (i32 v = 0; v < PACK_##X; v++)                                                \
+            tile[i + (INNER_##X ? 0 : v)][d + (INNER_##X ? v : 0)] = FROM_##X(pack.at[v]);         \
     }
 
 KERNEL matmul(GLOBAL const A *a, GLOBAL const B *b, GLOBAL OUT *c,
@@ -100,7 +100,8 @@ KERNEL matmul(GLOBAL const A *a, GLOBAL const B *b, GLOBAL OUT *c,
         if (works && lane >= upper && lane < 2 * upper)
             EACH_SUM shared[i * TILE_N + j][place - upper * side] = sum[i][j];
         BARRIER();
-        if (works && lane < upper) EACH_SUM sum[i][j] = plus(sum[i][j], shared[i * TILE_N + j][place]);
+        if (works && lane < upper)
+            EACH_SUM sum[i][j] = plus(sum[i][j], shared[i * TILE_N + j][place]);
         BARRIER();
     }
     works = works && lane == 0;

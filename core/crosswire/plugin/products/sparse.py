@@ -47,26 +47,18 @@ def recipe(call: Call) -> Recipe:
     width, operands = math.prod(out.shape[1:]), tuple(range(len(call.inputs) + 1 + layout.split))
     if width == 1:
         levels = (layout.longest > _ROW_WITHOUT_LEVELS) + (layout.longest > _ROW_WITH_ONE_LEVEL)
-        text, constants = (
-            source(call, file("csr_vector.h"), GROUP=group, LEVELS=levels),
-            (layout.indptr_start, call.params.get("k", 0)),
-        )
-        return finished(
-            call, Stage("csr_vector", text, layout.tiles, group, operands, constants, True)
-        )
+        text = source(call, file("csr_vector.h"), GROUP=group, LEVELS=levels)
+        sizes: tuple[int, ...] = layout.indptr_start, call.params.get("k", 0)
+        return finished(call, Stage("csr_vector", text, layout.tiles, group, operands, sizes, True))
     pack = pack_length(accumulator(out.dtype), width)
     packs = width // pack
     # Narrow bands make more groups, with shorter walks, for a matrix too small to fill the device.
     filling = ceil_div(2 * call.device.info.compute_units, layout.tiles)
     lanes = ceil_div(packs, max(ceil_div(packs, _WIDEST_TEAM), filling))
     count = ceil_div(packs, lanes)
-    text, sizes = (
-        source(call, file("csr_matrix.h"), GROUP=group, PACK=pack),
-        (layout.indptr_start, width, count, lanes),
-    )
-    return finished(
-        call, Stage("csr_matrix", text, layout.tiles * count, group, operands, sizes, True)
-    )
+    text = source(call, file("csr_matrix.h"), GROUP=group, PACK=pack)
+    groups, sizes = layout.tiles * count, (layout.indptr_start, width, count, lanes)
+    return finished(call, Stage("csr_matrix", text, groups, group, operands, sizes, True))
 
 
 def bands(out: Spec, vector_bytes: int) -> tuple[int, int, int]:
@@ -93,8 +85,7 @@ def finished(call: Call, tiles: Stage) -> Recipe:
     lanes = min(next_power_of_two(layout.longest // csr.TILE // _CARRIES_PER_LANE), group // 8 or 1)
     groups = ceil_div(layout.tiles * width * lanes, group)
     text = source(call, file("csr_carries.h"), GROUP=group)
-    carries = Stage(
-        "csr_carries", text, groups, group, (2, -2, -1), (layout.tiles, width, lanes), True
-    )
+    structure_y_carries, sizes = (2, -2, -1), (layout.tiles, width, lanes)
+    carries = Stage("csr_carries", text, groups, group, structure_y_carries, sizes, True)
     scratch = Spec(out.device, out.dtype, (layout.tiles, width))
     return Recipe(tiles.name, (tiles, carries), (scratch,), packed=width > 1)
