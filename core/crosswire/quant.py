@@ -10,25 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.errors import UnsupportedError
+from crosswire.errors import TraceError, UnsupportedError
 from crosswire.functions import joining
 from crosswire.functions.casting import astype
 from crosswire.functions.creation import arange, zeros
-from crosswire.functions.host import asarray
+from crosswire.functions.host import asarray, synchronize
 from crosswire.functions.products import matmul
 from crosswire.functions.views import reshape
 from crosswire.ops import checks
 from crosswire.ops.quant import QUANT_LINEAR, QUANT_ROWS
 from crosswire.plugin import Device, HostArray, dtypes
 from crosswire.plugin.layout import check_bounds
-from crosswire.plugin.quant import Layout, tile_on
+from crosswire.plugin.quant import BLOCK, Layout, tile_on
 from crosswire.plugin.quant_formats import FORMATS, repack
 from crosswire.runtime import selection
-from crosswire.runtime.array import Array
+from crosswire.runtime.array import Abstract, Array
 from crosswire.runtime.dispatch import apply, contiguous
 from crosswire.runtime.selection import DeviceLike
 
-__all__ = ["PACKED_FORMATS", "QuantizedArray", "concat", "from_gguf", "linear"]
+__all__ = ["PACKED_FORMATS", "QuantizedArray", "concat", "from_gguf", "linear", "random_blocks"]
 
 PACKED_FORMATS = tuple(FORMATS)
 """The formats that stay packed, and have fast kernels."""
@@ -91,8 +91,12 @@ class QuantizedArray:
         data = self._data.to_device(device)
         if data is self._data:
             return self
-        if self._layout is not None and data.shape[2] != tile_on(data.device):
-            data = _tiled(_untiled(data, self._layout))
+        if (
+            self._layout
+            and data.shape[2] != tile_on(data.device)
+            and not isinstance(data, Abstract)
+        ):
+            data = _finished(_tiled(_untiled(data, self._layout)))
         return QuantizedArray(data, self.format, self._layout)
 
     def __crosswire_flatten__(self) -> tuple[tuple[Array, ...], tuple[str, Layout | None]]:
@@ -167,6 +171,31 @@ def _widened(raw: HostArray, name: str, rows: int, cols: int) -> HostArray:
     return values
 
 
+def random_blocks(format: str, shape: Sequence[int], seed: int = 0) -> HostArray:
+    """Bytes for `from_gguf` in a packed format, for tests and benchmarks.
+
+    Every code and factor is random, and the weights' root mean square is near ``inputs ** -0.5``.
+
+    >>> cw.quant.random_blocks("Q8_0", (3, 64)).shape
+    (3, 68)
+    """
+    if format not in FORMATS:
+        raise ValueError(f"no packed format {format!r}: choose from {', '.join(PACKED_FORMATS)}")
+    (rows, cols), block, coding = shape, FORMATS[format].block, FORMATS[format].coding
+    rng, spans = np.random.default_rng(seed), cols // coding.span
+    data = rng.integers(0, 256, (rows, spans * block.itemsize), np.uint8)
+    _check_size(data, format, rows, cols, coding.span, block.itemsize)
+    factor = 1 if coding.span == BLOCK else 55 if coding.offsets else 74
+    scale = (12 / max(cols, 1)) ** 0.5 / (factor << coding.bits)
+    # A floor of this size centres the weights on 0.
+    sizes = [scale, scale * (2**coding.bits - 1) / 2] if coding.offsets else [scale]
+    scales = data.view(block)["scales"].view(np.float16)
+    scales[...] = (
+        rng.choice([-1, 1], (rows, spans, 1)) * rng.uniform(0.7, 1.3, scales.shape) * sizes
+    )
+    return data
+
+
 def concat(matrices: Sequence[QuantizedArray]) -> QuantizedArray:
     """The rows of matrices of one format, in turn, so that one `linear` does the work of several.
 
@@ -183,7 +212,15 @@ def concat(matrices: Sequence[QuantizedArray]) -> QuantizedArray:
         data = joining.concat([w._data for w in matrices])
     else:
         data = _tiled(joining.concat([_untiled(w._data, w._layout) for w in matrices if w._layout]))
-    return QuantizedArray(data, first.format, replace(first._layout, rows=rows))
+    return QuantizedArray(_finished(data), first.format, replace(first._layout, rows=rows))
+
+
+def _finished(words: Array) -> Array:
+    """Wait for the kernel that wrote these words, as a product may read ahead of its turn."""
+    if isinstance(words, Abstract):
+        raise TraceError("quantised weights cannot be joined under jit: call quant.concat before")
+    synchronize(words)
+    return words
 
 
 def _untiled(words: Array, layout: Layout) -> Array:

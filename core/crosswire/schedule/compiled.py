@@ -12,6 +12,7 @@ from crosswire.plugin import Device, Spec
 from crosswire.runtime import policy
 from crosswire.runtime.array import Abstract, Array
 from crosswire.schedule import memory
+from crosswire.schedule.absorb import absorb
 from crosswire.schedule.aliasing import Aliasing
 from crosswire.schedule.bindings import Bindings
 from crosswire.schedule.floats import Tape
@@ -44,7 +45,7 @@ def optimize(graph: Graph, devices: Sequence[Device]) -> Graph:
     graph = simplify(graph)
     if devices:
         graph = place(fuse(graph, min(memory.room(d, 1 / 3) for d in devices)), devices)
-    return lower(stage(fuse(inline(graph))))
+    return lower(stage(fuse(inline(absorb(graph)))))
 
 
 class Compiled:

@@ -215,6 +215,8 @@ def traffic(call: Call) -> int:
     """The bytes that a call moves. Of an indexed array, that is only what is picked."""
     if call.op.name in ("gather", "scatter"):
         return 2 * (call.nbytes - call.inputs[0].nbytes)
+    if call.op.name == "quant_rows":
+        return 2 * call.outputs[0].nbytes
     return call.nbytes
 
 

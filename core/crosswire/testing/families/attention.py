@@ -1,0 +1,116 @@
+"""Attention, the rotary embedding and SiLU, against their formulas in float64."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from crosswire.plugin import DType, HostArray, Shape, dtypes
+from crosswire.plugin.dtypes import bfloat16, bool_, float16, float32, float64, int32, int64
+from crosswire.testing.case import Case, combinations
+from crosswire.testing.samples import LAYOUTS, Sample
+
+# Heads, key heads, tokens, keys, the keys in use, and the width.
+_STEPS = [(9, 3, 1, 300, 131, 64), (8, 2, 1, 5000, 4099, 128), (8, 2, 1, 5000, 1, 128)]
+_PROMPTS = [(9, 3, 63, 300, 127, 64), (4, 1, 130, 130, 130, 128), (9, 3, 64, 300, 40, 64)]
+_ODD = [(2, 2, 5, 9, 9, 3), (6, 1, 1, 70, 70, 80), (1, 1, 3, 33, 0, 64)]
+_WEIGHTS_ROUNDED = {float16: 2.0**13, bfloat16: 2.0**16}
+"""The slack for weights that are rounded to 16 bits."""
+
+
+def _attended(causal: bool, q: Any, k: Any, v: Any, length: Any, mask: Any = None) -> HostArray:
+    k, v = (x.repeat(q.shape[-3] // k.shape[-3], axis=-3) for x in (k, v))
+    length, key = length[..., None, None, None], np.arange(k.shape[-2])
+    seen = key + causal * np.arange(q.shape[-2])[::-1, None] < length
+    scores = q @ k.mT / np.sqrt(q.shape[-1])
+    if mask is not None:
+        scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
+    scores = np.where(seen, scores, -np.inf)
+    weights = np.nan_to_num(np.exp(scores - scores.max(axis=-1, keepdims=True)))
+    totals = np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+    return weights / totals @ np.where(key[:, None] < length, v, 0)
+
+
+def _attention(
+    sizes: Shape,
+    dtype: DType,
+    causal: bool = True,
+    layout: str = "dense",
+    batch: Shape = (),
+    **changed: Sample,
+) -> Case:
+    heads, kv_heads, tokens, keys, used, width = sizes
+    cached = f"np.where(np.arange({keys})[:, None] < {used}, rng.normal(size=shape), np.nan)"
+    samples = {
+        "q": Sample(dtype, (*batch, heads, tokens, width), layout=layout),
+        **dict.fromkeys("kv", Sample(dtype, (*batch, kv_heads, keys, width), cached, layout)),
+        "length": Sample(int32, (), used),
+        **changed,
+    }
+    masked = ", mask=mask" if "mask" in samples else ""
+    code = f"cw.nn.attention(q, k, v, causal={causal}, kv_length=length{masked})"
+    slack = _WEIGHTS_ROUNDED.get(samples["q"].dtype, 32)
+    return Case("attention", code, samples, slack, 1, partial(_attended, causal))
+
+
+def _attention_cases(full: bool) -> Iterator[Case]:
+    for sizes in (*_STEPS, *_PROMPTS):
+        yield from (_attention(sizes, dtype) for dtype in (float32, float16))
+    for sizes, causal in combinations(full, "odd", _ODD, (False, True)):
+        yield _attention(sizes, float32, causal)
+    layouts = list(LAYOUTS)[1:] if full else ["offset", "padded", "transposed"]
+    for layout, sizes in combinations(full, "views", layouts, [_STEPS[0], _PROMPTS[0]]):
+        yield _attention(sizes, float16, layout=layout)
+    for sizes in (_STEPS[0], _PROMPTS[0]):
+        heads, _, tokens, keys, _, width = sizes
+        yield _attention(sizes, bfloat16)
+        yield _attention(sizes, float16, q=Sample(float32, (heads, tokens, width)))
+        yield _attention(sizes, float32, False, batch=(2,), length=Sample(int64, (2,), [100, 3]))
+        sharp = Sample(float32, (heads, tokens, width), "200 * rng.normal(size=shape)")
+        yield replace(_attention(sizes, float32, q=sharp), slack=32 * 200)
+    heads, _, tokens, keys, _, _ = _PROMPTS[0]
+    # The third token sees nothing.
+    shown = "(rng.random(shape) < 0.5) & (np.arange(shape[-2]) != 2)[:, None]"
+    yield _attention(_PROMPTS[0], float32, mask=Sample(bool_, (tokens, keys), shown))
+    added = f"np.where({shown}, rng.normal(size=shape), -np.inf)"
+    yield _attention(
+        _PROMPTS[0], float32, False, mask=Sample(float32, (heads, tokens, keys), added)
+    )
+    yield _attention(_ODD[0], float64, v=Sample(float64, (2, 9, 7)))
+    whole = _attention(_PROMPTS[1], float32)
+    cuts = ((0, 1), (1, 64), (64, 128), (128, 130))
+    chunks = f"[cw.nn.attention(q[:, a:b], k, v, True, kv_length=b) for a, b in {cuts}]"
+    yield replace(whole, code=f"cw.concat({chunks}, axis=1)")
+    yield replace(whole, code=whole.code.replace("=length", "=length + 9"))
+
+
+def _turned(interleaved: bool, x: Any, positions: Any, frequencies: Any) -> HostArray:
+    half = len(frequencies)
+    first, second = np.s_[::2, 1::2] if interleaved else np.s_[:half, half:]
+    angles = positions[..., None, :, None] * frequencies
+    pairs = (x[..., first] + 1j * x[..., second]) * np.exp(1j * angles)
+    turned = np.empty_like(x)
+    turned[..., first], turned[..., second] = pairs.real, pairs.imag
+    return turned
+
+
+def cases(full: bool) -> Iterator[Case]:
+    yield from _attention_cases(full)
+    shapes = [(2, 3, 5, 64), (9, 1, 6)]
+    for dtype, shape, interleaved, layout in combinations(
+        full, "rope", dtypes.FLOATS, shapes, (False, True), ["dense", "transposed", "offset"]
+    ):
+        samples = {
+            "x": Sample(dtype, shape, layout=layout),
+            "positions": Sample(int32, (*shape[:-3], shape[-2]), "rng.integers(0, 2**17, shape)"),
+            # Powers of two, so that the angles are exact on a device without float64 too.
+            "frequencies": Sample(float32, (shape[-1] // 2,), "0.5 ** np.arange(*shape)"),
+        }
+        code = f"cw.nn.rope(x, positions, frequencies, {interleaved})"
+        op = "rope_angles" if dtype == float32 else "rope"
+        yield Case(op, code, samples, 8, 2, partial(_turned, interleaved))
+    for dtype in dtypes.FLOATS if full else (float32, float16):
+        x = {"x": Sample(dtype, (37, 131), "rng.normal(size=shape) * rng.choice([1, 99], shape)")}
+        yield Case("silu", "cw.nn.silu(x)", x, 8, 1e-25, lambda x: x / (1 + np.exp(-x)))

@@ -1,0 +1,95 @@
+"""Products with quantised weights, within the bound on their rounding, and exact rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from crosswire.plugin import DType, HostArray, Shape
+from crosswire.plugin.dtypes import bfloat16, float16, float32, int32, int64
+from crosswire.quant import PACKED_FORMATS
+from crosswire.testing.case import Case, combinations
+from crosswire.testing.samples import Sample
+
+# Tokens, rows and columns: one token, a few, and more than a tile of them.
+_ONE = [(1, 37, 768), (1, 1030, 2304), (1, 1, 256), (1, 80, 14336)]
+_MANY = [(2, 130, 1280), (63, 70, 512), (7, 16, 256), (130, 200, 768)]
+_EPS = float(np.finfo(float32).eps)
+# Blocks of different sizes, each of which 8 bits hold exactly.
+_EXACT = (
+    "np.where(np.arange(shape[1]) % 32 == 5, 127, rng.integers(-127, 128, shape))"
+    " * 2.0 ** rng.integers(-8, -5, (shape[0], shape[1] // 32)).repeat(32, axis=1)"
+)
+
+
+def _weights(format: str, shape: Shape) -> str:
+    described = f"'{format}', {shape}"
+    return f"w = cw.quant.from_gguf(cw.quant.random_blocks({described}), {described}); "
+
+
+def _size(x: HostArray) -> HostArray:
+    """Each token's root mean square, which is about that of its results."""
+    return np.sqrt(np.mean(x * x, axis=-1, keepdims=True))
+
+
+def _linear(
+    format: str,
+    sizes: Shape,
+    dtype: DType = float32,
+    values: str = _EXACT,
+    layout: str = "dense",
+    more: str = "",
+) -> Case:
+    tokens, rows, cols = sizes
+    code = f"{_weights(format, (rows, cols))}cw.quant.linear(x, w{more})"
+    # Six standard deviations of rounding the weights to bfloat16, or else x to 8 bits.
+    share = 0.01 if values == _EXACT else 0.04
+    x = Sample(dtype, (tokens, cols), values, layout)
+    return Case("quant_linear", code, {"x": x}, share / _EPS, _size)
+
+
+def _layer(format: str, sizes: Shape, normed: bool, gated: bool, added: bool) -> Case:
+    tokens, rows, cols = sizes
+    samples = {"x": Sample(float32, (tokens, cols), f"{1 + 99 * normed} * rng.normal(size=shape)")}
+    if normed:
+        samples["norm"] = Sample(float32, (cols,))
+    if added:
+        samples["residual"] = Sample(float32, (tokens, rows // (1 + gated)))
+    operands = ", ".join(["x", "w._data", *list(samples)[1:]])
+    params = f"out_dtype=cw.float32, eps={3e3 if normed else None}, {gated=}, {added=}"
+    call = f"apply_op('quant_layer', {operands}, layout=w._layout, {params})"
+    return Case(
+        "quant_layer", _weights(format, (rows, cols)) + call, samples, 0.04 / _EPS, 1 + gated
+    )
+
+
+def cases(full: bool) -> Iterator[Case]:
+    for shapes in (_ONE, _MANY):
+        for format, sizes in combinations(full, "quant", PACKED_FORMATS, shapes):
+            yield _linear(format, sizes)
+    for tokens in (1, 19):
+        for format, cols in combinations(full, "narrow", ("Q5_0", "Q8_0", "Q4_0"), (576, 32, 96)):
+            yield _linear(format, (tokens, 50, cols), values="normal")
+        sizes = (tokens, 37, 768)
+        yield _linear("Q4_K", sizes, float16, more=", out_dtype=cw.float32")
+        yield _linear("Q4_K", sizes, bfloat16, "normal")
+        yield _linear("Q4_K", sizes, layout="offset")
+        for size in ("1e30", "1e-25", "(np.arange(shape[1]) > 99)"):
+            yield _linear("Q4_K", sizes, values=f"{size} * rng.normal(size=shape)")
+        spoilt = _linear("Q4_K", sizes, values="np.where(np.eye(*shape, 760), np.nan, 1)")
+        code = spoilt.code.replace("cw.quant.linear(x, w)", "cw.isfinite(cw.quant.linear(x, w))")
+        clean = np.broadcast_to(np.arange(tokens)[:, None] >= 8, sizes[:2])
+        yield replace(spoilt, code=code, slack=0, scale=0, expect=clean)
+    yield _layer("Q4_K", (1, 1030, 2304), normed=True, gated=True, added=False)
+    yield _layer("Q5_0", (1, 37, 576), normed=True, gated=False, added=False)
+    yield _layer("Q6_K", (1, 37, 768), normed=False, gated=False, added=True)
+    yield _layer("Q8_0", (2, 74, 576), normed=True, gated=True, added=True)
+    yield _linear("Q6_K", (0, 37, 256), values="normal")
+    for format, index in combinations(
+        full, "rows", PACKED_FORMATS[:: 1 if full else 5], (int32, int64)
+    ):
+        rows = {"rows": Sample(index, (2, 9), "rng.integers(-37, 37, shape)")}
+        yield Case("quant_rows", f"{_weights(format, (37, 512))}w[rows]", rows)
+    for wrong in (37, -38):
+        rows = {"rows": Sample(int32, (2,), [0, wrong])}
+        yield Case("quant_rows", f"{_weights('Q4_0', (37, 512))}w[rows]", rows, raises=IndexError)
