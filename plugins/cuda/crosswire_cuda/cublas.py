@@ -79,9 +79,9 @@ def kernel(call: Call, gemm: Gemm) -> Kernel:
     longest = lengths.index(max(lengths))
     steps = a_steps[longest], b_steps[longest], c_steps[longest]
     if lengths[longest] == 1:
-        strided = _routine(call, gemm, "cublasGemmEx", (), ())
+        strided = routine(call, gemm, "cublasGemmEx", (), ())
     else:
-        strided = _routine(call, gemm, "cublasGemmStridedBatchedEx", steps, (lengths[longest],))
+        strided = routine(call, gemm, "cublasGemmStridedBatchedEx", steps, (lengths[longest],))
     if len(lengths) == 1:
         run = on(device, lambda a, b, c: strided(a.ptr, b.ptr, c.ptr))
         return Kernel(run, "cuBLAS", capturable=True, library=True)
@@ -100,7 +100,7 @@ def kernel(call: Call, gemm: Gemm) -> Kernel:
     listing = compile.function(device, compile.source("cublas.cu"), "addresses", LOOPS=len(lengths))
     constants = count, np.array(lengths, np.int64), step_bytes.astype(np.int64)
     fill = launch.launcher(listing, ceil_div(count, _BLOCK), _BLOCK, 4, *constants)
-    listed = _routine(call, gemm, "cublasGemmBatchedEx", (), (count,))
+    listed = routine(call, gemm, "cublasGemmBatchedEx", (), (count,))
 
     def by_table(a: Handle, b: Handle, c: Handle, table: Handle) -> None:
         # cuBLAS cannot see the addresses in a table, and takes them to be aligned.
@@ -113,10 +113,15 @@ def kernel(call: Call, gemm: Gemm) -> Kernel:
     return Kernel(on(device, by_table), "cuBLAS", capturable=True, scratch=scratch, library=True)
 
 
-def _routine(
-    call: Call, gemm: Gemm, name: str, steps: tuple[int, ...], count: tuple[int, ...]
+def routine(
+    call: Call,
+    gemm: Gemm,
+    name: str,
+    steps: tuple[int, ...],
+    count: tuple[int, ...],
+    pitch: int = 0,
 ) -> Callable[[int, int, int], None]:
-    """A routine with all but its three addresses filled in.
+    """A routine with all but its three addresses filled in. ``pitch`` spaces the output's rows.
 
     cuBLAS is column-major, so it is asked for the transposed result: ``b.T @ a.T``.
     """
@@ -129,7 +134,7 @@ def _routine(
     a_step, b_step, c_step = (tuple(map(c_int64, steps[i : i + 1])) for i in range(3))
     after_b = TYPES[given], b_storage[1], *b_step
     after_a = TYPES[given], a_storage[1], *a_step, zero
-    after_c = TYPES[out], gemm.b.lines, *c_step, *count, compute, _DEFAULT_ALGORITHM
+    after_c = TYPES[out], pitch or gemm.b.lines, *c_step, *count, compute, _DEFAULT_ALGORITHM
 
     def run(a: int, b: int, c: int) -> None:
         context, stream = _context(device), thread.stream.ptr

@@ -21,7 +21,9 @@ def kernel(device: Device, recipe: Recipe) -> Kernel:
             PACKS_ALIGNED=aligned,
         )
         count = len(stage.operands)
-        return launch.launcher(function, stage.groups, stage.group, count, *stage.constants)
+        return launch.launcher(
+            function, stage.groups, stage.group, count, *stage.constants, shared=stage.local_bytes
+        )
 
     usual = recipe.runner(partial(launcher, True))
     unaligned = cache(partial(recipe.runner, partial(launcher, False)))

@@ -6,6 +6,8 @@ from importlib.resources import files
 from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from crosswire.plugin import cgen, dtypes
 from crosswire.plugin.call import Handle
 from crosswire.plugin.device import Device
@@ -30,10 +32,12 @@ class Stage(NamedTuple):
     group: int
     operands: tuple[int, ...]
     """Positions among the call's inputs, outputs and scratch. They are passed as pointers."""
-    constants: tuple[int, ...]
-    """Passed after the operands, each as ``i64``."""
+    constants: tuple[int | np.int32, ...]
+    """Passed after the operands. An ``int`` arrives as ``i64``."""
     follows: bool = False
     """It starts with ``FOLLOW``, so it may be launched early if that waits for the work before."""
+    local_bytes: int = 0
+    """Local memory sized at the launch: dynamic shared memory, or a last parameter in OpenCL."""
 
 
 class Recipe(NamedTuple):
