@@ -10,7 +10,7 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     "dtype", ["float32", *[pytest.param(t, marks=slow) for t in ("float64", "complex64")]]
 )
-@pytest.mark.parametrize("shape", [(1000, 3, 3), (100, 20, 20), (16, 500, 500), (200, 900, 900)])
+@pytest.mark.parametrize("shape", [(1000, 3, 3), (100, 20, 20), (12, 500, 500), (200, 900, 900)])
 def test_eigh_has_kernels_of_its_own(blank, compiled, shape, dtype):
     expected = "jacobi" if shape[-1] == 3 else "divide and conquer"
     assert compiled(cw.linalg.eigh, blank(shape, dtype)) == [expected]
@@ -20,3 +20,9 @@ def test_eigh_has_kernels_of_its_own(blank, compiled, shape, dtype):
 @pytest.mark.parametrize("shape", [(1000, 3, 3), (20, 100, 100)])
 def test_the_widest_dtype_compiles(blank, compiled, function, shape):
     assert len(compiled(function, blank(shape, "complex128"))) == 1
+
+
+@pytest.mark.parametrize("shape", [(1000, 1000), (50, 1025, 1025)])
+def test_cusolver_takes_one_large_matrix_and_any_too_large_for_a_block(blank, shape):
+    (route,) = cw.explain(cw.linalg.eigh, blank(shape, "float64")).routes
+    assert route.kernel.name == "cusolver"

@@ -1,6 +1,5 @@
 """`eigh` and `eigvalsh`: the core's kernels, and cuSOLVER for a few large matrices."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
@@ -10,7 +9,7 @@ import cupy
 from crosswire.plugin import Answer, Call, Device, eigh, library_kernel
 from crosswire.plugin.eigh import groups
 from crosswire.plugin.layout import ceil_div
-from crosswire_cuda import card, compile, launch
+from crosswire_cuda import card, compile, recipes
 
 LARGEST_CLUSTER, CLUSTERS_FROM_UNITS = 8, 32
 """What every card from sm_90 on allows, unless it is a small slice of one."""
@@ -29,8 +28,9 @@ def kernel(call: Call) -> Answer:
     hopper_or_later = int(info.architecture.removeprefix("sm_")) >= 90
     clusters = hopper_or_later and info.compute_units >= CLUSTERS_FROM_UNITS
     team = groups.team_size(call, LARGEST_CLUSTER if clusters else 1)
-    if groups.fits(call) and not _cusolver_wins(call, team):
-        return groups.kernel(call, partial(_launcher, call.device), team)
+    recipe = groups.recipe(call, compile.source("eigh.cuh"), team)
+    if recipe and not _cusolver_wins(call, team):
+        return recipes.kernel(call.device, recipe)
     return library_kernel(call, eigh.guarded(cupy, call, partial(_one_by_one, call)), "cusolver")
 
 
@@ -40,15 +40,6 @@ def _cusolver_wins(call: Call, team: int) -> bool:
     own = OWN_NS_PER_ROW + OWN_NS_PER_BYTE_AND_ROW * n * n * size / team
     waves = ceil_div(batch * team, call.device.info.compute_units)
     return CUSOLVER_NS_PER_ROW * max(1, batch / OVERLAP) < own * waves
-
-
-def _launcher(device: Device, step: groups.Launch) -> Callable[..., None]:
-    code = compile.source("eigh.cuh") + step.source
-    function = compile.function(device, code, step.name, **step.defines)
-    operands = len(step.positions)
-    return launch.launcher(
-        function, step.groups, step.threads, operands, *step.constants, shared=step.local_bytes
-    )
 
 
 def _one_by_one(call: Call, x: Any) -> Any:

@@ -1,11 +1,8 @@
 """`eigh` and `eigvalsh`: the core's solvers for a GPU or for a CPU. The largest go to oneMKL."""
 
-from collections.abc import Callable
-from functools import partial
-
-from crosswire.plugin import Answer, Call, Device, Kernel, Spec, eigh
+from crosswire.plugin import Answer, Call, Kernel, Spec, eigh
 from crosswire.plugin.eigh import cores, groups
-from crosswire_sycl import compile, eigh_code, launch
+from crosswire_sycl import compile, eigh_code, launch, recipes
 
 SHARES_PER_UNIT = 4
 """A few, so that a core that is held up does not hold up the call."""
@@ -18,7 +15,8 @@ def kernel(call: Call) -> Answer:
         return conversion
     if call.device.info.kind == "cpu":
         return _on_cores(call) if eigh.extents(call)[1] <= cores.LARGEST else None
-    return groups.kernel(call, partial(_launcher, call.device)) if groups.fits(call) else None
+    recipe = groups.recipe(call, compile.source("eigh.cl"))
+    return recipes.kernel(call.device, recipe) if recipe else None
 
 
 def _on_cores(call: Call) -> Kernel:
@@ -34,10 +32,3 @@ def _on_cores(call: Call) -> Kernel:
         capturable=True,
         scratch=(Spec(device, real, (shares * plan.workspace,)),),
     )
-
-
-def _launcher(device: Device, step: groups.Launch) -> Callable[..., None]:
-    code = compile.source("eigh_groups.cl") + step.source
-    function = compile.function(device, code, step.name, **step.defines)
-    constants = (*step.constants, launch.Local(step.local_bytes))
-    return launch.launcher(function, step.groups, step.threads, len(step.positions), *constants)

@@ -11,7 +11,7 @@ typedef struct __attribute__((aligned(2 * sizeof(real)))) {
     real origin, offset;  // A root, as a pole and the distance from it
     real value, edge, z, sorted_pole, sorted_z;
     real cosine, sine;    // A rotation that deflates column `from` into column `into`
-    int from, into, column, sorted_column, kept, rotations, padding;
+    int from, into, column, sorted_column, kept, rotations;
 } Slot;
 
 // Drops the poles that are eigenvalues already: those of no weight, and one of each close pair.

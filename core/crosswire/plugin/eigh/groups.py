@@ -4,9 +4,9 @@ The smallest matrices get a thread each (``jacobi.h``). Others get a work-group 
 them, in three kernels that take the size as an argument: ``reduce.h`` makes them tridiagonal,
 ``divide.h`` solves that, and ``reflect.h`` turns the vectors back.
 
-Beside what the core's prelude needs, a dialect defines:
+Beside what any `Recipe` needs, a plugin's ``dialect`` defines:
 
-- ``KERNEL``, ``GLOBAL``, ``IN_LOCAL``, ``LOCAL_ID``, ``GROUP_ID`` and ``GROUP_SIZE``;
+- ``GROUP_SIZE``, and ``IN_LOCAL`` for a pointer into local memory;
 - ``WIDE``, the attributes of a kernel for teams of ``TEAM`` groups of up to ``MOST_THREADS``;
 - ``SYNCHRONIZE()`` and ``SYNCHRONIZE_TEAM()``, barriers for local and global memory;
 - ``local_bytes``, with ``LOCAL_BYTES_PARAMETER`` if that is a kernel's last parameter;
@@ -16,18 +16,16 @@ Beside what the core's prelude needs, a dialect defines:
 - for teams, ``of_member(pointer, member)``: that place in another member's local memory.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
-from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
-from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
+from crosswire.plugin import Call, Spec, dtypes
 from crosswire.plugin.eigh import extents, wants_vectors
 from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.products.recipe import Recipe, Stage
 from crosswire.plugin.tuning import Threshold
 
 # The figures below were set on an H200, by timing each kernel on batches of 1 to 10,000.
@@ -51,30 +49,6 @@ SCRATCH_BYTES = 512 << 20
 """A batch that would need more is solved in parts, each of which still fills the device."""
 
 
-@dataclass(frozen=True)
-class Launch:
-    """One kernel's run over the operands at ``positions`` among input, outputs and scratch."""
-
-    name: str
-    defines: Mapping[str, Any]
-    groups: int
-    threads: int
-    local_bytes: int
-    positions: tuple[int, ...]
-    constants: tuple[Any, ...]
-
-    @property
-    def source(self) -> str:
-        return _text("numbers.h") + _text(f"{self.name.removeprefix('eigh_')}.h")
-
-
-def fits(call: Call) -> bool:
-    """Whether a work-group has a thread, and the local memory, for each row."""
-    plan, info = _Plan(call, 1), call.device.info
-    needed = max(plan.slots_bytes, plan.rows_bytes)
-    return plan.least <= info.work_group_size and needed <= info.local_memory
-
-
 def team_size(call: Call, largest: int) -> int:
     """How many groups should share each matrix, on a device that allows up to ``largest``."""
     (batch, n), itemsize = extents(call), call.inputs[0].dtype.itemsize
@@ -84,27 +58,24 @@ def team_size(call: Call, largest: int) -> int:
     return min(largest, 1 << room.bit_length() - 1)
 
 
-def kernel(call: Call, launcher: Callable[[Launch], Callable[..., None]], team: int = 1) -> Kernel:
-    """The kernel for a contiguous call that `fits`. ``launcher`` builds what enqueues a launch."""
-    plan = _Plan(call, team)
+def recipe(call: Call, dialect: str, team: int = 1) -> Recipe | None:
+    """A contiguous call's launches, unless a group lacks a thread or local memory for each row."""
+    plan, info = _Plan(call, dialect, team), call.device.info
     if plan.n <= JACOBI_UP_TO[plan.number.char]:
-        return Kernel(launcher(plan.jacobi()), "jacobi", capturable=True)
-    steps = [(launcher(launch), itemgetter(*launch.positions)) for launch in plan.launches()]
-
-    def run(*handles: Handle) -> None:
-        for enqueue, pick in steps:
-            enqueue(*pick(handles))
-
-    return Kernel(run, "divide and conquer", capturable=True, scratch=plan.scratch)
+        return Recipe("jacobi", (plan.jacobi(),), packed=False)
+    needed = max(plan.slots_bytes, plan.rows_bytes)
+    if plan.least > info.work_group_size or needed > info.local_memory:
+        return None
+    scratch = tuple(Spec(call.device, t, (max(1, plan.at_once * size),)) for t, size in plan.sizes)
+    return Recipe("divide and conquer", tuple(plan.stages()), scratch, packed=False)
 
 
 class _Plan:
-    def __init__(self, call: Call, team: int) -> None:
+    def __init__(self, call: Call, dialect: str, team: int) -> None:
         info, (batch, n), vectors = call.device.info, extents(call), wants_vectors(call)
         number, real = call.inputs[0].dtype, call.outputs[0].dtype
         self.batch, self.n, self.vectors, self.team = batch, n, vectors, team
-        self.number, self.real = number, real
-        self.types = {"DOUBLE": real == dtypes.float64, "PAIRS": number != real, "VECTORS": vectors}
+        self.number, self.real, self.dialect = number, real, dialect
 
         per_unit = min(ceil_div(batch, info.compute_units), GROUPS_PER_UNIT)
         wanted = ceil_div(n * n, ENTRIES_PER_THREAD.on(call.device) * (2 if per_unit > 4 else 1))
@@ -124,7 +95,7 @@ class _Plan:
 
         # divide.h has a `Slot` for each row. Its matrices must not keep other groups from starting.
         matrices = 3 if vectors else 1
-        self.slots_bytes = n * _round_up(11 * real.itemsize + 7 * 4, 2 * real.itemsize)
+        self.slots_bytes = n * _round_up(11 * real.itemsize + 6 * 4, 2 * real.itemsize)
         self.matrices_bytes = matrices * n * (n | 1) * real.itemsize
         if team > 1 or self.slots_bytes + self.matrices_bytes > info.local_memory // per_unit:
             self.matrices_bytes = 0
@@ -135,68 +106,74 @@ class _Plan:
         self.padded = _round_up(n, self.rows)
         self.reflect_threads = min(REFLECT_THREADS.on(call.device), info.work_group_size)
 
-        sizes = [(number, n * self.padded * vectors), (real, 2 * n), (real, self.work_size)]
-        wave = sum(dtype.itemsize * size for dtype, size in sizes) * info.compute_units
+        self.sizes = [(number, n * self.padded * vectors), (real, 2 * n), (real, self.work_size)]
+        wave = sum(dtype.itemsize * size for dtype, size in self.sizes) * info.compute_units
         self.at_once = min(batch, max(1, SCRATCH_BYTES // wave) * info.compute_units)
-        self.scratch = tuple(
-            Spec(call.device, dtype, (max(1, self.at_once * size),)) for dtype, size in sizes
-        )
         self.reflectors, self.bands, self.work = range(2 + vectors, 5 + vectors)
 
-    def jacobi(self) -> Launch:
+    def jacobi(self) -> Stage:
         n, threads = self.n, JACOBI_THREADS
         staged = threads * ((n * n | 1) * self.number.itemsize + n * self.real.itemsize)
-        shape = (ceil_div(self.batch, threads), threads, staged)
-        operands = tuple(range(2 + self.vectors))
-        return Launch("eigh_jacobi", self.types | {"SIDE": n}, *shape, operands, (self.batch,))
+        return Stage(
+            *self._kernel("jacobi", SIDE=n),
+            ceil_div(self.batch, threads),
+            threads,
+            tuple(range(2 + self.vectors)),
+            (self.batch,),
+            local_bytes=staged,
+        )
 
-    def launches(self) -> Iterator[Launch]:
+    def stages(self) -> Iterator[Stage]:
         for first in range(0, self.batch, self.at_once):
             for step in (self._reduce, self._divide, self._reflect)[: 2 + self.vectors]:
                 yield step(first, min(self.at_once, self.batch - first))
 
-    def _wide(self, team: int, held_bytes: int) -> dict[str, int]:
-        return {**self.types, "TEAM": team, "RESIDENT": held_bytes > 0, "MOST_THREADS": self.most}
-
-    def _reduce(self, first: int, count: int) -> Launch:
-        return Launch(
-            "eigh_reduce",
-            self._wide(self.team, self.columns_bytes),
+    def _reduce(self, first: int, count: int) -> Stage:
+        return Stage(
+            *self._kernel("reduce", TEAM=self.team, RESIDENT=self.columns_bytes > 0),
             count * self.team,
             self.threads,
-            self.rows_bytes + self.columns_bytes,
             (0, self.reflectors, self.bands, self.work),
             (first, *map(np.int32, (self.n, self.padded, self.work_size, self.pitch))),
+            local_bytes=self.rows_bytes + self.columns_bytes,
         )
 
-    def _divide(self, first: int, count: int) -> Launch:
+    def _divide(self, first: int, count: int) -> Stage:
         team = self.team if self.vectors else 1
-        return Launch(
-            "eigh_divide",
-            self._wide(team, self.matrices_bytes) | {"PAIRS": False},
+        return Stage(
+            *self._kernel("divide", TEAM=team, RESIDENT=self.matrices_bytes > 0, PAIRS=False),
             count * team,
             self.threads if self.vectors else self.least,
-            self.slots_bytes + self.matrices_bytes,
             (self.bands, self.work, 1),
             (first, *map(np.int32, (self.n, self.work_size))),
+            local_bytes=self.slots_bytes + self.matrices_bytes,
         )
 
-    def _reflect(self, first: int, count: int) -> Launch:
+    def _reflect(self, first: int, count: int) -> Stage:
         n, parts, size = self.n, self.padded // self.rows, self.number.itemsize
         strips = ceil_div(n, self.reflect_threads // parts)
         width, reflector_bytes = ceil_div(n, strips), parts * (self.rows * size + 16)
-        # Two groups fit a compute unit's registers, unless the rows are too many bytes.
-        resident = 512 if self.rows * size <= 128 else 256
         staged = min(n - 1, max(1, STAGED_BYTES // reflector_bytes))
-        return Launch(
-            "eigh_reflect",
-            self.types | {"ROWS": self.rows, "TEAM": 1, "MOST_THREADS": resident},
+        # Two groups fit a compute unit's registers, unless the rows are too many bytes.
+        most = 512 if self.rows * size <= 128 else 256
+        return Stage(
+            *self._kernel("reflect", ROWS=self.rows, MOST_THREADS=most),
             count * strips,
             parts * width,
-            staged * reflector_bytes + 2 * parts * width * size,
             (self.reflectors, self.bands, self.work, 2),
             (first, *map(np.int32, (n, self.padded, self.work_size, width, staged))),
+            local_bytes=staged * reflector_bytes + 2 * parts * width * size,
         )
+
+    def _kernel(self, name: str, **macros: int) -> tuple[str, str]:
+        usual = {
+            "DOUBLE": self.real == dtypes.float64,
+            "PAIRS": self.number != self.real,
+            "VECTORS": self.vectors,
+            "TEAM": 1,
+            "MOST_THREADS": self.most,
+        }
+        return f"eigh_{name}", _code(self.dialect, name, **usual | macros)
 
 
 def _round_up(n: int, step: int) -> int:
@@ -204,5 +181,7 @@ def _round_up(n: int, step: int) -> int:
 
 
 @cache
-def _text(name: str) -> str:
-    return files(__package__).joinpath(name).read_text()
+def _code(dialect: str, name: str, **macros: int) -> str:
+    head = "".join(f"#define {key} {int(value)}\n" for key, value in macros.items())
+    texts = [files(__package__).joinpath(f"{part}.h").read_text() for part in ("numbers", name)]
+    return "".join([head, dialect, *texts])
