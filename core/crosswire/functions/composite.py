@@ -11,9 +11,10 @@ from typing import Any, ParamSpec
 
 from crosswire.plugin import Call, Device, Op, Spec
 from crosswire.runtime.array import Abstract, Array
-from crosswire.runtime.dispatch import active, apply
-from crosswire.runtime.explain import Rehearsal
+from crosswire.runtime.dispatch import EAGER, active, apply
+from crosswire.runtime.explain import Rehearsal, explain
 from crosswire.runtime.runners import Runner
+from crosswire.runtime.script import scripted
 from crosswire.runtime.signature import typed_call
 
 P = ParamSpec("P")
@@ -62,11 +63,31 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
                 and (operands or "device" in params)
                 and not any(hasattr(v, "_spec") for v in frozen.values())
             ):
-                return apply(op, *operands, **frozen)
+                result = apply(op, *operands, **frozen)
+                if active() is EAGER and frozen == params:
+                    _script_when_repeated(op, [x._spec for x in operands], frozen)
+                return result
             runner = functools.partial(definition, **frozen)
         return runner(*operands)
 
     return function
+
+
+def _script_when_repeated(op: Op, specs: list[Spec], params: dict[str, Any]) -> None:
+    """At its second call, a signature that runs by its definition gets a script to run instead."""
+    key = op, *specs, *params.items()
+    usual = EAGER.runners.get(key)
+    if usual is None:
+        return
+
+    def second(*operands: Array) -> Array:
+        script = None
+        if explain(apply, op, *operands, **params).routes[0].kind == "portable":
+            script = scripted(functools.partial(apply, op, **params), specs)
+        EAGER.runners[key] = runner = script or usual
+        return runner(*operands)
+
+    EAGER.runners[key] = second
 
 
 def _frozen(value: Any) -> Any:

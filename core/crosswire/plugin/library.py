@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crosswire.plugin.call import Call, Handle, Kernel
+from crosswire.plugin.spec import Spec
 
 
 def library_kernel(
@@ -19,30 +20,35 @@ def library_kernel(
     arrays = [(i, spec) for i, spec in enumerate(call.inputs) if not spec.scalar]
     read, single = backend.read, len(targets) == 1
 
-    def compute(handles: Sequence[Handle]) -> tuple[list[Any], Sequence[Any]]:
+    def compute(handles: Sequence[Handle]) -> tuple[list[Any], Any]:
         args = list(handles)
         for i, spec in arrays:
             args[i] = read(args[i], spec)
-        result = function(*args)
-        return args, (result,) if single else result
+        return args, function(*args)
 
     def run(*handles: Handle) -> None:
-        _, values = compute(handles[:count])
+        _, result = compute(handles[:count])
+        values = (result,) if single else result
         outputs = handles[:1] if call.op.updates else handles[count:]
         for handle, spec, value in zip(outputs, targets, values, strict=True):
             backend.write(handle, spec, value)
 
+    def kept(value: Any, spec: Spec, args: list[Any]) -> Handle:
+        """The handle of a result, which is copied unless it is new and of the whole shape."""
+        fresh = value.shape == spec.shape
+        for i, _ in arrays:
+            fresh = fresh and not backend.shares_memory(value, args[i])
+        if fresh:
+            return backend.adopt(value, spec)
+        handle = backend.allocator(spec)()
+        backend.write(handle, spec, value)
+        return handle
+
     def make(*handles: Handle) -> Handle:
-        args, values = compute(handles)
-        outputs = []
-        for spec, value in zip(targets, values, strict=True):
-            fresh = value.shape == spec.shape
-            for i, _ in arrays:
-                fresh = fresh and not backend.shares_memory(value, args[i])
-            outputs.append(backend.adopt(value, spec) if fresh else backend.allocator(spec)())
-            if not fresh:
-                backend.write(outputs[-1], spec, value)
-        return outputs[0] if single else tuple(outputs)
+        args, result = compute(handles)
+        if single:
+            return kept(result, targets[0], args)
+        return tuple([kept(value, s, args) for value, s in zip(result, targets, strict=True)])
 
     return Kernel(
         backend.bind(run, call.device),
