@@ -149,3 +149,16 @@ def test_segment_sums_match_float64(draw):
     expected = np.zeros((count, host.shape[1]), np.promote_types(exact.dtype, "int64"))
     np.add.at(expected, ids, exact)
     assert_close(cw.segment_sum(x, cw.asarray(ids), count), expected)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("name", ["log", "log1p", "log2", "log10", "tanh", "acosh"])
+def test_complex_functions_have_the_standards_special_cases(card, name, dtype):
+    inf, nan = math.inf, math.nan
+    special, answers = {
+        "tanh": ([complex(0, inf), complex(0, nan)], [complex(0, nan)] * 2),
+        "acosh": ([complex(0, nan)], [complex(nan, math.pi / 2)]),
+    }.get(name, ([complex(-inf, nan), complex(nan, inf)], [complex(inf, nan)] * 2))
+    got = cw.to_numpy(getattr(cw, name)(cw.asarray([*special, 2 - 3j], dtype=dtype)))
+    expected = np.array([*answers, getattr(np, name)(2 - 3j)])
+    np.testing.assert_allclose([got.real, got.imag], [expected.real, expected.imag], rtol=1e-5)

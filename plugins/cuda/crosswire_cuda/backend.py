@@ -12,7 +12,7 @@ from cupy.cuda.memory import OutOfMemoryError as PoolIsFull
 from crosswire.plugin import Backend, Device, DeviceInfo, DType, Handle, HostArray, Memory, Spec
 from crosswire.plugin.abilities import Launch
 from crosswire.plugin.pool import out_of_memory
-from crosswire_cuda import copies, replay
+from crosswire_cuda import copies, elementwise, replay
 from crosswire_cuda.card import STARTED, card, check, driver, on, thread, wait_for
 from crosswire_cuda.exchange import Exchange
 
@@ -106,7 +106,14 @@ class CudaBackend(Exchange, Backend):
         cupy.copyto(self.read(handle, spec), value, casting="unsafe")
 
     def adopt(self, value: Any, spec: Spec) -> Handle:
-        return value.astype(spec.dtype, order="C", copy=False).data
+        if (value.dtype == spec.dtype and value.flags.c_contiguous) or not spec.size:
+            return value.data
+        # cuSOLVER's results are column-major, and our copy takes less time than CuPy's.
+        strides = tuple([stride // value.itemsize for stride in value.strides])
+        handle = self.allocator(spec)()
+        given = Spec(spec.device, value.dtype, spec.shape, strides)
+        elementwise.copier(given, spec).run(value.data, handle)
+        return handle
 
     def from_numpy(self, host: HostArray, device: Device) -> Any:
         spec = Spec(device, host.dtype, host.shape)

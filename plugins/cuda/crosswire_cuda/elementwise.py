@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from crosswire.plugin import Call, DType, Kernel, Program, Shape, cgen
+from crosswire.plugin import Call, DType, Kernel, Program, Shape, Spec, cgen
+from crosswire.plugin.call import OPS
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.spec import row_major
 from crosswire_cuda.compile import Function, function, source
@@ -25,6 +26,13 @@ CACHED_SPAN = 2048
 def kernel(call: Call) -> Kernel:
     loops, _ = fold_program(call)
     return _tiled(call, loops) or _flat(call, loops)
+
+
+@lru_cache(maxsize=256)
+def copier(given: Spec, target: Spec) -> Kernel:
+    """The kernel that copies an array, into another layout or dtype."""
+    astype = OPS["astype"]
+    return kernel(astype.rule(astype, target.device, given, dtype=target.dtype, out=target))
 
 
 def _flat(call: Call, loops: Loops) -> Kernel:
