@@ -81,3 +81,17 @@ def crosswire_sparse(call: Call) -> Answer:
     from crosswire_cpu import sparse
 
     return sparse.kernel(call)
+
+
+@hookimpl
+def crosswire_quant(call: Call) -> Answer:
+    from crosswire_cpu import quant
+
+    return quant.kernel(call)
+
+
+@hookimpl
+def crosswire_nn(call: Call) -> Answer:
+    from crosswire_cpu import attention
+
+    return attention.kernel(call)
