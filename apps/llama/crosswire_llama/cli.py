@@ -131,7 +131,8 @@ def _require_fit(tokens: Sequence[int], context: int, what: str) -> None:
 def _load(args: argparse.Namespace, checkpoint: Checkpoint, context: int) -> Llama:
     dtype = args.dtype and getattr(cw, args.dtype)
     devices = place(checkpoint, context, dtype, args.devices, args.split)
-    _note(", ".join(f"{count} layers on {device}" for device, count in Counter(devices).items()))
+    shares = ", ".join(f"{count} on {device}" for device, count in Counter(devices).items())
+    _note(shares.replace(" on ", " layers on ", 1))
     total = sum(tensor.nbytes for tensor in checkpoint.tensors.values())
     with tqdm(
         desc="loading", total=total, unit="B", unit_scale=True, leave=False, disable=None

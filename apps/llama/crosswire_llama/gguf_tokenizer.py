@@ -46,6 +46,13 @@ def vocabulary_of(metadata: Mapping[str, Any]) -> Vocabulary:
     return Vocabulary(tokenizer, frozenset(stops), metadata.get("tokenizer.chat_template"), marks)
 
 
+def _pairs(ids: dict[str, int], merges: list[Any], **options: bool) -> models.BPE:
+    try:
+        return models.BPE(ids, merges, **options)
+    except Exception as error:  # The library raises nothing narrower.
+        raise ModelError(f"the file's tokenizer is damaged ({error})") from error
+
+
 def _over_bytes(metadata: Mapping[str, Any], ids: dict[str, int]) -> Tokenizer:
     """Byte pairs, as in Llama 3. Families differ in how they first cut text into words."""
     family = metadata.get("tokenizer.ggml.pre", "gpt-2")
@@ -58,7 +65,7 @@ def _over_bytes(metadata: Mapping[str, Any], ids: dict[str, int]) -> Tokenizer:
     if family not in cuts:
         raise ModelError(f"the pre-tokenizer {family!r} is not supported, only {', '.join(cuts)}")
     merges = [tuple(merge.split(" ", 1)) for merge in metadata["tokenizer.ggml.merges"]]
-    tokenizer = Tokenizer(models.BPE(ids, merges, ignore_merges=llama_3))
+    tokenizer = Tokenizer(_pairs(ids, merges, ignore_merges=llama_3))
     to_bytes = pre.ByteLevel(add_prefix_space=False, use_regex=not llama_3)
     tokenizer.pre_tokenizer = pre.Sequence([*cuts[family], to_bytes])
     tokenizer.decoder = decoders.ByteLevel()
@@ -74,7 +81,7 @@ def _over_characters(metadata: Mapping[str, Any], ids: dict[str, int]) -> Tokeni
         for cut in range(1, len(token))
         if token[:cut] in ids and token[cut:] in ids
     ]
-    tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=True))
+    tokenizer = Tokenizer(_pairs(ids, merges, byte_fallback=True))
     prefixed = metadata.get("tokenizer.ggml.add_space_prefix", True)
     prefix = [normalizers.Prepend(_SPACE)] if prefixed else []
     tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", _SPACE)])

@@ -5,6 +5,9 @@ from collections.abc import Container, Iterator, Sequence
 import crosswire as cw
 from crosswire_llama.model import Llama
 
+COLDEST = 1e-30
+"""A lower temperature would be 0 in float32."""
+
 
 class Sampler:
     """Picks the likeliest token at temperature 0. Else it draws one, after top-k and then top-p."""
@@ -25,7 +28,7 @@ class Sampler:
         return self._draw(logits) if self.temperature else cw.argmax(logits)
 
     def _drawn(self, logits: cw.Array) -> cw.Array:
-        logits = (logits - cw.max(logits)) / self.temperature
+        logits = (logits - cw.max(logits)) / max(self.temperature, COLDEST)
         if not self.top_k and self.top_p == 1:
             return self._rng.categorical(logits)
         best, tokens = cw.top_k(logits, min(self.top_k or logits.size, logits.size))

@@ -28,9 +28,6 @@ from crosswire.schedule.split import LEAST_OVERLAP
 Axes = Sequence[int | None]
 """For each operand, its axis that is cut, or None if every part needs all of it."""
 
-_CORE_AXES = {"linalg": 2, "nn": 3}
-"""The last axes, which an op of this family needs whole."""
-
 
 def apply_to_parts(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
     """The op's result: sharded if the cut axis is still there, else plain."""
@@ -144,11 +141,20 @@ def _by_program(
 def _by_batch(
     call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
 ) -> Any:
-    core = _CORE_AXES[call.op.family]
-    if lead.axis >= lead.ndim - core:
+    if lead.axis >= lead.ndim - 2:
         raise unsupported(f"{call.op} across the cut axis")
     axis = max(spec.ndim for spec in call.inputs) - lead.ndim + lead.axis
     return _joined(_each(call, run, operands, _aligned(operands, lead), lead), axis)
+
+
+def _by_heads(
+    call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
+) -> Any:
+    """Attention, whose output has the tokens before the heads."""
+    lengths = {spec.shape[lead.axis] for spec in call.inputs}
+    if lead.axis > 1 or not lengths <= {1, lead.shape[lead.axis]}:
+        raise unsupported("attention that is cut across tokens or grouped heads")
+    return _joined(_each(call, run, operands, _aligned(operands, lead), lead), 2 * lead.axis)
 
 
 def _by_product(
@@ -248,6 +254,6 @@ _RULES: dict[str, Callable[[Call, Callable[..., Any], Sequence[Any], ShardedArra
     "reduce": _by_reduction,
     "matmul": _by_product,
     "linalg": _by_batch,
-    "nn": _by_batch,
+    "attention": _by_heads,
     "segment_sum": _by_segments,
 }

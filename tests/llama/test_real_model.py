@@ -1,0 +1,70 @@
+"""SmolLM2-135M-Instruct in float32, against the transformers library."""
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+from crosswire_llama import sources
+from crosswire_llama.gguf_tokenizer import vocabulary_of
+from crosswire_llama.model import Llama
+from crosswire_llama.placement import place
+from crosswire_llama.sampling import Sampler, generate
+
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MESSAGES = [{"role": "user", "content": "Why is the sky blue?"}]
+LENGTH = 16
+PLACEMENTS = [[device] for device in cw.devices()]
+PLACEMENTS += [cw.devices()[:2]] if len(PLACEMENTS) > 1 else []
+
+pytestmark = pytest.mark.xdist_group("real model")
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    """The prompt, its logits, and the greedy answer as tokens and as text."""
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+    model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+    prompt = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Its threads spin, which is very slow beside other tests.
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt])).logits[0].numpy()
+        answer = model.generate(torch.tensor([prompt]), max_new_tokens=LENGTH, do_sample=False)
+    torch.set_num_threads(threads)
+    answer = answer[0, len(prompt) :].tolist()
+    return prompt, logits, answer, tokenizer.decode(answer, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("devices", PLACEMENTS, ids=str)
+def test_logits_and_greedy_text_are_those_of_transformers(theirs, devices):
+    prompt, logits, answer, text = theirs
+    checkpoint, vocabulary = sources.read(NAME)
+    assert vocabulary.encode_chat(MESSAGES) == prompt
+    layers = place(checkpoint, 64, cw.float32, devices, split=[1] * len(devices))
+    model = Llama(checkpoint, layers, 64, cw.float32)
+    np.testing.assert_allclose(cw.to_numpy(next(model.logits(prompt))), logits, rtol=0, atol=1e-3)
+    model.rewind(len(prompt) - 1)
+    tokens = list(generate(model, prompt[-1:], Sampler(), LENGTH, vocabulary.stops))
+    assert tokens == answer
+    assert "".join(vocabulary.stream(tokens)) == text
+
+
+@pytest.mark.usefixtures("theirs")
+def test_the_tokenizer_that_gguf_describes_cuts_text_as_the_original_does():
+    import gguf
+    from huggingface_hub import snapshot_download
+
+    original = sources.read(NAME)[1].tokenizer
+    special = original.get_added_tokens_decoder()
+    ids = range(original.get_vocab_size())
+    fields = {
+        "model": "gpt2",
+        "pre": "smollm",
+        "tokens": [*map(original.id_to_token, ids)],
+        "token_type": [3 if i in special else 1 for i in ids],
+        "merges": gguf.SpecialVocab(snapshot_download(NAME, allow_patterns="*.json"), True).merges,
+    }
+    ours = vocabulary_of({f"tokenizer.ggml.{key}": value for key, value in fields.items()})
+    text = "<|im_start|>It's 1,234.5 °C\r\n\n  in 東京 🙂!\tWE'LL see<|im_end|>  "
+    assert ours.encode(text) == original.encode(text).ids

@@ -1,0 +1,68 @@
+"""What `nn.attention` and `nn.rope` accept and refuse. The conformance kit checks their kernels."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import crosswire as cw
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.integers(1, 3), max_size=2), st.integers(1, 3), st.integers(1, 140), st.booleans()
+)
+def test_attention_gives_what_pytorch_gives(lead, group, tokens, causal):
+    torch = pytest.importorskip("torch")
+    q, k, v = noise(*lead, 2 * group, tokens, 8), noise(2, tokens, 8, seed=1), noise(2, tokens, 5)
+    ours = cw.nn.attention(*(cw.asarray(x, device="reference") for x in (q, k, v)), causal, 0.3)
+    theirs = torch.nn.functional.scaled_dot_product_attention(
+        *map(torch.tensor, (q, k, v)), is_causal=causal, scale=0.3, enable_gqa=True
+    )
+    np.testing.assert_allclose(cw.to_numpy(ours), theirs.numpy(), atol=1e-5, strict=True)
+
+
+def test_a_long_prompt_needs_no_matrix_of_all_scores(device):
+    x = cw.zeros((1, 2048, 64), dtype=cw.float32)
+    device.limit_memory(1 << 30)
+    free, total = device.memory()
+    device.limit_memory(total - free + 2048**2 * 4 * 3 // 4)
+    try:
+        assert float(cw.min(cw.nn.attention(x, x, x + 1, causal=True))) == pytest.approx(1, 1e-5)
+    finally:
+        device.limit_memory(None)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_sharded_batches_and_heads_give_what_whole_ones_give(axis):
+    def layer(x):
+        turned = cw.nn.rope(x, [0, 1, 2], np.float32([1, 0.5]))
+        return cw.to_numpy(cw.nn.silu(cw.nn.attention(turned, turned, x, causal=True)))
+
+    x = noise(4, 4, 3, 4)
+    parts = cw.shard(x, [cw.device(), "reference"], axis, weights=[3, 1])
+    np.testing.assert_allclose(layer(parts), layer(cw.asarray(x)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "message"),
+    [
+        ("attention(x[0], x, x)", ValueError, "heads, tokens, width"),
+        ("attention(x, x[..., :2], x)", ValueError, "one width"),
+        ("attention(x, x, x[:, :2])", ValueError, "same heads and tokens"),
+        ("attention(x, x[:2], x[:2])", ValueError, "2 heads of keys among 3"),
+        ("attention(x, x, x, kv_length=6)", ValueError, "the 5 keys, not 6"),
+        ("attention(x, x, x, kv_length=x[0, 0, 0])", TypeError, "kv_length takes integer"),
+        ("attention(x, x, x, mask=x > 0)", ValueError, r"must broadcast to \(3, 5, 5\)"),
+        ("attention(x > 0, x, x)", TypeError, "not bool"),
+        ("rope(x, range(5), [1.0])", ValueError, "each pair of the 4"),
+        ("rope(x, range(4), [1.0, 2.0])", ValueError, r"positions of shape \(4,\)"),
+    ],
+)
+def test_operands_that_do_not_fit_are_refused(code, error, message):
+    with pytest.raises(error, match=message):
+        eval(f"cw.nn.{code}", {"cw": cw, "x": cw.ones((3, 5, 4), device="reference")})

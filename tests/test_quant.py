@@ -1,0 +1,152 @@
+"""Quantised weights, against the gguf package. The conformance kit holds the kernels to these."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import crosswire as cw
+from crosswire.plugin import Kernel
+from crosswire.runtime import routing
+from crosswire.runtime.dispatch import EAGER
+from crosswire.schedule import absorb
+
+gguf = pytest.importorskip("gguf")
+FORMATS = cw.quant.PACKED_FORMATS
+
+
+def weights(format, shape, seed=0, device=None):
+    """Ours, and the values that gguf finds in the same bytes."""
+    data = cw.quant.random_blocks(format, shape, seed)
+    values = gguf.dequantize(data, gguf.GGMLQuantizationType[format])
+    return cw.quant.from_gguf(data, format, shape, device), values
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def error(ours, right):
+    return np.linalg.norm(cw.to_numpy(ours) - right) / np.linalg.norm(right)
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(FORMATS), st.integers(1, 40), st.integers(1, 3), st.integers(0, 99))
+def test_any_bytes_are_repacked_without_loss(format, rows, spans, seed):
+    kind = gguf.GGMLQuantizationType[format]
+    span, nbytes = gguf.GGML_QUANT_SIZES[kind]
+    data = np.random.default_rng(seed).integers(0, 256, (rows, spans * nbytes), np.uint8)
+    w = cw.quant.from_gguf(data.tobytes(), kind, (rows, spans * span), "reference")
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(cw.to_numpy(w.dequantize()), gguf.dequantize(data, kind))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_weights_stay_near_their_size_in_the_file_and_products_within_one_percent(format, device):
+    w, values = weights(format, (1030, 1280))
+    assert w.nbytes < 1.15 * cw.quant.random_blocks(format, w.shape).nbytes
+    x = noise(2, 1, 1280)
+    assert error(cw.quant.linear(cw.asarray(x), w), x @ values.T) < 0.01
+
+
+def test_rows_are_picked_as_in_numpy(device):
+    w, values = weights("Q4_K", (37, 512))
+    for rows in (-1, [[3, 36]], np.s_[30::3], np.array([5, 0], np.uint8), []):
+        np.testing.assert_array_equal(cw.to_numpy(w[rows]), values[rows], strict=True)
+    for rows in (37, [0, -38], (0, 1), 0.5, [True]):
+        with pytest.raises(IndexError):
+            w[rows]
+
+
+def test_weights_keep_their_values_when_joined_moved_or_pickled(device):
+    (a, first), (b, second) = weights("Q6_K", (32, 256)), weights("Q6_K", (5, 256), seed=1)
+    for parts, right in (([a, a], [first, first]), ([b, a], [second, first])):
+        joined = cw.quant.concat(parts)
+        for w in (joined.to_device("reference"), pickle.loads(pickle.dumps(joined))):
+            np.testing.assert_array_equal(cw.to_numpy(w.to_device(device)[:]), np.vstack(right))
+    with pytest.raises(ValueError, match="one format and one width"):
+        cw.quant.concat([a, weights("Q4_K", (32, 256))[0]])
+
+
+def test_another_format_works_and_says_that_it_is_slower(device):
+    kind, x = gguf.GGMLQuantizationType.Q5_1, noise(64)
+    data = gguf.quantize(noise(7, 64), kind)
+    with pytest.warns(UserWarning, match="Q5_1 weights have no fast kernel"):
+        w = cw.quant.from_gguf(data, "Q5_1", (7, 64))
+    np.testing.assert_array_equal(cw.to_numpy(w.dequantize()), gguf.dequantize(data, kind))
+    assert error(cw.quant.linear(cw.asarray(x), w), gguf.dequantize(data, kind) @ x) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((bytes(143), "Q4_K", (1, 256)), "take 144 bytes, not 143"),
+        ((bytes(324), "Q4_K", (1, 576)), "a multiple of 256, not 576"),
+        ((bytes(34), "Q8_0", (32,)), r"\(outputs, inputs\)"),
+        ((bytes(34), "Q9", (1, 32)), "no format 'Q9'"),
+    ],
+)
+def test_bytes_that_do_not_fit_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        cw.quant.from_gguf(*arguments, device="reference")
+
+
+def _gate(y):
+    return cw.nn.silu(y[..., :256]) * y[..., 256:]
+
+
+def _overwritten(x, w, g):
+    normed = cw.nn.rms_norm(x, g)
+    x[0] = 7
+    return cw.quant.linear(normed, w)
+
+
+def _accumulated(x, w, g):
+    x += _gate(cw.quant.linear(cw.nn.rms_norm(x, g), w))
+    return x
+
+
+LAYERS = [
+    (lambda x, w, g: x + _gate(cw.quant.linear(cw.nn.rms_norm(x, g, 0.5), w)), 1),
+    (lambda x, w, g: x[1] + _gate(cw.quant.linear(cw.nn.rms_norm(x[1], g), w)), 1),
+    (lambda x, w, g: _gate(cw.quant.linear(x[None], w)) + x[:1], 1),
+    (lambda x, w, g: cw.quant.linear(x, w) + cw.quant.linear(x * 2, w), 1),
+    (lambda x, w, g: (y := cw.quant.linear(x, w)) + y, 0),
+    (lambda x, w, g: _gate(y := cw.quant.linear(x, w)) + y[:, :256], 0),
+    (lambda x, w, g: cw.nn.silu((y := cw.quant.linear(x, w))[:, 256:]) * y[:, :256], 0),
+    (lambda x, w, g: cw.quant.linear(cw.nn.rms_norm(x[:, ::-1], g), w), 0),
+    (lambda x, w, g: cw.quant.linear(cw.nn.rms_norm(x), w), 0),
+    (_overwritten, 0),
+    (_accumulated, 0),
+]
+
+
+@pytest.mark.parametrize(("function", "layers"), LAYERS)
+def test_jit_hands_a_product_only_the_neighbours_that_keep_its_result(
+    function, layers, monkeypatch
+):
+    reference = cw.device("reference")
+
+    def with_a_kernel(call):
+        def run(*handles):
+            *inputs, out = map(cw.Array, (*call.inputs, *call.outputs), handles)
+            with EAGER.installed():
+                out[...] = call.op.portable(*inputs, **call.params)
+
+        return routing.Route(call, "kernel", kernel=Kernel(run, "layer"))
+
+    monkeypatch.setattr(absorb, "resolve", with_a_kernel)
+    w, _ = weights("Q8_0", (512, 256), device=reference)
+
+    def arguments():
+        return (
+            cw.asarray(noise(2, 256), device=reference),
+            w,
+            cw.asarray(noise(256), device=reference),
+        )
+
+    jitted = cw.jit(function)
+    assert sum(entry.kernel == "layer" for entry in jitted.plan(*arguments()).entries) == layers
+    assert error(jitted(*arguments()), cw.to_numpy(function(*arguments()))) < 1e-6
