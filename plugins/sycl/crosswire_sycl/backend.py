@@ -115,11 +115,12 @@ class SyclBackend(Exchange, Backend):
         on = card(device)
 
         def bound(*args: Any) -> Any:
-            with on.lock, _LIBRARY_LOCK:
+            with on.lock:
                 for _ in range(2):
                     on.hand_to_library()
                     try:
-                        return function(*args)
+                        with _LIBRARY_LOCK:
+                            return function(*args)
                     except USMAllocationError:
                         on.pool.trim()
             raise OutOfMemoryError(f"{device} has no room for dpnp's workspace")

@@ -26,6 +26,7 @@ Defines: TypeAlias = dict[str, str | int]
 
 PROGRAMS_KEPT = 4096
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_INSTANCE = re.compile(r"\b[A-Z]{2,}\(([iufc]\d+)[^)]*\)")
 
 
 class Function(NamedTuple):
@@ -71,7 +72,7 @@ def _program(
     )
     text = (
         f"#pragma OPENCL FP_CONTRACT {'ON' if contract else 'OFF'}\n"
-        f"{source('dialect.cl')}\n{cgen.PRELUDE}\n{macros}#line 1\n{code}"
+        f"{source('dialect.cl')}\n{_prelude(macros + code)}\n{macros}#line 1\n{code}"
     )
     options = _options(device)
     key = ("sycl", info.name, info.uuid, info.driver, info.sub_group_size, options, text)
@@ -83,6 +84,12 @@ def _program(
     program = opencl.create("Program", "clCreateProgramWithSource", *strings)
     disk.store(key, _binary(_built(stream, program, options)))
     return program
+
+
+def _prelude(code: str) -> str:
+    """Without the functions of types that ``code`` never names, which take 5 ms of a build."""
+    named = f"f32 {code} {'f64' * ('c128' in code)}"
+    return _INSTANCE.sub(lambda match: match[0] * (match[1] in named), cgen.PRELUDE)
 
 
 @cache

@@ -13,8 +13,8 @@ from crosswire_sycl.loops import SHUFFLED_STEPS, SMALL, known_steps, packed
 
 GPU_GROUP = 256
 CPU_GROUP = 8192
-TILE = Threshold("tile width", 16, (8, 32))
-"""Elements along the output in one group, where an input lies across it: a cache line of floats."""
+TILE = Threshold("tile width", 32, (16, 64))
+"""Elements along the output in one group, where an input lies across it: two cache lines."""
 
 
 class Grid(NamedTuple):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t
+from operator import mul
+from struct import Struct
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +15,8 @@ from crosswire_sycl.compile import Function
 
 BRIEF_OPERATIONS, BRIEF_BYTES = 1 << 19, 2 << 20
 """About 50 µs of work on a CPU, where waking another thread takes 5 to 15."""
+
+_SIZES = [Struct(f"{count}N") for count in range(4)]
 
 Extent: TypeAlias = int | tuple[int, ...]
 
@@ -50,11 +54,11 @@ def launcher(
         _set(kernel, position, constant)
     specs = () if isinstance(operands, int) else operands
     scalars = {i: dtypes.widened(spec.dtype).type for i, spec in enumerate(specs) if spec.scalar}
-    arrays = [position for position in range(count) if position not in scalars]
-    groups, sizes = ((e,) if isinstance(e, int) else e for e in (grid, group))
-    sized = c_size_t * len(sizes)
-    items = sized(*[a * b for a, b in zip(groups, sizes, strict=True)])
-    shape = (len(sizes), None, items, sized(*sizes), 0, None, None)
+    arrays = [i for i in range(count) if i not in scalars] if scalars else range(count)
+    groups = (grid,) if isinstance(grid, int) else grid
+    sizes = (group,) if isinstance(group, int) else group
+    pack = _SIZES[len(sizes)].pack
+    shape = (len(sizes), None, pack(*map(mul, groups, sizes)), pack(*sizes), 0, None, None)
     set_pointer, lock, submit = on.stream.set_pointer, on.lock, on.submit
     launches = ((kernel, *shape),)
 
