@@ -98,7 +98,8 @@ def _target(device: Device) -> str:
     number = generation(device)
     earlier = [arch for arch in known if arch < number]
     if number in known or not earlier:
-        return f"--gpu-architecture=sm_{number}"
+        # The suffix opens Hopper's own matrix instructions, and every such card has them.
+        return f"--gpu-architecture=sm_{number}{'a' if number == HOPPER else ''}"
     return f"--gpu-architecture=compute_{max(earlier)}"
 
 
