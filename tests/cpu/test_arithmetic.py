@@ -12,8 +12,7 @@ WITHOUT_NUMPY = """
     small.ELEMENTWISE = small.REDUCTION = 0
     sys.exit(main(["check", "--device", "cpu", *{!r}.split()]))
 """
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c"}
-BASELINE = {"NUMBA_CPU_NAME": "generic"}
+AVX2, BASELINE = {"CROSSWIRE_CPU": "avx2"}, {"CROSSWIRE_CPU": "baseline"}
 HAS_AVX2 = np._core._multiarray_umath.__cpu_features__.get("AVX2")
 OLDER = [
     pytest.param(AVX2, id="avx2", marks=pytest.mark.skipif(not HAS_AVX2, reason="no AVX2 here")),

@@ -11,20 +11,6 @@ import crosswire as cw
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
-SCALING = """
-from crosswire_cpu import vectors
-
-@vectors.helper
-def at_least(vector, low):
-    return vectors.where(vector < low, low, vector)
-
-def scaled(lanes):
-    def kernel(start, stop, x, y, count, factor):
-        for at in range(start * lanes, stop * lanes, lanes):
-            vector = vectors.load(x, at, lanes, count - at) * factor
-            vectors.store(y, at, at_least(vector, x[6]), count - at)
-    return kernel
-"""
 LARGE_SUM = "float(cw.sum(cw.asarray(np.ones(2**21, np.float32))))"
 
 
@@ -125,23 +111,18 @@ def test_small_calls_start_no_compiler(python):
     assert python(script) == "136.0 False"
 
 
-def test_a_cached_kernel_loads_without_numba_and_a_truncated_one_is_rebuilt(python, tmp_path):
-    (tmp_path / "scaling.py").write_text(SCALING)
+def test_a_cached_kernel_is_not_compiled_again_and_a_truncated_one_is(python, tmp_path):
     script = f"""
-        import sys, crosswire_cpu
-        crosswire_cpu.__path__.append({str(tmp_path)!r})
-        from crosswire_cpu.launch import Operand, numba_stage, runner
-        x, y = np.arange(1001, dtype=np.float16), np.full(1002, -1, np.float32)
-        args = [Operand(0, x.dtype), Operand(1, y.dtype), x.size, 2.0]
-        runner([numba_stage("scaling.scaled", (8,), args, 126, 500)], 2)(x, y)
-        np.testing.assert_array_equal(y, [*np.maximum(2 * x, 6), -1])
-        print("numba" in sys.modules)
+        from crosswire_cpu import compile
+        builds, machine_code = [], compile.machine_code
+        compile.machine_code = lambda *args: builds.append(args) or machine_code(*args)
+        print({LARGE_SUM}, bool(builds))
     """
-    cache = tmp_path / "cache"
-    assert [python(script, CROSSWIRE_CACHE=cache) for _ in range(2)] == ["True", "False"]
-    for entry in cache.iterdir():
+    assert python(script, CROSSWIRE_CACHE=tmp_path) == "2097152.0 True"
+    assert python(script, CROSSWIRE_CACHE=tmp_path) == "2097152.0 False"
+    for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:100])
-    assert python(script, CROSSWIRE_CACHE=cache) == "True"
+    assert python(script, CROSSWIRE_CACHE=tmp_path) == "2097152.0 True"
 
 
 def test_a_block_is_not_lent_again_while_a_numpy_view_uses_it():

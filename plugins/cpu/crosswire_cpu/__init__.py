@@ -1,4 +1,4 @@
-"""Crosswire on the host's processor, through NumPy and Numba.
+"""Crosswire on the host's processor, through NumPy and LLVM.
 
 Each hook imports its module at the first call, so that loading the plugin costs nothing.
 """

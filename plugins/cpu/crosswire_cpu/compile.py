@@ -1,7 +1,7 @@
 """From a kernel's writer to machine code, which is kept on disk.
 
 Every kernel is a C function ``status(words, start, stop, workspace)``, which does the work items
-from ``start`` to ``stop``. A kernel that is cached loads without its writer, and without Numba.
+from ``start`` to ``stop``. A kernel that is cached loads without being written again.
 """
 
 import hashlib
@@ -9,7 +9,6 @@ import re
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -63,22 +62,17 @@ def _load(source: str, key: Hashable, write: Callable[[str], Any]) -> int:
 
 def machine_code(module: Any, name: str, machine: Any) -> bytes:
     """An object file whose one public function is ``name``."""
-    if isinstance(module, ir.Module):
-        module = llvm.parse_assembly(str(module))
+    module = llvm.parse_assembly(str(module))
     module.data_layout = str(machine.target_data)
     module.verify()
     for item in (*module.functions, *module.global_variables):
         if item.name != name and not item.is_declaration:
             item.linkage = "internal"
-    # Generated loops are vectorised and unrolled as written, and Numba has optimised its own.
+    # Generated loops are vectorised and unrolled as written.
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
-    for item in (*module.functions, *module.global_variables):
-        # The linker would end a process that loads this kernel without Numba.
-        if item.is_declaration and item.name.startswith(("numba_", "NRT_")):
-            raise NotImplementedError(f"a kernel cannot use Numba's run-time library: {item.name}")
     return machine.emit_object(module)
 
 
@@ -90,16 +84,10 @@ def _digest(source: str) -> str:
     while waiting:
         name = waiting.pop()
         if name not in texts:
-            texts[name] = Path(_origin(name)).read_text(encoding="utf-8")
+            texts[name] = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
             for module, names in _IMPORT.findall(texts[name]):
                 waiting += [module] if module else re.findall(r"(\w+)(?: as \w+)?", names)
     return hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest()
-
-
-def _origin(module: str) -> str:
-    spec = find_spec(f"crosswire_cpu.{module}")
-    assert spec is not None and spec.origin is not None
-    return spec.origin
 
 
 @cache

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +15,6 @@ from crosswire.plugin.abilities import Launch
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import ceil_div
 from crosswire_cpu import entry
-from crosswire_cpu.compile import compiled
 from crosswire_cpu.memory import address
 
 CHUNK_NS = 3000
@@ -42,7 +40,7 @@ class Workspace(NamedTuple):
     length: int
 
 
-Argument: TypeAlias = Operand | Workspace | HostArray | int | float
+Argument: TypeAlias = Operand | Workspace | HostArray | int
 """A NumPy array is passed as a pointer, and lives as long as the kernel."""
 
 
@@ -77,30 +75,6 @@ def operands(call: Call, scratch: Sequence[Spec] = ()) -> list[Operand]:
     """Pointers to the inputs (scalars too), the outputs and the scratch arrays, in that order."""
     specs = (*call.inputs, *call.outputs, *scratch)
     return [Operand(index, spec.dtype) for index, spec in enumerate(specs)]
-
-
-def numba_stage(
-    factory: str,
-    constants: tuple[Hashable, ...],
-    args: Sequence[Argument],
-    items: int,
-    cost: float,
-) -> Stage:
-    """A stage that runs ``factory(*constants)(start, stop, *args)``, compiled by Numba.
-
-    ``factory`` is ``"module.function"`` in this package, and is imported only to compile. The
-    function gets pointers, not arrays, and may return a status. It cannot allocate or raise.
-    """
-    kinds: tuple[Any, ...] = tuple([(type(arg), getattr(arg, "dtype", None)) for arg in args])
-    source, name = factory.split(".")
-
-    def write(symbol: str) -> Any:
-        from crosswire_cpu import jitted
-
-        function = getattr(import_module(f"crosswire_cpu.{source}"), name)(*constants)
-        return jitted.module_of(function, kinds, symbol)
-
-    return Stage(compiled(f"{source} jitted", (name, constants, kinds), write), args, items, cost)
 
 
 def native_kernel(name: str, call: Call, *stages: Stage, scratch: tuple[Spec, ...] = ()) -> Kernel:
@@ -155,10 +129,8 @@ def _words(stage: Stage) -> list[int]:
         elif isinstance(arg, Workspace):
             pairs += [0, workspace]
             workspace += ceil_div(arg.length * arg.dtype.itemsize, CACHE_LINE) * CACHE_LINE
-        elif isinstance(arg, np.ndarray):
-            pairs += [0, address(arg)]
         else:
-            pairs += [0, *struct.unpack("q", struct.pack("d", arg))]
+            pairs += [0, address(arg)]
     wanted = max(1, int(stage.items * stage.cost / CHUNK_NS))
     if wanted > FINE_CHUNKS:
         wanted = max(FINE_CHUNKS, wanted // COARSENING)

@@ -237,10 +237,16 @@ class Across(_Rows):
 
         known = self.known(walk, place(self.offsets), row)
         reductions = {number: self.reductions[number] for number in walk.reductions}
+        read = self.program.needed(walk.targets, [*known, *walk.loads])
+        used = [*[n for n in read if n < len(self.program.inputs)], *walk.outputs]
+        streams = [operand for operand in used if self.form.strides[operand] in (1, 2)]
         parts = {n: _Running(r.start(r.part, lanes)) for n, r in reductions.items()}
         with self.code.loop(run.first, run.last) as index:
             position, here = run.position + index, place(self.along.moved(run.offsets, index))
             values = self.visit(walk, known, here, position * self.width + row)
+            # A block is read down its columns, which the processor's prefetcher does not foresee.
+            for operand in streams:
+                here.prefetch(operand, self.along.strides[operand][-1] * BLOCK)
             for number, reduction in reductions.items():
                 part = reduction.of(values[reduction.step.args[0]].splat(lanes), position)
                 parts[number].state = reduction.join(parts[number].state, part)

@@ -1,19 +1,19 @@
-"""The processor that kernels are compiled for.
-
-Numba's own variables, ``NUMBA_CPU_NAME`` and ``NUMBA_CPU_FEATURES``, name an older one.
-"""
-
-import os
+"""The processor that kernels are compiled for: this one, or less of it, by ``CROSSWIRE_CPU``."""
 
 import llvmlite.binding as llvm
 
+from crosswire import settings
 from crosswire.plugin import DType, dtypes
 
+_HOST = llvm.get_host_cpu_features()
+_LEVELS = {
+    "native": (llvm.get_host_cpu_name(), _HOST.flatten()),
+    **({"avx2": ("haswell", "+avx2,+fma,+f16c")} if _HOST.get("avx2") else {}),
+    "baseline": ("generic", ""),
+}
+
 TRIPLE: str = llvm.get_process_triple()
-NAME: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-FEATURES: str = os.environ.get(
-    "NUMBA_CPU_FEATURES", "" if NAME == "generic" else llvm.get_host_cpu_features().flatten()
-)
+NAME, FEATURES = _LEVELS[settings.choice("CPU", list(_LEVELS), "native")]
 X86 = TRIPLE.startswith("x86_64")
 ARM = TRIPLE.startswith(("aarch64", "arm64"))
 
