@@ -29,9 +29,7 @@ def accumulator(name: str, given: DType, result: DType, position: DType) -> Accu
     """The reduction ``name`` from one dtype to another, with signed positions of a third."""
     fold = _FOLDED_BY.get(name, name)
     searches, spreads = name.startswith("arg"), name in ("var", "std")
-    value = dtypes.widened(
-        given if searches else dtypes.promote(given, result) if spreads else result
-    )
+    value = dtypes.widened(given if searches or (spreads and given.kind == "c") else result)
     real = dtypes.real_of(value) if value.kind in "fc" else dtypes.float32
     is_complex = value.kind == "c"
     macros = {"VALUE(x)": cgen.cast(given, value, cgen.load(given, "x"))}
