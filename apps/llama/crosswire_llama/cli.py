@@ -5,6 +5,7 @@ import json
 import math
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -247,7 +248,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     args = _parser().parse_args(argv)
     try:
-        args.run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _note(message)
+            args.run(args)
     except BrokenPipeError:
         # The reader has gone. Python would flush standard output again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -88,7 +88,7 @@ def _tensors(folder: Path, config: Config) -> Iterator[tuple[str, Tensor]]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.layers)
     for path in [folder / name for name in sorted(set(listed)) or ["model.safetensors"]]:
         try:
-            file = safe_open(path, "numpy")
+            file: Any = safe_open(path, "numpy")
         except SafetensorError as error:
             raise ModelError(f"{path} is truncated or damaged ({error})") from error
         for key in file.keys():  # noqa: SIM118 - it is not a dict
@@ -119,5 +119,5 @@ def _vocabulary(folder: Path, settings: Mapping[str, Any]) -> Vocabulary:
         for name in ("bos_token", "eos_token")
         if (mark := options.get(name))
     }
-    stops = {**settings, **_json(folder / "generation_config.json")}.get("eos_token_id")
+    stops = {**settings, **_json(folder / "generation_config.json")}.get("eos_token_id", [])
     return Vocabulary(tokenizer, frozenset(np.ravel(stops).tolist()), template, marks)

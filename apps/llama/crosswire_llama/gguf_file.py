@@ -21,7 +21,7 @@ class _Reader(gguf.GGUFReader):
         self._lists: list[list[Any]] = []
         super().__init__(path)
         lists = iter(self._lists)
-        self.metadata = {
+        self.metadata: dict[str, Any] = {
             name: next(lists) if field.types[0] == gguf.GGUFValueType.ARRAY else field.contents()
             for name, field in self.fields.items()
         }

@@ -33,7 +33,7 @@ def vocabulary_of(metadata: Mapping[str, Any]) -> Vocabulary:
         ]
     )
     named = {n: metadata.get(f"tokenizer.ggml.{n}_token_id") for n in ("bos", "eos", "eot", "eom")}
-    ids = {name: i for name, i in named.items() if i in range(len(tokens))}
+    ids: dict[str, Any] = {name: i for name, i in named.items() if i in range(len(tokens))}
     usual = kind == "llama" or metadata.get("tokenizer.ggml.pre") in _LLAMA_3_NAMES
     if metadata.get("tokenizer.ggml.add_bos_token", usual):
         tokenizer.post_processor = processors.TemplateProcessing(
@@ -57,7 +57,7 @@ def _over_bytes(metadata: Mapping[str, Any], ids: dict[str, int]) -> Tokenizer:
     """Byte pairs, as in Llama 3. Families differ in how they first cut text into words."""
     family = metadata.get("tokenizer.ggml.pre", "gpt-2")
     llama_3 = family in _LLAMA_3_NAMES
-    cuts = {
+    cuts: dict[str, list[pre.PreTokenizer]] = {
         "gpt-2": [],
         "smollm": [pre.Digits(individual_digits=True)],
         **{name: [pre.Split(Regex(_LLAMA_3_WORDS), "isolated")] for name in _LLAMA_3_NAMES},

@@ -60,11 +60,12 @@ class Layer:
 
     def _attend(self, x: cw.Array, positions: cw.Array, frequencies: cw.Array) -> cw.Array:
         count, queries, keys = x.shape[0], self.config.heads, self.config.kv_heads
-        heads = cw.moveaxis(cw.reshape(self.qkv(x), (count, queries + 2 * keys, -1)), 0, 1)
+        # To rope, each token is a sequence of its own, so that it reads memory in order.
+        heads = cw.reshape(self.qkv(x), (count, queries + 2 * keys, 1, -1))
         # Values are not turned, but pass through the same kernel, so one write fills the cache.
-        turns = cw.arange(heads.shape[0], device=self.device)[:, None, None] < queries + keys
-        heads = cw.where(turns, cw.nn.rope(heads, positions, frequencies), heads)
-        heads = cw.astype(heads, self.cache.dtype, copy=False)
+        turns = cw.arange(heads.shape[1], device=self.device)[:, None, None] < queries + keys
+        heads = cw.where(turns, cw.nn.rope(heads, positions[:, None], frequencies), heads)
+        heads = cw.moveaxis(cw.astype(heads[:, :, 0], self.cache.dtype, copy=False), 0, 1)
         self.cache[:, positions] = heads[queries:]
         k, v = self.cache[:keys], self.cache[keys:]
         mixed = cw.nn.attention(heads[:queries], k, v, causal=True, kv_length=positions[-1] + 1)
@@ -114,7 +115,8 @@ class Llama:
         self.length = 0
         """The tokens in the cache."""
         self._position = cw.zeros(1, dtype=cw.int32, device=self.device)
-        self._step, self._last, self._all = map(cw.jit, (self._one, self._final, self._logits))
+        self._step, self._last = cw.jit(self._one), cw.jit(self._final)
+        self._all = cw.jit(self._logits)
 
     def rewind(self, length: int = 0) -> None:
         """Forget all but the first tokens."""
@@ -146,6 +148,8 @@ class Llama:
 
     def _chunks(self, tokens: Sequence[int]) -> Iterator[tuple[list[cw.Array], int]]:
         self._require_room(len(tokens))
+        if not 0 <= min(tokens) <= max(tokens) < self.config.vocabulary:
+            raise ModelError(f"a token is not among the model's {self.config.vocabulary}")
         for start in range(0, len(tokens), CHUNK):
             chunk = tokens[start : start + CHUNK]
             count = len(chunk)

@@ -1,12 +1,12 @@
 """Which device gets which layers."""
 
 import math
-import os
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import psutil
 
 import crosswire as cw
 from crosswire_llama.checkpoint import Checkpoint, ModelError
@@ -34,11 +34,12 @@ def place(
         chosen = _fastest_first(chosen)
     ends = None if split is None else _ends(split, len(chosen), len(needs.layers))
     placed: list[cw.Device] = []
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    host = psutil.virtual_memory().total
     for index, device in enumerate(chosen):
         start, on_host = len(placed), device.info.kind == "cpu"
-        # Several drivers of one CPU each report the same memory.
-        room = int(min(device.memory().free, host if on_host else math.inf) * USABLE)
+        free, total = device.memory()
+        # Several drivers of one CPU each report the same memory. A total of 0 means unknown.
+        room = USABLE * min(free if total else math.inf, host if on_host else math.inf)
         stop = ends[index] if ends else len(needs.layers)
         while stop > start and needs.of(start, stop) > room:
             if ends:
@@ -50,10 +51,10 @@ def place(
         placed += [device] * (stop - start)
         host -= needs.of(start, stop) if on_host else 0
     if len(placed) < len(needs.layers):
-        free = ", ".join(f"{d} has {_size(d.memory().free)} free" for d in chosen)
+        rooms = ", ".join(f"{d} has {_size(d.memory().free)} free" for d in chosen)
         raise ModelError(
             f"the model does not fit: it needs {_size(needs.of(0, len(needs.layers)))} with a "
-            f"context of {context}, and {free}. Use a smaller file or context, or more devices"
+            f"context of {context}, and {rooms}. Use a smaller file or context, or more devices"
         )
     return placed
 
@@ -100,5 +101,5 @@ def _ends(split: Sequence[float], devices: int, layers: int) -> list[int]:
     return [round(layers * share / sum(split)) for share in accumulate(split)]
 
 
-def _size(nbytes: int) -> str:
+def _size(nbytes: float) -> str:
     return f"{nbytes / 2**30:.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:.1f} MiB"
