@@ -15,7 +15,8 @@ from crosswire.plugin.numpy_backend import quiet
 TINY_ROWS = 8
 """With no more rows in all, LAPACK takes a few microseconds, and nothing need be compiled."""
 ONE_CORE_UP_TO, ONE_CORE_IS_WORTH = 512, 4
-"""One core here is as fast as LAPACK on so many threads, and up to this size as on any number."""
+"""A matrix gets one core here, which at 500 x 500 took a third of LAPACK's time on one or two.
+Larger ones go to LAPACK if it has more than so many threads for each."""
 
 
 def kernel(call: Call) -> Answer:

@@ -13,12 +13,12 @@ from crosswire_cuda import card, compile, recipes
 
 LARGEST_CLUSTER, CLUSTERS_FROM_UNITS = 8, 32
 """What every card from sm_90 on allows, unless it is a small slice of one."""
-STREAMS = 4
-# Fitted on an H200, to sizes from 256 to 1,000.
+
+# Fitted on an H200, to sizes from 256 to 2,048.
 OWN_NS_PER_ROW, OWN_NS_PER_BYTE_AND_ROW = 3300, 0.02
 CUSOLVER_NS_PER_ROW = 10_000
-OVERLAP = 1.25
-"""How many of cuSOLVER's calls take the time of one, on several streams."""
+STREAMS, OVERLAP = 4, 1.25
+"""How many of cuSOLVER's calls take the time of one, on so many streams."""
 
 
 def kernel(call: Call) -> Answer:

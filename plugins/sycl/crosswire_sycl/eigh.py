@@ -21,7 +21,7 @@ def kernel(call: Call) -> Answer:
 
 def _on_cores(call: Call) -> Kernel:
     device, real = call.device, call.outputs[0].dtype
-    plan = cores.plan(call, max(2, device.info.sub_group_size * 4 // real.itemsize))
+    plan = cores.plan(call, recipes.vector_bytes(device) // real.itemsize)
     code, by_rows = eigh_code.source(plan.code), plan.code.method == "rows"
     shares = min(plan.items, device.info.compute_units * (1 if by_rows else SHARES_PER_UNIT))
     constants = (*eigh.extents(call), plan.items, plan.workspace)
