@@ -81,3 +81,17 @@ def crosswire_sparse(call: Call) -> Answer:
     from crosswire_cuda import sparse
 
     return sparse.kernel(call)
+
+
+@hookimpl
+def crosswire_nn(call: Call) -> Answer:
+    from crosswire_cuda import attention
+
+    return attention.kernel(call) if call.op.name == "attention" else None
+
+
+@hookimpl
+def crosswire_quant(call: Call) -> Answer:
+    from crosswire_cuda import quant
+
+    return quant.kernel(call)
