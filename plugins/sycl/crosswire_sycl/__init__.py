@@ -74,3 +74,17 @@ def crosswire_sparse(call: Call) -> Answer:
     from crosswire_sycl import sparse
 
     return sparse.kernel(call)
+
+
+@hookimpl
+def crosswire_quant(call: Call) -> Answer:
+    from crosswire_sycl import quant
+
+    return quant.kernel(call)
+
+
+@hookimpl
+def crosswire_nn(call: Call) -> Answer:
+    from crosswire_sycl import attention
+
+    return attention.kernel(call)

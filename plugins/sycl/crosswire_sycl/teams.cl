@@ -9,8 +9,7 @@
 #define TEAM_KERNEL SCALAR_KERNEL
 #define LANE 0
 #else
-#define TEAM_KERNEL \
-    __attribute__((reqd_work_group_size(LANES, 1, 1), intel_reqd_sub_group_size(LANES))) KERNEL
+#define TEAM_KERNEL SUB_GROUP_KERNEL(LANES)
 #define LANE ((i64)get_local_id(0))
 #endif
 #define TEAM GROUP_ID
