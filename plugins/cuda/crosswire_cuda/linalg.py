@@ -6,7 +6,7 @@ import cupy
 
 from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices, solvers
 from crosswire.plugin.single import densified
-from crosswire_cuda import eigh, recipes
+from crosswire_cuda import eigh, factors, recipes
 
 
 def kernel(call: Call) -> Answer:
@@ -15,6 +15,8 @@ def kernel(call: Call) -> Answer:
         return eigh.kernel(call)
     if recipe := solvers.recipe(call):
         return densified(call) or recipes.kernel(call.device, recipe)
+    if small := factors.kernel(call):
+        return small
     if call.inputs[0].dtype in dtypes.HALVES:
         return None
     if name == "svdvals":
