@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
-from crosswire_llama import sources
+from crosswire_llama import sampling, sources
 from crosswire_llama.checkpoint import ModelError
 from crosswire_llama.model import Llama
 from crosswire_llama.placement import place
@@ -48,7 +48,7 @@ def test_every_split_of_the_layers_gives_the_same_logits(folder, right, first, p
     model.feed(TOKENS[:63])
     model.rewind(60)
     for i in range(60, 66):
-        last = model.step(cw.asarray(TOKENS[i], device=model.device))
+        last = model.feed(TOKENS[i : i + 1])
         np.testing.assert_allclose(cw.to_numpy(last), right[i], atol=1e-4)
 
 
@@ -106,7 +106,23 @@ def test_layers_fill_the_fastest_device_and_spill_to_the_next(folder):
     ],
 )
 def test_tokens_are_drawn_with_their_odds(options, odds, device):
-    sample, scores = Sampler(**options, seed=1), cw.asarray(np.log(np.float32([1, 4, 2, 3])))
-    counts = Counter(int(sample(scores)) for _ in range(1000))
+    sample, scores = cw.jit(Sampler(**options)), cw.asarray(np.log(np.float32([1, 4, 2, 3])))
+    chances = np.linspace(1, 0, 200, endpoint=False, dtype=np.float32)
+    counts = Counter(int(sample(scores, cw.asarray([chance]))) for chance in chances)
     assert set(counts) == set(np.flatnonzero(odds))
-    np.testing.assert_allclose([counts[i] / 1000 for i in range(4)], odds / np.sum(odds), atol=0.05)
+    np.testing.assert_allclose([counts[i] / 200 for i in range(4)], odds / np.sum(odds), atol=0.01)
+
+
+@pytest.mark.filterwarnings("error::crosswire.RetraceWarning")
+def test_running_ahead_of_a_stop_token_changes_no_later_answer(folder, device, monkeypatch):
+    def answers(seconds, stops=()):
+        monkeypatch.setattr(sampling, "BURST_SECONDS", seconds)
+        model = load(folder, [device] * 3)
+        generate = sampling.Generator(model, Sampler(temperature=1), seed=0).generate
+        return list(generate([1], 20, stops)), list(generate([2], 9))
+
+    whole, _ = answers(0)
+    assert len(whole) == 20
+    first, second = answers(1e9, stops={whole[7]})
+    assert first == whole[: whole.index(whole[7])]
+    assert (first, second) == answers(0, stops={whole[7]})

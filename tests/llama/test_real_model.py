@@ -8,7 +8,7 @@ from crosswire_llama import sources
 from crosswire_llama.gguf_tokenizer import vocabulary_of
 from crosswire_llama.model import Llama
 from crosswire_llama.placement import place
-from crosswire_llama.sampling import Sampler, generate
+from crosswire_llama.sampling import Generator, Sampler
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MESSAGES = [{"role": "user", "content": "Why is the sky blue?"}]
@@ -45,7 +45,7 @@ def test_logits_and_greedy_text_are_those_of_transformers(theirs, devices):
     model = Llama(checkpoint, layers, 64, cw.float32)
     np.testing.assert_allclose(cw.to_numpy(next(model.logits(prompt))), logits, rtol=0, atol=1e-3)
     model.rewind(len(prompt) - 1)
-    tokens = list(generate(model, prompt[-1:], Sampler(), LENGTH, vocabulary.stops))
+    tokens = list(Generator(model, Sampler()).generate(prompt[-1:], LENGTH, vocabulary.stops))
     assert tokens == answer
     assert "".join(vocabulary.stream(tokens)) == text
 

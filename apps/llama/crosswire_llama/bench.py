@@ -13,7 +13,7 @@ import numpy as np
 import crosswire as cw
 from crosswire_llama.checkpoint import Checkpoint, Config, Matrix, Tensor
 from crosswire_llama.model import Llama
-from crosswire_llama.sampling import Sampler
+from crosswire_llama.sampling import Generator, Sampler
 
 LONG = 131_072
 SHAPES = {
@@ -70,14 +70,11 @@ def prompt_rate(model: Llama, count: int, repeats: int) -> float:
 
 
 def generation_rate(model: Llama, count: int, repeats: int) -> float:
-    """For ``count`` greedy tokens, each read by the host before the next begins."""
-    sample, first = Sampler(), cw.zeros((), dtype=cw.int64, device=model.device)
+    """For ``count`` greedy tokens after a prompt of one, made as ``run`` makes them."""
+    generator = Generator(model, Sampler())
 
     def generate(count: int = count) -> None:
-        token = first
-        for _ in range(count):
-            token = sample(model.step(token))
-            int(token)
+        list(generator.generate([0], count))
 
     return count / _seconds(model, generate, repeats, partial(generate, min(count, 4)))
 

@@ -19,7 +19,7 @@ from crosswire_llama.checkpoint import Checkpoint, ModelError
 from crosswire_llama.model import Llama
 from crosswire_llama.perplexity import running_perplexity
 from crosswire_llama.placement import place
-from crosswire_llama.sampling import Sampler, generate
+from crosswire_llama.sampling import Generator, Sampler
 from crosswire_llama.text import Vocabulary
 
 CHAT_CONTEXT = 8192
@@ -37,7 +37,7 @@ def _run(args: argparse.Namespace) -> None:
     context = _context(args, checkpoint, wanted)
     _require_fit(prompt, context, "the prompt")
     model = _load(args, checkpoint, context)
-    tokens = generate(model, prompt, _sampler(args, model), args.max_tokens, vocabulary.stops)
+    tokens = _generator(args, model).generate(prompt, args.max_tokens, vocabulary.stops)
     _show(vocabulary.stream(tokens, prompt if args.raw else ()), model)
 
 
@@ -46,7 +46,7 @@ def _chat(args: argparse.Namespace) -> None:
     messages = _opening(args)
     vocabulary.encode_chat([*messages, {"role": "user", "content": "Does the template work?"}])
     model = _load(args, checkpoint, _context(args, checkpoint, CHAT_CONTEXT))
-    sample, held = _sampler(args, model), list[int]()
+    generator, held = _generator(args, model), list[int]()
     while line := _ask():
         if not line.strip():
             continue
@@ -57,7 +57,7 @@ def _chat(args: argparse.Namespace) -> None:
         same = [a == b for a, b in zip(held, prompt[:-1], strict=False)]
         model.rewind([*same, False].index(False))
         held = list(prompt)
-        tokens = generate(model, prompt[model.length :], sample, args.max_tokens, vocabulary.stops)
+        tokens = generator.generate(prompt[model.length :], args.max_tokens, vocabulary.stops)
         reply = _show(vocabulary.stream(_noted(tokens, held)), model)
         messages.append({"role": "assistant", "content": reply})
 
@@ -145,8 +145,8 @@ def _opening(args: argparse.Namespace) -> list[dict[str, str]]:
     return [] if args.system is None else [{"role": "system", "content": args.system}]
 
 
-def _sampler(args: argparse.Namespace, model: Llama) -> Sampler:
-    return Sampler(args.temperature, args.top_k, args.top_p, args.seed, model.device)
+def _generator(args: argparse.Namespace, model: Llama) -> Generator:
+    return Generator(model, Sampler(args.temperature, args.top_k, args.top_p), args.seed)
 
 
 def _ask() -> str:

@@ -114,19 +114,23 @@ class Llama:
         }
         self.length = 0
         """The tokens in the cache."""
-        self._position = cw.zeros(1, dtype=cw.int32, device=self.device)
-        self._step, self._last = cw.jit(self._one), cw.jit(self._final)
-        self._all = cw.jit(self._logits)
+        self.position = cw.zeros(1, dtype=cw.int32, device=self.device)
+        """The same number, on the device."""
+        self._last, self._all = cw.jit(self._final), cw.jit(self._logits)
 
     def rewind(self, length: int = 0) -> None:
         """Forget all but the first tokens."""
         self.length = min(length, self.length)
-        self._position[...] = self.length
+        self.position[...] = self.length
+
+    def reserve(self, count: int) -> None:
+        """Count tokens that are about to be fed by `step`."""
+        self._require_room(count)
+        self.length += count
 
     def step(self, token: cw.Array) -> cw.Array:
-        """Feed one token, which is on the device, and give the logits of the next."""
-        self._advance(1)
-        return self._step(token)
+        """Feed one token, and give the logits of the next. It is all device work, for `jit`."""
+        return self._output(self._hidden(token, 1))[0]
 
     def feed(self, tokens: Sequence[int]) -> cw.Array:
         """Feed tokens, and give the logits of the next."""
@@ -142,10 +146,6 @@ class Llama:
                 f"cannot feed {count} tokens after {self.length}: the context is {self.context}"
             )
 
-    def _advance(self, count: int) -> None:
-        self._require_room(count)
-        self.length += count
-
     def _chunks(self, tokens: Sequence[int]) -> Iterator[tuple[list[cw.Array], int]]:
         self._require_room(len(tokens))
         if not 0 <= min(tokens) <= max(tokens) < self.config.vocabulary:
@@ -154,25 +154,22 @@ class Llama:
             chunk = tokens[start : start + CHUNK]
             count = len(chunk)
             padded = np.pad(chunk, (0, -count % min(PADDING, 1 << (count - 1).bit_length())))
-            self._advance(count)
+            self.reserve(count)
             arrays = [cw.asarray(x, dtype=cw.int32, device=self.device) for x in (padded, [count])]
             yield arrays, count
 
     def _hidden(self, tokens: cw.Array, count: cw.Array | int) -> cw.Array:
         """Padding only writes to places in the cache that real tokens will write again."""
         x = cw.astype(self.embedding[tokens], cw.float32, copy=False)
-        positions = self._position + cw.arange(tokens.size, dtype=cw.int32, device=self.device)
+        positions = self.position + cw.arange(tokens.size, dtype=cw.int32, device=self.device)
         for layer in self.layers:
             x, positions = x.to_device(layer.device), positions.to_device(layer.device)
             x = layer(x, positions, self.frequencies[layer.device])
-        self._position += count
+        self.position += count
         return x.to_device(self.device)
 
     def _output(self, x: cw.Array) -> cw.Array:
         return self.head(cw.nn.rms_norm(x, self.norm, self.config.eps))
-
-    def _one(self, token: cw.Array) -> cw.Array:
-        return self._output(self._hidden(cw.reshape(token, (1,)), 1))[0]
 
     def _final(self, tokens: cw.Array, count: cw.Array) -> cw.Array:
         return self._output(self._hidden(tokens, count)[count - 1])[0]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from crosswire.ops.quant import QUANT_LAYER, QUANT_LINEAR
-from crosswire.plugin import Spec, dtypes
+from crosswire.plugin import Shape, Spec, dtypes
 from crosswire.runtime.routing import Route, resolve
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, Scalar
 from crosswire.schedule.simplify import prune
@@ -45,13 +45,14 @@ class _Neighbours:
         if norm := self._norm(inputs[0]):
             x, weight, eps = norm.inputs
             assert isinstance(x, Ref) and isinstance(eps, Scalar)
-            inputs = [x._replace(spec=inputs[0].spec.dense(x.spec.dtype)), inputs[1], weight]
+            inputs = [_reshaped(x, inputs[0].spec.shape), inputs[1], weight]
             members, params["eps"] = [norm, product], float(eps.constant)
         gate = self._gate(product)
         members += gate
         if added := self._sum(members[-1]):
-            members.append(added[0])
-            inputs.append(added[1])
+            (tokens, rows), (add, residual) = product.outputs[0].spec.shape, added
+            members.append(add)
+            inputs.append(_reshaped(residual, (tokens, rows // 2 if gate else rows)))
         last, (out,) = members[-1], members[-1].outputs
         params |= {"gated": bool(gate), "added": bool(added), "out_dtype": out.spec.dtype}
         if len(members) == 1 or not self._may_join(members, inputs):
@@ -65,7 +66,7 @@ class _Neighbours:
         if (route := self._routes[key]).kernel is None:
             return None
         self._taken.add(last)
-        outputs = (out._replace(spec=route.call.outputs[0]),)
+        outputs = (_reshaped(out, route.call.outputs[0].shape),)
         names = tuple([member.name for member in members])
         return last, replace(
             last, call=route.call, route=route, inputs=tuple(inputs), outputs=outputs, fused=names
@@ -76,9 +77,9 @@ class _Neighbours:
         read_at = {b: self._positions[m] for m in reversed(members) for b in m.reads}
         return (
             members[-1] not in self._taken
-            and _is_plain(members[-1].outputs[0])
+            and all(map(_is_plain, [inputs[0], *inputs[2:], *members[-1].outputs]))
             and all(
-                _is_plain(x) and self._last_writes.get(x.buffer, -1) < read_at[x.buffer]
+                self._last_writes.get(x.buffer, -1) < read_at[x.buffer]
                 for x in inputs
                 if isinstance(x, Ref)
             )
@@ -99,13 +100,9 @@ class _Neighbours:
         """The nodes that read its result, if they are these ops and nothing else sees it."""
         (out,) = node.outputs
         readers = self._readers[out.buffer]
-        found = [
-            n
-            for n, name in zip(readers, names, strict=False)
-            if isinstance(n, Compute) and n.name == name
-        ]
         private = self._is_value(out) and out.buffer not in self._results
-        return found if private and len(found) == len(readers) == len(names) else []
+        found = private and names == tuple([reader.name for reader in readers])
+        return [reader for reader in readers if isinstance(reader, Compute)] if found else []
 
     def _norm(self, x: Operand) -> Compute | None:
         if not isinstance(x, Ref) or not self._is_value(x):
@@ -138,25 +135,18 @@ class _Neighbours:
         """The node that adds a residual to its result, and that residual."""
         (y,) = node.outputs
         for add in self._users(node, "add"):
-            shape = add.outputs[0].spec.shape
-            if (
-                all(
-                    isinstance(x, Ref) and x.spec.contiguous and x.spec.shape == shape
-                    for x in add.inputs
-                )
-                and add.outputs[0].spec.size == y.spec.size
-            ):
-                (other,) = [
-                    x for x in add.inputs if isinstance(x, Ref) and x.buffer is not y.buffer
-                ]
-                rows = Spec(
-                    y.spec.device,
-                    other.spec.dtype,
-                    (y.spec.size // y.spec.shape[-1], y.spec.shape[-1]),
-                )
-                return add, other._replace(spec=rows)
+            whole = [x for x in add.inputs if isinstance(x, Ref) and x.spec.size == y.spec.size]
+            shapes = {x.spec.shape for x in (*whole, *add.outputs)}
+            if len(whole) == 2 and len(shapes) == 1 and all(x.spec.contiguous for x in whole):
+                return add, next(x for x in whole if x.buffer is not y.buffer)
         return None
 
 
-def _is_plain(x: Ref) -> bool:
-    return x.spec.contiguous and dtypes.widened(x.spec.dtype) in (dtypes.float32, dtypes.uint32)
+def _reshaped(x: Ref, shape: Shape) -> Ref:
+    """Of a contiguous view."""
+    return x._replace(spec=Spec(x.spec.device, x.spec.dtype, shape))
+
+
+def _is_plain(x: Operand) -> bool:
+    """Whether it is of a kind that ``quant_layer`` takes."""
+    return x.spec.contiguous and dtypes.widened(x.spec.dtype) == dtypes.float32
