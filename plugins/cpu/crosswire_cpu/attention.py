@@ -11,7 +11,9 @@ from crosswire_cpu.launch import Workspace, native_kernel, operands
 FEW_ROWS = 32
 """For each head of keys. Up to here, rows would fill neither the lanes nor the threads."""
 ROWS_AT_ONCE = 4
+"""How many rows, or vectors of rows, share each load of a key."""
 WIDEST_UNROLLED = 256
+"""The code for a few rows grows with their width, and keeps the queries in registers if it can."""
 ITEMS = 48
 """What the keys are cut for. It is fixed, so that the number of threads changes no sum."""
 VECTOR_NS = 0.2

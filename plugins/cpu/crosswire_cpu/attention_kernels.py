@@ -176,7 +176,7 @@ def many_rows(
 ) -> None:
     """Each lane has a row, so keys and values need no turning and no sum crosses lanes."""
     head, lanes, rows = _Head(form, item, table, lengths), form.lanes, form.rows
-    zeros, starts = _zeros(code, form), range(0, rows, lanes)
+    zeros = _zeros(code, form)
     seen, masks = code.stack(rows, int32), code.stack(rows)
     sources, targets = code.stack(rows), code.stack(rows)
     with code.loop(0, rows) as i:
@@ -187,10 +187,10 @@ def many_rows(
             masks[i] = head.offset(4, row)
     with code.loop(0, rows, lanes) as at, code.loop(0, form.width, lanes) as d:
         square = [_piece(code, form, q + sources[at + i], form.width, d) for i in range(lanes)]
-        for i, vector in enumerate(transposed(square)):
-            (queries + (d + i) * rows + at).store(vector * scale[0])
+        for j, vector in enumerate(transposed(square)):
+            (queries + (d + j) * rows + at).store(vector * scale[0])
     peaks, totals, fades = (code.stack(rows, form.real) for _ in range(3))
-    for at in starts:
+    with code.loop(0, rows, lanes) as at:
         (peaks + at).store(zeros.full(-math.inf))
         (totals + at).store(zeros)
     with code.loop(0, padded(form.v_width) * rows, lanes) as at:
@@ -239,8 +239,8 @@ def many_rows(
         square = [
             _mean((sums + (d + i) * rows + at).load(lanes), total_weight) for i in range(lanes)
         ]
-        for i, vector in enumerate(transposed(square)):
-            (out + targets[at + i] + d).store(vector, _mask(code, form, form.v_width, d))
+        for j, vector in enumerate(transposed(square)):
+            (out + targets[at + j] + d).store(vector, _mask(code, form, form.v_width, d))
 
 
 def _products(

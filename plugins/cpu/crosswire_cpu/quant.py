@@ -14,9 +14,12 @@ from crosswire_cpu.quant_kernels import UNPACKED, Form, Rounded, Sizes
 
 PANEL_TILES, GROUP = {64: (2, 6), 32: (1, 4), 16: (1, 2)}[target.VECTOR_BYTES]
 """The tiles and tokens whose sums fill the registers."""
+MOST_PASSES = 2
+"""Up to here, unpacking weights again for each group of tokens beats storing them in a panel."""
 MOST_TOKENS = 512
 """For one unpacking of a panel. Their bytes stay in the cache from one panel to the next."""
 ITEMS_PER_THREAD = 8
+"""With fewer panels than this, the tokens are cut too, so that threads end together."""
 # Nanoseconds for a block: to round it, to read it for a tile, to multiply that, and to widen it.
 ROUND_NS, READ_NS, MULTIPLY_NS, WIDEN_NS = 4, 16, 24 / quant_kernels.LANES, 8
 
@@ -37,9 +40,11 @@ def _sizes(layout: Layout) -> Sizes:
 
 def _linear(call: Call, layout: Layout) -> Kernel:
     tokens, sizes = call.inputs[0].shape[0], _sizes(layout)
-    unpacks = tokens > GROUP
-    form = Form(layout.coding, PANEL_TILES if unpacks else 1, min(tokens, GROUP), unpacks)
-    height, groups = form.tiles * CPU_TILE, ceil_div(tokens, form.tokens)
+    passes = ceil_div(tokens, PANEL_TILES * GROUP)
+    unpacks = passes > MOST_PASSES
+    tiles, together = (PANEL_TILES, GROUP) if unpacks else (1, ceil_div(tokens, passes))
+    form = Form(layout.coding, tiles, together, unpacks)
+    height, groups = tiles * CPU_TILE, ceil_div(tokens, together)
     panels = ceil_div(layout.rows, height)
     # How tokens are shared out changes no sum, so it may depend on the threads.
     wanted = ceil_div(ITEMS_PER_THREAD * call.device.info.compute_units, panels)

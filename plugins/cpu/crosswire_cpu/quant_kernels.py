@@ -140,7 +140,7 @@ def round_token(
             if coding.offsets:
                 place.view(float32)[Rounded.SUMS] = summed(part)
             else:
-                place[Rounded.SUMS + run] = summed(part) * (0 if centres(coding) else -coding.zero)
+                place[Rounded.SUMS + run] = summed(part) * -coding.zero
 
 
 def multiply(
@@ -169,29 +169,25 @@ def multiply(
     unpacked = [_Unpacked(form.coding, panel + v * LANES, len(packed)) for v in range(len(packed))]
     if form.unpacks:
         with code.loop(0, sizes.blocks) as block:
-            _prefetch(form, sizes, tiles[0], block)
             for copy, rows in zip(unpacked, packed, strict=True):
                 copy.fill(block, rows)
+    # Each step asks for its share of the next panel, as the processor's guesses end with a page.
+    length = sizes.words * (form.tiles * CACHE_LINE)
+    ahead = Variable(tiles[0].address + length)
+    stride = length * form.tokens // (share * sizes.blocks) + 1
     with code.loop(first, minimum(first + share, tokens), form.tokens) as token:
         zero = code.number(0, float32).splat(LANES)
         sums = [[Variable(zero) for _ in packed] for _ in range(form.tokens)]
         with code.loop(0, sizes.blocks) as block:
-            if not form.unpacks:
-                _prefetch(form, sizes, tiles[0], block)
+            with code.loop(0, stride, CACHE_LINE) as at:
+                Pointer.at(ahead.value + at, uint8).prefetch()
+            ahead.value += stride
             x = rounded + (token * sizes.blocks + block * form.tokens) * Rounded.END
             _add_block(form.coding, unpacked if form.unpacks else packed, block, x, sums)
         for t, totals in enumerate(sums):
             with code.when(token + t < tokens):
                 results = joined([total.value for total in totals])
                 _store(code, out + (token + t) * sizes.rows + row, results, sizes.rows - row)
-
-
-def _prefetch(form: Form, sizes: Sizes, start: Pointer, block: Value) -> None:
-    """Ask for a block's share of the next panel, since the processor's guesses end with a page."""
-    length = sizes.words * (form.tiles * CACHE_LINE)
-    place = start.view(uint8) + length + block * (length // sizes.blocks)
-    for line in range(form.tiles * (form.coding.bits + 1)):
-        (place + line * CACHE_LINE).prefetch()
 
 
 def _add_block(
