@@ -21,7 +21,7 @@ MOST_TOKENS = 512
 ITEMS_PER_THREAD = 8
 """With fewer panels than this, the tokens are cut too, so that threads end together."""
 # Nanoseconds for a block: to round it, to read it for a tile, to multiply that, and to widen it.
-ROUND_NS, READ_NS, MULTIPLY_NS, WIDEN_NS = 4, 16, 24 / quant_kernels.LANES, 8
+ROUND_NS, READ_NS, MULTIPLY_NS, WIDEN_NS = 4, 32, 24 / quant_kernels.LANES, 8
 
 
 def kernel(call: Call) -> Answer:
