@@ -138,6 +138,16 @@ def test_a_request_that_cannot_be_met_is_refused(refused, folder):
     assert "no device 'cupa'" in refused(folder, "--devices", "cupa")
 
 
+def test_a_named_models_weights_are_not_downloaded_for_a_prompt_that_is_too_long(
+    refused, folder, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr(sources, "_downloaded", lambda _, *files: asked.extend(files) or folder)
+    assert "beyond the context" in refused("owner/tiny", "--prompt", "x" * 701)
+    assert asked == ["*.json", "*.jinja"]
+    assert "has no file absent.gguf" in refused("owner/tiny/absent.gguf")
+
+
 def test_sentencepiece_merges_by_score_falls_back_to_bytes_and_streams_whole_characters():
     tokens = ["<unk>", "<s>", "<0xC3>", "<0xA9>", "▁", "a", "b", "c", "ab", "bc", "▁a"]
     fields = {"model": "llama", "tokens": tokens, "scores": [0] * 8 + [-2, -1, -3]}

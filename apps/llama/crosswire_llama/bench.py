@@ -56,10 +56,7 @@ def random_checkpoint(config: Config, format: str) -> Checkpoint:
         rows = cw.quant.random_blocks(format, (_period(shape), shape[1]))
         return _Repeating(format, shape, shape[0] * rows.shape[1], lambda: rows)
 
-    shapes = config.outer_shapes()
-    for index in range(config.layers):
-        shapes |= config.layer_shapes(index)
-    tensors = {name: tensor(shape) for name, shape in shapes.items()}
+    tensors = {name: tensor(shape) for name, shape in config.shapes(tied=False)}
     return Checkpoint(config, tensors, config.frequencies(500_000))
 
 

@@ -1,7 +1,7 @@
 """A model as it is stored: its sizes and its tensors, under the names that GGUF gives them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -62,10 +62,14 @@ class Config:
         }
         return {f"blk.{index}.{name}": shape for name, shape in shapes.items()}
 
-    def outer_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The tensors before and after the layers. Tied embeddings have no ``output``."""
+    def shapes(self, tied: bool) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """Every tensor. Where the embeddings are ``tied``, they serve as the output too."""
         table = self.vocabulary, self.width
-        return {"token_embd": table, "output_norm": (self.width,), "output": table}
+        yield from {"token_embd": table, "output_norm": (self.width,)}.items()
+        if not tied:
+            yield "output", table
+        for index in range(self.layers):
+            yield from self.layer_shapes(index).items()
 
     def frequencies(self, base: float) -> HostArray:
         """The rotary embedding's angle for one position, before any scaling."""
@@ -105,15 +109,12 @@ class Checkpoint:
     frequencies: HostArray
 
     def __post_init__(self) -> None:
-        expected = self.config.outer_shapes()
-        if "output" not in self.tensors:
-            del expected["output"]
-        for index in range(min(self.config.layers, len(self.tensors))):
-            expected |= self.config.layer_shapes(index)
-        for name, shape in expected.items():
+        extra = set(self.tensors)
+        for name, shape in self.config.shapes(tied="output" not in self.tensors):
             if name not in self.tensors:
                 raise ModelError(f"the model lacks the tensor {name}")
             if (found := self.tensors[name].shape) != shape:
                 raise ModelError(f"the tensor {name} has shape {found}, but the sizes give {shape}")
-        if extra := sorted(self.tensors.keys() - expected.keys()):
-            raise ModelError(f"the tensor {extra[0]} is no part of the Llama architecture")
+            extra.remove(name)
+        if extra:
+            raise ModelError(f"the tensor {min(extra)} is no part of the Llama architecture")

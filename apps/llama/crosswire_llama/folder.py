@@ -18,21 +18,36 @@ from crosswire_llama.text import Vocabulary
 
 def read(folder: Path) -> tuple[Checkpoint, Vocabulary]:
     """The model and the tokenizer that a folder holds."""
-    settings = read_settings(folder / "config.json")
-    try:
-        config = _config(settings)
-        frequencies = _frequencies(settings, config)
-    except KeyError as error:
-        raise ModelError(f"{folder / 'config.json'} lacks the field {error}") from None
-    tensors = dict(_tensors(folder, config))
-    if settings.get("tie_word_embeddings"):
-        tensors.pop("output", None)
-    elif "output" not in tensors:
-        raise ModelError(f"{folder} lacks the tensor lm_head, and its embeddings are not tied")
-    return Checkpoint(config, tensors, frequencies), _vocabulary(folder, settings)
+    described = Description(folder)
+    return described.checkpoint(folder), described.vocabulary
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+class Description:
+    """What the small files of a folder say."""
+
+    def __init__(self, folder: Path) -> None:
+        settings = _settings(folder / "config.json")
+        try:
+            self.config = _config(settings)
+            self.frequencies = _frequencies(settings, self.config)
+        except KeyError as error:
+            raise ModelError(f"{folder / 'config.json'} lacks the field {error}") from None
+        self.tied = bool(settings.get("tie_word_embeddings"))
+        dtype = settings.get("dtype", settings.get("torch_dtype"))
+        self.format = next((name for name, d in FLOATS.items() if d.name == dtype), "F32")
+        self.vocabulary = _vocabulary(folder, settings)
+
+    def checkpoint(self, folder: Path) -> Checkpoint:
+        """With the weights of a folder."""
+        tensors = dict(_tensors(folder, self.config))
+        if self.tied:
+            tensors.pop("output", None)
+        elif "output" not in tensors:
+            raise ModelError(f"{folder} lacks the tensor lm_head, and its embeddings are not tied")
+        return Checkpoint(self.config, tensors, self.frequencies)
+
+
+def _settings(path: Path) -> dict[str, Any]:
     """A ``config.json``, which must be a Llama's."""
     if not path.is_file():
         raise ModelError(f"{path.parent} has no config.json. For a GGUF file, name the file")
