@@ -8,7 +8,7 @@ import crosswire as cw
 from crosswire import testing
 from crosswire.plugin import dtypes
 
-FAMILIES = ("elementwise", "fused", "nn", "reduce", "scan", "index")
+FAMILIES = ("elementwise", "fused", "nn", "reduce", "scan", "index", "quant")
 
 
 def views(seed, count, most_axes=3):
@@ -88,9 +88,15 @@ def test_a_program_of_many_passes_keeps_its_values_between_them(either, shape, a
     np.testing.assert_allclose(cw.to_numpy(result), right, atol=2e-6)
 
 
-@pytest.mark.parametrize("name", ["var", "prod", "min", "segment_sum"])
+@pytest.mark.parametrize("name", ["var", "prod", "min", "segment_sum", "quant_rows"])
 def test_gpu_work_shapes_conform(gpu, name):
     testing.assert_conforms(gpu, name)
+
+
+@pytest.mark.parametrize("name", ["quant_linear", "attention"])
+def test_a_gpus_model_kernels_conform(gpu, name):
+    outcomes = [testing.check(case, gpu) for case in testing.cases(name)[:8:2]]
+    assert [str(outcome) for outcome in outcomes if outcome.status != "passed"] == []
 
 
 @pytest.mark.slow

@@ -14,11 +14,13 @@ typedef struct { i64 kv_heads, group, tokens, keys, causal, q[4], k[4], v[4], le
     const i64 length = clamp((i64)lengths[batch * sizes.lengths[0]], 0l, sizes.keys);        \
     k += batch * sizes.k[0] + head * sizes.k[1], v += batch * sizes.v[0] + head * sizes.v[1];
 
+#define HEADS (sizes.kv_heads * sizes.group)
 #define TOKEN_OF(row) ((row) / sizes.group)
 #define HEAD_OF(row) (head * sizes.group + (row) % sizes.group)
-#define QUERY_OF(row) (q + batch * sizes.q[0] + HEAD_OF(row) * sizes.q[1] + TOKEN_OF(row) * sizes.q[2])
+#define QUERY_OF(row) \
+    (q + batch * sizes.q[0] + HEAD_OF(row) * sizes.q[1] + TOKEN_OF(row) * sizes.q[2])
 #define OUTPUT_OF(row) \
-    (out + ((batch * sizes.tokens + TOKEN_OF(row)) * sizes.kv_heads * sizes.group + HEAD_OF(row)) * V_WIDTH)
+    (out + ((batch * sizes.tokens + TOKEN_OF(row)) * HEADS + HEAD_OF(row)) * V_WIDTH)
 // How many keys a row sees, which may be less than none.
 #define SEEN_BY(row) (length - sizes.causal * (sizes.tokens - 1 - TOKEN_OF(row)))
 

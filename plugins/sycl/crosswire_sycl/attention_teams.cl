@@ -3,7 +3,8 @@
 #include "attention.cl"
 
 #define PIECES(width) (((width) + 15) / 16)
-#define EACH_PIECE(width) UNROLLED(i, PIECES(width)) if (16 * i + 16 <= (width) || 16 * i + lane < (width))
+#define EACH_PIECE(width) \
+    UNROLLED(i, PIECES(width)) if (16 * i + 16 <= (width) || 16 * i + lane < (width))
 
 SUB_GROUP_KERNEL(16) attention_teams(PARAMETERS) {
     FIND_HEAD

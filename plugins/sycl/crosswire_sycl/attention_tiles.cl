@@ -9,7 +9,8 @@
 
 // sums[i] = sum over j of left[i * across + j * along] * right[j], for TOGETHER values of i.
 FUNCTION void products(
-    float16 (*sums)[VECTORS], const f32* left, int across, int along, float16 (*right)[VECTORS], int count
+    float16 (*sums)[VECTORS], const f32* left, int across, int along,
+    float16 (*right)[VECTORS], int count
 ) {
     UNROLLED(i, TOGETHER) EACH_VECTOR sums[i][r] = 0;
     _Pragma("nounroll") for (int j = 0; j < count; j++)
@@ -18,7 +19,8 @@ FUNCTION void products(
 
 FUNCTION void widen_lines(f32* lines, global const Key* from, i64 stride, int width, int count) {
     for (int j = 0; j < count; j++)
-        for (int d = 0; d < width; d += 16) vstore16(VECTOR(from + j * stride + d), 0, lines + j * width + d);
+        for (int d = 0; d < width; d += 16)
+            vstore16(VECTOR(from + j * stride + d), 0, lines + j * width + d);
 }
 
 SCALAR_KERNEL attention_tiles(PARAMETERS) {
@@ -58,7 +60,8 @@ SCALAR_KERNEL attention_tiles(PARAMETERS) {
         widen_lines(lines, v + first * sizes.v[2], sizes.v[2], V_WIDTH, count);
         for (int d = 0; d < V_WIDTH; d += TOGETHER) {
             products(some, lines + d, 1, V_WIDTH, scores, count);
-            UNROLLED(i, TOGETHER) EACH_VECTOR sums[d + i][r] = sums[d + i][r] * fade[r] + some[i][r];
+            UNROLLED(i, TOGETHER) EACH_VECTOR
+                sums[d + i][r] = sums[d + i][r] * fade[r] + some[i][r];
         }
     }
 

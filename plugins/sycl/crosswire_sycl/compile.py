@@ -16,7 +16,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple, TypeAlias
 
-from crosswire.errors import CrosswireError, PluginError
+from crosswire.errors import CrosswireError, PluginError, UnsupportedError
 from crosswire.plugin import Device, Unsupported, cgen, dtypes
 from crosswire.plugin import cache as disk
 from crosswire_sycl import opencl
@@ -39,7 +39,10 @@ class Function(NamedTuple):
 
 def refusal(device: Device) -> Unsupported | None:
     """The answer of every hook that would build a kernel, on a device that cannot run one."""
-    obstacle = card(device).obstacle
+    try:
+        obstacle = card(device).obstacle
+    except UnsupportedError as error:  # In a forked child.
+        obstacle = str(error)
     return Unsupported(obstacle) if obstacle else None
 
 

@@ -6,7 +6,8 @@
 typedef struct { i64 planes; LOOPS(DEPTH, OPERANDS) loops; } Grid;
 
 #define OUTSIDE(grid)                                                                         \
-    ((i64)get_global_id(0) >= grid.loops.length[0] || (i64)get_global_id(1) >= grid.loops.length[1] \
+    ((i64)get_global_id(0) >= grid.loops.length[0]                                            \
+     || (i64)get_global_id(1) >= grid.loops.length[1]                                         \
      || (i64)get_global_id(2) >= grid.planes)
 
 // Operand k's offset at this work-item.

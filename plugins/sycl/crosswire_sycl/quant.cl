@@ -24,7 +24,8 @@ FUNCTION Reals of_halves(Words bits) { return load_f16((u16)bits); }
 #define RUNS (SPAN > 32 && !OFFSETS ? 2 : 1)
 #define HALF(first, index) (WORD((first) + ((index) >> 1)) >> (u32)((index) & 1) * 16)
 #define FIELD(first, bits) \
-    (WORD((first) + block * (bits) + quad % (bits)) >> ((bits) * (quad / (bits)) + 8 * odd) & 0x10001u * ((1u << (bits)) - 1))
+    (WORD((first) + block * (bits) + quad % (bits)) >> ((bits) * (quad / (bits)) + 8 * odd) \
+     & 0x10001u * ((1u << (bits)) - 1))
 
 // The codes of columns `odd` and `odd + 2` of a quad, in 16 bits each.
 FUNCTION Words pair_of(global const u32* w, const Sizes* sizes, i64 block, int quad, int odd) {

@@ -1,5 +1,6 @@
 // A product with quantised weights on a CPU. A work-item rounds TOKENS tokens to 16-bit integers,
 // and takes them through some tiles. Each lane has a row, so no sum crosses lanes.
+// In a layer, x may be NORMED first, and the result GATED and ADDED to a residual.
 #include "quant.cl"
 #include "vectors.cl"
 
@@ -20,8 +21,7 @@ FUNCTION int16 dot_pairs(Words codes, i32 pair) {
     return products.even + products.odd;
 }
 
-FUNCTION void round_block(global const Element* x, global Rounded* to) {
-    const float16 values[] = {VECTOR(x), VECTOR(x + 16)};
+FUNCTION void round_block(const float16* values, global Rounded* to) {
     // As integers, NaN and infinity are the largest, so they spoil the scale.
     const int16 sizes = max(as_int16(fabs(values[0])), as_int16(fabs(values[1])));
     const f32 largest = as_float(FOLD(max, sizes));
@@ -59,28 +59,58 @@ FUNCTION void add_block(
     }
 }
 
+// Each block asks for its share of the tile that is `next`, as sections are read side by side.
+FUNCTION void multiply(
+    global const u32* w, global const u32* next, const Sizes* sizes, global const Rounded* x,
+    Reals* totals
+) {
+    UNROLLED(t, TOKENS) totals[t] = 0;
+    for (i64 block = 0; block < sizes->blocks; block++) {
+        UNROLLED(i, BITS + 1) __builtin_prefetch(next + (block * (BITS + 1) + i) * TILE);
+        add_block(w, sizes, block, x + block * TOKENS, totals);
+    }
+}
+
 SCALAR_KERNEL quant_tiles(
-    global const Element* x, global const u32* words, global Result* out, global Rounded* rounded,
-    i64 tokens, i64 height, const Sizes sizes
+    global const Element* x, global const u32* words, LAYER_PARAMETERS global Result* out,
+    global Rounded* rounded, i64 tokens, i64 height, f32 eps, const Sizes sizes
 ) {
     const i64 first = get_global_id(1) * TOKENS, top = get_global_id(0) * height;
+    const i64 cols = sizes.blocks * 32, rows = sizes.rows / (1 + GATED);
     rounded += (get_global_id(1) * get_global_size(0) + get_global_id(0)) * sizes.blocks * TOKENS;
-    for (i64 t = 0; t < TOKENS; t++)
-        for (i64 block = 0; block < sizes.blocks; block++)
-            round_block(x + (min(first + t, tokens - 1) * sizes.blocks + block) * 32, rounded + block * TOKENS + t);
-
-    const i64 lines = (sizes.words + sizes.blocks - 1) / sizes.blocks;
-    for (i64 row = top; row < min(top + height, sizes.rows); row += TILE) {
-        global const u32* w = words + row * sizes.words;
-        Reals totals[TOKENS] = {0};
-        for (i64 block = 0; block < sizes.blocks; block++) {
-            // Each block asks for its share of the next tile, whose sections are read side by side.
-            UNROLLED(i, BITS + 1) __builtin_prefetch(w + (sizes.words + block * lines + i) * TILE);
-            add_block(w, &sizes, block, rounded + block * TOKENS, totals);
+    for (i64 t = 0; t < TOKENS; t++) {
+        global const Element* token = x + min(first + t, tokens - 1) * cols;
+#ifdef NORMED
+        float16 squares = 0;
+        for (i64 c = 0; c < cols; c += 16) squares += VECTOR(token + c) * VECTOR(token + c);
+        const f32 shrink = 1 / sqrt(FOLD(PLUS, squares) / cols + eps);
+#endif
+        for (i64 c = 0; c < cols; c += 32) {
+            float16 values[] = {VECTOR(token + c), VECTOR(token + c + 16)};
+#ifdef NORMED
+            UNROLLED(h, 2) values[h] = values[h] * shrink * NORMED(norm + c + 16 * h);
+#endif
+            round_block(values, rounded + c / 32 * TOKENS + t);
         }
-        f32 results[TOKENS * TILE];
-        UNROLLED(t, TOKENS) vstore16(totals[t], t, results);
-        for (i64 t = 0; t < min((i64)TOKENS, tokens - first); t++)
-            STORE_SOME(out + (first + t) * sizes.rows + row, results + t * TILE, sizes.rows - row);
+    }
+
+    for (i64 row = top; row < min(top + height, rows); row += TILE) {
+        global const u32 *w = words + row * sizes.words, *next = w + TILE * sizes.words;
+        Reals totals[TOKENS], others[TOKENS];
+        multiply(w, GATED ? w + rows * sizes.words : next, &sizes, rounded, totals);
+        if (GATED) {
+            multiply(w + rows * sizes.words, next, &sizes, rounded, others);
+            UNROLLED(t, TOKENS) totals[t] = totals[t] / (1 + exp(-totals[t])) * others[t];
+        }
+        f32 results[TOKENS][TILE];
+        UNROLLED(t, TOKENS) vstore16(totals[t], 0, results[t]);
+        for (i64 t = 0; t < min((i64)TOKENS, tokens - first); t++) {
+            const i64 at = (first + t) * rows + row;
+#ifdef ADDED
+            for (i64 i = 0; i < min((i64)TILE, rows - row); i++)
+                results[t][i] += ADDED(residual[at + i]);
+#endif
+            STORE_SOME(out + at, results[t], rows - row);
+        }
     }
 }

@@ -12,7 +12,8 @@ typedef volatile Element Input;
 typedef Element Input;
 #endif
 
-#define ONE(i) single(p[(i) * step + own], (Position)(at + (i) * ELEMENT_LANES + ELEMENT_LANE), origin)
+#define ONE(i) \
+    single(p[(i) * step + own], (Position)(at + (i) * ELEMENT_LANES + ELEMENT_LANE), origin)
 #define TWO(i) then(ONE(i), ONE(i + 1))
 #define FOUR(i) then(TWO(i), TWO(i + 2))
 
@@ -40,7 +41,8 @@ FUNCTION State add_run(
 #define RUN_FROM(at) (task.stop - (at))
 #else
 #define RUN_AT(at) OFFSET(plan.along, 0, 0, at)
-#define RUN_FROM(at) min(task.stop - (at), plan.along.length[0] - (i64)((u64)(at) % plan.along.length[0]))
+#define RUN_FROM(at) \
+    min(task.stop - (at), plan.along.length[0] - (i64)((u64)(at) % plan.along.length[0]))
 #endif
 
 #define LEAVE(total)                                                              \
@@ -48,7 +50,8 @@ FUNCTION State add_run(
     else out[ROW_AT(1)] = finish(total, plan.length, correction)
 
 #define EACH_VECTOR(v, row)                                                       \
-    for (i64 v = 0, row = task.first + LANE; v * LANES < task.last - task.first; v++, row += LANES) \
+    for (i64 v = 0, row = task.first + LANE; v * LANES < task.last - task.first;  \
+         v++, row += LANES)                                                       \
         if (AMONG(LANE, task.last - task.first - v * LANES))
 
 TEAM_KERNEL reduce(global const Element* x, global Result* out, Real correction, const Plan plan) {
@@ -63,7 +66,8 @@ TEAM_KERNEL reduce(global const Element* x, global Result* out, Real correction,
             EACH_VECTOR(v, row) {
                 global const Element* p = x + task.base[0] + (task.first + v * LANES) * ROW_STEP(0);
                 const i64 own = LANE * ROW_STEP(0);
-                totals[v] = add_run(totals[v], p + RUN_AT(at), ELEMENT_STEP(0), own, count, at, p[own]);
+                totals[v] =
+                    add_run(totals[v], p + RUN_AT(at), ELEMENT_STEP(0), own, count, at, p[own]);
             }
         }
         EACH_VECTOR(v, row) { LEAVE(totals[v]); }

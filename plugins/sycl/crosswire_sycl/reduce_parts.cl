@@ -12,7 +12,8 @@ TEAM_KERNEL reduce_parts(
             State total = empty();
             for (i64 start = 0; start < plan.length; start += CHAIN * LANES) {
                 State some = empty();
-                for (i64 at = start + LANE; at < min(start + CHAIN * LANES, plan.length); at += LANES)
+                const i64 end = min(start + CHAIN * LANES, plan.length);
+                for (i64 at = start + LANE; at < end; at += LANES)
                     some = join(some, states[ROW_NUMBER * plan.length + at]);
                 total = join(total, some);
             }

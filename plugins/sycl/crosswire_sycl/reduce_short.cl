@@ -8,6 +8,7 @@ GRID_KERNEL reduce_short(
     if (OUTSIDE(grid)) return;
     global const Element* row = x + AT(0);
     State total = single(*row, 0, *row);
-    UNROLLED(i, LENGTH - 1) total = then(total, single(row[(i + 1) * (NEIGHBOURS ? 1 : step)], i + 1, *row));
+    UNROLLED(i, LENGTH - 1)
+        total = then(total, single(row[(i + 1) * (NEIGHBOURS ? 1 : step)], i + 1, *row));
     out[AT(1)] = finish(total, LENGTH, correction);
 }

@@ -7,7 +7,8 @@ FUNCTION State join_lanes(State total) {
     const Value own = total.best;
     const bool has_nan = sub_group_any(own != own);
     total.best = 1 SEARCHES 0 ? sub_group_reduce_max(+own) : sub_group_reduce_min(+own);
-    total.at = sub_group_reduce_min((has_nan ? own != own : own == total.best) ? total.at : NOWHERE);
+    const bool is_best = has_nan ? own != own : own == total.best;
+    total.at = sub_group_reduce_min(is_best ? total.at : NOWHERE);
     if (has_nan) total.best = (Value)NAN;
 #elif ELEMENT_LANES > 1 && defined(SPREAD)
     const State own = total;
@@ -16,7 +17,8 @@ FUNCTION State join_lanes(State total) {
     total.re = sub_group_reduce_add(own.re * share);
     total.im = IS_COMPLEX ? sub_group_reduce_add(own.im * share) : 0;
     const Real re = own.re - total.re, im = own.im - total.im;
-    total.squares = sub_group_reduce_add(own.squares + re * (re * own.count) + im * (im * own.count));
+    const Real apart = re * (re * own.count) + im * (im * own.count);
+    total.squares = sub_group_reduce_add(own.squares + apart);
 #else
     JOIN_TOTAL
 #endif

@@ -40,7 +40,8 @@ FUNCTION Task task_of(const Plan* plan, u64 number) {
 #define EACH_TASK                                                           \
     Task task;                                                                        \
     for (i64 number = TEAM * plan.tasks_each;                                         \
-         number < min((TEAM + 1) * plan.tasks_each, plan.tasks) && (task = task_of(&plan, number), true); \
+         number < min((TEAM + 1) * plan.tasks_each, plan.tasks)                        \
+         && (task = task_of(&plan, number), true);                                    \
          number++)
 
 #if ACROSS
@@ -68,9 +69,10 @@ FUNCTION Task task_of(const Plan* plan, u64 number) {
 // Masked loads and stores do not train a CPU's prefetcher: unaided they are up to 5 times slower.
 // `p` is where the lanes are now, and `step` the stride along the row.
 #if defined(ON_CPU) && LANES > 1
+#define DISTANCE(step) (abs(step) < 64 ? ((step) < 0 ? -512 : 512) : 8 * (step))
 #define PREFETCH(p, step)                                                                     \
-    UNROLLED(line, (LANES * sizeof(*(p)) + 63) / 64) __builtin_prefetch(                      \
-        (global char*)((p) + (abs(step) < 64 ? ((step) < 0 ? -512 : 512) : 8 * (step))) + 64 * line);
+    UNROLLED(line, (LANES * sizeof(*(p)) + 63) / 64)                                          \
+        __builtin_prefetch((global char*)((p) + DISTANCE(step)) + 64 * line);
 #else
 #define PREFETCH(p, step)
 #endif
@@ -84,7 +86,8 @@ FUNCTION Task task_of(const Plan* plan, u64 number) {
 
 // Each `row` of the task. `first` is that of lane 0.
 #define EACH_ROW                                                                        \
-    for (i64 first = task.first, row = first + ROW_LANE; first < task.last; first += ROW_LANES, row += ROW_LANES) \
+    for (i64 first = task.first, row = first + ROW_LANE; first < task.last;             \
+         first += ROW_LANES, row += ROW_LANES)                                          \
         if (AMONG(ROW_LANE, task.last - first))
 
 // The task's part of a row, in chains of CHAIN steps.
@@ -100,7 +103,8 @@ FUNCTION Task task_of(const Plan* plan, u64 number) {
 #define SHUFFLE(T, to, value, from)                                                           \
     {                                                                                         \
         union { T whole; u32 words[(sizeof(T) + 3) / 4]; } moved = {value};                   \
-        UNROLLED(w, (sizeof(T) + 3) / 4) moved.words[w] = intel_sub_group_shuffle(moved.words[w], (u32)(from)); \
+        UNROLLED(w, (sizeof(T) + 3) / 4)                                                      \
+            moved.words[w] = intel_sub_group_shuffle(moved.words[w], (u32)(from));            \
         to = moved.whole;                                                                     \
     }
 
