@@ -1,11 +1,16 @@
 """The processor that kernels are compiled for: this one, or less of it, by ``CROSSWIRE_CPU``."""
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from crosswire import settings
 from crosswire.plugin import DType, dtypes
 
 _HOST = llvm.get_host_cpu_features()
+# LLVM does not look for Arm's dot products of bytes, and NumPy does.
+_SIMD = np.show_config("dicts").get("SIMD Extensions", {})
+if "ASIMDDP" in (*_SIMD.get("baseline", ()), *_SIMD.get("found", ())):
+    _HOST["dotprod"] = True
 _LEVELS = {
     "native": (llvm.get_host_cpu_name(), _HOST.flatten()),
     **({"avx2": ("haswell", "+avx2,+fma,+f16c")} if _HOST.get("avx2") else {}),
