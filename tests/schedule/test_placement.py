@@ -173,3 +173,13 @@ def test_a_profile_has_a_lane_for_each_device_and_link(pair, tmp_path):
     ]
     assert all(event.seconds >= 0 for event in profile.events)
     assert "matmul" in str(profile)
+
+
+def test_arguments_that_share_memory_may_meet_another_devices(pair):
+    @cw.jit(devices=pair)
+    def add(target, same, other):
+        target += other
+        return same * 2
+
+    x, y = (cw.ones(2, dtype=cw.float32, device=device) for device in pair)
+    assert (add(x, x, y).tolist(), x.tolist()) == ([4, 4], [2, 2])

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from types import (
@@ -25,7 +25,8 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.runtime.array import Array
+from crosswire.runtime.array import Abstract, Array
+from crosswire.schedule.mentions import consulted, mentioned
 
 MOST_ITEMS = 512
 """Of one list, tuple or dict."""
@@ -37,6 +38,12 @@ SMALL_TABLE = 1 << 16
 """Bytes of a NumPy array whose contents are checked even if the trace made no array from any."""
 
 _LIBRARIES = {"crosswire", "numpy", "scipy", *sys.stdlib_module_names} - {"argparse", "types"}
+_CALLED_BY_SYNTAX = [
+    f"__{side}{name}__"
+    for name in "call getitem setitem getattr iter len enter add sub mul truediv matmul".split()  # noqa: SIM905
+    for side in ("", "r")
+]
+_CONTAINERS = (list, deque, dict)
 
 
 @dataclass(eq=False, slots=True)
@@ -48,10 +55,12 @@ class Binding:
     value: Any
     parent: Binding | None
     checked: bool = False
+    name: str | None = None
+    """What code calls it, or for an item, what holds it."""
 
     @property
     def is_item(self) -> bool:
-        return isinstance(self.holder, list | dict | MappingProxyType)
+        return isinstance(self.holder, (*_CONTAINERS, MappingProxyType))
 
     @property
     def current(self) -> Any:
@@ -60,7 +69,7 @@ class Binding:
         return None
 
     def restore(self) -> None:
-        if isinstance(self.holder, list | dict):
+        if isinstance(self.holder, _CONTAINERS):
             self.holder[self.key] = self.value
         elif not self.is_item:
             setattr(self.holder, self.key, self.value)
@@ -72,7 +81,9 @@ class Bindings:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.found: list[Binding] = []
         self._lengths: list[tuple[Any, int, Binding | None]] = []
-        self._names: dict[str, None] = {"__call__": None}
+        self._names: dict[str, None] = dict.fromkeys(_CALLED_BY_SYNTAX)
+        self._codes: list[CodeType] = []
+        self._sets: list[set[Any]] = []
         self._seen: set[Any] = set()
         self._pending: deque[tuple[Any, Binding | None]] = deque((root, None) for root in roots)
         objects = []
@@ -106,7 +117,10 @@ class Bindings:
         inner: Iterable[Any] = ()
         if isinstance(x, FunctionType):
             self._function(x, parent)
-            inner = [getattr(x, "__wrapped__", None)]
+            defaults = () if _is_library(x) else (x.__defaults__, x.__kwdefaults__)
+            inner = [getattr(x, "__wrapped__", None), *defaults]
+        elif isinstance(x, staticmethod | classmethod):
+            inner = [x.__func__]
         elif isinstance(x, MethodType):
             inner = x.__func__, x.__self__
         elif isinstance(x, functools.partial):
@@ -115,12 +129,14 @@ class Bindings:
             inner = [x.fget]
         elif isinstance(x, tuple):
             inner = x[:MOST_ITEMS]
-        elif isinstance(x, list | dict):
+        elif isinstance(x, set):
+            self._sets.append(x)
+        elif isinstance(x, _CONTAINERS):
             self._lengths.append((x, len(x), parent))
             for key, value in islice(
                 x.items() if isinstance(x, dict) else enumerate(x), MOST_ITEMS
             ):
-                self._add(Binding(x, key, value, parent))
+                self._add(Binding(x, key, value, parent, name=parent.name if parent else None))
         elif "__wrapped__" in getattr(x, "__dict__", ()):
             inner = [x.__wrapped__]
         else:
@@ -131,29 +147,41 @@ class Bindings:
     def _function(self, function: FunctionType, parent: Binding | None) -> None:
         if _is_library(function):
             return
-        names, scope = list(_names_in(function.__code__)), function.__globals__
+        code = function.__code__
+        names, scope = mentioned(code), function.__globals__
+        self._codes.append(code)
         self._names.update(dict.fromkeys(names))
         for name in names:
             if name in scope:
-                self._add(Binding(scope, name, scope[name], parent, checked=True))
-        for cell in function.__closure__ or ():
+                self._add(Binding(scope, name, scope[name], parent, True, name))
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
-                self._add(Binding(cell, "cell_contents", cell.cell_contents, parent, checked=True))
+                self._add(Binding(cell, "cell_contents", cell.cell_contents, parent, True, name))
 
     def _attributes(self, x: Any, parent: Binding | None) -> None:
         kind = x if isinstance(x, type) else type(x)
         own = {} if x is kind else getattr(x, "__dict__", {})
         installed = isinstance(x, ModuleType) and "-packages" in (own.get("__file__") or "")
         for name in [name for name in own if name in self._names]:
-            self._add(Binding(own, name, own[name], parent), follow=not installed)
+            self._add(Binding(own, name, own[name], parent, name=name), follow=not installed)
         for base in kind.__mro__:
             for name, value in vars(base).items() if not _is_library(base) else ():
                 if name not in self._names or name in own:
                     continue
-                if isinstance(value, MemberDescriptorType) and x is not kind:
-                    self._add(Binding(x, name, getattr(x, name, None), parent))
+                slot = isinstance(value, MemberDescriptorType) and x is not kind
+                # A class's plain value is read through the object, which may yet get its own.
+                if slot or not hasattr(value, "__get__"):
+                    self._add(Binding(x, name, getattr(x, name, None), parent, name=name))
                 elif self._is_new((id(base), name)):
-                    self._add(Binding(vars(base), name, value, parent))
+                    self._add(Binding(vars(base), name, value, parent, name=name))
+
+    def advanced(self) -> bool:
+        """Whether the trace changed a Python value that it also reads, as no replay would."""
+        changed = [b.name for b in self.found if _differs(b.value, b.current)]
+        changed += [b.name if b else None for x, length, b in self._lengths if len(x) != length]
+        return any(
+            name is None or name in consulted(code) for name in set(changed) for code in self._codes
+        )
 
     def check(self, uploads: bool) -> Callable[[], bool]:
         """What says whether all is still as now. What the trace itself changed is left out."""
@@ -174,6 +202,7 @@ class Bindings:
             for x, length, parent in self._lengths
             if id(x) not in resized and (parent is None or parent.checked)
         ]
+        facts += [("{} == {}", x, frozenset(x)) for x in self._sets]
         hosts = {id(b.value): b.value for b in kept if type(b.value) is np.ndarray}
         facts += [
             ("{}.tobytes() == {}", host, host.tobytes())
@@ -202,16 +231,18 @@ def check():
 
 def _is_setting(x: Any) -> bool:
     """Whether a value is one that a trace may have used, and neither an array nor a way to one."""
-    if isinstance(x, Array | list | tuple | dict) or hasattr(type(x), "__crosswire_flatten__"):
+    if isinstance(x, (Array, tuple, *_CONTAINERS)) or hasattr(type(x), "__crosswire_flatten__"):
         return False
     return isinstance(x, FunctionType) or _is_library(x)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+def _differs(old: Any, new: Any) -> bool:
+    """A traced array does not count: reading one in a later trace is an error of its own."""
+    if old is new or isinstance(new, Abstract):
+        return False
+    if type(old) is type(new) is tuple and len(old) == len(new):
+        return any(map(_differs, old, new))
+    return not (type(old) is type(new) in (int, float, str) and old == new)
 
 
 def _is_library(x: Any) -> bool:

@@ -14,7 +14,7 @@ from crosswire.runtime.array import Abstract, Array
 from crosswire.schedule import memory
 from crosswire.schedule.absorb import absorb
 from crosswire.schedule.aliasing import Aliasing
-from crosswire.schedule.bindings import Bindings
+from crosswire.schedule.bindings import Binding, Bindings
 from crosswire.schedule.floats import Tape
 from crosswire.schedule.fuse import fuse
 from crosswire.schedule.graph import Buffer, Graph, assignment
@@ -62,9 +62,13 @@ class Compiled:
             _refuse_replaced_state(bindings)
             self.leaked = tracer.outlived() and (gc.collect(), tracer.outlived())[1]
             graph = optimize(_without_exposed_state(graph), devices)
+        except BaseException:
+            _restore_replaced_state(bindings)
+            raise
         finally:
             graph.tape.open = False
         self.tape = graph.tape
+        self.advanced = bindings.advanced()
         self.holds = bindings.check(any(b.kind == "constant" for b in graph.captured))
         aliasing = Aliasing(graph)
         self.aliased = aliasing.found if aliasing.possible else None
@@ -114,7 +118,7 @@ def _refuse_hidden_results(x: Any) -> None:
         )
 
 
-def _refuse_replaced_state(bindings: Bindings) -> None:
+def _restore_replaced_state(bindings: Bindings) -> list[Binding]:
     replaced = [
         binding
         for binding in bindings.found
@@ -122,8 +126,12 @@ def _refuse_replaced_state(bindings: Bindings) -> None:
     ]
     for binding in replaced:
         binding.restore()
-    if replaced:
-        name = replaced[0].key if isinstance(replaced[0].holder, dict) else "x"
+    return replaced
+
+
+def _refuse_replaced_state(bindings: Bindings) -> None:
+    if replaced := _restore_replaced_state(bindings):
+        name = replaced[0].key if isinstance(replaced[0].holder, dict) else replaced[0].name or "x"
         raise TraceError(
             f"a jitted function replaced the array {name!r} by a traced array, which would outlive "
             f"its trace: update it in place (`{name} += 1` or `{name}[...] = ...`), or return it"

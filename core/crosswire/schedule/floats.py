@@ -18,6 +18,7 @@ from crosswire.plugin import Spec, dtypes
 from crosswire.runtime.reference import REFERENCE
 
 FLOATS = (float, np.floating)
+_FAILURES = (ArithmeticError, ValueError)
 
 
 class _Entry(NamedTuple):
@@ -56,7 +57,13 @@ class Tape:
         return self.values[place] if self._entries[-1].answer else TracedFloat(self, place)
 
     def _write(self, function: Callable[..., Any], args: tuple[int, ...], exact: bool) -> int:
-        value = function(*[self.values[arg] for arg in args])
+        try:
+            value = function(*[self.values[arg] for arg in args])
+        except _FAILURES:
+            # The function may catch this and go on, which holds for these values alone.
+            for arg in args:
+                self._write(repr, (arg,), exact=True)
+            raise
         relied_on = args and (exact or not isinstance(value, FLOATS))
         self._entries.append(_Entry(function, args, repr(value) if relied_on else None))
         self.values.append(value)
@@ -66,7 +73,10 @@ class Tape:
         """Every value for these arguments, or None if the trace does not hold for them."""
         values = list(arguments)
         for function, args, answer in self._entries:
-            values.append(function(*[values[arg] for arg in args]))
+            try:
+                values.append(function(*[values[arg] for arg in args]))
+            except _FAILURES:
+                return None
             if answer and repr(values[-1]) != answer:
                 return None
         return values
@@ -101,8 +111,9 @@ class TracedFloat:
         return getattr(ufunc, method)(*plain, **options)
 
     def __getattr__(self, name: str) -> Any:
-        getattr(0.0, name)
-        return getattr(self.__float__(), name)
+        found = getattr(self.tape.values[self.place], name)
+        self.__float__()
+        return found
 
     def __format__(self, form: str) -> str:
         return format(self.__float__(), form)
@@ -124,9 +135,10 @@ def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[.
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(TracedFloat, f"__{_name}__", _method(getattr(operator, _name)))
-    setattr(TracedFloat, f"__r{_name}__", _method(getattr(operator, _name), reflected=True))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "divmod"):
+    _operator = getattr(operator, _name, divmod)
+    setattr(TracedFloat, f"__{_name}__", _method(_operator))
+    setattr(TracedFloat, f"__r{_name}__", _method(_operator, reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs"):
     setattr(TracedFloat, f"__{_name}__", _method(getattr(operator, _name)))
 for _function in (bool, int, round, math.floor, math.ceil, math.trunc):

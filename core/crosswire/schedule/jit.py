@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import threading
@@ -58,6 +57,9 @@ class Jitted(Generic[P, R]):
         arrays = leaves[0]
         compiled, numbers = self._find(key, leaves[1]) or self._trace(key, leaves)
         if compiled.aliased and compiled.aliased(arrays):
+            if self._devices and arrays:
+                # Eager code could not mix devices. Captured arrays are traced with their overlaps.
+                return Jitted(lambda: self._function(*args, **kwargs), self._devices)()
             return self._function(*args, **kwargs)
         try:
             return compiled(arrays, numbers, dispatcher is not EAGER)
@@ -106,14 +108,14 @@ class Jitted(Generic[P, R]):
             # shows it.
             if compiled.leaked and key not in self._leaked:
                 self._leaked.add(key)
-            else:
+            elif not compiled.advanced:
                 self._keep(key, compiled, leaves.others)
             self.traces += 1
             if self.traces == MANY_TRACES:
                 warnings.warn(
                     f"{getattr(self, '__qualname__', self._function)} has been traced "
-                    f"{MANY_TRACES} times: shapes, integers and rebound variables each select a "
-                    "trace, so pass what changes as an array or a float",
+                    f"{MANY_TRACES} times: shapes, integers and variables that it or its caller "
+                    "rebinds each select a trace, so hold what changes in an array or pass a float",
                     RetraceWarning,
                     stacklevel=3,
                 )
@@ -172,15 +174,22 @@ _new_tuple = tuple.__new__
 
 def _by_identity(x: Any) -> bool:
     hasher: object = type(x).__hash__
-    return hasher in (None, object.__hash__) and type(x).__weakrefoffset__ != 0
+    return type(x).__weakrefoffset__ != 0 and (hasher is object.__hash__ or not _hashable(x))
+
+
+def _hashable(x: Any) -> bool:
+    try:
+        hash(x)
+    except TypeError:
+        return False
+    return True
 
 
 def _name(x: Any) -> Hashable:
     """What stands for an argument that selects the trace."""
     if _by_identity(x) and not isinstance(x, list | dict | set | np.ndarray):
         return id(x)
-    with contextlib.suppress(TypeError):
-        hash(x)
+    if _hashable(x):
         return repr(x) if isinstance(x, complex) else x
     raise TypeError(
         f"an argument of a jitted function cannot be a {type(x).__name__}: pass Crosswire arrays "

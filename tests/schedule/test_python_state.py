@@ -1,0 +1,124 @@
+"""A jitted function never works from Python values that have since changed."""
+
+from collections import deque
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+
+import crosswire as cw
+
+
+class Machine:
+    rate = 1.0
+
+    def __init__(self):
+        self.position, self.rates = 0, [3.0, 2.0, 1.0]
+        self.old, self.new = cw.ones(3), cw.zeros(3)
+
+    def count(self):
+        self.old[self.position] = 5
+        self.position += 1
+
+    def decay(self):
+        self.rate *= 0.5
+        self.old *= self.rate
+
+    def swap(self):
+        self.new[...] = self.old * 2
+        self.old, self.new = self.new, self.old
+
+    def pop(self):
+        self.old *= self.rates.pop()
+
+
+@pytest.mark.parametrize("method", [Machine.count, Machine.decay, Machine.swap, Machine.pop])
+def test_a_function_that_advances_python_state_gives_the_eager_result(method):
+    eager, traced, jitted = Machine(), Machine(), cw.jit(method)
+    for _ in range(3):
+        method(eager), jitted(traced)
+    assert traced.old.tolist() == eager.old.tolist()
+
+
+def test_counting_and_logging_do_not_retrace():
+    calls, log, tally = 0, [], SimpleNamespace(n=0, by={"name": 0})
+
+    @cw.jit
+    def double(x):
+        nonlocal calls
+        calls += 1
+        tally.n += 1
+        tally.by["name"] += 1
+        tally.shape = list(x.shape)
+        log.append(x.shape)
+        return x * 2
+
+    for _ in range(3):
+        double(cw.ones(2))
+    assert (double.traces, calls, len(log)) == (1, 1, 1)
+
+
+ROUTES = """
+class Holder:
+    shared = 1
+    def __getitem__(self, key): return box[0]
+    @staticmethod
+    def static(): return box[0]
+box, holder, members, queue = [1], Holder(), {0}, deque([1])
+def by_default(given=box): return given[0]
+"""
+
+
+@pytest.mark.parametrize(
+    ("read", "change"),
+    [
+        ("holder[0]", "box[0] = 2"),
+        ("Holder.static()", "box[0] = 2"),
+        ("by_default()", "box[0] = 2"),
+        ("holder.shared", "holder.shared = 2"),
+        ("getattr(holder, 'shared')", "Holder.shared = 2"),
+        ("len(members)", "members.add(1)"),
+        ("queue[0]", "queue[0] = 2"),
+    ],
+)
+def test_a_change_retraces_however_the_value_is_reached(read, change):
+    scope = {"deque": deque, "__name__": "program"}
+    exec(ROUTES, scope)
+    scaled = cw.jit(eval(f"lambda x: x * {read}", scope))
+    assert scaled(cw.ones(1)).tolist() == [1]
+    exec(change, scope)
+    assert scaled(cw.ones(1)).tolist() == [2]
+
+
+def test_an_exception_while_tracing_leaves_no_traced_array_in_the_state():
+    state = SimpleNamespace(x=cw.ones(1))
+
+    @cw.jit
+    def fail():
+        state.x = state.x + 1
+        raise KeyError("midway")
+
+    with pytest.raises(KeyError, match="midway"):
+        fail()
+    assert state.x.tolist() == [1]
+
+
+@pytest.mark.parametrize("values", [(0.0, 2.0), (2.0, 0.0)])
+def test_a_caught_error_of_float_arithmetic_selects_the_trace(values):
+    def divide(x, by):
+        try:
+            return x * (1 / by)
+        except ZeroDivisionError:
+            return x
+
+    jitted, x = cw.jit(divide), cw.ones(1)
+    assert [jitted(x, by).item() for by in values] == [divide(x, by).item() for by in values]
+
+
+def test_a_frozen_dataclass_of_arrays_is_an_argument_like_self():
+    @dataclass(frozen=True)
+    class Weights:
+        w: cw.Array
+
+    double = cw.jit(lambda weights: weights.w * 2)
+    assert [double(Weights(cw.full((), n))).item() for n in (1, 2)] == [2, 4]
