@@ -94,3 +94,12 @@ def test_an_impossible_range_or_dtype_is_refused():
         rng.integers(257, dtype=cw.uint8)
     with pytest.raises(TypeError, match="not int32"):
         rng.random(2, dtype=cw.int32)
+
+
+def test_a_generator_made_inside_a_jitted_function_starts_afresh_at_each_call(device):
+    def draw():
+        rng = cw.random.default_rng(3)
+        return rng.integers(99, size=3), rng.integers(99, size=3)
+
+    jitted = cw.jit(draw)
+    assert repr(jitted()) == repr(jitted()) == repr(draw())

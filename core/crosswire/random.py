@@ -7,6 +7,7 @@ computed from its own position, in one kernel. It is not for cryptography.
 import math
 import operator
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -21,8 +22,10 @@ from crosswire.ops.checks import ShapeLike
 from crosswire.plugin import DType, Program, Spec, dtypes
 from crosswire.plugin.dtypes import uint64
 from crosswire.plugin.program import Builder
+from crosswire.runtime import selection
 from crosswire.runtime.array import Array, spec_of
-from crosswire.runtime.dispatch import moved
+from crosswire.runtime.dispatch import EAGER, active, moved
+from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.selection import DeviceLike
 
 __all__ = ["Generator", "default_rng"]
@@ -123,11 +126,13 @@ def _program(formula: _Formula, dtype: DType, *inputs: DType) -> Program:
 class Generator:
     """A stream of random numbers. Make one with `default_rng`.
 
-    Its state is an array that each draw updates in place, so it advances under ``jit`` too.
+    Its state is a number, until a jitted function captures it. From then on it is an array that
+    each draw updates in place, so that it advances at each replay.
     """
 
-    def __init__(self, state: Array, device: DeviceLike | None = None) -> None:
+    def __init__(self, state: int | Array, device: DeviceLike | None = None) -> None:
         self._state = state
+        self._maker = weakref.ref(active())
         self._device = device
         self._lock = threading.Lock()
 
@@ -196,7 +201,8 @@ class Generator:
         self, name: str, size: ShapeLike | None, dtype: Any, device: DeviceLike | None, kinds: str
     ) -> Spec:
         spec = new_spec(() if size is None else size, dtype, device or self._device, kinds[0])
-        checks.require_kind(name, spec.dtype, kinds)
+        if spec.dtype.kind not in kinds:
+            checks.require_kind(name, spec.dtype, kinds)
         return spec
 
     def _draw(
@@ -205,8 +211,18 @@ class Generator:
         program = _program(formula, spec.dtype, *inputs)
         words = spec.size * (2 if formula is _many_integers else 1)
         with self._lock:
-            values = generate(program, spec, moved(self._state, spec.device), *operands)
-            self._state += words * GAMMA % 2**64
+            state, dispatcher = self._state, active()
+            if type(state) is int:
+                # One that a trace made starts afresh at each call, so its states are constants.
+                if not isinstance(dispatcher, Rehearsal) or dispatcher is self._maker():
+                    values = generate(program, spec, state, *operands)
+                    self._state = (state + words * GAMMA) % 2**64
+                    return values
+                with EAGER.installed():
+                    self._state = state = full((), state, dtype=uint64, device=spec.device)
+            assert isinstance(state, Array)
+            values = generate(program, spec, moved(state, spec.device), *operands)
+            state += words * GAMMA % 2**64
         return values
 
 
@@ -222,4 +238,4 @@ def default_rng(
     True
     """
     (state,) = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    return Generator(full((), state, dtype=uint64, device=device), device)
+    return Generator(int(state), None if device is None else selection.device(device))
