@@ -157,6 +157,7 @@ def fftfreq(
     >>> print(cw.fft.fftfreq(4))
     [ 0.    0.25 -0.5  -0.25]
     """
+    n = operator.index(n)
     return _frequencies(n, n, (n + 1) // 2, d, dtype, device)
 
 
@@ -168,13 +169,14 @@ def rfftfreq(
     >>> print(cw.fft.rfftfreq(4))
     [0.   0.25 0.5 ]
     """
+    n = operator.index(n)
     return _frequencies(n, n // 2 + 1, n, d, dtype, device)
 
 
 def _frequencies(
     n: int, count: int, first_negative: int, d: float, dtype: Any, device: DeviceLike | None
 ) -> Array:
-    if operator.index(n) < 1 or not d:
+    if n < 1 or not d:
         raise ValueError(f"frequencies need samples and a spacing, not n={n} and d={d}")
     spec = new_spec(count, dtype, device)
     checks.require_kind("fftfreq", spec.dtype, "f")

@@ -161,3 +161,13 @@ def test_parts_follow_the_measured_speeds(devices, monkeypatch):
 def test_bad_weights_are_refused(devices, weights):
     with pytest.raises(ValueError, match="weights"):
         cw.shard(HOST, devices, weights=weights)
+
+
+def test_an_update_reads_an_operand_from_its_own_part_first():
+    x = cw.shard(np.ones((4, 1)), ["reference"] * 2)
+    x += x.parts[0][0]
+    close(x, np.full((4, 1), 2))
+
+
+def test_an_empty_array_has_views():
+    close(cw.shard(np.ones((0, 3)), ["reference"] * 2).T, np.ones((3, 0)))

@@ -22,7 +22,7 @@ def astype(
     if device is not None:
         return asarray(x, dtype=dtype, device=device, copy=copy or None)
     dtype = dtypes.as_dtype(dtype)
-    return x if not copy and dtype == x.dtype else apply(ASTYPE, x, dtype=dtype)
+    return x if not copy and dtype == spec_of(x).dtype else apply(ASTYPE, x, dtype=dtype)
 
 
 def floating(x: Array) -> Array:

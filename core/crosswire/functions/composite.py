@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
+from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Spec
 from crosswire.runtime.array import Abstract, Array
 from crosswire.runtime.dispatch import EAGER, active, apply
@@ -55,8 +56,8 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
     def function(*operands: Any, **params: Any) -> Array:
         try:
             runner = active().runners[op, *[x._spec for x in operands], *params.items()]
-        except (KeyError, AttributeError, TypeError):
-            frozen = {name: _frozen(value) for name, value in params.items()}
+        except (KeyError, AttributeError, TypeError) as miss:
+            frozen = {k: v if hasattr(v, "_spec") else checks.plain(v) for k, v in params.items()}
             plain = all(type(x) in (Array, Abstract) for x in operands)
             if (
                 plain
@@ -64,7 +65,7 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
                 and not any(hasattr(v, "_spec") for v in frozen.values())
             ):
                 result = apply(op, *operands, **frozen)
-                if active() is EAGER and frozen == params:
+                if active() is EAGER and type(miss) is KeyError:
                     _script_when_repeated(op, [x._spec for x in operands], frozen)
                 return result
             runner = functools.partial(definition, **frozen)
@@ -88,7 +89,3 @@ def _script_when_repeated(op: Op, specs: list[Spec], params: dict[str, Any]) -> 
         return runner(*operands)
 
     EAGER.runners[key] = second
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

@@ -72,8 +72,13 @@ def full(
     >>> print(cw.full(2, 7))
     [7 7]
     """
+    fill_value = _number(fill_value)
     kind = _kind_of(fill_value) if dtype is None else ""
     return filled(fill_value, new_spec(shape, dtype, device, kind))
+
+
+def _number(value: Any) -> Any:
+    return value[()] if type(value) is np.ndarray else value
 
 
 def _kind_of(number: Any) -> str:
@@ -116,7 +121,7 @@ def full_like(
     >>> print(cw.full_like(cw.arange(3), 7))
     [7 7 7]
     """
-    return filled(fill_value, _like(x, dtype, device))
+    return filled(_number(fill_value), _like(x, dtype, device))
 
 
 def zeros_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -153,15 +158,18 @@ def arange(
     """
     if stop is None:
         start, stop = 0, start
-    start, stop, step = [v.item() if isinstance(v, Array) else v for v in (start, stop, step)]
-    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+    whole = type(start) is type(stop) is type(step) is int
+    if not whole:
+        start, stop, step = [v.item() if hasattr(v, "item") else v for v in (start, stop, step)]
+        whole = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+    if step == 0 or not (whole or all(map(math.isfinite, (start, stop, step)))):
         raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
-    whole = all(isinstance(value, int | np.integer) for value in (start, stop, step))
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
     spec = new_spec(max(int(count), 0), dtype, device, "i" if whole else "f")
-    working = dtypes.int64 if whole and spec.dtype.kind in "iu" else spec.device.default_float
-    if working == dtypes.int64:
-        start, step = ((int(value) + 2**63) % 2**64 - 2**63 for value in (start, step))
+    working = spec.device.default_float
+    if whole and spec.dtype.kind in "iu":
+        working = dtypes.int64
+        start, step = (start + 2**63) % 2**64 - 2**63, (step + 2**63) % 2**64 - 2**63
     return generate(_steps(working, spec.dtype), spec, start, step)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from crosswire.ops import checks
 from crosswire.plugin import Device, DType, dtypes
 from crosswire.runtime import selection
-from crosswire.runtime.array import Array
+from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
 
@@ -49,7 +49,9 @@ class IntegerInfo:
 
 
 def _dtype_of(given: Any) -> DType:
-    return dtypes.as_dtype(given.dtype if isinstance(given, Array) else given)
+    if given is None or isinstance(given, Array | np.ndarray | list):
+        return spec_of(given).dtype  # type: ignore[arg-type]
+    return dtypes.as_dtype(given)
 
 
 def finfo(type: Any, /) -> FloatInfo:
@@ -107,7 +109,8 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     for given in arrays_and_dtypes:
         if isinstance(given, Array):
             device = given.device
-        if kind := _NUMBER_KINDS.get(type(given)):
+        # Not `type`, which would tell a traced float from a float.
+        if kind := _NUMBER_KINDS.get(given.__class__):
             weak.append(kind)
         else:
             strong.append(_dtype_of(given))

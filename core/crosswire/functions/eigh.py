@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from crosswire.functions.casting import astype
-from crosswire.ops import checks
+from crosswire.functions.casting import floating
 from crosswire.ops.eigh import EIGH, EIGVALSH
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import apply, unary
@@ -12,11 +11,6 @@ from crosswire.runtime.dispatch import apply, unary
 class EighResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
-
-
-def floating(x: Array) -> Array:
-    """The array itself, or its integers as the default float."""
-    return astype(x, checks.floating(x.device, x.dtype)) if x.dtype.kind in "biu" else x
 
 
 def eigh(x: Array, /) -> EighResult:

@@ -193,6 +193,6 @@ def synchronize(*targets: Array | DeviceLike) -> None:
     >>> cw.synchronize(cw.ones(3) * 2)
     """
     parts = [part for target in targets for part in getattr(target, "parts", [target])]
-    chosen = [p.device if hasattr(p, "device") else selection.device(p) for p in parts]
+    chosen = [selection.device(getattr(p, "device", p)) for p in parts]
     for device in dict.fromkeys(chosen or backends.started()):
         device.runtime.synchronize(device)

@@ -15,7 +15,7 @@ from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, selected_shape
 from crosswire.plugin import Device, Shape, Spec, dtypes
 from crosswire.plugin.layout import check_bounds
-from crosswire.runtime.array import Array, ReadOnly, may_overlap
+from crosswire.runtime.array import Array, may_overlap
 from crosswire.runtime.dispatch import apply, apply_into, assign, converted, require_writable
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
@@ -103,7 +103,7 @@ def _is_plain_scatter(x: Array, index: Array, value: Any) -> bool:
         and value._spec.dtype is spec.dtype
         and value._spec.shape == index._spec.shape + spec.shape[1:]
         and spec.contiguous
-        and type(x._base) is not ReadOnly
+        and not x._root._read_only
         and spec.size > 0
         and spec.shape != ()
         and spec.device is value._spec.device is index._spec.device

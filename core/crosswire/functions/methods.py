@@ -10,9 +10,9 @@ import numpy as np
 
 from crosswire.functions import elementwise, host, indexing, printing, products, reductions, views
 from crosswire.functions.datatypes import API_VERSIONS
-from crosswire.ops.elementwise import ELEMENTWISE
+from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Op
-from crosswire.runtime.array import Array, ReadOnly
+from crosswire.runtime.array import Abstract, Array, ReadOnly
 from crosswire.runtime.dispatch import apply_into, assign, binary
 
 _ARITHMETIC = {
@@ -89,6 +89,8 @@ def _matmul_in_place(self: Array, other: Array) -> Array:
     product = self @ other
     if product.shape != self.shape:
         raise ValueError(f"@= would change shape {self.shape} to {product.shape}")
+    if not same_kind(product.dtype, self.dtype):
+        raise TypeError(f"@= gives {product.dtype}, which cannot be stored in {self.dtype}")
     assign(self, product)
     return self
 
@@ -102,14 +104,21 @@ def _component(function: Callable[[Array], Array]) -> property:
     def get(self: Array) -> Array:
         if self.dtype.kind != "c" and function is elementwise.real:
             return self
-        part = function(self)
-        if type(part) is not Array:
-            return part
         # In NumPy this is a view, so a write must fail rather than be lost in a copy.
-        root = part._root
-        return Array(part._spec, part._handle, ReadOnly(root._spec, root._handle), part._offset)
+        return _sealed(function(self))
 
     return property(get)
+
+
+def _sealed(new: Any) -> Any:
+    """A read-only view of a new array."""
+    root = new._root
+    if hasattr(new, "parts"):
+        return type(new)([_sealed(part) for part in new.parts], new.axis)
+    if isinstance(root, Abstract):
+        root._read_only = True
+        return Abstract(new._spec, root, new._offset)
+    return Array(new._spec, new._handle, ReadOnly(root._spec, root._handle), new._offset)
 
 
 def _item(self: Array) -> Any:

@@ -12,7 +12,7 @@ from crosswire.functions.joining import concat
 from crosswire.functions.selecting import take, take_along_axis
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.sort import ARGSORT, SEARCHSORTED, SORT, TOP_K
-from crosswire.runtime.array import Array, Operand
+from crosswire.runtime.array import Array, Operand, spec_of
 from crosswire.runtime.dispatch import apply
 
 BLOCKS_FROM = 2048
@@ -92,7 +92,7 @@ def searchsorted(
     [1 3]
     """
     if sorter is not None:
-        if sorter.shape != x1.shape:
+        if spec_of(sorter).shape != spec_of(x1).shape:
             raise ValueError(f"a sorter of shape {sorter.shape} does not fit {x1.shape}")
         x1 = take(x1, sorter)
     return apply(SEARCHSORTED, *promoted(x1, beside(x2, x1)), side=side)
@@ -102,4 +102,4 @@ def beside(value: Operand, x: Array) -> Array:
     """An array itself, or a number as the array that arithmetic with ``x`` would make of it."""
     if isinstance(value, Array):
         return value
-    return full((), value, dtype=result_type(x, value), device=x.device)
+    return full((), value, device=spec_of(x).device, dtype=result_type(x, value))

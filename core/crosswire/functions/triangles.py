@@ -1,5 +1,7 @@
 """The parts of matrices on one side of a diagonal."""
 
+import operator
+
 from crosswire.functions.composite import composite
 from crosswire.functions.creation import generate
 from crosswire.functions.elementwise import where
@@ -38,6 +40,6 @@ def triu(x: Array, /, *, k: int = 0) -> Array:
 def _above(name: str, x: Array, k: int) -> Array:
     """Which elements lie above a diagonal: a view of one flag for each diagonal."""
     checks.require_matrices(name, spec_of(x).shape)
-    m, n = x.shape[-2:]
+    (m, n), k = x.shape[-2:], operator.index(k)
     flags = generate(_PAST, Spec(x.device, dtypes.bool_, (m + n,)), min(max(k, -m), n) + m)
     return flags._view((m, n), (-1, 1), m)

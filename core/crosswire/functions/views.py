@@ -50,7 +50,8 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     >>> cw.permute_dims(cw.ones((2, 3, 4)), (2, 0, 1)).shape
     (4, 2, 3)
     """
-    return x._view(*_permuted(spec_of(x), checks.hashable_axes(axes)))
+    geometry = _permuted(spec_of(x), checks.hashable_axes(axes))
+    return x._view(*geometry)
 
 
 @_remembered
@@ -71,7 +72,8 @@ def matrix_transpose(x: Array, /) -> Array:
     >>> cw.matrix_transpose(cw.ones((5, 2, 3))).shape
     (5, 3, 2)
     """
-    return x._view(*_transposed(spec_of(x)))
+    geometry = _transposed(spec_of(x))
+    return x._view(*geometry)
 
 
 @_remembered
@@ -87,7 +89,8 @@ def moveaxis(x: Array, source: int | Sequence[int], destination: int | Sequence[
     (3, 4, 2)
     """
     axes = checks.hashable_axes
-    return x._view(*_moved(spec_of(x), axes(source), axes(destination)))
+    geometry = _moved(spec_of(x), axes(source), axes(destination))
+    return x._view(*geometry)
 
 
 @_remembered
@@ -107,7 +110,8 @@ def expand_dims(x: Array, /, axis: int | Sequence[int] = 0) -> Array:
     >>> cw.expand_dims(cw.ones(3), axis=1).shape
     (3, 1)
     """
-    return x._view(*_expanded(spec_of(x), checks.hashable_axes(axis)))
+    geometry = _expanded(spec_of(x), checks.hashable_axes(axis))
+    return x._view(*geometry)
 
 
 @_remembered
@@ -126,7 +130,8 @@ def squeeze(x: Array, /, axis: int | Sequence[int] | None = None) -> Array:
     >>> cw.squeeze(cw.ones((1, 3)), axis=0).shape
     (3,)
     """
-    return x._view(*_squeezed(spec_of(x), checks.hashable_axes(axis)))
+    geometry = _squeezed(spec_of(x), checks.hashable_axes(axis))
+    return x._view(*geometry)
 
 
 @_remembered
@@ -145,7 +150,8 @@ def broadcast_to(x: Array, /, shape: ShapeLike) -> Array:
     [[0 1]
      [0 1]]
     """
-    return x._view(*_spread(spec_of(x), as_shape(shape)))
+    geometry = _spread(spec_of(x), as_shape(shape))
+    return x._view(*geometry)
 
 
 @_remembered
@@ -183,7 +189,8 @@ def flip(x: Array, /, *, axis: int | Sequence[int] | None = None) -> Array:
     >>> print(cw.flip(cw.arange(3)))
     [2 1 0]
     """
-    return x._view(*_flipped(spec_of(x), checks.hashable_axes(axis)))
+    geometry = _flipped(spec_of(x), checks.hashable_axes(axis))
+    return x._view(*geometry)
 
 
 @_remembered
@@ -210,7 +217,8 @@ def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     >>> print(cw.linalg.diagonal(cw.asarray([[1, 2], [3, 4]])))
     [1 4]
     """
-    return x._view(*_diagonal(spec_of(x), operator.index(offset)))
+    geometry = _diagonal(spec_of(x), operator.index(offset))
+    return x._view(*geometry)
 
 
 @_remembered

@@ -45,7 +45,14 @@ def hashable_axes(axes: Any) -> Any:
     """An axis or several, as a key of a cache."""
     if axes is None or type(axes) is int or type(axes) is tuple:
         return axes
-    return tuple(axes) if isinstance(axes, Sequence) else operator.index(axes)
+    several = isinstance(axes, Sequence) or getattr(axes, "ndim", False)
+    return as_shape(axes) if several else operator.index(axes)
+
+
+def plain(value: Any) -> Any:
+    """A parameter with its lists as tuples, and its arrays as the numbers that they hold."""
+    value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -4,7 +4,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crosswire.plugin.call import Call, Handle, Kernel
+from crosswire.plugin.pool import out_of_memory
 from crosswire.plugin.spec import Spec
+
+
+def within_memory(call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A library's function, or what raises `OutOfMemoryError` if the call could never fit.
+
+    A library may take hours to find that out. Those for matrices copy their inputs.
+    """
+    held = (*call.outputs, *(call.inputs if call.op.family == "linalg" else ()))
+    largest = max([spec.nbytes for spec in held], default=0)
+
+    def refuse(*args: Any) -> None:
+        raise out_of_memory(call.device, largest)
+
+    return refuse if 0 < call.device.info.memory < largest else function
 
 
 def library_kernel(
@@ -18,7 +33,7 @@ def library_kernel(
     backend, count = call.device.runtime, len(call.inputs)
     targets = call.inputs[:1] if call.op.updates else call.outputs
     arrays = [(i, spec) for i, spec in enumerate(call.inputs) if not spec.scalar]
-    read, single = backend.read, len(targets) == 1
+    read, single, function = backend.read, len(targets) == 1, within_memory(call, function)
 
     def compute(handles: Sequence[Handle]) -> tuple[list[Any], Any]:
         args = list(handles)

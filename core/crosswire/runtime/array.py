@@ -25,6 +25,7 @@ class Array(Declared):
     """
 
     __slots__ = ("__weakref__", "_base", "_handle", "_offset", "_spec")
+    _read_only = False  # Of a root: whether its views refuse writes.
 
     def __init__(
         self, spec: Spec, handle: Handle, base: Array | None = None, offset: int = 0
@@ -98,15 +99,16 @@ class ReadOnly(Borrowed):
     """The root of borrowed memory that must not be written."""
 
     __slots__ = ()
+    _read_only = True
 
 
 class Abstract(Array):
     """An array that has a spec and no values, as in `explain` and while `jit` traces."""
 
-    __slots__ = ()
+    __slots__ = ("_read_only",)
 
     def __init__(self, spec: Spec, base: Array | None = None, offset: int = 0) -> None:
-        self._spec, self._base, self._offset = spec, base, offset
+        self._spec, self._base, self._offset, self._read_only = spec, base, offset, False
 
     @property
     def _handle(self) -> Handle:

@@ -12,13 +12,14 @@ from functools import lru_cache, partial
 from typing import Any, Self
 
 from crosswire.errors import PluginError
+from crosswire.ops import checks
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.ops.fused import INDEX
 from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire.runtime import policy, runners, transfer
-from crosswire.runtime.array import Array, ReadOnly, may_overlap
+from crosswire.runtime.array import Array, may_overlap
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.routing import Route, asking, resolve
 from crosswire.runtime.runners import Runner
@@ -113,8 +114,13 @@ def apply(op: Op, *operands: Any, **params: Any) -> Any:
     """Run an op on arrays and numbers. ``params`` are hashable, and select the kernel."""
     key = (op, *[getattr(x, "_spec", None) or type(x) for x in operands], *params.items())
     dispatcher = active()
-    runner = dispatcher.runners.get(key) or dispatcher.learn(key, op, operands, params)
-    return runner(*operands)
+    try:
+        runner = dispatcher.runners.get(key)
+    except TypeError:
+        params = {name: checks.plain(value) for name, value in params.items()}
+        key = (*key[: 1 + len(operands)], *params.items())
+        runner = dispatcher.runners.get(key)
+    return (runner or dispatcher.learn(key, op, operands, params))(*operands)
 
 
 def unary(op: Op, x: Any) -> Array:
@@ -136,7 +142,7 @@ def binary(op: Op, a: Any, b: Any) -> Array:
 def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
     """Store an elementwise op's result in ``target``, as if the operands were read first."""
     spec = target._spec
-    if not spec.contiguous or type(target._base) is ReadOnly:
+    if not spec.contiguous or (target._base is not None and target._base._read_only):
         require_writable(target)
     operands = tuple([_apart(x, target) if isinstance(x, Array) else x for x in operands])
     params["out"] = spec
@@ -152,10 +158,10 @@ def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
 
 def require_writable(x: Array) -> None:
     """Raise `ValueError` for read-only memory, or a view in which several elements are one."""
-    if type(x._base) is ReadOnly:
+    if x._root._read_only:
         raise ValueError(
-            "this array shares memory that its owner marked read-only: "
-            "write to asarray(x, copy=True)"
+            "this array is read-only, as its memory's owner marked it so, or as it is a copy "
+            "made by .real or .imag: write to asarray(x, copy=True)"
         )
     if any(n > 1 and not stride for n, stride in zip(x.shape, x._spec.strides, strict=True)):
         raise ValueError("a broadcast view is read-only: write to asarray(x, copy=True)")

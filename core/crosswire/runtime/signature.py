@@ -1,5 +1,6 @@
 """From the operands of a call to a checked `Call`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from crosswire.errors import DeviceMismatchError
 from crosswire.plugin import Call, Device, DType, Op, Spec, dtypes
+from crosswire.plugin.pool import out_of_memory
 
 
 def typed_call(op: Op, operands: Sequence[Any], params: Mapping[str, Any]) -> Call:
@@ -29,6 +31,8 @@ def typed_call(op: Op, operands: Sequence[Any], params: Mapping[str, Any]) -> Ca
     call = op.rule(op, device, *[_spec_of(op, x, device) for x in operands], **params)
     for spec in call.outputs:
         device.require(spec.dtype)
+        if spec.nbytes > sys.maxsize:  # Kernels count in 64 bits.
+            raise out_of_memory(device, spec.nbytes)
     return call
 
 

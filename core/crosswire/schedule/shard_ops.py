@@ -16,7 +16,7 @@ from crosswire.functions.views import reshape
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.ops.reduce import REDUCTIONS
 from crosswire.plugin import Call, Op, Spec, dtypes
-from crosswire.runtime.array import Abstract, Array
+from crosswire.runtime.array import Abstract, Array, may_overlap
 from crosswire.runtime.dispatch import active, apply, apply_into, moved, step_by_step
 from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.routing import needs_no_kernel
@@ -54,10 +54,20 @@ def _in_place(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> None:
     *inputs, out = [_in_one_piece(x, target) for x in operands]
     call = typed_call(op, inputs, {**params, "out": out._spec})
 
+    # One part's write must not reach what another has yet to read.
+    operands = [*[_apart(x, target) for x in operands[:-1]], target]
+
     def store(*parts: Any) -> None:
         apply_into(parts[-1], op, *parts[:-1], **params)
 
     _each(call, store, operands, _aligned(operands, target), target)
+
+
+def _apart(x: Any, target: ShardedArray) -> Any:
+    plain = isinstance(x, Array) and not isinstance(x, ShardedArray)
+    if plain and any(x.device is part.device and may_overlap(x, part) for part in target.parts):
+        return astype(x, x.dtype)
+    return x
 
 
 def _in_one_piece(x: Any, lead: ShardedArray) -> Any:

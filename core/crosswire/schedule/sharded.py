@@ -94,6 +94,8 @@ class ShardedArray(Array):
         inner = math.prod(root.shape[root.axis + 1 :])
         outer = inner * root.shape[root.axis]
         axis = _cut_axis(spec, offset, inner, outer)
+        if axis is None and not spec.size:
+            return active().empty(Spec(self.device, self.dtype, shape))
         views = []
         for part, length in zip(root.parts, root.lengths, strict=True):
             own = inner * length

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from crosswire.plugin import Call, Handle, Kernel, Spec
+from crosswire.plugin.library import within_memory
 from crosswire.plugin.numpy_backend import quiet
 from crosswire_cpu.memory import POOLED_FROM
 
 
 def direct(call: Call, function: Callable[..., Any], name: str) -> Kernel:
     """As `library_kernel`, for a function whose results are new, so that none is checked."""
-    count, specs = len(call.inputs), call.outputs
+    count, specs, function = len(call.inputs), call.outputs, within_memory(call, function)
     small = all(spec.nbytes < POOLED_FROM for spec in specs)
     spec, keep = specs[0], _as_is if small else call.device.runtime.adopt
 

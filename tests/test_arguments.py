@@ -1,0 +1,87 @@
+"""Arguments that are not quite what a function asks for work, or get an error that says why."""
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+
+
+def run(code, xp):
+    return eval(code, {"xp": xp, "np": np, "m": xp.asarray(np.arange(6.0).reshape(2, 3))})
+
+
+@pytest.fixture(autouse=True)
+def _on_the_reference():
+    with cw.use("reference"):
+        yield
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "xp.arange(np.array(2), np.array(9), np.array(3))",
+        "xp.arange(np.uint8(2), np.uint8(9), dtype=xp.int64)",
+        "xp.full(2, np.array(1.5))",
+        "xp.sort(-m, axis=xp.asarray(0))",
+        "xp.var(m, correction=np.array(1.0))",
+        "xp.stack([m, m], axis=np.array(1))",
+        "xp.permute_dims(m, np.array([1, 0]))",
+        "xp.roll(m, 1, axis=np.array([0, 1]))",
+    ],
+)
+def test_numpy_scalars_and_small_arrays_stand_for_numbers_and_axes(code):
+    np.testing.assert_allclose(cw.to_numpy(run(code, cw)), run(code, np), strict=True)
+
+
+@pytest.mark.parametrize("given", [np.eye(2), [[1.0]], None])
+@pytest.mark.parametrize(
+    "code",
+    [
+        *["permute_dims(x, (1, 0))", "matrix_transpose(x)", "moveaxis(x, 0, 1)", "flip(x)"],
+        *["expand_dims(x)", "squeeze(x)", "broadcast_to(x, (2, 2))", "linalg.trace(x)"],
+        *["count_nonzero(x)", "searchsorted(x, 1)", "linalg.eigh(x)", "result_type(x)"],
+    ],
+)
+def test_what_is_no_array_is_refused_by_name(code, given):
+    with pytest.raises(TypeError, match=f"Crosswire array, not {type(given).__name__}"):
+        eval(code, vars(cw) | {"x": given})
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "cw.zeros((2**32, 2**32))",
+        "cw.arange(1e30)",
+        "cw.fft.rfft(one, n=10**13)",
+        "cw.linalg.svdvals(cw.broadcast_to(one, (10**7, 10**7)))",
+    ],
+)
+def test_what_could_never_fit_is_refused_at_once(code, device):
+    with pytest.raises(cw.OutOfMemoryError, match="cannot allocate"):
+        eval(code, {"cw": cw, "one": cw.ones(1, device=device)})
+
+
+def test_a_product_in_place_does_not_drop_fractions():
+    x = cw.eye(2, dtype=cw.int64)
+    with pytest.raises(TypeError, match="cannot be stored in int64"):
+        x @= cw.eye(2) / 2
+
+
+def test_a_float_argument_of_a_jitted_function_promotes_as_a_float():
+    def edges(x, value):
+        return cw.diff(x, append=value), cw.searchsorted(x, value), divmod(value, 2)[1] * x
+
+    x = cw.asarray([1.0, 4.0], dtype=cw.float32)
+    assert repr(cw.jit(edges)(x, 3.0)) == repr(edges(x, 3.0))
+
+
+@pytest.mark.parametrize("how", ["eager", "jit", "shard"])
+def test_a_write_to_a_complex_arrays_part_fails_rather_than_being_lost(how):
+    def clear(z):
+        z.imag[...] = 0
+
+    z = cw.asarray([1j, 2j])
+    with pytest.raises(ValueError, match="read-only"):
+        (cw.jit(clear) if how == "jit" else clear)(
+            cw.shard(z, [z.device] * 2) if how == "shard" else z
+        )
