@@ -1,7 +1,6 @@
 """Products on processors with narrower and fewer registers than this one may have."""
 
-import platform
-
+import numpy as np
 import pytest
 
 SCRIPT = """
@@ -20,9 +19,8 @@ SCRIPT = """
 """
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="masks x86-64 features")
-@pytest.mark.parametrize(
-    ("name", "features"), [("haswell", "+avx2,+fma,+f16c"), ("generic", "")], ids=["avx2", "sse2"]
-)
-def test_products_are_right_without_avx512(python, name, features):
-    python(SCRIPT, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+@pytest.mark.parametrize("level", ["avx2", "baseline"])
+def test_products_are_right_without_avx512(python, level):
+    if level == "avx2" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
+        pytest.skip("no AVX2 here")
+    python(SCRIPT, CROSSWIRE_CPU=level)
