@@ -85,3 +85,20 @@ def test_a_write_to_a_complex_arrays_part_fails_rather_than_being_lost(how):
         (cw.jit(clear) if how == "jit" else clear)(
             cw.shard(z, [z.device] * 2) if how == "shard" else z
         )
+
+
+@pytest.mark.parametrize("view", [np.real, lambda z: np.split(z, 2)[0]])
+def test_what_numpy_gives_as_a_view_cannot_be_written_as_a_copy(view):
+    with cw.fallback("allow"), pytest.raises(ValueError, match="read-only"):
+        view(cw.asarray([1j, 2j]))[...] = 0
+
+
+def test_ravel_copies_where_numpy_does():
+    x = cw.zeros(4)
+    x[::2].ravel()[...] = 1
+    assert x.tolist() == [0] * 4
+
+
+def test_numpys_einsum_computes_in_the_dtype_that_it_is_given():
+    x = cw.full(2, 100, dtype=cw.int8)
+    assert np.einsum("i,i", x, x, dtype=np.int64).item() == 20_000

@@ -12,7 +12,7 @@ from crosswire.functions import elementwise, host, indexing, printing, products,
 from crosswire.functions.datatypes import API_VERSIONS
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Op
-from crosswire.runtime.array import Abstract, Array, ReadOnly
+from crosswire.runtime.array import Array, sealed
 from crosswire.runtime.dispatch import apply_into, assign, binary
 
 _ARITHMETIC = {
@@ -104,21 +104,9 @@ def _component(function: Callable[[Array], Array]) -> property:
     def get(self: Array) -> Array:
         if self.dtype.kind != "c" and function is elementwise.real:
             return self
-        # In NumPy this is a view, so a write must fail rather than be lost in a copy.
-        return _sealed(function(self))
+        return sealed(function(self))
 
     return property(get)
-
-
-def _sealed(new: Any) -> Any:
-    """A read-only view of a new array."""
-    root = new._root
-    if hasattr(new, "parts"):
-        return type(new)([_sealed(part) for part in new.parts], new.axis)
-    if isinstance(root, Abstract):
-        root._read_only = True
-        return Abstract(new._spec, root, new._offset)
-    return Array(new._spec, new._handle, ReadOnly(root._spec, root._handle), new._offset)
 
 
 def _item(self: Array) -> Any:

@@ -33,6 +33,7 @@ from crosswire.functions.host import asarray
 from crosswire.ops import checks
 from crosswire.ops.checks import Axes, ShapeLike
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import contiguous
 
 Function = Callable[..., Any]
 
@@ -233,7 +234,7 @@ _ALSO_METHODS: dict[str, Function] = {
     "clip": elementwise.clip,
     "squeeze": views.squeeze,
     "swapaxes": _swapaxes,
-    "ravel": lambda a: views.reshape(a, -1),
+    "ravel": lambda a: views.reshape(contiguous(a), -1),
     "copy": lambda a: asarray(a, copy=True),
     "dot": _dot,
 }
@@ -250,7 +251,8 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         **_from(views, "broadcast_arrays broadcast_to expand_dims matrix_transpose"),
         **_from(creation, "meshgrid"),
         **_from(views, "moveaxis reshape unstack"),
-        **_from(elementwise, "real imag"),
+        "real": lambda val: val.real,
+        "imag": lambda val: val.imag,
         "where": lambda condition, *choices: (
             elementwise.where(condition, *choices) if choices else searching.nonzero(condition)
         ),
@@ -319,8 +321,8 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         ),
         "outer": lambda a, b: linalg.outer(views.reshape(a, -1), views.reshape(b, -1)),
         "tensordot": lambda a, b, axes=2: contractions.tensordot(a, b, axes=axes),
-        "einsum": lambda *operands, dtype=None, optimize=None: _cast(
-            einsum.einsum(*operands), dtype
+        "einsum": lambda subscripts, *operands, dtype=None, optimize=None: einsum.einsum(
+            subscripts, *[_cast(x, dtype) for x in operands]
         ),
         "isclose": _isclose,
         "allclose": lambda a, b, rtol=1e-5, atol=1e-8, equal_nan=False: bool(

@@ -18,7 +18,7 @@ from crosswire.interop.numpy_functions import FUNCTIONS, Function
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Device, dtypes
 from crosswire.runtime import policy, selection
-from crosswire.runtime.array import Array
+from crosswire.runtime.array import Array, sealed
 
 _RENAMED = {
     "absolute": "abs",
@@ -108,7 +108,11 @@ def _on_the_host(function: Function, name: str, why: str, x: Array, args: Any, k
         host.flags.writeable = False
         return host
 
-    return _placed(function(*_mapped(fetched, args), **_mapped(fetched, kwargs)), device)
+    def returned(leaf: Any) -> Any:
+        placed = _placed(leaf, device)
+        return placed if placed is leaf or leaf.flags.writeable else sealed(placed)
+
+    return _mapped(returned, function(*_mapped(fetched, args), **_mapped(fetched, kwargs)))
 
 
 def array_function(x: Array, function: Function, types: Any, args: Any, kwargs: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -127,6 +127,17 @@ def spec_of(x: Array) -> Spec:
         raise TypeError(
             f"this needs a Crosswire array, not {name}: make one with asarray()"
         ) from None
+
+
+def sealed(new: Any) -> Any:
+    """A read-only view of a new array, for where NumPy gives a view and a write would be lost."""
+    root = new._root
+    if hasattr(new, "parts"):
+        return type(new)([sealed(part) for part in new.parts], new.axis)
+    if isinstance(root, Abstract):
+        root._read_only = True
+        return Abstract(new._spec, root, new._offset)
+    return Array(new._spec, new._handle, ReadOnly(root._spec, root._handle), new._offset)
 
 
 def may_overlap(a: Array, b: Array) -> bool:

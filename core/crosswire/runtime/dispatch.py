@@ -161,7 +161,7 @@ def require_writable(x: Array) -> None:
     if x._root._read_only:
         raise ValueError(
             "this array is read-only, as its memory's owner marked it so, or as it is a copy "
-            "made by .real or .imag: write to asarray(x, copy=True)"
+            "where NumPy gives a view: write to asarray(x, copy=True)"
         )
     if any(n > 1 and not stride for n, stride in zip(x.shape, x._spec.strides, strict=True)):
         raise ValueError("a broadcast view is read-only: write to asarray(x, copy=True)")
