@@ -48,6 +48,7 @@ xp.diff(t, n=2), xp.diff(m, axis=0, prepend=m[:2], append=0.0), xp.diff(v > 0), 
 xp.take(v, i), xp.take(t, -i, axis=2), xp.take_along_axis(m, xp.argsort(m, axis=0), axis=0)
 t[:, i[:2] - 1], t[i[3:5] // 2, :, i[:2]], t[t > 0], t.mT[t.mT > 0], m[m[:, 0] > 0], v[[0, -1]]
 m[m[:0, :0] > 0] ~ m.ravel()[:0]
+xp.diff(v, n=10**9) ~ v[:0]
 xp.sum(t, axis=(0, 2)), xp.prod(m), xp.mean(t, axis=1), xp.var(m, correction=1), xp.std(m, axis=0)
 xp.min(t), xp.max(t, axis=1), xp.argmin(m), xp.argmax(m, axis=0), xp.any(m > 1), xp.all(m > -1)
 xp.cumulative_sum(m, axis=0, include_initial=True), xp.cumulative_prod(v), xp.cumulative_sum(v > 0)
@@ -206,6 +207,18 @@ def test_a_matrix_without_an_answer_gives_nan_and_spares_its_batch(name, n, devi
 def test_floor_division_at_an_infinity_is_the_standards(device):
     quotients = cw.asarray([np.inf, -np.inf, -1.0, 1.0]) // cw.asarray([2.0, 2.0, np.inf, 0.1])
     assert repr(quotients.tolist()) == "[inf, -inf, -0.0, 9.0]"
+
+
+def test_complex_functions_at_infinities_and_nans_are_the_standards(device):
+    z = cw.asarray([complex(np.inf, 2), complex(-np.inf, -2)], dtype=cw.complex64)
+    assert repr(cw.tanh(z).tolist()) == "[(1+0j), (-1-0j)]"
+    turned = cw.acosh(cw.asarray(complex(0, np.nan), dtype=cw.complex64)).item()
+    assert abs(turned.imag) == pytest.approx(np.pi / 2)
+
+
+def test_a_matrix_that_is_not_finite_has_rank_0_and_spares_its_batch(device):
+    x = cw.asarray([np.full((3, 3), np.inf), np.eye(3)], dtype=cw.float32)
+    assert cw.linalg.matrix_rank(x).tolist() == [0, 3]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -165,6 +165,6 @@ def _diff(x: Array, *, n: int, axis: int) -> Array:
         raise ValueError(f"diff needs an order that is not negative, not {n}")
     axis = checks.one_axis(axis, spec_of(x).ndim)
     differ = elementwise.not_equal if x.dtype == dtypes.bool_ else elementwise.subtract
-    for _ in range(n):
+    for _ in range(min(n, x.shape[axis] + 1)):
         x = differ(along(x, axis, 1, None), along(x, axis, None, -1))
     return x

@@ -208,7 +208,15 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     """
     shape, strides, _ = _moved(spec_of(x), checks.one_axis(axis, x.ndim), 0)
     assert strides is not None
-    return tuple([x._view(shape[1:], strides[1:], i * strides[0]) for i in range(shape[0])])
+    if type(x) is not Array or not x.size:
+        return tuple([x._view(shape[1:], strides[1:], i * strides[0]) for i in range(shape[0])])
+    spec, root, view = (
+        Spec(x.device, x.dtype, shape[1:], strides[1:]),
+        x._root,
+        x.device.runtime.view,
+    )
+    offsets = [x._offset + i * strides[0] for i in range(shape[0])]
+    return tuple([Array(spec, view(root._handle, spec, at), root, at) for at in offsets])
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:

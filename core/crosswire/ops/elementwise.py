@@ -136,10 +136,24 @@ def _expm1(xp: Any, x: Any) -> Any:
     return xp.where(xp.isfinite(x), xp.expm1(x + complex(0.0, -0.0)), xp.exp(x) - 1)
 
 
+def _tanh(xp: Any, x: Any) -> Any:
+    # At an infinite real part, C gives the imaginary zero the sign of sin(2y), and not that of y.
+    y = xp.tanh(x)
+    flipped = xp.isinf(xp.real(x)) & (xp.signbit(xp.imag(x)) != xp.signbit(xp.imag(y)))
+    return xp.where(flipped, xp.conj(y), y)
+
+
+def _acosh(xp: Any, x: Any) -> Any:
+    special = (xp.real(x) == 0) & xp.isnan(xp.imag(x))
+    return xp.where(special, complex(np.nan, np.pi / 2), xp.acosh(x))
+
+
 # By op and kind, where libraries miss the standard's special cases.
 _MENDS: dict[tuple[str, str], Callable[..., Any]] = {
     ("floor_divide", "f"): _floor_divide,
     ("expm1", "c"): _expm1,
+    ("tanh", "c"): _tanh,
+    ("acosh", "c"): _acosh,
 }
 
 

@@ -92,6 +92,9 @@ def _general(call: Call, kernel: Kernel, getters: list[Callable[[Any], Any]]) ->
     creators = [creator(spec) for spec in specs]
     make = kernel.make if all(spec.contiguous for spec in specs) else None
 
+    if make is not None and getters == [_HANDLE]:
+        return lambda a: tuple(map(Array, specs, make(a._handle)))
+
     def runner(*operands: Any) -> Any:
         args = [get(operand) for get, operand in zip(getters, operands, strict=True)]
         if make is not None:

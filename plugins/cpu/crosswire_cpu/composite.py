@@ -1,5 +1,6 @@
 """Functions that other ops define, as one call of NumPy where that is quicker than those ops."""
 
+import cmath
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -23,12 +24,21 @@ def _take_along_axis(x: HostArray, indices: HostArray, axis: int = -1) -> HostAr
         raise
 
 
+def _matrix_rank(x: HostArray, rtol: float | None = None) -> Any:
+    if not cmath.isfinite(np.vdot(x, x)):  # LAPACK may never end on such a matrix.
+        x = np.where(np.isfinite(x).all(axis=(-2, -1), keepdims=True), x, False)
+    values = np.linalg.svd(x, compute_uv=False)
+    rtol = max(x.shape[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol
+    return np.add.reduce(values > values[..., :1] * rtol, -1)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("roll", "tile", "diff", "tril", "triu", "isin")},
     **{name: getattr(np, name) for name in ("count_nonzero", "vecdot")},
     "take_along_axis": _take_along_axis,
     **{name: getattr(np.linalg, name) for name in ("tensordot", "cross", "outer", "trace")},
     **{name: getattr(np.linalg, name) for name in ("vector_norm", "matrix_norm")},
+    "matrix_rank": _matrix_rank,
     "pinv": partial(np.linalg.pinv, rtol=None),
     "eye": lambda shape, k, dtype, device: np.eye(shape[0], shape[1], k, dtype),
     "matrix_power": lambda x, n: np.linalg.matrix_power(x, n),

@@ -24,7 +24,7 @@ _REDUCERS = {
     "all": np.logical_and,
 }
 
-_UNLIKE_THE_STANDARD = {("pow", "i"), ("floor_divide", "f"), ("expm1", "c")}
+_UNLIKE_THE_STANDARD = {("pow", "i"), ("floor_divide", "f"), ("expm1", "c"), ("tanh", "c")}
 """NumPy raises for an integer to a negative power, and differs at infinities in the others."""
 
 Function = Callable[..., Any]
