@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import crosswire as cw
@@ -14,7 +15,7 @@ class Machine:
 
     def __init__(self):
         self.position, self.rates = 0, [3.0, 2.0, 1.0]
-        self.old, self.new = cw.ones(3), cw.zeros(3)
+        self.old, self.new, self.table = cw.ones(3), cw.zeros(3), np.ones(1)
 
     def count(self):
         self.old[self.position] = 5
@@ -28,12 +29,17 @@ class Machine:
         self.new[...] = self.old * 2
         self.old, self.new = self.new, self.old
 
+    def tabulate(self):
+        self.table[0] += 1
+        self.old *= self.table[0]
+
     def pop(self):
         self.old *= self.rates.pop()
 
 
-@pytest.mark.parametrize("method", [Machine.count, Machine.decay, Machine.swap, Machine.pop])
-def test_a_function_that_advances_python_state_gives_the_eager_result(method):
+@pytest.mark.parametrize("name", ["count", "decay", "swap", "tabulate", "pop"])
+def test_a_function_that_advances_python_state_gives_the_eager_result(name):
+    method = getattr(Machine, name)
     eager, traced, jitted = Machine(), Machine(), cw.jit(method)
     for _ in range(3):
         method(eager), jitted(traced)
@@ -56,6 +62,15 @@ def test_counting_and_logging_do_not_retrace():
     for _ in range(3):
         double(cw.ones(2))
     assert (double.traces, calls, len(log)) == (1, 1, 1)
+
+
+def test_a_property_over_an_inherited_value_does_not_retrace():
+    class Derived(Machine):
+        rate = property(lambda self: [2])
+
+    scale, machine = cw.jit(lambda machine: machine.old * machine.rate[0]), Derived()
+    assert scale(machine).tolist() == scale(machine).tolist() == [2, 2, 2]
+    assert scale.traces == 1
 
 
 ROUTES = """

@@ -12,6 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from inspect import getattr_static
 from itertools import islice
 from types import (
     CodeType,
@@ -95,6 +96,11 @@ class Bindings:
             # Code that was found later may name more of their attributes.
             for x, parent in objects:
                 self._attributes(x, parent)
+        self._tables = [
+            (b, b.value.tobytes())
+            for b in self.found
+            if type(b.value) is np.ndarray and b.value.nbytes <= SMALL_TABLE
+        ]
 
     def _is_new(self, mark: Any) -> bool:
         new = mark not in self._seen
@@ -170,7 +176,7 @@ class Bindings:
                     continue
                 slot = isinstance(value, MemberDescriptorType) and x is not kind
                 # A class's plain value is read through the object, which may yet get its own.
-                if slot or not hasattr(value, "__get__"):
+                if (slot or not hasattr(value, "__get__")) and getattr_static(x, name) is value:
                     self._add(Binding(x, name, getattr(x, name, None), parent, name=name))
                 elif self._is_new((id(base), name)):
                     self._add(Binding(vars(base), name, value, parent, name=name))
@@ -179,6 +185,7 @@ class Bindings:
         """Whether the trace changed a Python value that it also reads, as no replay would."""
         changed = [b.name for b in self.found if _differs(b.value, b.current)]
         changed += [b.name if b else None for x, length, b in self._lengths if len(x) != length]
+        changed += [b.name for b, contents in self._tables if b.value.tobytes() != contents]
         return any(
             name is None or name in consulted(code) for name in set(changed) for code in self._codes
         )
