@@ -11,8 +11,13 @@ _LEVELS = ("debug", "info", "warning", "error", "off")
 
 def log(level: str, event: str, **fields: object) -> None:
     """Write one event, if ``CROSSWIRE_LOG`` asks for its level."""
-    if _LEVELS.index(level) >= _LEVELS.index(settings.choice("LOG", _LEVELS, "off")):
+    if level in _wanted():
         getattr(_logger(), level)(event, **fields)
+
+
+@cache
+def _wanted() -> tuple[str, ...]:
+    return _LEVELS[_LEVELS.index(settings.choice("LOG", _LEVELS, "off")) :]
 
 
 @cache

@@ -35,6 +35,8 @@ def some_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     """Distinct axes, counted from the front, in the order given. None means all."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (one_axis(axes, ndim),)
     found = tuple(one_axis(a, ndim) for a in (axes if isinstance(axes, Sequence) else [axes]))
     if len(set(found)) < len(found):
         raise ValueError(f"an axis is repeated in {axes}")
@@ -57,6 +59,8 @@ def plain(value: Any) -> Any:
 
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that all of these broadcast to."""
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, length in enumerate(shape, len(result) - len(shape)):

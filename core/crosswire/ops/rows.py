@@ -37,7 +37,7 @@ def _rule(formula: Formula, op: Op, device: Device, x: Spec, *others: Spec, axis
     dtype = checks.floating(device, x.dtype)
     for spec in (x, *others):
         checks.require_kind(op, spec.dtype, "biuf")
-        if checks.broadcast(x.shape, spec.shape) != x.shape:
+        if spec is not x and checks.broadcast(x.shape, spec.shape) != x.shape:
             raise ValueError(f"{op}: an operand of shape {spec.shape} does not fit {x.shape}")
     inputs = (x, *[s.dense(dtypes.widened(dtype)) if s.scalar else s for s in others])
     program = _program(formula, tuple([spec.dtype for spec in inputs]), dtype)

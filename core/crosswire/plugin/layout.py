@@ -29,8 +29,10 @@ def broadcast_strides(spec: Spec, shape: Shape) -> Shape:
     return (0,) * (len(shape) - len(own)) + tuple(own)
 
 
-def fold(shape: Shape, strides: Sequence[Shape], axes: Iterable[int] | None = None) -> Loops:
+def fold(shape: Shape, strides: Sequence[Shape], axes: Sequence[int] | None = None) -> Loops:
     """Loops over ``axes`` in that order, with those merged that every operand walks as one."""
+    if axes is not None and len(axes) == 1 and (length := shape[axes[0]]) != 1:
+        return Loops((length,), tuple([(each[axes[0]],) for each in strides]))
     lengths: list[int] = []
     steps: list[Shape] = []
     by_axis = [*zip(*strides, strict=True)] or [()] * len(shape)
@@ -90,7 +92,7 @@ def fold_program(call: Call) -> tuple[Loops, Loops]:
     if counts:
         strides.append(row_major(shape))
     along = [call.params["axis"]] if call.program.reduces else []
-    others = (axis for axis in range(len(shape)) if axis not in along)
+    others = [axis for axis in range(len(shape)) if axis not in along]
     across = memory_order(strides[len(call.inputs)], others)
     return fold(shape, strides, across), fold(shape, strides, along)
 
@@ -103,7 +105,7 @@ def fold_reduction(call: Call) -> tuple[Loops, Loops]:
     """
     (x,), axes = call.inputs, call.params["axis"]
     out = row_major(tuple([1 if axis in axes else n for axis, n in enumerate(x.shape)]))
-    kept = memory_order(x.strides, (axis for axis in range(x.ndim) if axis not in axes))
+    kept = memory_order(x.strides, [axis for axis in range(x.ndim) if axis not in axes])
     reduced = axes if call.op.name.startswith("arg") else memory_order(x.strides, axes)
     return fold(x.shape, [x.strides, out], kept), fold(x.shape, [x.strides], reduced)
 
@@ -112,7 +114,7 @@ def fits_int32(call: Call) -> bool:
     """Whether 32-bit indices reach every element, with room for a loop to step past the end."""
     reach = math.prod(call.shape)
     for spec in (*call.inputs, *call.outputs):
-        reach = max(reach, spec.size, *(() if spec.contiguous else map(abs, spec.extent)))
+        reach = max(reach, spec.size if spec.contiguous else max(spec.size, *map(abs, spec.extent)))
     return reach < 2**30
 
 

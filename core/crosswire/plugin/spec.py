@@ -96,8 +96,9 @@ class Spec:
 
 def row_major(shape: Shape) -> Shape:
     """The strides of a contiguous array."""
-    strides, step = [], 1
-    for length in reversed(shape):
-        strides.append(step)
+    strides: Shape = ()
+    step = 1
+    for length in shape[::-1]:
+        strides = (step, *strides)
         step *= length or 1
-    return tuple(reversed(strides))
+    return strides

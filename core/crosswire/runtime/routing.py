@@ -4,9 +4,8 @@ import os
 import threading
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from crosswire.errors import OutOfMemoryError, PluginError, PluginWarning, UnsupportedError
 from crosswire.log import log
@@ -23,8 +22,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class Route(NamedTuple):
     """How one signature runs, and who declined it on the way, with their reasons."""
 
     call: Call
@@ -56,6 +54,9 @@ def needs_no_kernel(call: Call) -> bool:
 
 def _first_way(call: Call) -> Route:
     op, backend = call.op, call.device.runtime
+    working_dtype = (
+        backend.working_dtype
+    )  # In a forked child this raises, before any hook is asked.
     declined: Refusals = []
     if found := _best_answer(call, declined):
         plugin, answer = found
@@ -65,7 +66,7 @@ def _first_way(call: Call) -> Route:
         return Route(call, kind, plugin, answer, (), tuple(declined))
 
     working = tuple(
-        spec if (dtype := backend.working_dtype(spec.dtype)) == spec.dtype else spec.dense(dtype)
+        spec if (dtype := working_dtype(spec.dtype)) == spec.dtype else spec.dense(dtype)
         for spec in call.inputs
     )
     if not op.exact and any(a is not b and not a.scalar for a, b in zip(working, call.inputs)):  # noqa: B905
@@ -84,29 +85,36 @@ def _first_way(call: Call) -> Route:
 def _best_answer(call: Call, declined: Refusals) -> tuple[str, Kernel | Convert] | None:
     if call.device is REFERENCE:
         return None
-    families = dict.fromkeys([call.op.family, *(["fused"] if call.program else [])])
+    backend, family = call.device.backend, call.op.family
+    families = (family, "fused") if call.program and family != "fused" else (family,)
     offers = []
-    for plugin in discovery.serving(call.device.backend):
-        answers = (
-            _ask(plugin.name, hook, call)
-            for family in families
-            for hook in plugin.implementations(call.device.backend, f"crosswire_{family}")
-        )
-        for answer in answers:
+    for plugin in discovery.serving(backend):
+        if offer := _first_offer(plugin, families, call, declined):
+            offers.append((plugin.name, offer))
+    if len(offers) < 2:
+        return offers[0] if offers else None
+    best = max(offers, key=lambda offer: offer[1].priority)
+    declined += [(name, "outranked") for name, _ in offers if name != best[0]]
+    return best
+
+
+def _first_offer(
+    plugin: discovery.Plugin, families: tuple[str, ...], call: Call, declined: Refusals
+) -> Kernel | Convert | None:
+    for family in families:
+        for hook in plugin.implementations(call.device.backend, f"crosswire_{family}"):
+            answer = _ask(plugin.name, hook, call)
             if isinstance(answer, Unsupported):
                 declined.append((plugin.name, answer.reason))
             elif answer is not None:
-                offers.append((plugin.name, answer))
-                break
-    best = max(offers, key=lambda offer: offer[1].priority, default=None)
-    declined += [(name, "outranked") for name, _ in offers if best and name != best[0]]
-    return best
+                return answer
+    return None
 
 
 def _ask(plugin: str, hook: Any, call: Call) -> Kernel | Convert | Unsupported | None:
     try:
         answer = hook(call=call)
-        if not isinstance(answer, Kernel | Convert | Unsupported | None):
+        if answer is not None and not isinstance(answer, (Kernel, Convert, Unsupported)):
             raise PluginError(f"its answer is {answer!r}, not a Kernel, Unsupported or None")
         if isinstance(answer, Convert) and answer.inputs == call.inputs:
             raise PluginError("it asks to convert the inputs to what they are")

@@ -71,7 +71,7 @@ class _Lowering:
         tracer.nodes = []
         # Each call applies the policy that is then in force.
         with tracer.installed(), policy.fallback("allow"):
-            compute = tracer.build(replace(route, call=densely(call)), in_place=False)
+            compute = tracer.build(route._replace(call=densely(call)), in_place=False)
             result = compute(*map(tracer.operand, node.inputs))
             values = (result,) if len(call.outputs) == 1 else result or ()
             for out, value in zip(node.outputs, values, strict=False):
