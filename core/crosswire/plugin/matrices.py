@@ -33,10 +33,7 @@ def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
     few = call.inputs[-1].size <= FETCHED_UP_TO
 
     def finite(x: Any) -> bool:
-        if not few:
-            return cmath.isfinite(complex(xp.sum(x)))
-        host = fetch(x)
-        return bool(np.count_nonzero(np.isfinite(host)) == host.size)
+        return all_finite(fetch(x)) if few else cmath.isfinite(complex(xp.sum(x)))
 
     def hopeful(*arrays: Any) -> Any:
         try:
@@ -49,6 +46,11 @@ def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
         return careful(*arrays)
 
     return hopeful
+
+
+def all_finite(host: np.ndarray[Any, Any]) -> bool:
+    """Whether a host array has no NaN and no infinity."""
+    return bool(np.count_nonzero(np.isfinite(host)) == host.size)
 
 
 def _failures(xp: Any) -> tuple[type[Exception], ...]:

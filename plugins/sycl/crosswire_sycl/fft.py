@@ -1,8 +1,13 @@
-"""Fourier transforms are dpnp's. It misreads some views, so it gets only contiguous arrays."""
+"""Fourier transforms are oneMKL's. dpnp misreads some views, so it gets only contiguous arrays."""
 
-from crosswire.plugin import Answer, Call
+from crosswire.plugin import Answer, Call, dtypes, library_kernel
 from crosswire.plugin.single import densified
+from crosswire_sycl import fft_plans
 
 
 def kernel(call: Call) -> Answer:
-    return densified(call)
+    if convert := densified(call):
+        return convert
+    if call.inputs[0].dtype in dtypes.HALVES or not (function := fft_plans.transform(call)):
+        return None
+    return library_kernel(call, function, f"oneMKL {call.op.name}")

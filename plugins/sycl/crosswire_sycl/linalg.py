@@ -6,14 +6,25 @@ from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices, sol
 from crosswire.plugin.single import densified
 from crosswire_sycl import compile, eigh, recipes
 
+MOST_COPIED_BY_HOST = 1 << 20
+"""Elements of a matrix. Beyond, cubic work hides dpnp's copies, and Ctrl-C must end the wait."""
+_DIRECT = frozenset({"cholesky", "inv", "solve", "qr", "svd", "svdvals"})
+
 
 def kernel(call: Call) -> Answer:
-    name = call.op.name
+    name, x = call.op.name, call.inputs[0]
     if name in ("eigh", "eigvalsh"):
         return eigh.kernel(call)
     if not compile.refusal(call.device) and (recipe := solvers.recipe(call)):
         return densified(call) or recipes.kernel(call.device, recipe)
-    if name != "solve" or call.inputs[0].dtype in dtypes.HALVES:
+    if x.dtype in dtypes.HALVES:
+        return None
+    few = max(spec.size for spec in (x, *call.outputs)) <= MOST_COPIED_BY_HOST
+    if name in _DIRECT and call.device.info.kind == "cpu" and x.ndim == 2 and few:
+        from crosswire_sycl import lapack
+
+        return lapack.kernel(call)
+    if name != "solve":
         return None
     dpnp = call.device.runtime.namespace
 
