@@ -1,5 +1,5 @@
 // Where the rows of attention lie. A row is one token of one query head. Those that share a head of
-// keys are counted token by token, and dimension 1 of the grid counts those heads.
+// keys are counted token by token.
 #include "loops.cl"
 
 typedef struct { i64 kv_heads, group, tokens, keys, causal, q[4], k[4], v[4], lengths[4]; } Sizes;
@@ -8,9 +8,9 @@ typedef struct { i64 kv_heads, group, tokens, keys, causal, q[4], k[4], v[4], le
     global const Query* q, global const Key* k, global const Key* v, global const i32* lengths, \
     global Result* out, f32 scale, const Sizes sizes
 
-// Moves `k` and `v` to this work-item's head, and defines what the macros below read.
-#define FIND_HEAD                                                                            \
-    const i64 batch = get_group_id(1) / sizes.kv_heads, head = get_group_id(1) % sizes.kv_heads; \
+// Moves `k` and `v` to a head of keys among all, and defines what the macros below read.
+#define FIND_HEAD(number)                                                                    \
+    const i64 batch = (number) / sizes.kv_heads, head = (number) % sizes.kv_heads;           \
     const i64 length = clamp((i64)lengths[batch * sizes.lengths[0]], 0l, sizes.keys);        \
     k += batch * sizes.k[0] + head * sizes.k[1], v += batch * sizes.v[0] + head * sizes.v[1];
 

@@ -1,10 +1,11 @@
-"""Attention: a sub-group for each row, or for a prompt on a CPU, rows in the lanes of vectors."""
+"""Attention: a sub-group for each row; on a CPU, vectors along a row or, for a prompt, across."""
 
 import numpy as np
 
 from crosswire.plugin import Answer, Call, Kernel, Unsupported, cgen, dtypes
 from crosswire.plugin.layout import ceil_div
-from crosswire_sycl.compile import Defines, function, refusal, source
+from crosswire_sycl.chain import Link
+from crosswire_sycl.compile import Defines, as_macros, function, refusal, source
 from crosswire_sycl.launch import is_brief, launcher
 from crosswire_sycl.opencl import LANES
 
@@ -30,22 +31,28 @@ def kernel(call: Call) -> Answer:
         "QUERY(x)": cgen.load(q.dtype, "x"),
         "KEY(x)": cgen.load(k.dtype, "x"),
         "RESULT": cgen.store(out.dtype, "value"),
+        "VECTOR": f"widen_{k.dtype}",
         "WIDTH": width,
         "V_WIDTH": v_width,
     }
-    rows = heads // kv_heads * tokens
-    name, groups, group = "attention_teams", rows, LANES
-    tiled = rows >= FEWEST_TILED_ROWS and width % LANES == v_width % LANES == 0
-    if tiled and device.info.kind == "cpu":
+    rows, all_heads = heads // kv_heads * tokens, batch * kv_heads
+    if device.info.kind != "cpu" or width % LANES or v_width % LANES:
+        name, groups, group = "attention_teams", (rows, all_heads), LANES
+    elif rows < FEWEST_TILED_ROWS:
+        name, groups, group = "attention_rows", (rows * all_heads, 1), 1
+    else:
         # Sums that fill half of the registers.
         vectors, together = (2, 8) if device.info.sub_group_size >= LANES else (1, 4)
-        defines |= {"VECTORS": vectors, "TOGETHER": together, "VECTOR": f"widen_{k.dtype}"}
-        name, groups, group = "attention_tiles", ceil_div(rows, vectors * LANES), 1
+        defines |= {"VECTORS": vectors, "TOGETHER": together}
+        name, groups, group = "attention_tiles", (ceil_div(rows, vectors * LANES), all_heads), 1
     sizes = [kv_heads, heads // kv_heads, tokens, keys, call.params["causal"]]
     sizes += [*q.strides, *k.strides, *v.strides, *lengths.strides]
-    built = function(device, source(f"{name}.cl"), name, contract=True, **defines)
-    constants = np.float32(call.params["scale"]), np.array(sizes, np.int64)
-    run = launcher(
-        built, (groups, batch * kv_heads), (group, 1), 5, *constants, brief=is_brief(call)
+    code, scale = (
+        as_macros(defines.items()) + source(f"{name}.cl"),
+        np.float32(call.params["scale"]),
     )
+    built, constants = function(device, code, name), (scale, np.array(sizes, np.int64))
+    run = launcher(built, groups, (group, 1), 5, *constants, brief=is_brief(call))
+    if name == "attention_rows":
+        run = Link(run, code, groups[0], (int(scale.view(np.int32)), *sizes))
     return Kernel(run, name.replace("_", " in "), capturable=True)

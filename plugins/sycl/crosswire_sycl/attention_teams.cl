@@ -1,4 +1,4 @@
-// Attention with a sub-group for each row: on a GPU, and for a few tokens on a CPU. The lanes lie
+// Attention with a sub-group for each row: on a GPU, and at odd widths on a CPU. The lanes lie
 // along the width, and share the softmax of 16 keys at a time.
 #include "attention.cl"
 
@@ -7,7 +7,7 @@
     UNROLLED(i, PIECES(width)) if (16 * i + 16 <= (width) || 16 * i + lane < (width))
 
 SUB_GROUP_KERNEL(16) attention_teams(PARAMETERS) {
-    FIND_HEAD
+    FIND_HEAD(get_group_id(1))
     const i64 row = GROUP_ID, lane = get_local_id(0), seen = SEEN_BY(row);
     f32 query[PIECES(WIDTH)], sums[PIECES(V_WIDTH)] = {0}, peak = -INFINITY, total = 0;
     EACH_PIECE(WIDTH) query[i] = QUERY(QUERY_OF(row)[16 * i + lane]) * scale;

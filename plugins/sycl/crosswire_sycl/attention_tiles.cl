@@ -24,7 +24,7 @@ FUNCTION void widen_lines(f32* lines, global const Key* from, i64 stride, int wi
 }
 
 SCALAR_KERNEL attention_tiles(PARAMETERS) {
-    FIND_HEAD
+    FIND_HEAD(get_group_id(1))
     // The last tokens see the most keys, so they go first.
     const i64 top = (get_num_groups(0) - 1 - GROUP_ID) * ROWS, rows = sizes.tokens * sizes.group;
     float16 queries[WIDTH][VECTORS], scores[KEYS][VECTORS], sums[V_WIDTH][VECTORS] = {0};

@@ -87,7 +87,7 @@ class SyclBackend(Exchange, Backend):
         return Block(loan.block, loan.block.pointer.value, loan.block.memory.nbytes)
 
     def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
-        return replay.record(card(device), launches)
+        return replay.record(device, launches)
 
     def mark(self, device: Device) -> object:
         return card(device).mark()

@@ -1,6 +1,7 @@
 """Builds OpenCL C, and keeps the driver's binaries on disk: a build takes 40 ms, a load 1 ms."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from ctypes import (
     addressof,
@@ -14,35 +15,35 @@ from ctypes import (
 )
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from crosswire.errors import CrosswireError, PluginError, UnsupportedError
+from crosswire.errors import CrosswireError, PluginError
 from crosswire.plugin import Device, Unsupported, cgen, dtypes
 from crosswire.plugin import cache as disk
 from crosswire_sycl import opencl
 from crosswire_sycl.card import card
 
 Defines: TypeAlias = dict[str, str | int]
+_Pairs: TypeAlias = tuple[tuple[str, str | int], ...]
 
 PROGRAMS_KEPT = 4096
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _INSTANCE = re.compile(r"\b[A-Z]{2,}\(([iufc]\d+)[^)]*\)")
 
 
-class Function(NamedTuple):
-    """A built kernel of one device."""
+class Function:
+    """A built kernel of one device. Its launchers share one kernel object, which takes 7 µs."""
 
-    device: Device
-    program: opencl.Object
-    name: str
+    def __init__(self, device: Device, program: opencl.Object, name: str) -> None:
+        self.device = device
+        self.kernel = opencl.create("Kernel", "clCreateKernel", program, name.encode())
+        self.constants: object = None
+        """Those that the kernel object now holds."""
 
 
 def refusal(device: Device) -> Unsupported | None:
     """The answer of every hook that would build a kernel, on a device that cannot run one."""
-    try:
-        obstacle = card(device).obstacle
-    except UnsupportedError as error:  # In a forked child.
-        obstacle = str(error)
+    obstacle = card(device).obstacle
     return Unsupported(obstacle) if obstacle else None
 
 
@@ -61,18 +62,25 @@ def function(
     ``defines`` become macros. ``contract=False`` keeps ``a * b + c`` from becoming one rounding.
     The kernels of one ``code`` are built together, once.
     """
-    return Function(device, _program(device, code, contract, tuple(defines.items())), name)
+    return _function(device, code, name, contract, tuple(defines.items()))
 
 
-@lru_cache(maxsize=PROGRAMS_KEPT)
-def _program(
-    device: Device, code: str, contract: bool, defines: tuple[tuple[str, str | int], ...]
-) -> opencl.Object:
-    stream, info = card(device).stream, device.info
-    macros = "".join(
+def as_macros(defines: Iterable[tuple[str, str | int]]) -> str:
+    """A ``#define`` for each name and value."""
+    return "".join(
         f"#define {key} {value if isinstance(value, str) else int(value)}\n"
         for key, value in defines
     )
+
+
+@lru_cache(maxsize=PROGRAMS_KEPT)
+def _function(device: Device, code: str, name: str, contract: bool, defines: _Pairs) -> Function:
+    return Function(device, _program(device, code, contract, defines), name)
+
+
+@lru_cache(maxsize=PROGRAMS_KEPT)
+def _program(device: Device, code: str, contract: bool, defines: _Pairs) -> opencl.Object:
+    stream, info, macros = card(device).stream, device.info, as_macros(defines)
     text = (
         f"#pragma OPENCL FP_CONTRACT {'ON' if contract else 'OFF'}\n"
         f"{source('dialect.cl')}\n{_prelude(macros + code)}\n{macros}#line 1\n{code}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t
+from functools import lru_cache
 from operator import mul
 from struct import Struct
 from typing import NamedTuple, TypeAlias
@@ -17,6 +18,8 @@ BRIEF_OPERATIONS, BRIEF_BYTES = 1 << 19, 2 << 20
 """About 50 µs of work on a CPU, where waking another thread takes 5 to 15."""
 
 _SIZES = [Struct(f"{count}N") for count in range(4)]
+_WORD = Struct("q")
+_size = lru_cache(c_size_t)
 
 Extent: TypeAlias = int | tuple[int, ...]
 
@@ -47,11 +50,9 @@ def launcher(
 
     A ``brief`` kernel runs in the calling thread, on a CPU that has nothing else to do.
     """
-    on = card(function.device)
-    kernel = opencl.create("Kernel", "clCreateKernel", function.program, function.name.encode())
+    on, kernel = card(function.device), function.kernel
     count = operands if isinstance(operands, int) else len(operands)
-    for position, constant in enumerate(constants, count):
-        _set(kernel, position, constant)
+    fixed = list(map(_argument, constants))
     specs = () if isinstance(operands, int) else operands
     scalars = {i: dtypes.widened(spec.dtype).type for i, spec in enumerate(specs) if spec.scalar}
     arrays = [i for i in range(count) if i not in scalars] if scalars else range(count)
@@ -59,18 +60,24 @@ def launcher(
     sizes = (group,) if isinstance(group, int) else group
     pack = _SIZES[len(sizes)].pack
     shape = (len(sizes), None, pack(*map(mul, groups, sizes)), pack(*sizes), 0, None, None)
-    set_pointer, lock, submit = on.stream.set_pointer, on.lock, on.submit
     launches = ((kernel, *shape),)
 
     def run(*handles: Handle) -> None:
-        with lock:
+        with on.lock:
+            stream = on.stream
+            if function.constants is not fixed:
+                function.constants = None  # In case of an interruption.
+                for i, (size, data) in enumerate(fixed, count):
+                    if status := stream.set_value(kernel, i, size, data):
+                        opencl.check(status)
+                function.constants = fixed
             for i in arrays:
-                if status := set_pointer(kernel, i, handles[i].block.pointer):
+                if status := stream.set_pointer(kernel, i, handles[i].block.pointer):
                     opencl.check(status)
             if scalars:
                 for i, scalar in scalars.items():
-                    _set(kernel, i, scalar(handles[i]))
-            submit(launches, brief)
+                    opencl.check(stream.set_value(kernel, i, *_argument(scalar(handles[i]))))
+            on.submit(launches, brief)
 
     return run
 
@@ -96,10 +103,8 @@ def in_turn(launches: Sequence[Callable[..., None]]) -> Callable[..., None]:
     return launches[0] if len(launches) == 1 else run
 
 
-def _set(kernel: opencl.Object, position: int, value: Constant) -> None:
+def _argument(value: Constant) -> tuple[c_size_t, bytes | None]:
     if isinstance(value, Local):
-        size, data = value.nbytes, None
-    else:
-        data = (np.int64(value) if isinstance(value, int) else value).tobytes()
-        size = len(data)
-    opencl.check(opencl.quick().clSetKernelArg(kernel, position, c_size_t(size), data))
+        return _size(value.nbytes), None
+    data = _WORD.pack(value) if isinstance(value, int) else value.tobytes()
+    return _size(len(data)), data

@@ -127,6 +127,7 @@ class Stream:
         self.enqueue, self.flush = api.clEnqueueNDRangeKernel, api.clFlush
         most = query(api.clGetDeviceInfo, c_size_t(), self.device, DEVICE_PARAMETER_BYTES)
         self.parameter_bytes = most.value
+        self.set_value = api.clSetKernelArg
         self.set_pointer = self._extension("clSetKernelArgMemPointerINTEL")
 
     def mark(self) -> Object:

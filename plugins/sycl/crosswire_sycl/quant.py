@@ -7,7 +7,8 @@ import numpy as np
 from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, cgen, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout, tile_on
-from crosswire_sycl.compile import Defines, function, refusal, source
+from crosswire_sycl.chain import Link
+from crosswire_sycl.compile import Defines, as_macros, function, refusal, source
 from crosswire_sycl.launch import Constant, Extent, is_brief, launcher, reporting
 from crosswire_sycl.opencl import LANES
 
@@ -36,8 +37,13 @@ def _launcher(
     count: int,
     *more: Constant,
 ) -> Callable[..., None]:
-    layout: Layout = call.params["layout"]
-    coding, sections = layout.coding, (layout.high, layout.factors, layout.scales, layout.words)
+    built = function(call.device, _code(call, name, defines), name)
+    sizes = np.array(_sizes(call.params["layout"]), np.int64)
+    return launcher(built, groups, group, count, *more, sizes, brief=is_brief(call))
+
+
+def _code(call: Call, name: str, defines: Defines) -> str:
+    coding = call.params["layout"].coding
     defines = defines | {
         "BITS": coding.bits,
         "SPAN": coding.span,
@@ -46,9 +52,12 @@ def _launcher(
         "TILE": tile_on(call.device),
         "VECTORS": name == "quant_tiles",
     }
-    built = function(call.device, source(f"{name}.cl"), name, contract=True, **defines)
-    sizes = np.array([layout.rows, layout.cols // BLOCK, *sections], np.int64)
-    return launcher(built, groups, group, count, *more, sizes, brief=is_brief(call))
+    return as_macros(defines.items()) + source(f"{name}.cl")
+
+
+def _sizes(layout: Layout) -> tuple[int, ...]:
+    sections = layout.high, layout.factors, layout.scales, layout.words
+    return layout.rows, layout.cols // BLOCK, *sections
 
 
 def _linear(call: Call, layout: Layout) -> Answer:
@@ -75,7 +84,11 @@ def _linear(call: Call, layout: Layout) -> Answer:
     height = ceil_div(rows, wanted * CPU_TILE) * CPU_TILE
     bands, eps = ceil_div(rows, height), np.float32(call.params.get("eps") or 0)
     shape = (bands, groups), (1, 1), len(call.inputs) + 2
-    run = _launcher(call, "quant_tiles", defines | _layer(call), *shape, tokens, height, eps)
+    defines |= _layer(call)
+    run = _launcher(call, "quant_tiles", defines, *shape, tokens, height, eps)
+    if groups == 1:
+        words = (tokens, height, int(eps.view(np.int32)), *_sizes(layout))
+        run = Link(run, _code(call, "quant_tiles", defines), bands, words)
     blocks = bands * groups * together * layout.cols // BLOCK
     rounded = Spec(call.device, dtypes.int32, (blocks, ROUNDED_WORDS))
     return Kernel(run, "quantised product in tiles", capturable=True, scratch=(rounded,))

@@ -11,6 +11,8 @@ CACHED_ELEMENTS = 2**18
 WORTH_MEMORY = 32
 """The cost from which a value is kept outside the cache, so that no work grows as the square."""
 TOTAL_BYTES = 16
+SMALLEST_WORKSPACE = 4096
+"""Bytes. Small shapes then share one spec, and making one takes 3 µs."""
 
 
 def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
@@ -32,7 +34,7 @@ def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     owners = lines * plan.parts if cut else plan.teams
     totals_bytes, slot_bytes = cut * across.size * plan.parts * TOTAL_BYTES, slot * code.itemsize
     nbytes = code.reductions * totals_bytes + owners * code.slots * slot_bytes
-    workspace = Spec(device, dtypes.uint8, (max(nbytes, 1),))
+    workspace = Spec(device, dtypes.uint8, (max(nbytes, SMALLEST_WORKSPACE),))
 
     built = function(device, code.source, "rows", contract=False, **plan.defines)
     shape, brief = (plan.teams, plan.lanes, (*operands, workspace)), is_brief(call)

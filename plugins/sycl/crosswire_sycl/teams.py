@@ -69,7 +69,8 @@ def plan(
     steps = ceil_div(length, element_lanes)
     work = outer * lines * steps * (1 + demands.arithmetic)
     teams = max(1, work // (FEWEST_CPU_STEPS if on_cpu else FEWEST_GPU_STEPS))
-    teams = min(teams, device.info.compute_units * TEAMS_PER_UNIT.on(device))
+    if teams > device.info.compute_units:
+        teams = min(teams, device.info.compute_units * TEAMS_PER_UNIT.on(device))
 
     # Rows are cut where whole ones would leave most teams idle, or round too much.
     in_strips = across and demands.strip
@@ -88,9 +89,9 @@ def plan(
     words = [tasks, each, blocks, block * row_lanes, parts, steps * element_lanes, length]
     constant = np.array(words + packed(rows, depths[0]) + packed(along, depths[1]), np.int64)
     lying = rows if across else along
-    singly = tuple(
-        [k for k in moving if lying.strides[k][-1] not in VECTOR_STEPS and on_cpu and lanes > 1]
-    )
+    singly: tuple[int, ...] = ()
+    if on_cpu and lanes > 1:
+        singly = tuple([k for k in moving if lying.strides[k][-1] not in VECTOR_STEPS])
     defines: Defines = {
         "ACROSS": across,
         "LANES": lanes,
@@ -113,9 +114,10 @@ def _cheapest(
         return Way(False, 1)
 
     def cost(lying: Loops, scattered: int) -> int:
-        loads = [1 if lying.strides[k][-1] in VECTOR_STEPS else scattered for k in moving]
-        steps = size // lying.shape[-1] * ceil_div(lying.shape[-1], LANES)
-        return steps * (max(sum(loads), 1) + arithmetic)
+        loads, length = 0, lying.shape[-1]
+        for k in moving:
+            loads += 1 if lying.strides[k][-1] in VECTOR_STEPS else scattered
+        return size // length * ceil_div(length, LANES) * ((loads or 1) + arithmetic)
 
     runs, masked = size // run * RUN_COST, MASKED_COST.on(device)
     lies_across = 0 < abs(rows.strides[0][-1]) < abs(along.strides[0][-1])
