@@ -78,14 +78,14 @@ def sum_of_products(a: Array, b: Array, dtype: DType) -> Array:
     """``sum(a * b, axis=-1)`` in ``dtype``. The products of real arrays are never stored."""
     if dtype.kind == "c" or not (a.size and b.size):
         return reductions.sum(a * b, axis=-1, dtype=dtype)
-    return folded_pairs(_sum_of_products(a.dtype, b.dtype, dtype), a, b)
+    return folded(_sum_of_products(a.dtype, b.dtype, dtype), a, b)
 
 
-def folded_pairs(program: Program, a: Array, b: Array) -> Array:
-    """The result of a program that reduces two arrays, not empty, along their last axis."""
-    shape = checks.broadcast(a.shape, b.shape)
+def folded(program: Program, *arrays: Array) -> Array:
+    """The result of a program that reduces arrays, not empty, along their last axis."""
+    shape = checks.broadcast(*[x.shape for x in arrays])
     last, stored = len(shape) - 1, program.outputs
-    return apply(FUSED, a, b, program=program, shape=shape, axis=last, per_row=stored)[..., 0]
+    return apply(FUSED, *arrays, program=program, shape=shape, axis=last, per_row=stored)[..., 0]
 
 
 @cache

@@ -1,17 +1,19 @@
 """Sizes of vectors and matrices. 16-bit floats are computed in float32 and rounded once."""
 
 import math
+from functools import cache
 from typing import Literal
 
 from crosswire.functions import elementwise, reductions
 from crosswire.functions.casting import astype, floating, widened
 from crosswire.functions.composite import composite
-from crosswire.functions.contractions import sum_of_products
+from crosswire.functions.contractions import folded
 from crosswire.functions.decompositions import svdvals
 from crosswire.functions.searching import count_nonzero
 from crosswire.functions.views import expand_dims, moveaxis, reshape
 from crosswire.ops import checks
-from crosswire.plugin import Shape, dtypes
+from crosswire.plugin import DType, Program, Shape, dtypes
+from crosswire.plugin.program import Builder
 from crosswire.runtime.array import Array, spec_of
 
 
@@ -32,7 +34,15 @@ def _euclidean(x: Array, axes: Shape) -> Array:
     rows = moveaxis(sizes, sorted(axes), range(-len(axes), 0))
     kept = rows.shape[: x.ndim - len(axes)]
     rows = reshape(rows, (*kept, math.prod(rows.shape[len(kept) :])))
-    return elementwise.sqrt(sum_of_products(rows, rows, dtypes.widened(rows.dtype)))
+    return (
+        folded(_root_of_squares(rows.dtype), rows) if rows.size else reductions.sum(rows, axis=-1)
+    )
+
+
+@cache
+def _root_of_squares(dtype: DType) -> Program:
+    f = Builder([dtype])
+    return f.finish(f("sqrt", f("sum", f("square", f.cast(0, dtypes.widened(dtype))))))
 
 
 @composite

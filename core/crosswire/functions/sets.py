@@ -3,22 +3,21 @@
 The ``unique`` functions wait for the device, as their results' shapes depend on the values.
 """
 
-from functools import cache
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from crosswire.functions.casting import promoted
 from crosswire.functions.composite import composite
-from crosswire.functions.contractions import folded_pairs
-from crosswire.functions.creation import empty_like, full_like, ones
+from crosswire.functions.creation import empty_like, full_like, generate, ones
 from crosswire.functions.elementwise import imag, real
 from crosswire.functions.joining import diff
 from crosswire.functions.scans import cumulative_sum
 from crosswire.functions.searching import flatnonzero
 from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.functions.sorting import argsort, beside, searchsorted, sort
-from crosswire.functions.views import reshape
+from crosswire.functions.views import reshape, unstack
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ELEMENTWISE
 from crosswire.plugin import DType, Program, dtypes
@@ -132,7 +131,8 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
         return full_like(elements, invert, dtype=dtypes.bool_)
     table = reshape(table, -1)
     if table.size <= COMPARED_UP_TO:
-        return folded_pairs(_any_equal(table.dtype, bool(invert)), elements[..., None], table)
+        program = _any_equal(table.dtype, table.size, bool(invert))
+        return generate(program, spec_of(elements), elements, *unstack(table))
     table = sort(table)
     # Without its last element, the table never gives a position past its end.
     nearest = table[searchsorted(table[:-1], elements)]
@@ -140,7 +140,9 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
 
 
 @cache
-def _any_equal(dtype: DType, invert: bool) -> Program:
-    f = Builder([dtype, dtype])
-    found = f("max", f("equal", 0, 1, dtype=dtypes.bool_))
+def _any_equal(dtype: DType, count: int, invert: bool) -> Program:
+    """Whether input 0 equals one of the ``count`` that follow it."""
+    f = Builder([dtype] * (1 + count))
+    matches = [f("equal", 0, 1 + k, dtype=dtypes.bool_) for k in range(count)]
+    found = reduce(partial(f, "logical_or"), matches)
     return f.finish(f("logical_not", found) if invert else found)
