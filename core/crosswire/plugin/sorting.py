@@ -63,8 +63,9 @@ def _compaction(call: Call) -> Recipe:
     # A processor's core gains nothing from a group, and pays for its barriers.
     group = group_size(device) if device.info.kind == "gpu" else 1
     most = MOST_GROUPS_PER_UNIT * device.info.compute_units
-    run = max(SHORTEST_RUN, ceil_div(size, most * group))
-    groups, code = ceil_div(size, run * group), f"#define GROUP {group}\n{_COMPACTION}"
+    run = SHORTEST_RUN * ceil_div(size, most * group * SHORTEST_RUN)
+    groups = ceil_div(size, run * group)
+    code = f"#define GROUP {group}\n#define SHORTEST_RUN {SHORTEST_RUN}\n{_COMPACTION}"
     tally = Stage("tally", code, groups, group, (0, 2), (size, run))
     compact = Stage("compact", code, groups, group, (0, 1, 2), (size, run, room))
     stages = (tally, compact) if groups > 1 else (compact,)
