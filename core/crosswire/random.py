@@ -115,6 +115,7 @@ def _all_integers(f: _Words, dtype: DType) -> int:
 
 
 _Formula = Callable[[_Words, DType], int]
+_limits = cache(iinfo)
 
 
 @cache
@@ -176,7 +177,7 @@ class Generator:
         """
         spec = self._new("integers", size, dtype, device, "iu")
         low, high = map(operator.index, (0, low) if high is None else (low, high))
-        last, limits = high - (not endpoint), iinfo(spec.dtype)
+        last, limits = high - (not endpoint), _limits(spec.dtype)
         if not limits.min <= low <= last <= limits.max:
             raise ValueError(f"the integers from {low} to {last} are none, or not all {spec.dtype}")
         count = last - low + 1

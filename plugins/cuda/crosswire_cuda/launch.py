@@ -63,7 +63,6 @@ class _Scratch(threading.local):
 
 
 _scratch = _Scratch()
-_struct = lru_cache(maxsize=1024)(struct.Struct)
 
 
 def launcher(
@@ -89,11 +88,14 @@ def launcher(
     tail = b""
     for constant in constants:
         value = np.int64(constant) if isinstance(constant, int) else constant
-        tail += bytes(-(offset + len(tail)) % value.itemsize) + value.tobytes()
+        if gap := -(offset + len(tail)) % value.itemsize:
+            tail += bytes(gap)
+        # A scalar's ``tobytes`` takes four times as long as its buffer.
+        tail = b"".join((tail, value.tobytes() if value.ndim else value))  # type: ignore[arg-type]
     nbytes = offset + len(tail)
     if nbytes > MOST_ARGUMENT_BYTES:
         raise UnsupportedError(f"{function.name} has over {MOST_ARGUMENT_BYTES} bytes of arguments")
-    pack = _struct(f"{_HEAD}{layout}{len(tail)}s").pack_into
+    pack = _packer(layout, len(tail))
     sizes = _SIZES.pack(*_three(grid), *_three(block), shared)
     return on(function.device, bind(function, shared, pack, sizes, nbytes, tail))
 
@@ -137,6 +139,11 @@ def _binder(scalars: tuple[DType | None, ...]) -> tuple[Callable[..., Run], str,
     scope: dict[str, Any] = {"scratch": _scratch, "thread": thread, "load": _load, "check": check}
     exec(_BINDER.format(names=names, values=values), scope)
     return scope["bind"], layout, offset
+
+
+@lru_cache(maxsize=1024)
+def _packer(layout: str, tail_bytes: int) -> Callable[..., None]:
+    return struct.Struct(f"{_HEAD}{layout}{tail_bytes}s").pack_into
 
 
 def _load(function: Function, shared: int, nbytes: int) -> tuple[Any, bytes]:

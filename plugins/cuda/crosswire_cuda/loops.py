@@ -27,11 +27,15 @@ def index_dtype(call: Call) -> DType:
 
 def packed(loops: Loops, index: DType) -> HostArray:
     """The constant for a parameter of type ``Loops<depth, operands>``."""
-    bits, words = 8 * index.itemsize, []
-    for length, *strides in reversed(list(zip(loops.shape, *loops.strides, strict=True))):
+    bits, (shape, operands) = 8 * index.itemsize, loops
+    words: list[int] = []
+    for loop in range(len(shape) - 1, -1, -1):
+        length = shape[loop]
         shift = (length - 1).bit_length()
         magic = (((1 << shift) - length) << bits) // length + 1
-        words += [length, magic - (magic >> (bits - 1) << bits), shift, *strides]
+        words += length, magic - (magic >> (bits - 1) << bits), shift
+        for strides in operands:
+            words.append(strides[loop])
     return np.array(words, index)
 
 
