@@ -58,6 +58,9 @@ def test_one_system_is_solved_and_a_bad_one_gives_nan(sycl, dtype):
         lower = cw.asarray(np.tril(square) + np.triu(square * np.nan, 1))
         _assert_close(cw.linalg.cholesky(lower), np.linalg.cholesky(square))
         zeros = cw.zeros((12, 12), dtype=dtype)
+        shuffled = a[[1, 0, *range(2, 12)]]
+        _assert_close(cw.linalg.det(cw.asarray(shuffled)), np.linalg.det(shuffled))
+        assert [part.tolist() for part in cw.linalg.slogdet(zeros)] == [0, -np.inf]
         spoilt = [cw.linalg.inv(zeros), cw.linalg.solve(zeros, cw.asarray(b))]
         spoilt += [cw.linalg.cholesky(cw.asarray(-square)), *cw.linalg.svd(lower)]
         assert all(np.isnan(cw.to_numpy(result)).all() for result in spoilt)

@@ -1,13 +1,13 @@
 """Fourier transforms are oneMKL's. dpnp misreads some views, so it gets only contiguous arrays."""
 
-from crosswire.plugin import Answer, Call, dtypes, library_kernel
+from crosswire.plugin import Answer, Call, dtypes
 from crosswire.plugin.single import densified
-from crosswire_sycl import fft_plans
+from crosswire_sycl import compile, fft_plans
 
 
 def kernel(call: Call) -> Answer:
     if convert := densified(call):
         return convert
-    if call.inputs[0].dtype in dtypes.HALVES or not (function := fft_plans.transform(call)):
+    if call.inputs[0].dtype in dtypes.HALVES or compile.refusal(call.device):
         return None
-    return library_kernel(call, function, f"oneMKL {call.op.name}")
+    return fft_plans.kernel(call)

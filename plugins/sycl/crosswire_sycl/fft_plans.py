@@ -6,55 +6,75 @@ dpnp's own functions make a plan at each call, and divide the result even where 
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
-import dpnp
 from dpctl.utils import SequentialOrderManager
 from dpnp.backend.extensions.fft import _fft_impl as routines
 
-from crosswire.plugin import Call, Shape, dtypes
+from crosswire.plugin import Call, Handle, Kernel, Shape, Spec, dtypes
+from crosswire.plugin.call import OPS
+from crosswire.plugin.layout import fold_program
 from crosswire.plugin.spec import row_major
+from crosswire_sycl import elementwise
 
 PLANS_KEPT = 32
 MOST_AXES = 3
 """Of one plan."""
 
+_Pass = Callable[[Any, Any], None]
 
-def transform(call: Call) -> Callable[[Any], Any] | None:
-    """The function of a contiguous array, where each pass is one plan and none cuts or pads."""
-    (x,), name, last = call.inputs, call.op.name, call.inputs[0].ndim - 1
-    s, axes, norm = (call.params[key] for key in ("s", "axes", "norm"))
+
+def kernel(call: Call) -> Kernel | None:
+    """For a contiguous array, where each pass is one plan and none cuts or pads."""
+    (x,), (out,), name, backend = call.inputs, call.outputs, call.op.name, call.device.runtime
+    s, axes = call.params["s"], call.params["axes"]
     real, forward = name in ("rfftn", "irfftn"), not name.startswith("i")
     given = (*s[:-1], s[-1] // 2 + 1) if name == "irfftn" else s
-    if (
-        given != tuple([x.shape[axis] for axis in axes])
-        or min(s) < 2
-        or (real and axes[-1] != last)
-    ):
+    if given != tuple([x.shape[axis] for axis in axes]) or min(s) < 2:
+        return None
+    if real and axes[-1] != x.ndim - 1:
         return None
     others = sorted(axes[:-1] if real else axes)
-    passes: list[Callable[[Any], Any]] = []
-    if others and (others == [0] or len(others) == x.ndim - others[0] <= MOST_AXES):
-        passes.append(partial(_complex, others[0], len(others), forward))
-    elif others:
+    if others and others != [0] and not len(others) == x.ndim - others[0] <= MOST_AXES:
         return None
-    if real:
-        passes = [_from_real, *passes] if forward else [*passes, partial(_to_real, s[-1])]
+    passes: list[_Pass] = [partial(_complex, others[0], len(others), forward)] if others else []
+    between = [out if forward else x] if real and others else []
+    if name == "rfftn":
+        passes.insert(0, _from_real)
+    elif name == "irfftn":
+        passes += [_padded, _to_real]
+        between.append(out.dense(x.dtype))
+    specs, scale = (x, *between, out), _scaler(call, forward)
+
+    def run(source: Handle, target: Handle, *scratch: Handle) -> None:
+        arrays = list(map(backend.read, (source, *scratch, target), specs))
+        for one, pair in zip(passes, pairwise(arrays), strict=True):
+            one(*pair)
+        scale(target)
+
+    bound = backend.bind(run, call.device)
+    return Kernel(bound, f"oneMKL {name}", scratch=tuple(between), library=True)
+
+
+def _scaler(call: Call, forward: bool) -> Callable[[Handle], object]:
+    """What divides the result as ``norm`` asks."""
+    (out,), norm, device = call.outputs, call.params["norm"], call.device
     power = 0.5 if norm == "ortho" else float((norm == "forward") == forward)
-    scale, part = math.prod(s) ** -power, dtypes.real_of(x.dtype)
+    if not power:
+        return lambda handle: None
+    part, op = dtypes.real_of(out.dtype), OPS["multiply"]
+    parts, number = (
+        Spec(device, part, (out.nbytes // part.itemsize,)),
+        Spec(device, part, (), None, True),
+    )
+    product = op.rule(op, device, parts, number, out=parts)
+    multiply = elementwise.kernel(product, fold_program(product)[0]).run
+    factor = part.type(math.prod(call.params["s"]) ** -power)
+    return lambda handle: multiply(handle, factor, handle)
 
-    def run(array: Any) -> Any:
-        for one in passes:
-            array = one(array)
-        if power:
-            parts = array.view(part)
-            parts *= scale
-        return array
 
-    return run
-
-
-def _complex(first: int, count: int, forward: bool, x: Any) -> Any:
+def _complex(first: int, count: int, forward: bool, x: Any, out: Any) -> None:
     """Along neighbouring axes, which are the first or the last."""
     axes = slice(first, first + count)
     lengths, strides = x.shape[axes], row_major(x.shape)[axes]
@@ -62,22 +82,22 @@ def _complex(first: int, count: int, forward: bool, x: Any) -> Any:
     distance = size if strides[-1] == 1 else 1
     kind = f"Complex{8 * x.itemsize}"
     plan = _plan(x.sycl_queue, kind, lengths, strides, x.size // size, distance, distance)
-    return _computed(plan, x, dpnp.empty_like(x), forward)
+    _compute(plan, x, out, forward)
 
 
-def _from_real(x: Any) -> Any:
-    shape = (*x.shape[:-1], x.shape[-1] // 2 + 1)
-    out = dpnp.empty_like(x, shape=shape, dtype=dtypes.promote(x.dtype, dtypes.complex64))
-    return _computed(_real_plan(x, shape[-1]), x, out, True)
+def _from_real(x: Any, out: Any) -> None:
+    _compute(_real_plan(x, out.shape[-1]), x, out, True)
 
 
-def _to_real(length: int, x: Any) -> Any:
-    """The routine wants rows as long as the signal's, and no imaginary part that it cannot have."""
-    rows = dpnp.empty_like(x, shape=(*x.shape[:-1], length))
+def _padded(x: Any, rows: Any) -> None:
+    """`_to_real` wants rows as long as the signal's, and no imaginary part that it cannot have."""
+    length = rows.shape[-1]
     rows[..., : x.shape[-1]] = x
     rows.imag[..., slice(1) if length % 2 else slice(0, None, length // 2)] = 0
-    out = dpnp.empty_like(rows, dtype=dtypes.real_of(x.dtype))
-    return _computed(_real_plan(out, length), rows, out, False)
+
+
+def _to_real(rows: Any, out: Any) -> None:
+    _compute(_real_plan(out, out.shape[-1]), rows, out, False)
 
 
 def _real_plan(signal: Any, distance: int) -> Any:
@@ -97,8 +117,7 @@ def _plan(
     return plan
 
 
-def _computed(plan: Any, x: Any, out: Any, forward: bool) -> Any:
+def _compute(plan: Any, x: Any, out: Any, forward: bool) -> None:
     order = SequentialOrderManager[x.sycl_queue]
     arrays, earlier = (x.get_array(), out.get_array()), order.submitted_events
     order.add_event_pair(*routines._fft_out_of_place(plan, *arrays, forward, depends=earlier))
-    return out

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dpnp.backend.extensions.lapack import _lapack_impl as routines
 
-from crosswire.plugin import Call, Handle, HostArray, Kernel, Shape, Spec
+from crosswire.plugin import Call, Handle, HostArray, Kernel, Shape, Spec, dtypes
 from crosswire.plugin.matrices import PIVOTING, all_finite
 from crosswire_sycl.card import card
 from crosswire_sycl.library import raw
@@ -32,6 +32,8 @@ def kernel(call: Call) -> Kernel:
     name, on, x = call.op.name, card(call.device), call.inputs[0]
     method, shapes = _method(call)
     scratch = tuple([Spec(call.device, x.dtype, shape) for shape in shapes])
+    if name in ("det", "slogdet"):
+        scratch += (Spec(call.device, dtypes.int64, x.shape[:1]),)
     specs, count = (*call.inputs, *call.outputs, *scratch), len(call.inputs)
 
     def routine(name: str, *args: object) -> None:
@@ -42,7 +44,8 @@ def kernel(call: Call) -> Kernel:
         if name in ("svd", "svdvals") and not all_finite(arrays[0].host):
             return False
         try:
-            method(routine, *arrays)
+            with np.errstate(all="ignore"):
+                method(routine, *arrays)
         except ValueError:  # Of which dpnp's LinAlgError is one.
             return False
         return name not in PIVOTING or all_finite(arrays[count].host)
@@ -66,7 +69,9 @@ def _method(call: Call) -> tuple[Callable[..., None], list[Shape]]:
         "cholesky": (_cholesky, []),
         "inv": (_inv, [(n, n)]),
         "solve": (_solve, [(n, n), first[::-1]]),
-        "qr": (_qr, [(max(n, first[-1]), m), (min(m, n),)]),
+        "det": (_det, [(n, n)]),
+        "slogdet": (_slogdet, [(n, n)]),
+        "qr": (_qr, [(max((n, *first[1:])), m), (min(m, n),)]),
         "svd": (_svd, [(m, n)]),
         "svdvals": (_svdvals, [(m, n), (), ()]),
     }
@@ -89,6 +94,24 @@ def _solve(run: _Run, a: _Array, b: _Array, out: _Array, left: _Array, right: _A
     left.host[...], right.host[...] = a.host.T, b.host.T
     run("gesv", left.usm.T, right.usm.T)
     out.host[...] = right.host.T
+
+
+def _det(run: _Run, x: _Array, out: _Array, work: _Array, pivots: _Array) -> None:
+    sign, logarithm = _determinant(run, x, work, pivots)
+    out.host[...] = sign * np.exp(logarithm)
+
+
+def _slogdet(run: _Run, x: _Array, sign: _Array, logarithm: _Array, *workspace: _Array) -> None:
+    sign.host[...], logarithm.host[...] = _determinant(run, x, *workspace)
+
+
+def _determinant(run: _Run, x: _Array, work: _Array, pivots: _Array) -> tuple[Any, Any]:
+    """Its sign, and the logarithm of its magnitude."""
+    work.host[...] = x.host
+    run("getrf", work.usm, pivots.usm, [0])
+    diagonal = work.host.diagonal().astype(dtypes.promote(x.host.dtype, dtypes.float64))
+    swaps = np.count_nonzero(pivots.host != np.arange(1, len(diagonal) + 1))
+    return (-1) ** swaps * np.sign(diagonal).prod(), np.log(np.abs(diagonal)).sum()
 
 
 def _qr(run: _Run, x: _Array, q: _Array, r: _Array, work: _Array, scales: _Array) -> None:

@@ -8,7 +8,7 @@ from crosswire_sycl import compile, eigh, recipes
 
 MOST_COPIED_BY_HOST = 1 << 20
 """Elements of a matrix. Beyond, cubic work hides dpnp's copies, and Ctrl-C must end the wait."""
-_DIRECT = frozenset({"cholesky", "inv", "solve", "qr", "svd", "svdvals"})
+_DIRECT = frozenset({"cholesky", "inv", "solve", "det", "slogdet", "qr", "svd", "svdvals"})
 
 
 def kernel(call: Call) -> Answer:
