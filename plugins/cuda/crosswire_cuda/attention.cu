@@ -1,5 +1,5 @@
-// Attention in plain arithmetic, for every dtype and width. LANES threads share a key, of which each
-// holds PIECES runs of PIECE elements, and a thread takes KEYS keys at each step.
+// Attention in plain arithmetic, for every dtype and width. LANES threads share a key, of which
+// each holds PIECES runs of PIECE elements, and a thread takes KEYS keys at each step.
 
 #include "attention_split.cuh"
 
@@ -26,13 +26,14 @@ template <class T> struct Share {
         UNROLLED(p, PIECES) {
             const int first = column(p * PIECE);
             if (IN_PACKS && first < width) pieces[p] = *(const Pack<T, PIECE>*)(from + first);
-            UNROLLED(i, PIECE) if (!IN_PACKS && first + i < width) pieces[p].at[i] = from[first + i];
+            UNROLLED(i, PIECE)
+                if (!IN_PACKS && first + i < width) pieces[p].at[i] = from[first + i];
         }
     }
     FUNCTION T operator[](int i) const { return pieces[i / PIECE].at[i % PIECE]; }
 };
 
-KERNEL __launch_bounds__(BLOCK, 2) attention(
+KERNEL __launch_bounds__(BLOCK, sizeof(Real) == 4 ? 2 : 1) attention(
     const Q* q, const KV* k, const KV* v, const i32* lengths, const MASK* mask, OUT* out,
     Partial* parts, u32* arrivals, const Real scale, const Sizes n, const Heads heads
 ) {
@@ -40,7 +41,7 @@ KERNEL __launch_bounds__(BLOCK, 2) attention(
     Head head(q, k, v, mask, lengths, scale, n, heads);
     const Index first = head.tile * ROWS;
     const int slot = threadIdx.x / LANES;
-    prefetch_keys(head);
+    prepare(head, partials);
     follow();
     Share<Q> queries[ROWS];
     UNROLLED(r, ROWS) queries[r].load(head.query(first + r), WIDTH);
@@ -87,9 +88,9 @@ KERNEL __launch_bounds__(BLOCK, 2) attention(
             own.weight += __shfl_xor_sync(ALL_LANES, own.weight, gap);
             UNROLLED(i, OWN) own.sums[i] += __shfl_xor_sync(ALL_LANES, own.sums[i], gap);
         }
-        Partial& partial = partials[r][threadIdx.x / WARP];
+        Partial& partial = partials.of[r][threadIdx.x / WARP];
         if (threadIdx.x % WARP < LANES) UNROLLED(i, OWN) partial.sums[column(i)] = own.sums[i];
         if (threadIdx.x % WARP == 0) partial.top = top, partial.weight = own.weight;
     }
-    finish(head, partials, sharers, out, parts, arrivals);
+    finish(partials, sharers, out, parts, arrivals);
 }

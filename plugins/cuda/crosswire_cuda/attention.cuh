@@ -14,7 +14,11 @@ struct Sizes {
 // The operands' offsets, for each head of the keys.
 typedef Loops<2, 5> Heads;
 
-FUNCTION f32 exponential(f32 x) { return exp2f(x * 1.44269504f); }
+// Weights too small to be normal numbers may as well be zero, which saves most of exp2f.
+FUNCTION f32 exponential(f32 x) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+    return x;
+}
 FUNCTION f64 exponential(f64 x) { return exp(x); }
 
 // What scores are measured from: their maximum, unless all are masked.

@@ -6,17 +6,24 @@
 
 constexpr int WARPS = BLOCK / WARP;
 
+typedef Pack<Real, 4> Four;
+
 // A softmax over some keys: the sum of weighted values, the greatest score, the sum of weights.
 struct alignas(16) Partial {
     Real sums[PADDED], top, weight;
 };
 
-typedef Partial Partials[ROWS][WARPS];
+struct Partials {
+    Partial of[ROWS][WARPS];
+    Index places[ROWS];  // In the output, or -1.
+};
 
-// Before follow(), when the length may yet change, but is a good guess at what will be read.
-FUNCTION void prefetch_keys(Head& head) {
-    constexpr int LINE = 128 / sizeof(KV), LINES = (PADDED + LINE - 1) / LINE;
-    if (!SPLIT) return;
+// What can be done before follow(). The length may yet change, but is a good guess until then.
+FUNCTION void prepare(Head& head, Partials& partials) {
+    constexpr int LINE = SECTOR_BYTES / sizeof(KV), LINES = (PADDED + LINE - 1) / LINE;
+    const Index row = head.tile * ROWS + threadIdx.x;
+    if (threadIdx.x < ROWS) partials.places[threadIdx.x] = row < head.rows ? head.place(row) : -1;
+    if (gridDim.y == 1) return;
     head.read_length();
     for (int i = threadIdx.x; i < PREFETCHED * STEP * LINES; i += BLOCK) {
         const int nth = i / LINES, c = i % LINES * LINE;
@@ -30,73 +37,61 @@ FUNCTION void prefetch_keys(Head& head) {
 // The blocks of a column that have work.
 FUNCTION int count_sharers(Index end) {
     const Index steps = (end + STEP - 1) / STEP;
-    return !SPLIT || steps <= STEPS_ALONE ? 1 : steps < gridDim.y ? steps : gridDim.y;
+    return steps <= STEPS_ALONE ? 1 : steps < gridDim.y ? steps : gridDim.y;
 }
 
-// Joins the warps' partial results, and hands each element to `take`.
-template <class Take> FUNCTION void join_warps(const Partials& partials, Take take) {
-    __syncthreads();
-    UNROLLED(turn, (ROWS * PADDED + BLOCK - 1) / BLOCK) {
-        const int element = turn * BLOCK + threadIdx.x, r = element / PADDED, c = element % PADDED;
-        if (r >= ROWS) return;
-        Real top = -INFINITY, weight = 0, sum = 0;
-        UNROLLED(w, WARPS) top = fmax(top, partials[r][w].top);
-        UNROLLED(w, WARPS) {
-            const Real by = exponential(partials[r][w].top - origin(top));
-            weight += by * partials[r][w].weight, sum += by * partials[r][w].sums[c];
-        }
-        take(r, c, top, weight, sum);
-    }
-}
+// Four columns of a row's softmax.
+struct Joined {
+    Real top = -INFINITY, weight = 0;
+    Four sums = {};
 
-// Each warp joins some of the blocks' results.
-FUNCTION void collect(Partials& partials, const Partial* parts, int sharers) {
-    constexpr int OWN = (PADDED + WARP - 1) / WARP, AT_ONCE = 2;
-    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    Real tops[ROWS], weights[ROWS] = {}, sums[ROWS][OWN] = {};
-    UNROLLED(r, ROWS) tops[r] = -INFINITY;
-    for (int sharer = warp; sharer < sharers; sharer += AT_ONCE * WARPS) {
-        UNROLLED(j, AT_ONCE) UNROLLED(r, ROWS) {
-            // Without a branch, so that all the loads are in flight together.
-            const bool wanted = sharer + j * WARPS < sharers;
-            const Partial& part = parts[(wanted ? sharer + j * WARPS : sharer) * ROWS + r];
-            const Real top = fmax(tops[r], part.top), kept = exponential(tops[r] - origin(top));
-            const Real by = wanted * exponential(part.top - origin(top));
-            tops[r] = top, weights[r] = kept * weights[r] + by * part.weight;
-            UNROLLED(i, OWN)
-                sums[r][i] = kept * sums[r][i] + by * part.sums[(i * WARP + lane) % PADDED];
+    // Takes in the first `count` of N partial results. It has no branch, so their loads overlap.
+    template <int N> FUNCTION void take(const Partial* parts, int count, int column) {
+        Real tops[N], next = top;
+        UNROLLED(i, N) next = fmax(next, tops[i] = parts[min(i, count - 1)].top);
+        const Real kept = exponential(top - origin(next));
+        top = next, weight *= kept;
+        UNROLLED(c, 4) sums.at[c] *= kept;
+        UNROLLED(i, N) {
+            const Partial& part = parts[min(i, count - 1)];
+            const Four more = *(const Four*)(part.sums + column);
+            const Real by = (i < count) * exponential(tops[i] - origin(top));
+            weight += by * part.weight;
+            UNROLLED(c, 4) sums.at[c] += by * more.at[c];
         }
     }
-    UNROLLED(r, ROWS) {
-        UNROLLED(i, OWN) partials[r][warp].sums[(i * WARP + lane) % PADDED] = sums[r][i];
-        partials[r][warp].top = tops[r], partials[r][warp].weight = weights[r];
-    }
-}
+};
 
 // Stores the block's rows, once each warp has left its results in `partials`.
-FUNCTION void finish(
-    const Head& head, Partials& partials, int sharers, OUT* out, Partial* parts, u32* arrivals
-) {
+FUNCTION void finish(Partials& partials, int sharers, OUT* out, Partial* parts, u32* arrivals) {
+    static_assert(ROWS * PADDED <= 4 * BLOCK);
+    constexpr int AT_ONCE = 16;
+    const int r = threadIdx.x / (PADDED / 4), column = threadIdx.x % (PADDED / 4) * 4;
+    Joined joined;
+    __syncthreads();
+    if (r < ROWS) joined.take<WARPS>(partials.of[r], WARPS, column);
     if (sharers > 1) {
-        parts += blockIdx.x * gridDim.y * ROWS;
-        join_warps(partials, [&](int r, int c, Real top, Real weight, Real sum) {
-            Partial& part = parts[blockIdx.y * ROWS + r];
-            part.sums[c] = sum;
-            if (c == 0) part.top = top, part.weight = weight;
-        });
+        parts += (blockIdx.x * ROWS + r) * gridDim.y;
+        if (r < ROWS) {
+            Partial& own = parts[blockIdx.y];
+            *(Four*)(own.sums + column) = joined.sums;
+            if (column == 0) own.top = joined.top, own.weight = joined.weight;
+        }
         __syncthreads();
         bool last = false;
         if (threadIdx.x == 0) {
             __threadfence();
             last = atomicInc(arrivals + blockIdx.x, sharers - 1) == sharers - 1;
-            __threadfence();
+            if (last) __threadfence();
         }
-        if (!__syncthreads_or(last)) return;
-        collect(partials, parts, sharers);
+        if (!__syncthreads_or(last) || r >= ROWS) return;
+        joined = Joined();
+#pragma unroll 1
+        for (int i = 0; i < sharers; i += AT_ONCE)
+            joined.take<AT_ONCE>(parts + i, sharers - i, column);
     }
-    join_warps(partials, [&](int r, int c, Real, Real weight, Real sum) {
-        const Index row = head.tile * ROWS + r;
-        if (row < head.rows && c < V_WIDTH)
-            out[head.place(row) + c] = STORE_OUT(weight == 0 ? 0 : sum / weight);
-    });
+    if (r >= ROWS || partials.places[r] < 0) return;
+    const Real by = joined.weight == 0 ? 0 : RATIO((Real)1, joined.weight);
+    out += partials.places[r] + column;
+    UNROLLED(c, 4) if (column + c < V_WIDTH) out[c] = STORE_OUT(joined.sums.at[c] * by);
 }

@@ -23,7 +23,7 @@ FUNCTION void stage_tile(Tile& tile, const u16* from, Index stride, Index first,
 
 KERNEL __launch_bounds__(BLOCK) attention_tiles(
     const u16* q, const u16* k, const u16* v, const i32* lengths, const MASK* mask, u16* out,
-    void* unused, const f32 scale, const Sizes n, const Heads heads
+    void*, u32*, const f32 scale, const Sizes n, const Heads heads
 ) {
     extern __shared__ __align__(16) Tile tiles[];  // Keys and values, for two turns.
     Head head(q, k, v, mask, lengths, scale, n, heads);
@@ -72,7 +72,8 @@ KERNEL __launch_bounds__(BLOCK) attention_tiles(
             tops[h] = top, weights[h] *= by;
             UNROLLED(d, WIDTH / 8) UNROLLED(i, 2) sums[d][2 * h + i] *= by;
             UNROLLED(j, KEYS / 8) UNROLLED(i, 2)
-                weights[h] += scores[j][2 * h + i] = exponential(scores[j][2 * h + i] - origin(top));
+                    weights[h] += scores[j][2 * h + i] =
+                        exponential(scores[j][2 * h + i] - origin(top));
         }
 
         UNROLLED(j, KEYS / 16) {

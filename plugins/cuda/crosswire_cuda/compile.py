@@ -12,6 +12,8 @@ from crosswire.errors import PluginError
 from crosswire.plugin import Device, cgen
 from crosswire.plugin.cache import cached
 
+AMPERE = 80
+"""The first generation with bfloat16, and with copies that go on in the background."""
 HOPPER = 90
 """The first generation with clusters of blocks, and with kernels that start early."""
 GRAPHS_START_EARLY = 12030

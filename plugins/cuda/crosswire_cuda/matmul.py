@@ -5,8 +5,6 @@ from crosswire.plugin.gemm import Gemm, folded
 from crosswire.plugin.products import dense
 from crosswire_cuda import compile, cublas, recipes
 
-_FIRST_WITH_BFLOAT16 = 80
-
 
 def kernel(call: Call) -> Answer:
     gemm = folded(call)
@@ -25,6 +23,6 @@ def _suits_cublas(call: Call, gemm: Gemm) -> bool:
     dtype = call.inputs[0].dtype
     if dtype not in cublas.TYPES or max(*gemm.a, *gemm.b, gemm.k, gemm.batch.size) > cublas.LONGEST:
         return False
-    if dtype == dtypes.bfloat16 and compile.generation(call.device) < _FIRST_WITH_BFLOAT16:
+    if dtype == dtypes.bfloat16 and compile.generation(call.device) < compile.AMPERE:
         return False
     return dense.loses_to_blas(call, gemm)

@@ -31,7 +31,9 @@ struct Packed {
     }
     FUNCTION f32 scale() const { return load_f16(halves) * (OFFSETS ? (u8)bytes : 1); }
     FUNCTION f32 floor() const { return OFFSETS ? load_f16(halves >> 16) * (u8)(bytes >> 8) : 0; }
-    FUNCTION i32 factor(int half) const { return SPAN > 32 && !OFFSETS ? (i8)(bytes >> 8 * half) : 1; }
+    FUNCTION i32 factor(int half) const {
+        return SPAN > 32 && !OFFSETS ? (i8)(bytes >> 8 * half) : 1;
+    }
 };
 
-FUNCTION f32 gate(f32 by, f32 value) { return by / (1 + expf(-by)) * value; }
+FUNCTION f32 gate(f32 by, f32 value) { return RATIO(by, 1 + expf(-by)) * value; }

@@ -1,10 +1,10 @@
-// Rounds tokens to bfloat16, after a norm if there is one, and lays them out in slabs. A block takes
-// a token.
+// Rounds tokens to bfloat16, after a norm if there is one, and lays them out in slabs. A block
+// takes a token.
 
 #include "quant_tiles.cuh"
 #include "group.cuh"
 
-KERNEL __launch_bounds__(BLOCK) slabs(const X* x, const NORM* norm, Slab* out, const f32 eps) {
+KERNEL __launch_bounds__(BLOCK) quant_slabs(const X* x, const NORM* norm, Slab* out, f32 eps) {
     x += GROUP_ID * COLS, out += GROUP_ID / TOKENS * 2 * STEPS;
     follow();
     f32 by = 1;
@@ -15,7 +15,8 @@ KERNEL __launch_bounds__(BLOCK) slabs(const X* x, const NORM* norm, Slab* out, c
             const auto given = load_pack<4>(x + c);
             UNROLLED(i, 4) squares += LOAD_X(given.at[i]) * LOAD_X(given.at[i]);
         }
-        by = rsqrtf(join_group<1, BLOCK, 0>(squares, [](f32 a, f32 b) { return a + b; }) / COLS + eps);
+        squares = join_group<1, BLOCK, 0>(squares, [](f32 a, f32 b) { return a + b; });
+        by = rsqrtf(squares / COLS + eps);
     }
     for (int item = threadIdx.x; item < 8 * STEPS; item += BLOCK) {
         Pack<X, 4> given[4] = {};

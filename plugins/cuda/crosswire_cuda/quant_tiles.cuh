@@ -2,6 +2,8 @@
 // 128 columns, with the 16-byte pieces of a token permuted as the tensor cores expect. Each 16
 // places hold one quad of each of the step's four blocks: its first pairs, then its second pairs.
 
+#define HALF "bf16"
+
 #include "quant.cuh"
 #include "tensor_cores.cuh"
 

@@ -6,7 +6,7 @@
 
 constexpr int PIECE = 16 / sizeof(T), PIECES = 32 / PIECE;
 
-KERNEL __launch_bounds__(BLOCK) widen(
+KERNEL __launch_bounds__(BLOCK) quant_widen(
 #ifdef PICK
     const u32* words, const PICK* picks, Pack<T, PIECE>* out, Pack<i64, 2>* bad_index, i64 length,
 #else
@@ -34,6 +34,7 @@ KERNEL __launch_bounds__(BLOCK) widen(
     }
     __syncwarp();
     const int lane = threadIdx.x % WARP;
-    UNROLLED(p, PIECES) if (const int i = p * WARP + lane; item - lane + i / PIECES < count * BLOCKS)
-        out[(item - lane) * PIECES + i] = weights[threadIdx.x - lane + i / PIECES][i % PIECES];
+    UNROLLED(p, PIECES)
+        if (const int i = p * WARP + lane; item - lane + i / PIECES < count * BLOCKS)
+            out[(item - lane) * PIECES + i] = weights[threadIdx.x - lane + i / PIECES][i % PIECES];
 }

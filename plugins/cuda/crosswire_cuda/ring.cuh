@@ -1,5 +1,5 @@
-// SLOTS slots in shared memory that one thread keeps filling through the bulk copy engine, from Hopper on.
-// Before that, it holds nothing, and readers go to global memory.
+// SLOTS slots in shared memory that one thread keeps filling through the bulk copy engine. Before
+// Hopper it holds nothing, and readers go to global memory. READ_ONCE spares the L2 cache.
 
 template <int SLOT_WORDS, bool READ_ONCE> struct Ring {
 #if __CUDA_ARCH__ >= 900
@@ -33,13 +33,16 @@ template <int SLOT_WORDS, bool READ_ONCE> struct Ring {
     // The same warps must read a slot at each of its turns.
     FUNCTION void acquire(u32 turn) { await(filled + turn % SLOTS, turn); }
 
-    FUNCTION const u32* read(u32 turn, int offset, const u32*) { return slots[turn % SLOTS] + offset; }
+    FUNCTION const u32* read(u32 turn, int offset, const u32*) {
+        return slots[turn % SLOTS] + offset;
+    }
 
     FUNCTION void release(u32 turn) {
         __syncwarp();
         if (threadIdx.x % WARP == 0)
-            asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address(emptied + turn % SLOTS))
-                         : "memory");
+            asm volatile(
+                "mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address(emptied + turn % SLOTS))
+                : "memory");
     }
 
     static FUNCTION u32 address(const void* p) { return __cvta_generic_to_shared(p); }
@@ -48,7 +51,9 @@ template <int SLOT_WORDS, bool READ_ONCE> struct Ring {
         for (u32 done = 0; !done;)
             asm volatile(
                 "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                : "=r"(done) : "r"(address(barrier)), "r"(turn / SLOTS % 2) : "memory");
+                : "=r"(done)
+                : "r"(address(barrier)), "r"(turn / SLOTS % 2)
+                : "memory");
     }
 #else
     FUNCTION void open(int) {}

@@ -24,6 +24,8 @@ template <int LATEST> FUNCTION void await_all_but() {
 #endif
 }
 
+constexpr int SECTOR_BYTES = 32;
+
 // A hint, and so allowed before follow().
 FUNCTION void prefetch(const void* p) {
 #if __CUDA_ARCH__ >= 800

@@ -1,5 +1,5 @@
-// Quantised weights times a few tokens, at the speed of memory. A block streams its share of the rows
-// through a ring, which its last warp starts to fill before the kernel in front of it has ended.
+// Quantised weights times a few tokens, at the speed of memory. A block streams its share of the
+// rows through a ring, which its last warp starts to fill before the kernel in front has ended.
 // A thread keeps OWN blocks of 32 activations in registers, as int8. A team of LANES threads covers
 // a row, and the teams take turns of ROWS rows.
 
@@ -46,7 +46,7 @@ template <int N, class T> FUNCTION void load_eights(Pack<T, 8> (&to)[N], const T
 // The whole block rounds one token, four threads to each 32 columns. Of a norm, only the weights
 // apply here: the root mean square divides the results. Gives the thread's sum of squares.
 FUNCTION f32 round_token(const X* x, const NORM* norm, Shared& shared) {
-    constexpr int TURNS = (COLS / 8 + BLOCK - 1) / BLOCK, MOST = NORMED ? 2 : 4;
+    constexpr int TURNS = (COLS / 8 + BLOCK - 1) / BLOCK, MOST = (TOKENS == 1 ? 8 : 4) >> NORMED;
     constexpr int AT_ONCE = TURNS < MOST ? TURNS : MOST;
     constexpr f32 LEAST_INVERTIBLE = 0x1p-126f;
     f32 squares = 0;
@@ -56,7 +56,8 @@ FUNCTION f32 round_token(const X* x, const NORM* norm, Shared& shared) {
         load_eights(given, x, turn);
         if (NORMED) load_eights(weights, norm, turn);
         UNROLLED(t, AT_ONCE) {
-            const int item = (turn + t) * BLOCK + threadIdx.x, block = item / 4, half = item % 4 / 2;
+            const int item = (turn + t) * BLOCK + threadIdx.x;
+            const int block = item / 4, half = item % 4 / 2;
             f32 values[8];
             UNROLLED(i, 8) {
                 values[i] = LOAD_X(given[t].at[i]);
@@ -75,7 +76,8 @@ FUNCTION f32 round_token(const X* x, const NORM* norm, Shared& shared) {
                 // Adding 1.5 * 2^23 leaves the nearest integer in a float's low bits.
                 u32 bytes[4];
                 UNROLLED(i, 4) bytes[i] = bits_of_f32(fmaf(values[4 * q + i], inverse, 0x1.8p23f));
-                const u32 low = __byte_perm(bytes[0], bytes[1], 0x40), high = __byte_perm(bytes[2], bytes[3], 0x40);
+                const u32 low = __byte_perm(bytes[0], bytes[1], 0x40);
+                const u32 high = __byte_perm(bytes[2], bytes[3], 0x40);
                 quads.at[q] = __byte_perm(low, high, 0x5410);
                 sum = dot(EACH_BYTE, quads.at[q], sum);
             }
@@ -126,7 +128,7 @@ template <int N, int GAP = WARP / 2> FUNCTION f32 sum_over_warp(f32* values) {
 }
 
 // With GATED, the weights have twice as many rows as the result: the gates, and what they scale.
-KERNEL __launch_bounds__(BLOCK, RESIDENT) linear(
+KERNEL __launch_bounds__(BLOCK, 1) quant_streamed(
     const X* x, const u32* words, const NORM* norm, const RESIDUAL* residual, Y* out,
     const i64 tokens, const i64 rows, const i32 share, const i32 longer, const f32 eps
 ) {
@@ -142,27 +144,26 @@ KERNEL __launch_bounds__(BLOCK, RESIDENT) linear(
         return words + (first_row + (turn & GATED) * rows + (turn >> GATED) * ROWS) * ROW_WORDS;
     };
     const auto height = [&](u32 turn) { return min(count - (int)(turn >> GATED) * ROWS, ROWS); };
-    const auto fill = [&](u32 turn) { shared.ring.fill(turn, source(turn), height(turn) * ROW_WORDS); };
+    const auto fill = [&](u32 turn) {
+        shared.ring.fill(turn, source(turn), height(turn) * ROW_WORDS);
+    };
 
+    // First of all, or these few bytes would queue behind every block's ring.
+    constexpr int SECTOR = SECTOR_BYTES / sizeof(NORM);
+    if (NORMED)
+        for (int c = threadIdx.x * SECTOR; c < COLS; c += BLOCK * SECTOR) prefetch(norm + c);
     const bool filler = threadIdx.x == TEAMS * LANES;
     if (filler) {
         shared.ring.open(WARPS);
         for (u32 turn = 0; turn < min(turns, SLOTS); turn++) fill(turn);
-#if AHEAD
-        for (u32 turn = SLOTS; turn < min(turns, SLOTS + AHEAD * 256 / (ROWS * ROW_WORDS)); turn++) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(source(turn)), "r"(height(turn) * ROW_WORDS * 4));
-#endif
     }
-    if (NORMED && blockIdx.x * 32 + threadIdx.x * gridDim.x * 32 < COLS)
-        prefetch(norm + blockIdx.x * 32 + threadIdx.x * gridDim.x * 32);
-#if LATE
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#else
     follow();
-#endif
 
-    const auto place = [&](int t, int row) { return min(first_token + t, tokens - 1) * rows + first_row + row; };
-    const f32 early = ADDED && threadIdx.x < count ? LOAD_RESIDUAL(residual[place(0, threadIdx.x)]) : 0;
+    const auto place = [&](int t, int row) {
+        return min(first_token + t, tokens - 1) * rows + first_row + row;
+    };
+    const f32 early =
+        ADDED && threadIdx.x < count ? LOAD_RESIDUAL(residual[place(0, threadIdx.x)]) : 0;
     Activations own[TOKENS][OWN];
     UNROLLED(t, TOKENS) {
         if (t) __syncthreads();
@@ -184,7 +185,8 @@ KERNEL __launch_bounds__(BLOCK, RESIDENT) linear(
         }
         shared.ring.release(turn);
         const u32 i = lane % WARP / (WARP / (TOKENS * ROWS));
-        partials[turn * ROWS + i / TOKENS][i % TOKENS][lane / WARP] = sum_over_warp<TOKENS * ROWS>(sums);
+        partials[turn * ROWS + i / TOKENS][i % TOKENS][lane / WARP] =
+            sum_over_warp<TOKENS * ROWS>(sums);
     }
     __syncthreads();
 
@@ -194,11 +196,13 @@ KERNEL __launch_bounds__(BLOCK, RESIDENT) linear(
             f32 squares = 0, sums[2] = {};
             UNROLLED(w, BLOCK / WARP) squares += shared.squares[t][w];
             UNROLLED(i, 1 + GATED) {
-                UNROLLED(w, WARPS) sums[i] += partials[((row / ROWS << GATED) + i) * ROWS + row % ROWS][t][w];
+                UNROLLED(w, WARPS)
+                    sums[i] += partials[((row / ROWS << GATED) + i) * ROWS + row % ROWS][t][w];
                 if (NORMED) sums[i] *= rsqrtf(squares / COLS + eps);
             }
             f32 result = GATED ? gate(sums[0], sums[1]) : sums[0];
-            if (ADDED) result += t == 0 && row < BLOCK ? early : LOAD_RESIDUAL(residual[place(t, row)]);
+            if (ADDED)
+                result += t == 0 && row < BLOCK ? early : LOAD_RESIDUAL(residual[place(t, row)]);
             out[place(t, row)] = STORE_Y(result);
         }
     }
