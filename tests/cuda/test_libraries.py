@@ -39,6 +39,17 @@ def test_a_real_signal_may_start_at_an_odd_element(card):
     assert_close(cw.fft.rfft(cw.asarray(host)[1:]), np.fft.rfft(host[1:]))
 
 
+def test_a_transform_keeps_its_order_inside_another_stream(card):
+    import cupy
+
+    host = values((512, 4096), "complex64")
+    x = cw.asarray(host)
+    with cupy.cuda.Stream(non_blocking=True):
+        results = [cw.fft.fft(x + x) + 0 for _ in range(3)]
+    for result in [*results, cw.fft.fft(x + x)]:
+        assert_close(result, np.fft.fft(host + host))
+
+
 @pytest.mark.parametrize("name", f"{POWERS} {ANGLES}".split())
 def test_complex_functions_of_dense_arrays_match_numpy(card, name):
     host = values((300,), "complex128" if name in ("log2", "exp") else "complex64")

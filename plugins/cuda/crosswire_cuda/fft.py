@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -11,6 +12,7 @@ from crosswire.plugin.call import OPS
 from crosswire.plugin.fourier import transform
 from crosswire.plugin.single import densified
 from crosswire_cuda import elementwise
+from crosswire_cuda.card import on, thread
 
 MOST_AXES = 3
 MOST_ELEMENTS = 2**31 - 1
@@ -74,18 +76,28 @@ def _planned(call: Call) -> Kernel:
 
 def _executor(call: Call) -> Callable[[Handle, Handle], None]:
     """Plans are kept in CuPy's cache, which is bounded and gives each thread and card its own."""
-    (x,), (result,), name = call.inputs, call.outputs, call.op.name
-    kind, direction = _KINDS[name]
+    (x,), backend = call.inputs, call.device.runtime
+    kind, direction = _KINDS[call.op.name]
     key = x, call.params["s"], call.params["axes"], kind
-    read = x.device.runtime.read
+    plans, stream = cupy.fft.config.get_plan_cache, cupy.cuda.get_current_stream
+
+    def launch(plan: Any, given: Handle, out: Handle) -> None:
+        # A plan takes only the addresses of its arrays, which would be slow to make.
+        plan.fft(SimpleNamespace(data=given), SimpleNamespace(data=out), direction)
+
+    def planning(given: Handle, out: Handle) -> None:
+        # Not at the top, as it imports SciPy.
+        from cupyx.scipy.fftpack import get_fft_plan
+
+        if (plan := plans().get(key)) is None:
+            plans()[key] = plan = get_fft_plan(backend.read(given, x), *key[1:])
+        launch(plan, given, out)
 
     def execute(given: Handle, out: Handle) -> None:
-        signal, plans = read(given, x), cupy.fft.config.get_plan_cache()
-        if (plan := plans.get(key)) is None:
-            # Not at the top, as it imports SciPy.
-            from cupyx.scipy.fftpack import get_fft_plan
+        plan = plans().get(key)
+        if plan is None or stream() is not thread.stream:
+            backend.bind(planning, x.device)(given, out)
+        else:
+            launch(plan, given, out)
 
-            plans[key] = plan = get_fft_plan(signal, *key[1:])
-        plan.fft(signal, read(out, result), direction)
-
-    return x.device.runtime.bind(execute, x.device)
+    return on(x.device, execute)
