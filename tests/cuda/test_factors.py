@@ -5,12 +5,25 @@ import pytest
 
 import crosswire as cw
 
-SHAPES = [(1, 1), (1, 5), (3, 3), (6, 2), (4, 7), (8, 8)]
+SHAPES = [
+    (1, 1),
+    (1, 5),
+    (3, 3),
+    (6, 2),
+    (4, 7),
+    (8, 8),
+    (9, 9),
+    (1, 40),
+    (70, 3),
+    (20, 45),
+    (67, 67),
+]
 
 
 @pytest.mark.parametrize("name", ["qr", "svd", "svdvals"])
-def test_the_kernels_compile(compiled, blank, name):
-    assert compiled(getattr(cw.linalg, name), blank((100, 3, 4))) == [name]
+@pytest.mark.parametrize("shape", [(100, 3, 4), (100, 30, 40)])
+def test_the_kernels_compile(compiled, blank, name, shape):
+    assert compiled(getattr(cw.linalg, name), blank(shape)) == [name]
 
 
 def awkward(shape, dtype):
@@ -49,8 +62,9 @@ def test_the_factors_are_orthonormal_and_give_the_matrix_back(card, shape, whole
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_matrix_that_is_not_finite_gives_nan_and_spares_the_others(card, bad):
-    x = awkward((4, 7), "float32")
+@pytest.mark.parametrize("shape", [(4, 7), (10, 12)])
+def test_a_matrix_that_is_not_finite_gives_nan_and_spares_the_others(card, bad, shape):
+    x = awkward(shape, "float32")
     x[9, 2, 3] = bad
     for part in map(cw.to_numpy, cw.linalg.svd(cw.asarray(x))):
         assert np.isnan(part[9]).all()

@@ -4,6 +4,8 @@
 // The SVD rotates pairs of columns until all are orthogonal (one-sided Jacobi), and takes U from
 // their QR, so that it is orthonormal at any rank. A wide matrix is handled as its transpose.
 
+#include "rotation.cuh"
+
 #define EACH(i, from, to) _Pragma("unroll") for (int i = from; i < to; i++)
 
 constexpr bool TURNED = !QR && M < N;
@@ -14,9 +16,6 @@ constexpr int PAIRS_UNROLLED = RANK <= 4 ? RANK : 1;
 #define EACH_PAIR(p, q)                                              \
     _Pragma("unroll PAIRS_UNROLLED") for (int p = 0; p < RANK; p++)  \
     _Pragma("unroll PAIRS_UNROLLED") for (int q = p + 1; q < RANK; q++)
-
-constexpr int MOST_SWEEPS = 30;
-constexpr T ORTHOGONAL = sizeof(T) == 4 ? 0x1p-22 : 0x1p-51;
 
 template <int HEIGHT> struct Column {
     T at[HEIGHT];
@@ -87,13 +86,11 @@ FUNCTION void orthogonalise(Column<ROWS> (&w)[COLUMNS], Column<COLUMNS> (&v)[COL
                 left += w[p].at[i] * w[p].at[i], right += w[q].at[i] * w[q].at[i];
                 dot += w[p].at[i] * w[q].at[i];
             }
-            if (!(fabs(dot) > ORTHOGONAL * sqrt(left) * sqrt(right))) continue;
-            const T ratio = (right - left) / (2 * dot);
-            const T tangent = copysign((T)1, ratio) / (fabs(ratio) + sqrt(1 + ratio * ratio));
-            const T cosine = 1 / sqrt(1 + tangent * tangent);
+            T cosine, tangent;
+            if (!rotation(left, right, dot, cosine, tangent)) continue;
             w[p].rotate(w[q], cosine, cosine * tangent);
             v[p].rotate(v[q], cosine, cosine * tangent);
-            rotated |= tangent != 0;
+            rotated = true;
         }
     }
 }
