@@ -36,15 +36,16 @@ def main():
     points = cw.shard(host, args.devices.split(",") if args.devices else cw.devices())
     print(points)
     centres = cw.asarray(truth + rng.standard_normal(truth.shape, np.float32), device=points.device)
-    centres = step(points, centres)  # The first call traces and compiles.
 
-    start, steps, shift = time.perf_counter(), 0, 1.0
-    while shift > 1e-4 and steps < 100:
+    times, shift = [], 1.0
+    while shift > 1e-4 and len(times) < 100:
+        start = time.perf_counter()
         previous, centres = centres, step(points, centres)
-        steps, shift = steps + 1, float(cw.max(cw.abs(centres - previous)))
-    each = (time.perf_counter() - start) / steps
+        shift = float(cw.max(cw.abs(centres - previous)))
+        times.append(time.perf_counter() - start)
+    fastest = f"the fastest in {min(times) * 1e3:.1f} ms"  # The first ones trace and compile.
     distance = np.abs(cw.to_numpy(centres) - truth).max()
-    print(f"{steps + 1} steps, {each * 1e3:.1f} ms each; within {distance:.3f} of the true centres")
+    print(f"{len(times)} steps, {fastest}; within {distance:.3f} of the true centres")
 
 
 if __name__ == "__main__":

@@ -157,6 +157,6 @@ def test_the_bits_of_a_result_do_not_depend_on_its_neighbours(target, shape):
 
 
 def test_a_batch_too_large_for_the_scratch_is_solved_in_parts(target, monkeypatch):
-    monkeypatch.setattr("crosswire.plugin.eigh.groups.SCRATCH_BYTES", 1)
+    monkeypatch.setattr("crosswire.kernels.eigh.groups.SCRATCH_BYTES", 1)
     batch = 2 * target.info.compute_units + 1
     assert_solves(target, np.random.default_rng(0).normal(size=(batch, 19, 19)).astype("float32"))

@@ -63,7 +63,9 @@ class DeviceCluster(SpecCluster):
             for device in chosen
         }
         with dask.config.set(_ALL_THREADS):
-            super().__init__(workers, {"cls": Scheduler, "options": scheduler}, security=security)
+            super().__init__(  # type: ignore[no-untyped-call]
+                workers, {"cls": Scheduler, "options": scheduler}, security=security
+            )
 
 
 def _worker_options(device: Device, workers: int, given: dict[str, Any]) -> dict[str, Any]:

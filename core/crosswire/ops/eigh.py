@@ -3,9 +3,9 @@
 Only the lower triangle is read. A NaN or an infinity there makes all of that matrix's results NaN.
 """
 
+from crosswire.kernels.eigh import guarded
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Spec, dtypes
-from crosswire.plugin.eigh import guarded
 
 
 def _rule(op: Op, device: Device, x: Spec) -> Call:

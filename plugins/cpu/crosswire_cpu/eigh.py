@@ -8,8 +8,9 @@ from importlib.resources import files
 import numpy as np
 from numpy.linalg import _umath_linalg
 
-from crosswire.plugin import Answer, Call, HostArray, Kernel, eigh
-from crosswire.plugin.eigh import cores
+from crosswire.kernels import eigh
+from crosswire.kernels.eigh import cores
+from crosswire.plugin import Answer, Call, HostArray, Kernel
 from crosswire.plugin.numpy_backend import quiet
 
 TINY_ROWS = 8

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.kernels.eigh import cores
+from crosswire.kernels.eigh.writer import greater, lesser
 from crosswire.plugin import DType, dtypes
 from crosswire.plugin.dtypes import int32, int64
-from crosswire.plugin.eigh import cores
-from crosswire.plugin.eigh.writer import greater, lesser
 from crosswire_cpu import target, values
 from crosswire_cpu.code import Code, Variable
 from crosswire_cpu.compile import new_module

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from crosswire.kernels.products import blocks
 from crosswire.plugin import Answer, Call, HostArray, Kernel, dtypes
 from crosswire.plugin.gemm import Gemm, adding, folded
 from crosswire.plugin.numpy_backend import quiet
-from crosswire.plugin.products import blocks
 
 # Up to these sizes NumPy takes a few microseconds, on one thread, and there is nothing to compile.
 _SMALL_OPERATIONS = 1 << 17

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from crosswire.kernels.products.blocks import DEPTH, Blocks, Form
 from crosswire.plugin.dtypes import int32
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import next_power_of_two
-from crosswire.plugin.products.blocks import DEPTH, Blocks, Form
 from crosswire_cpu import target
 from crosswire_cpu.code import Code, Variable
 from crosswire_cpu.pointers import Pointer

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
+from crosswire.kernels.products import recipe, sparse
 from crosswire.plugin import Answer, Call, Spec, csr, dtypes
-from crosswire.plugin.products import recipe, sparse
 from crosswire_cpu import launch, sparse_kernels, target, written
 from crosswire_cpu.sparse_kernels import Form
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import Loops, broadcast_strides, ceil_div, next_power_of_two
 from crosswire_cuda.card import card
 from crosswire_cuda.compile import AMPERE, function, generation, source

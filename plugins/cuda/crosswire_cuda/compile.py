@@ -9,7 +9,8 @@ from importlib.resources import files
 from cupy.cuda import Module, driver, nvrtc, runtime
 
 from crosswire.errors import PluginError
-from crosswire.plugin import Device, cgen
+from crosswire.kernels import cgen
+from crosswire.plugin import Device
 from crosswire.plugin.cache import cached
 
 AMPERE = 80

@@ -6,8 +6,9 @@ from typing import Any
 
 import cupy
 
-from crosswire.plugin import Answer, Call, Device, eigh, library_kernel
-from crosswire.plugin.eigh import groups
+from crosswire.kernels import eigh
+from crosswire.kernels.eigh import groups
+from crosswire.plugin import Answer, Call, Device, library_kernel
 from crosswire.plugin.layout import ceil_div
 from crosswire_cuda import card, compile, recipes
 

@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from crosswire.plugin import Call, DType, Kernel, Program, Shape, Spec, cgen
+from crosswire.kernels import cgen
+from crosswire.plugin import Call, DType, Kernel, Program, Shape, Spec
 from crosswire.plugin.call import OPS
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.spec import row_major

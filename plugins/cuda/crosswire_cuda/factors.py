@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Kernel, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.kernels.single import densified
+from crosswire.kernels.solvers import GROUP, LARGEST
+from crosswire.plugin import Answer, Call, Kernel, dtypes
 from crosswire.plugin.layout import ceil_div
-from crosswire.plugin.single import densified
-from crosswire.plugin.solvers import GROUP, LARGEST
 from crosswire_cuda.compile import Function, function, source
 from crosswire_cuda.launch import launcher
 from crosswire_cuda.loops import WARP

@@ -7,10 +7,10 @@ from typing import Any
 
 import cupy
 
+from crosswire.kernels.single import densified
 from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, dtypes, library_kernel
 from crosswire.plugin.call import OPS
 from crosswire.plugin.fourier import transform
-from crosswire.plugin.single import densified
 from crosswire_cuda import elementwise
 from crosswire_cuda.card import on, thread
 

@@ -1,6 +1,7 @@
 """Kernels for any call that has a program."""
 
-from crosswire.plugin import Answer, Call, cgen
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call
 from crosswire_cuda import complexes, elementwise, rows
 
 

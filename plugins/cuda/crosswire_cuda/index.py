@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Kernel, Spec, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div, fold
 from crosswire.plugin.spec import row_major
 from crosswire_cuda import segments

@@ -4,8 +4,9 @@ from functools import partial
 
 import cupy
 
-from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices, solvers
-from crosswire.plugin.single import densified
+from crosswire.kernels import solvers
+from crosswire.kernels.single import densified
+from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices
 from crosswire_cuda import eigh, factors, recipes
 
 

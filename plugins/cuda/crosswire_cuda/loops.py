@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from crosswire.plugin import Call, Device, DType, HostArray, Program, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Call, Device, DType, HostArray, Program, dtypes
 from crosswire.plugin.layout import Loops, fits_int32
 
 WARP = 32

@@ -1,8 +1,8 @@
 """Matrix products: cuBLAS where its tiles are filled, and the core's kernel elsewhere."""
 
+from crosswire.kernels.products import dense
 from crosswire.plugin import Answer, Call, Convert, dtypes
 from crosswire.plugin.gemm import Gemm, folded
-from crosswire.plugin.products import dense
 from crosswire_cuda import compile, cublas, recipes
 
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.plugin import Call, cgen
+from crosswire.kernels import cgen
+from crosswire.plugin import Call
 from crosswire.plugin.quant import Layout
 from crosswire_cuda.compile import Function, function, source
 

@@ -1,6 +1,7 @@
 """Quantised weights as floats: the rows that are asked for, or panels for cuBLAS to multiply."""
 
-from crosswire.plugin import Answer, Call, Convert, DType, Handle, Kernel, Spec, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Convert, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.gemm import folded
 from crosswire.plugin.layout import ceil_div

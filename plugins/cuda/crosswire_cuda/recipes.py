@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import cache, partial
 
+from crosswire.kernels.products.recipe import PACK_BYTES, Recipe, Stage
 from crosswire.plugin import Device, Handle, Kernel
-from crosswire.plugin.products.recipe import PACK_BYTES, Recipe, Stage
 from crosswire_cuda import compile, launch
 
 

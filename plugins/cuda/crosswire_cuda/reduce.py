@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Device, DType, Handle, Kernel, Spec, cgen, dtypes
-from crosswire.plugin.accumulator import accumulator
+from crosswire.kernels import cgen
+from crosswire.kernels.accumulator import accumulator
+from crosswire.plugin import Answer, Call, Device, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import (
     Loops,
     ceil_div,

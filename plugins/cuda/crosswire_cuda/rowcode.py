@@ -9,7 +9,8 @@ from functools import lru_cache
 from itertools import cycle
 from typing import Literal, TypeAlias
 
-from crosswire.plugin import Program, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Program, dtypes
 from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire_cuda.compile import source
 from crosswire_cuda.loops import parameters

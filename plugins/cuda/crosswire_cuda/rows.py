@@ -4,7 +4,8 @@ import math
 from itertools import product
 from typing import NamedTuple
 
-from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.tuning import Threshold
 from crosswire_cuda import rowcode

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from crosswire.plugin import Call, Kernel, Spec, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, fold, next_power_of_two
 from crosswire_cuda.compile import function, source
 from crosswire_cuda.launch import in_turn, launcher, reporting, zeroer

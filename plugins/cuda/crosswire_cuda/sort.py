@@ -5,9 +5,10 @@ from typing import Any
 
 import cupy
 
-from crosswire.plugin import Answer, Call, dtypes, library_kernel, sorting
+from crosswire.kernels import sorting
+from crosswire.kernels.single import densified
+from crosswire.plugin import Answer, Call, dtypes, library_kernel
 from crosswire.plugin.ordering import directed
-from crosswire.plugin.single import densified
 from crosswire_cuda import recipes
 
 

@@ -1,7 +1,7 @@
 """Products with sparse matrices, by the core's kernels for GPUs."""
 
+from crosswire.kernels.products import sparse
 from crosswire.plugin import Answer, Call, csr
-from crosswire.plugin.products import sparse
 from crosswire_cuda import recipes
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Kernel, Unsupported, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Kernel, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire_sycl.chain import Link
 from crosswire_sycl.compile import Defines, as_macros, function, refusal, source

@@ -18,7 +18,8 @@ from importlib.resources import files
 from typing import TypeAlias
 
 from crosswire.errors import CrosswireError, PluginError
-from crosswire.plugin import Device, Unsupported, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Device, Unsupported, dtypes
 from crosswire.plugin import cache as disk
 from crosswire_sycl import opencl
 from crosswire_sycl.card import card

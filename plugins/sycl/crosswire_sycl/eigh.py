@@ -1,7 +1,8 @@
 """`eigh` and `eigvalsh`: the core's solvers for a GPU or for a CPU. The largest go to oneMKL."""
 
-from crosswire.plugin import Answer, Call, Kernel, Spec, eigh
-from crosswire.plugin.eigh import cores, groups
+from crosswire.kernels import eigh
+from crosswire.kernels.eigh import cores, groups
+from crosswire.plugin import Answer, Call, Kernel, Spec
 from crosswire_sycl import compile, eigh_code, launch, recipes
 
 SHARES_PER_UNIT = 4

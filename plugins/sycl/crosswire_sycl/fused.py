@@ -1,6 +1,7 @@
 """Kernels for any call that has a program."""
 
-from crosswire.plugin import Answer, Call, Unsupported, cgen
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Unsupported
 from crosswire.plugin.layout import fold_program
 from crosswire_sycl import elementwise, rows
 from crosswire_sycl.card import card

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices, solvers
-from crosswire.plugin.single import densified
+from crosswire.kernels import solvers
+from crosswire.kernels.single import densified
+from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices
 from crosswire_sycl import compile, eigh, recipes
 
 MOST_COPIED_BY_HOST = 1 << 20

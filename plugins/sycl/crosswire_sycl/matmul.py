@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from crosswire.kernels.products import blocks, dense, recipe
+from crosswire.kernels.products.recipe import Recipe, Stage
 from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
 from crosswire.plugin.gemm import Gemm, adding, folded
-from crosswire.plugin.products import blocks, dense, recipe
-from crosswire.plugin.products.recipe import Recipe, Stage
 from crosswire_sycl import compile, launch, recipes
 
 _SMALL_COMPLEX_OPERATIONS = 1 << 20

@@ -3,7 +3,8 @@
 from collections.abc import Container
 from functools import lru_cache
 
-from crosswire.plugin import Program, cgen
+from crosswire.kernels import cgen
+from crosswire.plugin import Program
 
 _CHEAP = (
     *("astype", "constant", "index", "where", "add", "subtract", "multiply", "negative", "square"),

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout, tile_on
 from crosswire_sycl.chain import Link

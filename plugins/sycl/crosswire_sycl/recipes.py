@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from crosswire.plugin import Device, DType, Kernel, cgen, dtypes
-from crosswire.plugin.products.recipe import Recipe, Stage, accumulator
+from crosswire.kernels import cgen
+from crosswire.kernels.products.recipe import Recipe, Stage, accumulator
+from crosswire.plugin import Device, DType, Kernel, dtypes
 from crosswire_sycl import compile, launch
 
 _NAMES = {

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 
+from crosswire.kernels.accumulator import accumulator
 from crosswire.plugin import Answer, Call, DType, Handle, Kernel, Spec, dtypes
-from crosswire.plugin.accumulator import accumulator
 from crosswire.plugin.layout import Loops, fits_int32, fold_reduction
 from crosswire_sycl import grid, teams
 from crosswire_sycl.compile import Defines, function, refusal, source

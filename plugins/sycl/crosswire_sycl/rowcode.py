@@ -8,7 +8,8 @@ from functools import lru_cache
 from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
-from crosswire.plugin import Program, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Program, dtypes
 from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire_sycl import programs
 from crosswire_sycl.compile import source

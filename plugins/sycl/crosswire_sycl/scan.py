@@ -1,6 +1,7 @@
 """Running sums and products along one axis."""
 
-from crosswire.plugin import Answer, Call, Kernel, Spec, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import fold
 from crosswire_sycl import teams
 from crosswire_sycl.compile import Defines, function, refusal, source

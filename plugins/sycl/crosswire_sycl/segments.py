@@ -1,6 +1,7 @@
 """Sums of rows by segment."""
 
-from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_sycl import teams
 from crosswire_sycl.compile import function, source

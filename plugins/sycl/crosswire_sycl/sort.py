@@ -1,7 +1,8 @@
 """Sorting and searching: the core's kernels. Long lines are left to dpnp."""
 
-from crosswire.plugin import Answer, Call, sorting
-from crosswire.plugin.single import densified
+from crosswire.kernels import sorting
+from crosswire.kernels.single import densified
+from crosswire.plugin import Answer, Call
 from crosswire_sycl import compile, recipes
 
 

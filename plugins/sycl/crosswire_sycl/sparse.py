@@ -2,9 +2,9 @@
 
 import math
 
+from crosswire.kernels.products import sparse
+from crosswire.kernels.products.recipe import Recipe, Stage
 from crosswire.plugin import Answer, Call, csr, dtypes
-from crosswire.plugin.products import sparse
-from crosswire.plugin.products.recipe import Recipe, Stage
 from crosswire_sycl import compile, recipes
 
 _BRIEF_STEPS, _STEPS_PER_OUTPUT = 60_000, 4

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.plugin import Device, DType, HostArray, cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import Device, DType, HostArray, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire.plugin.tuning import Threshold
 from crosswire_sycl.compile import Defines

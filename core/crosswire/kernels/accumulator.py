@@ -8,10 +8,11 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from crosswire.plugin import cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
 
-_FUNCTIONS = files("crosswire.plugin").joinpath("accumulator.h").read_text()
+_FUNCTIONS = files("crosswire.kernels").joinpath("accumulator.h").read_text()
 _FOLDED_BY = {"any": "max", "all": "min", "argmin": "min", "argmax": "max"}
 
 

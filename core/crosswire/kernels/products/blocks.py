@@ -2,12 +2,12 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+from crosswire.kernels.products.recipe import accumulator, even_share
 from crosswire.plugin import dtypes
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.gemm import Gemm
 from crosswire.plugin.layout import ceil_div, next_power_of_two
-from crosswire.plugin.products.recipe import accumulator, even_share
 from crosswire.plugin.spec import Spec
 from crosswire.plugin.tuning import Threshold
 

@@ -16,7 +16,7 @@ from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.program import Program, Step
 
-PRELUDE = files("crosswire.plugin").joinpath("prelude.h").read_text()
+PRELUDE = files("crosswire.kernels").joinpath("prelude.h").read_text()
 """The functions that the steps call. Its head lists what a dialect must define before it."""
 
 _HALVES = {dtypes.float16: "f16", dtypes.bfloat16: "bf16"}

@@ -3,10 +3,11 @@
 import math
 from importlib.resources import files
 
-from crosswire.plugin import cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.kernels.products.recipe import Recipe
+from crosswire.kernels.single import single_stage
+from crosswire.plugin import dtypes
 from crosswire.plugin.call import Call
-from crosswire.plugin.products.recipe import Recipe
-from crosswire.plugin.single import single_stage
 
 LARGEST = 8
 """Rows. A larger matrix does not fit one work-item's registers."""
@@ -15,7 +16,7 @@ MOST_COLUMNS = 32
 GROUP = 64
 
 _OPS = frozenset({"solve", "inv", "det", "slogdet", "cholesky"})
-_SOURCE = files("crosswire.plugin").joinpath("solvers.h").read_text()
+_SOURCE = files("crosswire.kernels").joinpath("solvers.h").read_text()
 
 
 def recipe(call: Call) -> Recipe | None:

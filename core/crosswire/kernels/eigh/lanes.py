@@ -5,9 +5,9 @@ It is for batches of small matrices. No lane's result depends on what the other 
 
 from typing import Any
 
+from crosswire.kernels.eigh import jacobi, writer
+from crosswire.kernels.eigh.writer import Number, Numbers, Variable, Vectors, Writer, downward
 from crosswire.plugin import DType
-from crosswire.plugin.eigh import jacobi, writer
-from crosswire.plugin.eigh.writer import Number, Numbers, Variable, Vectors, Writer, downward
 
 SWEEPS_PER_VALUE = 30
 """As in LAPACK. A matrix that needs more, which none is known to, gives NaN."""

@@ -2,10 +2,8 @@
 
 import math
 
-from crosswire.plugin import cgen, csr
-from crosswire.plugin.call import Call
-from crosswire.plugin.layout import ceil_div, next_power_of_two
-from crosswire.plugin.products.recipe import (
+from crosswire.kernels import cgen
+from crosswire.kernels.products.recipe import (
     Recipe,
     Stage,
     accumulator,
@@ -15,6 +13,9 @@ from crosswire.plugin.products.recipe import (
     group_size,
     pack_length,
 )
+from crosswire.plugin import csr
+from crosswire.plugin.call import Call
+from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.spec import Spec
 
 _ROW_WITHOUT_LEVELS, _ROW_WITH_ONE_LEVEL = 15, 256  # The longest that an item sums in few steps.

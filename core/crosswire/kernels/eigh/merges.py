@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from crosswire.plugin.eigh import writer
-from crosswire.plugin.eigh.writer import Vectors, Writer, downward
+from crosswire.kernels.eigh import writer
+from crosswire.kernels.eigh.writer import Vectors, Writer, downward
 
 TALL, WIDE = 4, 2
 """A tile of sums, in rows and in vectors. With its operands it fits sixteen registers."""

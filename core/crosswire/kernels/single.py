@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from crosswire.kernels.products.recipe import Recipe, Stage
 from crosswire.plugin.call import Call, Convert
 from crosswire.plugin.layout import ceil_div
-from crosswire.plugin.products.recipe import Recipe, Stage
 
 
 def densified(call: Call) -> Convert | None:

@@ -6,10 +6,10 @@ It is for matrices too large or too few to have a lane each. `merges` solves the
 from collections.abc import Iterator
 from typing import Any
 
+from crosswire.kernels.eigh import merges, writer
+from crosswire.kernels.eigh.merges import TALL, WIDE
+from crosswire.kernels.eigh.writer import Number, Numbers, Variable, Vectors, Writer, downward
 from crosswire.plugin import DType
-from crosswire.plugin.eigh import merges, writer
-from crosswire.plugin.eigh.merges import TALL, WIDE
-from crosswire.plugin.eigh.writer import Number, Numbers, Variable, Vectors, Writer, downward
 
 
 def layout(dtype: DType, n: Any, vectors: bool, lanes: int) -> tuple[Any, Any, Any]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.plugin import cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.plugin import dtypes
 from crosswire.plugin.call import Handle
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType

@@ -3,11 +3,12 @@
 import math
 from importlib.resources import files
 
-from crosswire.plugin import cgen, dtypes
+from crosswire.kernels import cgen
+from crosswire.kernels.products.recipe import Recipe, Stage, group_size
+from crosswire.kernels.single import single_stage
+from crosswire.plugin import dtypes
 from crosswire.plugin.call import Call
 from crosswire.plugin.layout import ceil_div, next_power_of_two
-from crosswire.plugin.products.recipe import Recipe, Stage, group_size
-from crosswire.plugin.single import single_stage
 from crosswire.plugin.spec import Spec
 
 LONGEST_RANKED = 64
@@ -18,8 +19,8 @@ SHORTEST_RUN = 16
 MOST_GROUPS_PER_UNIT = 32
 """Of a compaction. Each group adds up the counts of all before it, so their number is bounded."""
 
-_COMPACTION = files("crosswire.plugin").joinpath("compaction.h").read_text()
-_SOURCE = files("crosswire.plugin").joinpath("sorting.h").read_text()
+_COMPACTION = files("crosswire.kernels").joinpath("compaction.h").read_text()
+_SOURCE = files("crosswire.kernels").joinpath("sorting.h").read_text()
 
 
 def recipe(call: Call) -> Recipe | None:

@@ -4,8 +4,8 @@ import math
 from itertools import combinations
 from typing import Any
 
-from crosswire.plugin.eigh import writer
-from crosswire.plugin.eigh.writer import Number, Numbers, Variable, Vectors, Writer
+from crosswire.kernels.eigh import writer
+from crosswire.kernels.eigh.writer import Number, Numbers, Variable, Vectors, Writer
 
 MOST_SWEEPS = 128
 

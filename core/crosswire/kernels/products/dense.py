@@ -3,12 +3,7 @@
 import math
 from typing import NamedTuple
 
-from crosswire.plugin.call import Call, Convert
-from crosswire.plugin.device import Device
-from crosswire.plugin.dtypes import DType
-from crosswire.plugin.gemm import Gemm, Operand, adding
-from crosswire.plugin.layout import ceil_div, fits_int32, next_power_of_two
-from crosswire.plugin.products.recipe import (
+from crosswire.kernels.products.recipe import (
     PACK_BYTES,
     Recipe,
     Stage,
@@ -18,6 +13,11 @@ from crosswire.plugin.products.recipe import (
     group_size,
     pack_length,
 )
+from crosswire.plugin.call import Call, Convert
+from crosswire.plugin.device import Device
+from crosswire.plugin.dtypes import DType
+from crosswire.plugin.gemm import Gemm, Operand, adding
+from crosswire.plugin.layout import ceil_div, fits_int32, next_power_of_two
 from crosswire.plugin.spec import Shape, Spec
 from crosswire.plugin.tuning import Threshold
 

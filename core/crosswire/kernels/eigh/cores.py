@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from crosswire.kernels.eigh import extents, lanes, rows, wants_vectors
+from crosswire.kernels.eigh.merges import TALL
+from crosswire.kernels.eigh.writer import Writer, lesser, parts_of
 from crosswire.plugin import Call, DType
-from crosswire.plugin.eigh import extents, lanes, rows, wants_vectors
-from crosswire.plugin.eigh.merges import TALL
-from crosswire.plugin.eigh.writer import Writer, lesser, parts_of
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.tuning import Threshold
 

@@ -22,10 +22,10 @@ from importlib.resources import files
 
 import numpy as np
 
+from crosswire.kernels.eigh import extents, wants_vectors
+from crosswire.kernels.products.recipe import Recipe, Stage
 from crosswire.plugin import Call, Spec, dtypes
-from crosswire.plugin.eigh import extents, wants_vectors
 from crosswire.plugin.layout import ceil_div
-from crosswire.plugin.products.recipe import Recipe, Stage
 from crosswire.plugin.tuning import Threshold
 
 # The figures below were set on an H200, by timing each kernel on batches of 1 to 10,000.
