@@ -27,6 +27,7 @@ class Inputs:
     def __init__(self, side: int) -> None:
         self.side, self.shape = side, (side, side)
         self.x, self.y = (cases.values(self.shape, dtypes.float32, start) for start in (0, 1))
+        self.y[self.y == 0] = 1  # It is a divisor.
         self.flat, self.row = self.x.ravel(), self.x[0]
 
     @cached_property
