@@ -39,7 +39,9 @@ def _cupy(device):
 
 def _dpnp(device):
     dpnp = pytest.importorskip("dpnp")
-    return dpnp, dpnp.asarray, dpnp.asnumpy
+    # Not dpnp's default device, which may be one that the plugin leaves out, such as PoCL's.
+    place = device.runtime.found[device.index]
+    return dpnp, lambda host: dpnp.asarray(host, device=place), dpnp.asnumpy
 
 
 PEERS = {"cpu": [_numpy, _torch, _jax], "cuda": [_cupy, _torch, _jax], "sycl": [_dpnp]}
