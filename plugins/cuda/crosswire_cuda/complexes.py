@@ -24,7 +24,11 @@ _MENDED = {
     "log1p": ("log(x + R(1))", *_LOGARITHM),
     "log2": ("log(x) / log(R(2))", *_LOGARITHM),
     "log10": ("log(x) / log(R(10))", *_LOGARITHM),
-    "tanh": ("tanh(x)", "x.real() == 0 && !isfinite(x.imag())", "T(x.real(), invalid)"),
+    "tanh": (
+        "isinf(x.real()) ? T(copysign(R(1), x.real()), copysign(R(0), x.imag())) : tanh(x)",
+        "x.real() == 0 && !isfinite(x.imag())",
+        "T(x.real(), invalid)",
+    ),
     "acosh": ("acosh(x)", "x.real() == 0 && isnan(x.imag())", "T(invalid, 1.5707963267948966)"),
 }
 _AS_THEY_ARE = "exp expm1 sqrt sin cos tan sinh cosh asin acos atan asinh atanh"
@@ -60,7 +64,7 @@ def _statements(name: str) -> str:
     if name not in _MENDED:
         return f"y = {name}(x)"
     usual, special, answer = _MENDED[name]
-    return f"{_NAMES} y = {special} ? {answer} : {usual}"
+    return f"{_NAMES} y = {special} ? {answer} : ({usual})"
 
 
 @cache
