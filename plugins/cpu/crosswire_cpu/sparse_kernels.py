@@ -1,11 +1,13 @@
 """The code for one tile of a sparse product. Pointers and widths count real numbers."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from crosswire.plugin import DType, csr
 from crosswire.plugin.dtypes import int32, int64
+from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.code import Code, Variable
 from crosswire_cpu.pointers import Pointer
 from crosswire_cpu.values import Value, constant, fma, joined, minimum, where
@@ -13,6 +15,11 @@ from crosswire_cpu.written import plus_times, summed
 
 _MOST_JOINED = 8
 """Joining more numbers into one vector takes longer than a second multiplication."""
+
+_CHAINS = 4
+"""The latency of a multiply-add, in cycles."""
+
+flat = itertools.chain.from_iterable
 
 
 class Form(NamedTuple):
@@ -147,14 +154,22 @@ def by_matrix(
         masks = [code.counting(form.lanes, int32) < left - start for start in starts]
         with tile.each_row(code, form.split, y, carries + index * width, width) as turn:
             _, begin, end, place = turn
-            sums = [[Variable(zero) for _ in range(step)] for _ in starts]
-            with code.loop(begin, end) as at:
-                line = x + columns[at].to(int64) * width + across
-                values = [data[at * step + part].to(form.total) for part in range(step)]
-                for start, mask, totals in zip(starts, masks, sums, strict=True):
-                    factors = (line + start).load(form.lanes, mask).to(form.total)
-                    for value, total in zip(values, totals, strict=True):
-                        total.value = plus_times(total.value, factors, value)
+            # An addition waits for the one before, so few sums are each split into several chains.
+            count = max(1, _CHAINS // next_power_of_two(form.vectors * step))
+            chains = [[[Variable(zero) for _ in range(step)] for _ in starts] for _ in range(count)]
+            whole, (sums, *others) = end - ((end - begin) & count - 1), chains
+            for first, last, taking in (begin, whole, chains), (whole, end, [sums]):
+                with code.loop(first, last, len(taking)) as at:
+                    for i, chain in enumerate(taking):
+                        line = x + columns[at + i].to(int64) * width + across
+                        values = [data[(at + i) * step + p].to(form.total) for p in range(step)]
+                        for start, mask, totals in zip(starts, masks, chain, strict=True):
+                            factors = (line + start).load(form.lanes, mask).to(form.total)
+                            for value, total in zip(values, totals, strict=True):
+                                total.value = plus_times(total.value, factors, value)
+            for chain in others:
+                for total, part in zip(flat(sums), flat(chain), strict=True):
+                    total.value += part.value
             for start, mask, (real, *imaginary) in zip(starts, masks, sums, strict=True):
                 result = real.value + _times_i(imaginary[0].value) if imaginary else real.value
                 (place + across + start).store(result, mask)
