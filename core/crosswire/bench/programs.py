@@ -1,6 +1,7 @@
 """Whole programs and copies. Each yields its rows for one device."""
 
 import warnings
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -191,6 +192,16 @@ def _later(device: Device) -> list[Device]:
     return listed[listed.index(device) + 1 :] if device in listed else []
 
 
+def _apart(device: Device) -> list[Device]:
+    """The later devices that can work beside this one. Two on the host must share out its cores."""
+    return [
+        other
+        for other in _later(device)
+        if len(together.distinct([device, other])) == 2
+        or device.info.compute_units + other.info.compute_units <= (os.cpu_count() or 1)
+    ]
+
+
 def added_device(device: Device) -> Iterator[Row]:
     """A program given one more device, beside the same on its own device."""
     programs: list[tuple[str, Function, list[Shape]]] = [
@@ -211,7 +222,7 @@ def added_device(device: Device) -> Iterator[Row]:
 
 def overlapped(device: Device) -> Iterator[Row]:
     """Independent work on this device and each later one, beside the longer part alone."""
-    for other in _later(device):
+    for other in _apart(device):
         row = together.overlap([device, other], 0.5)
         longer = max(row.seconds.pop(str(d)) for d in (device, other))
         row.seconds["the longer part"] = longer
@@ -221,7 +232,7 @@ def overlapped(device: Device) -> Iterator[Row]:
 def sharded(device: Device) -> Iterator[Row]:
     """Compute-bound work on data sharded over two devices, beside the sum of their rates."""
     layers, wait = cw.jit(together.layers), together.wait
-    for other in _later(device):
+    for other in _apart(device):
         row = Row("shard", f"matmul and tanh, sharded with {other}", str(device))
         parts = [together.part(d, 0.05) for d in (device, other)]
         rate = sum(len(p[0]) * p[2] / seconds_per_call(layers, wait, [p]) for p in parts)
