@@ -1,7 +1,7 @@
 """Whole programs and copies. Each yields its rows for one device."""
 
-import warnings
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec

@@ -28,6 +28,8 @@ HANDOFF = 60e-6
 CHEAP_STEPS_PER_TANH = 10
 LONG_ENOUGH = 2e-3
 """Seconds. A probe grows until it takes this long, or until its arrays are as large as allowed."""
+WATCH = 0.1
+"""Seconds for which a probe is repeated, to catch a run that no other process slowed."""
 MOST_PROBE_BYTES = 128 << 20
 LARGEST_MATRIX = 256
 
@@ -137,6 +139,9 @@ def _rate(name: str, probe: _Probe, *devices: Device, first: int = 1 << 16) -> f
                 work, units = probe(size)
                 took = min(_once(work, devices) for _ in range(5))
                 if took >= LONG_ENOUGH or size >= most:
+                    end = time.perf_counter() + WATCH
+                    while time.perf_counter() < end:
+                        took = min(took, _once(work, devices))
                     return struct.pack("d", units / took)
                 size = min(4 * size, most)
 
