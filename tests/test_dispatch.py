@@ -1,6 +1,7 @@
 """Promotion, errors and the cache of signatures, which are the same on every device."""
 
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -38,6 +39,17 @@ def test_a_number_is_rounded_to_the_arrays_dtype_before_a_comparison(device):
 def test_a_number_that_the_dtype_cannot_hold_is_refused(device):
     with pytest.raises(OverflowError):
         cw.ones(2, dtype=cw.int8) + 300
+
+
+@pytest.mark.parametrize("name", ["lt", "le", "gt", "ge", "eq", "ne"])
+def test_integers_compare_exactly_whatever_their_ranges(device, name):
+    compare = getattr(operator, name)
+    signed, unsigned = [-1, 2**62 + 1, 2**62, 7], [2**64 - 1, 2**62, 2**62 + 1, 7]
+    a, b = cw.asarray(signed), cw.asarray(unsigned, dtype=cw.uint64)
+    assert compare(a, b).tolist() == list(map(compare, signed, unsigned))
+    assert cw.jit(compare)(b, a).tolist() == list(map(compare, unsigned, signed))
+    for number in (-1, 256):
+        assert compare(cw.asarray([255], dtype=cw.uint8), number).item() == compare(255, number)
 
 
 def test_arrays_of_two_devices_raise_with_both_names(device):

@@ -114,7 +114,7 @@ def test_asking_for_a_failed_plugins_device_gives_its_reason(site):
 def test_a_slow_plugin_and_the_vendors_cost_nothing_to_a_program_that_names_another_device(site):
     code = """
         cw.ones(3, device="good") + 1
-        print({"crosswire_slow", "cupy", "dpctl", "numba", "structlog"} & set(sys.modules))
+        print({"crosswire_slow", "cupy", "dpctl", "llvmlite", "structlog"} & set(sys.modules))
     """
     assert site.output(code) == "set()"
     assert site.output(code.replace(', device="good"', ""), devices="good") == "set()"

@@ -1,5 +1,6 @@
 """Functions that work element by element. Operands broadcast; a number takes the array's dtype."""
 
+from crosswire.functions.comparing import compare
 from crosswire.ops.elementwise import ELEMENTWISE as _OPS
 from crosswire.ops.elementwise import WHERE
 from crosswire.runtime.array import Array, Operand
@@ -201,7 +202,7 @@ def equal(x1: Operand, x2: Operand, /) -> Array:
     >>> print(cw.equal(cw.asarray([1, 2, 3]), 2))
     [False  True False]
     """
-    return binary(_OPS["equal"], x1, x2)
+    return compare(_OPS["equal"], x1, x2)
 
 
 def exp(x: Array, /) -> Array:
@@ -246,7 +247,7 @@ def greater(x1: Operand, x2: Operand, /) -> Array:
     >>> print(cw.greater(cw.asarray([1, 2, 3]), 2))
     [False False  True]
     """
-    return binary(_OPS["greater"], x1, x2)
+    return compare(_OPS["greater"], x1, x2)
 
 
 def greater_equal(x1: Operand, x2: Operand, /) -> Array:
@@ -255,7 +256,7 @@ def greater_equal(x1: Operand, x2: Operand, /) -> Array:
     >>> print(cw.greater_equal(cw.asarray([1, 2, 3]), 2))
     [False  True  True]
     """
-    return binary(_OPS["greater_equal"], x1, x2)
+    return compare(_OPS["greater_equal"], x1, x2)
 
 
 def hypot(x1: Operand, x2: Operand, /) -> Array:
@@ -309,7 +310,7 @@ def less(x1: Operand, x2: Operand, /) -> Array:
     >>> print(cw.less(cw.asarray([1, 2, 3]), 2))
     [ True False False]
     """
-    return binary(_OPS["less"], x1, x2)
+    return compare(_OPS["less"], x1, x2)
 
 
 def less_equal(x1: Operand, x2: Operand, /) -> Array:
@@ -318,7 +319,7 @@ def less_equal(x1: Operand, x2: Operand, /) -> Array:
     >>> print(cw.less_equal(cw.asarray([1, 2, 3]), 2))
     [ True  True False]
     """
-    return binary(_OPS["less_equal"], x1, x2)
+    return compare(_OPS["less_equal"], x1, x2)
 
 
 def log(x: Array, /) -> Array:
@@ -453,7 +454,7 @@ def not_equal(x1: Operand, x2: Operand, /) -> Array:
     >>> print(cw.not_equal(cw.asarray([1, 2, 3]), 2))
     [ True False  True]
     """
-    return binary(_OPS["not_equal"], x1, x2)
+    return compare(_OPS["not_equal"], x1, x2)
 
 
 def positive(x: Array, /) -> Array:

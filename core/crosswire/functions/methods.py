@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.functions import elementwise, host, indexing, printing, products, reductions, views
+from crosswire.functions.comparing import compare
 from crosswire.functions.datatypes import API_VERSIONS
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Op
@@ -46,16 +47,16 @@ def _decides(other: Any) -> bool:
     return foreign or other is None or isinstance(other, str)
 
 
-def _operator(op: Op) -> Callable[[Array, Any], Any]:
+def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Callable[[Array, Any], Any]:
     def method(self: Array, other: Any) -> Any:
         try:
-            return binary(op, self, other)
+            return run(op, self, other)
         except TypeError:
             if _decides(other):
                 return NotImplemented
             if not isinstance(other, np.ndarray):
                 raise
-        return binary(op, self, _beside(other, self))
+        return run(op, self, _beside(other, self))
 
     return method
 
@@ -161,7 +162,8 @@ def bind() -> None:
     for symbol, name in _UNARY.items():
         setattr(Array, f"__{symbol}__", getattr(elementwise, name))
     for symbol, name in (_ARITHMETIC | _COMPARISONS).items():
-        setattr(Array, f"__{symbol}__", _operator(ELEMENTWISE[name]))
+        run = compare if symbol in _COMPARISONS else binary
+        setattr(Array, f"__{symbol}__", _operator(ELEMENTWISE[name], run))
     for symbol, name in _ARITHMETIC.items():
         setattr(Array, f"__r{symbol}__", _reflected(ELEMENTWISE[name]))
         setattr(Array, f"__i{symbol}__", _in_place(ELEMENTWISE[name]))

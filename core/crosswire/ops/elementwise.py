@@ -39,6 +39,9 @@ def _arithmetic(
         checks.require_arrays(op, *specs)
     dtype = checks.common_dtype(device, specs)
     checks.require_kind(op, dtype, kinds)
+    compares = result == "bool" and not op.name.startswith("logical")
+    if compares and dtype.kind == "f" and {spec.dtype.kind for spec in specs} == {"i", "u"}:
+        raise OverflowError(f"no dtype holds both {specs[0].dtype} and {specs[1].dtype}")
     if result == "floating" or op.name == "signbit":
         dtype = checks.floating(device, dtype)
     if op.name.startswith("logical"):
