@@ -154,7 +154,7 @@ def test_parts_follow_the_measured_speeds(devices, monkeypatch):
     monkeypatch.setattr(rates, "bandwidth", lambda device: 1)
     monkeypatch.setattr(rates, "tanh_rate", lambda device: 1 + devices.index(device))
     monkeypatch.setattr(rates, "matmul_rate", lambda device, dtype: 1 + 2 * devices.index(device))
-    assert cw.shard(np.arange(100), devices).lengths == (25, 75)
+    assert cw.shard(np.arange(100), devices).lengths == (33, 67)  # Least shares: 1/4 and 1/2.
 
 
 @pytest.mark.parametrize("weights", [[1], [0, 0], [1, -1], [1, np.nan]])

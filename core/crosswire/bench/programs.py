@@ -1,5 +1,6 @@
 """Whole programs and copies. Each yields its rows for one device."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -192,12 +193,12 @@ def _later(device: Device) -> list[Device]:
 
 
 def _apart(device: Device) -> list[Device]:
-    """The later devices that can work beside this one. On the host, this one must leave some cores."""
+    """The later devices that can work beside this one. Two on the host must share out its cores."""
     return [
         other
         for other in _later(device)
         if len(together.distinct([device, other])) == 2
-        or device.info.compute_units < other.info.compute_units
+        or device.info.compute_units + other.info.compute_units <= (os.cpu_count() or 1)
     ]
 
 

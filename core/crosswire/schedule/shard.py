@@ -72,10 +72,10 @@ def _speeds(devices: list[Device]) -> list[float]:
 
     if len(set(devices)) == 1:
         return [1.0] * len(devices)
-    # Each counts for what it is worst at: too large a part for a slow device delays all the others.
+    # Each takes its least share of the joint rate, which loses least on the worst kind of work.
     measures = rates.bandwidth, rates.tanh_rate, lambda d: rates.matmul_rate(d, dtypes.float32)
     table = np.array([[measure(device) for measure in measures] for device in devices])
-    return (table / table.max(axis=0)).min(axis=1).tolist()
+    return (table / table.sum(axis=0)).min(axis=1).tolist()
 
 
 def _checked(weights: Sequence[float], count: int) -> list[float]:

@@ -41,7 +41,7 @@ def describe(device: dpctl.SyclDevice) -> DeviceInfo:
         kind=_kind(device),
         uuid=opencl.uuid(device),
         memory=device.global_mem_size,
-        compute_units=device.max_compute_units,
+        compute_units=_cores(device),
         work_group_size=device.max_work_group_size,
         sub_group_size=device.native_vector_width_float if device.is_cpu else max(sub_groups),
         local_memory=device.local_mem_size,
@@ -51,6 +51,13 @@ def describe(device: dpctl.SyclDevice) -> DeviceInfo:
         # Below 0, so that another vendor's card is listed under that vendor's own plugin.
         preference=-2 if opencl.obstacle(device) else -1,
     )
+
+
+def _cores(device: dpctl.SyclDevice) -> int:
+    """The CPU runtime obeys ``DPCPP_CPU_NUM_CUS``, yet goes on reporting all its cores."""
+    limit = os.environ.get("DPCPP_CPU_NUM_CUS", "").strip() if device.is_cpu else ""
+    units: int = device.max_compute_units
+    return int(limit) if limit.isdecimal() and 0 < int(limit) < units else units
 
 
 def _kind(device: dpctl.SyclDevice) -> Literal["gpu", "accelerator", "cpu", "emulator"]:
