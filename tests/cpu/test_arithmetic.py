@@ -8,7 +8,7 @@ import crosswire as cw
 WITHOUT_NUMPY = """
     import sys
     from crosswire.cli import main
-    from crosswire_cpu import small
+    from crosswire_cpu.fused import small
     small.ELEMENTWISE = small.REDUCTION = 0
     sys.exit(main(["check", "--device", "cpu", *{!r}.split()]))
 """

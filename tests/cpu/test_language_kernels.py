@@ -39,7 +39,7 @@ OTHER_PROCESSORS = {
 
 @pytest.mark.parametrize("level", ["native", "avx2", "baseline"])
 def test_results_are_right_at_each_level_of_instructions(python, level):
-    from crosswire_cpu import target
+    from crosswire_cpu.device import target
 
     if level == "avx2" and not target.has("avx2"):
         pytest.skip("this processor has no AVX2")
@@ -48,14 +48,14 @@ def test_results_are_right_at_each_level_of_instructions(python, level):
 
 @pytest.mark.parametrize("processor", OTHER_PROCESSORS)
 def test_products_are_right_with_either_of_avx512_and_vnni_alone(python, processor):
-    from crosswire_cpu import target
+    from crosswire_cpu.device import target
 
     name, features, width = OTHER_PROCESSORS[processor]
     if not all(map(target.has, features.split())):
         pytest.skip(f"this processor lacks one of {features}")
     listed = ",".join(f"+{feature}" for feature in features.split())
     pretend = f"""
-    from crosswire_cpu import target
+    from crosswire_cpu.device import target
     target.NAME, target.FEATURES, target.VECTOR_BYTES = {name!r}, {listed!r}, {width}
     """
     python(pretend + PRODUCTS)

@@ -36,7 +36,7 @@ def test_many_threads_call_large_kernels_at_once():
 def test_threads_that_make_their_first_call_together_compile_once(python, tmp_path):
     script = """
         from concurrent.futures import ThreadPoolExecutor
-        from crosswire_cpu import compile
+        from crosswire_cpu.device import compile
         names, machine_code = [], compile.machine_code
         compile.machine_code = lambda *args: names.append(args[1]) or machine_code(*args)
         with ThreadPoolExecutor(8) as threads:
@@ -113,7 +113,7 @@ def test_small_calls_start_no_compiler(python):
 
 def test_a_cached_kernel_is_not_compiled_again_and_a_truncated_one_is(python, tmp_path):
     script = f"""
-        from crosswire_cpu import compile
+        from crosswire_cpu.device import compile
         builds, machine_code = [], compile.machine_code
         compile.machine_code = lambda *args: builds.append(args) or machine_code(*args)
         print({LARGE_SUM}, bool(builds))
@@ -187,15 +187,15 @@ def test_a_recording_runs_small_and_large_kernels_and_keeps_no_array_alive():
     ids=["cgroup v2", "cgroup v1"],
 )
 def test_a_container_limits_the_threads_and_the_memory(membership, files, tmp_path, monkeypatch):
-    from crosswire_cpu import host
+    from crosswire_cpu.device import devices
 
     texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in {"proc/self/cgroup": membership, **texts}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(host, "ROOT", tmp_path)
+    monkeypatch.setattr(devices, "ROOT", tmp_path)
     monkeypatch.delenv("CROSSWIRE_THREADS", raising=False)
-    assert (host.describe().compute_units, host.describe().memory) == (1, 4096)
+    assert (devices.describe().compute_units, devices.describe().memory) == (1, 4096)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity masks")

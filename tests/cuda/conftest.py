@@ -37,7 +37,7 @@ def paper_card(request):
     """A device that exists only as a description. Hooks compile for it; nothing can run on it."""
     pytest.importorskip("crosswire_cuda")
     pytest.importorskip("cupy")
-    from crosswire_cuda.backend import CudaBackend
+    from crosswire_cuda.device.backend import CudaBackend
 
     units, shared = MODELS[request.param]
     info = DeviceInfo(

@@ -28,8 +28,8 @@ def limited(card):
 @pytest.fixture
 def keep_busy(card):
     """Enqueues a kernel that runs for about as many seconds."""
-    from crosswire_cuda.compile import function
-    from crosswire_cuda.launch import launcher
+    from crosswire_cuda.device.compile import function
+    from crosswire_cuda.device.launch import launcher
 
     code = "KERNEL nap(i64 ms) { for (i64 i = 0; i < ms * 10; i++) __nanosleep(100000); }"
     return lambda seconds: launcher(function(card, code, "nap"), 1, 1, 0, int(seconds * 1000))()

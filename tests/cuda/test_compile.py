@@ -46,7 +46,7 @@ def test_reductions_compile_for_each_layout(compiled, blank, function, dtype):
 
 
 def test_a_new_size_compiles_nothing(compiled, blank):
-    from crosswire_cuda.compile import function
+    from crosswire_cuda.device.compile import function
 
     compiled(cw.exp, blank((1000,)))
     before = function.cache_info().misses
@@ -56,7 +56,7 @@ def test_a_new_size_compiles_nothing(compiled, blank):
 
 
 def test_a_kernel_that_does_not_compile_is_named_with_the_compilers_reason(paper_card):
-    from crosswire_cuda.compile import function
+    from crosswire_cuda.device.compile import function
 
     with pytest.raises(PluginError, match=r"(?s)'broken' did not compile.*missing"):
         function(paper_card, "KERNEL broken(f32* x) { *x = missing; }", "broken")

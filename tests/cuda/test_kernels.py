@@ -96,7 +96,8 @@ def test_layer_norm_matches_float64(draw):
 
 
 def test_any_value_that_tuning_may_choose_gives_right_results(draw):
-    from crosswire_cuda import reduce, rows
+    from crosswire_cuda import reduce
+    from crosswire_cuda.fused import rows
 
     thresholds = reduce.BYTES_IN_FLIGHT, reduce.FEWEST_ROUNDS, rows.USUAL_HELD_BYTES
     trial = Trial({threshold.name: draw.pick(*threshold.others) for threshold in thresholds})
@@ -106,7 +107,7 @@ def test_any_value_that_tuning_may_choose_gives_right_results(draw):
 
 
 def test_kernels_with_64_bit_indices_give_the_same_results(draw, monkeypatch):
-    monkeypatch.setattr("crosswire_cuda.loops.fits_int32", lambda call: False)
+    monkeypatch.setattr("crosswire_cuda.common.loops.fits_int32", lambda call: False)
     with Dispatcher().installed():
         draw.pick(
             test_elementwise_ops_are_exact_on_any_mix_of_layouts,

@@ -40,7 +40,7 @@ def without_float64(sycl):
 @pytest.fixture(scope="session")
 def library_only(sycl):
     """A device that runs no OpenCL C, as under Level Zero."""
-    from crosswire_sycl.card import card
+    from crosswire_sycl.device.card import card
 
     device = _as_gpu(sycl)
     card(device).obstacle = "own kernels are OpenCL C"

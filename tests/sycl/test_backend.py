@@ -12,7 +12,8 @@ LARGE = 1 << 20
 """Elements with which a kernel is still running when its call returns."""
 
 _SPIN = """
-    from crosswire_sycl import compile, launch
+    from crosswire_sycl.device import compile
+    from crosswire_sycl.device import launch
 
     x = cw.zeros(1, dtype=cw.float32)
     code = "KERNEL spin(global f32* x, i64 n) { f32 y = *x; while (n--) y = y * y + 1; *x = y; }"
@@ -131,7 +132,7 @@ def test_marks_are_in_the_order_of_the_work(either):
 
 
 def test_a_kernel_that_does_not_build_gives_the_compilers_words(sycl):
-    from crosswire_sycl import compile
+    from crosswire_sycl.device import compile
 
     with pytest.raises(cw.PluginError, match="misspelt"):
         compile.function(sycl, "KERNEL k(global f32* x) { *x = misspelt; }", "k")
@@ -139,7 +140,7 @@ def test_a_kernel_that_does_not_build_gives_the_compilers_words(sycl):
 
 def test_a_second_process_loads_binaries_and_rebuilds_those_that_are_cut_short(python, tmp_path):
     script = """
-        from crosswire_sycl import opencl
+        from crosswire_sycl.device import opencl
 
         makers, create = set(), opencl.create
         opencl.create = lambda *args: makers.add(args[1]) or create(*args)
@@ -155,8 +156,8 @@ def test_a_second_process_loads_binaries_and_rebuilds_those_that_are_cut_short(p
 def test_ctrl_c_ends_a_wait_and_the_next_call_works(python):
     script = f"""{_SPIN}
     import os, signal, threading
-    from crosswire_sycl import opencl
-    from crosswire_sycl.card import card
+    from crosswire_sycl.device import opencl
+    from crosswire_sycl.device.card import card
 
     end = card(x.device).stream.mark()
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -10,7 +10,7 @@ SIDE = 256
 
 @pytest.mark.parametrize("tokens", [1, 3])
 def test_a_chain_gives_what_its_kernels_give_one_by_one(sycl, monkeypatch, tokens):
-    from crosswire_sycl import chain
+    from crosswire_sycl.device import chain
 
     if sycl.info.kind != "cpu":
         pytest.skip("needs the CPU device")

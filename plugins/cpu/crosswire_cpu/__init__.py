@@ -3,95 +3,26 @@
 Each hook imports its module at the first call, so that loading the plugin costs nothing.
 """
 
-from crosswire.plugin import Answer, Backend, Call, hookimpl
+from crosswire.plugin import Backend, hookimpl
+from crosswire.plugin.lazy import hook_in
 
 
 @hookimpl
 def crosswire_backend() -> Backend:
-    from crosswire_cpu.backend import CpuBackend
+    from crosswire_cpu.device.backend import CpuBackend
 
     return CpuBackend()
 
 
-@hookimpl
-def crosswire_fused(call: Call) -> Answer:
-    from crosswire_cpu import fused
-
-    return fused.kernel(call)
-
-
-@hookimpl
-def crosswire_reduce(call: Call) -> Answer:
-    from crosswire_cpu import reduce
-
-    return reduce.kernel(call)
-
-
-@hookimpl
-def crosswire_scan(call: Call) -> Answer:
-    from crosswire_cpu import scan
-
-    return scan.kernel(call)
-
-
-@hookimpl
-def crosswire_sort(call: Call) -> Answer:
-    from crosswire_cpu import sort
-
-    return sort.kernel(call)
-
-
-@hookimpl
-def crosswire_index(call: Call) -> Answer:
-    from crosswire_cpu import index
-
-    return index.kernel(call)
-
-
-@hookimpl
-def crosswire_matmul(call: Call) -> Answer:
-    from crosswire_cpu import matmul
-
-    return matmul.kernel(call)
-
-
-@hookimpl
-def crosswire_linalg(call: Call) -> Answer:
-    from crosswire_cpu import linalg
-
-    return linalg.kernel(call)
-
-
-@hookimpl
-def crosswire_fft(call: Call) -> Answer:
-    from crosswire_cpu import fft
-
-    return fft.kernel(call)
-
-
-@hookimpl
-def crosswire_composite(call: Call) -> Answer:
-    from crosswire_cpu import composite
-
-    return composite.kernel(call)
-
-
-@hookimpl
-def crosswire_sparse(call: Call) -> Answer:
-    from crosswire_cpu import sparse
-
-    return sparse.kernel(call)
-
-
-@hookimpl
-def crosswire_quant(call: Call) -> Answer:
-    from crosswire_cpu import quant
-
-    return quant.kernel(call)
-
-
-@hookimpl
-def crosswire_nn(call: Call) -> Answer:
-    from crosswire_cpu import attention
-
-    return attention.kernel(call)
+crosswire_fused = hook_in("crosswire_cpu.fused")
+crosswire_reduce = hook_in("crosswire_cpu.reduce")
+crosswire_scan = hook_in("crosswire_cpu.scan")
+crosswire_sort = hook_in("crosswire_cpu.sort")
+crosswire_index = hook_in("crosswire_cpu.index")
+crosswire_matmul = hook_in("crosswire_cpu.matmul")
+crosswire_linalg = hook_in("crosswire_cpu.linalg")
+crosswire_fft = hook_in("crosswire_cpu.fft")
+crosswire_sparse = hook_in("crosswire_cpu.sparse")
+crosswire_nn = hook_in("crosswire_cpu.nn")
+crosswire_quant = hook_in("crosswire_cpu.quant")
+crosswire_composite = hook_in("crosswire_cpu.composite")

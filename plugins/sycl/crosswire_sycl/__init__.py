@@ -3,88 +3,25 @@
 Each hook imports its module at the first call, so that loading the plugin costs nothing.
 """
 
-from crosswire.plugin import Answer, Backend, Call, hookimpl
+from crosswire.plugin import Backend, hookimpl
+from crosswire.plugin.lazy import hook_in
 
 
 @hookimpl
 def crosswire_backend() -> Backend:
-    from crosswire_sycl.backend import SyclBackend
+    from crosswire_sycl.device.backend import SyclBackend
 
     return SyclBackend()
 
 
-@hookimpl
-def crosswire_fused(call: Call) -> Answer:
-    from crosswire_sycl import fused
-
-    return fused.kernel(call)
-
-
-@hookimpl
-def crosswire_reduce(call: Call) -> Answer:
-    from crosswire_sycl import reduce
-
-    return reduce.kernel(call)
-
-
-@hookimpl
-def crosswire_scan(call: Call) -> Answer:
-    from crosswire_sycl import scan
-
-    return scan.kernel(call)
-
-
-@hookimpl
-def crosswire_sort(call: Call) -> Answer:
-    from crosswire_sycl import sort
-
-    return sort.kernel(call)
-
-
-@hookimpl
-def crosswire_index(call: Call) -> Answer:
-    from crosswire_sycl import index
-
-    return index.kernel(call)
-
-
-@hookimpl
-def crosswire_matmul(call: Call) -> Answer:
-    from crosswire_sycl import matmul
-
-    return matmul.kernel(call)
-
-
-@hookimpl
-def crosswire_linalg(call: Call) -> Answer:
-    from crosswire_sycl import linalg
-
-    return linalg.kernel(call)
-
-
-@hookimpl
-def crosswire_fft(call: Call) -> Answer:
-    from crosswire_sycl import fft
-
-    return fft.kernel(call)
-
-
-@hookimpl
-def crosswire_sparse(call: Call) -> Answer:
-    from crosswire_sycl import sparse
-
-    return sparse.kernel(call)
-
-
-@hookimpl
-def crosswire_quant(call: Call) -> Answer:
-    from crosswire_sycl import quant
-
-    return quant.kernel(call)
-
-
-@hookimpl
-def crosswire_nn(call: Call) -> Answer:
-    from crosswire_sycl import attention
-
-    return attention.kernel(call)
+crosswire_fused = hook_in("crosswire_sycl.fused")
+crosswire_reduce = hook_in("crosswire_sycl.reduce")
+crosswire_scan = hook_in("crosswire_sycl.scan")
+crosswire_sort = hook_in("crosswire_sycl.sort")
+crosswire_index = hook_in("crosswire_sycl.index")
+crosswire_matmul = hook_in("crosswire_sycl.matmul")
+crosswire_linalg = hook_in("crosswire_sycl.linalg")
+crosswire_fft = hook_in("crosswire_sycl.fft")
+crosswire_sparse = hook_in("crosswire_sycl.sparse")
+crosswire_nn = hook_in("crosswire_sycl.nn")
+crosswire_quant = hook_in("crosswire_sycl.quant")

@@ -1,0 +1,72 @@
+"""The host's processor as a device. Its handles are NumPy arrays."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, cast
+
+from crosswire.plugin import (
+    Device,
+    DeviceInfo,
+    Handle,
+    HostArray,
+    Memory,
+    NumpyBackend,
+    Spec,
+    host_blocks,
+)
+from crosswire.plugin.abilities import Block, Launch
+from crosswire.plugin.pool import Pool
+from crosswire_cpu.device import devices, memory
+
+
+class CpuBackend(NumpyBackend):
+    name = "cpu"
+
+    def devices(self) -> Sequence[DeviceInfo]:
+        return [devices.describe()]
+
+    def memory(self, device: Device) -> Memory:
+        return _pool(device).memory()
+
+    def limit_memory(self, device: Device, nbytes: int | None) -> None:
+        _pool(device).limit = nbytes
+        _pool(device).trim()
+
+    def allocator(self, spec: Spec) -> Callable[[], Handle]:
+        if spec.nbytes < memory.POOLED_FROM:
+            return super().allocator(spec)
+        return host_blocks.allocator(_pool(spec.device), spec)
+
+    def adopt(self, value: Any, spec: Spec) -> Handle:
+        if spec.nbytes < memory.POOLED_FROM or _pool(spec.device).limit is None:
+            return super().adopt(value, spec)
+        # The pool counts only its own blocks against the limit.
+        handle = self.allocator(spec)()
+        self.write(handle, spec, value)
+        return handle
+
+    def address(self, handle: Handle) -> int:
+        return memory.address(handle)
+
+    def block(self, handle: Handle) -> Block | None:
+        return memory.block_of(handle)
+
+    def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
+        from crosswire_cpu.device import launch
+
+        return launch.record(launches)
+
+    def mark(self, device: Device) -> object:
+        return time.perf_counter()
+
+    def elapsed(self, start: object, end: object) -> float:
+        return cast(float, end) - cast(float, start)
+
+
+@cache
+def _pool(device: Device) -> Pool[HostArray]:
+    lock = threading.RLock()
+    devices.hold_during_fork(lock)
+    return Pool(device, host_blocks.new_block, lock=lock)

@@ -1,0 +1,116 @@
+"""From a kernel's writer to machine code, which is kept on disk.
+
+Every kernel is a C function ``status(words, start, stop, workspace)``, which does the work items
+from ``start`` to ``stop``. A kernel that is cached loads without being written again.
+"""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from crosswire.log import log
+from crosswire.plugin.cache import cached
+from crosswire_cpu.common import ufuncs
+from crosswire_cpu.device import devices, target
+
+_IMPORT = re.compile(r"^\s*from (crosswire_cpu[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_LOCK = threading.RLock()
+_LOADED: dict[Hashable, int] = {}
+
+
+def compiled(source: str, key: Hashable, write: Callable[[str], Any]) -> int:
+    """The address of the function that ``write(name)`` defines in the LLVM module that it returns.
+
+    ``source`` names the modules of this package that write it. With ``key``, they must settle
+    what is written.
+    """
+    address = _LOADED.get((source, key))
+    if address is None:
+        with _LOCK:
+            address = _LOADED.get((source, key)) or _load(source, key, write)
+            _LOADED[source, key] = address
+    return address
+
+
+def new_module() -> Any:
+    """An empty module for this processor."""
+    module = ir.Module()
+    module.triple = target.TRIPLE
+    return module
+
+
+def _load(source: str, key: Hashable, write: Callable[[str], Any]) -> int:
+    identity = (_digest(source), key, llvmlite.__version__, target.NAME, target.FEATURES)
+    name = "crosswire_" + hashlib.sha256(repr((source, identity)).encode()).hexdigest()[:32]
+
+    def build() -> bytes:
+        log("debug", "compiling", source=source, key=key)
+        return machine_code(write(name), name, _machine())
+
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(cached((target.TRIPLE, name), build)))
+    engine.finalize_object()
+    return engine.get_function_address(name)
+
+
+def machine_code(module: Any, name: str, machine: Any) -> bytes:
+    """An object file whose one public function is ``name``."""
+    module = llvm.parse_assembly(str(module))
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    for item in (*module.functions, *module.global_variables):
+        if item.name != name and not item.is_declaration:
+            item.linkage = "internal"
+    # Generated loops are vectorised and unrolled as written.
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
+
+
+@cache
+def _digest(source: str) -> str:
+    """A hash of a module's text, and of all that it imports from this package."""
+    texts: dict[str, str] = {}
+    waiting = [*source.split(), __name__]
+    while waiting:
+        name = waiting.pop()
+        path = Path(__file__).parents[2].joinpath(*name.split("."))
+        path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+        if name not in texts and path.exists():
+            texts[name] = path.read_text(encoding="utf-8")
+            for module, names in _IMPORT.findall(texts[name]):
+                waiting += [module, *(f"{module}.{inner}" for inner in re.findall(r"\w+", names))]
+    return hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest()
+
+
+@cache
+def _machine() -> Any:
+    return _new_machine()
+
+
+def _new_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    processor = llvm.Target.from_triple(target.TRIPLE)
+    return processor.create_target_machine(target.NAME, target.FEATURES, opt=2, jit=True)
+
+
+@cache
+def _engine() -> Any:
+    for name, address in ufuncs.symbols():
+        llvm.add_symbol(name, address)
+    # An engine takes its machine for its own.
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(str(new_module())), _new_machine())
+
+
+devices.hold_during_fork(_LOCK)

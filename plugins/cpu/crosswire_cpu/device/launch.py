@@ -1,0 +1,140 @@
+"""Kernels made of stages of native code, and recordings of many such kernels."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from crosswire.plugin import Call, DType, HostArray, Kernel, Spec
+from crosswire.plugin.abilities import Launch
+from crosswire.plugin.host_blocks import CACHE_LINE
+from crosswire.plugin.layout import ceil_div
+from crosswire_cpu.device import entry
+from crosswire_cpu.device.memory import address
+
+CHUNK_NS = 3000
+"""About how long a chunk takes. Two of these are the least work that a second thread shortens."""
+FINE_CHUNKS, COARSENING = 64, 8
+"""Past this many chunks, they grow up to this many times longer, as each starts with a stall."""
+
+_WHOLE = (int, np.integer)
+
+
+class Operand(NamedTuple):
+    """A pointer into one of the arguments of ``Kernel.run``, so many bytes in."""
+
+    number: int
+    dtype: DType
+    offset: int = 0
+
+
+class Workspace(NamedTuple):
+    """A pointer to memory that one thread has to itself. It starts a cache line, unwritten."""
+
+    dtype: DType
+    length: int
+
+
+Argument: TypeAlias = Operand | Workspace | HostArray | int
+"""A NumPy array is passed as a pointer, and lives as long as the kernel."""
+
+
+def _failed(status: int) -> None:
+    raise RuntimeError(f"a cpu kernel ended with status {status}")
+
+
+@dataclass(slots=True)
+class Stage:
+    """A function to run over ``range(items)``, cut into chunks by ``items`` and ``cost`` alone."""
+
+    function: int
+    args: Sequence[Argument]
+    items: int
+    cost: float
+    """Roughly how many nanoseconds an item takes on one core."""
+    fail: Callable[[int], None] = _failed
+    """Raises the error for a status that is not 0. The later stages do not run."""
+    multiple: int = 1
+    """Each chunk starts at a multiple of this."""
+    ordered: bool = False
+    """One thread does all the chunks, in order."""
+
+
+class Plan(bytes):
+    """The words that `entry` walks. It keeps alive what they point to."""
+
+    stages: Sequence[Stage]
+
+
+def operands(call: Call, scratch: Sequence[Spec] = ()) -> list[Operand]:
+    """Pointers to the inputs (scalars too), the outputs and the scratch arrays, in that order."""
+    specs = (*call.inputs, *call.outputs, *scratch)
+    return [Operand(index, spec.dtype) for index, spec in enumerate(specs)]
+
+
+def native_kernel(name: str, call: Call, *stages: Stage, scratch: tuple[Spec, ...] = ()) -> Kernel:
+    """The kernel that runs these stages, one after another."""
+    count = len(call.inputs) + len(call.outputs) + len(scratch)
+    return Kernel(runner(stages, count), name, capturable=True, scratch=scratch)
+
+
+def runner(stages: Sequence[Stage], count: int) -> Callable[..., None]:
+    """A function of ``count`` NumPy arrays and scalars that runs the stages on them."""
+    stages = [stage for stage in stages if stage.items]
+    words, total_ns, most_args = [], 0.0, 0
+    for stage in stages:
+        words += _words(stage)
+        total_ns, most_args = total_ns + stage.items * stage.cost, max(most_args, len(stage.args))
+    head = count, len(stages), most_args, total_ns > 2 * CHUNK_NS
+    plan = Plan(struct.pack(f"{len(head) + len(words)}q", *head, *words))
+    plan.stages = stages
+    return entry.function(plan)
+
+
+def record(launches: Sequence[Launch]) -> Callable[[], None]:
+    """One function that runs all the launches, without returning to Python between them."""
+    stages = []
+    for kernel, handles in launches:
+        for stage in _stages_of(kernel):
+            args = [_bound(a, handles[a.number]) if type(a) is Operand else a for a in stage.args]
+            stages.append(replace(stage, args=args))
+    return runner(stages, 0)
+
+
+def _stages_of(kernel: Any) -> Sequence[Stage]:
+    # A small call runs in NumPy, and has a native twin that is compiled only to be recorded.
+    twin = getattr(kernel.run, "native", None)
+    return (twin() if twin else kernel).run.__self__.stages
+
+
+def _bound(operand: Operand, handle: Any) -> Argument:
+    if isinstance(handle, np.ndarray):
+        return address(handle) + operand.offset
+    return np.frombuffer(handle.tobytes(), np.uint8)[operand.offset :]
+
+
+def _words(stage: Stage) -> list[int]:
+    pairs: list[Any] = []
+    workspace = 0
+    for arg in stage.args:
+        if isinstance(arg, _WHOLE):
+            pairs += [0, arg]
+        elif isinstance(arg, Operand):
+            pairs += [arg.number + 1, arg.offset]
+        elif isinstance(arg, Workspace):
+            pairs += [0, workspace]
+            workspace += ceil_div(arg.length * arg.dtype.itemsize, CACHE_LINE) * CACHE_LINE
+        else:
+            pairs += [0, address(arg)]
+    wanted = max(1, int(stage.items * stage.cost / CHUNK_NS))
+    if wanted > FINE_CHUNKS:
+        wanted = max(FINE_CHUNKS, wanted // COARSENING)
+    grain = ceil_div(ceil_div(stage.items, wanted), stage.multiple) * stage.multiple
+    head = [stage.function, stage.items, grain, ceil_div(stage.items, grain), workspace]
+    rest = [math.ceil(grain * stage.cost) or 1, stage.ordered, id(stage.fail), len(stage.args)]
+    return [*head, *rest, *pairs]

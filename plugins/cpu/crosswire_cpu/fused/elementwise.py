@@ -1,0 +1,161 @@
+"""Kernels for programs without reductions, whatever their operands' strides."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+from crosswire.plugin import Program
+from crosswire.plugin.dtypes import HALVES
+from crosswire.plugin.layout import Loops, ceil_div
+from crosswire_cpu.common.nest import Offsets, flattened, lane_strides, reordered, sketch
+from crosswire_cpu.common.operations import Values, call_numpy, calls_numpy
+from crosswire_cpu.common.pointers import Pointer
+from crosswire_cpu.common.values import Value, minimum, transposed, unsigned
+from crosswire_cpu.device import target
+from crosswire_cpu.device.launch import Argument, Stage, Workspace
+from crosswire_cpu.fused import packed
+from crosswire_cpu.fused.programs import (
+    CHOICES_KEPT,
+    MOST_GATHERED,
+    Form,
+    Writer,
+    constant_operands,
+    element_ns,
+)
+
+TILE_ROWS, TILE_COLUMNS = 64, 128
+"""What is transposed at a time. It stays in the first-level cache."""
+TRANSPOSING = 2
+"""How much longer an element takes for it."""
+LINE_NS = 1.0
+"""The time to start on an innermost loop."""
+
+
+def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str, Stage]:
+    """The stage that runs a program over loops in its output's order, and a name for it."""
+    depth, length = len(loops.shape), loops.shape[-1]
+    if depth > 1 and length <= packed.LONGEST_ROW:
+        across, along = reordered(loops, range(depth - 1)), reordered(loops, [depth - 1])
+        if short_rows := packed.stage(program, args, across, along):
+            return "short rows", short_rows
+    form, writer, cost = _choice(program, sketch(loops))
+    if None in form.strides and (tiled := _tiled(form, args, loops)):
+        return "tiles", tiled
+    args = [*args, *flattened(loops)]
+    return "elements", Stage(writer.function(form), args, loops.size, cost, multiple=256)
+
+
+@lru_cache(maxsize=CHOICES_KEPT)
+def _choice(program: Program, loops: Loops) -> tuple[Form, type[Writer], float]:
+    form = Form(program, 0, len(loops.shape), lane_strides(loops), constant_operands(loops))
+    length, cost = loops.shape[-1], element_ns(form, loops)
+    writer: type[Writer] = Borrowed if _is_one_loop(form) else Elements
+    if None in form.strides and length < MOST_GATHERED:
+        writer, cost = Numbers, cost * length / MOST_GATHERED
+    return form, writer, cost + LINE_NS / length
+
+
+def _is_one_loop(form: Form) -> bool:
+    """Whether the program is just one of NumPy's loops, which then needs no buffers."""
+    program, inputs = form.program, tuple(range(len(form.program.inputs)))
+    if len(program.steps) != 1 or program.outputs != (len(inputs),):
+        return False
+    (step,) = program.steps
+    has_short_cut = step.op == "pow" and form.strides[step.args[1]] == 0
+    return (
+        calls_numpy(step) and step.args == inputs and step.dtype not in HALVES and not has_short_cut
+    )
+
+
+def _tiled(form: Form, args: Sequence[Argument], loops: Loops) -> Stage | None:
+    """For inputs that are contiguous in another loop than the output is."""
+    last, inputs = len(loops.shape) - 1, range(len(form.program.inputs))
+    gathered = [operand for operand in inputs if form.strides[operand] is None]
+    axes = [k for o in gathered for k in range(last) if loops.strides[o][k] == 1]
+    if not axes or min(loops.shape[axes[0]], loops.shape[-1]) < MOST_GATHERED:
+        return None
+    loops = reordered(loops, [*[k for k in range(last) if k != axes[0]], axes[0], last])
+    crossing = tuple([operand for operand in gathered if loops.strides[operand][-2] == 1])
+    strides = tuple([1 if o in crossing else stride for o, stride in enumerate(form.strides)])
+    form = form._replace(strides=strides, details=crossing)
+    rows, columns = loops.shape[-2:]
+    tiles = ceil_div(rows, TILE_ROWS) * ceil_div(columns, TILE_COLUMNS)
+    tiles *= loops.size // (rows * columns)
+    buffers = [Workspace(form.dtypes[operand], TILE_ROWS * TILE_COLUMNS) for operand in crossing]
+    cost = TRANSPOSING * element_ns(form, Loops((columns,), ((1,),))) * loops.size / tiles
+    return Stage(Tiles.function(form), [*args, *flattened(loops), *buffers], tiles, cost)
+
+
+class Elements(Writer):
+    """An item is one element."""
+
+    def write(self) -> None:
+        known = self._constants()
+        with self.along.runs(self.start, self.stop, self.origin) as run:
+            body = partial(self._vector, known, run.offsets)
+            self.sweep(run.first, run.last, self.lanes, self.unroll, body)
+
+    def _constants(self) -> Values:
+        return self.point(self.origin).hoisted(self.program.outputs, {})
+
+    def _vector(
+        self, known: Values, offsets: Offsets, index: Value, lanes: int, count: Value | None
+    ) -> None:
+        place = self.place(self.along, offsets, index, lanes, count)
+        outputs = dict(enumerate(self.program.outputs, len(self.program.inputs)))
+        place.store(outputs, place.evaluate(self.program.outputs, known))
+
+
+class Borrowed(Writer):
+    """Hands each line to NumPy's loop."""
+
+    def write(self) -> None:
+        with self.along.runs(self.start, self.stop, self.origin) as run:
+            offsets = self.along.moved(run.offsets, run.first)
+            each = zip(self.pointers, offsets, self.along.strides, strict=True)
+            operands = [(pointer + offset, strides[-1]) for pointer, offset, strides in each]
+            call_numpy(self.code, self.program.steps[0].op, run.last - run.first, operands)
+
+
+class Numbers(Elements):
+    """Without vectors, for short lines that would have to be gathered."""
+
+    def write(self) -> None:
+        self.lanes = self.unroll = 1
+        super().write()
+
+
+class Tiles(Elements):
+    """An item is a tile of the two innermost loops. The crossing inputs are transposed first."""
+
+    def write(self) -> None:
+        code, nest, known = self.code, self.along, self._constants()
+        sources = {operand: self.pointers[operand] for operand in self.form.details}
+        for operand, source in sources.items():
+            self.pointers[operand] = self.workspace(source.dtype)
+        rows, columns = nest.shape[-2:]
+        down, over = (rows - 1) // TILE_ROWS + 1, (columns - 1) // TILE_COLUMNS + 1
+        with code.loop(self.start, self.stop) as tile:
+            top, left = tile // over % down * TILE_ROWS, tile % over * TILE_COLUMNS
+            bottom, right = minimum(top + TILE_ROWS, rows), minimum(left + TILE_COLUMNS, columns)
+            # A tile at an edge loads from further back, so that it has whole squares to transpose.
+            row_0 = minimum(top, rows - MOST_GATHERED)
+            column_0 = minimum(left, columns - MOST_GATHERED)
+            offsets = nest.outer(2).at(tile // (over * down), self.origin)
+            corner = nest.moved(nest.moved(offsets, row_0, -2), column_0)
+            for operand, source in sources.items():
+                self._transpose(operand, source + corner[operand], bottom - row_0, right - column_0)
+            with code.loop(top, bottom) as row:
+                line = nest.moved(offsets, row, -2)
+                for operand in sources:
+                    line[operand] = (row - row_0) * TILE_COLUMNS - column_0
+                self.sweep(left, right, self.lanes, self.unroll, partial(self._vector, known, line))
+
+    def _transpose(self, operand: int, corner: Pointer, rows: Value, columns: Value) -> None:
+        bits, stride = unsigned(corner.dtype), self.along.strides[operand][-1]
+        source, buffer = corner.view(bits), self.pointers[operand].view(bits)
+        side = min(target.lanes(bits), MOST_GATHERED)
+        with self.code.loop(0, columns, side) as j, self.code.loop(0, rows, side) as i:
+            row, column = minimum(i, rows - side), minimum(j, columns - side)
+            square = [(source + ((column + k) * stride + row)).load(side) for k in range(side)]
+            for k, line in enumerate(transposed(square)):
+                (buffer + ((row + k) * TILE_COLUMNS + column)).store(line)

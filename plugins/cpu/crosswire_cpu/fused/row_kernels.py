@@ -1,0 +1,261 @@
+"""Kernels for programs with reductions, whose lanes lie along a row or across many rows.
+
+An item is a band of neighbouring rows, or one segment of it.
+"""
+
+from contextlib import nullcontext
+from functools import partial, reduce
+from operator import and_, mul
+
+from crosswire.plugin import dtypes
+from crosswire.plugin.dtypes import int64
+from crosswire_cpu.common.accumulators import State, accumulator
+from crosswire_cpu.common.code import Variable
+from crosswire_cpu.common.nest import Offsets, Run
+from crosswire_cpu.common.operations import Values
+from crosswire_cpu.common.pointers import Pointer
+from crosswire_cpu.common.values import Value, minimum
+from crosswire_cpu.fused.programs import MOST_GATHERED, Form, Place, Writer
+from crosswire_cpu.fused.walks import Walk, frontier
+
+FIELDS = 2
+"""The most values in one reduction's state."""
+BLOCK = 8
+"""Steps along the rows that a band takes in registers, each a stream for the prefetcher."""
+
+
+class _Running:
+    """A state that a loop adds to."""
+
+    def __init__(self, state: State) -> None:
+        self._fields = [Variable(field) for field in state]
+
+    @property
+    def state(self) -> State:
+        return tuple(field.value for field in self._fields)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        for field, value in zip(self._fields, state, strict=True):
+            field.value = value
+
+
+class _Rows(Writer):
+    """The order of walks, segments and stages, and all that is computed once for a row."""
+
+    offsets: Offsets
+    rows: Value
+    """Where the present band starts, and how many rows it has."""
+
+    def __init__(self, name: str, form: Form) -> None:
+        super().__init__(name, form)
+        numbers = [number for walk in self.plan.walks for number in walk.reductions]
+        self.reductions = {n: accumulator(self.code, self.program, n) for n in numbers}
+        self.count = reduce(mul, self.along.shape)
+        self.width, self._pitch, self._slot_length = self.word(), self.word(), self.word()
+        self._slots = self.workspace(int64)
+        self._saved = self._slots + self._slot_length * self.plan.slots
+        self._totals = self._saved + self._pitch * self.plan.settled
+        self._saved_values: list[int] = []
+        self._segments = self.segment = self.code.number(0)
+
+    def write(self) -> None:
+        code, split, walks = self.code, self.form.split, self.plan.walks
+        if split:
+            scratch, self._segments, length = self.pointer(int64), self.word(), self.word()
+            phase, pieces = self.word(), self.word()
+        with code.loop(self.start, self.stop) as item, code.block() as skip:
+            band, first, last = item, code.number(0), self.count
+            if split:
+                band, self.segment = item // pieces, item % pieces
+                first = self.segment * length
+                last = minimum(first + length, self.count)
+                self._totals = scratch + band * self._segments * self._totals_length()
+            self.offsets, self.rows = self.band(band, self.width)
+            ended: list[int] = []
+            for number, walk in enumerate(walks):
+                self._settle(ended, walk.settled, {})
+                with code.when(phase == number) if split else nullcontext():
+                    self.walk(walk, first, last)
+                ended = walk.reductions
+                if split and ended:
+                    skip(phase == number)
+            skip(self.segment != 0)
+            self._settle(ended, [], self.plan.row_outputs)
+
+    def walk(self, walk: Walk, first: Value, last: Value) -> None:
+        """Walk the band from one position to another, and leave its totals in memory."""
+        raise NotImplementedError
+
+    def totals(self, number: int, segment: Value, row: Value) -> list[Pointer]:
+        """Where the state of a reduction over one segment lies."""
+        own = self._totals + segment * self._totals_length()
+        kinds = enumerate(
+            self.reductions[number].total, FIELDS * list(self.reductions).index(number)
+        )
+        return [(own + self._pitch * place).view(dtype) + row for place, dtype in kinds]
+
+    def known(self, walk: Walk, place: Place, row: Value) -> Values:
+        """What a walk uses that is the same along a row."""
+        settled = {n: self._saved_at(n, row).load(place.lanes) for n in walk.settled}
+        return place.hoisted(walk.targets, settled, walk.loads)
+
+    def visit(self, walk: Walk, known: Values, place: Place, slot_offset: Value) -> Values:
+        """Compute a walk's values at one place, and store what it stores."""
+
+        def slot(number: int, index: int) -> Pointer:
+            return self._typed(self._slots + self._slot_length * index, number) + slot_offset
+
+        loaded = {n: slot(n, index).load(place.lanes) for n, index in walk.loads.items()}
+        values = place.evaluate(walk.targets, known | loaded)
+        for number, index in walk.keeps.items():
+            slot(number, index).store(values[number].splat(place.lanes))
+        place.store(walk.outputs, values)
+        return values
+
+    def _settle(self, ended: list[int], wanted: list[int], outputs: dict[int, int]) -> None:
+        """Turn totals into results, and save or store what is made of them, many rows at once."""
+        targets = [*wanted, *outputs.values()]
+        earlier = frontier(self.program, targets, {*self._saved_values, *ended}) - {*ended}
+        saving = [] if outputs else sorted({*ended, *wanted} - earlier)
+        self._saved_values += saving
+        lanes = min(self.lanes, MOST_GATHERED)
+
+        def vector(row: Value, lanes: int, count: Value | None) -> None:
+            place = self.place(self.across, self.offsets, row, lanes, count, self.form.between_rows)
+            known = {n: self._saved_at(n, row).load(lanes) for n in earlier}
+            known |= {n: self._result(n, row, lanes) for n in ended}
+            values = place.evaluate(targets, known)
+            for number in saving:
+                self._saved_at(number, row).store(values[number])
+            place.store(outputs, values)
+
+        if outputs:
+            self.sweep(self.code.number(0), self.rows, lanes, 1, vector)
+        elif saving:
+            with self.code.loop(0, self.rows, lanes) as row:
+                vector(row, lanes, self.rows - row)
+
+    def _result(self, number: int, row: Value, lanes: int) -> Value:
+        reduction = self.reductions[number]
+
+        def total(segment: Value) -> State:
+            return tuple(field.load(lanes) for field in self.totals(number, segment, row))
+
+        running = _Running(total(self.code.number(0)))
+        if self.form.split:
+            with self.code.loop(1, self._segments) as segment:
+                running.state = reduction.join(running.state, total(segment))
+        return reduction.result(running.state, self.count)
+
+    def _totals_length(self) -> Value:
+        return self._pitch * (FIELDS * len(self.reductions))
+
+    def _saved_at(self, number: int, row: Value) -> Pointer:
+        return (
+            self._typed(self._saved + self._pitch * self._saved_values.index(number), number) + row
+        )
+
+    def _typed(self, pointer: Pointer, number: int) -> Pointer:
+        return pointer.view(dtypes.widened(self.program.dtypes[number]))
+
+
+class Along(_Rows):
+    """The lanes lie along one row. A walk takes each row in turn, so none waits for its result.
+
+    The form's ``details`` say whether it prefetches the next band.
+    """
+
+    def walk(self, walk: Walk, first: Value, last: Value) -> None:
+        with self.code.loop(0, self.rows) as row:
+            self._walk_row(walk, row, first, last)
+
+    def _walk_row(self, walk: Walk, row: Value, first: Value, last: Value) -> None:
+        offsets = self.across.moved(self.offsets, row)
+        known = self.known(walk, self.point(offsets), row)
+        reductions = {number: self.reductions[number] for number in walk.reductions}
+        totals = {n: _Running(r.start(r.total, self.lanes)) for n, r in reductions.items()}
+        ends_early = not (walk.outputs or walk.keeps) and all(
+            r.saturates for r in reductions.values()
+        )
+
+        def vector(index: Value, lanes: int, count: Value | None) -> None:
+            place, position = (
+                self.place(self.along, run.offsets, index, lanes, count),
+                run.position + index,
+            )
+            values = self.visit(walk, known, place, row * self.count + position)
+            for number, reduction in reductions.items():
+                positions = self.code.counting(lanes, reduction.position_dtype) + position
+                part = reduction.of(
+                    values[reduction.step.args[0]].splat(lanes), positions, place.mask
+                )
+                part = reduction.narrowed(part, self.lanes)
+                totals[number].state = reduction.join(totals[number].state, part)
+            if self.form.details[0] and walk is self.plan.walks[1]:
+                self._look_ahead(place, walk)
+            if ends_early and count is None:
+                leave(reduce(and_, [r.saturated(totals[n].state) for n, r in reductions.items()]))
+
+        with self.code.block() as leave, self.along.runs(first, last, offsets) as run:
+            self.sweep(run.first, run.last, self.lanes, self.unroll, vector)
+        for number, reduction in reductions.items():
+            _store(
+                self.totals(number, self.segment, row), reduction.collapsed(totals[number].state)
+            )
+
+    def _look_ahead(self, place: Place, walk: Walk) -> None:
+        """Memory would idle in a walk over cached rows, so it fetches what comes next."""
+        for operand in range(len(self.pointers)):
+            if self.form.strides[operand] in (1, 2) and operand not in walk.outputs:
+                next_band = self.across.strides[operand][-1] * self.width
+                place.prefetch(operand, next_band if operand < len(self.program.inputs) else 0)
+
+
+class Across(_Rows):
+    """The lanes lie across the band, whose totals stay in the cache."""
+
+    def walk(self, walk: Walk, first: Value, last: Value) -> None:
+        code = self.code
+        with code.loop(0, self.rows, self.lanes) as row:
+            for number in walk.reductions:
+                reduction = self.reductions[number]
+                start = reduction.start(reduction.total, self.lanes)
+                _store(self.totals(number, self.segment, row), start)
+        with (
+            self.along.runs(first, last, self.offsets) as run,
+            code.loop(run.first, run.last, BLOCK) as top,
+        ):
+            block = partial(
+                self._block, walk, run._replace(first=top, last=minimum(top + BLOCK, run.last))
+            )
+            self.sweep(code.number(0), self.rows, self.lanes, self.unroll, block)
+
+    def _block(self, walk: Walk, run: Run, row: Value, lanes: int, count: Value | None) -> None:
+        def place(offsets: Offsets) -> Place:
+            return self.place(self.across, offsets, row, lanes, count)
+
+        known = self.known(walk, place(self.offsets), row)
+        reductions = {number: self.reductions[number] for number in walk.reductions}
+        read = self.program.needed(walk.targets, [*known, *walk.loads])
+        used = [*[n for n in read if n < len(self.program.inputs)], *walk.outputs]
+        streams = [operand for operand in used if self.form.strides[operand] in (1, 2)]
+        parts = {n: _Running(r.start(r.part, lanes)) for n, r in reductions.items()}
+        with self.code.loop(run.first, run.last) as index:
+            position, here = run.position + index, place(self.along.moved(run.offsets, index))
+            values = self.visit(walk, known, here, position * self.width + row)
+            # A block is read down its columns, which the processor's prefetcher does not foresee.
+            for operand in streams:
+                here.prefetch(operand, self.along.strides[operand][-1] * BLOCK)
+            for number, reduction in reductions.items():
+                part = reduction.of(values[reduction.step.args[0]].splat(lanes), position)
+                parts[number].state = reduction.join(parts[number].state, part)
+        for number, reduction in reductions.items():
+            fields = self.totals(number, self.segment, row)
+            total = tuple(field.load(lanes) for field in fields)
+            _store(fields, reduction.join(total, parts[number].state))
+
+
+def _store(fields: list[Pointer], state: State) -> None:
+    for field, value in zip(fields, state, strict=True):
+        field.store(value)

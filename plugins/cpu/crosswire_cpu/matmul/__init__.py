@@ -1,0 +1,76 @@
+"""Matrix products. Large real ones run on the pool, as a BLAS's threads would spin beside it."""
+
+import itertools
+import math
+from functools import partial
+
+import numpy as np
+
+from crosswire.kernels.products import blocks
+from crosswire.plugin import Answer, Call, HostArray, Kernel, dtypes
+from crosswire.plugin.gemm import Gemm, adding, folded
+from crosswire.plugin.numpy_backend import quiet
+
+# Up to these sizes NumPy takes a few microseconds, on one thread, and there is nothing to compile.
+_SMALL_OPERATIONS = 1 << 17
+_SMALL_OPERATIONS_WITHOUT_BLAS = 1 << 11
+_SMALL_ELEMENTS = 1 << 13
+_SMALL_BATCH = 16
+
+
+def kernel(call: Call) -> Answer:
+    dtype = call.inputs[0].dtype
+    if dtype.kind == "c":
+        return None
+    gemm = folded(call)
+    blas = dtype.kind == "f" and gemm.a.storage(gemm.k) and gemm.b.storage(gemm.k)
+    if (
+        dtype in dtypes.HALVES
+        or call.operations > (_SMALL_OPERATIONS if blas else _SMALL_OPERATIONS_WITHOUT_BLAS)
+        or call.nbytes > _SMALL_ELEMENTS * dtype.itemsize
+        or math.prod(call.outputs[0].shape[:-2]) > _SMALL_BATCH
+    ):
+        return _native(call, gemm)
+
+    def run(a: HostArray, b: HostArray, c: HostArray) -> None:
+        quiet().run(np.matmul, a, b, c)
+
+    run.native = partial(_native, call, gemm)  # type: ignore[attr-defined]
+    return Kernel(run, "numpy.matmul", capturable=True, library=True)
+
+
+def _native(call: Call, gemm: Gemm) -> Kernel:
+    from crosswire_cpu.common import written
+    from crosswire_cpu.device import launch, target
+    from crosswire_cpu.matmul import kernels
+
+    device, (out,) = call.device, call.outputs
+
+    def planned(gemm: Gemm, dtype: dtypes.DType) -> blocks.Plan:
+        return blocks.plan(gemm, dtype, device, target.VECTOR_BYTES)
+
+    def stage(
+        plan: blocks.Plan, a: launch.Argument, b: launch.Argument, c: launch.Operand
+    ) -> launch.Stage:
+        form, cut = plan.form, plan.blocks
+        table = np.array([*cut, *itertools.chain(*plan.loops)], np.int64)
+        args, cost = (
+            (*((b, a) if form.swapped else (a, b)), c, table),
+            plan.nanoseconds / plan.items,
+        )
+        if form.dots:
+            return written.stage(kernels.dots, form, args, plan.items, cost)
+        strip = launch.Workspace(form.total, form.rows * blocks.DEPTH * (form.a != "in place"))
+        packed = launch.Workspace(form.total, cut.cols * cut.depth * (form.b != "in place"))
+        return written.stage(kernels.panels, form, (*args, strip, packed), plan.items, cost)
+
+    plan = planned(gemm, call.inputs[0].dtype)
+    if not (summed := plan.partials(out)):
+        return launch.native_kernel(plan.name, call, stage(plan, *launch.operands(call)))
+    scratch = (summed,)
+    a, b, c, partials = launch.operands(call, scratch)
+    ones = np.ones(1, partials.dtype)
+    second = stage(planned(adding(plan.parts, out.size), partials.dtype), ones, partials, c)
+    return launch.native_kernel(
+        plan.name, call, stage(plan, a, b, partials), second, scratch=scratch
+    )

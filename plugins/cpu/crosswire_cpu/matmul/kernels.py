@@ -1,0 +1,282 @@
+"""The code for one block of a real matrix product, as `Blocks` cuts it."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from crosswire.kernels.products.blocks import DEPTH, Blocks, Form
+from crosswire.plugin.dtypes import int32
+from crosswire.plugin.host_blocks import CACHE_LINE
+from crosswire.plugin.layout import next_power_of_two
+from crosswire_cpu.common.code import Code, Variable
+from crosswire_cpu.common.pointers import Pointer
+from crosswire_cpu.common.values import Value, joined, minimum, transposed
+from crosswire_cpu.common.written import plus_times, summed
+from crosswire_cpu.device import target
+
+_AHEAD_BYTES = 512
+
+
+@dataclass
+class _Side:
+    """One matrix of an operand, and the lines of it that the block has."""
+
+    start: Pointer
+    first: Value
+    end: Value
+    line_stride: Value
+    inner_stride: Value
+
+    def at(self, line: Value, inner: Value) -> Pointer:
+        return self.start + (line * self.line_stride + inner * self.inner_stride)
+
+    def lines(self, first: Value, count: int, inner: Value) -> list[Pointer]:
+        """Past the block's last line it gives that line again."""
+        return [self.at(minimum(first + i, self.end - 1), inner) for i in range(count)]
+
+
+class _Block(NamedTuple):
+    a: _Side
+    b: _Side
+    c: Pointer
+    begin: Value
+    end: Value
+
+
+@contextmanager
+def _each_block(
+    code: Code, item: Value, loops: int, a: Pointer, b: Pointer, c: Pointer, table: Pointer
+) -> Iterator[tuple[_Block, Any]]:
+    """A loop over the matrices of a work item. It gives the `Blocks` too, as values."""
+    size = len(Blocks._fields)
+    cut: Any = Blocks._make(table[i] for i in range(size))
+    bounds = []
+    for length, step in [
+        (cut.n, cut.cols),
+        (cut.m, cut.rows),
+        (cut.batch, cut.run),
+        (cut.k, cut.span),
+    ]:
+        count = (length + step - 1) // step
+        first, item = item % count * step, item // count
+        bounds.append((first, minimum(first + step, length)))
+    cols, rows, matrices, (begin, end) = bounds
+    c += begin // cut.span * cut.batch * cut.m * cut.n
+    with code.loop(*matrices) as matrix:
+        left = matrix
+        for loop in reversed(range(loops)):
+            length, a_step, b_step = (table[size + 3 * loop + i] for i in range(3))
+            turn, left = (left % length, left // length) if loop else (left, left)
+            a, b = a + turn * a_step, b + turn * b_step
+        sides = _Side(a, *rows, cut.a_line, cut.a_inner), _Side(b, *cols, cut.b_line, cut.b_inner)
+        yield _Block(*sides, c + matrix * cut.m * cut.n, begin, end), cut
+
+
+def panels(
+    code: Code,
+    item: Value,
+    form: Form,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    table: Pointer,
+    strip: Pointer,
+    packed: Pointer,
+) -> None:
+    """Vectors lie along the result's rows. A strip of ``a`` meets each panel of ``b`` in turn."""
+    width = form.vectors * form.lanes
+    with (
+        _each_block(code, item, form.loops, a, b, c, table) as (block, cut),
+        code.loop(block.begin, block.end, cut.depth) as inner,
+    ):
+        depth = minimum(block.end - inner, cut.depth)
+        if form.b != "in place":
+            with code.loop(block.b.first, block.b.end, width) as col:
+                _pack_panel(
+                    code,
+                    form,
+                    block.b,
+                    col,
+                    inner,
+                    depth,
+                    packed + (col - block.b.first) * cut.depth,
+                )
+        with code.loop(block.a.first, block.a.end, form.rows) as wanted:
+            # The last strip starts early rather than end past the matrix, and stores only its own.
+            row = minimum(wanted, cut.m - form.rows)
+            lines, step = _strip(code, form, block.a, row, inner, depth, strip)
+            with code.loop(block.b.first, block.b.end, width) as col:
+                if form.b == "in place":
+                    panel, stride = block.b.at(col, inner), block.b.inner_stride
+                else:
+                    panel, stride = packed + (col - block.b.first) * cut.depth, code.number(width)
+                if form.swapped:
+                    places = [block.c + col * form.rows + i * width for i in range(form.rows)]
+                else:
+                    places = [block.c + row * cut.n + col + i * cut.n for i in range(form.rows)]
+                if width * form.total.itemsize > CACHE_LINE:
+                    ahead = form.rows * (width if form.swapped else cut.n)
+                    for place, v in itertools.product(places, range(0, width, form.lanes)):
+                        (place + ahead + v).prefetch()
+                left = block.b.end - col
+                for masks in _whole_then_masked(code, left, form.lanes, form.vectors):
+                    reading = [mask if form.b == "in place" else None for mask in masks]
+                    sums = _tile(code, form, lines, step, panel, stride, reading, depth)
+                    sums = _interleaved(sums) if form.swapped else sums
+                    for i, place in enumerate(places):
+                        if form.swapped and masks[0] is not None:
+                            masks = _masks(
+                                code, left * form.rows - i * width, form.lanes, form.vectors
+                            )
+                        with code.when(row + i >= wanted):
+                            _add_or_store(code, place, sums[i], masks, inner > block.begin)
+
+
+def _tile(
+    code: Code,
+    form: Form,
+    lines: list[Pointer],
+    step: Value,
+    panel: Pointer,
+    stride: Value,
+    masks: list[Value | None],
+    depth: Value,
+) -> list[list[Value]]:
+    zero = code.number(0, form.total).splat(form.lanes)
+    sums = [[Variable(zero) for _ in masks] for _ in lines]
+    with code.loop(0, depth) as d:
+        places = [panel + d * stride + v * form.lanes for v in range(form.vectors)]
+        right = [
+            p.load(form.lanes, mask).to(form.total) for p, mask in zip(places, masks, strict=True)
+        ]
+        if form.b == "in place":
+            for place in places:
+                (place + _AHEAD_BYTES // panel.dtype.itemsize).prefetch()
+        for line, totals in zip(lines, sums, strict=True):
+            left = line[d * step].to(form.total)
+            for total, vector in zip(totals, right, strict=True):
+                total.value = plus_times(total.value, vector, left)
+    return [[total.value for total in totals] for totals in sums]
+
+
+def _interleaved(tile: list[list[Value]]) -> list[list[Value]]:
+    """The transpose of a tile, cut into vectors and rows as the tile is."""
+    rows, lanes, vectors = len(tile), tile[0][0].lanes, len(tile[0])
+    flat = []
+    for column in zip(*tile, strict=True):
+        whole = joined([column[min(i, rows - 1)] for i in range(next_power_of_two(rows))])
+        picks = [row * lanes + lane for lane in range(lanes) for row in range(rows)]
+        flat += [whole.shuffle(picks[at : at + lanes]) for at in range(0, len(picks), lanes)]
+    return [flat[at : at + vectors] for at in range(0, len(flat), vectors)]
+
+
+def _add_or_store(
+    code: Code, place: Pointer, sums: list[Value], masks: list[Value | None], adds: Value
+) -> None:
+    lanes = sums[0].lanes
+    parts = [(place + v * lanes, Variable(total), masks[v]) for v, total in enumerate(sums)]
+    with code.when(adds):
+        for part, total, mask in parts:
+            total.value += part.load(lanes, mask)
+    for part, total, mask in parts:
+        part.store(total.value, mask)
+
+
+def _strip(
+    code: Code, form: Form, a: _Side, row: Value, inner: Value, depth: Value, strip: Pointer
+) -> tuple[list[Pointer], Value]:
+    """Where each row of a tile starts, and the step along it, after any copy into ``strip``."""
+    first = a.at(row, inner)
+    lines = [first + i * a.line_stride for i in range(form.rows)]
+    if form.a == "along":
+        lanes = target.lanes(form.total)
+        with code.loop(0, depth, lanes) as d:
+            for (mask,) in _whole_then_masked(code, depth - d, lanes):
+                for i, line in enumerate(lines):
+                    (strip + i * DEPTH + d).store((line + d).load(lanes, mask))
+        return [strip + i * DEPTH for i in range(form.rows)], code.number(1)
+    if form.a == "across":
+        with code.loop(0, depth) as d:
+            (strip + d * form.rows).store((first + d * a.inner_stride).load(form.rows))
+        return [strip + i for i in range(form.rows)], code.number(form.rows)
+    return lines, a.inner_stride
+
+
+def _pack_panel(
+    code: Code, form: Form, b: _Side, col: Value, inner: Value, depth: Value, panel: Pointer
+) -> None:
+    """Copies columns of ``b`` so that each step of a tile reads on from the last."""
+    lanes, width = form.lanes, form.vectors * form.lanes
+    if form.b == "along":
+        with code.loop(0, width, lanes) as across:
+            lines = b.lines(col + across, lanes, inner)
+            with code.loop(0, depth, lanes) as d:
+                for (mask,) in _whole_then_masked(code, depth - d, lanes):
+                    square = transposed([(line + d).load(lanes, mask) for line in lines])
+                    for i, vector in enumerate(square):
+                        (panel + (d + i) * width + across).store(vector)
+        return
+    stride = 1 if form.b == "across" else b.line_stride
+    for masks in _whole_then_masked(code, b.end - col, lanes, form.vectors):
+        with code.loop(0, depth) as d:
+            for v, mask in enumerate(masks):
+                vector = b.at(col + v * lanes, inner + d).load(lanes, mask, stride)
+                (panel + d * width + v * lanes).store(vector)
+
+
+def dots(
+    code: Code, item: Value, form: Form, a: Pointer, b: Pointer, c: Pointer, table: Pointer
+) -> None:
+    """Vectors lie along the inner axis, which is contiguous in both operands."""
+    zero, lanes = code.number(0, form.total).splat(form.lanes), form.lanes
+    with (
+        _each_block(code, item, form.loops, a, b, c, table) as (block, cut),
+        code.loop(block.a.first, block.a.end, form.rows) as row,
+        code.loop(block.b.first, block.b.end, form.vectors) as col,
+    ):
+        lefts = block.a.lines(row, form.rows, block.begin)
+        rights = block.b.lines(col, form.vectors, block.begin)
+        sums = {(i, j): Variable(zero) for i in range(form.rows) for j in range(form.vectors)}
+
+        def step(at: Value, mask: Value | None) -> None:
+            left, right = (
+                [(p + at).load(lanes, mask).to(form.total) for p in side]
+                for side in (lefts, rights)
+            )
+            for (i, j), total in sums.items():
+                total.value = plus_times(total.value, left[i], right[j])
+
+        length = block.end - block.begin
+        whole = length & -lanes
+        with code.loop(0, whole, lanes) as at:
+            for line in (*lefts, *rights):
+                (line + at + _AHEAD_BYTES // a.dtype.itemsize).prefetch()
+            step(at, None)
+        with code.when(whole < length):
+            step(whole, code.counting(lanes, int32) < length - whole)
+        for (i, j), total in sums.items():
+            with code.when((row + i < block.a.end) & (col + j < block.b.end)):
+                block.c[(row + i) * cut.n + col + j] = summed(total.value)
+
+
+def _whole_then_masked(
+    code: Code, count: Value, lanes: int, vectors: int = 1
+) -> Iterator[list[Value | None]]:
+    """Has its loop's body written twice: for a ``count`` that fills the vectors, and for less.
+
+    Masks are slow before AVX-512.
+    """
+    if lanes == 1:
+        yield [None]
+        return
+    with code.either(count >= lanes * vectors) as (whole, part):
+        with whole:
+            yield [None] * vectors
+        with part:
+            yield _masks(code, count, lanes, vectors)
+
+
+def _masks(code: Code, count: Value, lanes: int, vectors: int) -> list[Value | None]:
+    return [code.counting(lanes, int32) < count - v * lanes for v in range(vectors)]

@@ -1,0 +1,108 @@
+"""Compiles CUDA C++ with NVRTC. Nothing here needs a card until a function is first launched."""
+
+import ctypes
+import threading
+from functools import cache, partial
+
+from cupy.cuda import Module, driver, nvrtc, runtime
+
+from crosswire.errors import PluginError
+from crosswire.kernels import cgen
+from crosswire.kernels.text import as_macros, read
+from crosswire.plugin import Device
+from crosswire.plugin.cache import cached
+
+AMPERE = 80
+"""The first generation with bfloat16, and with copies that go on in the background."""
+HOPPER = 90
+"""The first generation with clusters of blocks, and with kernels that start early."""
+GRAPHS_START_EARLY = 12030
+"""The first driver that can record such a start in a graph."""
+
+_LOADING = threading.Lock()
+source = partial(read, "crosswire_cuda")
+
+
+class Function:
+    """A compiled kernel of one device."""
+
+    def __init__(self, device: Device, binary: bytes, name: str, follows: bool) -> None:
+        self.device, self.binary, self.name = device, binary, name
+        self.handle = ctypes.c_void_p()
+        self.starts_early = follows and generation(device) >= HOPPER
+        """Whether its blocks may start before the kernel in front of it has ended."""
+        self._module = Module()
+        self._shared = -1
+
+    def load(self, shared: int) -> None:
+        """Set ``handle``, with room for ``shared`` bytes of dynamic shared memory."""
+        if shared <= self._shared:
+            return
+        with _LOADING:
+            if not self.handle:
+                self._module.load(self.binary)
+                self.handle.value = self._module.get_function(self.name).ptr
+                self.starts_early &= runtime.driverGetVersion() >= GRAPHS_START_EARLY
+            if shared > self._shared:
+                limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(self.handle.value, limit, shared)
+                self._shared = shared
+
+
+def generation(device: Device) -> int:
+    """The compute capability without its dot: 90 for ``sm_90``."""
+    return int(device.info.architecture.removeprefix("sm_"))
+
+
+@cache
+def function(
+    device: Device,
+    code: str,
+    name: str,
+    /,
+    *,
+    contract: bool = True,
+    follows: bool = False,
+    **defines: str | int,
+) -> Function:
+    """The ``KERNEL`` called ``name``, compiled after ``dialect.cuh`` and the core's prelude.
+
+    ``defines`` become macros. ``contract=False`` keeps ``a * b + c`` from becoming one rounding.
+    ``follows=True`` promises that every thread calls ``follow()`` before it touches global memory,
+    which closes the gap of about a microsecond between kernels. Such a kernel must not read through
+    ``RESTRICT`` pointers, as the compiler may move those loads ahead of the call.
+    """
+    macros = as_macros(defines.items())
+    text = f'{source("common/dialect.cuh")}\n{cgen.PRELUDE}\n{macros}#line 1 "{name}"\n{code}'
+    options = (
+        _target(device),
+        "--std=c++17",
+        "--disable-warnings",
+        f"--fmad={str(contract).lower()}",
+    )
+    key = ("cuda", nvrtc.getVersion(), options, text)
+    return Function(device, cached(key, lambda: _build(text, name, options)), name, follows)
+
+
+def _target(device: Device) -> str:
+    """Machine code for a card that NVRTC knows. For a newer card, the driver translates PTX."""
+    known = nvrtc.getSupportedArchs()
+    number = generation(device)
+    earlier = [arch for arch in known if arch < number]
+    if number in known or not earlier:
+        # The suffix opens Hopper's own matrix instructions, and every such card has them.
+        return f"--gpu-architecture=sm_{number}{'a' if number == HOPPER else ''}"
+    return f"--gpu-architecture=compute_{max(earlier)}"
+
+
+def _build(text: str, name: str, options: tuple[str, ...]) -> bytes:
+    program = nvrtc.createProgram(text, f"{name}.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, options)
+        binary: bytes = (nvrtc.getCUBIN if "=sm_" in options[0] else nvrtc.getPTX)(program)
+        return binary
+    except nvrtc.NVRTCError:
+        log = nvrtc.getProgramLog(program)
+        raise PluginError(f"the CUDA kernel {name!r} did not compile:\n{log}") from None
+    finally:
+        nvrtc.destroyProgram(program)

@@ -1,0 +1,185 @@
+"""Writes the body of ``rows.cu`` for a program.
+
+A value that is the same all along a row is the variable ``v<n>``. Any other is the array ``w<n>``
+of the elements that a thread holds. A reduction adds up in ``t<n>``.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import cycle
+from typing import Literal, TypeAlias
+
+from crosswire.kernels import cgen
+from crosswire.plugin import Program, dtypes
+from crosswire.plugin.program import ROW_REDUCTIONS
+from crosswire_cuda.common.loops import parameters
+from crosswire_cuda.device.compile import source
+
+Walk: TypeAlias = Literal["scalar", "still", "unit", "strided", "short"]
+"""How an operand moves along a row. A short output is dense, and a thread has a whole row."""
+
+
+@lru_cache(maxsize=1024)
+def whole(program: Program, walks: tuple[Walk, ...]) -> str:
+    """The kernel for rows that fit in registers."""
+    body = _Body(program, walks)
+    for value in program.needed(program.outputs):
+        # Inputs wait for their first use, so that a norm's weights take no registers until then.
+        if value >= len(program.inputs):
+            body.define(value)
+    body.store(range(len(program.outputs)))
+    return body.kernel()
+
+
+@lru_cache(maxsize=256)
+def cut(program: Program, walks: tuple[Walk, ...]) -> tuple[str, ...]:
+    """The kernels for longer rows: one for each pass, and one that stores the outputs."""
+    slots = {value: slot for slot, value in enumerate(reductions(program))}
+    kernels, known = [], set[int]()
+    for launch, current in enumerate((*program.passes, ())):
+        body = _Body(program, walks)
+        targets = [program.step(value).args[0] for value in current] or program.outputs
+        needed = program.needed(targets, known)
+        for value in sorted(known):
+            body.collect(value, slots[value])
+        for value in needed:
+            if value in body.uniform:
+                body.define(value)
+        body.lines += [body.start(value) for value in current]
+        stored = () if current else range(len(program.outputs))
+        body.store(i for i in stored if walks[len(program.inputs) + i] == "still")
+        body.lines.append(f"PIECES({launch % 2}) {{")
+        for value in needed:
+            body.define(value)
+        body.lines += [body.add(value) for value in current]
+        body.store(i for i in stored if walks[len(program.inputs) + i] != "still")
+        body.lines.append("}")
+        for value in current:
+            body.join(value)
+            body.lines.append(f"LEAVE({body.total_type(value)}, {slots[value]}, t{value})")
+        kernels.append(body.kernel())
+        known.update(current)
+    return tuple(kernels)
+
+
+def reductions(program: Program) -> list[int]:
+    return [value for group in program.passes for value in group]
+
+
+class _Body:
+    def __init__(self, program: Program, walks: tuple[Walk, ...]) -> None:
+        self.program, self.walks = program, walks
+        self.lines: list[str] = []
+        self.uniform = {k for k in range(len(program.inputs)) if walks[k] in ("scalar", "still")}
+        for value, step in program.numbered():
+            if step.op in ROW_REDUCTIONS or (step.op != "index" and self.uniform >= {*step.args}):
+                self.uniform.add(value)
+        self._defined: set[int] = set()
+        self._turns = cycle((0, 1))
+
+    def kernel(self) -> str:
+        scalars = tuple([walk == "scalar" for walk in self.walks[: len(self.program.inputs)]])
+        body = " \\\n".join(self.lines)
+        declared = parameters(self.program, scalars)
+        return f"#define PARAMETERS {declared}\n#define BODY {body}\n{source('fused/rows.cu')}"
+
+    def define(self, value: int) -> None:
+        if value in self._defined:
+            return
+        self._defined.add(value)
+        if value < len(self.program.inputs):
+            return self._load(value)
+        step = self.program.step(value)
+        for arg in step.args:
+            self.define(arg)
+        if step.op in ROW_REDUCTIONS:
+            self.lines += [self.start(value), self.add(value)]
+            self.join(value)
+            return self._finish(value)
+        statement = cgen.statement(self.program, value, "POSITION")
+        if value not in self.uniform:
+            statement = (
+                f"{cgen.ctype(step.dtype)} w{value}[HELD]; "
+                f"EACH {{ {self._taken(step.args)} {statement} w{value}[e] = v{value}; }}"
+            )
+        self.lines.append(statement)
+
+    def store(self, outputs: Iterable[int]) -> None:
+        for i in outputs:
+            value, k = self.program.outputs[i], len(self.program.inputs) + i
+            self.define(value)
+            dtype, walk = self.program.dtypes[value], self.walks[k]
+            if walk == "still":
+                self.lines.append(f"PUT_ONCE({k}, {cgen.store(dtype, self._element(value, '0'))})")
+            elif walk == "short":
+                element = cgen.store(dtype, self._element(value))
+                self.lines.append(f"PUT_SHORT({k}, {cgen.storage(dtype)}, {element})")
+            else:
+                element, unit = cgen.store(dtype, self._element(value)), int(walk == "unit")
+                self.lines.append(f"PUT({k}, {cgen.storage(dtype)}, {unit}, {element})")
+
+    def total_type(self, value: int) -> str:
+        return cgen.ctype(self.program.dtypes[value])
+
+    def start(self, value: int) -> str:
+        step = self.program.step(value)
+        return f"{self.total_type(value)} t{value} = {cgen.identity(step.op, step.dtype)};"
+
+    def add(self, value: int) -> str:
+        """What adds the elements held to a total: first to one another, which rounds less."""
+        step = self.program.step(value)
+        (arg,), ctype, wide = step.args, self.total_type(value), dtypes.widened(step.dtype)
+        element = cgen.cast(self.program.dtypes[arg], wide, self._element(arg))
+        return (
+            f"{{ {ctype} some = {cgen.identity(step.op, wide)};"
+            f" EACH {{ const {ctype} x = {element};"
+            f" if (INSIDE(e)) some = {self._combined(value, 'some', 'x')}; }}"
+            f" t{value} = {self._combined(value, f't{value}', 'some')}; }}"
+        )
+
+    def join(self, value: int) -> None:
+        combined = self._combined(value, "a", "b")
+        self.lines.append(
+            f"JOIN({next(self._turns)}, {self.total_type(value)}, t{value}, ({combined}))"
+        )
+
+    def collect(self, value: int, slot: int) -> None:
+        """Define a reduction from the totals that an earlier launch left."""
+        ctype = self.total_type(value)
+        self.lines += [
+            self.start(value),
+            f"PARTS {{ const {ctype} x = TOTAL({ctype}, {slot}, part); "
+            f"t{value} = {self._combined(value, f't{value}', 'x')}; }}",
+        ]
+        self.join(value)
+        self._finish(value)
+        self._defined.add(value)
+
+    def _finish(self, value: int) -> None:
+        step = self.program.step(value)
+        result = cgen.finish(step.op, step.dtype, f"t{value}", "width")
+        rounded = cgen.cast(dtypes.widened(step.dtype), step.dtype, result)
+        self.lines.append(f"const {self.total_type(value)} v{value} = {rounded};")
+
+    def _combined(self, value: int, a: str, b: str) -> str:
+        step = self.program.step(value)
+        return cgen.combine(step.op, step.dtype, a, b)
+
+    def _load(self, k: int) -> None:
+        dtype, walk = self.program.inputs[k], self.walks[k]
+        ctype, stored = cgen.ctype(dtype), cgen.storage(dtype)
+        if k in self.uniform:
+            value = f"a{k}" if walk == "scalar" else cgen.load(dtype, f"*ROW_OF({k})")
+            self.lines.append(f"const {ctype} v{k} = {value};")
+        else:
+            self.lines.append(
+                f"FETCH({k}, {stored}, {int(walk == 'unit')}, s{k}) "
+                f"{ctype} w{k}[HELD]; EACH w{k}[e] = {cgen.load(dtype, f's{k}[e]')};"
+            )
+
+    def _element(self, value: int, e: str = "e") -> str:
+        return f"v{value}" if value in self.uniform else f"w{value}[{e}]"
+
+    def _taken(self, args: tuple[int, ...]) -> str:
+        held = sorted({*args} - self.uniform)
+        return " ".join(f"const auto v{arg} = w{arg}[e];" for arg in held)

@@ -1,0 +1,135 @@
+// A program with reductions along rows. GROUP threads share a row, and each holds BATCH packs of
+// PACK elements of every value in registers, so that memory is read and written once.
+//
+// A longer row is held by the CLUSTER blocks of a cluster, on cards that have those.
+// A row too long for that is cut into gridDim.y parts and takes a launch for each pass. A block
+// then walks its part piece by piece, and leaves its totals for the later launches to join.
+//
+// rows.py defines PARAMETERS, and BODY in terms of the macros here. The threads of a group lie
+// STEP apart: 1 where a row's elements are neighbours in memory, else its rows' are.
+#include "common/loops.cuh"
+#include "common/group.cuh"
+
+constexpr int HELD = BATCH * PACK, PIECE = GROUP * HELD;
+
+// Element e of this thread, as an index along the row.
+#define ALONG(e) (start + ((e) / PACK * GROUP + member) * PACK + (e) % PACK)
+#define INSIDE(e) (ALONG((e) / PACK * PACK) < width)
+#define EACH UNROLLED(e, HELD)
+#define ROW_OF(k) (a##k + across.offset(k, row))
+#define POSITION (across.offset(OPERANDS - 1, row) + ALONG(e) * along.step(OPERANDS - 1))
+
+template <bool FIRST, class A, class B> struct Either { typedef A Type; };
+template <class A, class B> struct Either<false, A, B> { typedef B Type; };
+
+// Narrow elements stay packed in words until they are used, which saves registers.
+template <class T> struct Held {
+    static constexpr bool WORDS = sizeof(T) < 4 && sizeof(T) * PACK >= 4;
+    Pack<typename Either<WORDS, u32, T>::Type, WORDS ? sizeof(T) * PACK / 4 : PACK> packs[BATCH];
+
+    FUNCTION T operator[](int e) const {
+        T element;
+        memcpy(&element, (const char*)packs + e * sizeof(T), sizeof(T));
+        return element;
+    }
+};
+
+// Past the row's end a thread holds zeros, which it neither counts nor stores.
+#define FETCH(k, T, UNIT, held)                                                              \
+    Held<T> held = {};                                                                       \
+    if (const T* const p = ROW_OF(k); UNIT && is_aligned<PACK>(p)) {                         \
+        UNROLLED(b, BATCH) if (INSIDE(b * PACK))                                             \
+            held.packs[b] = ((const Held<T>*)(p + ALONG(b * PACK)))->packs[0];               \
+    } else {                                                                                 \
+        EACH if (INSIDE(e)) {                                                                \
+            const T element = p[ALONG(e) * (UNIT ? 1 : along.step(k))];                      \
+            memcpy((char*)held.packs + e * sizeof(T), &element, sizeof(T));                  \
+        }                                                                                    \
+    }
+
+#define PUT(k, T, UNIT, value)                                                               \
+    UNROLLED(b, BATCH) if (wanted && INSIDE(b * PACK)) {                                     \
+        Pack<T, PACK> pack;                                                                  \
+        UNROLLED(i, PACK) { const int e = b * PACK + i; pack.at[i] = value; }                \
+        store_pack(ROW_OF(k) + ALONG(b * PACK) * (UNIT ? 1 : along.step(k)), pack);          \
+    }
+
+// A thread that holds a whole short row would store to a different sector in each lane. So the
+// warp lines its rows up in shared memory, and stores them as the one run that they are.
+#define PUT_SHORT(k, T, value)                                                               \
+    {                                                                                        \
+        const int lane = threadIdx.x % WARP;                                                 \
+        T* const run = room<T, BLOCK * HELD, 4>() + (threadIdx.x - lane) * HELD;             \
+        const Index first = (own - lane) * HELD, left = rows * HELD - first;                 \
+        __syncwarp();                                                                        \
+        EACH run[lane * HELD + e] = value;                                                   \
+        __syncwarp();                                                                        \
+        EACH if (const int i = e * WARP + lane; i < left) a##k[first + i] = run[i];          \
+    }
+
+#define PUT_ONCE(k, value) if (wanted && member == 0 && blockIdx.y == 0) *ROW_OF(k) = value;
+
+#define JOIN(TURN, T, total, COMBINE)                                                        \
+    {                                                                                        \
+        const auto join = [](T a, T b) { return COMBINE; };                                  \
+        total = join_group<STEP, GROUP, TURN>(total, join);                                  \
+        total = join_cluster<TURN>(total, join, member);                                     \
+    }
+
+// Every other launch walks backward, so that it starts on what the cache still holds.
+#define PIECES(BACKWARD)                                                                     \
+    for (Index piece = blockIdx.y, start, pieces = (width + PIECE - 1) / PIECE;              \
+         start = (BACKWARD ? pieces - 1 - piece : piece) * PIECE, piece < pieces;            \
+         piece += gridDim.y)
+#define TOTAL(T, slot, part)                                                                 \
+    ((T*)(totals + (i64)slot * rows * gridDim.y * 16))                                       \
+        [STEP == 1 ? (i64)row * gridDim.y + part : (i64)part * rows + row]
+#define LEAVE(T, slot, total) if (wanted && member == 0) TOTAL(T, slot, blockIdx.y) = total;
+#define PARTS _Pragma("unroll 4") for (int part = member; part < gridDim.y; part += GROUP)
+
+#if CLUSTER > 1
+#define IN_CLUSTERS __cluster_dims__(1, CLUSTER, 1)
+
+// A block may be written to only once it runs.
+FUNCTION void meet_cluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Each block leaves its total in the shared memory of all.
+template <int TURN, class T, class Join> FUNCTION T join_cluster(T total, Join join, int member) {
+    T* const totals = room<T, CLUSTER * STEP, 2 + TURN>() + threadIdx.x % STEP;
+    if (member < CLUSTER) {
+        T* theirs;
+        asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(totals), "r"(member));
+        theirs[blockIdx.y * STEP] = total;
+    }
+    meet_cluster();
+    total = totals[0];
+    UNROLLED(i, CLUSTER - 1) total = join(total, totals[(i + 1) * STEP]);
+    return total;
+}
+#else
+#define IN_CLUSTERS
+FUNCTION void meet_cluster() {}
+template <int TURN, class T, class Join> FUNCTION T join_cluster(T total, Join, int) {
+    return total;
+}
+#endif
+
+KERNEL __launch_bounds__(BLOCK) IN_CLUSTERS rows(
+    PARAMETERS,
+#if CUT
+    char* totals,
+#endif
+    const Index rows, const Loops<DEPTH, OPERANDS> across, const Loops<1, OPERANDS> along
+) {
+    const int member = threadIdx.x / STEP % GROUP;
+    const Index own = (Index)blockIdx.x * (BLOCK / GROUP) + group_number<STEP, GROUP>();
+    // Spare threads repeat the last row, as they must reach every barrier.
+    const bool wanted = own < rows;
+    const Index row = wanted ? own : rows - 1, width = along.loop[0].length;
+    const Index start = CLUSTER > 1 ? blockIdx.y * PIECE : 0;
+    meet_cluster();
+    follow();
+    BODY
+}

@@ -1,0 +1,164 @@
+// Quantised weights times many tokens, on Hopper's tensor cores. Weights are widened to bfloat16 in
+// registers, and multiplied from there with slabs of tokens, which pass through a ring.
+//
+// A tile is MULTIPLIERS / 2 rows by TOKENS tokens. The steps of all tiles, in turn, are cut into a
+// run for each block. The block that starts a tile stores it, with the sums that later blocks leave
+// for it. They leave those before they wait for any, so that no wait is circular.
+
+#include "quant/tiles.cuh"
+#include "quant/ring.cuh"
+
+constexpr int SUMS = TOKENS / 2;
+
+typedef u32 Widened[4][4];  // Half a block of each of two rows, by quads.
+typedef Pack<f32, 4> Part[SUMS / 4][MULTIPLIERS];
+
+FUNCTION void widen(Widened& to, const Packed (&from)[2], int half) {
+    UNROLLED(r, 2) {
+        const f32 scale = from[r].scale() * from[r].factor(half);
+        const f32 offset = -scale * (32768 + ZERO) - from[r].floor();
+        UNROLLED(q, 4) {
+            // As the second byte of the float 32768, a code is added to it.
+            const auto weight = [&, codes = from[r].codes(4 * half + q)](int i) {
+                return fmaf(f32_of_bits(__byte_perm(codes, 0x47000000, 0x7404 + 16 * i)), scale,
+                            offset);
+            };
+            to[q][r] = pair(weight(0), weight(1)), to[q][r + 2] = pair(weight(2), weight(3));
+        }
+    }
+}
+
+// Starts sums += weights times slab, and waits for the product before it.
+FUNCTION void start_product(f32 (&sums)[SUMS], Widened& weights, const u32* slab) {
+    // Rows of 128 bytes, swizzled, in groups 1024 bytes apart.
+    const u64 described =
+        1ull << 62 | 64ull << 32 | 1 << 16 | __cvta_generic_to_shared(slab) >> 4 & 0x3fff;
+    UNROLLED(q, 4) UNROLLED(i, 4) asm volatile("" : "+r"(weights[q][i]));
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    UNROLLED(q, 4)
+        asm volatile(PRODUCT
+                     : EACH_SUM
+                     : "r"(weights[q][0]), "r"(weights[q][1]), "r"(weights[q][2]),
+                       "r"(weights[q][3]), "l"(described + 2 * q));
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
+
+FUNCTION void meet() { asm volatile("bar.sync 1, %0;" :: "n"(MULTIPLIERS) : "memory"); }
+
+FUNCTION void leave(const f32 (&sums)[SUMS], Part& part, volatile u32* ready) {
+    UNROLLED(i, SUMS / 4)
+        part[i][threadIdx.x] = {{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}};
+    meet();
+    if (threadIdx.x == 0) __threadfence(), *ready = 1;
+}
+
+FUNCTION void collect(f32 (&sums)[SUMS], const Part& part, volatile u32* ready) {
+    if (threadIdx.x == 0) {
+        while (!*ready) {}
+        *ready = 0, __threadfence();
+    }
+    meet();
+    UNROLLED(i, SUMS / 4) {
+        const Pack<f32, 4> four = part[i][threadIdx.x];
+        UNROLLED(j, 4) sums[4 * i + j] += four.at[j];
+    }
+}
+
+// A thread has two tokens of each eight, for two rows that are eight apart or a gate and its value.
+FUNCTION void store(const f32 (&sums)[SUMS], const RESIDUAL* residual, Y* out, i64 first, i64 rows,
+                    int tokens_left, int rows_left) {
+    constexpr int AT_ONCE = SUMS < 32 ? SUMS : 32;
+    const auto later = [](int i) { return i / 4 * 8 + i % 2; };
+    UNROLLED(turn, SUMS / AT_ONCE) {
+        // Or the compiler works out all the addresses at once, in registers that it lacks.
+        asm volatile("" : "+l"(first), "+r"(tokens_left));
+        const f32* own = sums + turn * AT_ONCE;
+        const auto place = [&](int i) { return first + later(i) * rows + 4 * (i & 2); };
+        const auto wanted = [&](int i) {
+            return !(GATED && i & 2) && later(i) < tokens_left && 4 * (i & 2) < rows_left;
+        };
+        f32 results[AT_ONCE];
+        UNROLLED(i, AT_ONCE) results[i] = GATED ? gate(own[i], own[i | 2]) : own[i];
+        if (ADDED)
+            UNROLLED(i, AT_ONCE) results[i] += wanted(i) ? LOAD_RESIDUAL(residual[place(i)]) : 0;
+        UNROLLED(i, AT_ONCE) if (wanted(i)) out[place(i)] = STORE_Y(results[i]);
+        first += later(AT_ONCE) * rows, tokens_left -= later(AT_ONCE);
+    }
+}
+
+// With GATED, the weights have twice as many rows as the result: the gates, and what they scale.
+KERNEL __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
+    const Slab* slabs, const u32* words, const RESIDUAL* residual, Y* out, Part* parts, u32* ready,
+    const i64 tokens, const i64 rows, const i64 work
+) {
+    extern __shared__ __align__(1024) Ring<sizeof(Slab) / 4, false> rings[];
+    auto& ring = rings[0];
+    const auto run_of = [=](i64 block) { return work * block / gridDim.x; };
+    const i64 first = run_of(blockIdx.x), last = run_of(blockIdx.x + 1);
+    const u32 across = (tokens + TOKENS - 1) / TOKENS, turns = 2 * (last - first);
+    const u32 first_slab = 2 * (first % (across * STEPS));
+    const int t = threadIdx.x % 4;
+
+    if (threadIdx.x == 0) ring.open(MULTIPLIERS / WARP);
+    __syncthreads();
+    follow();
+    // The last group of warps only fills the ring, and leaves its registers to the others.
+    if (threadIdx.x >= MULTIPLIERS) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+        if (threadIdx.x > MULTIPLIERS) return;
+#pragma unroll 1
+        for (u32 turn = 0, slab = first_slab; turn < turns; turn++) {
+            ring.fill(turn, (const u32*)slabs[slab], sizeof(Slab) / 4);
+            slab = slab + 1 < 2 * across * STEPS ? slab + 1 : 0;
+        }
+        return;
+    }
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(480 * 128 / MULTIPLIERS));
+
+    u32 turn = 0;
+    for (i64 at = first; at < last;) {
+        const i64 tile = at / STEPS, token = tile % across * TOKENS + 2 * t;
+        const i64 row = (tile / across * MULTIPLIERS + threadIdx.x / WARP * WARP >> 1 + GATED) +
+                        threadIdx.x % WARP / 4;
+        const int start = at % STEPS, stop = min((i64)STEPS, start + last - at);
+        const u32* const own[2] = {
+            words + min(row, rows - 1) * ROW_WORDS,
+            words + (GATED ? rows + min(row, rows - 1) : min(row + 8, rows - 1)) * ROW_WORDS,
+        };
+        const auto load = [&](Packed (&to)[2], int step) {
+            UNROLLED(r, 2) to[r] = Packed(own[r], min(4 * step + t, BLOCKS - 1));
+        };
+
+        // Two steps are written out, since moving a register would wait for its load.
+        f32 sums[SUMS] = {};
+        Packed packed[2][2];
+        UNROLLED(p, 2) load(packed[p], start + p);
+#pragma unroll 1
+        for (int step = start; step < stop; step += 2)
+            UNROLLED(p, 2)
+                if (p == 0 || step + p < stop) {
+                    UNROLLED(half, 2) {
+                        Widened weights;
+                        widen(weights, packed[p], half);
+                        ring.acquire(turn);
+                        start_product(sums, weights, ring.read(turn, 0, nullptr));
+                        if (half) load(packed[p], step + p + 2);
+                        if (turn) ring.release(turn - 1);
+                        turn++;
+                    }
+                }
+        asm volatile("wgmma.wait_group.sync.aligned 0;" : EACH_SUM::"memory");
+        at += stop - start;
+
+        if (start > 0) {
+            leave(sums, parts[blockIdx.x], ready + blockIdx.x);
+            continue;
+        }
+        if (stop < STEPS)
+            for (u32 other = blockIdx.x + 1; run_of(other) < (tile + 1) * STEPS; other++)
+                collect(sums, parts[other], ready + other);
+
+        const int tokens_left = min(tokens - token, (i64)TOKENS);
+        store(sums, residual, out, token * rows + row, rows, tokens_left, min(rows - row, 9ll));
+    }
+}

@@ -1,0 +1,147 @@
+"""Shares rows out among teams, as ``teams.cl`` reads them, for reductions, scans and programs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from crosswire.kernels import cgen
+from crosswire.plugin import Device, DType, HostArray, dtypes
+from crosswire.plugin.layout import Loops, ceil_div
+from crosswire.plugin.tuning import Threshold
+from crosswire_sycl.common.loops import SMALL, VECTOR_STEPS, known_steps, packed
+from crosswire_sycl.device.compile import Defines
+from crosswire_sycl.device.opencl import LANES
+
+TEAMS_PER_UNIT = Threshold("teams per unit", 8, (4, 32))
+"""A GPU's execution unit holds that many threads; on a CPU it evens out the cores' shares."""
+FEWEST_CPU_STEPS = 4096
+"""Of a team, in loads of its lanes. Less is done before another core has woken."""
+FEWEST_GPU_STEPS = 32
+WIDE_LANES = Threshold("lanes down columns", 64, (16, 32))
+"""For a CPU's walk down columns, which then meets a new page for every four cache lines."""
+
+# Costs, in vector loads, from sums of 2^24 floats on the CPU device.
+SCATTERED_COST = 12
+MASKED_COST = Threshold("cost of masked single loads", 24, (12, 48))
+RUN_COST = 6
+
+
+class Demands(NamedTuple):
+    """What a kernel asks of its tasks."""
+
+    steps: int = 256 * 64
+    """The most that a lane adds up in one part, which bounds the rounding error: 256 chains."""
+    parts: int = 1024
+    """The most. Where every task joins the totals of its row's parts, they must be few."""
+    arithmetic: int = 0
+    """The cost of a step beyond its loads and stores."""
+    strip: int = 0
+    """On a CPU, the vectors of rows that it walks down together, if it can."""
+
+
+class Way(NamedTuple):
+    across: bool
+    """Each lane has a row of its own."""
+    lanes: int
+
+
+class Plan(NamedTuple):
+    across: bool
+    lanes: int
+    parts: int
+    steps: int
+    """Along one part of a row."""
+    teams: int
+    singly: tuple[int, ...]
+    """The operands that a CPU should load lane by lane."""
+    constant: HostArray
+    defines: Defines
+
+
+def plan(
+    device: Device, rows: Loops, along: Loops, demands: Demands, way: Way | None = None
+) -> Plan:
+    """The tasks for ``rows``, each of which has the elements of ``along``."""
+    on_cpu, length, inner = device.info.kind == "cpu", along.size, rows.shape[-1]
+    moving = [k for k, strides in enumerate(along.strides) if any(strides)]
+    across, lanes = way or _cheapest(device, rows, along, moving, demands)
+    row_lanes, element_lanes = (lanes, 1) if across else (1, lanes)
+    outer, lines = rows.size // inner, ceil_div(inner, row_lanes)
+    steps = ceil_div(length, element_lanes)
+    work = outer * lines * steps * (1 + demands.arithmetic)
+    teams = max(1, work // (FEWEST_CPU_STEPS if on_cpu else FEWEST_GPU_STEPS))
+    if teams > device.info.compute_units:
+        teams = min(teams, device.info.compute_units * TEAMS_PER_UNIT.on(device))
+
+    # Rows are cut where whole ones would leave most teams idle, or round too much.
+    in_strips = across and demands.strip
+    strips = ceil_div(lines, demands.strip) if in_strips and on_cpu else lines
+    whole = outer * strips
+    to_fill = ceil_div(teams, whole) if whole * 4 <= teams or whole == 1 else 1
+    parts = min(max(to_fill, ceil_div(steps, demands.steps)), demands.parts)
+    steps = ceil_div(steps, parts)
+    parts = ceil_div(length, steps * element_lanes)
+
+    block = ceil_div(lines, strips if in_strips else ceil_div(teams, outer * parts))
+    blocks = ceil_div(lines, block)
+    tasks = outer * parts * blocks
+    each = ceil_div(tasks, teams)
+    depths = max(len(rows.shape), 3), len(along.shape)
+    words = [tasks, each, blocks, block * row_lanes, parts, steps * element_lanes, length]
+    constant = np.array(words + packed(rows, depths[0]) + packed(along, depths[1]), np.int64)
+    lying = rows if across else along
+    singly: tuple[int, ...] = ()
+    if on_cpu and lanes > 1:
+        singly = tuple([k for k in moving if lying.strides[k][-1] not in VECTOR_STEPS])
+    defines: Defines = {
+        "ACROSS": across,
+        "LANES": lanes,
+        "SINGLY": bool(singly),
+        "ACROSS_DEPTH": depths[0],
+        "ALONG_DEPTH": depths[1],
+        "OPERANDS": len(rows.strides),
+        "KNOWN_STEPS": known_steps(lying, VECTOR_STEPS if lanes > 1 else ()),
+    }
+    return Plan(across, lanes, parts, steps, ceil_div(tasks, each), singly, constant, defines)
+
+
+def _cheapest(
+    device: Device, rows: Loops, along: Loops, moving: list[int], demands: Demands
+) -> Way:
+    """A team of one lane is scalar code, which also builds in half the time."""
+    on_cpu, count, arithmetic = device.info.kind == "cpu", rows.size, demands.arithmetic
+    size, inner, run = count * along.size, rows.shape[-1], along.shape[-1]
+    if on_cpu and size * (1 + arithmetic // 4) <= SMALL:
+        return Way(False, 1)
+
+    def cost(lying: Loops, scattered: int) -> int:
+        loads, length = 0, lying.shape[-1]
+        for k in moving:
+            loads += 1 if lying.strides[k][-1] in VECTOR_STEPS else scattered
+        return size // length * ceil_div(length, LANES) * ((loads or 1) + arithmetic)
+
+    runs, masked = size // run * RUN_COST, MASKED_COST.on(device)
+    lies_across = 0 < abs(rows.strides[0][-1]) < abs(along.strides[0][-1])
+    # Across the rows every step is masked, and along them the last.
+    crosswise = cost(rows, masked) + runs // min(inner, LANES)
+    lengthwise = cost(along, masked if run < 4 * LANES or lies_across else SCATTERED_COST)
+    lengthwise += runs + count * arithmetic
+    if on_cpu and size * (max(len(moving), 1) + arithmetic) + runs < min(crosswise, lengthwise):
+        return Way(lies_across and inner >= LANES // 2, 1)
+    if lengthwise < crosswise:
+        return Way(False, LANES)
+    down_columns = on_cpu and lies_across and not demands.strip and inner >= 16 * LANES
+    return Way(True, WIDE_LANES.on(device) if down_columns else LANES)
+
+
+def join_lanes(reduction: str, dtype: DType, total: str) -> str:
+    """What joins a ``sum``, ``mean``, ``prod``, ``min`` or ``max`` over the lanes of a team."""
+    ctype = cgen.ctype(dtype)
+    if reduction == "prod" or dtype.kind == "c":
+        return f"JOIN_LANES({ctype}, {total}, ({cgen.combine(reduction, dtype, 'a', 'b')}))"
+    # The built-in functions take a third of the time of shuffles, but no type under 32 bits.
+    builtin = reduction if reduction in ("min", "max") else "max" if dtype.kind == "b" else "add"
+    joined = f"sub_group_reduce_{builtin}(+{total})"
+    if builtin != "add" and dtypes.kind(dtype) == "f":
+        joined = f"sub_group_any({total} != {total}) ? NAN : {joined}"
+    return f"AMONG_LANES({total} = ({ctype})({joined});)"

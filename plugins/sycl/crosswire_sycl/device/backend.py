@@ -1,0 +1,176 @@
+"""The sycl backend: pooled shared memory, own kernels in OpenCL C, and dpnp for the rest."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from dpctl.memory import USMAllocationError
+
+from crosswire.errors import OutOfMemoryError
+from crosswire.plugin import (
+    Backend,
+    Call,
+    Device,
+    DeviceInfo,
+    DType,
+    Handle,
+    HostArray,
+    Memory,
+    Spec,
+    dtypes,
+)
+from crosswire.plugin.abilities import Block, Launch
+from crosswire.plugin.pool import Lease
+from crosswire_sycl.device import devices, replay
+from crosswire_sycl.device.card import STARTED, card
+from crosswire_sycl.device.exchange import Exchange
+from crosswire_sycl.device.memory import Adopted, Region, View, device_bytes, host_view
+
+_LIBRARY_LOCK = threading.RLock()
+"""dpnp deadlocks when several threads are the first to use one of its functions."""
+
+
+class SyclBackend(Exchange, Backend):
+    """Every device that the SYCL runtime finds."""
+
+    name = "sycl"
+
+    @cached_property
+    def _library(self) -> ModuleType:
+        from crosswire_sycl.device import library
+
+        return library
+
+    @cached_property
+    def namespace(self) -> Any:
+        return self._library.dpnp
+
+    def devices(self) -> Sequence[DeviceInfo]:
+        self.found = devices.find()
+        return [devices.describe(device) for device in self.found]
+
+    def synchronize(self, device: Device) -> None:
+        if device in STARTED:
+            STARTED[device].wait()
+
+    def memory(self, device: Device) -> Memory:
+        return card(device).pool.memory()
+
+    def limit_memory(self, device: Device, nbytes: int | None) -> None:
+        card(device).pool.limit = nbytes
+
+    def allocator(self, spec: Spec) -> Callable[[], Handle]:
+        return card(spec.device).pool.lender(spec.nbytes)
+
+    def view(self, base: Handle, spec: Spec, offset: int) -> Handle:
+        if not offset:
+            return base
+        block = base.block
+        return View(Region(block.memory, block.offset + offset * spec.dtype.itemsize), base)
+
+    def address(self, handle: Handle) -> int:
+        return handle.block.pointer.value
+
+    def as_host(self, handle: Handle, spec: Spec) -> HostArray | None:
+        if not handle.block.host_visible:
+            return None
+        card(spec.device).wait()
+        return host_view(handle, spec)
+
+    def block(self, handle: Handle) -> Block | None:
+        loan = handle.owner if isinstance(handle, View) else handle
+        if not isinstance(loan, Lease) or not loan.block.host_visible:
+            return None
+        return Block(loan.block, loan.block.pointer.value, loan.block.memory.nbytes)
+
+    def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
+        return replay.record(device, launches)
+
+    def mark(self, device: Device) -> object:
+        return card(device).mark()
+
+    def elapsed(self, start: Any, end: Any) -> float:
+        return end() - start()
+
+    def upload(self, host: HostArray, handle: Handle, spec: Spec) -> None:
+        on = card(spec.device)
+        on.drain()
+        if handle.block.host_visible:
+            host_view(handle, spec)[...] = host
+        else:
+            on.queue.memcpy(device_bytes(handle, spec), _bytes(host), spec.nbytes)
+
+    def download(self, handle: Handle, spec: Spec, host: HostArray) -> None:
+        on = card(spec.device)
+        on.wait()
+        if handle.block.host_visible:
+            host[...] = host_view(handle, spec)
+        else:
+            on.queue.memcpy(_bytes(host), device_bytes(handle, spec), spec.nbytes)
+
+    def bind(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
+        on = card(device)
+
+        def bound(*args: Any) -> Any:
+            with on.lock:
+                for _ in range(2):
+                    on.hand_to_library()
+                    try:
+                        with _LIBRARY_LOCK:
+                            return function(*args)
+                    except USMAllocationError:
+                        on.pool.trim()
+            raise OutOfMemoryError(f"{device} has no room for dpnp's workspace")
+
+        return bound
+
+    def declines(self, call: Call) -> str | None:
+        name = call.op.name
+        if name in ("eig", "eigvals"):
+            return "it computes that on the host"
+        if name == "nextafter" and call.outputs[0].dtype == dtypes.bfloat16:
+            return "it has no bfloat16"
+        if name == "floor_divide" and dtypes.kind(call.outputs[0].dtype) == "f":
+            return "it floors the rounded quotient: 1.0 // 0.1 is 10"
+        if name in ("argmin", "argmax") and dtypes.kind(call.inputs[0].dtype) == "f":
+            return "it does not give the first of several NaNs"
+        if name == "where" and any(s < 0 for spec in call.inputs for s in spec.strides):
+            return "it reads reversed views wrongly"
+        return None
+
+    def library_dtype(self, dtype: DType) -> DType:
+        return dtypes.float32 if dtype == dtypes.bfloat16 else dtype
+
+    def from_numpy(self, host: HostArray, device: Device) -> Any:
+        on, host = card(device), host.astype(self.library_dtype(host.dtype), copy=False)
+        return self.namespace.asarray(host, sycl_queue=on.queue, usm_type=on.usm_type)
+
+    def to_numpy(self, array: Any) -> HostArray:
+        return array.asnumpy()
+
+    def shares_memory(self, a: Any, b: Any) -> bool:
+        return a.get_array().usm_data._pointer == b.get_array().usm_data._pointer
+
+    def read(self, handle: Handle, spec: Spec) -> Any:
+        card(spec.device).hand_to_library()
+        return self._library.read(handle, spec)
+
+    def write(self, handle: Handle, spec: Spec, value: Any) -> None:
+        card(spec.device).hand_to_library()
+        self._library.write(handle, spec, value)
+
+    def adopt(self, value: Any, spec: Spec) -> Handle:
+        on = card(spec.device)
+        # Under a limit every array comes from the pool, which does the counting.
+        if value.dtype == spec.dtype and value.flags.c_contiguous and on.pool.limit is None:
+            return Adopted(self._library.region(value), on.retired)
+        handle = self.allocator(spec)()
+        self.write(handle, spec, value)
+        return handle
+
+
+def _bytes(host: HostArray) -> HostArray:
+    return host.reshape(-1).view(np.uint8)

@@ -1,0 +1,79 @@
+"""Finds the SYCL devices, and reads what their drivers say of them."""
+
+import os
+from importlib import metadata
+from typing import Literal
+
+import dpctl
+
+from crosswire.errors import DeviceNotFoundError
+from crosswire.plugin import DeviceInfo, dtypes
+from crosswire_sycl.device import opencl
+
+_KINDS: tuple[Literal["gpu", "accelerator", "cpu", "emulator"], ...]
+_KINDS = ("gpu", "accelerator", "cpu", "emulator")
+_POCL = "Portable Computing Language"
+"""dpnp crashes on this platform's devices."""
+
+
+def find() -> list[dpctl.SyclDevice]:
+    """GPUs first, and those that run own kernels before those that do not."""
+    _name_cpu_runtime()
+    found = [device for device in dpctl.get_devices() if device.sycl_platform.name != _POCL]
+    if not found:
+        selector = os.environ.get("ONEAPI_DEVICE_SELECTOR")
+        raise DeviceNotFoundError(
+            f"no SYCL device matches ONEAPI_DEVICE_SELECTOR={selector}"
+            if selector
+            else "no SYCL driver was found: install the GPU's, or 'pip install intel-opencl-rt'"
+        )
+    return sorted(found, key=lambda d: (_KINDS.index(_kind(d)), opencl.obstacle(d) is not None))
+
+
+def describe(device: dpctl.SyclDevice) -> DeviceInfo:
+    """The facts that kernels are chosen by."""
+    missing = [] if device.has_aspect_fp64 else [dtypes.float64, dtypes.complex128]
+    missing += [] if device.has_aspect_fp16 else [dtypes.float16]
+    sub_groups = device.sub_group_sizes or [1]
+    return DeviceInfo(
+        name=device.name.strip(),
+        vendor=device.vendor,
+        kind=_kind(device),
+        uuid=opencl.uuid(device),
+        memory=device.global_mem_size,
+        compute_units=_cores(device),
+        work_group_size=device.max_work_group_size,
+        sub_group_size=device.native_vector_width_float if device.is_cpu else max(sub_groups),
+        local_memory=device.local_mem_size,
+        cache=device.global_mem_cache_size,
+        dtypes=tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
+        driver=f"{device.backend.name} {device.driver_version}",
+        # Below 0, so that another vendor's card is listed under that vendor's own plugin.
+        preference=-2 if opencl.obstacle(device) else -1,
+    )
+
+
+def _cores(device: dpctl.SyclDevice) -> int:
+    """The CPU runtime obeys ``DPCPP_CPU_NUM_CUS``, yet goes on reporting all its cores."""
+    limit = os.environ.get("DPCPP_CPU_NUM_CUS", "").strip() if device.is_cpu else ""
+    units: int = device.max_compute_units
+    return int(limit) if limit.isdecimal() and 0 < int(limit) < units else units
+
+
+def _kind(device: dpctl.SyclDevice) -> Literal["gpu", "accelerator", "cpu", "emulator"]:
+    if device.has_aspect_emulated or "Emulation" in device.name:
+        return "emulator"
+    return "gpu" if device.is_gpu else "cpu" if device.is_cpu else "accelerator"
+
+
+def _name_cpu_runtime() -> None:
+    """The OpenCL loader does not look where pip puts Intel's CPU runtime."""
+    try:
+        installed = metadata.files("intel-opencl-rt") or []
+    except metadata.PackageNotFoundError:
+        return
+    named = [path for path in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if path]
+    for file in installed:
+        if file.name in ("libintelocl.so", "intelocl64.dll"):
+            named.append(os.path.realpath(str(file.locate())))
+    os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(named))

@@ -1,0 +1,14 @@
+"""Fourier transforms are oneMKL's. dpnp misreads some views, so it gets only contiguous arrays."""
+
+from crosswire.kernels.single import densified
+from crosswire.plugin import Answer, Call, dtypes
+from crosswire_sycl.device import compile
+from crosswire_sycl.fft import plans
+
+
+def kernel(call: Call) -> Answer:
+    if convert := densified(call):
+        return convert
+    if call.inputs[0].dtype in dtypes.HALVES or compile.refusal(call.device):
+        return None
+    return plans.kernel(call)

@@ -1,0 +1,37 @@
+"""Kernels for programs without reductions: one op, a copy, or a chain that ``jit`` has fused."""
+
+from functools import lru_cache
+
+from crosswire.plugin import Call, Kernel, Program
+from crosswire.plugin.layout import Loops
+from crosswire_sycl.common import grid
+from crosswire_sycl.device.compile import function, source
+from crosswire_sycl.device.launch import is_brief, launcher
+from crosswire_sycl.fused import programs
+
+
+def kernel(call: Call, loops: Loops) -> Kernel:
+    assert call.program is not None
+    light = programs.total_cost(call.program) < programs.COSTLY
+    code = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
+    plan = grid.plan(call.device, loops, light)
+    built = function(call.device, code, "elementwise", contract=False, **plan.defines)
+    run = launcher(
+        built,
+        plan.groups,
+        plan.group,
+        (*call.inputs, *call.outputs),
+        plan.constant,
+        brief=is_brief(call),
+    )
+    return Kernel(run, "elementwise", capturable=True)
+
+
+@lru_cache(maxsize=4096)
+def _code(program: Program, scalars: tuple[bool, ...]) -> str:
+    body = [programs.define(program, scalars, value) for value in range(len(program.dtypes))]
+    body += [programs.store(program, output) for output in range(len(program.outputs))]
+    return (
+        f"#define PARAMETERS {programs.parameters(program, scalars)}\n"
+        f"#define BODY {' '.join(body)}\n{source('fused/elementwise.cl')}"
+    )

@@ -1,0 +1,194 @@
+"""Writes the body of ``rows.cl`` for a program.
+
+Value ``n`` is ``v<n>`` in each stage that uses it. A reduction adds up in ``s<n>`` and then in
+``t<n>``, which outlives its stage.
+"""
+
+from functools import lru_cache
+from itertools import count
+from typing import Literal, NamedTuple, TypeAlias
+
+from crosswire.kernels import cgen
+from crosswire.plugin import Program, dtypes
+from crosswire.plugin.program import ROW_REDUCTIONS
+from crosswire_sycl.common.teams import join_lanes
+from crosswire_sycl.device.compile import source
+from crosswire_sycl.fused import programs
+
+Walk: TypeAlias = Literal["scalar", "still", "near", "far"]
+"""How an operand moves along a row. A far one takes a load or a cache line for each element."""
+
+
+class Code(NamedTuple):
+    source: str
+    stages: int
+    reductions: int
+    slots: int
+    itemsize: int
+    """Of the widest value that is kept."""
+
+
+class _Stage(NamedTuple):
+    reductions: tuple[int, ...]
+    outputs: list[int]
+    """The numbers of the outputs that it stores."""
+    computed: list[int]
+    loaded: list[int]
+    """The reductions and kept values of earlier stages that it uses."""
+    kept: list[int]
+
+
+@lru_cache(maxsize=1024)
+def write(
+    program: Program,
+    walks: tuple[Walk, ...],
+    singly: tuple[int, ...],
+    cut: bool,
+    worth_keeping: int,
+) -> Code:
+    """The kernel. Values that cost at least ``worth_keeping`` are not computed twice."""
+    return _Writer(program, walks, cut, worth_keeping).code(singly)
+
+
+class _Writer:
+    def __init__(
+        self, program: Program, walks: tuple[Walk, ...], cut: bool, worth_keeping: int
+    ) -> None:
+        self.program, self.walks, self.cut = program, walks, cut
+        self.scalars = tuple([walk == "scalar" for walk in walks[: len(program.inputs)]])
+        self.reductions = [value for group in program.passes for value in group]
+        self.uniform = {k for k in range(len(program.inputs)) if walks[k] in ("scalar", "still")}
+        for value, step in program.numbered():
+            if step.op in ROW_REDUCTIONS or (step.op != "index" and self.uniform >= {*step.args}):
+                self.uniform.add(value)
+        self.stages = self._stages(worth_keeping)
+        self.slots = self._slots()
+
+    def code(self, singly: tuple[int, ...]) -> Code:
+        lines = [f"{self._ctype(value)} t{value};" for value in self.reductions]
+        for number, stage in enumerate(self.stages):
+            lines += [f"STAGE({number}) {{", *self._stage(stage), "}"]
+        slots, body = len({*self.slots.values()}), " \\\n".join(lines)
+        text = (
+            f"#define PARAMETERS {programs.parameters(self.program, self.scalars, singly)}\n"
+            f"#define REDUCTIONS {len(self.reductions)}\n"
+            f"#define SLOTS {slots}\n#define CUT {int(self.cut)}\n"
+            f"#define BODY {body}\n{source('fused/rows.cl')}"
+        )
+        sizes = [dtypes.widened(self.program.dtypes[value]).itemsize for value in self.slots]
+        return Code(text, len(self.stages), len(self.reductions), slots, max(sizes, default=0))
+
+    def _stages(self, worth_keeping: int) -> list[_Stage]:
+        """A stage for each pass. An output is stored by the first that can compute it."""
+        program, stages = self.program, []
+        known, seen = set[int](), set[int]()
+        waiting = {
+            number: {*program.needed([value])} & {*self.reductions}
+            for number, value in enumerate(program.outputs)
+        }
+        for reductions in (*program.passes, ()):
+            outputs = [number for number, needs in waiting.items() if needs <= known]
+            waiting = {number: waiting[number] for number in waiting if number not in outputs}
+            targets = [program.step(value).args[0] for value in reductions]
+            targets += [program.outputs[number] for number in outputs]
+            computed = program.needed(targets, known)
+            steps = [program.step(value) for value in computed if value >= len(self.scalars)]
+            loaded = sorted(known & {*targets, *(arg for step in steps for arg in step.args)})
+            seen.update(computed, reductions)
+            later = {arg for v, step in program.numbered() if v not in seen for arg in step.args}
+            kept = []
+            for value in computed:
+                if value in later - self.uniform and self._cost(value, known) >= worth_keeping:
+                    kept.append(value)
+                    known.add(value)
+            known.update(reductions)
+            stages.append(_Stage(reductions, outputs, computed, loaded, kept))
+        return stages
+
+    def _cost(self, value: int, known: set[int]) -> int:
+        return sum(
+            programs.cost(self.program.step(needed).op)
+            if needed >= len(self.scalars)
+            else programs.COSTLY * (self.walks[needed] == "far")
+            for needed in self.program.needed([value], known | self.uniform)
+        )
+
+    def _slots(self) -> dict[int, int]:
+        """The slot of each kept value, which is free again after the last stage that loads it."""
+        last = {value: i for i, stage in enumerate(self.stages) for value in stage.loaded}
+        slots: dict[int, int] = {}
+        for number, stage in enumerate(self.stages):
+            for value in filter(last.__contains__, stage.kept):
+                taken = {slot for other, slot in slots.items() if last[other] >= number}
+                slots[value] = next(slot for slot in count() if slot not in taken)
+        return slots
+
+    def _stage(self, stage: _Stage) -> list[str]:
+        program, before, each = self.program, [], []
+        for value in stage.loaded:
+            if value in self.slots:
+                each.append(f"const {self._ctype(value)} v{value} = {self._kept(value)};")
+            else:
+                before += self._result(value)
+        for value in stage.computed:
+            if value in self.uniform:
+                before.append(programs.define(program, self.scalars, value, "ROW_AT"))
+            else:
+                each.append(programs.define(program, self.scalars, value))
+        each += [f"{self._kept(value)} = v{value};" for value in stage.kept if value in self.slots]
+        for number in stage.outputs:
+            if self.walks[len(self.scalars) + number] != "still":
+                each.append(programs.store(program, number))
+            elif program.outputs[number] in self.uniform:
+                before.append(f"ONCE_A_ROW {programs.store(program, number, 'ROW_AT')}")
+            else:
+                each.append(f"ONCE_A_ROW {programs.store(program, number)}")
+        touched = [value for value in stage.computed if value < len(self.scalars)]
+        touched += [len(self.scalars) + number for number in stage.outputs]
+        ahead = [f"AHEAD(a{k}, {k})" for k in touched if self.walks[k] in ("near", "far")]
+        start, end, after = [], [], []
+        for value in stage.reductions:
+            (arg,), wide = program.step(value).args, dtypes.widened(program.dtypes[value])
+            before.append(f"t{value} = {self._identity(value)};")
+            start.append(f"{self._ctype(value)} s{value} = {self._identity(value)};")
+            each.append(self._add(value, "s", cgen.cast(program.dtypes[arg], wide, f"v{arg}")))
+            end.append(self._add(value, "t", f"s{value}"))
+            after.append(self._join(value))
+            if self.cut:
+                after.append(f"if (ELEMENT_LANE == 0) {self._totals(value)}[task.part] = t{value};")
+        walk = ["EACH_CHAIN {", *start, "EACH_ELEMENT(", *ahead, *each, ")", *end, "}"]
+        return [*before, *(walk if each else ()), *after]
+
+    def _result(self, value: int) -> list[str]:
+        """What defines a reduction of an earlier stage."""
+        step, lines = self.program.step(value), []
+        if self.cut:
+            lines = [
+                f"t{value} = {self._identity(value)};",
+                f"EACH_PART {self._add(value, 't', f'{self._totals(value)}[part]')}",
+                self._join(value),
+            ]
+        result = cgen.finish(step.op, step.dtype, f"t{value}", "plan.length")
+        rounded = cgen.cast(dtypes.widened(step.dtype), step.dtype, result)
+        return [*lines, f"const {self._ctype(value)} v{value} = {rounded};"]
+
+    def _ctype(self, value: int) -> str:
+        return cgen.ctype(self.program.dtypes[value])
+
+    def _kept(self, value: int) -> str:
+        return f"KEPT({self._ctype(value)}, {self.slots[value]})"
+
+    def _totals(self, value: int) -> str:
+        return f"TOTALS({self._ctype(value)}, {self.reductions.index(value)})"
+
+    def _identity(self, value: int) -> str:
+        step = self.program.step(value)
+        return cgen.identity(step.op, step.dtype)
+
+    def _add(self, value: int, total: str, term: str) -> str:
+        step = self.program.step(value)
+        return f"{total}{value} = {cgen.combine(step.op, step.dtype, f'{total}{value}', term)};"
+
+    def _join(self, value: int) -> str:
+        step = self.program.step(value)
+        return join_lanes(step.op, step.dtype, f"t{value}")

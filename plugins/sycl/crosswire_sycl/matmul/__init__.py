@@ -1,0 +1,91 @@
+"""Matrix products: blocks in vector registers on a processor; on a GPU, as the core plans them."""
+
+from dataclasses import replace
+from typing import Any
+
+from crosswire.kernels.products import blocks, dense, recipe
+from crosswire.kernels.products.recipe import Recipe, Stage
+from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
+from crosswire.plugin.gemm import Gemm, adding, folded
+from crosswire_sycl.common import recipes
+from crosswire_sycl.device import compile, launch
+
+_SMALL_COMPLEX_OPERATIONS = 1 << 20
+"""On a processor, the kernel for GPUs does this many in the time that dpnp takes to start."""
+
+
+def kernel(call: Call) -> Answer:
+    gemm, dtype, on_cpu = folded(call), call.inputs[0].dtype, call.device.info.kind == "cpu"
+    if on_cpu:
+        by_library = dtype.kind == "c" and call.operations > _SMALL_COMPLEX_OPERATIONS
+    else:
+        by_library = dtype.kind not in "iu" and dense.loses_to_blas(call, gemm)
+    if by_library or compile.refusal(call.device):
+        return _library(call, gemm)
+    if conversion := dense.conversion(call, gemm):
+        return conversion
+    plan = (_blocked if on_cpu and dtype.kind != "c" else dense.recipe)(call, gemm)
+    return recipes.kernel(call.device, plan, launch.is_brief(call))
+
+
+def _library(call: Call, gemm: Gemm) -> Kernel:
+    """dpnp's product of the folded matrices, as it copies what a stride of 0 repeats."""
+    backend, (out,), dtype = call.device.runtime, call.outputs, call.inputs[0].dtype
+    (m, a_row, a_inner), (n, b_col, b_inner), k, (lengths, steps) = gemm
+    xp, working = backend.namespace, backend.working_dtype(dtype)
+
+    def matrices(batch: tuple[int, ...], shape: tuple[int, int], *strides: int) -> Spec:
+        distinct = [length if step else 1 for length, step in zip(lengths, batch, strict=True)]
+        return Spec(call.device, dtype, (*distinct, *shape), (*batch, *strides))
+
+    def product(a: Any, b: Any) -> Any:
+        a, b = a.astype(working, copy=False), b.astype(working, copy=False)
+        return xp.matmul(a[0], b[0])[None] if lengths == (1,) else xp.matmul(a, b)
+
+    inputs = matrices(steps[0], (m, k), a_row, a_inner), matrices(steps[1], (k, n), b_inner, b_col)
+    outputs = (Spec(call.device, out.dtype, (*lengths, m, n)),)
+    return library_kernel(replace(call, inputs=inputs, outputs=outputs), product, "dpnp.matmul")
+
+
+def _blocked(call: Call, gemm: Gemm) -> Recipe:
+    (out,), dtype = call.outputs, call.inputs[0].dtype
+    machine = call.device, recipes.vector_bytes(call.device)
+    plan = blocks.plan(gemm, dtype, *machine)
+    reaches = [x.extent[1] + 1 for x in call.inputs]
+    if not (partials := plan.partials(out)):
+        return Recipe(plan.name, (_stage(plan, dtype, out.dtype, (0, 1, 2), reaches),))
+    first = _stage(plan, dtype, partials.dtype, (0, 1, 3), reaches)
+    summing = blocks.plan(adding(plan.parts, out.size), partials.dtype, *machine)
+    second = _stage(summing, partials.dtype, out.dtype, (3, 3, 2), [1, partials.size], True)
+    return Recipe(plan.name, (first, second), (partials,))
+
+
+def _stage(
+    plan: blocks.Plan,
+    dtype: DType,
+    out: DType,
+    operands: tuple[int, int, int],
+    reaches: list[int],
+    sums_only: bool = False,
+) -> Stage:
+    form, order = plan.form, -1 if plan.form.swapped else 1
+    text = recipe.code(
+        compile.source("matmul/matmul.cl"),
+        dtype,
+        dtype,
+        out,
+        **recipes.vector_macros(dtype, out, max(form.lanes, 2)),
+        ROWS=form.rows,
+        VECTORS=form.vectors,
+        DOTS=form.dots,
+        LOOPS=len(plan.loops),
+        COPIES_A=form.a != "in place",
+        COPIES_B=form.b != "in place",
+        SWAPPED=form.swapped,
+        SUMS_ONLY=sums_only,
+        DEPTH=blocks.DEPTH,
+        PANELS_BYTES=blocks.PANELS_BYTES,
+    )
+    outermost, second, third = (*plan.loops, (1, 0, 0), (1, 0, 0))[:3]
+    constants = (*plan.blocks, *reaches[::order], *third, *second, *outermost[1:])
+    return Stage("matmul", text, plan.items, 1, (*operands[:2][::order], operands[2]), constants)

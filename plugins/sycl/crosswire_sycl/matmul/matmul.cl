@@ -1,0 +1,117 @@
+// Real matrix products on a processor, one block to each work-item. A tile of ROWS x VECTORS
+// registers is summed with the vectors along the result's rows, or with DOTS along the inner axis.
+// With SUMS_ONLY, a is all ones and is not read.
+
+#include "common/recipes.cl"
+
+#define EACH_ROW UNROLLED for (i32 i = 0; i < ROWS; i++)
+#define WIDTH (DOTS ? VECTORS : VECTORS * LANES)
+
+#define HALVED(x) ((x).lo + (x).hi)
+FUNCTION T total(V x) {
+#if LANES == 16
+    return HALVED(HALVED(HALVED(HALVED(x))));
+#elif LANES == 8
+    return HALVED(HALVED(HALVED(x)));
+#elif LANES == 4
+    return HALVED(HALVED(x));
+#else
+    return HALVED(x);
+#endif
+}
+
+// Takes the next digit of `item`, and gives that piece of a length.
+#define CUT(first, last, length, size)                                      \
+    const i64 first = item % ((length + size - 1) / size) * size;           \
+    const i64 last = LESSER(first + size, length);                          \
+    item /= (length + size - 1) / size;
+
+SERIAL_KERNEL
+matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT all_b, GLOBAL OUT *all_c,
+       i64 n, i64 cols, i64 m, i64 rows, i64 batch, i64 run, i64 k, i64 span, i64 depth,
+       i64 a_line, i64 a_inner, i64 b_line, i64 b_inner, i64 a_reach, i64 b_reach,
+       i64 length2, i64 a_batch2, i64 b_batch2, i64 length1, i64 a_batch1, i64 b_batch1,
+       i64 a_batch, i64 b_batch) {
+    GLOBAL const A *a_end = all_a + a_reach, *b_end = all_b + b_reach;
+    i64 item = GROUP_ID;
+    CUT(first_col, last_col, n, cols)
+    CUT(first_row, last_row, m, rows)
+    CUT(first_matrix, last_matrix, batch, run)
+    CUT(begin, end, k, span)
+    for (i64 matrix = first_matrix; matrix < last_matrix; matrix++) {
+        GLOBAL const A *a = all_a, *b = all_b;
+        GLOBAL OUT *c = all_c + (begin / span * batch + matrix) * m * n;
+        i64 left = matrix;
+        if (LOOPS > 2)
+            a += left % length2 * a_batch2, b += left % length2 * b_batch2, left /= length2;
+        if (LOOPS > 1)
+            a += left % length1 * a_batch1, b += left % length1 * b_batch1, left /= length1;
+        a += left * a_batch, b += left * b_batch;
+        V sums[ROWS][VECTORS];
+#if DOTS
+        for (i64 row = first_row; row < last_row; row += ROWS)
+            for (i64 col = first_col; col < last_col; col += VECTORS) {
+                GLOBAL const A *lefts[ROWS], *rights[VECTORS];
+                EACH_ROW lefts[i] = a + LESSER(row + i, m - 1) * a_line;
+                EACH_VECTOR rights[v] = b + LESSER(col + v, n - 1) * b_line;
+                EACH_ROW EACH_VECTOR sums[i][v] = 0;
+                i64 at = begin;
+                for (; at + LANES <= end; at += LANES)
+                    EACH_ROW EACH_VECTOR
+                        sums[i][v] += WIDENED(lefts[i] + at) * WIDENED(rights[v] + at);
+                if (at < end)
+                    EACH_ROW EACH_VECTOR sums[i][v] += first_lanes(
+                        read(lefts[i] + at, a_end) * read(rights[v] + at, b_end), end - at);
+                EACH_ROW EACH_VECTOR
+                    if (row + i < m && col + v < n)
+                        c[(row + i) * n + col + v] = TO_OUT(total(sums[i][v]));
+            }
+#else
+        T strip[ROWS * DEPTH] __attribute__((aligned(64)));
+        T panels[COPIES_B ? PANELS_BYTES / sizeof(T) + WIDTH * DEPTH : 1]
+            __attribute__((aligned(64)));
+        for (i64 inner = begin; inner < end; inner += depth) {
+            const i32 steps = LESSER(end - inner, depth);
+            for (i64 col = first_col; COPIES_B && col < last_col; col += WIDTH) {
+                T *panel = panels + (col - first_col) * depth;
+                GLOBAL const A *from = b + col * b_line + inner * b_inner;
+                for (i32 d = 0; d < steps; d++, from += b_inner, panel += WIDTH)
+                    if (b_line == 1) EACH_VECTOR VSTORE(read(from + v * LANES, b_end), v, panel);
+                    else ROLLED for (i32 j = 0; j < WIDTH; j++)
+                        panel[j] = col + j < n ? FROM_A(from[j * b_line]) : 0;
+            }
+            for (i64 wanted = first_row; wanted < last_row; wanted += ROWS) {
+                // The last strip starts early rather than end past the matrix.
+                const i64 row = LESSER(wanted, m - ROWS);
+                GLOBAL const A *lines = a + row * a_line + inner * a_inner;
+                for (i32 d = 0; COPIES_A && d < steps; d += a_inner == 1 ? LANES : 1)
+                    if (a_inner == 1) EACH_ROW
+                        VSTORE(read(lines + i * a_line + d, a_end), 0, strip + i * DEPTH + d);
+                    else EACH_ROW strip[i * DEPTH + d] = FROM_A(lines[i * a_line + d * a_inner]);
+                for (i64 col = first_col; col < last_col; col += WIDTH) {
+                    const T *panel = panels + (col - first_col) * depth;
+                    GLOBAL const A *from = b + col + inner * b_inner;
+                    EACH_ROW EACH_VECTOR sums[i][v] = 0;
+                    ROLLED for (i32 d = 0; d < steps; d++, from += b_inner, panel += WIDTH) {
+                        V right[VECTORS];
+                        EACH_VECTOR
+                            right[v] = COPIES_B ? VLOAD(v, panel) : read(from + v * LANES, b_end);
+                        EACH_ROW {
+                            const T x = SUMS_ONLY  ? 1
+                                        : COPIES_A ? strip[i * DEPTH + d]
+                                                   : FROM_A(lines[i * a_line + d * a_inner]);
+                            EACH_VECTOR sums[i][v] += x * right[v];
+                        }
+                    }
+                    const i64 down = SWAPPED ? 1 : n, across = SWAPPED ? ROWS : 1;
+                    EACH_ROW if (row + i >= wanted) EACH_VECTOR {
+                        const i64 at = col + v * LANES;
+                        GLOBAL OUT *to = c + (row + i) * down + at * across;
+                        write(to, across, n - at, sums[i][v], inner > begin);
+                    }
+                }
+            }
+        }
+#endif
+    }
+}

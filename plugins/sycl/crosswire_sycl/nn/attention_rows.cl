@@ -1,0 +1,51 @@
+// Attention for a few tokens on a CPU, at widths that are multiples of 16. A work-item has a row,
+// its vectors lie along the width, and it takes the softmax of 16 keys at a time.
+#include "nn/attention.cl"
+#include "common/vectors.cl"
+
+#define EACH_PIECE(width) UNROLLED(i, (width) / 16)
+
+// The total of each of 16 vectors, which are overwritten.
+FUNCTION float16 totals_of(float16* v) {
+    UNROLLED(level, 4) UNROLLED(j, 8 >> level) {
+        const float16 a = v[2 * j], b = v[2 * j + 1];
+        v[j] = (float16)(a.even, b.even) + (float16)(a.odd, b.odd);
+    }
+    return v[0];
+}
+
+// The kernel's last two arguments, from a chain's table.
+#define CONSTANTS(w) as_float((u32)w[0]), *(global const Sizes*)(w + 1)
+
+SCALAR_KERNEL attention_rows(PARAMETERS) {
+    const i64 rows = sizes.tokens * sizes.group, row = get_global_id(0) % rows;
+    FIND_HEAD(get_global_id(0) / rows)
+    const i64 seen = SEEN_BY(row);
+    f32 given[WIDTH], peak = -INFINITY;
+    float16 query[WIDTH / 16], sums[V_WIDTH / 16] = {0}, total = 0;
+    for (int d = 0; d < WIDTH; d++) given[d] = QUERY(QUERY_OF(row)[d]) * scale;
+    EACH_PIECE(WIDTH) query[i] = vload16(i, given);
+    for (i64 first = 0; first < seen; first += 16) {
+        const int count = min(seen - first, 16l);
+        float16 dots[16] = {0}, some[V_WIDTH / 16] = {0};
+        UNROLLED(j, 16) EACH_PIECE(WIDTH)
+            dots[j] += query[i] * VECTOR(k + (first + min(j, count - 1)) * sizes.k[2] + 16 * i);
+        const int16 lanes = (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+        const float16 scores = lanes < count ? totals_of(dots) : -INFINITY;
+        const f32 raised = fmax(peak, FOLD(fmax, scores));
+        const f32 fade = raised == peak ? 1 : WEIGHT(peak, raised);
+        const float16 weights = WEIGHT(scores, raised);
+        peak = raised, total = total * fade + weights;
+        f32 shares[16];
+        vstore16(weights, 0, shares);
+        for (int j = 0; j < count; j++)
+            EACH_PIECE(V_WIDTH) some[i] += shares[j] * VECTOR(v + (first + j) * sizes.v[2] + 16 * i);
+        EACH_PIECE(V_WIDTH) sums[i] = sums[i] * fade + some[i];
+    }
+    const f32 whole = FOLD(PLUS, total);
+    EACH_PIECE(V_WIDTH) {
+        f32 means[16];
+        vstore16(MEAN(sums[i], whole), 0, means);
+        STORE_SOME(OUTPUT_OF(row) + 16 * i, means, 16)
+    }
+}

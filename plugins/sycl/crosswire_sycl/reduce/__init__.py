@@ -1,0 +1,92 @@
+"""Reductions over any axes: one kernel, and a second where rows are cut into parts."""
+
+from collections.abc import Callable
+from functools import cache
+
+from crosswire.kernels.accumulator import accumulator
+from crosswire.plugin import Answer, Call, DType, Handle, Kernel, Spec, dtypes
+from crosswire.plugin.layout import Loops, fits_int32, fold_reduction
+from crosswire_sycl.common import grid, teams
+from crosswire_sycl.common.loops import SHUFFLED_STEPS, SMALL
+from crosswire_sycl.device.compile import Defines, function, refusal, source
+from crosswire_sycl.device.launch import Constant, Extent, is_brief, launcher
+from crosswire_sycl.device.opencl import LANES
+
+MOST_STEPS = 2048
+"""Of a lane in one part: a chain of 256 batches."""
+STRIP = 64
+"""Vectors of floats in a page."""
+_ARITHMETIC = {"argmin": 4, "argmax": 4, "var": 4, "std": 4}
+"""The reductions whose state is a struct, and what a step costs beyond a sum's."""
+_FOLDS = {"any": "max", "all": "min"}
+
+
+def kernel(call: Call) -> Answer:
+    if refused := refusal(call.device):
+        return refused
+    kept, reduced = fold_reduction(call)
+    reduction = _Reduction(call)
+    if reduced.size in SHUFFLED_STEPS and len(reduced.shape) == 1 and kept.size > SMALL:
+        return _short_rows(reduction, kept, reduced)
+    return _by_teams(reduction, kept, reduced)
+
+
+class _Reduction:
+    """Launches a call's kernels. Their parameters start with two arrays and the correction."""
+
+    def __init__(self, call: Call) -> None:
+        position = dtypes.int32 if fits_int32(call) else dtypes.int64
+        self.device, self.name, self._brief = call.device, call.op.name, is_brief(call)
+        self._types = (call.op.name, call.inputs[0].dtype, call.outputs[0].dtype, position)
+        self.arithmetic = accumulator(*self._types)
+        self._correction = self.arithmetic.real.type(call.params.get("correction", 0))
+
+    def launcher(
+        self, name: str, defines: Defines, groups: Extent, group: Extent, *constants: Constant
+    ) -> Callable[..., None]:
+        built = function(self.device, _code(name, *self._types), name, contract=True, **defines)
+        return launcher(built, groups, group, 2, self._correction, *constants, brief=self._brief)
+
+
+def _short_rows(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
+    plan, ((step,),) = grid.plan(reduction.device, kept, light=True), reduced.strides
+    defines = plan.defines | {"LENGTH": reduced.size, "NEIGHBOURS": step == 1}
+    run = reduction.launcher("reduce_short", defines, plan.groups, plan.group, step, plan.constant)
+    return Kernel(run, "reduce short rows", capturable=True)
+
+
+def _by_teams(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
+    device, count = reduction.device, reduced.size
+    on_cpu = device.info.kind == "cpu"
+    along = Loops(reduced.shape, (*reduced.strides, (0,) * len(reduced.shape)))
+    demands = teams.Demands(MOST_STEPS, count, _ARITHMETIC.get(reduction.name, 0), STRIP)
+    plan = teams.plan(device, kept, along, demands)
+    defines = plan.defines | {"STRIP": STRIP if on_cpu else 1}
+    reduce = reduction.launcher("reduce", defines, plan.teams, plan.lanes, plan.constant)
+    name = "reduce across rows" if plan.across else "reduce along rows"
+    if plan.parts == 1:
+        return Kernel(reduce, name, capturable=True)
+
+    rows, parts = Loops(kept.shape, kept.strides[1:]), Loops((plan.parts,), ((1,),))
+    way = teams.Way(False, 1 if on_cpu else LANES)
+    last = teams.plan(device, rows, parts, teams.Demands(parts=1), way)
+    join = reduction.launcher(
+        "reduce_parts", last.defines, last.teams, last.lanes, count, last.constant
+    )
+
+    def run(x: Handle, out: Handle, states: Handle) -> None:
+        reduce(x, states)
+        join(states, out)
+
+    nbytes = kept.size * plan.parts * reduction.arithmetic.state_bytes
+    states = Spec(device, dtypes.uint8, (nbytes,))
+    return Kernel(run, f"{name}, in parts", capturable=True, scratch=(states,))
+
+
+@cache
+def _code(kernel: str, name: str, given: DType, result: DType, position: DType) -> str:
+    join = ""
+    if name not in _ARITHMETIC:
+        join = teams.join_lanes(_FOLDS.get(name, name), dtypes.widened(result), "total")
+    arithmetic = accumulator(name, given, result, position).source
+    return f"{arithmetic}\n#define JOIN_TOTAL {join}\n{source(f'reduce/{kernel}.cl')}"

@@ -1,0 +1,103 @@
+// A sparse matrix times a vector or a dense matrix on a processor, one tile to each work-item.
+// Here the dense operand and the result are arrays of real numbers, PARTS to an element.
+
+#include "common/recipes.cl"
+
+#define EACH (LANES / PARTS)
+
+FUNCTION V lane_sums(const T *terms, i32 count) {
+    V sums = 0;
+    ROLLED for (; count > EACH; count -= EACH, terms += EACH) sums += VLOAD(0, (const REAL *)terms);
+    return sums + first_lanes(VLOAD(0, (const REAL *)terms), count * PARTS);
+}
+
+// One vector of the sums of each of EACH vectors.
+FUNCTION V totals(V *sums) {
+    const PICKS lanes = VLOAD(0, LANE_NUMBERS), even = lanes / PARTS * 2 * PARTS + lanes % PARTS;
+    UNROLLED for (i32 left = EACH / 2; left; left /= 2)
+        UNROLLED for (i32 i = 0; i < left; i++)
+            sums[i] = shuffle2(sums[2 * i], sums[2 * i + 1], even) +
+                      shuffle2(sums[2 * i], sums[2 * i + 1], even + PARTS);
+    return sums[0];
+}
+
+SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
+                GLOBAL const I *RESTRICT structure, GLOBAL const B *RESTRICT x,
+                GLOBAL OUT *RESTRICT y,
+#if SPLIT
+                GLOBAL OUT *RESTRICT carries,
+#endif
+                i64 indptr_start, i64 width, i64 cols) {
+    GLOBAL const I *record = structure + RECORD * GROUP_ID;
+    const i64 first = record[ENTRY], count = record[RECORD + ENTRY] - first;
+    const i64 rows = record[RECORD + ROW] - record[ROW];
+    GLOBAL const I *ends = structure + indptr_start + record[ROW] + 1;
+    GLOBAL const B *x_end = x + cols * width;
+    data += first, columns += first, x += record[BASE] * width, y += record[ROW] * width;
+
+#if !VECTORS
+    // First all the products, so that no load of x waits for a branch on a row's length.
+    T terms[TILE + LANES] __attribute__((aligned(64)));
+    i64 at = 0;
+    for (; at + EACH <= count; at += EACH) {
+        __builtin_prefetch(data + at + TILE), __builtin_prefetch(columns + at + TILE);
+        T factors[EACH], values[EACH];
+        UNROLLED for (i32 j = 0; j < EACH; j++)
+            factors[j] = FROM_B(x[columns[at + j]]), values[j] = FROM_A(data[at + j]);
+#if IS_COMPLEX
+        UNROLLED for (i32 j = 0; j < EACH; j++) terms[at + j] = times(values[j], factors[j]);
+#else
+        VSTORE(VLOAD(0, values) * VLOAD(0, factors), 0, terms + at);
+#endif
+    }
+    ROLLED for (; at < count; at++) terms[at] = times(FROM_A(data[at]), FROM_B(x[columns[at]]));
+
+    // Then a vector of rows at a time, whose lanes are added up together.
+    i64 begin = 0;
+    for (i64 row = 0; row < rows; row += EACH) {
+        V sums[EACH];
+        UNROLLED for (i32 i = 0; i < EACH; i++) {
+            const i64 end = ends[LESSER(row + i, rows - 1)] - first;
+            sums[i] = lane_sums(terms + begin, end - begin), begin = end;
+        }
+        write((GLOBAL RESULT *)(y + row), 1, (rows - row) * PARTS, totals(sums), false);
+    }
+#if SPLIT
+    V rest[EACH] = {lane_sums(terms + begin, count - begin)};
+    write((GLOBAL RESULT *)(carries + GROUP_ID), 1, PARTS, totals(rest), false);
+#endif
+
+#else
+    for (i64 row = 0, begin = 0; row < rows + SPLIT; row++) {
+        const i64 end = row < rows ? ends[row] - first : count;
+        GLOBAL OUT *target = y + row * width;
+#if SPLIT
+        if (row == rows) target = carries + GROUP_ID * width;
+#endif
+        for (i64 across = 0; across < width * PARTS; across += VECTORS * LANES) {
+            V sums[VECTORS], turned[VECTORS];
+            EACH_VECTOR sums[v] = turned[v] = 0;
+            ROLLED for (i64 at = begin; at < end; at++) {
+                GLOBAL const STORED *line =
+                    (GLOBAL const STORED *)(x + columns[at] * width) + across;
+                const T value = FROM_A(data[at]);
+                EACH_VECTOR {
+                    const V factors = read(line + v * LANES, (GLOBAL const STORED *)x_end);
+#if IS_COMPLEX
+                    sums[v] += value.re * factors;
+                    if (COMPLEX_DATA) turned[v] += value.im * factors;
+#else
+                    sums[v] += value * factors;
+#endif
+                }
+            }
+            EACH_VECTOR {
+                if (IS_COMPLEX) sums[v].even -= turned[v].odd, sums[v].odd += turned[v].even;
+                const i64 place = across + v * LANES;
+                write((GLOBAL RESULT *)target + place, 1, width * PARTS - place, sums[v], false);
+            }
+        }
+        begin = end;
+    }
+#endif
+}
