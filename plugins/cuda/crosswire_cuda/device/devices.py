@@ -1,0 +1,48 @@
+"""Finds the cards, and reads what the driver says of them. Nothing here makes a context."""
+
+import ctypes
+import uuid
+
+from cupy.cuda import runtime
+
+from crosswire.errors import DeviceNotFoundError
+from crosswire.plugin import DeviceInfo
+from crosswire_cuda.device.card import check, driver
+
+NATIVE_DRIVER = 10
+"""The `DeviceInfo.preference` of a card seen through CUDA, which beats any portable driver."""
+
+
+def find() -> range:
+    """CUDA's numbers of the cards."""
+    try:
+        return range(runtime.getDeviceCount())
+    except runtime.CUDARuntimeError as error:
+        version = runtime.runtimeGetVersion() // 1000
+        raise DeviceNotFoundError(
+            f"{error}: it needs an NVIDIA GPU that CUDA_VISIBLE_DEVICES does not hide, and a "
+            f"driver for CUDA {version} (see nvidia-smi)"
+        ) from None
+
+
+def describe(index: int) -> DeviceInfo:
+    """The facts that kernels are chosen by."""
+    facts, version = runtime.getDeviceProperties(index), runtime.driverGetVersion()
+    # CuPy reads the UUID as a C string, so that it ends at a zero byte or runs on.
+    identity = ctypes.create_string_buffer(16)
+    check(driver().cuDeviceGetUuid_v2(identity, index))
+    return DeviceInfo(
+        name=facts["name"].decode(),
+        vendor="NVIDIA",
+        kind="gpu",
+        uuid=str(uuid.UUID(bytes=identity.raw)),
+        memory=facts["totalGlobalMem"],
+        compute_units=facts["multiProcessorCount"],
+        work_group_size=facts["maxThreadsPerBlock"],
+        sub_group_size=facts["warpSize"],
+        local_memory=facts["sharedMemPerBlockOptin"],
+        cache=facts["l2CacheSize"],
+        architecture=f"sm_{facts['major']}{facts['minor']}",
+        driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
+        preference=NATIVE_DRIVER,
+    )
