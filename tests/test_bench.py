@@ -1,6 +1,7 @@
 """The benchmarks check what they time. How fast anything is, is not tested."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -38,6 +39,25 @@ def test_a_right_result_is_timed_and_a_wrong_one_is_not(case):
     wrong = race.race(case, [Scaled(device)])
     assert not wrong.seconds
     assert "wrong by" in wrong.failures["crosswire"]
+
+
+def test_libraries_take_turns_on_a_gpu_and_each_gets_its_own_time(monkeypatch):
+    clock, order = [0.0], []
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def loop(name, seconds):
+        def work():
+            clock[0] += seconds
+
+        return timing.Loop(work, lambda _: order.append(name))
+
+    row = timing.Row("", "", "")
+    with timing.heat(row, SimpleNamespace(info=SimpleNamespace(kind="gpu"))) as enter:
+        enter("a", loop("a", 1e-5))
+        enter("b", loop("b", 3e-5))
+        order.clear()
+    assert order == ["a", "b"] * timing.LOOPS
+    assert row.seconds == pytest.approx({"a": 1e-5, "b": 3e-5})
 
 
 def test_a_seed_draws_the_same_cases_and_another_seed_others():

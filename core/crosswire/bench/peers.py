@@ -4,7 +4,6 @@ This is the one module of the core that names other array libraries, and only to
 """
 
 import os
-from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -13,10 +12,8 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
-from crosswire.bench.timing import OURS
+from crosswire.bench.timing import OURS, Function
 from crosswire.plugin import Device, HostArray, dtypes
-
-Function = Callable[..., Any]
 
 
 class Library:
@@ -33,6 +30,9 @@ class Library:
 
     def put_sparse(self, matrix: Any) -> Any:
         return matrix.copy()
+
+    def put_any(self, host: Any) -> Any:
+        return self.put_sparse(host) if hasattr(host, "nnz") else self.put(host)
 
     def fetch(self, array: Any) -> HostArray:
         return np.asarray(array)

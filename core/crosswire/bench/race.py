@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from crosswire.bench import cases
 from crosswire.bench.cases import LAYOUTS, Case
 from crosswire.bench.peers import Crosswire, Library
-from crosswire.bench.timing import OURS, Row, seconds_per_call
+from crosswire.bench.timing import OURS, Loop, Row, heat, seconds_per_call
 from crosswire.plugin import Device, dtypes
 
 MOST_COPIES = 16
@@ -27,12 +26,10 @@ def race(case: Case, libraries: Sequence[Library]) -> Row:
     device, inputs = libraries[0].device, case.inputs()
     row = Row(case.workload, case.label, str(device))
     stored = [LAYOUTS[case.layout].store(inputs[0]), *inputs[1:]]
-    for library in libraries:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                _enter(row, case, library, inputs, stored)
-        except Exception as error:
-            row.failures[library.name] = summary(error)
+    with heat(row, device) as enter:
+        for library in libraries:
+            with row.attempt(library.name):
+                enter(library.name, _checked_loop(row, case, library, inputs, stored))
     return row
 
 
@@ -46,15 +43,14 @@ def copies(device: Device, nbytes: int) -> int:
     return wanted if wanted <= MOST_COPIES else 1
 
 
-def _enter(
+def _checked_loop(
     row: Row, case: Case, library: Library, inputs: Sequence[Any], stored: list[Any]
-) -> None:
+) -> Loop:
     views = [LAYOUTS[name].view for name in (case.layout, *["contiguous"] * (len(stored) - 1))]
     function, views = library.prepare(library.function(case.function, **case.params), views)
 
     def arguments() -> list[Any]:
-        placed = [library.put_sparse(x) if hasattr(x, "nnz") else library.put(x) for x in stored]
-        return [view(x) for view, x in zip(views, placed, strict=True)]
+        return [view(library.put_any(x)) for view, x in zip(views, stored, strict=True)]
 
     sets = [arguments()]
     result = function(*sets[0])
@@ -70,7 +66,7 @@ def _enter(
     sets += [arguments() for _ in range(copies(device, nbytes) - 1)]
     if device.info.kind == "cpu" and case.workload in ("matmul", "eigh"):
         time.sleep(BLAS_SPIN_SECONDS)  # The check's BLAS threads would compete for the cores.
-    row.seconds[library.name] = seconds_per_call(function, library.wait, sets)
+    return Loop(function, library.wait, sets)
 
 
 def _nbytes(x: Any) -> int:

@@ -3,10 +3,16 @@
 import gc
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
+
+from crosswire.plugin import Device
+
+Function = Callable[..., Any]
+Arguments = Sequence[Sequence[Any]]
 
 OURS = "crosswire"
 LOOPS = 5
@@ -32,6 +38,15 @@ class Row:
     floor: float | None = None
     """The bytes that must move, over the measured bandwidth."""
 
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Notes a library's failure in place of raising it, and silences its warnings."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except Exception as error:
+            self.failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+
     @property
     def best_peer(self) -> float | None:
         return min((s for name, s in self.seconds.items() if name != OURS), default=None)
@@ -43,38 +58,73 @@ class Row:
         return best / self.seconds[OURS] if best and OURS in self.seconds else None
 
 
-def seconds_per_call(
-    function: Callable[..., Any],
-    wait: Callable[[Any], object],
-    arguments: Sequence[Sequence[Any]] = ((),),
-) -> float:
-    """The median of five back-to-back loops, each ended by one ``wait(last result)``.
+class Loop:
+    """Back-to-back calls that end in one ``wait(last result)``. Making one warms it up.
 
     The calls take turns among ``arguments``, so that large inputs do not stay in the cache.
     """
 
-    def loop(turns: Sequence[Sequence[Any]]) -> float:
-        start = time.perf_counter()
-        for args in turns:
-            result = function(*args)
-        wait(result)
-        return (time.perf_counter() - start) / len(turns)
-
-    def repeated(seconds: float) -> list[Sequence[Any]]:
-        return list(arguments) * max(1, round(LOOP_SECONDS / seconds / len(arguments)))
-
-    loop(arguments[:1])
-    gc.disable()
-    try:
+    def __init__(self, function: Function, wait: Function, arguments: Arguments = ((),)) -> None:
+        self._function, self._wait = function, wait
+        self._run(arguments[:1])
         with exclusively():
-            if (once := loop(arguments[-1:])) > SLOW_SECONDS:
-                return once
-            if once > LOOP_SECONDS:
-                arguments = arguments[:2]
-            turns = repeated(loop(repeated(once)))
-            return statistics.median(loop(turns) for _ in range(LOOPS))
-    finally:
-        gc.enable()
+            seconds = self._run(arguments[-1:])
+            self._only = seconds if seconds > SLOW_SECONDS else None
+            if self._only is None:
+                arguments = arguments[:2] if seconds > LOOP_SECONDS else arguments
+                self._turns = _filling(arguments, self._run(_filling(arguments, seconds)))
+
+    def seconds_per_call(self) -> float:
+        return self._only or self._run(self._turns)
+
+    def _run(self, turns: Arguments) -> float:
+        function = self._function
+        gc.disable()
+        try:
+            start = time.perf_counter()
+            for args in turns:
+                result = function(*args)
+            self._wait(result)
+            return (time.perf_counter() - start) / len(turns)
+        finally:
+            gc.enable()
+
+
+def _filling(arguments: Arguments, seconds: float) -> Arguments:
+    return list(arguments) * max(1, round(LOOP_SECONDS / seconds / len(arguments)))
+
+
+def in_turn(loops: Sequence[Loop]) -> list[float]:
+    """The median of five runs of each loop. They take turns, so a slow spell falls on all."""
+    with exclusively():
+        rounds = [[loop.seconds_per_call() for loop in loops] for _ in range(LOOPS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def seconds_per_call(function: Function, wait: Function, arguments: Arguments = ((),)) -> float:
+    """The median of five runs of one `Loop`."""
+    return in_turn([Loop(function, wait, arguments)])[0]
+
+
+@contextmanager
+def heat(row: Row, device: Device) -> Iterator[Callable[[str, Loop], None]]:
+    """Gives ``enter(name, loop)``. When the block ends, the row has the time of each.
+
+    On the host's cores each is timed at once and alone, as a library's threads spin after a call.
+    """
+    waiting: dict[str, Loop] = {}
+
+    def finish() -> None:
+        row.seconds.update(zip(waiting, in_turn(list(waiting.values())), strict=True))
+        waiting.clear()
+
+    def enter(name: str, loop: Loop) -> None:
+        waiting[name] = loop
+        if device.info.kind == "cpu":
+            finish()
+
+    yield enter
+    finish()
 
 
 def geometric_mean(values: Iterable[float | None]) -> float | None:

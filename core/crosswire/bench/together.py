@@ -1,6 +1,7 @@
 """Work on several devices at once, from one thread."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -69,6 +70,45 @@ def distinct(devices: Sequence[Device]) -> list[Device]:
     """One device for each processor. Of those that are the host's cores, the last."""
     apart = [device for device in devices if device.info.kind != "cpu"]
     return [*apart, *[device for device in devices if device not in apart][-1:]]
+
+
+def later(device: Device) -> list[Device]:
+    listed = cw.devices()
+    return listed[listed.index(device) + 1 :] if device in listed else []
+
+
+def _apart(device: Device) -> list[Device]:
+    """The later devices that can work beside this one. Two on the host must share out its cores."""
+    return [
+        other
+        for other in later(device)
+        if len(distinct([device, other])) == 2
+        or device.info.compute_units + other.info.compute_units <= (os.cpu_count() or 1)
+    ]
+
+
+def overlapped(device: Device) -> Iterator[Row]:
+    """Independent work on this device and each later one, beside the longer part alone."""
+    for other in _apart(device):
+        row = overlap([device, other], 0.5)
+        longer = max(row.seconds.pop(str(d)) for d in (device, other))
+        row.seconds["the longer part"] = longer
+        yield row
+
+
+def sharded(device: Device) -> Iterator[Row]:
+    """Compute-bound work on data sharded over two devices, beside the sum of their rates."""
+    jitted = cw.jit(layers)
+    for other in _apart(device):
+        row = Row("shard", f"matmul and tanh, sharded with {other}", str(device))
+        parts = [part(d, 0.05) for d in (device, other)]
+        rate = sum(len(p[0]) * p[2] / seconds_per_call(jitted, wait, [p]) for p in parts)
+        x, weight, depth = parts[0]
+        args = cw.shard(x, [device, other]), weight, depth
+        row.error = error(jitted(*args), depth)
+        row.seconds[OURS] = seconds_per_call(jitted, wait, [args])
+        row.seconds["the sum of their rates"] = len(x) * depth / rate
+        yield row
 
 
 def story(devices: Sequence[Device]) -> Iterator[str]:

@@ -1,0 +1,49 @@
+"""Large copies between NumPy and devices."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from crosswire.bench import cases, peers, together
+from crosswire.bench.peers import Library
+from crosswire.bench.timing import Row, seconds_per_call
+from crosswire.plugin import Device, dtypes
+
+COPY_BYTES = 256 << 20
+
+
+def rows(device: Device) -> Iterator[Row]:
+    """Large copies from and to NumPy and each later device, beside the vendors' own calls."""
+    host = cases.values((COPY_BYTES // 4,), dtypes.float32)
+    ours, own = peers.contestants(device, peers.own_library(device)[:1])[:2]
+
+    def row(label: str, *ways: tuple[Library, Callable[[], Any]]) -> Row:
+        made = Row("copy", f"{label}, {COPY_BYTES >> 20} MiB", str(device))
+        for library, work in ways:
+            last = work()[-4096:]
+            last = last if isinstance(last, np.ndarray) else library.fetch(last)
+            if not np.array_equal(last, host[-4096:]):
+                made.failures[library.name] = "wrong by a copy"
+            library.wait(work())
+            made.seconds[library.name] = seconds_per_call(work, library.wait)
+        return made
+
+    if device.backend != "cpu":
+        yield row(f"NumPy -> {device}", *[(lib, partial(lib.put, host)) for lib in (ours, own)])
+        yield row(
+            f"{device} -> NumPy", *[(lib, partial(lib.fetch, lib.put(host))) for lib in (ours, own)]
+        )
+    for other in together.later(device):
+        for origin, target in (device, other), (other, device):
+            here, there = (peers.contestants(d, peers.own_library(d)[:1]) for d in (origin, target))
+            yield row(
+                f"{origin} -> {target}",
+                (there[0], partial(here[0].put(host).to_device, target)),
+                (there[1], partial(_through_the_host, here[1], there[1], here[1].put(host))),
+            )
+
+
+def _through_the_host(origin: Library, target: Library, x: Any) -> Any:
+    return target.put(origin.fetch(x))
