@@ -5,14 +5,14 @@ must keep its serial chains short: a few thousand additions, joined in a tree.
 """
 
 from functools import cache
-from importlib.resources import files
 from typing import NamedTuple
 
 from crosswire.kernels import cgen
+from crosswire.kernels.text import as_macros, read
 from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
 
-_FUNCTIONS = files("crosswire.kernels").joinpath("accumulator.h").read_text()
+_FUNCTIONS = read("crosswire.kernels", "accumulator.h")
 _FOLDED_BY = {"any": "max", "all": "min", "argmin": "min", "argmax": "max"}
 
 
@@ -65,6 +65,5 @@ def accumulator(name: str, given: DType, result: DType, position: DType) -> Accu
         "Real": cgen.ctype(real),
         "Position": cgen.ctype(position),
     }
-    lines = [f"typedef {ctype} {alias};" for alias, ctype in types.items()]
-    lines += [f"#define {macro} {text}" for macro, text in macros.items()]
-    return Accumulator("\n".join([*lines, _FUNCTIONS]), real, size)
+    typedefs = "".join(f"typedef {ctype} {alias};\n" for alias, ctype in types.items())
+    return Accumulator(typedefs + as_macros(macros.items()) + _FUNCTIONS, real, size)

@@ -8,15 +8,15 @@ ops give one by one.
 
 import math
 from functools import cache, lru_cache
-from importlib.resources import files
 
 import numpy as np
 
+from crosswire.kernels.text import read
 from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.program import Program, Step
 
-PRELUDE = files("crosswire.kernels").joinpath("prelude.h").read_text()
+PRELUDE = read("crosswire.kernels", "prelude.h")
 """The functions that the steps call. Its head lists what a dialect must define before it."""
 
 _HALVES = {dtypes.float16: "f16", dtypes.bfloat16: "bf16"}

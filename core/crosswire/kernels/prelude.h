@@ -1,6 +1,7 @@
 // The array API's special cases, in the C that CUDA C++ and OpenCL C share.
 // Before this, a dialect defines the types i8 to i64, u8 to u64, f32 and f64 (with HAS_F64),
 // FUNCTION, INFINITY, NAN, bits_of_f32, f32_of_bits, load_f16 and store_f16.
+// With HAS_OWN_F32, it also defines store_bf16, maximum_f32 and minimum_f32.
 
 #ifndef ALIGNED
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
@@ -8,10 +9,19 @@
 
 FUNCTION f32 load_bf16(u16 bits) { return f32_of_bits((u32)bits << 16); }
 
+// Of two zeros, either may be the result.
+#define EXTREMES(T)                                                                       \
+    FUNCTION T maximum_##T(T a, T b) { return a > b || a != a ? a : b; }                  \
+    FUNCTION T minimum_##T(T a, T b) { return a < b || a != a ? a : b; }
+
+#ifndef HAS_OWN_F32
+EXTREMES(f32)
+
 FUNCTION u16 store_bf16(f32 x) {
     u32 bits = bits_of_f32(x);
     return x != x ? (u16)0x7fc0 : (u16)((bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
 }
+#endif
 
 #define NEXT_HALF(H)                                                                      \
     FUNCTION f32 nextafter_##H(f32 a, f32 b) {                                            \
@@ -24,8 +34,6 @@ NEXT_HALF(f16)
 NEXT_HALF(bf16)
 
 #define FLOATING(T)                                                                       \
-    FUNCTION T maximum_##T(T a, T b) { return a > b || a != a ? a : b; }                  \
-    FUNCTION T minimum_##T(T a, T b) { return a < b || a != a ? a : b; }                  \
     FUNCTION T sign_##T(T a) { return a > 0 ? (T)1 : a < 0 ? (T)-1 : a == 0 ? (T)0 : a; } \
     FUNCTION T remainder_##T(T a, T b) {                                                  \
         T r = fmod(a, b);                                                                 \
@@ -86,6 +94,7 @@ FLOATING(f32)
 COMPLEX(c64, f32)
 
 #ifdef HAS_F64
+EXTREMES(f64)
 FLOATING(f64)
 COMPLEX(c128, f64)
 

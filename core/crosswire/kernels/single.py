@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from crosswire.kernels.products.recipe import Recipe, Stage
+from crosswire.kernels.text import as_macros
 from crosswire.plugin.call import Call, Convert
 from crosswire.plugin.layout import ceil_div
 
@@ -23,10 +24,7 @@ def single_stage(
     constants: tuple[int, ...],
 ) -> Recipe:
     """At least ``items`` work-items, in groups of ``GROUP``, given all of the call's arrays."""
-    head = "".join(
-        f"#define {key} {value if isinstance(value, str) else int(value)}\n"
-        for key, value in {**macros, "GROUP": group, name.upper(): 1}.items()
-    )
+    head = as_macros({**macros, "GROUP": group, name.upper(): 1}.items())
     operands = tuple(range(len(call.inputs) + len(call.outputs)))
     stage = Stage(name, head + source, ceil_div(items, group), group, operands, constants)
     return Recipe(name, (stage,), packed=False)

@@ -44,11 +44,38 @@ FUNCTION u16 store_f16(f32 x) {
     return bits;
 }
 
+#if __CUDA_ARCH__ >= 800
+#define HAS_OWN_F32
+
+FUNCTION u16 store_bf16(f32 x) {
+    u16 bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+FUNCTION f32 maximum_f32(f32 a, f32 b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+FUNCTION f32 minimum_f32(f32 a, f32 b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
 // Waits for the kernel before this one, and lets the next one start up to its own call of this.
 FUNCTION void follow() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Starts a sector on its way to the cache. It is a hint, and so allowed before follow().
+FUNCTION void prefetch(const void* p) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(p));
 #endif
 }
 

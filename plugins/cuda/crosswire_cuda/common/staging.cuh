@@ -25,10 +25,3 @@ template <int LATEST> FUNCTION void await_all_but() {
 }
 
 constexpr int SECTOR_BYTES = 32;
-
-// A hint, and so allowed before follow().
-FUNCTION void prefetch(const void* p) {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("prefetch.global.L2 [%0];" :: "l"(p));
-#endif
-}
