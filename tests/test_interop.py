@@ -69,8 +69,6 @@ def test_a_function_that_crosswire_lacks_is_a_fallback(x):
 def test_a_write_that_would_be_lost_in_a_copy_fails(x):
     with cw.fallback("allow"), pytest.raises(ValueError, match="read-only"):
         np.fill_diagonal(x, 0)
-    with pytest.raises(ValueError, match="read-only"):
-        (1j * x).real[0] = 1
     with pytest.raises(TypeError, match="segment_sum"):
         np.add.at(x, [0], 1)
     with pytest.raises(TypeError, match="to_numpy"):

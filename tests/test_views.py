@@ -1,6 +1,7 @@
 """Views, indexing and in-place updates behave as NumPy's."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -102,6 +103,62 @@ def test_two_arrays_made_from_one_numpy_array_may_overlap(device):
     late, early = cw.asarray(host[1:]), cw.asarray(host[:-1])
     late += early
     assert_same(late, expected)
+
+
+def waves(shape):
+    host = np.arange(2 * math.prod(shape), dtype=np.float32).view(np.complex64).reshape(shape)
+    return host, cw.asarray(host, copy=True)
+
+
+def stir(z):
+    before = z + 0
+    z.imag = z.real[::-1] * 2 - z.imag
+    z.real += 1
+    z[..., 1:].imag[...] = 5
+    fresh = z * 1j
+    fresh.real[...] = 7
+    z *= 2
+    return before, fresh, fresh.imag, z.real + z.imag, z.T.imag
+
+
+@pytest.mark.parametrize("run", [stir, cw.jit(stir)], ids=["eager", "jit"])
+@pytest.mark.parametrize("key", [np.s_[...], np.s_[1:, ::-2], np.s_[2, 3:4]], ids=str)
+def test_real_and_imag_are_views_that_see_and_make_writes(device, run, key):
+    host, z = waves((3, 4))
+    for _ in range(3):
+        for ours, theirs in zip(run(z[key]), stir(host[key]), strict=True):
+            assert_same(ours, theirs)
+        assert_same(z, host)
+
+
+def test_a_jitted_write_to_a_component_is_seen_through_another_argument(device):
+    def bump(part, whole):
+        part += 1
+        return whole + 0
+
+    host, z = waves((4,))
+    assert_same(cw.jit(bump)(z.imag, z), bump(host.imag, host))
+    assert_same(cw.jit(lambda part: bump(part, z))(z.real), bump(host.real, host))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("wrap", [lambda f: f, cw.jit], ids=["eager", "jit"])
+def test_the_components_of_a_sharded_array_are_views_too(device, axis, wrap):
+    def update(z, imag):
+        z.real += z.imag
+        return z.T.imag * 2, imag.imag
+
+    host, z = waves((5, 6))
+    z = cw.shard(z, [device] * 2, axis=axis, weights=[1, 2])
+    for ours, theirs in zip(wrap(update)(z, z.imag), update(host, host.imag), strict=True):
+        assert_same(ours, theirs)
+    assert_same(z, host)
+
+
+def test_a_component_is_exported_and_pickled_as_its_own_values(device):
+    host, z = waves((3, 4))
+    assert_same(pickle.loads(pickle.dumps(z[1:].imag)), host[1:].imag)
+    assert_array_equal(np.from_dlpack(z[1:].imag, device="cpu"), host[1:].imag, strict=True)
 
 
 def test_a_broadcast_view_cannot_be_written(device):

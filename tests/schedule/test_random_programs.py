@@ -41,11 +41,15 @@ def program(seed, length, captured, bring, devices):
 
     def run(xp, x, y, s):
         rng = random.Random(seed)
-        values = [x, y, *captured]
+        values = [x, y, *captured[:2], captured[2].imag]
         for _ in range(length):
             a, b = (rng.choice(VIEWS)(rng.choice(values[-4:] + values[-2:] + values)) for _ in "ab")
             kind, part, device = rng.random(), rng.choice(PARTS), rng.choice(devices)
-            if kind < 0.65:
+            if kind < 0.06:
+                z = rng.choice(VIEWS)(captured[2] if rng.random() < 0.3 else a * (0.5 - 1j))
+                values += [z.real, z.imag]
+                z[part] *= 1j
+            elif kind < 0.65:
                 values.append(rng.choice(MAKERS)(xp, a, bring(b, a), s))
             elif kind < 0.75:
                 a[part] += bring(b, a)[part] * 0.5
@@ -65,8 +69,9 @@ def program(seed, length, captured, bring, devices):
 def check(seed, homes, devices, placed=False, length=12):
     rng = np.random.default_rng(seed)
     hosts = [rng.standard_normal((N, N)).astype(np.float32) for _ in range(4)]
+    hosts.append(hosts[0] + 1j * hosts[1])
     arrays = [cw.asarray(host, device=homes[rng.integers(len(homes))], copy=True) for host in hosts]
-    hosts = [host.astype(np.float64) for host in hosts]
+    hosts = [host + np.float64(0) for host in hosts]
     stay = lambda x, y: x  # noqa: E731
     oracle = program(seed, length, hosts[2:], stay, devices)
     ours = program(

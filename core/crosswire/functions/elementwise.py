@@ -268,15 +268,6 @@ def hypot(x1: Operand, x2: Operand, /) -> Array:
     return binary(_OPS["hypot"], x1, x2)
 
 
-def imag(x: Array, /) -> Array:
-    """The imaginary part, as a new array.
-
-    >>> print(cw.imag(cw.asarray([1 + 2j])))
-    [2.]
-    """
-    return unary(_OPS["imag"], x)
-
-
 def isfinite(x: Array, /) -> Array:
     """Whether each element is neither infinite nor NaN.
 
@@ -473,15 +464,6 @@ def pow(x1: Operand, x2: Operand, /) -> Array:
     [1 4 9]
     """
     return binary(_OPS["pow"], x1, x2)
-
-
-def real(x: Array, /) -> Array:
-    """The real part, as a new array.
-
-    >>> print(cw.real(cw.asarray([1 + 2j])))
-    [1.]
-    """
-    return unary(_OPS["real"], x)
 
 
 def reciprocal(x: Array, /) -> Array:

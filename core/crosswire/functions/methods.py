@@ -13,7 +13,7 @@ from crosswire.functions.comparing import compare
 from crosswire.functions.datatypes import API_VERSIONS
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Op
-from crosswire.runtime.array import Array, sealed
+from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import apply_into, assign, binary
 
 _ARITHMETIC = {
@@ -102,12 +102,10 @@ def _transposed(self: Array) -> Array:
 
 
 def _component(function: Callable[[Array], Array]) -> property:
-    def get(self: Array) -> Array:
-        if self.dtype.kind != "c" and function is elementwise.real:
-            return self
-        return sealed(function(self))
+    def store(self: Array, value: Any) -> None:
+        function(self)[...] = value
 
-    return property(get)
+    return property(function, store)
 
 
 def _item(self: Array) -> Any:
@@ -147,8 +145,8 @@ _METHODS: dict[str, Any] = {
     "__repr__": printing.as_repr,
     "__format__": printing.formatted,
     "__contains__": lambda self, value: bool(reductions.any(self == value)),
-    "real": _component(elementwise.real),
-    "imag": _component(elementwise.imag),
+    "real": _component(views.real),
+    "imag": _component(views.imag),
     "item": _item,
     "tolist": lambda self: host.to_numpy(self).tolist(),
     "to_device": host.to_device,

@@ -11,13 +11,12 @@ import numpy as np
 from crosswire.functions.casting import promoted
 from crosswire.functions.composite import composite
 from crosswire.functions.creation import empty_like, full_like, generate, ones
-from crosswire.functions.elementwise import imag, real
 from crosswire.functions.joining import diff
 from crosswire.functions.scans import cumulative_sum
 from crosswire.functions.searching import flatnonzero
 from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.functions.sorting import argsort, beside, searchsorted, sort
-from crosswire.functions.views import reshape, unstack
+from crosswire.functions.views import imag, real, reshape, unstack
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ELEMENTWISE
 from crosswire.plugin import DType, Program, dtypes

@@ -7,13 +7,14 @@ from functools import lru_cache
 
 from crosswire.ops import checks
 from crosswire.ops.checks import ShapeLike, as_shape
-from crosswire.plugin import Shape, Spec
+from crosswire.ops.elementwise import WHERE
+from crosswire.plugin import Shape, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, restrided
-from crosswire.runtime.array import Array, spec_of
-from crosswire.runtime.dispatch import SIGNATURES_KEPT, converted
+from crosswire.runtime.array import Array, sealed, spec_of
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, apply, converted
 
-Geometry = tuple[Shape, Shape | None, int]
-"""A view's shape and strides, and the elements from the array's first to the view's."""
+Geometry = tuple[Spec, int]
+"""A view's spec, and the elements from the array's first to the view's."""
 
 _remembered = lru_cache(maxsize=SIGNATURES_KEPT)
 
@@ -24,24 +25,24 @@ def reshape(x: Array, /, shape: ShapeLike, *, copy: bool | None = None) -> Array
     >>> cw.reshape(cw.arange(6), (2, -1)).shape
     (2, 3)
     """
-    lengths, strides, viewable = _reshaped(spec_of(x), as_shape(shape))
+    spec, viewable = _reshaped(spec_of(x), as_shape(shape))
     if viewable and not copy:
-        return x._view(lengths, strides)
+        return x._seen_as(spec)
     if copy is False:
-        raise ValueError(f"copy=False, but {x._spec} must be copied to get shape {lengths}")
-    return converted(x, x._spec.dense())._view(lengths)
+        raise ValueError(f"copy=False, but {x._spec} must be copied to get shape {spec.shape}")
+    return converted(x, x._spec.dense())._view(spec.shape)
 
 
 @_remembered
-def _reshaped(spec: Spec, asked: Shape) -> tuple[Shape, Shape | None, bool]:
-    """The new shape, its strides, and whether a view can have them."""
+def _reshaped(spec: Spec, asked: Shape) -> tuple[Spec, bool]:
+    """The spec of the new shape, and whether a view can have it."""
     lengths = asked
     if asked.count(-1) == 1 and (known := -math.prod(asked)) > 0:
         lengths = tuple([spec.size // known if n == -1 else n for n in asked])
     if math.prod(lengths) != spec.size or (lengths and min(lengths) < 0):
         raise ValueError(f"an array of shape {spec.shape} cannot be reshaped to {asked}")
     strides = None if spec.contiguous else restrided(spec, lengths)
-    return lengths, strides, spec.contiguous or strides is not None
+    return Spec(spec.device, spec.dtype, lengths, strides), spec.contiguous or strides is not None
 
 
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
@@ -50,8 +51,8 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     >>> cw.permute_dims(cw.ones((2, 3, 4)), (2, 0, 1)).shape
     (4, 2, 3)
     """
-    geometry = _permuted(spec_of(x), checks.hashable_axes(axes))
-    return x._view(*geometry)
+    spec, skip = _permuted(spec_of(x), checks.hashable_axes(axes))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
@@ -63,7 +64,11 @@ def _permuted(spec: Spec, axes: Shape) -> Geometry:
 
 
 def _with_axes(spec: Spec, axes: Sequence[int]) -> Geometry:
-    return tuple([spec.shape[a] for a in axes]), tuple([spec.strides[a] for a in axes]), 0
+    return _laid_out(spec, [spec.shape[a] for a in axes], [spec.strides[a] for a in axes])
+
+
+def _laid_out(spec: Spec, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Geometry:
+    return Spec(spec.device, spec.dtype, tuple(shape), tuple(strides)), skip
 
 
 def matrix_transpose(x: Array, /) -> Array:
@@ -72,8 +77,8 @@ def matrix_transpose(x: Array, /) -> Array:
     >>> cw.matrix_transpose(cw.ones((5, 2, 3))).shape
     (5, 3, 2)
     """
-    geometry = _transposed(spec_of(x))
-    return x._view(*geometry)
+    spec, skip = _transposed(spec_of(x))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
@@ -89,8 +94,8 @@ def moveaxis(x: Array, source: int | Sequence[int], destination: int | Sequence[
     (3, 4, 2)
     """
     axes = checks.hashable_axes
-    geometry = _moved(spec_of(x), axes(source), axes(destination))
-    return x._view(*geometry)
+    spec, skip = _moved(spec_of(x), axes(source), axes(destination))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
@@ -110,8 +115,8 @@ def expand_dims(x: Array, /, axis: int | Sequence[int] = 0) -> Array:
     >>> cw.expand_dims(cw.ones(3), axis=1).shape
     (3, 1)
     """
-    geometry = _expanded(spec_of(x), checks.hashable_axes(axis))
-    return x._view(*geometry)
+    spec, skip = _expanded(spec_of(x), checks.hashable_axes(axis))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
@@ -121,7 +126,7 @@ def _expanded(spec: Spec, axis: int | Shape) -> Geometry:
     for position in sorted(checks.some_axes(axis, spec.ndim + added)):
         shape.insert(position, 1)
         strides.insert(position, 0)
-    return tuple(shape), tuple(strides), 0
+    return _laid_out(spec, shape, strides)
 
 
 def squeeze(x: Array, /, axis: int | Sequence[int] | None = None) -> Array:
@@ -130,8 +135,8 @@ def squeeze(x: Array, /, axis: int | Sequence[int] | None = None) -> Array:
     >>> cw.squeeze(cw.ones((1, 3)), axis=0).shape
     (3,)
     """
-    geometry = _squeezed(spec_of(x), checks.hashable_axes(axis))
-    return x._view(*geometry)
+    spec, skip = _squeezed(spec_of(x), checks.hashable_axes(axis))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
@@ -150,15 +155,15 @@ def broadcast_to(x: Array, /, shape: ShapeLike) -> Array:
     [[0 1]
      [0 1]]
     """
-    geometry = _spread(spec_of(x), as_shape(shape))
-    return x._view(*geometry)
+    spec, skip = _spread(spec_of(x), as_shape(shape))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
 def _spread(spec: Spec, shape: Shape) -> Geometry:
     if broadcast_shapes(spec.shape, shape) != shape:
         raise ValueError(f"shape {spec.shape} does not broadcast to {shape}")
-    return shape, broadcast_strides(spec, shape), 0
+    return _laid_out(spec, shape, broadcast_strides(spec, shape))
 
 
 def broadcast_shapes(*shapes: ShapeLike) -> Shape:
@@ -179,8 +184,17 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     >>> [x.shape for x in cw.broadcast_arrays(cw.ones((2, 1)), cw.ones(3))]
     [(2, 3), (2, 3)]
     """
-    shape = checks.broadcast(*[spec_of(x).shape for x in arrays])
-    return tuple([x if x.shape == shape else x._view(*_spread(x._spec, shape)) for x in arrays])
+    views = list(arrays)
+    for position, spec in _stretched(*map(spec_of, arrays)):
+        views[position] = views[position]._seen_as(spec)
+    return tuple(views)
+
+
+@_remembered
+def _stretched(*specs: Spec) -> list[tuple[int, Spec]]:
+    """The position and the new spec of each array that lacks the common shape."""
+    shape = checks.broadcast(*[spec.shape for spec in specs])
+    return [(i, _spread(spec, shape)[0]) for i, spec in enumerate(specs) if spec.shape != shape]
 
 
 def flip(x: Array, /, *, axis: int | Sequence[int] | None = None) -> Array:
@@ -189,15 +203,16 @@ def flip(x: Array, /, *, axis: int | Sequence[int] | None = None) -> Array:
     >>> print(cw.flip(cw.arange(3)))
     [2 1 0]
     """
-    geometry = _flipped(spec_of(x), checks.hashable_axes(axis))
-    return x._view(*geometry)
+    spec, skip = _flipped(spec_of(x), checks.hashable_axes(axis))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
 def _flipped(spec: Spec, axis: checks.Axes) -> Geometry:
     axes = checks.some_axes(axis, spec.ndim)
     strides = tuple([-s if a in axes else s for a, s in enumerate(spec.strides)])
-    return spec.shape, strides, sum((spec.shape[a] - 1) * spec.strides[a] for a in axes)
+    skip = sum((spec.shape[a] - 1) * spec.strides[a] for a in axes)
+    return _laid_out(spec, spec.shape, strides, skip)
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
@@ -206,17 +221,9 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     >>> print(*cw.unstack(cw.eye(2)))
     [1. 0.] [0. 1.]
     """
-    shape, strides, _ = _moved(spec_of(x), checks.one_axis(axis, x.ndim), 0)
-    assert strides is not None
-    if type(x) is not Array or not x.size:
-        return tuple([x._view(shape[1:], strides[1:], i * strides[0]) for i in range(shape[0])])
-    spec, root, view = (
-        Spec(x.device, x.dtype, shape[1:], strides[1:]),
-        x._root,
-        x.device.runtime.view,
-    )
-    offsets = [x._offset + i * strides[0] for i in range(shape[0])]
-    return tuple([Array(spec, view(root._handle, spec, at), root, at) for at in offsets])
+    spec, _ = _moved(spec_of(x), checks.one_axis(axis, x.ndim), 0)
+    part, _ = _with_axes(spec, range(1, spec.ndim))
+    return tuple([x._seen_as(part, i * spec.strides[0]) for i in range(spec.shape[0])])
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
@@ -225,8 +232,8 @@ def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     >>> print(cw.linalg.diagonal(cw.asarray([[1, 2], [3, 4]])))
     [1 4]
     """
-    geometry = _diagonal(spec_of(x), operator.index(offset))
-    return x._view(*geometry)
+    spec, skip = _diagonal(spec_of(x), operator.index(offset))
+    return x._seen_as(spec, skip)
 
 
 @_remembered
@@ -235,7 +242,35 @@ def _diagonal(spec: Spec, offset: int) -> Geometry:
     (*batch, m, n), (*steps, down, across) = spec.shape, spec.strides
     row, column = max(-offset, 0), max(offset, 0)
     length = max(min(m - row, n - column), 0)
-    return (*batch, length), (*steps, down + across), row * down + column * across
+    return _laid_out(spec, (*batch, length), (*steps, down + across), row * down + column * across)
+
+
+def real(x: Array, /) -> Array:
+    """A view of the real part. That of a real array is the array.
+
+    >>> print(cw.real(cw.asarray([1 + 2j])))
+    [1.]
+    """
+    spec = spec_of(x)
+    return x._seen_as(_components(spec)) if spec.dtype.kind == "c" else x
+
+
+def imag(x: Array, /) -> Array:
+    """A view of the imaginary part. That of a real array is read-only zeros.
+
+    >>> print(cw.imag(cw.asarray([1 + 2j])))
+    [2.]
+    """
+    spec = spec_of(x)
+    if spec.dtype.kind == "c":
+        return x._seen_as(_components(spec), 1)
+    return sealed(apply(WHERE, False, x, False))
+
+
+@_remembered
+def _components(spec: Spec) -> Spec:
+    strides = tuple([2 * stride for stride in spec.strides])
+    return Spec(spec.device, dtypes.real_of(spec.dtype), spec.shape, strides)
 
 
 def along(x: Array, axis: int, start: int | None, stop: int | None) -> Array:

@@ -251,8 +251,7 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         **_from(views, "broadcast_arrays broadcast_to expand_dims matrix_transpose"),
         **_from(creation, "meshgrid"),
         **_from(views, "moveaxis reshape unstack"),
-        "real": lambda val: val.real,
-        "imag": lambda val: val.imag,
+        **_from(views, "real imag", lambda f: lambda val: f(val)),
         "where": lambda condition, *choices: (
             elementwise.where(condition, *choices) if choices else searching.nonzero(condition)
         ),

@@ -28,7 +28,7 @@ _TABLE: tuple[tuple[str, Result, str], ...] = (
     ("biufc", "bool", "equal not_equal isnan isinf isfinite"),
     ("biufc", "bool", "logical_and logical_or logical_xor logical_not"),
     ("biuf", "bool", "less less_equal greater greater_equal signbit"),
-    ("biufc", "real", "abs real imag"),
+    ("biufc", "real", "abs"),
 )
 
 

@@ -14,7 +14,7 @@ from crosswire.plugin.call import Call, Handle
 from crosswire.plugin.device import Device, DeviceInfo, Memory
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.spec import Spec
-from crosswire.plugin.window import Window
+from crosswire.plugin.window import Window, joined
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 
@@ -83,6 +83,10 @@ class Backend(ABC):
         array[key] = values
         return array
 
+    def join_complex(self, real: Any, imag: Any, dtype: DType) -> Any:
+        """A library array of complex numbers, with exactly these components."""
+        return joined(self.namespace, real, imag, self.library_dtype(dtype))
+
     def shares_memory(self, a: Any, b: Any) -> bool:
         """Whether two library arrays may overlap. A result that may is copied."""
         return True
@@ -92,8 +96,11 @@ class Backend(ABC):
         return lambda: Window.unwritten(spec)
 
     def view(self, base: Handle, spec: Spec, offset: int) -> Handle:
-        """The view that starts ``offset`` elements into a contiguous array of the same dtype."""
-        return Window(base.storage, spec, base.offset + offset)
+        """The view that starts ``offset`` of its own elements into an array that is no view.
+
+        It has that array's dtype or, to see one component of complex numbers, their real dtype.
+        """
+        return Window(base.storage, spec, offset)
 
     def read(self, handle: Handle, spec: Spec) -> Any:
         """A library array of these values."""

@@ -78,7 +78,7 @@ class Call:
     @property
     def nbytes(self) -> int:
         """The bytes read and written, at the least."""
-        return sum([spec.size * spec.dtype.itemsize for spec in (*self.inputs, *self.outputs)])
+        return sum([spec.nbytes for spec in (*self.inputs, *self.outputs)])
 
     def __repr__(self) -> str:
         params = (f"{key}={value}" for key, value in self.params.items() if key != "program")

@@ -22,6 +22,7 @@ COMPLEXES: tuple[DType, ...] = (complex64, complex128)
 ALL: tuple[DType, ...] = (bool_, *INTEGERS, *FLOATS, *COMPLEXES)
 
 _CANONICAL = {dtype: dtype for dtype in ALL}
+_COMPONENTS: dict[DType, DType] = {complex64: float32, complex128: float64}
 
 
 def as_dtype(given: Any) -> DType:
@@ -48,7 +49,7 @@ def widened(dtype: DType) -> DType:
 
 def real_of(dtype: DType) -> DType:
     """The dtype of one component of a complex dtype; any other dtype itself."""
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+    return _COMPONENTS.get(dtype, dtype)
 
 
 def promote(*dtypes: DType) -> DType:

@@ -26,6 +26,9 @@ class Spec:
         "contiguous",
         "device",
         "dtype",
+        "itemsize",
+        "nbytes",
+        "ndim",
         "scalar",
         "shape",
         "size",
@@ -35,7 +38,10 @@ class Spec:
     dtype: DType
     shape: Shape
     strides: Shape
+    ndim: int
     size: int
+    itemsize: int
+    nbytes: int
     contiguous: bool
     scalar: bool
 
@@ -65,16 +71,9 @@ class Spec:
         self = object.__new__(cls)
         self.device, self.dtype, self.shape, self.size = device, dtype, shape, size
         self.strides, self.contiguous = strides or dense, strides is None
+        self.ndim, self.itemsize, self.nbytes = len(shape), dtype.itemsize, size * dtype.itemsize
         self.scalar = scalar
         return _INTERNED.setdefault(key, self)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     @property
     def extent(self) -> tuple[int, int]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from crosswire.plugin.dtypes import DType
 from crosswire.plugin.spec import Spec
 
 
@@ -14,6 +16,7 @@ from crosswire.plugin.spec import Spec
 class Storage:
     """The flat library array that an array and its views share. It is made at the first use."""
 
+    dtype: DType
     size: int
     flat: Any = None
 
@@ -28,7 +31,7 @@ class Window:
 
     @classmethod
     def unwritten(cls, spec: Spec) -> Window:
-        return cls(Storage(spec.size), spec)
+        return cls(Storage(spec.dtype, spec.size), spec)
 
     @classmethod
     def holding(cls, value: Any, spec: Spec) -> Window:
@@ -36,12 +39,15 @@ class Window:
         backend = spec.device.runtime
         xp = backend.namespace
         value = xp.astype(xp.asarray(value), backend.library_dtype(spec.dtype), copy=False)
-        return cls(Storage(spec.size, xp.reshape(value, (spec.size,))), spec)
+        return cls(Storage(spec.dtype, spec.size, xp.reshape(value, (spec.size,))), spec)
 
     def get(self) -> Any:
         """These values as a library array, which may be a copy."""
-        spec, flat = self.spec, self._flat()
-        backend = spec.device.runtime
+        spec, backend = self.spec, self.spec.device.runtime
+        if spec.dtype != self.storage.dtype:
+            component = backend.namespace.imag if self.offset % 2 else backend.namespace.real
+            return component(self._numbers().get())
+        flat = self._flat()
         view = backend.strided(flat, spec, self.offset)
         if view is not None:
             return view
@@ -54,18 +60,28 @@ class Window:
         xp = backend.namespace
         value = xp.astype(xp.asarray(value), backend.library_dtype(spec.dtype), copy=False)
         value = xp.broadcast_to(value, spec.shape)
-        view = backend.strided(self._flat(), spec, self.offset)
-        if view is not None:
+        if spec.dtype != storage.dtype:
+            numbers = self._numbers()
+            old = numbers.get()
+            real, imag = (xp.real(old), value) if self.offset % 2 else (value, xp.imag(old))
+            numbers.set(backend.join_complex(real, imag, storage.dtype))
+        elif (view := backend.strided(self._flat(), spec, self.offset)) is not None:
             view[...] = value
         else:
             values = xp.reshape(value, (spec.size,))
             storage.flat = backend.set_items(storage.flat, self._positions(), values)
 
+    def _numbers(self) -> Window:
+        """The complex numbers, of which this window sees one component."""
+        spec, strides = self.spec, tuple([stride // 2 for stride in self.spec.strides])
+        whole = Spec(spec.device, self.storage.dtype, spec.shape, strides)
+        return Window(self.storage, whole, self.offset // 2)
+
     def _flat(self) -> Any:
         storage, spec = self.storage, self.spec
         if storage.flat is None:
             backend = spec.device.runtime
-            like = backend.from_numpy(np.zeros(0, spec.dtype), spec.device)
+            like = backend.from_numpy(np.zeros(0, storage.dtype), spec.device)
             storage.flat = backend.namespace.empty(
                 (storage.size,), dtype=like.dtype, device=like.device
             )
@@ -78,3 +94,17 @@ class Window:
         steps = (np.arange(n) * s for n, s in zip(spec.shape, spec.strides, strict=True))
         positions = np.ravel(sum(np.ix_(*steps), self.offset))
         return spec.device.runtime.from_numpy(positions, spec.device)
+
+
+def joined(xp: Any, real: Any, imag: Any, dtype: Any) -> Any:
+    """Complex numbers from their components, in the standard's functions alone.
+
+    ``real + 1j * imag`` would make NaN of an infinity, and lose the sign of a zero. So each term
+    has -0 as its other component, which changes no sum.
+    """
+    downward = xp.astype(-xp.abs(imag), dtype) * 1j
+    specials = (imag == 0, -0.0), (xp.isinf(imag), -math.inf), (xp.isnan(imag), math.nan)
+    for found, value in specials:
+        downward = xp.where(found, complex(-0.0, value), downward)
+    imaginary = xp.where(xp.signbit(imag), downward, xp.conj(downward))
+    return xp.conj(xp.astype(real, dtype)) + imaginary

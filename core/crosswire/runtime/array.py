@@ -33,7 +33,7 @@ class Array(Declared):
         self._spec = spec
         self._handle = handle
         self._base = base  # The contiguous array that owns the memory, unless this one does.
-        self._offset = offset  # Elements from the start of that memory to this array's first.
+        self._offset = offset  # From the start of that memory, in this array's own elements.
 
     @property
     def device(self) -> Device:
@@ -49,7 +49,7 @@ class Array(Declared):
 
     @property
     def ndim(self) -> int:
-        return len(self._spec.shape)
+        return self._spec.ndim
 
     @property
     def size(self) -> int:
@@ -57,7 +57,7 @@ class Array(Declared):
 
     @property
     def itemsize(self) -> int:
-        return self._spec.dtype.itemsize
+        return self._spec.itemsize
 
     @property
     def nbytes(self) -> int:
@@ -69,13 +69,15 @@ class Array(Declared):
 
     def _view(self, shape: Shape, strides: Shape | None = None, skip: int = 0) -> Array:
         """Another way of seeing the same memory, starting ``skip`` elements after this one."""
-        own = self._spec
-        spec = Spec(own.device, own.dtype, shape, strides)
+        return self._seen_as(Spec(self._spec.device, self._spec.dtype, shape, strides), skip)
+
+    def _seen_as(self, spec: Spec, skip: int = 0) -> Array:
+        """`_view`, by its spec. In the real dtype of a complex array, it counts components."""
         root = self if self._base is None else self._base
-        offset = self._offset + skip if spec.size else 0
+        offset = self._offset * self._spec.itemsize // spec.itemsize + skip if spec.size else 0
         if isinstance(root, Abstract):
             return Abstract(spec, root, offset)
-        return Array(spec, own.device.runtime.view(root._handle, spec, offset), root, offset)
+        return Array(spec, spec.device.runtime.view(root._handle, spec, offset), root, offset)
 
     def __len__(self) -> int:
         if not self._spec.shape:
@@ -144,7 +146,7 @@ def may_overlap(a: Array, b: Array) -> bool:
     """Whether two arrays of one device may share an element."""
     root_a, root_b = a._root, b._root
     if root_a is root_b:
-        start_a, start_b = a._offset * a.dtype.itemsize, b._offset * b.dtype.itemsize
+        start_a, start_b = a._offset * a.itemsize, b._offset * b.itemsize
     elif (
         not (isinstance(root_a, Borrowed) or isinstance(root_b, Borrowed))
         or isinstance(root_a, Abstract)
@@ -161,4 +163,4 @@ def may_overlap(a: Array, b: Array) -> bool:
 def byte_range(x: Array, start: int) -> tuple[int, int]:
     """The bytes that an array spans, if its first element is at ``start``."""
     low, high = x._spec.extent
-    return start + low * x.dtype.itemsize, start + (high + 1) * x.dtype.itemsize
+    return start + low * x.itemsize, start + (high + 1) * x.itemsize

@@ -58,15 +58,10 @@ class _Recorder(Rehearsal):
         slot = next((i for i, root in enumerate(self._roots) if root._root is x._root), None)
         if slot is None:
             raise _Unscriptable
-        spec, skip, view = x._spec, x._offset, x.device.runtime.view
+        spec, skip = x._spec, x._offset
         if spec is self._roots[slot]._spec and not skip:
             return lambda arrays: arrays[slot]
-
-        def viewed(arrays: list[Array]) -> Array:
-            root, offset = arrays[slot]._root, arrays[slot]._offset + skip if spec.size else 0
-            return Array(spec, view(root._handle, spec, offset), root, offset)
-
-        return viewed
+        return lambda arrays: arrays[slot]._seen_as(spec, skip)
 
     def _made(self, spec: Spec) -> Array:
         self._bytes += spec.nbytes

@@ -34,7 +34,7 @@ class Buffer:
 
 
 class Ref(NamedTuple):
-    """A view of a buffer."""
+    """A view of a buffer, or of a complex buffer's components. It counts in its own dtype."""
 
     buffer: Buffer
     spec: Spec
@@ -43,7 +43,7 @@ class Ref(NamedTuple):
     @property
     def covers(self) -> bool:
         """Whether writing this view replaces everything in its buffer."""
-        return self.spec.size == self.buffer.spec.size and self.buffer.spec.contiguous
+        return self.spec.nbytes == self.buffer.spec.nbytes and self.buffer.spec.contiguous
 
     @property
     def narrowed(self) -> Ref:

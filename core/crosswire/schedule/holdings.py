@@ -116,6 +116,7 @@ class Holdings:
 
 
 def _travelling(ref: Ref) -> Ref:
-    """What is copied for a view: its whole buffer, unless it sees less than half of that."""
+    """What is copied for a view: its whole buffer, if it sees at least half of those elements."""
     part, whole = ref.narrowed, ref.buffer.whole
-    return whole if whole.spec.contiguous and 2 * part.spec.size >= whole.spec.size else part
+    most = part.spec.dtype == whole.spec.dtype and 2 * part.spec.size >= whole.spec.size
+    return whole if most and whole.spec.contiguous else part

@@ -87,27 +87,27 @@ class ShardedArray(Array):
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Any:
         return self.gather(device)
 
-    def _view(self, shape: Shape, strides: Shape | None = None, skip: int = 0) -> Array:
+    def _seen_as(self, spec: Spec, skip: int = 0) -> Array:
         root = self._base if isinstance(self._base, ShardedArray) else self
-        spec, offset = Spec(_SHARDS, self.dtype, shape, strides), self._offset + skip
-        # In elements: one step along the cut axis, and all of that axis.
-        inner = math.prod(root.shape[root.axis + 1 :])
+        shape, dtype = spec.shape, spec.dtype
+        offset = self._offset * self.itemsize // spec.itemsize + skip
+        # In the view's elements: one step along the cut axis, and all of that axis.
+        inner = math.prod(root.shape[root.axis + 1 :]) * root.itemsize // spec.itemsize
         outer = inner * root.shape[root.axis]
         axis = _cut_axis(spec, offset, inner, outer)
         if axis is None and not spec.size:
-            return active().empty(Spec(self.device, self.dtype, shape))
+            return active().empty(Spec(self.device, dtype, shape))
+        if axis is None and len(root.parts) == 1:
+            return root.parts[0]._seen_as(Spec(self.device, dtype, shape, spec.strides), offset)
+        if axis is None:
+            raise unsupported("a view that slices, reverses or splits the cut axis")
         views = []
         for part, length in zip(root.parts, root.lengths, strict=True):
             own = inner * length
             steps = tuple([s if s % outer else s // outer * own for s in spec.strides])
-            start = offset // outer * own + offset % outer
-            if axis is None and len(root.parts) == 1:
-                return part._view(shape, spec.strides, offset)
-            if axis is None:
-                raise unsupported("a view that slices, reverses or splits the cut axis")
             lengths = replaced(shape, axis, own // spec.strides[axis])
-            views.append(part._view(lengths, steps, start))
-        assert axis is not None
+            start = offset // outer * own + offset % outer
+            views.append(part._seen_as(Spec(part.device, dtype, lengths, steps), start))
         return ShardedArray(views, axis, (root, spec, offset))
 
     @staticmethod
@@ -123,7 +123,7 @@ class ShardedArray(Array):
     @classmethod
     def __crosswire_unflatten__(cls, parts: Sequence[Array], static: tuple[Any, ...]) -> Array:
         root, view = cls(parts, static[0]), static[1]
-        return root._view(view[0].shape, view[0].strides, view[1]) if view else root
+        return root._seen_as(*view) if view else root
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardedArray, (self.parts, self.axis)

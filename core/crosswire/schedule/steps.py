@@ -31,11 +31,9 @@ def getter(ref: Ref, place: int | None, fixed: dict[Buffer, Array]) -> Callable[
 
 def _view(whole: Array, ref: Ref) -> Array:
     """A view of the array that holds a buffer."""
-    spec, root = ref.spec, whole._base if whole._base is not None else whole
-    if spec is whole._spec and not ref.offset and type(whole) is Array:
+    if ref.spec is whole._spec and not ref.offset and type(whole) is Array:
         return whole
-    offset = whole._offset + ref.offset if spec.size else 0
-    return Array(spec, spec.device.runtime.view(root._handle, spec, offset), root, offset)
+    return whole._seen_as(ref.spec, ref.offset)
 
 
 class Frame:

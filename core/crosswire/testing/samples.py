@@ -152,7 +152,7 @@ def fetch(x: Array) -> HostArray:
     """An array's values, without the kernel that `to_numpy` may need for a view."""
     if x._spec.contiguous:
         return EAGER.to_host(x)
-    return _window(EAGER.to_host(x._root), x._spec, x._offset).copy()
+    return _window(np.ravel(EAGER.to_host(x._root)).view(x.dtype), x._spec, x._offset).copy()
 
 
 def bits(values: HostArray) -> HostArray:

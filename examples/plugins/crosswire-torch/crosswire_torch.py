@@ -16,7 +16,7 @@ from crosswire.plugin import Backend, Call, Device, DeviceInfo, HostArray, Spec,
 STORED_ONLY = {dtypes.uint16, dtypes.uint32, dtypes.uint64}
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 # For each op, the kinds of dtype on which PyTorch raises or differs from the standard.
-WRONG = {"floor_divide": "iu", "remainder": "iuf", "imag": "biuf", "searchsorted": "f"}
+WRONG = {"floor_divide": "iu", "remainder": "iuf", "searchsorted": "f"}
 WRONG |= dict.fromkeys(["abs", "argmax", "argmin", "ceil", "clip", "floor", "trunc"], "b")
 
 
@@ -99,6 +99,9 @@ class TorchBackend(Backend):
         signed = SIGNED.get(array.dtype, array.dtype)
         array.view(signed)[key] = values.view(signed)
         return array
+
+    def join_complex(self, real: torch.Tensor, imag: torch.Tensor, dtype: Any) -> torch.Tensor:
+        return torch.complex(real, imag)
 
     def shares_memory(self, a: torch.Tensor, b: torch.Tensor) -> bool:
         return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()

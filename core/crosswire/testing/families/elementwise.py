@@ -18,8 +18,8 @@ from crosswire.testing.samples import LAYOUTS, WRITABLE_LAYOUTS, Sample
 _SHAPE = (37, 131)
 # On real numbers these have one right result. The others may be a few roundings off.
 _EXACT = (
-    *("abs", "add", "ceil", "clip", "conj", "copysign", "floor", "imag", "maximum", "minimum"),
-    *("multiply", "negative", "nextafter", "positive", "real", "remainder", "round", "sign"),
+    *("abs", "add", "ceil", "clip", "conj", "copysign", "floor", "maximum", "minimum"),
+    *("multiply", "negative", "nextafter", "positive", "remainder", "round", "sign"),
     *("square", "subtract", "trunc"),
 )
 _EITHER_ZERO = ("clip", "maximum", "minimum", "sign")
@@ -31,6 +31,7 @@ def cases(full: bool) -> Iterator[Case]:
         yield from _every_dtype(name, full)
     yield from _layouts(full)
     yield from _in_place(full)
+    yield from _components(full)
     yield from _casts(full)
     yield from _large(full)
     yield from _known_answers(full)
@@ -119,6 +120,19 @@ def _in_place(full: bool) -> Iterator[Case]:
     yield Case("multiply", "x *= x; x", {"x": x})
     yield Case("add", "x += x.T; x", {"x": x})
     yield Case("add", "x += y; x", {"x": Sample(float16, (64, 64), "whole"), "y": x}, slack=1)
+
+
+def _components(full: bool) -> Iterator[Case]:
+    """``real`` and ``imag`` are views in another dtype. A write to one spares the other."""
+    for layout, dtype in combinations(full, "real", WRITABLE_LAYOUTS, dtypes.COMPLEXES):
+        part = Sample(dtypes.real_of(dtype), _SHAPE, "special")
+        inputs = {"z": Sample(dtype, _SHAPE, layout=layout), "x": part, "y": part}
+        code = "z[...].real = x; z[::-1].imag[::-1] = y; z.real, cw.imag(z)"
+        yield Case("astype", code, inputs, expect=lambda z, x, y: (x, y), signed_zeros=True)
+    for shape in ((), (1,), _SHAPE):
+        numbers = {"z": Sample(dtypes.complex64, shape, "rng.integers(0, 9, shape) + 2j")}
+        code = "z[...].imag += z.real; z * 1"
+        yield Case("add", code, numbers, expect=lambda z: z + 1j * z.real)
 
 
 def _casts(full: bool) -> Iterator[Case]:
