@@ -1,6 +1,7 @@
 """Builds OpenCL C, and keeps the driver's binaries on disk: a build takes 40 ms, a load 1 ms."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from ctypes import (
     addressof,
@@ -39,6 +40,8 @@ class Function:
         self.kernel = opencl.create("Kernel", "clCreateKernel", program, name.encode())
         self.constants: object = None
         """Those that the kernel object now holds."""
+        self.pointers: dict[int, object] = defaultdict(lambda: None)
+        """The same for each array: the `Region.pointer` itself, as an address may be used again."""
 
 
 def refusal(device: Device) -> Unsupported | None:

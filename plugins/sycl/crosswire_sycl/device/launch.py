@@ -5,11 +5,11 @@ from ctypes import c_size_t
 from functools import lru_cache
 from operator import mul
 from struct import Struct
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from crosswire.plugin import Call, Device, Handle, HostArray, Spec, dtypes
+from crosswire.plugin import Call, Device, DType, Handle, HostArray, Spec, dtypes
 from crosswire_sycl.device import opencl
 from crosswire_sycl.device.card import card
 from crosswire_sycl.device.compile import Function
@@ -22,6 +22,8 @@ _WORD = Struct("q")
 _size = lru_cache(c_size_t)
 
 Extent: TypeAlias = int | tuple[int, ...]
+Run: TypeAlias = Callable[..., None]
+_Scalar: TypeAlias = tuple[int, c_size_t, Callable[[Any], Any]]
 
 
 class Local(NamedTuple):
@@ -40,7 +42,7 @@ def launcher(
     operands: int | Sequence[Spec],
     *constants: Constant,
     brief: bool = False,
-) -> Callable[..., None]:
+) -> Run:
     """What enqueues ``grid`` work-groups of ``group`` items each, with dimension 0 first.
 
     The kernel's parameters are the operands, and then the constants. ``operands`` counts the
@@ -50,33 +52,36 @@ def launcher(
 
     A ``brief`` kernel runs in the calling thread, on a CPU that has nothing else to do.
     """
-    on, kernel = card(function.device), function.kernel
-    count = operands if isinstance(operands, int) else len(operands)
+    on, kernel, held = card(function.device), function.kernel, function.pointers
+    set_pointer, set_value = on.stream.set_pointer, on.stream.set_value
+    if isinstance(operands, int):
+        by_value: tuple[DType | None, ...] = (None,) * operands
+    else:
+        by_value = tuple([spec.dtype if spec.scalar else None for spec in operands])
+    arrays, scalars = _sorted(by_value)
     fixed = list(map(_argument, constants))
-    specs = () if isinstance(operands, int) else operands
-    scalars = {i: dtypes.widened(spec.dtype).type for i, spec in enumerate(specs) if spec.scalar}
-    arrays = [i for i in range(count) if i not in scalars] if scalars else range(count)
-    groups = (grid,) if isinstance(grid, int) else grid
-    sizes = (group,) if isinstance(group, int) else group
-    pack = _SIZES[len(sizes)].pack
-    shape = (len(sizes), None, pack(*map(mul, groups, sizes)), pack(*sizes), 0, None, None)
-    launches = ((kernel, *shape),)
+    launches = ((kernel, *_ranges(grid, group)),)
 
+    # Setting an argument takes a tenth of a small call, so those that the kernel has are left.
+    # Each record is cleared first, in case of an interruption.
     def run(*handles: Handle) -> None:
         with on.lock:
-            stream = on.stream
             if function.constants is not fixed:
-                function.constants = None  # In case of an interruption.
-                for i, (size, data) in enumerate(fixed, count):
-                    if status := stream.set_value(kernel, i, size, data):
+                function.constants = None
+                for i, (size, data) in enumerate(fixed, len(by_value)):
+                    if status := set_value(kernel, i, size, data):
                         opencl.check(status)
                 function.constants = fixed
             for i in arrays:
-                if status := stream.set_pointer(kernel, i, handles[i].block.pointer):
+                pointer = handles[i].block.pointer
+                if held[i] is not pointer:
+                    held[i] = None
+                    if status := set_pointer(kernel, i, pointer):
+                        opencl.check(status)
+                    held[i] = pointer
+            for i, size, widened in scalars:
+                if status := set_value(kernel, i, size, bytes(widened(handles[i]).data)):
                     opencl.check(status)
-            if scalars:
-                for i, scalar in scalars.items():
-                    opencl.check(stream.set_value(kernel, i, *_argument(scalar(handles[i]))))
             on.submit(launches, brief)
 
     return run
@@ -87,13 +92,13 @@ def is_brief(call: Call) -> bool:
     return call.operations <= BRIEF_OPERATIONS and call.nbytes <= BRIEF_BYTES
 
 
-def reporting(device: Device, launch: Callable[..., None]) -> Callable[..., None]:
+def reporting(device: Device, launch: Run) -> Run:
     """``launch``, with the place for an index out of range as its last operand."""
     bad_index = card(device).bad_index
     return lambda *handles: launch(*handles, bad_index)
 
 
-def in_turn(launches: Sequence[Callable[..., None]]) -> Callable[..., None]:
+def in_turn(launches: Sequence[Run]) -> Run:
     """What enqueues several kernels that take the same operands."""
 
     def run(*handles: Handle) -> None:
@@ -101,6 +106,22 @@ def in_turn(launches: Sequence[Callable[..., None]]) -> Callable[..., None]:
             launch(*handles)
 
     return launches[0] if len(launches) == 1 else run
+
+
+@lru_cache(maxsize=1024)
+def _sorted(operands: tuple[DType | None, ...]) -> tuple[Sequence[int], Sequence[_Scalar]]:
+    """The positions of the arrays, which are None here, and how each scalar is passed."""
+    arrays = [i for i, dtype in enumerate(operands) if dtype is None]
+    wide = {i: dtypes.widened(dtype) for i, dtype in enumerate(operands) if dtype is not None}
+    return arrays, [(i, _size(dtype.itemsize), dtype.type) for i, dtype in wide.items()]
+
+
+def _ranges(grid: Extent, group: Extent) -> tuple[object, ...]:
+    """The arguments of ``clEnqueueNDRangeKernel`` that follow the kernel. There are no events."""
+    groups = (grid,) if isinstance(grid, int) else grid
+    sizes = (group,) if isinstance(group, int) else group
+    pack = _SIZES[len(sizes)].pack
+    return len(sizes), None, pack(*map(mul, groups, sizes)), pack(*sizes), 0, None, None
 
 
 def _argument(value: Constant) -> tuple[c_size_t, bytes | None]:
