@@ -27,12 +27,11 @@ _SAME_NAME = (
 
 # {T} is the arguments' type, and {U} the unsigned type in which integer arithmetic wraps.
 _ANY = {
-    **dict.fromkeys(["positive", "conj", "real"], "{0}"),
+    **dict.fromkeys(["positive", "conj"], "{0}"),
     **{name: f"{name}_{{T}}({{0}}, {{1}})" for name in ("maximum", "minimum", "remainder")},
     "floor_divide": "floor_divide_{T}({0}, {1})",
     "clip": "minimum_{T}(maximum_{T}({0}, {1}), {2})",
     "sign": "sign_{T}({0})",
-    "imag": "0",
     "where": "{0} ? {1} : {2}",
     "equal": "{0} == {1}",
     "not_equal": "{0} != {1}",
@@ -85,8 +84,6 @@ _COMPLEX = {
     **{name: f"{name}_{{T}}({{0}}, {{1}})" for name in ("add", "subtract", "multiply", "divide")},
     "positive": "{0}",
     "where": "{0} ? {1} : {2}",
-    "real": "{0}.re",
-    "imag": "{0}.im",
     "square": "multiply_{T}({0}, {0})",
     "reciprocal": "divide_{T}(make_{T}(1, 0), {0})",
     "equal": "{0}.re == {1}.re && {0}.im == {1}.im",
