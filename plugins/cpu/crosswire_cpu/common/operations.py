@@ -33,7 +33,7 @@ def _shift(x: Value, count: Value, left: bool) -> Value:
 
 
 _ANY: _Table = {
-    **dict.fromkeys(["positive", "conj", "real"], _same),
+    **dict.fromkeys(["positive", "conj"], _same),
     **dict.fromkeys(["bitwise_and", "logical_and"], operator.and_),
     **dict.fromkeys(["bitwise_or", "logical_or"], operator.or_),
     **dict.fromkeys(["bitwise_xor", "logical_xor"], operator.xor),
@@ -44,7 +44,6 @@ _ANY: _Table = {
     "negative": operator.neg,
     "abs": abs,
     "square": lambda x: x * x,
-    "imag": lambda x: x.full(0),
     "sign": lambda x: where(x > 0, 1, where(x < 0, x.full(-1), where(x == 0, 0, x))),
     "maximum": maximum,
     "minimum": minimum,

@@ -54,9 +54,9 @@ class CpuBackend(NumpyBackend):
         return memory.block_of(handle)
 
     def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
-        from crosswire_cpu.device import launch
+        from crosswire_cpu.device import replay
 
-        return launch.record(launches)
+        return replay.record(launches)
 
     def mark(self, device: Device) -> object:
         return time.perf_counter()

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from crosswire.plugin import Call, DType, HostArray, Kernel, Spec
-from crosswire.plugin.abilities import Launch
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import ceil_div
 from crosswire_cpu.device import entry
@@ -94,28 +93,6 @@ def runner(stages: Sequence[Stage], count: int) -> Callable[..., None]:
     plan = Plan(struct.pack(f"{len(head) + len(words)}q", *head, *words))
     plan.stages = stages
     return entry.function(plan)
-
-
-def record(launches: Sequence[Launch]) -> Callable[[], None]:
-    """One function that runs all the launches, without returning to Python between them."""
-    stages = []
-    for kernel, handles in launches:
-        for stage in _stages_of(kernel):
-            args = [_bound(a, handles[a.number]) if type(a) is Operand else a for a in stage.args]
-            stages.append(replace(stage, args=args))
-    return runner(stages, 0)
-
-
-def _stages_of(kernel: Any) -> Sequence[Stage]:
-    # A small call runs in NumPy, and has a native twin that is compiled only to be recorded.
-    twin = getattr(kernel.run, "native", None)
-    return (twin() if twin else kernel).run.__self__.stages
-
-
-def _bound(operand: Operand, handle: Any) -> Argument:
-    if isinstance(handle, np.ndarray):
-        return address(handle) + operand.offset
-    return np.frombuffer(handle.tobytes(), np.uint8)[operand.offset :]
 
 
 def _words(stage: Stage) -> list[int]:

@@ -6,28 +6,21 @@ from functools import lru_cache, partial
 from crosswire.plugin import Program
 from crosswire.plugin.dtypes import HALVES
 from crosswire.plugin.layout import Loops, ceil_div
-from crosswire_cpu.common.nest import Offsets, flattened, lane_strides, reordered, sketch
+from crosswire_cpu.common.loops import Offsets, flattened, lane_strides, reordered
 from crosswire_cpu.common.operations import Values, call_numpy, calls_numpy
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, minimum, transposed, unsigned
 from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Argument, Stage, Workspace
 from crosswire_cpu.fused import packed
-from crosswire_cpu.fused.programs import (
-    CHOICES_KEPT,
-    MOST_GATHERED,
-    Form,
-    Writer,
-    constant_operands,
-    element_ns,
-)
+from crosswire_cpu.fused.costs import CHOICES_KEPT, LINE_NS, element_ns, sketch
+from crosswire_cpu.fused.form import MOST_GATHERED, Form, constant_operands
+from crosswire_cpu.fused.writer import Writer
 
 TILE_ROWS, TILE_COLUMNS = 64, 128
 """What is transposed at a time. It stays in the first-level cache."""
 TRANSPOSING = 2
 """How much longer an element takes for it."""
-LINE_NS = 1.0
-"""The time to start on an innermost loop."""
 
 
 def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str, Stage]:

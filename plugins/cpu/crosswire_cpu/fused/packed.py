@@ -6,17 +6,13 @@ from dataclasses import replace
 from crosswire.plugin import Program
 from crosswire.plugin.layout import Loops, next_power_of_two
 from crosswire_cpu.common.accumulators import accumulator
-from crosswire_cpu.common.nest import Offsets, flattened
+from crosswire_cpu.common.loops import Offsets, flattened
 from crosswire_cpu.common.operations import Values, evaluate, spread
 from crosswire_cpu.common.values import Value
 from crosswire_cpu.device.launch import Argument, Stage
-from crosswire_cpu.fused.programs import (
-    Form,
-    Place,
-    Writer,
-    constant_operands,
-    element_ns,
-)
+from crosswire_cpu.fused.costs import element_ns
+from crosswire_cpu.fused.form import Form, constant_operands
+from crosswire_cpu.fused.writer import Place, Writer
 
 LONGEST_ROW = 8
 """The length is compiled in. Past this, shuffles cost as much as a vector for each row."""

@@ -12,22 +12,18 @@ from crosswire.plugin.dtypes import int64
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire.plugin.tuning import Threshold
 from crosswire_cpu.common.accumulators import SEARCHES
-from crosswire_cpu.common.nest import flattened, innermost, lane_strides, sketch
+from crosswire_cpu.common.loops import flattened, innermost, lane_strides
 from crosswire_cpu.device.launch import CHUNK_NS, Argument, Stage, Workspace, operands
 from crosswire_cpu.fused import packed
-from crosswire_cpu.fused.programs import (
-    CHOICES_KEPT,
-    Form,
-    constant_operands,
-    element_ns,
-    vector_shape,
-)
-from crosswire_cpu.fused.row_kernels import BLOCK, FIELDS, Across, Along
+from crosswire_cpu.fused.costs import CHOICES_KEPT, LINE_NS, element_ns, sketch
+from crosswire_cpu.fused.form import Form, constant_operands, vector_shape
+from crosswire_cpu.fused.rowcode import BLOCK, FIELDS, Across, Along
 from crosswire_cpu.fused.walks import Schedule
 
-ROW_NS, LINE_NS, COLUMN_NS, BAND_NS = 2.5, 1.0, 0.12, 8.0
-"""What a walk costs besides its elements: along a row and each line of it; across, for each
-column of a block, and for each band."""
+ROW_NS = 2.5
+"""What a walk along a row costs besides its elements."""
+COLUMN_NS, BAND_NS = 0.12, 8.0
+"""The same across rows: for each column of a block, and for each band."""
 SEARCH_NS = 6.0
 """As `ROW_NS`, where the lanes' positions must be compared too."""
 CACHED_BAND = Threshold("elements in a cached band", 1 << 18, (1 << 17, 1 << 19))

@@ -102,6 +102,4 @@ _WITHOUT_UFUNC: dict[str, tuple[Function, Function | None]] = {
     "where": (lambda mask, a, b, out: _copy(np.where(mask, a, b), out), np.where),
     "clip": (_clip, None),
     "index": (lambda out: _copy(np.arange(out.size).reshape(out.shape), out), None),
-    "real": (lambda x, out: _copy(x.real, out), None),
-    "imag": (lambda x, out: _copy(x.imag, out), None),
 }

@@ -8,13 +8,14 @@ from crosswire.plugin import Answer, Call, DType, Program, Shape, Spec, Unsuppor
 from crosswire.plugin.dtypes import int64, uint64
 from crosswire.plugin.layout import Loops, broadcast_strides, fold
 from crosswire.plugin.program import Builder
-from crosswire_cpu.common.nest import Frame, Offsets, flattened
+from crosswire_cpu.common.frame import Frame
+from crosswire_cpu.common.loops import Offsets, flattened
 from crosswire_cpu.common.values import Value, unsigned, where
 from crosswire_cpu.device import target
 from crosswire_cpu.device.compile import compiled
 from crosswire_cpu.device.launch import Operand, Stage, native_kernel, operands
 from crosswire_cpu.fused import elementwise
-from crosswire_cpu.fused.programs import BYTE_NS
+from crosswire_cpu.fused.costs import BYTE_NS
 
 LOOKUP_NS = 1.0
 BYTES_PER_OWNER, MOST_OWNERS = 256, 64

@@ -7,13 +7,14 @@ from crosswire.plugin.dtypes import int64
 from crosswire.plugin.layout import ceil_div, fold
 from crosswire_cpu.common.accumulators import accumulator
 from crosswire_cpu.common.code import Variable
-from crosswire_cpu.common.nest import Offsets, flattened, lane_strides
+from crosswire_cpu.common.loops import Offsets, flattened, lane_strides
 from crosswire_cpu.common.operations import cast
 from crosswire_cpu.common.values import Value, minimum, where
 from crosswire_cpu.device.launch import Operand, Stage, Workspace, native_kernel, operands
-from crosswire_cpu.fused.programs import Form, Writer
-from crosswire_cpu.fused.row_kernels import BLOCK
+from crosswire_cpu.fused.form import Form
+from crosswire_cpu.fused.rowcode import BLOCK
 from crosswire_cpu.fused.rows import LONGEST_ITEM_NS
+from crosswire_cpu.fused.writer import Writer
 
 BAND = 1024
 ALONE_NS, IN_A_BAND_NS = 0.6, 0.15

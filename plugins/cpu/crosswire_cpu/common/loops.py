@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from typing import NamedTuple, TypeAlias
 
-from crosswire.plugin import DType
-from crosswire.plugin.dtypes import int16, int32, int64
 from crosswire.plugin.layout import Loops
 from crosswire_cpu.common.code import Code, Variable
-from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, minimum
-from crosswire_cpu.device import target
-from crosswire_cpu.device.compile import new_module
 
 Offsets: TypeAlias = list[Value]
 """How many elements into each operand."""
@@ -23,8 +17,6 @@ Stride: TypeAlias = int | None
 
 COMPILED_STRIDES = (0, 1, -1, 2)
 """These take a plain load, and at most one shuffle."""
-FAR = 16
-"""From this stride on, each lane has a cache line to itself."""
 
 
 def flattened(loops: Loops) -> tuple[int, ...]:
@@ -53,16 +45,6 @@ def innermost(loops: Loops, axis: int) -> Loops:
         if axis == depth - 1
         else reordered(loops, [*range(axis), *range(axis + 1, depth), axis])
     )
-
-
-def sketch(loops: Loops) -> Loops:
-    """Loops that stand for all of about these lengths, so that one choice of kernel serves them."""
-    shape = [n if n <= 16 else 3 << (n.bit_length() - 2) for n in loops.shape]
-    strides = [
-        tuple([s if s in COMPILED_STRIDES else 3 if abs(s) < FAR else FAR for s in steps])
-        for steps in loops.strides
-    ]
-    return Loops(tuple(shape), tuple(strides))
 
 
 class Run(NamedTuple):
@@ -115,59 +97,3 @@ class Nest:
                 last = minimum(length, stop - position)
                 yield Run(self.moved(base, index, -2), position, first.value, last)
                 line.value, first.value = line.value + 1, code.number(0)
-
-
-class Frame:
-    """A kernel that is being written. Its words start with the addresses of its operands."""
-
-    def __init__(self, name: str, operands: Sequence[DType]) -> None:
-        self.module = new_module()
-        self.code = Code(self.module, name, 4)
-        words, self.start, self.stop, self._workspace = self.code.args
-        self._words = map(Pointer.at(words, int64).__getitem__, count())
-        self.pointers = [self.pointer(dtype) for dtype in operands]
-
-    def word(self) -> Value:
-        """The next argument."""
-        return next(self._words)
-
-    def pointer(self, dtype: DType) -> Pointer:
-        return Pointer.at(self.word(), dtype)
-
-    def workspace(self, dtype: DType) -> Pointer:
-        return Pointer.at(self._workspace + self.word(), dtype)
-
-    def nest(self, depth: int, operands: int) -> Nest:
-        shape, *strides = [[self.word() for _ in range(depth)] for _ in range(operands + 1)]
-        return Nest(self.code, shape, strides)
-
-    def sweep(
-        self,
-        first: Value,
-        last: Value,
-        lanes: int,
-        unroll: int,
-        body: Callable[[Value, int, Value | None], object],
-    ) -> None:
-        """Write ``body(index, lanes, count)`` for long vectors, then for those at the end.
-
-        A ``count`` that is not None says how many lanes are in range, or more.
-        """
-        widths = [lanes * unroll]
-        if unroll > 1 and not target.has("avx512bw"):
-            widths.append(lanes)  # Masks are slow there, so they are kept for the very end.
-        for width in widths:
-            end = last - ((last - first) & (width - 1))
-            with self.code.loop(first, end, width) as index:
-                body(index, width, None)
-            first = end
-        if lanes > 1:
-            with self.code.loop(first, last, lanes) as index:
-                body(index, lanes, last - index)
-
-    def mask(self, count: Value | None, lanes: int) -> Value | None:
-        """The first ``count`` lanes."""
-        if count is None:
-            return None
-        counting = self.code.counting(lanes, int32 if lanes <= 16 else int16)
-        return counting < minimum(count, lanes)

@@ -11,12 +11,13 @@ from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import int64
 from crosswire_cpu.common.accumulators import State, accumulator
 from crosswire_cpu.common.code import Variable
-from crosswire_cpu.common.nest import Offsets, Run
+from crosswire_cpu.common.loops import Offsets, Run
 from crosswire_cpu.common.operations import Values
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, minimum
-from crosswire_cpu.fused.programs import MOST_GATHERED, Form, Place, Writer
+from crosswire_cpu.fused.form import MOST_GATHERED, Form
 from crosswire_cpu.fused.walks import Walk, frontier
+from crosswire_cpu.fused.writer import Place, Writer
 
 FIELDS = 2
 """The most values in one reduction's state."""

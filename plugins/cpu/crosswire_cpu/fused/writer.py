@@ -1,83 +1,21 @@
-"""What the kernels of all programs share: the facts compiled into one, and access to operands."""
+"""The base of the kernels of all programs, and their access to operands."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import cast
 
-from crosswire.plugin import DType, Program
 from crosswire.plugin.host_blocks import CACHE_LINE
-from crosswire.plugin.layout import Loops
-from crosswire_cpu.common.nest import FAR, Frame, Nest, Offsets, Stride, lane_strides
+from crosswire_cpu.common.frame import Frame
+from crosswire_cpu.common.loops import Nest, Offsets, Stride
 from crosswire_cpu.common.operations import Values, evaluate
 from crosswire_cpu.common.values import Value, minimum
-from crosswire_cpu.device import target
 from crosswire_cpu.device.compile import compiled
-from crosswire_cpu.fused.walks import Schedule, schedule
+from crosswire_cpu.fused.form import Form, vector_shape
 
-BYTE_NS, INSTRUCTION_NS, GATHER_NS = 0.012, 0.12, 0.3
-"""Rough times, with the data in cache, of a byte, a vector instruction and a gathered element."""
 AHEAD_BYTES = 2048
 """How far ahead masked loads prefetch, as some processors' own prefetchers ignore them."""
-MOST_GATHERED = 16
-"""Lanes. Gathering more at once only makes the code longer."""
-CHOICES_KEPT = 1024
-SHORT_PROGRAM = 24
-"""Instructions, on average, in one walk. Longer ones keep a core busy without being unrolled."""
-
-
-class Form(NamedTuple):
-    """All that is compiled into a kernel. Its operands: the inputs, the outputs, and an index."""
-
-    program: Program
-    across: int
-    along: int
-    """How many loops run across the rows, and along one."""
-    strides: tuple[Stride, ...]
-    constant: tuple[bool, ...]
-    """Whether each operand stays in place along a row."""
-    split: bool = False
-    """Rows are cut into segments, and each walk is a stage."""
-    keeping: bool = False
-    """Costly values are kept from one walk to the next."""
-    between_rows: tuple[Stride, ...] = ()
-    """The strides from row to row of the operands that stay in place along one."""
-    details: tuple[int, ...] = ()
-    """What one kind of kernel needs besides."""
-
-    @property
-    def schedule(self) -> Schedule:
-        return schedule(self.program, self.constant, self.keeping)
-
-    @property
-    def dtypes(self) -> list[DType]:
-        """Those of the operands in memory."""
-        program = self.program
-        return [*program.inputs, *[program.dtypes[value] for value in program.outputs]]
-
-
-def constant_operands(along: Loops) -> tuple[bool, ...]:
-    return tuple([not any(strides) for strides in along.strides])
-
-
-def vector_shape(plan: Schedule, strides: Sequence[Stride]) -> tuple[int, int]:
-    """The lanes of a vector, and how many vectors a loop takes at once."""
-    if None in strides:
-        return min(plan.lanes, MOST_GATHERED), 1
-    if plan.calls_numpy:
-        return plan.lanes, 256 // target.VECTOR_BYTES  # Enough work to pay for the call.
-    return plan.lanes, 4 if plan.instructions <= SHORT_PROGRAM * len(plan.walks) else 1
-
-
-def element_ns(form: Form, loops: Loops) -> float:
-    """About how long an element takes, with the lanes in the innermost of these loops."""
-    plan, strides, length = form.schedule, lane_strides(loops), loops.shape[-1]
-    lanes, _ = vector_shape(plan, strides)
-    sizes = [d.itemsize for d, fixed in zip(form.dtypes, form.constant, strict=False) if not fixed]
-    gathers = strides.count(None) + 2 * sum([abs(steps[-1]) >= FAR for steps in loops.strides])
-    vector = (plan.instructions + 2) * INSTRUCTION_NS + gathers * lanes * GATHER_NS
-    return vector * -(-length // lanes) / length + sum(sizes) * BYTE_NS
 
 
 class Writer(Frame):
