@@ -3,9 +3,10 @@
 import gc
 import math
 import pickle
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -356,3 +357,13 @@ def test_a_chain_that_cannot_be_fused_needs_room_for_three_arrays(device):
 def test_a_jitted_function_pickles():
     assert pickle.loads(pickle.dumps(scaled)) is scaled
     assert pickle.loads(pickle.dumps(cw.jit(cw.negative)))(cw.ones(1)).tolist() == [-1]
+
+
+def test_a_jitted_function_of_a_script_pickles_for_a_process_that_lacks_the_script(monkeypatch):
+    cloudpickle, script = pytest.importorskip("cloudpickle"), ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    exec("import crosswire as cw\n@cw.jit\ndef double(x): return x * 2", vars(script))
+    assert pickle.loads(pickle.dumps(script.double))(cw.ones(1)).tolist() == [2]
+    sent = cloudpickle.dumps(script.double)
+    del script.double
+    assert pickle.loads(sent)(cw.ones(1)).tolist() == [2]

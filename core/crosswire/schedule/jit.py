@@ -81,9 +81,14 @@ class Jitted(Generic[P, R]):
         return self if instance is None else _Bound(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        name: str = getattr(self._function, "__qualname__", "")
-        decorated = getattr(self._function, "__globals__", {}).get(name) is self
-        return name if decorated else (Jitted, (self._function, self._devices))
+        name: str = getattr(self, "__qualname__", "")
+        if getattr(self._function, "__globals__", {}).get(name) is self:
+            if self.__module__ != "__main__":
+                return name
+            # A Dask worker has another `__main__`, so cloudpickle must get the function itself, to
+            # send its code. Plain pickle sends a name, and finds the function under this one.
+            self._function.__qualname__ = f"{name}.__wrapped__"
+        return Jitted, (self._function, self._devices)
 
     def _find(self, key: Hashable, floats: list[Any]) -> tuple[Compiled, list[Any]] | None:
         for compiled in self._traces.get(key, ()):
