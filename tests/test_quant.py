@@ -11,7 +11,7 @@ import crosswire as cw
 from crosswire.plugin import Kernel
 from crosswire.runtime import routing
 from crosswire.runtime.dispatch import EAGER
-from crosswire.schedule import absorb
+from crosswire.schedule.passes import absorb
 
 gguf = pytest.importorskip("gguf")
 FORMATS = cw.quant.PACKED_FORMATS

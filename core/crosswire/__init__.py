@@ -173,8 +173,8 @@ from crosswire.runtime.policy import fallback
 from crosswire.runtime.selection import device, devices, plugins, use
 from crosswire.schedule.jit import jit
 from crosswire.schedule.profile import profile
-from crosswire.schedule.shard import shard
-from crosswire.schedule.sharded import ShardedArray
+from crosswire.schedule.sharding.array import ShardedArray
+from crosswire.schedule.sharding.shard import shard
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import crosswire as cw
 from crosswire.runtime import transfer
-from crosswire.schedule import rates
+from crosswire.schedule.placing import rates
 
 HOST = np.random.default_rng(0).standard_normal((6, 6)).astype(np.float32)
 

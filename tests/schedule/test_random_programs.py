@@ -117,7 +117,8 @@ def test_longer_random_programs_give_numpys_results(unlike, seed, at_random):
 @pytest.fixture
 def at_random(monkeypatch):
     """Costs that scatter the nodes, and a thread for each lane however small the work."""
-    from crosswire.schedule import rates, split
+    from crosswire.schedule.placing import rates
+    from crosswire.schedule.running import split
 
     rng = random.Random(0)
     monkeypatch.setattr(rates, "seconds", lambda call, device: rng.random() ** 4)

@@ -148,7 +148,7 @@ def test_a_memory_map_larger_than_any_device_is_cut_to_fit(capped, tmp_path):
 
 
 def test_parts_follow_the_measured_speeds(devices, monkeypatch):
-    from crosswire.schedule import rates
+    from crosswire.schedule.placing import rates
 
     assert sum(cw.shard(HOST, devices).lengths) == 7
     monkeypatch.setattr(rates, "bandwidth", lambda device: 1)

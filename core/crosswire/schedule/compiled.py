@@ -11,20 +11,20 @@ from crosswire.errors import TraceError
 from crosswire.plugin import Device, Spec
 from crosswire.runtime import policy
 from crosswire.runtime.array import Abstract, Array
-from crosswire.schedule import memory
-from crosswire.schedule.absorb import absorb
-from crosswire.schedule.aliasing import Aliasing
-from crosswire.schedule.bindings import Binding, Bindings
-from crosswire.schedule.floats import Tape
-from crosswire.schedule.fuse import fuse
 from crosswire.schedule.graph import Buffer, Graph, assignment
-from crosswire.schedule.lower import inline, lower
-from crosswire.schedule.place import place
-from crosswire.schedule.replay import Replay
-from crosswire.schedule.simplify import simplify
-from crosswire.schedule.stage import stage
-from crosswire.schedule.trace import Tracer
-from crosswire.schedule.trees import Form, Leaves, flatten, unflatten
+from crosswire.schedule.passes.absorb import absorb
+from crosswire.schedule.passes.fuse import fuse
+from crosswire.schedule.passes.lower import inline, lower
+from crosswire.schedule.passes.simplify import simplify
+from crosswire.schedule.passes.stage import stage
+from crosswire.schedule.placing.place import place
+from crosswire.schedule.running import memory
+from crosswire.schedule.running.replay import Replay
+from crosswire.schedule.tracing.aliasing import Aliasing
+from crosswire.schedule.tracing.bindings import Binding, Bindings
+from crosswire.schedule.tracing.floats import Tape
+from crosswire.schedule.tracing.tracer import Tracer
+from crosswire.schedule.tracing.trees import Form, Leaves, flatten, unflatten
 
 
 @contextmanager

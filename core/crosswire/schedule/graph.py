@@ -12,8 +12,8 @@ from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Call, Device, Kernel, Spec
 from crosswire.runtime.array import Array
 from crosswire.runtime.routing import Route
-from crosswire.schedule.floats import Tape
 from crosswire.schedule.tables import link
+from crosswire.schedule.tracing.floats import Tape
 
 
 @dataclass(eq=False, slots=True)

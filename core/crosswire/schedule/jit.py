@@ -19,7 +19,7 @@ from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER, active
 from crosswire.runtime.selection import DeviceLike
 from crosswire.schedule.profile import Profiler
-from crosswire.schedule.trees import Form, Leaves, flatten
+from crosswire.schedule.tracing.trees import Form, Leaves, flatten
 
 if TYPE_CHECKING:
     from crosswire.schedule.compiled import Compiled

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from crosswire.schedule.clocks import Clocks
 from crosswire.schedule.graph import Compute, Node
-from crosswire.schedule.replay import Replay
+from crosswire.schedule.placing.clocks import Clocks
+from crosswire.schedule.running.replay import Replay
 from crosswire.schedule.tables import duration, size, table
 
 

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.runtime.array import Abstract, Array
-from crosswire.schedule.mentions import consulted, mentioned
+from crosswire.schedule.tracing.mentions import consulted, mentioned
 
 MOST_ITEMS = 512
 """Of one list, tuple or dict."""

@@ -19,9 +19,9 @@ from crosswire.plugin.layout import next_power_of_two
 from crosswire.runtime import policy
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
-from crosswire.schedule import memory
-from crosswire.schedule.fuse import fuses
 from crosswire.schedule.graph import traffic
+from crosswire.schedule.passes.fuse import fuses
+from crosswire.schedule.running import memory
 
 HANDOFF = 60e-6
 """Seconds that a copy costs besides its bytes: waiting for the device, and waking a thread."""

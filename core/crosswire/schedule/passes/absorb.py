@@ -12,7 +12,7 @@ from crosswire.ops.quant import QUANT_LAYER, QUANT_LINEAR
 from crosswire.plugin import Shape, Spec, dtypes
 from crosswire.runtime.routing import Route, resolve
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, Scalar
-from crosswire.schedule.simplify import prune
+from crosswire.schedule.passes.simplify import prune
 
 
 def absorb(graph: Graph) -> Graph:

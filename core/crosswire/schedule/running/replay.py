@@ -6,11 +6,11 @@ import weakref
 from typing import Any
 
 from crosswire.runtime.array import Array
-from crosswire.schedule import memory
 from crosswire.schedule.graph import Graph
-from crosswire.schedule.recording import Step
-from crosswire.schedule.split import split
-from crosswire.schedule.steps import Frame, getter
+from crosswire.schedule.running import memory
+from crosswire.schedule.running.recording import Step
+from crosswire.schedule.running.split import split
+from crosswire.schedule.running.steps import Frame, getter
 
 MOST_IDLE_TRACES = 4
 """The slots of all traces together take at most this many times what one may."""

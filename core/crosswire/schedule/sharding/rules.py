@@ -21,9 +21,9 @@ from crosswire.runtime.dispatch import active, apply, apply_into, moved, step_by
 from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.routing import needs_no_kernel
 from crosswire.runtime.signature import typed_call
-from crosswire.schedule import lanes
-from crosswire.schedule.sharded import ShardedArray, keys, replaced, unsupported
-from crosswire.schedule.split import LEAST_OVERLAP
+from crosswire.schedule.running import lanes
+from crosswire.schedule.running.split import LEAST_OVERLAP
+from crosswire.schedule.sharding.array import ShardedArray, keys, replaced, unsupported
 
 Axes = Sequence[int | None]
 """For each operand, its axis that is cut, or None if every part needs all of it."""

@@ -13,12 +13,12 @@ from crosswire.runtime import runners, transfer
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.reference import REFERENCE
-from crosswire.schedule import lanes
 from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand, Ref, Scalar
-from crosswire.schedule.memory import Storage
 from crosswire.schedule.profile import Profiler, label_of
-from crosswire.schedule.recording import Env, Step, recorded
-from crosswire.schedule.split import Run
+from crosswire.schedule.running import lanes
+from crosswire.schedule.running.memory import Storage
+from crosswire.schedule.running.recording import Env, Step, recorded
+from crosswire.schedule.running.split import Run
 
 
 def getter(ref: Ref, place: int | None, fixed: dict[Buffer, Array]) -> Callable[[Env], Array]:

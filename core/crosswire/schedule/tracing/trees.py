@@ -8,7 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Spec
 from crosswire.runtime.array import Array
-from crosswire.schedule.floats import TracedFloat
+from crosswire.schedule.tracing.floats import TracedFloat
 
 Form: TypeAlias = Any
 """What selects a trace: an array's spec, a float's type, or ``(type, static, *children)``."""

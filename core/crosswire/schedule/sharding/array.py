@@ -112,7 +112,7 @@ class ShardedArray(Array):
 
     @staticmethod
     def __crosswire_apply__(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        from crosswire.schedule.shard_ops import apply_to_parts
+        from crosswire.schedule.sharding.rules import apply_to_parts
 
         return apply_to_parts(op, operands, params)
 

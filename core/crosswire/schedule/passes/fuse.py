@@ -12,10 +12,11 @@ from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Call, Device
 from crosswire.runtime import discovery
 from crosswire.runtime.routing import resolve
-from crosswire.schedule import memory, regions
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, Scalar
-from crosswire.schedule.regions import Region
-from crosswire.schedule.simplify import prune
+from crosswire.schedule.passes import regions
+from crosswire.schedule.passes.regions import Region
+from crosswire.schedule.passes.simplify import prune
+from crosswire.schedule.running import memory
 
 MOST_HELD = 16 << 20
 """Bytes of temporaries that may be kept alive just because a region waits for more nodes."""

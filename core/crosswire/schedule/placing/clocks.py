@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from crosswire.plugin import Device
-from crosswire.schedule import rates
 from crosswire.schedule.graph import Buffer, Compute, Copy, Node
+from crosswire.schedule.placing import rates
 
 
 class Clocks:

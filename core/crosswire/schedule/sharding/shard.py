@@ -13,7 +13,7 @@ from crosswire.plugin import Device, dtypes
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array
 from crosswire.runtime.selection import DeviceLike
-from crosswire.schedule.sharded import ShardedArray, keys
+from crosswire.schedule.sharding.array import ShardedArray, keys
 from crosswire.schedule.tables import size
 
 ROOMY, FULL = 0.3, 0.9
@@ -62,13 +62,13 @@ def shard(
 
 
 def _rows(device: Device, row_bytes: float) -> float:
-    from crosswire.schedule import memory
+    from crosswire.schedule.running import memory
 
     return memory.room(device, 1) / row_bytes if row_bytes else math.inf
 
 
 def _speeds(devices: list[Device]) -> list[float]:
-    from crosswire.schedule import rates
+    from crosswire.schedule.placing import rates
 
     if len(set(devices)) == 1:
         return [1.0] * len(devices)

@@ -8,11 +8,11 @@ from crosswire.plugin import Call
 from crosswire.runtime import policy
 from crosswire.runtime.dispatch import assign
 from crosswire.runtime.routing import Route, resolve
-from crosswire.schedule import regions
-from crosswire.schedule.fuse import Fusability
 from crosswire.schedule.graph import Compute, Graph, Node
-from crosswire.schedule.simplify import simplify
-from crosswire.schedule.trace import Tracer
+from crosswire.schedule.passes import regions
+from crosswire.schedule.passes.fuse import Fusability
+from crosswire.schedule.passes.simplify import simplify
+from crosswire.schedule.tracing.tracer import Tracer
 
 SMALL = 1 << 18
 """Bytes. A library's call on fewer costs more than its work, and a recording cannot hold it."""

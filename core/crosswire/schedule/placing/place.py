@@ -17,12 +17,14 @@ from crosswire.runtime.array import Abstract
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.explain import explain
 from crosswire.runtime.routing import resolve
-from crosswire.schedule import memory, rates, regions
-from crosswire.schedule.clocks import Clocks
-from crosswire.schedule.fuse import fuses
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, assignment, on
-from crosswire.schedule.holdings import Holdings
-from crosswire.schedule.lower import densely
+from crosswire.schedule.passes import regions
+from crosswire.schedule.passes.fuse import fuses
+from crosswire.schedule.passes.lower import densely
+from crosswire.schedule.placing import rates
+from crosswire.schedule.placing.clocks import Clocks
+from crosswire.schedule.placing.holdings import Holdings
+from crosswire.schedule.running import memory
 
 CLEAR_GAIN = 0.75
 """Work leaves its data only for a predicted time below this share, as predictions are rough."""

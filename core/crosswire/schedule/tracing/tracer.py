@@ -16,8 +16,8 @@ from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.routing import needs_no_kernel, resolve
 from crosswire.runtime.runners import Runner
 from crosswire.runtime.signature import typed_call
-from crosswire.schedule.floats import TracedFloat
 from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand, Ref, Scalar, on
+from crosswire.schedule.tracing.floats import TracedFloat
 
 
 class Traced(Abstract):

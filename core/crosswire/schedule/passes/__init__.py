@@ -1,0 +1,1 @@
+"""Functions from graph to graph, which `compiled.optimize` runs in order."""

@@ -1,0 +1,1 @@
+"""The pass that chooses devices, and the predictions that it rests on."""

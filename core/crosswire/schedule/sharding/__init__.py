@@ -1,0 +1,1 @@
+"""Arrays that are cut over several devices."""
