@@ -35,8 +35,8 @@ def assert_product(matrix, x):
 
 LENGTHS = {
     "one entry": [1],
-    "exactly one tile": [7] * (TILE // 8),
-    "just over one tile": [7] * (TILE // 8) + [1],
+    "exactly one tile": [1] * TILE,
+    "just over one tile": [8] * (TILE // 8) + [1],
     "every length to 300": range(300),
     "the longest rows that are never cut": [TILE * 3 // 4] * 5,
     "rows of one tile": [TILE - 1, TILE, TILE + 1] * 3,
@@ -73,7 +73,7 @@ def test_dtypes_promote_and_integers_wrap_as_in_scipy(device, values, factors):
 
 
 def test_the_64_bit_layout_of_huge_matrices_gives_the_same_products(device, monkeypatch):
-    monkeypatch.setattr("crosswire.plugin.csr._INT32_LIMIT", 0)
+    monkeypatch.setattr("crosswire.functions.packing._INT32_LIMIT", 0)
     matrix = with_lengths([3] * 900 + [3 * TILE], 200_000)
     assert cw.sparse.csr_array(matrix).to_scipy().indptr.tolist() == matrix.indptr.tolist()
     assert_product(matrix, whole(200_000))
@@ -143,12 +143,50 @@ def test_jit_takes_a_matrix_and_its_transpose_as_arguments_or_captured(device):
         np.testing.assert_array_equal(cw.to_numpy(result), matrix.T @ (matrix @ x))
 
 
-def test_a_matrix_large_enough_for_threads_is_checked_to_its_last_entry(device):
-    matrix = with_lengths([30] * 100_000, 100_000, band=1000)
-    assert_product(matrix, whole(100_000))
-    matrix.indices[-1] = 100_000
-    with pytest.raises(ValueError, match="column index 100000"):
-        cw.sparse.csr_array(matrix)
+@pytest.fixture(params=["host", "device"])
+def checked_anywhere(request, monkeypatch):
+    """Small matrices too are laid out by the device's kernel, in the second case."""
+    if request.param == "device":
+        monkeypatch.setattr("crosswire.functions.packing._ON_DEVICE_FROM", 1)
+
+
+@pytest.mark.parametrize("index", ["int32", "int64", "uint64"])
+@pytest.mark.usefixtures("checked_anywhere")
+def test_columns_take_16_bits_unless_one_tile_spans_more(device, index):
+    matrix = with_lengths([0] * 3 * TILE + [7] * 3000, 200_000, band=1000)
+    matrix.indices = matrix.indices.astype(index)
+    for first, width in (matrix.indices[0], 2), (0, 4):
+        matrix.indices[0] = first
+        a = cw.sparse.csr_array(matrix)
+        assert a.__crosswire_flatten__()[0][1].dtype.itemsize == width
+        np.testing.assert_array_equal(a.to_scipy().indices, matrix.indices)
+
+
+@pytest.mark.parametrize("wrong", [-1, 200_000, -(2**31), 2**32 + 5])
+@pytest.mark.usefixtures("checked_anywhere")
+def test_a_bad_index_is_found_wherever_it_is(device, wrong):
+    matrix = with_lengths([7] * 1001, 200_000, band=1000)
+    for place in (0, TILE, matrix.nnz - 1):
+        indices = matrix.indices.astype("int32" if wrong < 2**31 else "int64")
+        indices[place] = wrong
+        with pytest.raises(ValueError, match=f"column index {wrong} is out of range"):
+            cw.sparse.csr_array((matrix.data, indices, matrix.indptr), matrix.shape)
+
+
+@pytest.mark.usefixtures("checked_anywhere")
+def test_a_matrix_may_be_built_while_a_function_is_traced(device):
+    matrix, x = with_lengths([4] * 20, 100_000), whole(100_000)
+    result = cw.jit(lambda v: cw.sparse.csr_array(matrix) @ v)(cw.asarray(x))
+    np.testing.assert_array_equal(cw.to_numpy(result), matrix @ x)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_mix_of_empty_short_and_long_rows_is_right(device, seed):
+    rng = np.random.default_rng(seed)
+    runs = [(0, 3 * TILE), (0, TILE), (1, TILE), (9, 500), (TILE // 2, 4), (3 * TILE, 2)]
+    chosen = rng.choice(runs, rng.integers(1, 7))
+    lengths = np.concatenate([rng.integers(most + 1, size=count) for most, count in chosen])
+    assert_product(with_lengths(lengths, 500), whole((500, 3)[: 1 + seed % 2]))
 
 
 def test_a_matrix_survives_moving_and_pickling(device):

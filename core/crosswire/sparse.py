@@ -10,6 +10,7 @@ import numpy as np
 
 from crosswire.errors import TraceError
 from crosswire.functions.host import asarray, to_numpy
+from crosswire.functions.packing import pack
 from crosswire.ops.checks import as_shape
 from crosswire.ops.sparse import CSR_DIAGONAL, CSR_MATMUL, CSR_RMATMUL
 from crosswire.plugin import Device, DType, HostArray, csr
@@ -52,12 +53,11 @@ class csr_array:
             raise ValueError(f"shape={shape} is not the shape of the matrix, {given}")
         indices, indptr = _index_vector("indices", indices), _index_vector("indptr", indptr)
         rows, cols = _checked_shape(shape if given is None else given, indices, indptr)
-        _check_indptr(indptr, rows, len(indices))
         if np.shape(data) != indices.shape:
             raise ValueError(f"data has shape {np.shape(data)}, but indices has {indices.shape}")
-        columns, structure, self._layout = csr.pack(indices, indptr, cols)
         values = asarray(data, dtype=dtype, device=device, copy=True)
-        self._arrays = (values, *[asarray(x, device=values.device) for x in (columns, structure)])
+        columns, structure, self._layout = pack(indices, indptr, rows, cols, values.device)
+        self._arrays = values, columns, structure
         self._flipped, self._transpose = False, None
 
     @property
@@ -194,19 +194,6 @@ def _checked_shape(shape: Any, indices: HostArray, indptr: HostArray) -> tuple[i
     if len(lengths) != 2 or min(lengths) < 0 or max(lengths) >= 2**63:
         raise ValueError(f"a sparse matrix has two lengths from 0 to 2**63 - 1, not {lengths}")
     return lengths
-
-
-def _check_indptr(indptr: HostArray, rows: int, nnz: int) -> None:
-    if len(indptr) != rows + 1:
-        raise ValueError(f"indptr must have {rows + 1} elements for {rows} rows, not {len(indptr)}")
-    if indptr[0] != 0 or indptr[-1] != nnz:
-        raise ValueError(
-            f"indptr must run from 0 to the number of entries, {nnz}, "
-            f"not from {indptr[0]} to {indptr[-1]}"
-        )
-    falls = indptr[1:] < indptr[:-1]
-    if falls.any():
-        raise ValueError(f"indptr must not fall, but it does at row {falls.argmax()}")
 
 
 def _transposed(

@@ -1,9 +1,11 @@
 """Each kernel for sparse and dense products compiles, and is chosen where it should be."""
 
+import numpy as np
 import pytest
 
 import crosswire as cw
 from crosswire.plugin.csr import Layout
+from crosswire.testing import apply_op
 
 
 @pytest.mark.parametrize(
@@ -43,3 +45,11 @@ def test_sparse_kernels_compile(blank, compiled, dtype, columns, structure, long
     assert compiled(lambda: a @ blank((1000,), dtype)) == ["csr_vector"]
     assert compiled(lambda: a @ blank((1000, 8), dtype)) == ["csr_matrix"]
     assert compiled(a.diagonal) == ["csr_vector"]
+
+
+@pytest.mark.parametrize(("indices", "columns"), [("int32", "uint16"), ("int64", "int32")])
+def test_the_kernel_that_lays_out_columns_compiles(blank, compiled, indices, columns):
+    operands = blank((18_000,), indices), blank((11,), "int64")
+    assert compiled(lambda: apply_op("csr_columns", *operands, dtype=np.dtype(columns))) == [
+        "csr_columns"
+    ]

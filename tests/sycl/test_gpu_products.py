@@ -46,7 +46,8 @@ def test_float16_products_are_exact_in_float32(a, b, expected):
 
 
 @pytest.mark.parametrize(("width", "expected"), [((), "csr_vector"), ((72,), "csr_matrix")])
-def test_sparse_rows_of_every_length_are_right(width, expected):
+def test_sparse_rows_of_every_length_are_right(monkeypatch, width, expected):
+    monkeypatch.setattr("crosswire.functions.packing._ON_DEVICE_FROM", 1)
     sparse = pytest.importorskip("scipy.sparse")
     indptr = np.cumsum([0, *range(300), 9000, *[0] * 5000, *[2] * 900])
     host = sparse.csr_array((whole(indptr[-1]), rng.integers(500, size=indptr[-1]), indptr))

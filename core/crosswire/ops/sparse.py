@@ -4,13 +4,17 @@
 any strides, and the matrix always has an entry. ``csr_rmatmul`` multiplies by the transpose; only
 traced matrices use it, as others build their transpose once. ``csr_diagonal`` gives each row's
 element in column ``row + k``, or 0 where there is no such column.
+
+``csr_columns(indices, starts)`` lays out a large new matrix. Tile ``t`` has the unchecked
+``indices[starts[t]:starts[t + 1]]``, and both arrays are contiguous. It gives each index less the
+least of its tile, wrapped to ``dtype``; and each tile's least and greatest, or zeros if empty.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from crosswire.ops import checks
-from crosswire.plugin import Call, Device, Op, Spec, csr, dtypes
+from crosswire.plugin import Call, Device, DType, Op, Spec, csr, dtypes
 
 
 def _product(op: Op, device: Device, *inputs: Spec, layout: csr.Layout) -> Call:
@@ -45,6 +49,17 @@ def _diagonal(op: Op, device: Device, *inputs: Spec, layout: csr.Layout, k: int)
         operations=data.size,
         constant=None if data.size else 0,
     )
+
+
+def _columns(op: Op, device: Device, indices: Spec, starts: Spec, *, dtype: DType) -> Call:
+    outputs = Spec(device, dtype, indices.shape), Spec(device, indices.dtype, (starts.size - 1, 2))
+    return Call(op, device, (indices, starts), outputs, {"dtype": dtype}, operations=indices.size)
+
+
+def _columns_by_numpy(indices: Any, starts: Any, *, dtype: DType) -> tuple[Any, ...]:
+    xp = indices.__array_namespace__()
+    results = csr.counted_columns(xp.to_numpy(indices), xp.to_numpy(starts), dtype)
+    return tuple(xp.asarray(x, device=indices.device) for x in results)
 
 
 def _coordinates(xp: Any, columns: Any, structure: Any, layout: csr.Layout) -> tuple[Any, Any]:
@@ -114,3 +129,4 @@ def _diagonal_library(xp: Any, call: Call) -> Callable[..., Any]:
 CSR_MATMUL = Op("csr_matmul", "sparse", _product, _product_library)
 CSR_RMATMUL = Op("csr_rmatmul", "sparse", _product, portable=_by_segments)
 CSR_DIAGONAL = Op("csr_diagonal", "sparse", _diagonal, _diagonal_library)
+CSR_COLUMNS = Op("csr_columns", "sparse", _columns, portable=_columns_by_numpy)

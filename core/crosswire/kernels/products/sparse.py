@@ -1,4 +1,4 @@
-"""Plans ``csr_matmul`` and ``csr_diagonal``, on inputs that need no `csr.conversion`."""
+"""Plans the sparse ops. The inputs of a product or a diagonal need no `csr.conversion`."""
 
 import math
 
@@ -13,6 +13,7 @@ from crosswire.kernels.products.recipe import (
     group_size,
     pack_length,
 )
+from crosswire.kernels.text import as_macros
 from crosswire.plugin import csr
 from crosswire.plugin.call import Call
 from crosswire.plugin.layout import ceil_div, next_power_of_two
@@ -60,6 +61,15 @@ def recipe(call: Call) -> Recipe:
     text = source(call, file("csr_matrix.h"), GROUP=group, PACK=pack)
     groups, sizes = layout.tiles * count, (layout.indptr_start, width, count, lanes)
     return finished(call, Stage("csr_matrix", text, groups, group, operands, sizes, True))
+
+
+def columns(call: Call) -> Recipe:
+    """The launch of ``csr_columns``."""
+    (counted, bounds), group = call.outputs, group_size(call.device)
+    macros = {"I": cgen.ctype(bounds.dtype), "COLUMN": cgen.ctype(counted.dtype), "GROUP": group}
+    text = as_macros(macros.items()) + file("csr_columns.h")
+    stage = Stage("csr_columns", text, bounds.shape[0], group, (0, 1, 2, 3), ())
+    return Recipe(stage.name, (stage,), packed=False)
 
 
 def bands(out: Spec, vector_bytes: int) -> tuple[int, int, int]:

@@ -85,6 +85,7 @@ def cases(full: bool) -> Iterator[Case]:
         wrong = _case(small, float32, (), "dense", int32, **{name: sample})
         yield replace(wrong, raises=ValueError, expect=None, scale=0)
     yield from _by_the_reference(full)
+    yield from _laying_out()
 
 
 def _by_the_reference(full: bool) -> Iterator[Case]:
@@ -97,3 +98,11 @@ def _by_the_reference(full: bool) -> Iterator[Case]:
         # Only a traced matrix multiplies by its transpose without building it.
         code = f"{start}apply_op('csr_rmatmul', *A._arrays, x, layout=A._layout)"
         yield Case("csr_rmatmul", code, {**samples, **whole})
+
+
+def _laying_out() -> Iterator[Case]:
+    starts = Sample(int64, (6,), "[0, 0, 2048, 2049, 2100, 3000]")
+    for index, column in (int32, "uint16"), (int64, "int32"):
+        indices = Sample(index, (3000,), "rng.integers(-9, 100_000, shape)")
+        code = f"apply_op('csr_columns', indices, starts, dtype=cw.{column})"
+        yield Case("csr_columns", code, {"indices": indices, "starts": starts})

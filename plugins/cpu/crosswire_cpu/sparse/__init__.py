@@ -12,11 +12,17 @@ from crosswire_cpu.sparse.kernels import Form
 
 _NS_PER_STEP = 0.35
 """For one entry or row, and one vector of the dense operand."""
+_NS_PER_TILE = 200
+"""To lay out its columns."""
 
 
 def kernel(call: Call) -> Answer:
     if call.op.name == "csr_rmatmul":
         return None
+    if call.op.name == "csr_columns":
+        tiles = call.outputs[1].shape[0]
+        stage = written.stage(kernels.columns, None, launch.operands(call), tiles, _NS_PER_TILE)
+        return launch.native_kernel("csr_columns", call, stage)
     if conversion := csr.conversion(call):
         return conversion
     layout: csr.Layout = call.params["layout"]

@@ -10,8 +10,9 @@ from crosswire.plugin.dtypes import int32, int64
 from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value, constant, fma, joined, minimum, where
+from crosswire_cpu.common.values import Value, constant, fma, joined, maximum, minimum, where
 from crosswire_cpu.common.written import plus_times, summed
+from crosswire_cpu.device import target
 
 _MOST_JOINED = 8
 """Joining more numbers into one vector takes longer than a second multiplication."""
@@ -213,6 +214,36 @@ def carry(
     row = y + record[csr.ROW].to(int64) * width
     with code.loop(index - record[csr.CARRIES], index) as other, code.loop(0, width) as across:
         row[across] += carries[other * width + across]
+
+
+def columns(
+    code: Code,
+    index: Value,
+    _: None,
+    indices: Pointer,
+    starts: Pointer,
+    counted: Pointer,
+    bounds: Pointer,
+) -> None:
+    """Finds the bounds of a tile's indices, and counts its columns from the least."""
+    first, end, lanes = starts[index], starts[index + 1], target.lanes(indices.dtype)
+    whole = end - ((end - first) & lanes - 1)
+    start = Variable(code.number(0, indices.dtype))
+    with code.when(first < end):
+        start.value = indices[first]
+    lows, highs = Variable(start.value.splat(lanes)), Variable(start.value.splat(lanes))
+    for begin, stop, count in (first, whole, lanes), (whole, end, 1):
+        with code.loop(begin, stop, count) as at:
+            (indices + at + csr.TILE).prefetch()
+            given = (indices + at).load(count)
+            lows.value, highs.value = minimum(lows.value, given), maximum(highs.value, given)
+    low, high = lows.value, highs.value
+    while low.lanes > 1:
+        low, high = minimum(*low.halves()), maximum(*high.halves())
+    bounds[2 * index], bounds[2 * index + 1] = low, high
+    for begin, stop, count in (first, whole, lanes), (whole, end, 1):
+        with code.loop(begin, stop, count) as at:
+            (counted + at).store((indices + at).load(count) - low)
 
 
 def _read_columns(columns: Pointer, count: int) -> list[Value]:

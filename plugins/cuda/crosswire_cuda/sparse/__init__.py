@@ -8,4 +8,6 @@ from crosswire_cuda.common import recipes
 def kernel(call: Call) -> Answer:
     if call.op.name == "csr_rmatmul":
         return None
+    if call.op.name == "csr_columns":
+        return recipes.kernel(call.device, sparse.columns(call))
     return csr.conversion(call) or recipes.kernel(call.device, sparse.recipe(call))

@@ -4,26 +4,48 @@ import math
 
 from crosswire.kernels.products import sparse
 from crosswire.kernels.products.recipe import Recipe, Stage
+from crosswire.kernels.text import as_macros
 from crosswire.plugin import Answer, Call, csr, dtypes
 from crosswire_sycl.common import recipes
 from crosswire_sycl.device import compile
 
 _BRIEF_STEPS, _STEPS_PER_OUTPUT = 60_000, 4
 """Up to so many entries' worth of work, a CPU device is quickest in the calling thread."""
+_INTEGERS = {dtypes.uint16: "ushort", dtypes.int32: "int", dtypes.int64: "long"}
 
 
 def kernel(call: Call) -> Answer:
-    if call.op.name == "csr_rmatmul":
+    device, name = call.device, call.op.name
+    if name == "csr_rmatmul":
         return None
-    if answer := compile.refusal(call.device) or csr.conversion(call):
-        return answer
-    by_rows = call.device.info.kind == "cpu" and call.op.name == "csr_matmul"
-    steps = call.operations // 2 + _STEPS_PER_OUTPUT * call.outputs[0].size
-    plan = _by_rows(call) if by_rows else sparse.recipe(call)
-    return recipes.kernel(call.device, plan, steps <= _BRIEF_STEPS)
+    if refusal := compile.refusal(device):
+        return refusal
+    on_cpu = device.info.kind == "cpu"
+    if name == "csr_columns":
+        return recipes.kernel(device, (_columns if on_cpu else sparse.columns)(call))
+    if conversion := csr.conversion(call):
+        return conversion
+    brief = call.operations // 2 + _STEPS_PER_OUTPUT * call.outputs[0].size <= _BRIEF_STEPS
+    plan = _by_rows(call, brief) if on_cpu and name == "csr_matmul" else sparse.recipe(call)
+    return recipes.kernel(device, plan, brief)
 
 
-def _by_rows(call: Call) -> Recipe:
+def _columns(call: Call) -> Recipe:
+    counted, bounds = call.outputs
+    index, column = _INTEGERS[bounds.dtype], _INTEGERS[counted.dtype]
+    macros = {
+        "I": index,
+        "INDICES": f"{index}16",
+        "COLUMN": column,
+        "TO_COLUMNS": f"convert_{column}16",
+    }
+    text = as_macros(macros.items()) + compile.source("sparse/columns.cl")
+    stage = Stage("csr_columns", text, bounds.shape[0], 1, (0, 1, 2, 3), ())
+    return Recipe(stage.name, (stage,))
+
+
+def _by_rows(call: Call, alone: bool) -> Recipe:
+    """With ``alone``, one work-item does all the tiles, which saves the launch for the carries."""
     layout: csr.Layout = call.params["layout"]
     (out,) = call.outputs
     real, width = dtypes.real_of(out.dtype), math.prod(out.shape[1:])
@@ -35,6 +57,11 @@ def _by_rows(call: Call) -> Recipe:
         PARTS=parts,
         VECTORS=vectors,
         COMPLEX_DATA=call.inputs[0].dtype.kind == "c",
+        ALONE=alone and layout.split,
     )
-    operands, constants = tuple(range(5 + layout.split)), (layout.indptr_start, width, layout.cols)
+    constants = layout.indptr_start, width, layout.cols
+    if alone and layout.split:
+        stage = Stage("csr_rows", text, 1, 1, (0, 1, 2, 3, 4), constants)
+        return Recipe(stage.name, (stage,))
+    operands = tuple(range(5 + layout.split))
     return sparse.finished(call, Stage("csr_rows", text, layout.tiles, 1, operands, constants))

@@ -1,9 +1,39 @@
 // A sparse matrix times a vector or a dense matrix on a processor, one tile to each work-item.
+// With ALONE, a single item does all the tiles of a small matrix, and adds up the carries itself.
 // Here the dense operand and the result are arrays of real numbers, PARTS to an element.
 
 #include "common/recipes.cl"
 
 #define EACH (LANES / PARTS)
+
+#if IS_COMPLEX
+FUNCTION V times_i(V pairs) {
+    V turned;
+    turned.even = -pairs.odd, turned.odd = pairs.even;
+    return turned;
+}
+#endif
+
+// The products of a vector of entries.
+FUNCTION V products(GLOBAL const A *data, GLOBAL const COLUMN *columns, GLOBAL const B *x) {
+    V values, factors;
+    UNROLLED for (i32 j = 0; j < EACH; j++) {
+        const T value = FROM_A(data[j]), factor = FROM_B(x[columns[j]]);
+#if IS_COMPLEX
+        values[2 * j] = value.re, values[2 * j + 1] = value.im;
+        factors[2 * j] = factor.re, factors[2 * j + 1] = factor.im;
+#else
+        values[j] = value, factors[j] = factor;
+#endif
+    }
+#if IS_COMPLEX
+    V real = values, imaginary = values;
+    real.odd = values.even, imaginary.even = values.odd;
+    return real * factors + imaginary * times_i(factors);
+#else
+    return values * factors;
+#endif
+}
 
 FUNCTION V lane_sums(const T *terms, i32 count) {
     V sums = 0;
@@ -21,14 +51,12 @@ FUNCTION V totals(V *sums) {
     return sums[0];
 }
 
-SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
-                GLOBAL const I *RESTRICT structure, GLOBAL const B *RESTRICT x,
-                GLOBAL OUT *RESTRICT y,
-#if SPLIT
-                GLOBAL OUT *RESTRICT carries,
-#endif
-                i64 indptr_start, i64 width, i64 cols) {
-    GLOBAL const I *record = structure + RECORD * GROUP_ID;
+// Writes the rows that end in a tile. The carry goes to `carry`, or with ALONE is added to it.
+FUNCTION void multiply(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
+                       GLOBAL const I *RESTRICT structure, GLOBAL const B *RESTRICT x,
+                       GLOBAL OUT *y, GLOBAL OUT *carry, i64 tile, i64 indptr_start, i64 width,
+                       i64 cols) {
+    GLOBAL const I *record = structure + RECORD * tile;
     const i64 first = record[ENTRY], count = record[RECORD + ENTRY] - first;
     const i64 rows = record[RECORD + ROW] - record[ROW];
     GLOBAL const I *ends = structure + indptr_start + record[ROW] + 1;
@@ -41,14 +69,7 @@ SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
     i64 at = 0;
     for (; at + EACH <= count; at += EACH) {
         __builtin_prefetch(data + at + TILE), __builtin_prefetch(columns + at + TILE);
-        T factors[EACH], values[EACH];
-        UNROLLED for (i32 j = 0; j < EACH; j++)
-            factors[j] = FROM_B(x[columns[at + j]]), values[j] = FROM_A(data[at + j]);
-#if IS_COMPLEX
-        UNROLLED for (i32 j = 0; j < EACH; j++) terms[at + j] = times(values[j], factors[j]);
-#else
-        VSTORE(VLOAD(0, values) * VLOAD(0, factors), 0, terms + at);
-#endif
+        VSTORE(products(data + at, columns + at, x), 0, (REAL *)(terms + at));
     }
     ROLLED for (; at < count; at++) terms[at] = times(FROM_A(data[at]), FROM_B(x[columns[at]]));
 
@@ -62,18 +83,17 @@ SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
         }
         write((GLOBAL RESULT *)(y + row), 1, (rows - row) * PARTS, totals(sums), false);
     }
-#if SPLIT
-    V rest[EACH] = {lane_sums(terms + begin, count - begin)};
-    write((GLOBAL RESULT *)(carries + GROUP_ID), 1, PARTS, totals(rest), false);
-#endif
+    if (SPLIT && (!ALONE || begin < count)) {
+        V rest[EACH] = {lane_sums(terms + begin, count - begin)};
+        write((GLOBAL RESULT *)carry, 1, PARTS, totals(rest), ALONE);
+    }
 
 #else
     for (i64 row = 0, begin = 0; row < rows + SPLIT; row++) {
         const i64 end = row < rows ? ends[row] - first : count;
-        GLOBAL OUT *target = y + row * width;
-#if SPLIT
-        if (row == rows) target = carries + GROUP_ID * width;
-#endif
+        const bool adds = ALONE && row == rows;
+        if (adds && begin == end) break;
+        GLOBAL OUT *target = SPLIT && row == rows ? carry : y + row * width;
         for (i64 across = 0; across < width * PARTS; across += VECTORS * LANES) {
             V sums[VECTORS], turned[VECTORS];
             EACH_VECTOR sums[v] = turned[v] = 0;
@@ -92,12 +112,34 @@ SERIAL_KERNEL csr_rows(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
                 }
             }
             EACH_VECTOR {
-                if (IS_COMPLEX) sums[v].even -= turned[v].odd, sums[v].odd += turned[v].even;
+#if IS_COMPLEX
+                sums[v] += times_i(turned[v]);
+#endif
                 const i64 place = across + v * LANES;
-                write((GLOBAL RESULT *)target + place, 1, width * PARTS - place, sums[v], false);
+                write((GLOBAL RESULT *)target + place, 1, width * PARTS - place, sums[v], adds);
             }
         }
         begin = end;
     }
+#endif
+}
+
+SERIAL_KERNEL csr_rows(GLOBAL const A *data, GLOBAL const COLUMN *columns,
+                       GLOBAL const I *structure, GLOBAL const B *x, GLOBAL OUT *y,
+#if SPLIT && !ALONE
+                       GLOBAL OUT *carries,
+#endif
+                       i64 indptr_start, i64 width, i64 cols) {
+#if ALONE
+    // From the last tile back, so that a carry finds its row written.
+    for (i64 tile = indptr_start / RECORD - 2; tile >= 0; tile--) {
+        GLOBAL OUT *open_row = y + structure[RECORD * (tile + 1) + ROW] * width;
+        multiply(data, columns, structure, x, y, open_row, tile, indptr_start, width, cols);
+    }
+#elif SPLIT
+    GLOBAL OUT *carry = carries + GROUP_ID * width;
+    multiply(data, columns, structure, x, y, carry, GROUP_ID, indptr_start, width, cols);
+#else
+    multiply(data, columns, structure, x, y, 0, GROUP_ID, indptr_start, width, cols);
 #endif
 }
