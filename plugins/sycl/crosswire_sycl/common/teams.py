@@ -37,6 +37,8 @@ class Demands(NamedTuple):
     """The cost of a step beyond its loads and stores."""
     strip: int = 0
     """On a CPU, the vectors of rows that it walks down together, if it can."""
+    passes: int = 1
+    """Its walks along a row. Where rows are cut, each is a launch, and must be worth one."""
 
 
 class Way(NamedTuple):
@@ -69,15 +71,13 @@ def plan(
     outer, lines = rows.size // inner, ceil_div(inner, row_lanes)
     steps = ceil_div(length, element_lanes)
     work = outer * lines * steps * (1 + demands.arithmetic)
-    teams = max(1, work // (FEWEST_CPU_STEPS if on_cpu else FEWEST_GPU_STEPS))
-    if teams > device.info.compute_units:
-        teams = min(teams, device.info.compute_units * TEAMS_PER_UNIT.on(device))
+    teams, in_a_pass = _teams(device, work), _teams(device, work // demands.passes)
 
     # Rows are cut where whole ones would leave most teams idle, or round too much.
     in_strips = across and demands.strip
     strips = ceil_div(lines, demands.strip) if in_strips and on_cpu else lines
     whole = outer * strips
-    to_fill = ceil_div(teams, whole) if whole * 4 <= teams or whole == 1 else 1
+    to_fill = ceil_div(in_a_pass, whole) if whole * 4 <= in_a_pass or whole == 1 else 1
     parts = min(max(to_fill, ceil_div(steps, demands.steps)), demands.parts)
     steps = ceil_div(steps, parts)
     parts = ceil_div(length, steps * element_lanes)
@@ -103,6 +103,13 @@ def plan(
         "KNOWN_STEPS": known_steps(lying, VECTOR_STEPS if lanes > 1 else ()),
     }
     return Plan(across, lanes, parts, steps, ceil_div(tasks, each), singly, constant, defines)
+
+
+def _teams(device: Device, steps: int) -> int:
+    """How many teams so much work keeps busy."""
+    units = device.info.compute_units
+    teams = steps // (FEWEST_CPU_STEPS if device.info.kind == "cpu" else FEWEST_GPU_STEPS)
+    return min(teams, units * TEAMS_PER_UNIT.on(device)) if teams > units else max(teams, 1)
 
 
 def _cheapest(

@@ -19,7 +19,8 @@ SMALLEST_WORKSPACE = 4096
 def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     program, device, operands = call.program, call.device, (*call.inputs, *call.outputs)
     assert program is not None
-    plan = teams.plan(device, across, along, teams.Demands(arithmetic=programs.total_cost(program)))
+    demands = teams.Demands(arithmetic=programs.total_cost(program), passes=len(program.passes) + 1)
+    plan = teams.plan(device, across, along, demands)
     cut, slot = plan.parts > 1, plan.steps * plan.lanes
     walks = [
         _walk(spec, along.strides[k][0], k in plan.singly or plan.across)
