@@ -6,7 +6,8 @@ import gc
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Generic, TypeVar
+from types import MethodType
+from typing import Any, Generic, TypeVar
 
 from crosswire.errors import OutOfMemoryError
 from crosswire.plugin.device import Device, Memory
@@ -22,14 +23,9 @@ IDLE_ALLOWANCE = 256 << 20
 class Lease(Generic[Block]):
     """A block on loan. It goes back to the pool with the last reference to this object."""
 
-    __slots__ = ("_shelf", "block")
-
-    def __init__(self, block: Block, shelf: list[Block]) -> None:
-        self.block = block
-        self._shelf = shelf
-
-    def __del__(self) -> None:
-        self._shelf.append(self.block)
+    # The finaliser is a built-in method, as Ctrl-C is lost where it lands in one written in Python.
+    __slots__ = ("__del__", "block")
+    block: Block
 
 
 class Pool(Generic[Block]):
@@ -59,12 +55,18 @@ class Pool(Generic[Block]):
         size = max(grain, -(-nbytes // grain) * grain)
         shelf = self._shelves.setdefault(size, [])
 
+        put_back = shelf.append
+
         def lend() -> Lease[Block]:
             try:
-                return Lease(shelf.pop(), shelf)
+                block = shelf.pop()
             except IndexError:
-                pass
-            return Lease(self._grow(size), shelf)
+                block = None
+            if block is None:
+                block = self._grow(size)
+            lease: Any = Lease()
+            lease.block, lease.__del__ = block, MethodType(put_back, block)
+            return lease
 
         return lend
 
