@@ -18,7 +18,7 @@ from crosswire.plugin import Device, DType, Program, Shape, Spec, dtypes
 from crosswire.plugin.program import Builder
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array, Number, spec_of
-from crosswire.runtime.dispatch import SIGNATURES_KEPT, active, apply, assign
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, active, apply, assign, filled
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
 
@@ -43,11 +43,6 @@ def _like(x: Array, dtype: Any, device: DeviceLike | None) -> Spec:
     if dtype is None and device is None and spec.contiguous:
         return spec
     return new_spec(spec.shape, spec.dtype if dtype is None else dtype, device or spec.device)
-
-
-def filled(value: Any, spec: Spec) -> Array:
-    """A new array of a contiguous spec, that holds a number or a broadcast array."""
-    return apply(ASTYPE, value, dtype=spec.dtype, shape=spec.shape, device=spec.device)
 
 
 def generate(program: Program, spec: Spec, *operands: Any) -> Array:

@@ -15,12 +15,14 @@ from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, selected_shape
 from crosswire.plugin import Device, Shape, Spec, dtypes
 from crosswire.plugin.layout import check_bounds
-from crosswire.runtime.array import Array, may_overlap
+from crosswire.runtime.array import Array, may_overlap, same_view
 from crosswire.runtime.dispatch import apply, apply_into, assign, converted, require_writable
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _NEEDS_NO_CAST = {"b": (bool,), "i": (int,), "u": (int,), "f": (int, float)}
-_FANCY = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
+_NUMBERS = (int, float, complex, np.generic)
+_SEQUENCES = (list, tuple, range, np.ndarray)
+_FANCY = (Array, *_SEQUENCES, bool, np.bool_)
 
 
 class _Selection(NamedTuple):
@@ -55,7 +57,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
             apply(SCATTER, x, value, key, axis=0)
             return
     view, indices, axis = _select(x, key if type(key) is tuple else (key,))
-    if isinstance(value, list | tuple | range | np.ndarray):
+    if isinstance(value, _SEQUENCES):
         value = asarray(value, dtype=x.dtype, device=x.device)
     shape = selected_shape(view._spec, [i._spec for i in indices], axis) if indices else view.shape
     if isinstance(value, Array):
@@ -63,8 +65,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
         if extra > 0 and all(length == 1 for length in value.shape[:extra]):
             value = reshape(value, value.shape[extra:])
         # `x[i] += y` ends by storing the view that it has just updated.
-        itself = value._spec is view._spec and value._offset == view._offset
-        if not indices and itself and value._root is view._root:
+        if not indices and same_view(value, view):
             return
     if not indices:
         return assign(view, value)
@@ -81,7 +82,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
 def _filled_under_mask(x: Array, mask: Array, value: Any) -> bool:
     """``x[mask] = number`` needs no positions, so it never waits, and it can be traced."""
     spec, shape = x._spec, mask._spec.shape
-    number = isinstance(value, int | float | complex | np.generic)
+    number = isinstance(value, _NUMBERS)
     if shape != spec.shape[: len(shape)] or not (
         number or (isinstance(value, Array) and not value.ndim)
     ):
@@ -121,6 +122,8 @@ def _select(x: Array, parts: tuple[Any, ...]) -> _Selection:
 def _sliced(x: Array, parts: tuple[Any, ...]) -> Array:
     """The view that integers, slices, None and ``...`` select."""
     lengths, steps = x._spec.shape, x._spec.strides
+    if len(parts) == 1 and type(parts[0]) is int and lengths:
+        return x._view(lengths[1:], steps[1:], _position(parts[0], lengths[0]) * steps[0])
     spare = len(lengths) - len(parts) + parts.count(None) + (ellipses := parts.count(...))
     if spare < 0 or ellipses > 1:
         raise IndexError(f"too many indices, or ellipses, for an array of shape {lengths}")

@@ -14,7 +14,7 @@ from crosswire.functions.datatypes import API_VERSIONS
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Op
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import apply_into, assign, binary
+from crosswire.runtime.dispatch import active, apply_into, assign, binary
 
 _ARITHMETIC = {
     "add": "add",
@@ -49,6 +49,9 @@ def _decides(other: Any) -> bool:
 
 def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Callable[[Array, Any], Any]:
     def method(self: Array, other: Any) -> Any:
+        # `binary` written out, as its call would add a sixth to the time of a small op.
+        if type(other) is Array and (runner := active().runners.get((op, self._spec, other._spec))):
+            return runner(self, other)
         try:
             return run(op, self, other)
         except TypeError:

@@ -221,9 +221,8 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     >>> print(*cw.unstack(cw.eye(2)))
     [1. 0.] [0. 1.]
     """
-    spec, _ = _moved(spec_of(x), checks.one_axis(axis, x.ndim), 0)
-    part, _ = _with_axes(spec, range(1, spec.ndim))
-    return tuple([x._seen_as(part, i * spec.strides[0]) for i in range(spec.shape[0])])
+    axis = checks.one_axis(axis, spec_of(x).ndim)
+    return tuple(moveaxis(x, axis, 0) if axis else x)
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:

@@ -17,8 +17,7 @@ anywhere = False
 
 
 def _read_only(x: Array) -> bool:
-    repeats = any(n > 1 and not s for n, s in zip(x.shape, x._spec.strides, strict=True))
-    return repeats or type(x._base) is ReadOnly
+    return x._spec.repeats or type(x._base) is ReadOnly
 
 
 def _may_share(x: Array) -> bool:

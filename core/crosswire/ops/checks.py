@@ -59,9 +59,10 @@ def plain(value: Any) -> Any:
 
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that all of these broadcast to."""
-    if shapes and shapes.count(shapes[0]) == len(shapes):
-        return tuple(shapes[0])
-    result = [1] * max(map(len, shapes), default=0)
+    longest = max(shapes, key=len) if shapes else ()
+    if shapes.count(longest) + (shapes.count(()) if longest else 0) == len(shapes):
+        return tuple(longest)
+    result = [1] * len(longest)
     for shape in shapes:
         for axis, length in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
@@ -80,8 +81,9 @@ def require_kind(op: Op | str, dtype: DType, kinds: str) -> None:
 
 def require_arrays(op: Op, *specs: Spec) -> None:
     """Raise `TypeError` where a number stands in the place of an array."""
-    if any(spec.scalar for spec in specs):
-        raise TypeError(f"{op} takes arrays, not numbers: make one with asarray()")
+    for spec in specs:
+        if spec.scalar:
+            raise TypeError(f"{op} takes arrays, not numbers: make one with asarray()")
 
 
 def require_matrices(op: Op | str, shape: Shape, *, square: bool = False) -> None:

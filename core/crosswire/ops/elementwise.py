@@ -1,8 +1,8 @@
 """Ops that compute each element from the same element of their broadcast operands."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, Literal
+from functools import cache, lru_cache, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from crosswire.plugin.program import Builder
 from crosswire.plugin.spec import row_major
 
 Result = Literal["same", "floating", "bool", "real"]
+
+PROGRAMS_KEPT = 4096
 
 # Kinds accepted, result, names. "floating" takes integers too, as the default float.
 _TABLE: tuple[tuple[str, Result, str], ...] = (
@@ -32,9 +34,14 @@ _TABLE: tuple[tuple[str, Result, str], ...] = (
 )
 
 
-def _arithmetic(
-    kinds: str, result: Result, op: Op, device: Device, *specs: Spec, out: Spec | None = None
-) -> Call:
+class _Typing(NamedTuple):
+    """The dtypes that an op's operands are cast to, and the dtype that it gives."""
+
+    operands: tuple[DType, ...]
+    gives: DType
+
+
+def _arithmetic(kinds: str, result: Result, op: Op, device: Device, *specs: Spec) -> _Typing:
     if all(spec.scalar for spec in specs):
         checks.require_arrays(op, *specs)
     dtype = checks.common_dtype(device, specs)
@@ -47,16 +54,42 @@ def _arithmetic(
     if op.name.startswith("logical"):
         dtype = dtypes.bool_
     gives = {"bool": dtypes.bool_, "real": dtypes.real_of(dtype)}.get(result, dtype)
-    if out is not None and not same_kind(gives, out.dtype):
-        raise TypeError(f"{op} gives {gives}, which cannot be stored in place in {out.dtype}")
-    return _typed(op, device, specs, (dtype,) * len(specs), gives, out)
+    return _Typing((dtype,) * len(specs), gives)
 
 
-def _where(
-    op: Op, device: Device, condition: Spec, *choices: Spec, out: Spec | None = None
-) -> Call:
+def _where(op: Op, device: Device, condition: Spec, *choices: Spec) -> _Typing:
     dtype = checks.common_dtype(device, choices)
-    return _typed(op, device, (condition, *choices), (dtypes.bool_, dtype, dtype), dtype, out)
+    return _Typing((dtypes.bool_, dtype, dtype), dtype)
+
+
+def _rule(
+    typing: Callable[..., _Typing], op: Op, device: Device, *specs: Spec, out: Spec | None = None
+) -> Call:
+    elements = [(spec.dtype, spec.scalar) for spec in specs]
+    return _call(op, device, specs, _program(typing, op, device, out and out.dtype, *elements), out)
+
+
+@lru_cache(maxsize=PROGRAMS_KEPT)
+def _program(
+    typing: Callable[..., _Typing],
+    op: Op,
+    device: Device,
+    stored: DType | None,
+    *elements: tuple[DType, bool],
+) -> Program:
+    """All that follows from dtypes alone, which a new shape need not work out again."""
+    specs = [Spec(device, dtype, (), None, scalar) for dtype, scalar in elements]
+    operands, gives = typing(op, device, *specs)
+    if stored is not None and not same_kind(gives, stored):
+        raise TypeError(f"{op} gives {gives}, which cannot be stored in place in {stored}")
+    build = Builder([d if s.scalar else s.dtype for s, d in zip(specs, operands, strict=True)])
+    args = [build.cast(value, dtype) for value, dtype in enumerate(operands)]
+    result = build(op.name, *args, dtype=gives)
+    if op.name == "floor_divide" and dtypes.kind(gives) == "f":
+        # Python's `//` gives NaN or -1 at an infinity, where the standard wants the quotient.
+        infinite = build("logical_or", *[build("isinf", a, dtype=dtypes.bool_) for a in args])
+        result = build("where", infinite, build("divide", *args), result)
+    return build.finish(build.cast(result, gives if stored is None else stored))
 
 
 def _astype(
@@ -71,11 +104,16 @@ def _astype(
     """With ``shape``, the result is a new row-major array that ``x`` is broadcast to fill."""
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise TypeError(f"casting {x.dtype} to {dtype} would drop the imaginary part: use real()")
-    call = _typed(
-        op, device, (x,), (dtype,), dtype, out if shape is None else Spec(device, dtype, shape)
-    )
+    program = _cast(dtype if x.scalar else x.dtype, dtype)
+    call = _call(op, device, (x,), program, out if shape is None else Spec(device, dtype, shape))
     call.params = {"dtype": dtype} if shape is None else {"dtype": dtype, "shape": shape}
     return call
+
+
+@cache
+def _cast(source: DType, target: DType) -> Program:
+    build = Builder([source])
+    return build.finish(build.cast(0, target))
 
 
 def same_kind(source: DType, target: DType) -> bool:
@@ -83,44 +121,32 @@ def same_kind(source: DType, target: DType) -> bool:
     return "buifc".index(dtypes.kind(source)) <= "buifc".index(dtypes.kind(target))
 
 
-def _typed(
-    op: Op,
-    device: Device,
-    specs: tuple[Spec, ...],
-    operands: tuple[DType, ...],
-    gives: DType,
-    out: Spec | None,
+def _call(
+    op: Op, device: Device, specs: tuple[Spec, ...], program: Program, out: Spec | None
 ) -> Call:
-    """The call that casts ``specs`` to ``operands``, applies the op and stores it in ``out``."""
-    inputs = tuple([s.dense(d) if s.scalar else s for s, d in zip(specs, operands, strict=True)])
-    shape = checks.broadcast(*[spec.shape for spec in specs])
+    """The call that stores a program's last value in ``out``, or in a new array."""
+    inputs, shapes = [], []
+    for spec, dtype in zip(specs, program.inputs, strict=True):
+        inputs.append(spec.dense(dtype) if spec.scalar else spec)
+        shapes.append(spec.shape)
+    shape = checks.broadcast(*shapes)
     if out is None:
-        out = Spec(device, gives, shape, _shared_order(specs, shape))
+        out = _result(device, specs, shape, program.dtypes[-1])
     elif checks.broadcast(shape, out.shape) != out.shape:
         raise ValueError(f"values of shape {shape} do not fit an array of shape {out.shape}")
-    program = _program(op.name, tuple([s.dtype for s in inputs]), operands, gives, out.dtype)
-    return Call(op, device, inputs, (out,), {}, program, out.shape, out.size)
+    return Call(op, device, tuple(inputs), (out,), {}, program, out.shape, out.size)
 
 
-@lru_cache(maxsize=4096)
-def _program(
-    name: str, inputs: tuple[DType, ...], operands: tuple[DType, ...], gives: DType, stored: DType
-) -> Program:
-    build = Builder(inputs)
-    args = [build.cast(value, dtype) for value, dtype in enumerate(operands)]
-    result = args[0] if name == "astype" else build(name, *args, dtype=gives)
-    if name == "floor_divide" and dtypes.kind(gives) == "f":
-        # Python's `//` gives NaN or -1 at an infinity, where the standard wants the quotient.
-        infinite = build("logical_or", *[build("isinf", a, dtype=dtypes.bool_) for a in args])
-        result = build("where", infinite, build("divide", *args), result)
-    return build.finish(build.cast(result, stored))
+def _result(device: Device, specs: tuple[Spec, ...], shape: Shape, dtype: DType) -> Spec:
+    for spec in specs:
+        if spec.contiguous and spec.shape == shape and not spec.scalar:
+            return spec.dense(dtype)
+    return Spec(device, dtype, shape, _shared_order(specs, shape))
 
 
 def _shared_order(specs: tuple[Spec, ...], shape: Shape) -> Shape | None:
     """Dense strides in the axis order that all full-size operands share, so none is transposed."""
     full = [spec for spec in specs if spec.shape == shape]
-    if not full or any(spec.contiguous for spec in full):
-        return None
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     orders = {tuple(memory_order(s.strides, axes)) for s in full if all(s.strides[a] for a in axes)}
     if len(orders) != 1:
@@ -182,12 +208,12 @@ ELEMENTWISE = {
     name: Op(
         name,
         "elementwise",
-        partial(_arithmetic, kinds, result),
+        partial(_rule, partial(_arithmetic, kinds, result)),
         _library,
         exact=name == "nextafter",
     )
     for kinds, result, names in _TABLE
     for name in names.split()
 }
-WHERE = Op("where", "elementwise", _where, _library, exact=True)
+WHERE = Op("where", "elementwise", partial(_rule, _where), _library, exact=True)
 ASTYPE = Op("astype", "elementwise", _astype, _library, exact=True)

@@ -12,10 +12,12 @@ from typing import Any
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, DType, Op, Spec, dtypes
 
+_TOTALS: dict[str, DType] = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
+
 
 def total_dtype(device: Device, dtype: DType) -> DType:
     """What a sum or product of this dtype gives."""
-    return {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtype)
+    return _TOTALS.get(dtype.kind, dtype)
 
 
 def accumulator_dtype(call: Call) -> DType:
@@ -53,10 +55,12 @@ def _rule(
     checks.require_arrays(op, x)
     checks.require_kind(op, x.dtype, kinds)
     axes = tuple(sorted(checks.some_axes(axis, x.ndim)))
-    count = math.prod([x.shape[a] for a in axes])
+    shape, count = list(x.shape), 1
+    for reduced in reversed(axes):
+        count *= shape[reduced]
+        shape[reduced : reduced + 1] = [1] if keepdims else []
     if count == 0 and of_nothing is None:
         raise ValueError(f"{op} of no elements has no value: shape {x.shape}, axis {axis}")
-    shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
     dtype = result(device, x.dtype) if params.get("dtype") is None else params["dtype"]
     return Call(
         op,

@@ -85,7 +85,7 @@ class Call:
         return f"{self.op}({', '.join((*map(repr, self.inputs), *params))}) on {self.device}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Kernel:
     """Code for one `Call`.
 

@@ -44,13 +44,14 @@ class Memory(NamedTuple):
 class Device:
     """One processor of one backend. There is one object for each, so ``is`` compares them."""
 
-    __slots__ = ("backend", "default_float", "index", "info", "runtime")
+    __slots__ = ("_dtypes", "backend", "default_float", "index", "info", "runtime")
 
     def __init__(self, runtime: Backend, index: int, info: DeviceInfo) -> None:
         self.runtime = runtime
         self.backend: str = runtime.name
         self.index = index
         self.info = info
+        self._dtypes = frozenset(info.dtypes)  # Dtypes are quick to hash, and slow to compare.
         self.default_float = dtypes.float64 if dtypes.float64 in info.dtypes else dtypes.float32
 
     def __repr__(self) -> str:
@@ -68,7 +69,7 @@ class Device:
 
     def require(self, dtype: DType) -> None:
         """Raise `UnsupportedError` unless this device can hold ``dtype``."""
-        if dtype not in self.info.dtypes:
+        if dtype not in self._dtypes:
             nearest = {"f": "float32", "c": "complex64"}.get(dtypes.kind(dtype), "int32")
             raise UnsupportedError(
                 f"{self} ({self.info.name}) has no {dtype}: pass dtype={nearest}, "

@@ -22,6 +22,7 @@ COMPLEXES: tuple[DType, ...] = (complex64, complex128)
 ALL: tuple[DType, ...] = (bool_, *INTEGERS, *FLOATS, *COMPLEXES)
 
 _CANONICAL = {dtype: dtype for dtype in ALL}
+_WIDENED: dict[DType, DType] = dict.fromkeys(HALVES, float32)
 _COMPONENTS: dict[DType, DType] = {complex64: float32, complex128: float64}
 
 
@@ -38,13 +39,13 @@ def as_dtype(given: Any) -> DType:
 
 
 def kind(dtype: DType) -> str:
-    """One of ``b``, ``i``, ``u``, ``f`` and ``c``. NumPy's own ``kind`` misses bfloat16."""
-    return "f" if dtype == bfloat16 else dtype.kind
+    """One of ``b``, ``i``, ``u``, ``f`` and ``c``. To NumPy, bfloat16 is of kind ``V``."""
+    return "f" if dtype.kind == "V" else dtype.kind
 
 
 def widened(dtype: DType) -> DType:
     """The dtype that arithmetic on ``dtype`` accumulates in: float32 for the 16-bit floats."""
-    return float32 if dtype in HALVES else dtype
+    return _WIDENED.get(dtype, dtype)
 
 
 def real_of(dtype: DType) -> DType:

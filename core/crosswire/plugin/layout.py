@@ -81,20 +81,41 @@ def fold_program(call: Call) -> tuple[Loops, Loops]:
     """
     assert call.program is not None
     shape, operands = call.shape, (*call.inputs, *call.outputs)
-    counts, size = call.program.counts, math.prod(shape)
-    if not call.program.reduces and size > 1:
-        # The commonest call, in which each operand is dense or one value, needs no search.
-        flat = [(int(s.size > 1),) for s in operands if s.contiguous and s.size in (1, size)]
-        if len(flat) == len(operands):
-            flat += [(1,)] * counts
-            return Loops((size,), tuple(flat)), Loops((1,), ((0,),) * len(flat))
+    if plain := _plain_rows(call, operands):
+        return plain
     strides = [broadcast_strides(spec, shape) for spec in operands]
-    if counts:
+    if call.program.counts:
         strides.append(row_major(shape))
     along = [call.params["axis"]] if call.program.reduces else []
     others = [axis for axis in range(len(shape)) if axis not in along]
     across = memory_order(strides[len(call.inputs)], others)
     return fold(shape, strides, across), fold(shape, strides, along)
+
+
+def _plain_rows(call: Call, operands: Sequence[Spec]) -> tuple[Loops, Loops] | None:
+    """`fold_program` without a search, for the commonest calls.
+
+    Each operand is dense, and is whole, one value, or one row of a reduction along the last axis.
+    """
+    assert call.program is not None
+    shape, reduces = call.shape, call.program.reduces
+    if reduces and call.params["axis"] != len(shape) - 1:
+        return None
+    size, length = math.prod(shape), shape[-1] if reduces else 1
+    if size <= length:
+        return None
+    step = int(length > 1)
+    across: list[Shape] = []
+    along: list[Shape] = []
+    for spec in operands:
+        if not spec.contiguous or (spec.size not in (1, size) and spec.shape != (length,)):
+            return None
+        across.append((length if spec.size == size else 0,))
+        along.append((step if spec.size > 1 else 0,))
+    if call.program.counts:
+        across.append((length,))
+        along.append((step,))
+    return Loops((size // length,), tuple(across)), Loops((length,), tuple(along))
 
 
 def fold_reduction(call: Call) -> tuple[Loops, Loops]:
@@ -104,6 +125,8 @@ def fold_reduction(call: Call) -> tuple[Loops, Loops]:
     order, so that the position in the reduced loops is their result.
     """
     (x,), axes = call.inputs, call.params["axis"]
+    if x.contiguous and axes == (x.ndim - 1,) and 1 < (length := x.shape[-1]) < x.size:
+        return Loops((x.size // length,), ((length,), (1,))), Loops((length,), ((1,),))
     out = row_major(tuple([1 if axis in axes else n for axis, n in enumerate(x.shape)]))
     kept = memory_order(x.strides, [axis for axis in range(x.ndim) if axis not in axes])
     reduced = axes if call.op.name.startswith("arg") else memory_order(x.strides, axes)
@@ -114,7 +137,10 @@ def fits_int32(call: Call) -> bool:
     """Whether 32-bit indices reach every element, with room for a loop to step past the end."""
     reach = math.prod(call.shape)
     for spec in (*call.inputs, *call.outputs):
-        reach = max(reach, spec.size if spec.contiguous else max(spec.size, *map(abs, spec.extent)))
+        if spec.size > reach:
+            reach = spec.size
+        if not spec.contiguous:
+            reach = max(reach, *map(abs, spec.extent))
     return reach < 2**30
 
 

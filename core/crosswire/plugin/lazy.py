@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import TypeVar
 
@@ -11,13 +12,15 @@ from crosswire.plugin.hooks import hookimpl
 
 State = TypeVar("State")
 
+_imported = cache(import_module)
+
 
 def hook_in(module: str) -> Callable[[Call], Answer]:
     """An op hook that is the function ``kernel`` of a module, which its first call imports."""
 
     @hookimpl
     def hook(call: Call) -> Answer:
-        return import_module(module).kernel(call)
+        return _imported(module).kernel(call)
 
     return hook
 

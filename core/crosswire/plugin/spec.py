@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
@@ -10,6 +11,8 @@ from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
 
 Shape: TypeAlias = tuple[int, ...]
+
+RECENT_SPECS = 4096
 
 _INTERNED: WeakValueDictionary[tuple[object, ...], Spec] = WeakValueDictionary()
 
@@ -45,6 +48,8 @@ class Spec:
     contiguous: bool
     scalar: bool
 
+    # The recent ones are kept alive, or a loop would make the specs of its views anew at each turn.
+    @lru_cache(maxsize=RECENT_SPECS)
     def __new__(
         cls,
         device: Device,
@@ -53,37 +58,39 @@ class Spec:
         strides: Shape | None = None,
         scalar: bool = False,
     ) -> Spec:
-        key = (device, dtype, shape, strides, scalar)
-        self = _INTERNED.get(key)
-        if self is not None:
-            return self
         size, dense = math.prod(shape), row_major(shape)
         if strides is not None:
             # The stride of an axis of length 1 means nothing, so it must not tell specs apart.
-            tidy = tuple([s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)])
-            is_dense = size == 0 or all(
-                n == 1 or s == d for n, s, d in zip(shape, strides, dense, strict=True)
-            )
-            if is_dense or tidy != strides:
-                return _INTERNED.setdefault(
-                    key, cls(device, dtype, shape, None if is_dense else tidy)
-                )
+            strides = _tidy(shape, strides)
+            if size == 0 or strides == _tidy(shape, dense):
+                strides = None
         self = object.__new__(cls)
         self.device, self.dtype, self.shape, self.size = device, dtype, shape, size
         self.strides, self.contiguous = strides or dense, strides is None
         self.ndim, self.itemsize, self.nbytes = len(shape), dtype.itemsize, size * dtype.itemsize
         self.scalar = scalar
-        return _INTERNED.setdefault(key, self)
+        return _INTERNED.setdefault((device, dtype, shape, strides, scalar), self)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether several of its elements are one in memory, as after broadcasting."""
+        return 0 in self.strides and any(
+            n > 1 and not s for n, s in zip(self.shape, self.strides, strict=True)
+        )
 
     @property
     def extent(self) -> tuple[int, int]:
         """The lowest and highest element that it touches, counted from its first."""
+        if self.contiguous and self.size:
+            return 0, self.size - 1
         reach = [(n - 1) * s for n, s in zip(self.shape, self.strides, strict=True)]
         return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
 
     def dense(self, dtype: DType | None = None) -> Spec:
         """The contiguous spec of this shape, in this or another dtype."""
         dtype = self.dtype if dtype is None else dtype
+        if self.contiguous and dtype is self.dtype:
+            return self
         return Spec(self.device, dtype, self.shape, None, self.scalar)
 
     def __repr__(self) -> str:
@@ -91,6 +98,12 @@ class Spec:
             return f"{self.dtype} scalar"
         strides = "" if self.contiguous else f" strides {self.strides}"
         return f"{self.dtype}{list(self.shape)}{strides}"
+
+
+def _tidy(shape: Shape, strides: Shape) -> Shape:
+    if 1 not in shape:
+        return strides
+    return tuple([s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)])
 
 
 def row_major(shape: Shape) -> Shape:

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -68,12 +68,14 @@ class Plugin:
 
     def implementations(self, backend: str, hook: str) -> list[Callable[..., Any]]:
         """Its functions for a hook, each to be called alone with the hook's arguments by name."""
-        with LOCK:
-            if self._failed & {backend, EVERY_BACKEND}:
-                return []
-            if backend not in self._hooks:
-                self._load(backend)
-            return self._hooks.get(backend, {}).get(hook, [])
+        if backend not in self._hooks:
+            with LOCK:
+                if backend not in self._hooks and self._works(backend):
+                    self._load(backend)
+        return self._hooks[backend].get(hook, []) if self._works(backend) else []
+
+    def _works(self, backend: str) -> bool:
+        return backend not in self._failed and EVERY_BACKEND not in self._failed
 
     def _load(self, backend: str) -> None:
         try:
@@ -113,8 +115,9 @@ class Plugin:
 
 
 def _caller(impl: pluggy.HookImpl) -> Callable[..., Any]:
-    names = (*impl.argnames, *impl.kwargnames)
-    return lambda **given: impl.function(**{name: given[name] for name in names if name in given})
+    """A hook has no argument but ``call``, which an implementation need not take."""
+    takes_call = "call" in (*impl.argnames, *impl.kwargnames)
+    return impl.function if takes_call else lambda **given: impl.function()
 
 
 def describe(error: BaseException) -> str:
@@ -172,6 +175,7 @@ def _short(distribution: str) -> str:
     return re.sub(r"[-_.]+", "-", distribution).lower().removeprefix("crosswire-")
 
 
-def serving(backend: str) -> list[Plugin]:
+@lru_cache(maxsize=256)
+def serving(backend: str) -> tuple[Plugin, ...]:
     """The plugins whose metadata names this backend."""
-    return [p for p in installed() if backend in p.backends or EVERY_BACKEND in p.backends]
+    return tuple(p for p in installed() if backend in p.backends or EVERY_BACKEND in p.backends)

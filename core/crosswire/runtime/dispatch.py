@@ -19,7 +19,7 @@ from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire.runtime import policy, runners, transfer
-from crosswire.runtime.array import Array, may_overlap
+from crosswire.runtime.array import Array, may_overlap, same_view
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.routing import Route, asking, resolve
 from crosswire.runtime.runners import Runner
@@ -48,7 +48,7 @@ class Dispatcher:
     def build(self, route: Route, in_place: bool) -> Runner:
         """The runner of a signature. In place, it takes the output as a last operand."""
         if route.kernel is not None:
-            return (runners.writing if in_place else runners.returning)(route.call, route.kernel)
+            return runners.for_kernel(route.call, route.kernel, in_place)
         compute = partial(_COMPOSITIONS[route.kind], route)
         if not in_place or route.kind == "constant":
             return (lambda *operands: None) if in_place else compute
@@ -112,7 +112,11 @@ active = _ACTIVE.get
 
 def apply(op: Op, *operands: Any, **params: Any) -> Any:
     """Run an op on arrays and numbers. ``params`` are hashable, and select the kernel."""
-    key = (op, *[getattr(x, "_spec", None) or type(x) for x in operands], *params.items())
+    key: tuple[Any, ...] = (op,)
+    for x in operands:
+        key += (getattr(x, "_spec", None) or type(x),)
+    if params:
+        key += (*params.items(),)
     dispatcher = active()
     try:
         runner = dispatcher.runners.get(key)
@@ -144,16 +148,21 @@ def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
     spec = target._spec
     if not spec.contiguous or (target._base is not None and target._base._read_only):
         require_writable(target)
-    operands = tuple([_apart(x, target) if isinstance(x, Array) else x for x in operands])
+    sources, forms = [], []
+    for x in operands:
+        if x is not target and isinstance(x, Array) and _clobbers(target, x):
+            x = converted(x, x._spec.dense())
+        sources.append(x)
+        forms.append(getattr(x, "_spec", None) or type(x))
     params["out"] = spec
-    key = (op, *[getattr(x, "_spec", None) or type(x) for x in operands], *params.items())
+    key = (op, *forms, *params.items())
     dispatcher = active()
     runner = (
         dispatcher.runners.get(key)
         or _taken_over(op, [target], params)
-        or dispatcher.learn(key, op, operands, params)
+        or dispatcher.learn(key, op, sources, params)
     )
-    runner(*operands, target)
+    runner(*sources, target)
 
 
 def require_writable(x: Array) -> None:
@@ -163,20 +172,32 @@ def require_writable(x: Array) -> None:
             "this array is read-only, as its memory's owner marked it so, or as it is a copy "
             "where NumPy gives a view: write to asarray(x, copy=True)"
         )
-    if any(n > 1 and not stride for n, stride in zip(x.shape, x._spec.strides, strict=True)):
+    if x._spec.repeats:
         raise ValueError("a broadcast view is read-only: write to asarray(x, copy=True)")
 
 
-def _apart(x: Array, target: Array) -> Array:
-    same = x._spec is target._spec and x._offset == target._offset and x._root is target._root
-    if same or x._spec.device is not target._spec.device or not may_overlap(x, target):
-        return x
-    return converted(x, x._spec.dense())
+def _clobbers(target: Array, x: Array) -> bool:
+    """Whether writing an element of ``target`` may change one of ``x`` that is read later."""
+    return (
+        x._spec.device is target._spec.device
+        and may_overlap(x, target)
+        and not same_view(x, target)
+    )
 
 
 def assign(target: Array, value: Any) -> None:
     """``target[...] = value``, for an array or a number."""
     apply_into(target, ASTYPE, value, dtype=target._spec.dtype)
+
+
+def filled(value: Any, spec: Spec) -> Array:
+    """A new array of a contiguous spec, that holds a number or a broadcast array."""
+    key = filled, getattr(value, "_spec", None) or type(value), spec
+    runner = active().runners.get(key)
+    if runner is None:
+        params = {"dtype": spec.dtype, "shape": spec.shape, "device": spec.device}
+        runner = active().learn(key, ASTYPE, (value,), params)
+    return runner(value)
 
 
 def converted(x: Any, spec: Spec) -> Array:

@@ -15,6 +15,8 @@ from crosswire.runtime.reference import REFERENCE
 
 Refusals = list[tuple[str, str]]
 
+_SIZE = attrgetter("size")
+
 _LOCKS: defaultdict[Device, threading.RLock] = defaultdict(threading.RLock)
 asking = _LOCKS.__getitem__
 """The lock under which a device's hooks are asked, so that a kernel is compiled once."""
@@ -48,28 +50,29 @@ def resolve(call: Call) -> Route:
 def needs_no_kernel(call: Call) -> bool:
     """Whether the call writes no element, or the same number to each."""
     if call.op.updates:
-        return any(spec.size == 0 for spec in call.inputs[:2])
-    return call.constant is not None or all(spec.size == 0 for spec in call.outputs)
+        return not all(map(_SIZE, call.inputs[:2]))
+    return call.constant is not None or not any(map(_SIZE, call.outputs))
 
 
 def _first_way(call: Call) -> Route:
     op, backend = call.op, call.device.runtime
-    working_dtype = (
-        backend.working_dtype
-    )  # In a forked child this raises, before any hook is asked.
+    # In a forked child this raises, before any hook is asked.
+    working_dtype = backend.working_dtype
     declined: Refusals = []
-    if found := _best_answer(call, declined):
-        plugin, answer = found
-        if isinstance(answer, Convert):
-            return Route(call, "convert", plugin, None, answer.inputs, tuple(declined))
+    plugin, answer = _best_answer(call, declined)
+    if isinstance(answer, Kernel):
         kind: Literal["library", "kernel"] = "library" if answer.library else "kernel"
         return Route(call, kind, plugin, answer, (), tuple(declined))
+    if answer is not None:
+        return Route(call, "convert", plugin, None, answer.inputs, tuple(declined))
 
     working = tuple(
         spec if (dtype := working_dtype(spec.dtype)) == spec.dtype else spec.dense(dtype)
         for spec in call.inputs
     )
-    if not op.exact and any(a is not b and not a.scalar for a, b in zip(working, call.inputs)):  # noqa: B905
+    if not op.exact and any(
+        a is not b and not a.scalar for a, b in zip(working, call.inputs, strict=True)
+    ):
         return Route(call, "convert", "core", None, working, tuple(declined))
     if kernel := _from_library(call, declined):
         return Route(call, "library", backend.name, kernel, (), tuple(declined))
@@ -82,27 +85,28 @@ def _first_way(call: Call) -> Route:
     return route
 
 
-def _best_answer(call: Call, declined: Refusals) -> tuple[str, Kernel | Convert] | None:
-    if call.device is REFERENCE:
-        return None
-    backend, family = call.device.backend, call.op.family
-    families = (family, "fused") if call.program and family != "fused" else (family,)
-    offers = []
-    for plugin in discovery.serving(backend):
-        if offer := _first_offer(plugin, families, call, declined):
-            offers.append((plugin.name, offer))
-    if len(offers) < 2:
-        return offers[0] if offers else None
-    best = max(offers, key=lambda offer: offer[1].priority)
-    declined += [(name, "outranked") for name, _ in offers if name != best[0]]
-    return best
+def _best_answer(call: Call, declined: Refusals) -> tuple[str, Kernel | Convert | None]:
+    """The first offer of the highest priority, if there is any, and its plugin's name."""
+    winner, best = "", None
+    for plugin in () if call.device is REFERENCE else discovery.serving(call.device.backend):
+        if (offer := _first_offer(plugin, call, declined)) is None:
+            continue
+        if best is None:
+            winner, best = plugin.name, offer
+        elif offer.priority > best.priority:
+            declined.append((winner, "outranked"))
+            winner, best = plugin.name, offer
+        else:
+            declined.append((plugin.name, "outranked"))
+    return winner, best
 
 
 def _first_offer(
-    plugin: discovery.Plugin, families: tuple[str, ...], call: Call, declined: Refusals
+    plugin: discovery.Plugin, call: Call, declined: Refusals
 ) -> Kernel | Convert | None:
-    for family in families:
-        for hook in plugin.implementations(call.device.backend, f"crosswire_{family}"):
+    family = call.op.family
+    for name in (family, "fused") if call.program and family != "fused" else (family,):
+        for hook in plugin.implementations(call.device.backend, f"crosswire_{name}"):
             answer = _ask(plugin.name, hook, call)
             if isinstance(answer, Unsupported):
                 declined.append((plugin.name, answer.reason))

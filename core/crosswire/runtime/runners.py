@@ -1,16 +1,19 @@
 """The hot path: functions of arrays that allocate the outputs and call one kernel."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-from crosswire.plugin import Call, Handle, Kernel, Spec
+from crosswire.plugin import Call, Kernel, Spec
 from crosswire.plugin.numpy_backend import quiet
 from crosswire.runtime.array import Array
 
 Runner: TypeAlias = Callable[..., Any]
 
-_HANDLE = attrgetter("_handle")
+FORMS_KEPT = 256
+
+_HANDLE, _CONTIGUOUS = attrgetter("_handle"), attrgetter("contiguous")
 _FINITE_IN_EVERY_FLOAT = 65504
 
 
@@ -37,70 +40,68 @@ def creator(spec: Spec) -> Callable[[], Array]:
         allocate = spec.device.runtime.allocator(spec)
         return lambda: Array(spec, allocate())
     create = creator(spec.dense())
-    return lambda: create()._view(spec.shape, spec.strides)
+    return lambda: create()._seen_as(spec)
 
 
-def returning(call: Call, kernel: Kernel) -> Runner:
-    """The runner that returns new arrays. The common arities have no loop or unpacking."""
-    getters = [argument(spec) for spec in call.inputs]
-    if len(call.outputs) != 1 or not call.outputs[0].contiguous:
-        return _general(call, kernel, getters)
-    (spec,) = call.outputs
-    make = kernel.make or _maker(spec, kernel)
-    if len(getters) == 1:
-        (first,) = getters
-        return lambda a: Array(spec, make(first(a)))
-    if getters == [_HANDLE, _HANDLE]:
-        return lambda a, b: Array(spec, make(a._handle, b._handle))
-    if len(getters) == 2:
-        first, second = getters
-        return lambda a, b: Array(spec, make(first(a), second(b)))
-    if all(getter is _HANDLE for getter in getters):
-        return lambda *operands: Array(spec, make(*map(_HANDLE, operands)))
-    return lambda *operands: Array(spec, make(*[g(x) for g, x in zip(getters, operands)]))  # noqa: B905
+def for_kernel(call: Call, kernel: Kernel, in_place: bool) -> Runner:
+    """The runner of a kernel. It returns new arrays or, in place, writes its last operand."""
+    outputs, allocator = () if in_place else call.outputs, call.device.runtime.allocator
+    scalars, bound = [], []
+    for spec in call.inputs:
+        scalars.append(spec.scalar)
+        if spec.scalar:
+            bound.append(argument(spec))
+    if kernel.make and outputs and all(map(_CONTIGUOUS, outputs)):
+        return _making(tuple(scalars), len(outputs))(kernel.make, *bound, *outputs)
+    bind = _running(tuple(scalars + [False] * in_place), len(outputs), len(kernel.scratch))
+    return bind(kernel.run, *bound, *map(creator, outputs), *map(allocator, kernel.scratch))
 
 
-def writing(call: Call, kernel: Kernel) -> Runner:
-    """The runner whose last operand is an existing array, which is the output."""
-    getters: list[Callable[[Any], Any]] = [*map(argument, call.inputs), _HANDLE]
-    run = with_scratch(kernel)
-    return lambda *operands: run(*[g(x) for g, x in zip(getters, operands)])  # noqa: B905
-
-
-def with_scratch(kernel: Kernel) -> Callable[..., object]:
-    """A kernel's ``run``, with its workspace allocated at each call."""
-    run = kernel.run
-    if not kernel.scratch:
-        return run
-    allocators = [spec.device.runtime.allocator(spec) for spec in kernel.scratch]
-    return lambda *args: run(*args, *[allocate() for allocate in allocators])
-
-
-def _maker(spec: Spec, kernel: Kernel) -> Callable[..., Handle]:
-    allocate, run = spec.device.runtime.allocator(spec), with_scratch(kernel)
-
-    def make(*args: Handle) -> Handle:
-        out = allocate()
-        run(*args, out)
-        return out
-
-    return make
-
-
-def _general(call: Call, kernel: Kernel, getters: list[Callable[[Any], Any]]) -> Runner:
-    specs, run = call.outputs, with_scratch(kernel)
-    creators = [creator(spec) for spec in specs]
-    make = kernel.make if all(spec.contiguous for spec in specs) else None
-
-    if make is not None and getters == [_HANDLE]:
-        return lambda a: tuple(map(Array, specs, make(a._handle)))
-
-    def runner(*operands: Any) -> Any:
-        args = [get(operand) for get, operand in zip(getters, operands, strict=True)]
-        if make is not None:
-            return tuple(map(Array, specs, make(*args)))
-        outputs = [create() for create in creators]
-        run(*args, *[out._handle for out in outputs])
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
+# Runners are written out for each list of operands, as a loop over those would double their time.
+_BINDER = """
+def bind({bound}):
+    def runner({operands}):
+        {body}
     return runner
+"""
+
+
+@lru_cache(maxsize=FORMS_KEPT)
+def _making(scalars: tuple[bool, ...], outputs: int) -> Callable[..., Runner]:
+    """What binds a kernel's ``make``, each scalar's `argument`, and the outputs' specs."""
+    made = f"{_numbered('made{}', outputs)} = kernel({', '.join(_arguments(scalars))})"
+    body = [made, f"return {_numbered('Array(spec{0}, made{0})', outputs)}"]
+    return _binder(scalars, [f"spec{i}" for i in range(outputs)], body)
+
+
+@lru_cache(maxsize=FORMS_KEPT)
+def _running(scalars: tuple[bool, ...], outputs: int, scratch: int) -> Callable[..., Runner]:
+    """What binds a kernel's ``run``, each scalar's `argument`, creators, and scratch allocators."""
+    creators = [f"create{i}" for i in range(outputs)]
+    allocators = [f"allocate{i}" for i in range(scratch)]
+    arguments = _arguments(scalars)
+    arguments += [f"out{i}._handle" for i in range(outputs)]
+    arguments += [f"{allocate}()" for allocate in allocators]
+    body = [f"out{i} = {create}()" for i, create in enumerate(creators)]
+    body += [f"kernel({', '.join(arguments)})", f"return {_numbered('out{}', outputs)}"]
+    return _binder(scalars, creators + allocators, body)
+
+
+def _numbered(pattern: str, count: int) -> str:
+    return ", ".join(map(pattern.format, range(count)))
+
+
+def _arguments(scalars: tuple[bool, ...]) -> list[str]:
+    return [f"convert{i}(x{i})" if scalar else f"x{i}._handle" for i, scalar in enumerate(scalars)]
+
+
+def _binder(scalars: tuple[bool, ...], names: list[str], body: list[str]) -> Callable[..., Runner]:
+    converters = [f"convert{i}" for i, scalar in enumerate(scalars) if scalar]
+    source = _BINDER.format(
+        bound=", ".join(["kernel", *converters, *names]),
+        operands=_numbered("x{}", len(scalars)),
+        body="; ".join(body),
+    )
+    scope: dict[str, Any] = {"Array": Array, "__name__": __name__}
+    exec(source, scope)
+    return scope["bind"]

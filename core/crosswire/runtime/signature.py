@@ -14,7 +14,20 @@ from crosswire.plugin.pool import out_of_memory
 def typed_call(op: Op, operands: Sequence[Any], params: Mapping[str, Any]) -> Call:
     """Apply the op's rule. A call without arrays names its device by the parameter ``device``."""
     params = dict(params)
-    found = [x._spec.device for x in operands if hasattr(x, "_spec") and not x._spec.scalar]
+    device = _device_of(op, operands, params)
+    call = op.rule(op, device, *[_spec_of(op, x, device) for x in operands], **params)
+    for spec in call.outputs:
+        device.require(spec.dtype)
+        if spec.nbytes > sys.maxsize:  # Kernels count in 64 bits.
+            raise out_of_memory(device, spec.nbytes)
+    return call
+
+
+def _device_of(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Device:
+    """The one device of a call. It takes ``device`` out of the parameters."""
+    found: list[Device] = [
+        x._spec.device for x in operands if hasattr(x, "_spec") and not x._spec.scalar
+    ]
     if "out" in params:
         found.append(params["out"].device)
     if "device" in params:
@@ -28,12 +41,7 @@ def typed_call(op: Op, operands: Sequence[Any], params: Mapping[str, Any]) -> Ca
                 f"{op} got arrays of {device} and of {other}: move one with "
                 f".to_device('{device}'), or let jit(devices=...) place the work"
             )
-    call = op.rule(op, device, *[_spec_of(op, x, device) for x in operands], **params)
-    for spec in call.outputs:
-        device.require(spec.dtype)
-        if spec.nbytes > sys.maxsize:  # Kernels count in 64 bits.
-            raise out_of_memory(device, spec.nbytes)
-    return call
+    return device
 
 
 def _spec_of(op: Op, operand: Any, device: Device) -> Spec:
