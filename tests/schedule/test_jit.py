@@ -6,6 +6,7 @@ import pickle
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
@@ -367,3 +368,23 @@ def test_a_jitted_function_of_a_script_pickles_for_a_process_that_lacks_the_scri
     sent = cloudpickle.dumps(script.double)
     del script.double
     assert pickle.loads(sent)(cw.ones(1)).tolist() == [2]
+
+
+def test_a_plan_of_one_kernel_takes_any_operands_and_gives_new_arrays(device):
+    host = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    x, row, offset = cw.asarray(host), cw.asarray(host[0, 0]), cw.ones(4, dtype=cw.float32)
+    for program in (
+        lambda x, row, by: cw.sum(x * row + offset, axis=-1, keepdims=True),
+        lambda x, row, by: (x[1, ::-1] * (1 - by) + row[2]).T[1:],
+    ):
+        jitted, fixed = cw.jit(program), cw.jit(partial(program, by=0.25))
+        pairs = []
+        for by in (0.5, 2.0, 3.0):
+            offset += 1
+            pairs += [(jitted(x, row, by), program(x, row, by))]
+            pairs += [(fixed(x, row), program(x, row, 0.25))]
+        with cw.profile() as profile:
+            fixed(x, row)
+        assert [ours.tolist() for ours, _ in pairs] == [right.tolist() for _, right in pairs]
+        assert (jitted.traces, fixed.traces) == (1, 1)
+        assert len(profile.events) == 1 or device.backend == "reference"

@@ -19,6 +19,7 @@ from crosswire.schedule.passes.simplify import simplify
 from crosswire.schedule.passes.stage import stage
 from crosswire.schedule.placing.place import place
 from crosswire.schedule.running import memory
+from crosswire.schedule.running.direct import direct
 from crosswire.schedule.running.replay import Replay
 from crosswire.schedule.tracing.aliasing import Aliasing
 from crosswire.schedule.tracing.bindings import Binding, Bindings
@@ -74,6 +75,7 @@ class Compiled:
         self.aliased = aliasing.found if aliasing.possible else None
         self.watched = _hold_weakly(graph)
         self.replay = Replay(graph)
+        self.direct = direct(graph) if type(self._form) is Spec and not graph.fallbacks else None
         self._fallbacks = [(r.call.op.name, r.call.device, r.reasons) for r in graph.fallbacks]
 
     def _trace(

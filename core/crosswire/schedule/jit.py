@@ -43,6 +43,7 @@ class Jitted(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._devices = function, devices
         self._traces: dict[Hashable, list[Compiled]] = {}
+        self._has_direct = False
         self._leaked: set[Hashable] = set()
         self._lock = threading.RLock()
         self.traces = 0
@@ -51,6 +52,17 @@ class Jitted(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         dispatcher = active()
+        if self._has_direct and dispatcher is EAGER and not kwargs:
+            # `_key` and `_find` for arrays alone, as calling those costs half a small kernel.
+            specs: list[Any] = [selection.in_use(), _NO_KEYWORDS]
+            for x in args:
+                if type(x) is not Array:
+                    break
+                specs.append(x._spec)
+            else:
+                for compiled in self._traces.get(tuple(specs), ()):
+                    if compiled.direct and compiled.holds():
+                        return compiled.direct(args)
         if dispatcher is not EAGER and not isinstance(dispatcher, Profiler):
             return self._function(*args, **kwargs)
         key, leaves = _key(args, kwargs)
@@ -62,6 +74,8 @@ class Jitted(Generic[P, R]):
                 return Jitted(lambda: self._function(*args, **kwargs), self._devices)()
             return self._function(*args, **kwargs)
         try:
+            if compiled.direct and dispatcher is EAGER:
+                return compiled.direct(arrays + numbers)
             return compiled(arrays, numbers, dispatcher is not EAGER)
         except OutOfMemoryError:
             # The plan was made for the memory that was free then.
@@ -136,6 +150,7 @@ class Jitted(Generic[P, R]):
 
         watched = [*(ref() for ref in compiled.watched), *filter(_by_identity, others)]
         compiled.watched = [weakref.ref(x, forget) for x in watched if x is not None]
+        self._has_direct |= compiled.direct is not None
         self._traces[key] = [compiled, *self._traces.pop(key, ())][:TRACES_KEPT]
         for old in list(self._traces)[:-TRACES_KEPT]:
             self._traces.pop(old, None)

@@ -59,7 +59,7 @@ class Storage:
         self.born: defaultdict[Node | None, list[Buffer]] = defaultdict(list)
         """What is allocated before each node; under None, before all."""
         self.dying: defaultdict[Node, list[int]] = defaultdict(list)
-        self._kept = {b: i for i, b in enumerate(dict.fromkeys([*graph.arguments, *results]), 1)}
+        self._kept = {b: i for i, b in enumerate(dict.fromkeys([*graph.arguments, *results]))}
         self._passing: defaultdict[Buffer, dict[str, int]] = defaultdict(dict)
 
         first: dict[Buffer, Node | None] = {}
@@ -71,13 +71,13 @@ class Storage:
                 # No lane can be the one to allocate an array that is read before any write.
                 first.setdefault(buffer, None if buffer in node.reads else node)
                 if buffer not in self._kept:
-                    unused = 1 + len(self._kept) + len(last)
+                    unused = len(self._kept) + len(last)
                     last[self._passing[buffer].setdefault(node.lane, unused)] = node
         for buffer, user in (dict.fromkeys(results) | first).items():
             self.born[user].append(buffer)
         for place, node in last.items():
             self.dying[node].append(place)
-        self.size = 1 + len(self._kept) + len(last)
+        self.size = len(self._kept) + len(last)
 
     def place(self, buffer: Buffer, lane: str = "") -> int | None:
         """Where a lane finds a buffer's array, unless that is the same for all calls."""

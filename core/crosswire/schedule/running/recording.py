@@ -1,13 +1,12 @@
 """Hands several kernels to their backend as one unit, kept by the addresses of their arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from crosswire.plugin import Device
 from crosswire.plugin.abilities import Launch, Replayable
+from crosswire.schedule.running.operands import Env
 
-Env: TypeAlias = list[Any]
-"""What one call has: the values of the tape, then arguments, results and large temporaries."""
 Step: TypeAlias = Callable[[Env], object]
 
 MOST_RECORDINGS = 16

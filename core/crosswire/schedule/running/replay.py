@@ -8,9 +8,10 @@ from typing import Any
 from crosswire.runtime.array import Array
 from crosswire.schedule.graph import Graph
 from crosswire.schedule.running import memory
+from crosswire.schedule.running.operands import getter
 from crosswire.schedule.running.recording import Step
 from crosswire.schedule.running.split import split
-from crosswire.schedule.running.steps import Frame, getter
+from crosswire.schedule.running.steps import Frame
 
 MOST_IDLE_TRACES = 4
 """The slots of all traces together take at most this many times what one may."""
@@ -25,7 +26,7 @@ class Replay:
         self.graph = graph = memory.with_scratch(graph)
         self.runs, self.threaded = split(graph)
         storage = memory.Storage(graph, [node for run in self.runs for node in run.nodes])
-        self._storage, self._blank = storage, [None] * (storage.size - 1 - len(graph.arguments))
+        self._storage, self._blank = storage, [None] * (storage.size - len(graph.arguments))
         self._results = [getter(x, storage.place(x.buffer), graph.captured) for x in graph.results]
         self._frames: tuple[list[list[Step]], ...] = ([], [])
 
@@ -35,10 +36,10 @@ class Replay:
             frame = frames.pop()
         except IndexError:
             frame = None
-        if frame is None:
+        if frame is None:  # Outside the handler, so that an error here does not come from it.
             self._make_room()
             frame = Frame(self.graph, self._storage, profiled).steps(self.runs, self.threaded)
-        env = [numbers, *arrays, *self._blank]
+        env = [*arrays, *self._blank, *numbers]
         for step in frame:
             step(env)
         frames.append(frame)

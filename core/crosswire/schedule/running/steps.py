@@ -1,10 +1,8 @@
 """Turns nodes into the functions that a call runs, with all that is known beforehand bound."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 from crosswire.plugin import Handle
@@ -16,24 +14,11 @@ from crosswire.runtime.reference import REFERENCE
 from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand, Ref, Scalar
 from crosswire.schedule.profile import Profiler, label_of
 from crosswire.schedule.running import lanes
+from crosswire.schedule.running.blame import blaming
 from crosswire.schedule.running.memory import Storage
-from crosswire.schedule.running.recording import Env, Step, recorded
+from crosswire.schedule.running.operands import Env, binder, getter
+from crosswire.schedule.running.recording import Step, recorded
 from crosswire.schedule.running.split import Run
-
-
-def getter(ref: Ref, place: int | None, fixed: dict[Buffer, Array]) -> Callable[[Env], Array]:
-    """What gives a view's array, of a buffer that is at a place of each call, or else fixed."""
-    if place is None:
-        whole = fixed[ref.buffer]
-        return lambda env: _view(whole, ref)
-    return itemgetter(place) if ref == ref.buffer.whole else lambda env: _view(env[place], ref)
-
-
-def _view(whole: Array, ref: Ref) -> Array:
-    """A view of the array that holds a buffer."""
-    if ref.spec is whole._spec and not ref.offset and type(whole) is Array:
-        return whole
-    return whole._seen_as(ref.spec, ref.offset)
 
 
 class Frame:
@@ -79,7 +64,8 @@ class Frame:
         )
 
     def _places(self, node: Node) -> list[int]:
-        return [place for b in node.buffers if (place := self._storage.place(b, node.lane))]
+        places = [self._storage.place(buffer, node.lane) for buffer in node.buffers]
+        return [place for place in places if place is not None]
 
     def _batch(self, nodes: list[Compute]) -> Step:
         """One recording. Without one, those of the stretches that use only fixed memory."""
@@ -97,7 +83,7 @@ class Frame:
 
         step = recorded(nodes[0].device, places, launches, otherwise)
         # Only an op that takes indices can fail on its values.
-        return _blaming([n for n in nodes if n.call.op.family == "index"] or nodes, step)
+        return blaming([n for n in nodes if n.call.op.family == "index"] or nodes, step)
 
     def _alone(self, node: Node) -> Iterator[Step]:
         born = self._storage.born.get(node, [])
@@ -122,7 +108,7 @@ class Frame:
                 for place in places:
                     env[place] = array
 
-        return [_blaming([node], allocate) if node else allocate] if made else []
+        return [blaming([node], allocate) if node else allocate] if made else []
 
     def _launch(self, node: Compute) -> Step:
         run, arguments = node.kernel.run, self._arguments(node, node.operands)
@@ -155,43 +141,11 @@ class Frame:
         if self._profiled:
             leaves = node.device is REFERENCE and self._graph.fallbacks
             step = partial(_timed, node, step, bool(leaves))
-        return _blaming([node], step)
+        return blaming([node], step)
 
     def _arguments(self, node: Node, operands: Sequence[Operand]) -> Callable[[Env], list[Any]]:
-        """What gives a kernel's arguments. Most are known now."""
-        known: list[Any] = [None] * len(operands)
-        whole: list[tuple[int, int]] = []
-        others: list[tuple[int, Callable[[Env], Any]]] = []
-        for i, x in enumerate(operands):
-            if isinstance(x, Scalar):
-                if x.changes:
-                    others.append((i, partial(_number, runners.argument(x.spec), x.value)))
-                else:
-                    known[i] = x.constant
-            elif (place := self._storage.place(x.buffer, node.lane)) is None:
-                known[i] = _view(self._fixed[x.buffer], x)._handle
-            elif x == x.buffer.whole:
-                whole.append((i, place))
-            else:
-                others.append((i, partial(_handle, place, x)))
-
-        def arguments(env: Env) -> list[Any]:
-            args = known.copy()
-            for i, place in whole:
-                args[i] = env[place]._handle
-            for i, get in others:
-                args[i] = get(env)
-            return args
-
-        return arguments
-
-
-def _number(convert: Callable[[Any], Any], place: Any, env: Env) -> Any:
-    return convert(env[0][place])
-
-
-def _handle(place: int, ref: Ref, env: Env) -> Handle:
-    return _view(env[place], ref)._handle
+        place_of = partial(self._storage.place, lane=node.lane)
+        return binder(operands, place_of, self._fixed, self._storage.size)
 
 
 def _drop(place: int, env: Env) -> None:
@@ -208,28 +162,3 @@ def _timed(node: Node, step: Step, fallback: bool, env: Env) -> None:
     else:
         spec = node.inputs[0].spec
         profiler.time_copy(spec.device, node.device, spec.nbytes, step, env)
-
-
-def _blaming(nodes: Sequence[Node], step: Step) -> Step:
-    """A step whose errors name the op and the user's line."""
-
-    def guarded(env: Env) -> None:
-        try:
-            step(env)
-        except Exception as error:
-            if not hasattr(error, "_blamed"):
-                _blame(error, nodes)
-            raise
-
-    return guarded
-
-
-def _blame(error: Exception, nodes: Sequence[Node]) -> None:
-    suspects = dict.fromkeys(f"{node.name} on {node.lane}, from {node.source}" for node in nodes)
-    where = f"in {' or '.join([*suspects][:3])}{' or a later op' * (len(suspects) > 3)}"
-    if len(error.args) == 1 and str(error) == error.args[0]:
-        error.args = (f"{error} ({where})",)
-    else:
-        error.add_note(where)
-    with contextlib.suppress(AttributeError):
-        error._blamed = True  # type: ignore[attr-defined]
