@@ -5,6 +5,8 @@ from typing import NamedTuple
 from crosswire.plugin.call import Call
 from crosswire.plugin.layout import Loops, broadcast_strides, fold
 
+_ONCE = Loops((1,), ((0,), (0,)))
+
 
 class Operand(NamedTuple):
     """The rows of the left matrix or the columns of the right one, with strides in elements."""
@@ -34,10 +36,12 @@ class Gemm(NamedTuple):
 def folded(call: Call) -> Gemm:
     """The call's loops. A batch with one right matrix becomes more rows, where it can."""
     a, b = call.inputs
-    (m, k), (a_row, a_inner) = (1, *a.shape)[-2:], (0, *broadcast_strides(a, a.shape))[-2:]
-    b_strides = broadcast_strides(b, b.shape)
+    a_strides, b_strides = broadcast_strides(a, a.shape), broadcast_strides(b, b.shape)
+    (m, k), (a_row, a_inner) = (1, *a.shape)[-2:], (0, *a_strides)[-2:]
     n, (b_inner, b_col) = (b.shape[-1], b_strides[-2:]) if b.ndim > 1 else (1, (*b_strides, 0))
     shape = call.outputs[0].shape[: max(a.ndim, b.ndim, 2) - 2]
+    if not shape:
+        return Gemm(Operand(m, a_row, a_inner), Operand(n, b_col, b_inner), k, _ONCE)
     batch = fold(shape, [broadcast_strides(x, (*shape, 1, 1))[:-2] for x in (a, b)])
     (*outer, length), ((*a_outer, a_step), (*b_outer, b_step)) = batch
     if b_step == 0 and length > 1 and (m == 1 or a_step == m * a_row):
@@ -48,4 +52,4 @@ def folded(call: Call) -> Gemm:
 
 def adding(parts: int, size: int) -> Gemm:
     """The sum of ``parts`` contiguous partial results, as the product of a one with them."""
-    return Gemm(Operand(1, 0, 0), Operand(size, 1, size), parts, Loops((1,), ((0,), (0,))))
+    return Gemm(Operand(1, 0, 0), Operand(size, 1, size), parts, _ONCE)

@@ -1,9 +1,13 @@
 """Cuts a real matrix product into blocks for the caches and vector registers of a processor."""
 
+import itertools
 from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from crosswire.kernels.products.recipe import accumulator, even_share
 from crosswire.plugin import dtypes
+from crosswire.plugin.backend import HostArray
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.gemm import Gemm
@@ -90,6 +94,10 @@ class Plan(NamedTuple):
     @property
     def name(self) -> str:
         return "dot products" if self.form.dots else "matmul in panels"
+
+    def table(self, *more: int) -> HostArray:
+        """What a kernel is given of the plan: the blocks, then the loops."""
+        return np.array([*self.blocks, *itertools.chain(*self.loops), *more], np.int64)
 
     def partials(self, out: Spec) -> Spec | None:
         """Where the stage must write for a second one to add up, or to round just once."""

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from crosswire.kernels import cgen
+from crosswire.kernels.text import as_macros, read
 from crosswire.plugin import dtypes
+from crosswire.plugin.backend import HostArray
 from crosswire.plugin.call import Handle
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
@@ -33,8 +34,8 @@ class Stage(NamedTuple):
     group: int
     operands: tuple[int, ...]
     """Positions among the call's inputs, outputs and scratch. They are passed as pointers."""
-    constants: tuple[int | np.int32, ...]
-    """Passed after the operands. An ``int`` arrives as ``i64``."""
+    constants: tuple[int | np.int32 | HostArray, ...]
+    """Passed after the operands. An ``int`` arrives as ``i64``, and an array as a struct."""
     follows: bool = False
     """It starts with ``FOLLOW``, so it may be launched early if that waits for the work before."""
     local_bytes: int = 0
@@ -83,10 +84,9 @@ def pack_length(dtype: DType, *multiples: int) -> int:
     return bits & -bits
 
 
-@cache
 def file(name: str) -> str:
     """A kernel file of this package."""
-    return files(__package__).joinpath(name).read_text()
+    return read("crosswire.kernels.products", name)
 
 
 @cache
@@ -105,10 +105,7 @@ def code(kernel: str, a: DType, b: DType, out: DType, /, **macros: int | str) ->
         "TO_OUT(x)": "(x)" if out.kind == "c" else cgen.store(out, f"({cgen.ctype(out)})(x)"),
         **macros,
     }
-    head = "".join(
-        f"#define {k} {v if isinstance(v, str) else int(v)}\n" for k, v in defined.items()
-    )
-    return head + file("sums.h") + kernel
+    return as_macros(defined.items()) + file("sums.h") + kernel
 
 
 def _widened(dtype: DType, total: DType) -> str:

@@ -1,6 +1,5 @@
 """Matrix products. Large real ones run on the pool, as a BLAS's threads would spin beside it."""
 
-import itertools
 import math
 from functools import partial
 
@@ -53,11 +52,8 @@ def _native(call: Call, gemm: Gemm) -> Kernel:
         plan: blocks.Plan, a: launch.Argument, b: launch.Argument, c: launch.Operand
     ) -> launch.Stage:
         form, cut = plan.form, plan.blocks
-        table = np.array([*cut, *itertools.chain(*plan.loops)], np.int64)
-        args, cost = (
-            (*((b, a) if form.swapped else (a, b)), c, table),
-            plan.nanoseconds / plan.items,
-        )
+        args = (*((b, a) if form.swapped else (a, b)), c, plan.table())
+        cost = plan.nanoseconds / plan.items
         if form.dots:
             return written.stage(kernels.dots, form, args, plan.items, cost)
         strip = launch.Workspace(form.total, form.rows * blocks.DEPTH * (form.a != "in place"))

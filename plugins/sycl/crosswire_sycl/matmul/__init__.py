@@ -1,6 +1,7 @@
 """Matrix products: blocks in vector registers on a processor; on a GPU, as the core plans them."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from crosswire.kernels.products import blocks, dense, recipe
@@ -22,9 +23,12 @@ def kernel(call: Call) -> Answer:
         by_library = dtype.kind not in "iu" and dense.loses_to_blas(call, gemm)
     if by_library or compile.refusal(call.device):
         return _library(call, gemm)
-    if conversion := dense.conversion(call, gemm):
+    if on_cpu and dtype.kind != "c":
+        plan = _blocked(call, gemm)
+    elif conversion := dense.conversion(call, gemm):
         return conversion
-    plan = (_blocked if on_cpu and dtype.kind != "c" else dense.recipe)(call, gemm)
+    else:
+        plan = dense.recipe(call, gemm)
     return recipes.kernel(call.device, plan, launch.is_brief(call))
 
 
@@ -68,8 +72,14 @@ def _stage(
     reaches: list[int],
     sums_only: bool = False,
 ) -> Stage:
-    form, order = plan.form, -1 if plan.form.swapped else 1
-    text = recipe.code(
+    order = -1 if plan.form.swapped else 1
+    text, sizes = _source(plan.form, dtype, out, sums_only), plan.table(*reaches[::order])
+    return Stage("matmul", text, plan.items, 1, (*operands[:2][::order], operands[2]), (sizes,))
+
+
+@cache
+def _source(form: blocks.Form, dtype: DType, out: DType, sums_only: bool) -> str:
+    return recipe.code(
         compile.source("matmul/matmul.cl"),
         dtype,
         dtype,
@@ -78,7 +88,7 @@ def _stage(
         ROWS=form.rows,
         VECTORS=form.vectors,
         DOTS=form.dots,
-        LOOPS=len(plan.loops),
+        LOOPS=form.loops,
         COPIES_A=form.a != "in place",
         COPIES_B=form.b != "in place",
         SWAPPED=form.swapped,
@@ -86,6 +96,3 @@ def _stage(
         DEPTH=blocks.DEPTH,
         PANELS_BYTES=blocks.PANELS_BYTES,
     )
-    outermost, second, third = (*plan.loops, (1, 0, 0), (1, 0, 0))[:3]
-    constants = (*plan.blocks, *reaches[::order], *third, *second, *outermost[1:])
-    return Stage("matmul", text, plan.items, 1, (*operands[:2][::order], operands[2]), constants)

@@ -26,27 +26,32 @@ FUNCTION T total(V x) {
     const i64 last = LESSER(first + size, length);                          \
     item /= (length + size - 1) / size;
 
-SERIAL_KERNEL
-matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT all_b, GLOBAL OUT *all_c,
-       i64 n, i64 cols, i64 m, i64 rows, i64 batch, i64 run, i64 k, i64 span, i64 depth,
-       i64 a_line, i64 a_inner, i64 b_line, i64 b_inner, i64 a_reach, i64 b_reach,
-       i64 length2, i64 a_batch2, i64 b_batch2, i64 length1, i64 a_batch1, i64 b_batch1,
-       i64 a_batch, i64 b_batch) {
-    GLOBAL const A *a_end = all_a + a_reach, *b_end = all_b + b_reach;
+// A plan's table, and how many elements each operand reaches.
+typedef struct {
+    i64 n, cols, m, rows, batch, run, k, span, depth, a_line, a_inner, b_line, b_inner;
+    struct { i64 length, a_step, b_step; } loop[LOOPS];
+    i64 a_reach, b_reach;
+} Sizes;
+
+SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT all_b,
+                     GLOBAL OUT *all_c, Sizes sizes) {
+    const i64 n = sizes.n, m = sizes.m, batch = sizes.batch, depth = sizes.depth;
+    const i64 a_line = sizes.a_line, a_inner = sizes.a_inner;
+    const i64 b_line = sizes.b_line, b_inner = sizes.b_inner;
+    GLOBAL const A *a_end = all_a + sizes.a_reach, *b_end = all_b + sizes.b_reach;
     i64 item = GROUP_ID;
-    CUT(first_col, last_col, n, cols)
-    CUT(first_row, last_row, m, rows)
-    CUT(first_matrix, last_matrix, batch, run)
-    CUT(begin, end, k, span)
+    CUT(first_col, last_col, n, sizes.cols)
+    CUT(first_row, last_row, m, sizes.rows)
+    CUT(first_matrix, last_matrix, batch, sizes.run)
+    CUT(begin, end, sizes.k, sizes.span)
     for (i64 matrix = first_matrix; matrix < last_matrix; matrix++) {
         GLOBAL const A *a = all_a, *b = all_b;
-        GLOBAL OUT *c = all_c + (begin / span * batch + matrix) * m * n;
+        GLOBAL OUT *c = all_c + (begin / sizes.span * batch + matrix) * m * n;
         i64 left = matrix;
-        if (LOOPS > 2)
-            a += left % length2 * a_batch2, b += left % length2 * b_batch2, left /= length2;
-        if (LOOPS > 1)
-            a += left % length1 * a_batch1, b += left % length1 * b_batch1, left /= length1;
-        a += left * a_batch, b += left * b_batch;
+        UNROLLED for (i32 i = LOOPS - 1; i >= 0; left /= sizes.loop[i--].length) {
+            const i64 turn = i ? left % sizes.loop[i].length : left;
+            a += turn * sizes.loop[i].a_step, b += turn * sizes.loop[i].b_step;
+        }
         V sums[ROWS][VECTORS];
 #if DOTS
         for (i64 row = first_row; row < last_row; row += ROWS)
