@@ -1,28 +1,37 @@
 """Running sums and products."""
 
+from functools import lru_cache
 from typing import Any
 
-from crosswire.functions.creation import full
-from crosswire.functions.joining import concat
 from crosswire.functions.reductions import readable_as
+from crosswire.functions.views import along
 from crosswire.ops import checks
 from crosswire.ops.scan import CUMULATIVE_PROD, CUMULATIVE_SUM
-from crosswire.plugin import Op, dtypes
-from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import apply
+from crosswire.plugin import DType, Op, Spec, dtypes
+from crosswire.runtime.array import Array, spec_of
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, active, apply, apply_into, assign
 
 
 def _scan(op: Op, x: Array, axis: int | None, dtype: Any, include_initial: bool) -> Array:
     if dtype is not None:
         dtype = dtypes.as_dtype(dtype)
         x = readable_as(x, dtype)
-    out: Array = apply(op, x, axis=axis, dtype=dtype)
     if not include_initial:
-        return out
-    axis = checks.one_axis(axis or 0, out.ndim)
-    shape = (*out.shape[:axis], 1, *out.shape[axis + 1 :])
-    initial = full(shape, op is CUMULATIVE_PROD, dtype=out.dtype, device=out.device)
-    return concat([initial, out], axis=axis)
+        return apply(op, x, axis=axis, dtype=dtype)
+    spec, axis = _with_initial(op, spec_of(x), checks.hashable_axes(axis), dtype)
+    out = active().empty(spec)
+    assign(along(out, axis, 0, 1), op is CUMULATIVE_PROD)
+    apply_into(along(out, axis, 1, None), op, x, axis=axis, dtype=spec.dtype)
+    return out
+
+
+@lru_cache(maxsize=SIGNATURES_KEPT)
+def _with_initial(op: Op, x: Spec, axis: int | None, dtype: DType | None) -> tuple[Spec, int]:
+    """The spec of a result that is one longer, and its axis."""
+    call = op.rule(op, x.device, x, axis=axis, dtype=dtype)
+    shape, axis = list(x.shape), call.params["axis"]
+    shape[axis] += 1
+    return Spec(x.device, call.outputs[0].dtype, tuple(shape)), axis
 
 
 def cumulative_sum(

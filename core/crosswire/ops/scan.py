@@ -1,8 +1,9 @@
 """Running sums and products along one axis.
 
 The input has at least one axis, any strides, and is never empty. ``axis`` counts from the front.
-The output has the input's shape, and its dtype or a wider one. Rounding errors must not pile up:
-a running float32 sum of 2^25 ones ends at 2^25.
+The output has the input's shape, and its dtype or a wider one. It is contiguous or, for
+``include_initial``, all of a contiguous array but the first position along ``axis``. Rounding
+errors must not pile up: a running float32 sum of 2^25 ones ends at 2^25.
 """
 
 from collections.abc import Callable
@@ -13,11 +14,19 @@ from crosswire.ops.reduce import accumulator_dtype, total_dtype
 from crosswire.plugin import Call, Device, DType, Op, Spec
 
 
-def _rule(op: Op, device: Device, x: Spec, *, axis: int | None, dtype: DType | None) -> Call:
+def _rule(
+    op: Op,
+    device: Device,
+    x: Spec,
+    *,
+    axis: int | None,
+    dtype: DType | None,
+    out: Spec | None = None,
+) -> Call:
     checks.require_arrays(op, x)
     if axis is None and x.ndim != 1:
         raise ValueError(f"{op} needs an axis for an array of shape {x.shape}")
-    out = x.dense(total_dtype(device, x.dtype) if dtype is None else dtype)
+    out = out or x.dense(total_dtype(device, x.dtype) if dtype is None else dtype)
     checks.require_kind(op, out.dtype, "iufc")
     params = {"axis": checks.one_axis(axis or 0, x.ndim), "dtype": out.dtype}
     return Call(op, device, (x,), (out,), params, operations=x.size)

@@ -56,7 +56,7 @@ class Call:
 
     Outputs are never all empty. They are contiguous and apart from the inputs, except where there
     is a ``program`` without reductions: its output may have any strides, and may be the very same
-    view as an input.
+    view as an input. That of a scan may leave gaps.
     """
 
     op: Op

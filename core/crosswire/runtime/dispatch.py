@@ -144,7 +144,7 @@ def binary(op: Op, a: Any, b: Any) -> Array:
 
 
 def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
-    """Store an elementwise op's result in ``target``, as if the operands were read first."""
+    """Run an elementwise op or a scan into ``target``, as if the operands were read first."""
     spec = target._spec
     if not spec.contiguous or (target._base is not None and target._base._read_only):
         require_writable(target)

@@ -37,6 +37,9 @@ def cases(full: bool) -> Iterator[Case]:
     for shape, axis in (*_LARGE, ((0, 3), 0), ((4, 1), 1)):
         x = {"x": Sample(float32, shape, "whole")}
         yield Case("cumulative_sum", f"cw.cumulative_sum(x, axis={axis})", x)
+    for shape, axis in (*_SMALL, *(_LARGE if full else _LARGE[:2]), ((4, 1), 1), ((0, 3), 0)):
+        code = f"cw.cumulative_sum(x, axis={axis}, include_initial=True)"
+        yield Case("cumulative_sum", code, {"x": Sample(float32, shape, "whole")})
     factors = dtypes.ALL if full else (float32, dtypes.int8)
     for dtype, (shape, axis) in combinations(full, "prod", factors, _SMALL + _LARGE[:2]):
         x = {"x": Sample(dtype, shape, "rng.choice([1, -1], shape)")}
