@@ -231,8 +231,8 @@ def test_changed_attributes_items_and_numpy_arrays_retrace():
 
     model, x = Model(), cw.ones(1)
     assert float(model(x)[0]) == 1
-    model.layers[-1]["w"] = x * 2
-    assert float(model(x)[0]) == 2
+    old, model.layers[-1]["w"] = model.layers[-1]["w"], x * 2
+    assert float(model(x)[0]) == 2 * float(old[0])
     model.options["gain"] = 3
     assert float(model(x)[0]) == 6
     model.table += 1
@@ -380,7 +380,7 @@ def test_a_plan_of_one_kernel_takes_any_operands_and_gives_new_arrays(device):
         jitted, fixed = cw.jit(program), cw.jit(partial(program, by=0.25))
         pairs = []
         for by in (0.5, 2.0, 3.0):
-            offset += 1
+            offset[...] += 1
             pairs += [(jitted(x, row, by), program(x, row, by))]
             pairs += [(fixed(x, row), program(x, row, 0.25))]
         with cw.profile() as profile:

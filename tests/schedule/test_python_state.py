@@ -1,6 +1,5 @@
 """A jitted function never works from Python values that have since changed."""
 
-from collections import deque
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -74,11 +73,19 @@ def test_a_property_over_an_inherited_value_does_not_retrace():
 
 
 ROUTES = """
+from collections import UserDict, deque, namedtuple
 class Holder:
     shared = 1
     def __getitem__(self, key): return box[0]
     @staticmethod
     def static(): return box[0]
+    def __float__(self): return float(box[0])
+class Made:
+    def __init__(self): self.value = box[0]
+class Pair(namedtuple("Pair", "a b")):
+    def method(self): return box[0]
+pair, settings, names, plain = Pair(0, 0), UserDict(rate=1), ["own"], Holder()
+plain.own = 1
 box, holder, members, queue = [1], Holder(), {0}, deque([1])
 def by_default(given=box): return given[0]
 """
@@ -94,10 +101,18 @@ def by_default(given=box): return given[0]
         ("getattr(holder, 'shared')", "Holder.shared = 2"),
         ("len(members)", "members.add(1)"),
         ("queue[0]", "queue[0] = 2"),
+        ("float(holder)", "box[0] = 2"),
+        ("Made().value", "box[0] = 2"),
+        ("pair.method()", "box[0] = 2"),
+        ("settings['rate']", "settings['rate'] = 2"),
+        ("getattr(plain, names[0])", "plain.own = 2"),
+        ("getattr(holder, 'absent', 1)", "holder.absent = 2"),
+        ("holder.static()", "holder.static = lambda: 2"),
+        ("by_default()", "by_default.__code__ = (lambda given: 2).__code__"),
     ],
 )
 def test_a_change_retraces_however_the_value_is_reached(read, change):
-    scope = {"deque": deque, "__name__": "program"}
+    scope = {"__name__": "program"}
     exec(ROUTES, scope)
     scaled = cw.jit(eval(f"lambda x: x * {read}", scope))
     assert scaled(cw.ones(1)).tolist() == [1]
