@@ -23,6 +23,8 @@ def assert_product(a, b, view_a=lambda x: x, view_b=lambda x: x, out_dtype=None)
 
 SHAPES = {
     "tiny matrices": ((999, 3, 5), (999, 5, 7)),
+    "many matrices of one tile": ((1500, 3, 5), (1500, 5, 7)),
+    "many short dot products": ((1500, 2, 9), (1500, 9, 1)),
     "packed tiny matrices": ((99, 16, 16), (99, 16, 16)),
     "an outer product": ((301, 1), (1, 77)),
     "a tall matrix and a vector": ((203, 517), (517,)),

@@ -31,6 +31,7 @@ _STREAMS, _STREAM_BYTES = 16, 1024  # Rows this long are read in place only so m
 _FEWEST_ROWS, _MOST_ROWS = 48, 768  # Of a block. Fewer do not repay the copy of the right operand.
 _MOST_PARTS, _DEPTHS_PER_PART = 16, 4
 _ITEMS_PER_UNIT = 4
+_MANY = 1024  # Matrices, whose few nanoseconds of loops are worth a kernel of their own.
 _SHORTEST_NS, _PART_NS, _LONGEST_NS = 2_000, 10_000, 20_000_000
 _CALL_NS, _STEPS_PER_NS, _BYTES_PER_NS = 10, 6, 50
 
@@ -72,6 +73,8 @@ class Form(NamedTuple):
     b: Reading = "in place"
     swapped: bool = False
     """The kernel takes the right operand first, and transposes each tile, which has all rows."""
+    single: bool = False
+    """Each matrix is one tile, of one depth, so a kernel may leave out its loops over those."""
 
     @property
     def width(self) -> int:
@@ -133,6 +136,9 @@ def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
     parts = min(_MOST_PARTS // pieces, each // _PART_NS, k // _DEPTHS_PER_PART // min(depth, DEPTH))
     span = ceil_div(k, max(parts, 1) * lanes) * lanes
     parts = ceil_div(k, span)
+
+    if batch.size >= _MANY and m <= form.rows and n <= form.width and k <= min(depth, span):
+        form = form._replace(single=True)
 
     shares = min(
         _ITEMS_PER_UNIT * device.info.compute_units, ceil_div(batch.size * each, _SHORTEST_NS)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class _Block(NamedTuple):
 
 @contextmanager
 def _each_block(
-    code: Code, item: Value, loops: int, a: Pointer, b: Pointer, c: Pointer, table: Pointer
+    code: Code, item: Value, form: Form, a: Pointer, b: Pointer, c: Pointer, table: Pointer
 ) -> Iterator[tuple[_Block, Any]]:
     """A loop over the matrices of a work item. It gives the `Blocks` too, as values."""
     size = len(Blocks._fields)
@@ -63,15 +63,24 @@ def _each_block(
         first, item = item % count * step, item // count
         bounds.append((first, minimum(first + step, length)))
     cols, rows, matrices, (begin, end) = bounds
+    if form.single:
+        begin = code.number(0)
+        cols, rows, end = (begin, cut.n), (begin, code.number(form.rows)), cut.k
+        cut = cut._replace(m=rows[1])
     c += begin // cut.span * cut.batch * cut.m * cut.n
     with code.loop(*matrices) as matrix:
         left = matrix
-        for loop in reversed(range(loops)):
+        for loop in reversed(range(form.loops)):
             length, a_step, b_step = (table[size + 3 * loop + i] for i in range(3))
             turn, left = (left % length, left // length) if loop else (left, left)
             a, b = a + turn * a_step, b + turn * b_step
         sides = _Side(a, *rows, cut.a_line, cut.a_inner), _Side(b, *cols, cut.b_line, cut.b_inner)
         yield _Block(*sides, c + matrix * cut.m * cut.n, begin, end), cut
+
+
+def _tiles(code: Code, form: Form, first: Value, end: Value, step: Value | int) -> Any:
+    """A loop over the tiles along one axis of a block."""
+    return nullcontext(first) if form.single else code.loop(first, end, step)
 
 
 def panels(
@@ -88,12 +97,12 @@ def panels(
     """Vectors lie along the result's rows. A strip of ``a`` meets each panel of ``b`` in turn."""
     width = form.vectors * form.lanes
     with (
-        _each_block(code, item, form.loops, a, b, c, table) as (block, cut),
-        code.loop(block.begin, block.end, cut.depth) as inner,
+        _each_block(code, item, form, a, b, c, table) as (block, cut),
+        _tiles(code, form, block.begin, block.end, cut.depth) as inner,
     ):
         depth = minimum(block.end - inner, cut.depth)
         if form.b != "in place":
-            with code.loop(block.b.first, block.b.end, width) as col:
+            with _tiles(code, form, block.b.first, block.b.end, width) as col:
                 _pack_panel(
                     code,
                     form,
@@ -103,11 +112,11 @@ def panels(
                     depth,
                     packed + (col - block.b.first) * cut.depth,
                 )
-        with code.loop(block.a.first, block.a.end, form.rows) as wanted:
+        with _tiles(code, form, block.a.first, block.a.end, form.rows) as wanted:
             # The last strip starts early rather than end past the matrix, and stores only its own.
             row = minimum(wanted, cut.m - form.rows)
             lines, step = _strip(code, form, block.a, row, inner, depth, strip)
-            with code.loop(block.b.first, block.b.end, width) as col:
+            with _tiles(code, form, block.b.first, block.b.end, width) as col:
                 if form.b == "in place":
                     panel, stride = block.b.at(col, inner), block.b.inner_stride
                 else:
@@ -232,15 +241,17 @@ def dots(
     """Vectors lie along the inner axis, which is contiguous in both operands."""
     zero, lanes = code.number(0, form.total).splat(form.lanes), form.lanes
     with (
-        _each_block(code, item, form.loops, a, b, c, table) as (block, cut),
-        code.loop(block.a.first, block.a.end, form.rows) as row,
-        code.loop(block.b.first, block.b.end, form.vectors) as col,
+        _each_block(code, item, form, a, b, c, table) as (block, cut),
+        _tiles(code, form, block.a.first, block.a.end, form.rows) as row,
+        _tiles(code, form, block.b.first, block.b.end, form.vectors) as col,
     ):
         lefts = block.a.lines(row, form.rows, block.begin)
         rights = block.b.lines(col, form.vectors, block.begin)
         sums = {(i, j): Variable(zero) for i in range(form.rows) for j in range(form.vectors)}
 
         def step(at: Value, mask: Value | None) -> None:
+            for line in (*lefts, *rights):
+                (line + at + _AHEAD_BYTES // a.dtype.itemsize).prefetch()
             left, right = (
                 [(p + at).load(lanes, mask).to(form.total) for p in side]
                 for side in (lefts, rights)
@@ -251,8 +262,6 @@ def dots(
         length = block.end - block.begin
         whole = length & -lanes
         with code.loop(0, whole, lanes) as at:
-            for line in (*lefts, *rights):
-                (line + at + _AHEAD_BYTES // a.dtype.itemsize).prefetch()
             step(at, None)
         with code.when(whole < length):
             step(whole, code.counting(lanes, int32) < length - whole)

@@ -92,6 +92,7 @@ def _source(form: blocks.Form, dtype: DType, out: DType, sums_only: bool) -> str
         COPIES_A=form.a != "in place",
         COPIES_B=form.b != "in place",
         SWAPPED=form.swapped,
+        SINGLE=form.single,
         SUMS_ONLY=sums_only,
         DEPTH=blocks.DEPTH,
         PANELS_BYTES=blocks.PANELS_BYTES,

@@ -5,6 +5,8 @@
 #include "common/recipes.cl"
 
 #define EACH_ROW UNROLLED for (i32 i = 0; i < ROWS; i++)
+#define EACH_TILE(at, first, last, step) \
+    for (i64 at = SINGLE ? 0 : first; at < (SINGLE ? 1 : last); at += SINGLE ? 1 : step)
 #define WIDTH (DOTS ? VECTORS : VECTORS * LANES)
 
 #define HALVED(x) ((x).lo + (x).hi)
@@ -35,7 +37,7 @@ typedef struct {
 
 SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT all_b,
                      GLOBAL OUT *all_c, Sizes sizes) {
-    const i64 n = sizes.n, m = sizes.m, batch = sizes.batch, depth = sizes.depth;
+    const i64 n = sizes.n, m = SINGLE ? ROWS : sizes.m, batch = sizes.batch, depth = sizes.depth;
     const i64 a_line = sizes.a_line, a_inner = sizes.a_inner;
     const i64 b_line = sizes.b_line, b_inner = sizes.b_inner;
     GLOBAL const A *a_end = all_a + sizes.a_reach, *b_end = all_b + sizes.b_reach;
@@ -54,8 +56,8 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
         }
         V sums[ROWS][VECTORS];
 #if DOTS
-        for (i64 row = first_row; row < last_row; row += ROWS)
-            for (i64 col = first_col; col < last_col; col += VECTORS) {
+        EACH_TILE(row, first_row, last_row, ROWS)
+            EACH_TILE(col, first_col, last_col, WIDTH) {
                 GLOBAL const A *lefts[ROWS], *rights[VECTORS];
                 EACH_ROW lefts[i] = a + LESSER(row + i, m - 1) * a_line;
                 EACH_VECTOR rights[v] = b + LESSER(col + v, n - 1) * b_line;
@@ -75,9 +77,9 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
         T strip[ROWS * DEPTH] __attribute__((aligned(64)));
         T panels[COPIES_B ? PANELS_BYTES / sizeof(T) + WIDTH * DEPTH : 1]
             __attribute__((aligned(64)));
-        for (i64 inner = begin; inner < end; inner += depth) {
+        EACH_TILE(inner, begin, end, depth) {
             const i32 steps = LESSER(end - inner, depth);
-            for (i64 col = first_col; COPIES_B && col < last_col; col += WIDTH) {
+            if (COPIES_B) EACH_TILE(col, first_col, last_col, WIDTH) {
                 T *panel = panels + (col - first_col) * depth;
                 GLOBAL const A *from = b + col * b_line + inner * b_inner;
                 for (i32 d = 0; d < steps; d++, from += b_inner, panel += WIDTH)
@@ -85,7 +87,7 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                     else ROLLED for (i32 j = 0; j < WIDTH; j++)
                         panel[j] = col + j < n ? FROM_A(from[j * b_line]) : 0;
             }
-            for (i64 wanted = first_row; wanted < last_row; wanted += ROWS) {
+            EACH_TILE(wanted, first_row, last_row, ROWS) {
                 // The last strip starts early rather than end past the matrix.
                 const i64 row = LESSER(wanted, m - ROWS);
                 GLOBAL const A *lines = a + row * a_line + inner * a_inner;
@@ -93,7 +95,7 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                     if (a_inner == 1) EACH_ROW
                         VSTORE(read(lines + i * a_line + d, a_end), 0, strip + i * DEPTH + d);
                     else EACH_ROW strip[i * DEPTH + d] = FROM_A(lines[i * a_line + d * a_inner]);
-                for (i64 col = first_col; col < last_col; col += WIDTH) {
+                EACH_TILE(col, first_col, last_col, WIDTH) {
                     const T *panel = panels + (col - first_col) * depth;
                     GLOBAL const A *from = b + col + inner * b_inner;
                     EACH_ROW EACH_VECTOR sums[i][v] = 0;
@@ -112,7 +114,7 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                     EACH_ROW if (row + i >= wanted) EACH_VECTOR {
                         const i64 at = col + v * LANES;
                         GLOBAL OUT *to = c + (row + i) * down + at * across;
-                        write(to, across, n - at, sums[i][v], inner > begin);
+                        write(to, across, n - at, sums[i][v], !SINGLE && inner > begin);
                     }
                 }
             }
