@@ -7,29 +7,25 @@ from typing import Any
 from crosswire.bench import cases, matrices
 from crosswire.bench.peers import Library
 from crosswire.bench.timing import Loop, Row, heat
-from crosswire.plugin import dtypes
 
 
 def rows(libraries: Sequence[Library]) -> Iterator[Row]:
     """Each library copies the matrix to its device. Only Crosswire checks the indices."""
     device = libraries[0].device
-    side, n = (160, 2_000_000) if device.info.kind == "gpu" else (100, 500_000)
     builders = {
-        "100² at 5 %": partial(matrices.uniform, 100, 0.05),
-        "10000² at 0.1 %": partial(matrices.uniform, 10_000, 0.001),
-        "10000² at 1 %": partial(matrices.uniform, 10_000, 0.01),
-        f"Laplacian {side}³": partial(matrices.laplacian, side),
-        f"power law, {n} rows": partial(matrices.power_law, n, n * 33 // 2),
+        f"{n}² at {percent} %": partial(matrices.uniform, n, percent / 100)
+        for n, percent in [(100, 5), (10_000, 0.1), (10_000, 1)]
     }
-    for label, build in builders.items():
-        matrix = build().astype(dtypes.float32)
-        x = cases.values(matrix.shape[1:], dtypes.float32)
-        row = Row("construction", f"a new csr {label}", str(device))
+    for label, build in (builders | matrices.large(device.info.kind == "gpu")).items():
+        case = cases.csr(label, build)
+        row, (matrix, x) = Row("construction", f"a new {case.label}", str(device)), case.inputs()
         with heat(row, device) as enter:
             for library in libraries:
                 with row.attempt(library.name):
-                    arguments = [(library, matrix, library.put(x))]
-                    enter(library.name, Loop(_used_once, library.wait, arguments))
+                    work = partial(_used_once, library, matrix, library.put(x))
+                    error = case.error([matrix, x], [library.fetch(work())])
+                    row.check(library.name, error, case.tolerance)
+                    enter(library.name, Loop(work, library.wait))
         yield row
 
 

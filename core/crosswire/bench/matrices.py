@@ -1,5 +1,7 @@
 """Sparse matrices to time, as SciPy's."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,7 @@ def banded(n: int, per_row: int) -> Any:
 
 
 def power_law(n: int, entries: int) -> Any:
+    """Pareto row lengths. A row ends at ``n`` entries, so there may be fewer than ``entries``."""
     weights = np.random.default_rng(1).pareto(1.2, n) + 1
     return with_lengths(np.rint(weights * entries / weights.sum()).astype(np.int64), n)
 
@@ -50,6 +53,15 @@ def laplacian(side: int) -> Any:
 
     line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
     return sparse.csr_array(sparse.kronsum(sparse.kronsum(line, line, "csr"), line, "csr"))
+
+
+def large(gpu: bool) -> dict[str, Callable[[], Any]]:
+    """An even and a skewed matrix that exceed the cache of a GPU or a CPU, by their labels."""
+    side, n, entries = (160, 2_000_000, "33 M") if gpu else (100, 500_000, "4 M")
+    return {
+        f"Laplacian {side}³": partial(laplacian, side),
+        f"power law, {n} rows, {entries} entries": partial(power_law, n, 24 * n),
+    }
 
 
 def read(path: str) -> Any:

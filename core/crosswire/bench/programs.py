@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
-from crosswire.bench import cases, copies, matrices, peers, shapes, together
+from crosswire.bench import cases, construction, copies, matrices, peers, shapes, together
 from crosswire.bench.peers import Library
 from crosswire.bench.timing import OURS, Function, Loop, Row, heat, in_turn
 from crosswire.plugin import Device, HostArray, Shape, dtypes
 
 ITERATIONS = 20
+TOLERANCE = 1e-3
 
 
 def _centring(xp: Any, x: Any) -> Any:
@@ -76,11 +77,7 @@ def _forms(device: Device, compilers: bool) -> Iterator[tuple[str, Library, Func
 def _checked_loop(
     row: Row, name: str, library: Library, work: Callable[[], Any], truth: HostArray
 ) -> Loop:
-    error = cases.distance(library.fetch(work()), truth)
-    if name == OURS:
-        row.error = error
-    if not error < 1e-3:
-        raise ArithmeticError(f"wrong by {error:.1e}")
+    row.check(name, cases.distance(library.fetch(work()), truth), TOLERANCE)
     for _ in range(3):  # Compilers record a program when it comes up again.
         library.wait(work())
     return Loop(work, library.wait)
@@ -163,6 +160,7 @@ PROGRAMS: dict[str, Callable[[Device], Iterable[Row]]] = {
     "jit": jitted,
     "gradients": gradients,
     "fusion": by_hand,
+    "construction": lambda device: construction.rows(peers.contestants(device)),
     "shapes": shapes.rows,
     "copy": copies.rows,
     "place": added_device,

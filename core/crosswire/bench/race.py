@@ -17,8 +17,6 @@ from crosswire.plugin import Device, dtypes
 MOST_COPIES = 16
 ASSUMED_CACHE = 32 << 20
 BLAS_SPIN_SECONDS = 0.12
-PEER_LATITUDE = 100
-"""A peer is timed unless its error is this many times what Crosswire is allowed."""
 
 
 def race(case: Case, libraries: Sequence[Library]) -> Row:
@@ -31,10 +29,6 @@ def race(case: Case, libraries: Sequence[Library]) -> Row:
             with row.attempt(library.name):
                 enter(library.name, _checked_loop(row, case, library, inputs, stored))
     return row
-
-
-def summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def copies(device: Device, nbytes: int) -> int:
@@ -58,10 +52,8 @@ def _checked_loop(
     error = case.error(inputs, [library.fetch(output[case.checked]) for output in outputs])
     nbytes, device = sum(map(_nbytes, inputs)), library.device
     if library.name == OURS:
-        row.error = error
         row.floor = (nbytes + sum(output.nbytes for output in outputs)) / bandwidth(device)
-    if not error <= case.tolerance * (1 if library.name == OURS else PEER_LATITUDE):
-        raise ArithmeticError(f"wrong by {error:.1e}")
+    row.check(library.name, error, case.tolerance)
     del result, outputs
     sets += [arguments() for _ in range(copies(device, nbytes) - 1)]
     if device.info.kind == "cpu" and case.workload in ("matmul", "eigh"):

@@ -19,6 +19,8 @@ LOOPS = 5
 LOOP_SECONDS = 0.01
 SLOW_SECONDS = 0.1
 """A call that takes longer is timed once, after its warm-up."""
+PEER_LATITUDE = 100
+"""A peer is timed unless its error is this many times what Crosswire is allowed."""
 
 exclusively: Callable[[], AbstractContextManager[object]] = nullcontext
 """Entered around the timed loops. Processes that share a device can set it to a lock."""
@@ -46,6 +48,13 @@ class Row:
                 yield
         except Exception as error:
             self.failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+
+    def check(self, name: str, error: float, tolerance: float) -> None:
+        """Notes Crosswire's error, and raises where a library's result is not worth timing."""
+        if name == OURS:
+            self.error = error
+        if not error <= tolerance * (1 if name == OURS else PEER_LATITUDE):
+            raise ArithmeticError(f"wrong by {error:.1e}")
 
     @property
     def best_peer(self) -> float | None:

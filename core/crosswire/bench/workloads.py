@@ -32,9 +32,8 @@ def _csr(gpu: bool) -> Iterable[Case]:
     for n in (100, 1000, 10_000):
         for percent in (0.1, 1, 5, 10):
             yield cases.csr(f"{n}² at {percent} %", partial(matrices.uniform, n, percent / 100))
-    side, n = (160, 2_000_000) if gpu else (100, 500_000)
-    yield cases.csr(f"Laplacian {side}³", partial(matrices.laplacian, side))
-    yield cases.csr(f"power law, {n} rows", partial(matrices.power_law, n, n * 33 // 2))
+    for label, build in matrices.large(gpu).items():
+        yield cases.csr(label, build)
 
 
 def _matmul(gpu: bool) -> Iterable[Case]:
