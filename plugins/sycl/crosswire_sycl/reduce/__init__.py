@@ -7,7 +7,7 @@ from crosswire.kernels.accumulator import accumulator
 from crosswire.plugin import Answer, Call, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, fits_int32, fold_reduction
 from crosswire_sycl.common import grid, teams
-from crosswire_sycl.common.loops import SHUFFLED_STEPS, SMALL
+from crosswire_sycl.common.loops import SHUFFLED_STEPS, SMALL, VECTOR_STEPS
 from crosswire_sycl.device.compile import Defines, function, refusal, source
 from crosswire_sycl.device.launch import Constant, Extent, is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
@@ -16,6 +16,13 @@ MOST_STEPS = 2048
 """Of a lane in one part: a chain of 256 batches."""
 STRIP = 64
 """Vectors of floats in a page."""
+LONGEST_SHUFFLED = SHUFFLED_STEPS[-1]
+LONGEST_SINGLY = 12
+"""From ``max``, ``argmax`` and ``var`` of 2^23 floats. A longer row fills most of a team."""
+SUMMED_SINGLY_BYTES = 32
+"""A team joins real sums so cheaply that it wins from here on."""
+MANY_ROWS = 2**14
+"""Fewer take under 20 µs either way, which is not worth a build for each length."""
 _ARITHMETIC = {"argmin": 4, "argmax": 4, "var": 4, "std": 4}
 """The reductions whose state is a struct, and what a step costs beyond a sum's."""
 _FOLDS = {"any": "max", "all": "min"}
@@ -26,7 +33,7 @@ def kernel(call: Call) -> Answer:
         return refused
     kept, reduced = fold_reduction(call)
     reduction = _Reduction(call)
-    if reduced.size in SHUFFLED_STEPS and len(reduced.shape) == 1 and kept.size > SMALL:
+    if len(reduced.shape) == 1 and reduced.size <= _longest_short_row(call, kept):
         return _short_rows(reduction, kept, reduced)
     return _by_teams(reduction, kept, reduced)
 
@@ -48,9 +55,20 @@ class _Reduction:
         return launcher(built, groups, group, 2, self._correction, *constants, brief=self._brief)
 
 
+def _longest_short_row(call: Call, kept: Loops) -> int:
+    """Up to this length a work-item takes a whole row, in a kernel that is built for the length."""
+    dtype, apart = call.inputs[0].dtype, kept.strides[0][-1] not in VECTOR_STEPS
+    if call.device.info.kind != "cpu" or not apart or kept.size < MANY_ROWS:
+        return LONGEST_SHUFFLED if kept.size > SMALL else 0
+    if call.op.name in ("sum", "mean") and dtype.kind != "c":
+        return min(LONGEST_SINGLY, SUMMED_SINGLY_BYTES // dtype.itemsize)
+    return LONGEST_SINGLY
+
+
 def _short_rows(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
-    plan, ((step,),) = grid.plan(reduction.device, kept, light=True), reduced.strides
-    defines = plan.defines | {"LENGTH": reduced.size, "NEIGHBOURS": step == 1}
+    singly, ((step,),) = reduced.size > LONGEST_SHUFFLED, reduced.strides
+    plan = grid.plan(reduction.device, kept, light=not singly)
+    defines = plan.defines | {"LENGTH": reduced.size, "NEIGHBOURS": step == 1, "SINGLY": singly}
     run = reduction.launcher("reduce_short", defines, plan.groups, plan.group, step, plan.constant)
     return Kernel(run, "reduce short rows", capturable=True)
 

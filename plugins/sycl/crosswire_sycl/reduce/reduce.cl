@@ -5,13 +5,6 @@
 
 #define BATCH 8
 
-// A CPU loads a volatile input lane by lane, up to ten times as fast as it gathers.
-#if SINGLY
-typedef volatile Element Input;
-#else
-typedef Element Input;
-#endif
-
 #define ONE(i) \
     single(p[(i) * step + own], (Position)(at + (i) * ELEMENT_LANES + ELEMENT_LANE), origin)
 #define TWO(i) then(ONE(i), ONE(i + 1))
@@ -20,7 +13,7 @@ typedef Element Input;
 // Adds the `count` elements from position `at` on. They start at `p` and lie `stride` apart, and
 // this lane's are `own` further.
 FUNCTION State add_run(
-    State total, global const Input* p, i64 stride, i64 own, i64 count, i64 at, Element origin
+    State total, global const LANEWISE Element* p, i64 stride, i64 own, i64 count, i64 at, Element origin
 ) {
     const i64 step = stride * ELEMENT_LANES;
     for (; count >= BATCH * ELEMENT_LANES; count -= BATCH * ELEMENT_LANES) {
