@@ -145,6 +145,9 @@ class _Writer:
                 each.append(f"ONCE_A_ROW {programs.store(program, number)}")
         touched = [value for value in stage.computed if value < len(self.scalars)]
         touched += [len(self.scalars) + number for number in stage.outputs]
+        if not self.cut and len(self.stages) > 2 and stage is self.stages[-2]:
+            # This stage finds its row in the cache, so memory is free to bring the outputs.
+            touched += [len(self.scalars) + number for number in self.stages[-1].outputs]
         ahead = [f"AHEAD(a{k}, {k})" for k in touched if self.walks[k] in ("near", "far")]
         start, end, after = [], [], []
         for value in stage.reductions:
@@ -186,8 +189,9 @@ class _Writer:
         return cgen.identity(step.op, step.dtype)
 
     def _add(self, value: int, total: str, term: str) -> str:
+        # The term goes first, so that its test for NaN need not wait for the total.
         step = self.program.step(value)
-        return f"{total}{value} = {cgen.combine(step.op, step.dtype, f'{total}{value}', term)};"
+        return f"{total}{value} = {cgen.combine(step.op, step.dtype, term, f'{total}{value}')};"
 
     def _join(self, value: int) -> str:
         step = self.program.step(value)

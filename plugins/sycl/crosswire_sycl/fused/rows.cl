@@ -15,9 +15,9 @@
     _Pragma("nounroll") for (; at < end; at += ELEMENT_LANES)                                   \
         if (AMONG(ELEMENT_LANE, end - at)) { __VA_ARGS__ }
 
-// A CPU loads volatile operands lane by lane, up to ten times as fast as it gathers, but only
-// where no lane is masked.
-#if SINGLY && !ACROSS
+// A second copy of the loop, in which no lane is masked, takes a CPU a tenth less time. Only there
+// does it load volatile operands lane by lane.
+#if defined(ON_CPU) && ELEMENT_LANES > 1 && (SINGLY || LARGE)
 #define WHOLE_VECTORS(...) _Pragma("nounroll") __VA_ARGS__
 #else
 #define WHOLE_VECTORS(...)

@@ -38,8 +38,8 @@ def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     nbytes = code.reductions * totals_bytes + owners * code.slots * slot_bytes
     workspace = Spec(device, dtypes.uint8, (max(nbytes, SMALLEST_WORKSPACE),))
 
-    built = function(device, code.source, "rows", contract=False, **plan.defines)
     shape, brief = (plan.teams, plan.lanes, (*operands, workspace)), is_brief(call)
+    built = function(device, code.source, "rows", contract=False, LARGE=not brief, **plan.defines)
     stages = [
         launcher(built, *shape, totals_bytes, slot_bytes, stage, plan.constant, brief=brief)
         for stage in range(code.stages if cut else 1)
