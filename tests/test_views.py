@@ -105,6 +105,21 @@ def test_two_arrays_made_from_one_numpy_array_may_overlap(device):
     assert_same(late, expected)
 
 
+def shuffle(x):
+    x[0], x[1] = x[1], x[0]
+    total, *others = x
+    total += others[0]
+    x[2, ...] += total
+    return total
+
+
+@pytest.mark.parametrize("run", [shuffle, cw.jit(shuffle)], ids=["eager", "jit"])
+def test_one_element_is_a_copy_as_numpys_scalar_is(device, run):
+    host, x = counted((3,))
+    assert_same(run(x), shuffle(host))
+    assert_same(x, host)
+
+
 def waves(shape):
     host = np.arange(2 * math.prod(shape), dtype=np.float32).view(np.complex64).reshape(shape)
     return host, cw.asarray(host, copy=True)

@@ -70,7 +70,7 @@ def _from_parts(obj: Any, dtype: DType | None, device: Device | None) -> Array:
         common = checks.common_dtype(first.device, [part._spec for part in parts])
         out = active().empty(Spec(first.device, common, (len(parts), *first.shape)))
         for i, part in enumerate(parts):
-            assign(out[i], part)
+            assign(out[i, ...], part)
         return out
     place = selection.device(device)
     default = default_dtype(place, dtypes.kind(obj._spec.dtype))

@@ -16,7 +16,14 @@ from crosswire.ops.index import GATHER, SCATTER, selected_shape
 from crosswire.plugin import Device, Shape, Spec, dtypes
 from crosswire.plugin.layout import check_bounds
 from crosswire.runtime.array import Array, may_overlap, same_view
-from crosswire.runtime.dispatch import apply, apply_into, assign, converted, require_writable
+from crosswire.runtime.dispatch import (
+    apply,
+    apply_into,
+    assign,
+    converted,
+    filled,
+    require_writable,
+)
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _NEEDS_NO_CAST = {"b": (bool,), "i": (int,), "u": (int,), "f": (int, float)}
@@ -44,9 +51,13 @@ def getitem(x: Array, key: Any) -> Array:
                 return apply(GATHER, x._view((x.size,)), flatnonzero(key), axis=0)
     parts = key if type(key) is tuple else (key,)
     if _BASIC.issuperset(map(type, parts)):
-        return _sliced(x, parts)
-    view, indices, axis = _select(x, parts)
-    return apply(GATHER, view, *indices, axis=axis) if indices else view
+        view = _sliced(x, parts)
+    else:
+        view, indices, axis = _select(x, parts)
+        if indices:
+            return apply(GATHER, view, *indices, axis=axis)
+    # One element is a copy, as NumPy's scalar is, so that `x[0], x[1] = x[1], x[0]` swaps them.
+    return view if view._spec.ndim or ... in parts else filled(view, view._spec)
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:

@@ -222,7 +222,7 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     [1. 0.] [0. 1.]
     """
     axis = checks.one_axis(axis, spec_of(x).ndim)
-    return tuple(moveaxis(x, axis, 0) if axis else x)
+    return tuple((moveaxis(x, axis, 0) if axis else x)._rows())
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:

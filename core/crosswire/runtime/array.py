@@ -86,6 +86,10 @@ class Array(Declared):
         return self._spec.shape[0]
 
     def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self))) if self.ndim == 1 else self._rows()
+
+    def _rows(self) -> Iterator[Array]:
+        """A view of each position along the first axis."""
         spec, length = self._spec, len(self)
         row, step = Spec(spec.device, spec.dtype, spec.shape[1:], spec.strides[1:]), spec.strides[0]
         in_numpy = type(self) is Array and isinstance(spec.device.runtime, NumpyBackend)
