@@ -22,6 +22,8 @@ def _on_the_reference():
         "xp.arange(np.array(2), np.array(9), np.array(3))",
         "xp.arange(np.uint8(2), np.uint8(9), dtype=xp.int64)",
         "xp.full(2, np.array(1.5))",
+        "xp.full(2, xp.astype(m, xp.float32)[0, 1])",
+        "xp.clip(xp.astype(m, xp.uint8), -1, 300) + xp.clip(xp.astype(m, xp.uint8), -1, 3)",
         "xp.sort(-m, axis=xp.asarray(0))",
         "xp.var(m, correction=np.array(1.0))",
         "xp.stack([m, m], axis=np.array(1))",

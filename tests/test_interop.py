@@ -32,7 +32,14 @@ np.zeros((1, 2), "int64", like=x), np.arange(1, 4, like=x), np.eye(2, k=1, like=
 [f(np.where(x > 0.5, np.nan, x), axis=1) for f in (np.nansum, np.nanmean, np.nanmin, np.nanmax)]
 np.unique(np.where(x > 0, np.nan, np.round(x))), np.where(x > 0)[1], x * np.array_equal(x, HOST)
 np.isin(np.round(x), [0, 1]), np.searchsorted(np.sort(x[0]), [0.0, 1.0]), np.repeat(x, [2], 0)
-np.isclose(x, x + 1e-6), np.fft.fftshift(x, 0)
+np.isclose(x, x + 1e-6), np.fft.fftshift(x, 0), np.arange(1, 7, 2, "float32", like=x)
+x.round(2), np.round(x * 99, -1), np.around((x * 99).astype("int16"), -1), (x + x / 3j).round(1)
+[*np.unravel_index(x.argsort()[0], (2, 2)), np.ravel_multi_index((x.argmax(0), 1), (3, 5))]
+[*divmod(x, 0.3), *np.divmod(7, x), round(x[0, 1], 1), np.clip(x, a_min=[0, 0, 1, 1], a_max=None)]
+[x.take([1, 7]), x.repeat([1, 0, 2], 0), x.trace(), x.diagonal(1), *x.nonzero()]
+np.where([1, 0, 0, 1], x, [1, 2, 3, 4]), np.hstack([x[0], 1, [2, 3]]), np.isclose(x, [1, 2, 3, 4])
+np.linalg.solve(x[:, :3], [1, 2, 3]), np.searchsorted([0, 1], x), np.diff(x[0], prepend=[0, 1])
+np.flatnonzero(x > 0), x[0].argsort().searchsorted([9, -1]), x.conjugate()
 """.strip().splitlines()
 
 
@@ -54,6 +61,28 @@ def test_numpy_code_stays_on_the_device_and_gives_numpys_result(line, x):
 def test_a_ufunc_writes_into_out_where_it_is_told(x):
     assert np.negative(x, out=x, where=x < 0) is x
     np.testing.assert_array_equal(cw.to_numpy(x), abs(HOST))
+
+
+def test_sort_and_fill_work_in_place(x):
+    host = HOST.copy()
+    for array in (host, x):
+        array[1:].sort(axis=0)
+        array[:, 1].fill(round(array[0, 0] * 99))
+    np.testing.assert_array_equal(cw.to_numpy(x), host)
+
+
+def test_a_position_outside_the_shape_cannot_be_unravelled(x):
+    with pytest.raises(ValueError, match="out of range for a length of 3"):
+        np.unravel_index(x.argsort(), (3,))
+
+
+def test_numpy_sees_that_views_may_share_memory(x):
+    assert np.may_share_memory(x, x.T[1:])
+    assert not np.may_share_memory(x[0], x[1])
+    assert not np.shares_memory(x, x.copy())
+    on_the_host = x.to_device("reference")
+    assert np.shares_memory(on_the_host[:, :2], on_the_host[:, 1:])
+    assert not np.shares_memory(on_the_host[:, :2], on_the_host[:, 2:])
 
 
 def test_a_function_that_crosswire_lacks_is_a_fallback(x):

@@ -68,6 +68,8 @@ def full(
     [7 7]
     """
     fill_value = _number(fill_value)
+    if dtype is None and isinstance(fill_value, Array):
+        dtype = fill_value.dtype
     kind = _kind_of(fill_value) if dtype is None else ""
     return filled(fill_value, new_spec(shape, dtype, device, kind))
 

@@ -79,7 +79,11 @@ def iinfo(type: Any, /) -> IntegerInfo:
     >>> cw.iinfo(cw.int8).max
     127
     """
-    dtype = _dtype_of(type)
+    return _integer_info(_dtype_of(type))
+
+
+@cache
+def _integer_info(dtype: DType) -> IntegerInfo:
     info = np.iinfo(dtype)
     return IntegerInfo(info.bits, info.max, info.min, dtype)
 

@@ -1,9 +1,10 @@
 """Functions that work element by element. Operands broadcast; a number takes the array's dtype."""
 
 from crosswire.functions.comparing import compare
+from crosswire.functions.datatypes import iinfo
 from crosswire.ops.elementwise import ELEMENTWISE as _OPS
 from crosswire.ops.elementwise import WHERE
-from crosswire.runtime.array import Array, Operand
+from crosswire.runtime.array import Array, Operand, spec_of
 from crosswire.runtime.dispatch import apply, binary, unary
 
 
@@ -589,6 +590,11 @@ def clip(x: Array, /, min: Operand | None = None, max: Operand | None = None) ->
     >>> print(cw.clip(cw.asarray([1, 5, 9]), 2, 6))
     [2 5 6]
     """
+    if (type(min) is int or type(max) is int) and spec_of(x).dtype.kind in "iu":
+        # A bound that no element can pass need not fit the dtype.
+        limits = iinfo(x.dtype)
+        min = None if type(min) is int and min < limits.min else min
+        max = None if type(max) is int and max > limits.max else max
     if min is not None and max is not None:
         return apply(_OPS["clip"], x, min, max)
     if min is not None:

@@ -135,6 +135,8 @@ def _namespace(self: Array, /, *, api_version: str | None = None) -> ModuleType:
 _METHODS: dict[str, Any] = {
     "__matmul__": _matmul,
     "__imatmul__": _matmul_in_place,
+    "__divmod__": lambda self, other: (self // other, self % other),
+    "__rdivmod__": lambda self, other: (other // self, other % self),
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,
     "__bool__": lambda self: bool(_item(self)),

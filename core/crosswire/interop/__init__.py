@@ -3,7 +3,7 @@
 import copyreg
 from functools import partial
 
-from crosswire.interop import exporting, numpy_functions, numpy_protocols
+from crosswire.interop import exporting, numpy_methods, numpy_protocols
 from crosswire.plugin import Device
 from crosswire.plugin.exchange import INTERFACES
 from crosswire.runtime import selection
@@ -25,6 +25,6 @@ _PROTOCOLS = {
 
 def bind() -> None:
     """Give `Array` these protocols, and the methods that NumPy's arrays have."""
-    for name, member in (_PROTOCOLS | numpy_functions.METHODS).items():
+    for name, member in (_PROTOCOLS | numpy_methods.METHODS).items():
         setattr(Array, name, member)
     copyreg.pickle(Device, lambda device: (selection.device, (str(device),)))

@@ -1,6 +1,7 @@
 """NumPy's functions whose names or arguments differ from the standard's, on an array's device.
 
-Each takes those of NumPy's arguments that it supports, in NumPy's order.
+Each takes those of NumPy's arguments that it supports, in NumPy's order. The arguments that hold
+data have the names in `DATA` and `SEVERAL`, by which lists are known to stand for arrays.
 """
 
 import math
@@ -32,10 +33,33 @@ from crosswire.functions import (
 from crosswire.functions.host import asarray
 from crosswire.ops import checks
 from crosswire.ops.checks import Axes, ShapeLike
-from crosswire.runtime.array import Array
+from crosswire.plugin import dtypes
+from crosswire.plugin.spec import row_major
+from crosswire.runtime.array import Array, may_overlap
 from crosswire.runtime.dispatch import contiguous
 
 Function = Callable[..., Any]
+
+DATA = frozenset(
+    {
+        *(
+            "a",
+            "b",
+            "a1",
+            "a2",
+            "x",
+            "x1",
+            "x2",
+            "v",
+            "arr",
+            "condition",
+            "element",
+            "test_elements",
+        ),
+        *("prepend", "append", "a_min", "a_max", "min", "max", "fill_value"),
+    }
+)
+SEVERAL = frozenset({"arrays", "tup", "choices", "operands", "multi_index"})
 
 
 def _refuse_out(out: Any) -> None:
@@ -47,8 +71,10 @@ def _cast(x: Array, dtype: Any) -> Array:
     return x if dtype is None else casting.astype(x, dtype, copy=False)
 
 
-def _operand(value: Any) -> Any:
-    return asarray(value) if isinstance(value, list | tuple) else value
+def _listed(value: Any, beside: Array) -> Any:
+    """A list as an array, for a function that is also a method."""
+    listed = isinstance(value, list | tuple | np.ndarray)
+    return asarray(value, device=beside.device) if listed else value
 
 
 def _total(function: Function) -> Function:
@@ -161,6 +187,66 @@ def _unique(ar: Array) -> Array:
     return values[: int(searching.count_nonzero(values == values)) + 1]
 
 
+def _copy(a: Array) -> Array:
+    return asarray(a, copy=True)
+
+
+def _ravel(a: Array) -> Array:
+    return views.reshape(contiguous(a), -1)
+
+
+def _clip(
+    a: Array, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Array:
+    return elementwise.clip(a, a_min if min is None else min, a_max if max is None else max)
+
+
+def _round(a: Array, decimals: int = 0) -> Array:
+    if decimals == 0 or (decimals > 0 and a.dtype.kind in "iu"):
+        return elementwise.round(a)
+    if a.dtype.kind == "c":
+        out = creation.empty_like(a)
+        out.real, out.imag = _round(a.real, decimals), _round(a.imag, decimals)
+        return out
+    wide, scale = casting.widened(a), 10.0 ** abs(decimals)
+    if decimals > 0:
+        return _cast(elementwise.round(wide * scale) / scale, a.dtype)
+    return _cast(elementwise.round(wide / scale) * scale, a.dtype)
+
+
+def _positions(a: Array, length: int) -> Array:
+    """Integers as int64, once they are seen to lie in an axis. It waits for the device."""
+    checks.require_kind("an index", a.dtype, "iu")
+    if reductions.any((a < 0) | (a >= length)):
+        raise ValueError(f"an index is out of range for a length of {length}")
+    return _cast(a, dtypes.int64)
+
+
+def _unravel_index(indices: Array, shape: ShapeLike) -> tuple[Array, ...]:
+    lengths = checks.as_shape(shape)
+    flat = _positions(indices, math.prod(lengths))
+    return tuple([flat // step % n for n, step in zip(lengths, row_major(lengths), strict=True)])
+
+
+def _ravel_multi_index(multi_index: Sequence[Array], dims: ShapeLike) -> Any:
+    lengths = checks.as_shape(dims)
+    if len(multi_index) != len(lengths):
+        raise ValueError(f"shape {lengths} takes {len(lengths)} indices, not {len(multi_index)}")
+    axes = zip(multi_index, lengths, row_major(lengths), strict=True)
+    return sum([_positions(index, n) * step for index, n, step in axes])
+
+
+def _may_share_memory(a: Array, b: Array, max_work: Any = None) -> bool:
+    return a.device is b.device and may_overlap(a, b)
+
+
+def _shares_memory(a: Array, b: Array, max_work: Any = None) -> bool:
+    """Where the two may overlap, only NumPy can tell, and only in memory that it can see."""
+    return _may_share_memory(a, b) and np.shares_memory(
+        *[np.asarray(x, copy=False) for x in (a, b)]
+    )
+
+
 def _take(a: Array, indices: Any, axis: int | None = None) -> Array:
     a, axis = _along(a, axis)
     return selecting.take(a, indices, axis=axis)
@@ -224,24 +310,21 @@ def _from(module: Any, names: str, adapt: Function = lambda same: same) -> dict[
     return {name: adapt(getattr(module, name)) for name in names.split()}
 
 
-_ALSO_METHODS: dict[str, Function] = {
-    **_from(reductions, "sum prod mean", _total),
-    **_from(reductions, "var std", _spread),
-    **_from(reductions, "min max argmin argmax any all", _extreme),
-    "cumsum": _running(scans.cumulative_sum),
-    "cumprod": _running(scans.cumulative_prod),
-    "astype": casting.astype,
-    "clip": elementwise.clip,
-    "squeeze": views.squeeze,
-    "swapaxes": _swapaxes,
-    "ravel": lambda a: views.reshape(contiguous(a), -1),
-    "copy": lambda a: asarray(a, copy=True),
-    "dot": _dot,
-}
-
 FUNCTIONS: dict[str, dict[str, Function]] = {
     "numpy": {
-        **_ALSO_METHODS,
+        **_from(reductions, "sum prod mean", _total),
+        **_from(reductions, "var std", _spread),
+        **_from(reductions, "min max argmin argmax any all", _extreme),
+        "amin": _extreme(reductions.min),
+        "amax": _extreme(reductions.max),
+        "cumsum": _running(scans.cumulative_sum),
+        "cumprod": _running(scans.cumulative_prod),
+        "astype": casting.astype,
+        "clip": _clip,
+        "swapaxes": _swapaxes,
+        "ravel": _ravel,
+        "copy": _copy,
+        "dot": _dot,
         **_from(datatypes, "result_type can_cast"),
         **_from(scans, "cumulative_sum cumulative_prod"),
         **_from(searching, "nonzero"),
@@ -250,15 +333,21 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         **_from(triangles, "tril triu", lambda f: lambda m, k=0: f(m, k=k)),
         **_from(views, "broadcast_arrays broadcast_to expand_dims matrix_transpose"),
         **_from(creation, "meshgrid"),
-        **_from(views, "moveaxis reshape unstack"),
+        **_from(views, "moveaxis reshape squeeze unstack"),
         **_from(views, "real imag", lambda f: lambda val: f(val)),
         "where": lambda condition, *choices: (
             elementwise.where(condition, *choices) if choices else searching.nonzero(condition)
         ),
-        "round": elementwise.round,
+        "round": _round,
+        "around": _round,
+        "unravel_index": _unravel_index,
+        "ravel_multi_index": _ravel_multi_index,
+        "flatnonzero": lambda a: searching.nonzero(_ravel(a))[0],
+        "may_share_memory": _may_share_memory,
+        "shares_memory": _shares_memory,
         "unique": _unique,
         "isin": lambda element, test_elements, assume_unique=False, invert=False: sets.isin(
-            _operand(element), _operand(test_elements), invert=invert
+            element, test_elements, invert=invert
         ),
         "array_equal": lambda a1, a2: (
             np.shape(a1) == np.shape(a2) and bool(reductions.all(np.equal(a1, a2)))
@@ -275,7 +364,9 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
             shape, fill_value, dtype=dtype
         ),
         "eye": lambda N, M=None, k=0, dtype=None, order="C": creation.eye(N, M, k=k, dtype=dtype),
-        "arange": creation.arange,
+        "arange": lambda start, stop=None, step=1, dtype=None: creation.arange(
+            start, stop, step, dtype=dtype
+        ),
         "array": partial(_array, copy=True),
         "asarray": _array,
         "asanyarray": _array,
@@ -283,8 +374,6 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         "nanmean": _nanmean,
         "nanmin": _nan_extreme(reductions.min, math.inf),
         "nanmax": _nan_extreme(reductions.max, -math.inf),
-        "amin": _ALSO_METHODS["min"],
-        "amax": _ALSO_METHODS["max"],
         "shape": lambda a: a.shape,
         "ndim": lambda a: a.ndim,
         "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
@@ -298,7 +387,7 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
         "hstack": lambda tup: joining.concat(_at_least(1, tup), axis=int(tup[0].ndim > 1)),
         "roll": lambda a, shift, axis=None: joining.roll(a, shift, axis=axis),
         "tile": lambda A, reps: joining.tile(A, reps),
-        "repeat": lambda a, repeats, axis=None: segments.repeat(a, _operand(repeats), axis=axis),
+        "repeat": lambda a, repeats, axis=None: segments.repeat(a, _listed(repeats, a), axis=axis),
         "diff": lambda a, n=1, axis=-1, prepend=None, append=None: joining.diff(
             a, n=n, axis=axis, prepend=prepend, append=append
         ),
@@ -312,7 +401,7 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
             a, axis=axis, keepdims=keepdims
         ),
         "searchsorted": lambda a, v, side="left", sorter=None: sorting.searchsorted(
-            a, _operand(v), side=side, sorter=sorter
+            a, _listed(v, a), side=side, sorter=sorter
         ),
         "diagonal": _diagonal,
         "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None: reductions.sum(
@@ -346,19 +435,3 @@ FUNCTIONS: dict[str, dict[str, Function]] = {
     },
 }
 """By NumPy's module and name."""
-
-
-def _gathered(given: tuple[Any, ...]) -> Any:
-    """NumPy's methods take ``f(2, 3)`` for ``f((2, 3))``."""
-    return given[0] if len(given) == 1 else given
-
-
-METHODS: dict[str, Any] = {
-    **_ALSO_METHODS,
-    "reshape": lambda a, *shape, copy=None: views.reshape(a, _gathered(shape), copy=copy),
-    "transpose": lambda a, *axes: _transpose(a, _gathered(axes) if axes else None),
-    "flatten": lambda a: views.reshape(a, -1, copy=True),
-    "conj": elementwise.conj,
-    "__copy__": _ALSO_METHODS["copy"],
-    "__deepcopy__": lambda a, memo: asarray(a, copy=True),
-}

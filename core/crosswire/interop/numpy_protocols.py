@@ -14,7 +14,7 @@ import numpy as np
 from crosswire.errors import DeviceMismatchError
 from crosswire.functions import casting, contractions, elementwise, products
 from crosswire.functions.host import asarray, to_numpy
-from crosswire.interop.numpy_functions import FUNCTIONS, Function
+from crosswire.interop.numpy_functions import DATA, FUNCTIONS, SEVERAL, Function
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Device, dtypes
 from crosswire.runtime import policy, selection
@@ -33,6 +33,7 @@ _RENAMED = {
 _UFUNCS: dict[Any, Function] = {
     np.matmul: products.matmul,
     np.vecdot: contractions.vecdot,
+    np.divmod: lambda x1, x2: divmod(x1, x2),
     **{
         ufunc: getattr(elementwise, _RENAMED.get(name, name))
         for name in (*ELEMENTWISE, *_RENAMED)
@@ -83,11 +84,27 @@ def _run(
     if ours is None:
         return _on_the_host(theirs, name, "Crosswire has no such function", x, args, kwargs)
     try:
-        _signature(ours).bind(*args, **kwargs)
+        bound = _signature(ours).bind(*args, **kwargs)
     except TypeError as error:
         why = f"Crosswire's function takes other arguments: {error}"
         return _on_the_host(theirs, name, why, x, args, kwargs)
-    return ours(*_placed(args, x.device), **_placed(kwargs, x.device))
+    for parameter, value in bound.arguments.items():
+        if parameter in DATA:
+            value = _unlisted(value, x.device)
+        elif parameter in SEVERAL and isinstance(value, list | tuple):
+            # Numbers are joined as arrays, but count for their kind alone as choices.
+            convert = _unlisted if parameter == "choices" else _as_array
+            value = tuple([convert(item, x.device) for item in value])
+        bound.arguments[parameter] = _placed(value, x.device)
+    return ours(*bound.args, **bound.kwargs)
+
+
+def _as_array(value: Any, device: Device) -> Array:
+    return value if isinstance(value, Array) else asarray(value, device=device)
+
+
+def _unlisted(value: Any, device: Device) -> Any:
+    return asarray(value, device=device) if isinstance(value, list | tuple | range) else value
 
 
 def _on_the_host(function: Function, name: str, why: str, x: Array, args: Any, kwargs: Any) -> Any:
@@ -153,9 +170,7 @@ def array_ufunc(x: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: 
 
 
 def _call(ufunc: np.ufunc, name: str, x: Array, inputs: Any, kwargs: Any) -> Any:
-    inputs = _placed(
-        [np.asarray(v) if isinstance(v, list | tuple) else v for v in inputs], x.device
-    )
+    inputs = [_placed(_unlisted(v, x.device), x.device) for v in inputs]
     ours = _UFUNCS.get(ufunc)
     if ours is None or kwargs.get("dtype") is None or len(kwargs) > 1:
         return _run(
