@@ -103,3 +103,11 @@ def test_a_generator_made_inside_a_jitted_function_starts_afresh_at_each_call(de
 
     jitted = cw.jit(draw)
     assert repr(jitted()) == repr(jitted()) == repr(draw())
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_categorical_draws_the_same_where_it_works_in_slabs(device, axis, monkeypatch):
+    logits = cw.zeros((7, 5, 6), dtype=cw.float32)
+    whole = cw.random.default_rng(0).categorical(logits, axis)
+    monkeypatch.setattr(cw.random, "SLAB", 64)
+    assert cw.random.default_rng(0).categorical(logits, axis).tolist() == whole.tolist()

@@ -15,12 +15,12 @@ from crosswire.functions import joining
 from crosswire.functions.casting import astype
 from crosswire.functions.creation import arange, zeros
 from crosswire.functions.host import asarray, synchronize
+from crosswire.functions.indexing import index_array
 from crosswire.functions.products import matmul
 from crosswire.functions.views import reshape
 from crosswire.ops import checks
 from crosswire.ops.quant import QUANT_LINEAR, QUANT_ROWS
 from crosswire.plugin import Device, HostArray, dtypes
-from crosswire.plugin.layout import check_bounds
 from crosswire.plugin.quant import BLOCK, Layout, tile_on
 from crosswire.plugin.quant_formats import FORMATS, repack
 from crosswire.runtime import selection
@@ -78,13 +78,9 @@ class QuantizedArray:
     def _indices(self, rows: Any) -> Array:
         if isinstance(rows, slice):
             return arange(*rows.indices(self.shape[0]), device=self.device)
-        given = rows if isinstance(rows, Array) else np.asarray(rows)
-        if isinstance(rows, tuple) or (given.size and given.dtype.kind not in "iu"):
+        if isinstance(rows, tuple):
             raise IndexError("a quantised array takes one index, of integers, which picks rows")
-        if not isinstance(given, Array):
-            check_bounds(given, self.shape[0])
-            return asarray(given, dtype=dtypes.int64, device=self.device)
-        return given if given.dtype == dtypes.int32 else astype(given, dtypes.int64, copy=False)
+        return index_array(rows, self.shape[0], self.device)
 
     def to_device(self, device: DeviceLike, /) -> QuantizedArray:
         """These weights on a device of any backend: themselves if they are there, else a copy."""

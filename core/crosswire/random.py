@@ -17,6 +17,7 @@ import numpy as np
 from crosswire.functions import reductions
 from crosswire.functions.creation import full, generate, new_spec
 from crosswire.functions.datatypes import finfo, iinfo
+from crosswire.functions.joining import concat
 from crosswire.ops import checks
 from crosswire.ops.checks import ShapeLike
 from crosswire.plugin import DType, Program, Spec, dtypes
@@ -35,6 +36,8 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LAST_SHIFT = 31
 TAIL_BITS = 40
 """The bits of a word that go into a logarithm. They let a normal value reach 7.5 deviations."""
+SLAB = 1 << 24
+"""The logits that `categorical` holds a noisy copy of at a time, where it can cut them by rows."""
 
 
 class _Words(Builder):
@@ -115,7 +118,6 @@ def _all_integers(f: _Words, dtype: DType) -> int:
 
 
 _Formula = Callable[[_Words, DType], int]
-_limits = cache(iinfo)
 
 
 @cache
@@ -177,7 +179,7 @@ class Generator:
         """
         spec = self._new("integers", size, dtype, device, "iu")
         low, high = map(operator.index, (0, low) if high is None else (low, high))
-        last, limits = high - (not endpoint), _limits(spec.dtype)
+        last, limits = high - (not endpoint), iinfo(spec.dtype)
         if not limits.min <= low <= last <= limits.max:
             raise ValueError(f"the integers from {low} to {last} are none, or not all {spec.dtype}")
         count = last - low + 1
@@ -194,6 +196,10 @@ class Generator:
         spec = spec_of(logits)
         checks.require_kind("categorical", spec.dtype, "iuf")
         axis = checks.one_axis(axis, spec.ndim)
+        if spec.size > SLAB and axis and len(logits) > 1:
+            lines = max(SLAB * len(logits) // spec.size, 1)
+            slabs = [logits[start : start + lines] for start in range(0, len(logits), lines)]
+            return concat([self.categorical(slab, axis) for slab in slabs])
         noisy = spec.dense(dtypes.widened(checks.floating(spec.device, spec.dtype)))
         scores = self._draw(_with_gumbel_noise, noisy, logits, inputs=(spec.dtype,))
         return reductions.argmax(scores, axis=axis)
