@@ -46,3 +46,8 @@ def test_idle_blocks_make_room_and_then_the_error_gives_the_sizes():
     with pytest.raises(cw.OutOfMemoryError, match=r"3\.0 MiB: 2\.0 of 8\.0 MiB"):
         blocks.lender(3 * MIB)()
     assert len(held.block) + len(blocks.lender(2 * MIB)().block) == 8 * MIB
+
+
+def test_a_device_of_unknown_size_is_not_taken_to_be_full():
+    unknown = Device(Pooled(), 0, DeviceInfo("of unknown size"))
+    assert len(pool.Pool(unknown, bytearray).lender(MIB)().block) == MIB

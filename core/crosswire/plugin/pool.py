@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -96,20 +97,27 @@ class Pool(Generic[Block]):
             self._peak = max(self._peak, self._held - idle + size)
             if idle > max(IDLE_ALLOWANCE, self._peak):
                 self.trim()
-            for relieve in (tuple, self.trim, self._collect):
-                relieve()
-                if self._held + size <= (self.limit or self._device.info.memory):
-                    try:
-                        block = self._allocate(size)
-                    except MemoryError:
-                        continue
-                    self._held += size
-                    return block
-        raise out_of_memory(self._device, size)
+            block = self._new(size)
+            if block is None:
+                self.trim()
+                block = self._new(size)
+            if block is None:
+                gc.collect()  # Arrays may be waiting in cycles.
+                self.trim()
+                block = self._new(size)
+        if block is None:
+            raise out_of_memory(self._device, size)
+        return block
 
-    def _collect(self) -> None:
-        gc.collect()
-        self.trim()
+    def _new(self, size: int) -> Block | None:
+        if self._held + size > (self.limit or self._device.info.memory or sys.maxsize):
+            return None
+        try:
+            block = self._allocate(size)
+        except MemoryError:
+            return None
+        self._held += size
+        return block
 
 
 def out_of_memory(device: Device, nbytes: int) -> OutOfMemoryError:

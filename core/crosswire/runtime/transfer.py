@@ -5,10 +5,8 @@ pooled block that a card copies a second time is registered with that card, whic
 """
 
 import os
-import sys
 import threading
 import weakref
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -33,9 +31,7 @@ _PINNING = threading.RLock()
 
 @cache
 def _landings() -> Pool[HostArray]:
-    pool = Pool(REFERENCE, new_block)
-    pool.limit = sys.maxsize
-    return pool
+    return Pool(REFERENCE, new_block)
 
 
 if hasattr(os, "register_at_fork"):
@@ -96,16 +92,17 @@ def _pin(x: Array, card: Device) -> None:
 
 def _in_chunks(source: Array, target: Array) -> None:
     """Download each chunk while a thread uploads the one before."""
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor
 
     step = CHUNK // source.dtype.itemsize
     stages = [np.empty(step, source.dtype) for _ in range(2)]
     with ThreadPoolExecutor(1) as uploader:
-        finish: Callable[[], object] = tuple
+        uploads: list[Future[None]] = []
         for turn, start in enumerate(range(0, source.size, step)):
             host = stages[turn % 2][: source.size - start]
             piece = source._view(host.shape, None, start)
             source.device.runtime.download(piece._handle, piece._spec, host)
-            finish()
-            finish = uploader.submit(upload, host, target._view(host.shape, None, start)).result
-        finish()
+            if uploads:
+                uploads[-1].result()
+            uploads.append(uploader.submit(upload, host, target._view(host.shape, None, start)))
+        uploads[-1].result()
