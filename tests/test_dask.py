@@ -18,7 +18,8 @@ import dask.array as da  # noqa: E402
 
 from crosswire import dask as cd  # noqa: E402
 
-pytestmark = pytest.mark.xdist_group("dask")
+# Each group shares one cluster.
+arrays, workers = map(pytest.mark.xdist_group, ("dask arrays", "dask workers"))
 HOST = np.random.default_rng(0).standard_normal((60, 40)).astype(np.float32)
 
 
@@ -35,12 +36,14 @@ def device_names(x):
     return set(dask.compute(*map(dask.delayed(lambda c: str(c.device)), x.to_delayed().ravel())))
 
 
+@workers
 def test_each_device_has_one_worker_on_loopback(client):
     owned = client.run(lambda: [str(d) for d in cw.devices()])
     assert sorted(owned.values()) == sorted([str(d)] for d in cw.devices())
     assert all("//127.0.0.1:" in address for address in [*owned, client.scheduler.address])
 
 
+@arrays
 @pytest.mark.parametrize(
     "program",
     [
@@ -50,6 +53,8 @@ def test_each_device_has_one_worker_on_loopback(client):
         lambda x, xp: x.std(axis=0),
         lambda x, xp: x.max(),
         lambda x, xp: x.argmax(axis=0),
+        lambda x, xp: x.argmin(),
+        lambda x, xp: xp.tril(xp.round(x)),
         lambda x, xp: (x > 2).any(axis=1),
         lambda x, xp: x.T @ x,
         lambda x, xp: x[7:50:3, ::-1],
@@ -63,12 +68,25 @@ def test_a_program_gives_numpys_result_and_stays_on_the_devices(client, program)
     assert_allclose(cd.to_numpy(result), program(HOST.astype(np.float64), np), atol=3e-5)
 
 
+@arrays
 def test_map_blocks_runs_a_jitted_function(client):
     centred = cw.jit(lambda x: x - cw.mean(x, axis=1, keepdims=True))
     result = cd.asarray(HOST, chunks=(25, -1)).map_blocks(centred).compute()
     assert_allclose(cw.to_numpy(result), HOST - HOST.mean(axis=1, keepdims=True), atol=1e-6)
 
 
+@workers
+def test_annotated_tasks_run_on_their_backend_with_the_arrays_that_they_capture(client):
+    row = cw.asarray(HOST[0])
+    for backend in {device.backend for device in cw.devices()}:
+        shifted = cw.jit(lambda x, asked=backend: x + row * (x.device.backend == asked))
+        x = cd.asarray(HOST, chunks=(5, -1))
+        with dask.annotate(resources={backend: 1}):
+            x = x.map_blocks(shifted, dtype=x.dtype)
+        assert_array_equal(cd.to_numpy(x), HOST + HOST[0])
+
+
+@workers
 def test_a_chunk_lands_on_the_device_of_the_backend_that_a_task_asks_for(client):
     chunks = client.scatter([cw.asarray(HOST)])
     for backend in [d.backend for d in cw.devices()] * 2:
@@ -78,12 +96,14 @@ def test_a_chunk_lands_on_the_device_of_the_backend_that_a_task_asks_for(client)
     assert_allclose(cw.to_numpy(chunks[-1].result()), HOST + len(chunks) - 1, atol=1e-5)
 
 
+@workers
 def test_dask_sees_the_true_size_of_a_chunk(client):
     chunk = client.submit(cw.zeros, 2**20, dtype=cw.float32)
     distributed.wait(chunk)
     assert client.nbytes([chunk.key], summary=False)[chunk.key] == 2**22
 
 
+@workers
 def test_the_documented_command_joins_another_worker(client):
     device, count = cw.devices()[-1], len(cw.devices())
     command = ["worker", client.scheduler.address, "--preload", "crosswire.dask", "--nthreads", "1"]
@@ -101,6 +121,7 @@ def test_the_documented_command_joins_another_worker(client):
             guest.terminate()
 
 
+@workers
 def test_a_worker_killed_in_mid_run_loses_no_result(client):
     def slowly(chunk):
         time.sleep(0.05)

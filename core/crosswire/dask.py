@@ -4,7 +4,9 @@ As a preload (``dask worker ADDRESS --preload crosswire.dask``), this module giv
 first device of its machine, or of ``CROSSWIRE_DEVICES``.
 """
 
+import logging
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 import dask
@@ -29,6 +31,9 @@ _ALL_THREADS = {
     for library in ("OMP", "MKL", "OPENBLAS")
 }
 
+# This fusion drops annotations, so a task that asks for a backend would run on any.
+_KEEP_ANNOTATIONS = {"optimization.fuse.active": False}
+
 da.register_chunk_type(cw.Array)
 sizeof.register(cw.Array, lambda x: x.nbytes)
 
@@ -47,25 +52,33 @@ class DeviceCluster(SpecCluster):
         host: str = "127.0.0.1",
         port: int = 0,
         security: Any = None,
+        silence_logs: int = logging.WARNING,
         **worker_options: Any,
     ) -> None:
+        self._settings = ExitStack()
         named = [devices] if isinstance(devices, str | Device) else devices
         chosen = cw.devices() if named is None else list(dict.fromkeys(map(cw.device, named)))
         if not chosen:
             raise ValueError("a cluster needs at least one device, or devices=None for all")
         network = {"host": host, "security": security}
+        given = {**network, "silence_logs": silence_logs, **worker_options}
         scheduler = {**network, "port": port, "dashboard": False, "dashboard_address": f"{host}:0"}
         workers = {
-            str(device): {
-                "cls": Nanny,
-                "options": _worker_options(device, len(chosen), {**network, **worker_options}),
-            }
+            str(device): {"cls": Nanny, "options": _worker_options(device, len(chosen), given)}
             for device in chosen
         }
         with dask.config.set(_ALL_THREADS):
             super().__init__(  # type: ignore[no-untyped-call]
-                workers, {"cls": Scheduler, "options": scheduler}, security=security
+                workers,
+                {"cls": Scheduler, "options": scheduler},
+                security=security,
+                silence_logs=silence_logs,
             )
+        self._settings.enter_context(dask.config.set(_KEEP_ANNOTATIONS))
+
+    async def _close(self) -> None:
+        self._settings.close()
+        await super()._close()
 
 
 def _worker_options(device: Device, workers: int, given: dict[str, Any]) -> dict[str, Any]:
