@@ -74,5 +74,5 @@ def test_a_device_without_float64_skips_those_cases_and_passes_the_others():
 
 @pytest.mark.parametrize("line", ["check summ", "check sum -k absent", "ops summ"])
 def test_asking_for_no_case_is_an_error_and_not_a_pass(line, capsys):
-    assert main([*line.split(), "--device", "reference"]) == 1
-    assert "crosswire: no " in capsys.readouterr().err
+    assert main([*line.split(), "--device", "Reference, "]) == 1
+    assert capsys.readouterr().err.startswith(("crosswire: no op ", "crosswire: no case "))

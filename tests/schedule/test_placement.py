@@ -89,7 +89,7 @@ def test_a_copy_overlaps_with_the_work_on_the_last_one(stranger):
     target.runtime.upload = lambda host, handle, spec: (next(arrivals)(), handle.set(host))
     target.runtime.before = lambda: next(jobs)()
     results = cw.jit(lambda *parts: [-x.to_device(target) for x in parts])(a, b)
-    assert [float(result[0, 0]) for result in results] == [-1, -2]
+    assert [cw.to_numpy(result)[0, 0] for result in results] == [-1, -2]
 
 
 def test_an_error_names_the_op_and_the_line_and_leaves_the_devices_usable(stranger):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from crosswire.plugin import Device
 from crosswire.runtime import selection
+from crosswire.schedule.tables import table
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def chosen_devices(args: argparse.Namespace) -> list[Device]:
     """The devices that ``--device`` names, or else all."""
-    names = [name for option in args.device for name in option.split(",")]
+    names = [name for option in args.device for name in option.split(",") if name.strip()]
     return list(dict.fromkeys(map(selection.device, names))) or selection.devices()
 
 
@@ -33,10 +34,4 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
-    """Print columns. ``align`` has a ``<`` or ``>`` for each; by default all are flush left."""
-    lines = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sides = align.ljust(len(header), "<")
-    for line in lines:
-        cells = (f"{c:{side}{width}}" for c, side, width in zip(line, sides, widths, strict=True))
-        print("  ".join(cells).rstrip(), flush=True)
+    print(table(header, rows, align), flush=True)

@@ -44,7 +44,7 @@ class Plan:
         ]
         copies = sum(entry.name == "copy" for entry in self.entries)
         return (
-            table(("where", "op", "kernel", "result", "time", "why", "line"), rows, range(4, 5))
+            table(("where", "op", "kernel", "result", "time", "why", "line"), rows, "<<<<>")
             + f"\nkernels: {len(rows) - copies}, copies: {copies}, predicted time: "
             + f"{duration(self.seconds)}{', with lanes that overlap' * self.overlaps}"
         )

@@ -97,7 +97,7 @@ class Profile:
             times = map(duration, (totals[key], totals[key] / calls))
             rows.append((*key, calls, *times, size(nbytes)))
         heads = "lane", "op", "kind", "kernel", "calls", "total", "each", "bytes"
-        return table(heads, rows, range(4, 8))
+        return table(heads, rows, "<<<<>>>>")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a timeline with a lane for each device and link, which Perfetto opens."""

@@ -1,19 +1,14 @@
-"""How plans and profiles are printed."""
+"""How plans, profiles and the command's tables are printed."""
 
 from collections.abc import Iterable, Sequence
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[object]], numbers: range) -> str:
-    """Aligned columns, with those of ``numbers`` to the right."""
-    cells = [[str(cell) for cell in row] for row in (heads, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(widths[i]) if i in numbers else cell.ljust(widths[i])
-            for i, cell in enumerate(row)
-        ).rstrip()
-        for row in cells
-    )
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:
+    """Columns. ``align`` has a ``<`` or ``>`` for each of the first; the others are flush left."""
+    lines = [[str(cell) for cell in row] for row in (heads, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    forms = [f"{side}{w}" for side, w in zip(align.ljust(len(heads), "<"), widths, strict=True)]
+    return "\n".join("  ".join(map(format, line, forms)).rstrip() for line in lines)
 
 
 def link(origin: object, target: object) -> str:

@@ -173,7 +173,7 @@ class Bindings:
         )
 
     def check(self, uploads: bool) -> Callable[[], bool]:
-        """What says whether all is still as now. ``uploads``: the trace made arrays from NumPy's."""
+        """What says whether all is as now. With ``uploads``, the trace made arrays of NumPy's."""
         # One expression: a loop over the facts takes four times as long, at every call.
         terms = ["True"]
         scope: dict[str, Any] = {}
