@@ -62,8 +62,9 @@ def test_perplexity_scores_the_second_half_of_each_window(command, folder, tmp_p
     assert json.loads(out) == {"perplexity": figure, "windows": 2, "context": 64}
 
 
-def test_random_weights_are_timed_at_each_depth(command, monkeypatch):
-    monkeypatch.setitem(bench.SHAPES, "tiny", Config(256, 512, 2, 4, 2, 512, 64, 100))
+@pytest.mark.parametrize("width", [256, 192])
+def test_random_weights_are_timed_at_each_depth(command, monkeypatch, width):
+    monkeypatch.setitem(bench.SHAPES, "tiny", Config(width, 512, 2, 4, 2, 512, 64, 100))
     sizes = "--prompt-tokens", 8, "--generate", 2, "--depths", "0,8", "--repeats", 1
     rows = json.loads(command("bench", "tiny", *sizes, "--json")[1])
     assert [(row["test"], row["depth"]) for row in rows] == [
@@ -134,7 +135,7 @@ def test_a_request_that_cannot_be_met_is_refused(refused, folder):
     assert "is empty" in refused(folder, "--raw", "--prompt", "")
     assert "not valid UTF-8" in refused(folder, "--prompt", "\udce9")
     assert "beyond the model's context" in refused(folder, "--context", 701)
-    assert "a share for each of 1" in refused(folder, "--devices", "reference", "--split", "1,1")
+    assert "of 1 devices, not 2" in refused(folder, "--devices", "Reference, ", "--split", "1,1,")
     assert "no device 'cupa'" in refused(folder, "--devices", "cupa")
 
 

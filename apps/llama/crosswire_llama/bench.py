@@ -24,6 +24,8 @@ SHAPES = {
     "70B": Config(8192, 28672, 80, 64, 8, 32000, 128, LONG),
 }
 DISTINCT_ROWS = 256
+K_BLOCK = 256
+"""A row in one of the K formats holds a multiple of this."""
 WARM_UPS = 4
 """Calls before a function is timed: `jit` records its kernels in the first few."""
 
@@ -46,15 +48,16 @@ def _pattern(tensor: _Repeating, device: cw.Device) -> cw.quant.QuantizedArray:
     return cw.quant.from_gguf(tensor.read(), tensor.format, shape, device)
 
 
-def random_checkpoint(config: Config, format: str) -> Checkpoint:
+def random_checkpoint(config: Config, format: str | None = None) -> Checkpoint:
     """A model with every matrix in one format, which is quick to make on any device."""
+    chosen = format or ("Q4_0" if config.width % K_BLOCK else "Q4_K")
 
     @cache
     def tensor(shape: tuple[int, ...]) -> Tensor:
         if len(shape) == 1:
             return Tensor("F32", shape, 4 * shape[0], partial(np.ones, shape, np.float32))
-        rows = cw.quant.random_blocks(format, (_period(shape), shape[1]))
-        return _Repeating(format, shape, shape[0] * rows.shape[1], lambda: rows)
+        rows = cw.quant.random_blocks(chosen, (_period(shape), shape[1]))
+        return _Repeating(chosen, shape, shape[0] * rows.shape[1], lambda: rows)
 
     tensors = {name: tensor(shape) for name, shape in config.shapes(tied=False)}
     return Checkpoint(config, tensors, config.frequencies(500_000))

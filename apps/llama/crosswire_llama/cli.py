@@ -188,7 +188,7 @@ def _number(kind: Callable[[str], float], least: float, most: float = 2**63 - 1)
 
 def _several(kind: Callable[[str], Any]) -> Any:
     def comma_separated(text: str) -> list[Any]:
-        return [kind(part.strip()) for part in text.split(",")]
+        return [kind(part.strip()) for part in text.rstrip(", ").split(",")]
 
     return comma_separated
 
@@ -233,7 +233,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--raw", action="store_true", help="continue the text, without the chat template")
     command(_chat, sampling, "Answer each line of standard input, in one conversation.")
     add = command(_bench, reporting, f"Time a model, or random weights: {', '.join(bench.SHAPES)}.")
-    add("--format", choices=cw.quant.PACKED_FORMATS, default="Q4_K", help="of random weights")
+    add("--format", choices=cw.quant.PACKED_FORMATS, help="of random weights (default Q4_K)")
     add("--prompt-tokens", type=count, default=512, metavar="N", help="default 512; 0 skips it")
     add("--generate", type=count, default=128, metavar="N", help="default 128; 0 skips it")
     add("--depths", type=_several(count), default=[0], metavar="0,3072", help="tokens fed first")

@@ -25,8 +25,6 @@ def place(
 ) -> list[cw.Device]:
     """The device of each layer: by the shares of ``split``, or else the fastest first."""
     chosen = [cw.device(d) for d in devices] if devices else cw.devices()
-    if not chosen:
-        raise ModelError("there is no device: see 'crosswire doctor'")
     if len(set(chosen)) < len(chosen):
         raise ModelError(f"a device is named twice in {', '.join(map(str, chosen))}")
     needs = _Needs(checkpoint, context, dtype)
