@@ -190,3 +190,30 @@ def test_a_forked_child_gets_an_error_and_exits(python):
             print("spawn" in str(error))
     """
     assert python(script).splitlines() == ["True", "0 2.0"]
+
+
+def test_an_array_past_the_drivers_largest_is_refused_for_that_reason(sycl):
+    from crosswire_sycl.device.card import card
+
+    largest = card(sycl).largest_array
+    if largest >= sycl.info.memory:
+        pytest.skip("this driver gives one array all of its memory")
+    with pytest.raises(cw.OutOfMemoryError, match="MiB in one array"):
+        cw.empty(largest + 1, dtype=cw.uint8, device=sycl)
+
+
+def test_a_large_copy_keeps_to_its_view(either):
+    host = np.arange(3 * LARGE, dtype=np.int32)
+    np.testing.assert_array_equal(
+        cw.to_numpy(cw.asarray(host)[LARGE - 3 : -5]), host[LARGE - 3 : -5]
+    )
+
+
+def test_a_kernel_follows_its_operands_when_their_memory_is_freed_and_given_out_again(either):
+    from crosswire_sycl.device.card import card
+
+    for value in range(5):
+        x = cw.full(1000, value, dtype=cw.int32)
+        assert int((x + x)[-1]) == 2 * value
+        del x
+        card(either).pool.trim()

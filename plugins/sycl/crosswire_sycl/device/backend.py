@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from dpctl.memory import USMAllocationError
@@ -28,6 +28,9 @@ from crosswire_sycl.device import devices, replay
 from crosswire_sycl.device.card import STARTED, card
 from crosswire_sycl.device.exchange import Exchange
 from crosswire_sycl.device.memory import Adopted, Region, View, device_bytes, host_view
+
+DRIVER_COPIES_FROM = 4 << 20
+"""Bytes. The CPU runtime's copy takes 30 µs to start, and then uses every core."""
 
 _LIBRARY_LOCK = threading.RLock()
 """dpnp deadlocks when several threads are the first to use one of its functions."""
@@ -63,7 +66,10 @@ class SyclBackend(Exchange, Backend):
         card(device).pool.limit = nbytes
 
     def allocator(self, spec: Spec) -> Callable[[], Handle]:
-        return card(spec.device).pool.lender(spec.nbytes)
+        on = card(spec.device)
+        if on.largest_array < spec.nbytes <= spec.device.info.memory:
+            return partial(_too_large, spec, on.largest_array)
+        return on.pool.lender(spec.nbytes)
 
     def view(self, base: Handle, spec: Spec, offset: int) -> Handle:
         if not offset:
@@ -98,7 +104,7 @@ class SyclBackend(Exchange, Backend):
     def upload(self, host: HostArray, handle: Handle, spec: Spec) -> None:
         on = card(spec.device)
         on.drain()
-        if handle.block.host_visible:
+        if handle.block.host_visible and spec.nbytes < DRIVER_COPIES_FROM:
             host_view(handle, spec)[...] = host
         else:
             on.queue.memcpy(device_bytes(handle, spec), _bytes(host), spec.nbytes)
@@ -106,7 +112,7 @@ class SyclBackend(Exchange, Backend):
     def download(self, handle: Handle, spec: Spec, host: HostArray) -> None:
         on = card(spec.device)
         on.wait()
-        if handle.block.host_visible:
+        if handle.block.host_visible and spec.nbytes < DRIVER_COPIES_FROM:
             host[...] = host_view(handle, spec)
         else:
             on.queue.memcpy(_bytes(host), device_bytes(handle, spec), spec.nbytes)
@@ -170,6 +176,13 @@ class SyclBackend(Exchange, Backend):
         handle = self.allocator(spec)()
         self.write(handle, spec, value)
         return handle
+
+
+def _too_large(spec: Spec, largest: int) -> NoReturn:
+    raise OutOfMemoryError(
+        f"{spec.device} cannot allocate {spec.nbytes / 2**20:,.1f} MiB: its driver allows "
+        f"{largest / 2**20:,.1f} MiB in one array; use several arrays, shard() or another device"
+    )
 
 
 def _bytes(host: HostArray) -> HostArray:

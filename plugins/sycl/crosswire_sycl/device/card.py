@@ -14,18 +14,17 @@ from typing import Any, TypeAlias
 
 import dpctl
 import numpy as np
-from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared, USMAllocationError
+from dpctl.memory import MemoryUSMHost
 
 from crosswire.plugin import Device
 from crosswire.plugin.lazy import PerDevice
 from crosswire.plugin.pool import Pool
 from crosswire_sycl.device import opencl, waiter
-from crosswire_sycl.device.memory import Region, View
+from crosswire_sycl.device.memory import Region, View, allocate
 
 Prepared: TypeAlias = tuple[Any, ...]
 """A kernel object, and the arguments of ``clEnqueueNDRangeKernel`` that follow it."""
 
-ALIGNMENT = 128
 MOST_PENDING = 4096
 """Launches that may be ahead of the device. Each takes memory in the driver."""
 
@@ -44,8 +43,10 @@ class Card:
         if self.obstacle is None:
             self.stream = opencl.Stream(self.queue, on_cpu)
         self.usm_type = "shared" if on_cpu else "device"
+        self.largest_array: int = sycl_device.max_mem_alloc_size
+        """In bytes. An Arc card of 16 GiB takes 4."""
         # One lock for both, as dpnp's calls allocate and the pool drains.
-        self.pool = Pool(device, self._allocate, self.drain, self.lock)
+        self.pool = Pool(device, partial(allocate, self.queue, shared=on_cpu), self.drain, self.lock)
         self.retired: list[Region] = []
         self.recording: list[tuple[Prepared, bool]] | None = None
         self.pending = 0
@@ -133,13 +134,6 @@ class Card:
         else:
             self.queue.wait()
         self.library_busy = False
-
-    def _allocate(self, nbytes: int) -> Region:
-        usm = MemoryUSMShared if self.usm_type == "shared" else MemoryUSMDevice
-        try:
-            return Region(usm(nbytes, alignment=ALIGNMENT, queue=self.queue))
-        except USMAllocationError as error:
-            raise MemoryError(str(error)) from None
 
 
 STARTED = PerDevice(Card)

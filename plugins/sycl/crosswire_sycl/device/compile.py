@@ -68,12 +68,16 @@ def _function(device: Device, code: str, name: str, contract: bool, defines: _Pa
 
 @lru_cache(maxsize=PROGRAMS_KEPT)
 def _program(device: Device, code: str, contract: bool, defines: _Pairs) -> opencl.Object:
-    stream, info, macros = card(device).stream, device.info, as_macros(defines)
+    macros = as_macros(defines)
     text = (
         f"#pragma OPENCL FP_CONTRACT {'ON' if contract else 'OFF'}\n"
         f"{source('common/dialect.cl')}\n{_prelude(macros + code)}\n{macros}#line 1\n{code}"
     )
-    options = _options(device)
+    return _build(device, text, _options(device))
+
+
+def _build(device: Device, text: str, options: bytes) -> opencl.Object:
+    stream, info = card(device).stream, device.info
     key = ("sycl", info.name, info.uuid, info.driver, info.sub_group_size, options, text)
     if binary := disk.load(key):
         # The driver refuses a binary that was made for another processor.
@@ -123,7 +127,7 @@ def _from_binary(stream: opencl.Stream, binary: bytes) -> opencl.Object:
 def _binary(program: opencl.Object) -> bytes:
     """A program has a slot for each device of its context, and was built for one of them."""
     ask = opencl.waiting().clGetProgramInfo
-    count = opencl.query(ask, c_uint(), program, opencl.PROGRAM_DEVICES).value
+    count = opencl.query(ask, c_uint(), program, opencl.PROGRAM_DEVICE_COUNT).value
     sizes = opencl.query(ask, (c_size_t * count)(), program, opencl.BINARY_SIZES)
     buffers = [create_string_buffer(size) for size in sizes]
     opencl.query(ask, (c_void_p * count)(*map(addressof, buffers)), program, opencl.BINARIES)

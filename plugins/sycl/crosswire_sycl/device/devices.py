@@ -2,7 +2,7 @@
 
 import os
 from importlib import metadata
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 import dpctl
 
@@ -10,8 +10,10 @@ from crosswire.errors import DeviceNotFoundError
 from crosswire.plugin import DeviceInfo, dtypes
 from crosswire_sycl.device import opencl
 
-_KINDS: tuple[Literal["gpu", "accelerator", "cpu", "emulator"], ...]
-_KINDS = ("gpu", "accelerator", "cpu", "emulator")
+_Kind: TypeAlias = Literal["gpu", "accelerator", "cpu", "emulator"]
+_KINDS = get_args(_Kind)
+_RESERVED_LOCAL_BYTES = 8
+"""For each item of the largest group: Intel's compiler takes them for ``work_group_reduce``."""
 _POCL = "Portable Computing Language"
 """dpnp crashes on this platform's devices."""
 
@@ -19,7 +21,7 @@ _POCL = "Portable Computing Language"
 def find() -> list[dpctl.SyclDevice]:
     """GPUs first, and those that run own kernels before those that do not."""
     _name_cpu_runtime()
-    found = [device for device in dpctl.get_devices() if device.sycl_platform.name != _POCL]
+    found = [device for device in dpctl.get_devices() if _usable(device)]
     if not found:
         selector = os.environ.get("ONEAPI_DEVICE_SELECTOR")
         raise DeviceNotFoundError(
@@ -44,13 +46,19 @@ def describe(device: dpctl.SyclDevice) -> DeviceInfo:
         compute_units=_cores(device),
         work_group_size=device.max_work_group_size,
         sub_group_size=device.native_vector_width_float if device.is_cpu else max(sub_groups),
-        local_memory=device.local_mem_size,
+        local_memory=device.local_mem_size - _RESERVED_LOCAL_BYTES * device.max_work_group_size,
         cache=device.global_mem_cache_size,
         dtypes=tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
         driver=f"{device.backend.name} {device.driver_version}",
         # Below 0, so that another vendor's card is listed under that vendor's own plugin.
         preference=-2 if opencl.obstacle(device) else -1,
     )
+
+
+def _usable(device: dpctl.SyclDevice) -> bool:
+    """Unified shared memory is optional in SYCL, and every array here lives in it."""
+    has_memory = device.has_aspect_usm_device_allocations and device.has_aspect_usm_host_allocations
+    return has_memory and device.sycl_platform.name != _POCL
 
 
 def _cores(device: dpctl.SyclDevice) -> int:
@@ -60,7 +68,7 @@ def _cores(device: dpctl.SyclDevice) -> int:
     return int(limit) if limit.isdecimal() and 0 < int(limit) < units else units
 
 
-def _kind(device: dpctl.SyclDevice) -> Literal["gpu", "accelerator", "cpu", "emulator"]:
+def _kind(device: dpctl.SyclDevice) -> _Kind:
     if device.has_aspect_emulated or "Emulation" in device.name:
         return "emulator"
     return "gpu" if device.is_gpu else "cpu" if device.is_cpu else "accelerator"

@@ -1,13 +1,21 @@
 """Handles: places in unified shared memory. Of any handle, ``handle.block`` is a `Region`."""
 
-from ctypes import c_void_p
+import mmap
+import sys
+from ctypes import CDLL, c_size_t, c_void_p
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import dpctl
 import numpy as np
-from dpctl.memory import MemoryUSMDevice, as_usm_memory
+from dpctl.memory import MemoryUSMDevice, MemoryUSMShared, USMAllocationError, as_usm_memory
 
 from crosswire.plugin import DType, Handle, HostArray, Spec, dtypes
+
+ALIGNMENT = 128
+HUGE_PAGES_FROM = 4 << 20
+"""Bytes. A smaller block need not hold a whole page of 2 MiB."""
 
 
 class Region:
@@ -36,13 +44,27 @@ class View:
 class Adopted:
     """A handle to memory from outside the pool. It retires to a list that the next wait empties."""
 
-    __slots__ = ("_retired", "block")
+    # The finaliser is a built-in method, as Ctrl-C is lost where it lands in one written in Python.
+    __slots__ = ("__del__", "block")
 
     def __init__(self, block: Region, retired: list[Region]) -> None:
-        self.block, self._retired = block, retired
+        self.block, self.__del__ = block, partial(retired.append, block)
 
-    def __del__(self) -> None:
-        self._retired.append(self.block)
+
+def allocate(queue: dpctl.SyclQueue, nbytes: int, shared: bool) -> Region:
+    """New memory of the queue's device, or `MemoryError`. The host can reach it if ``shared``."""
+    # The pool rounds sizes up, which must not cost an array that the driver would take.
+    nbytes = min(nbytes, queue.sycl_device.max_mem_alloc_size)
+    usm = MemoryUSMShared if shared else MemoryUSMDevice
+    try:
+        region = Region(usm(nbytes, alignment=ALIGNMENT, queue=queue))
+    except USMAllocationError as error:
+        raise MemoryError(str(error)) from None
+    if shared and nbytes >= HUGE_PAGES_FROM and sys.platform == "linux":
+        # As NumPy does for its own arrays. Where Linux refuses, the pages are as they were.
+        start = region.memory._pointer // mmap.PAGESIZE * mmap.PAGESIZE
+        CDLL(None).madvise(c_void_p(start), c_size_t(nbytes), mmap.MADV_HUGEPAGE)
+    return region
 
 
 def stored(dtype: DType) -> DType:

@@ -8,7 +8,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, TypeVar
 from uuid import UUID
@@ -26,9 +26,17 @@ DEVICE_PARAMETER_BYTES = 0x1017
 QUEUE_CONTEXT, QUEUE_DEVICE, QUEUE_PROFILING = 0x1090, 0x1091, 2
 QUEUE_IN_THIS_THREAD = 1 << 31  # Of cl_intel_exec_by_local_thread.
 DEVICE_PLATFORM, DEVICE_FLOAT_CONFIG, EXACT_DIVIDE_AND_SQRT = 0x1031, 0x101B, 1 << 7
-PROGRAM_DEVICES, BINARY_SIZES, BINARIES, BUILD_LOG = 0x1162, 0x1165, 0x1166, 0x1183
+PROGRAM_DEVICE_COUNT, BINARY_SIZES, BINARIES, BUILD_LOG = 0x1162, 0x1165, 0x1166, 0x1183
 EVENT_STATUS, EVENT_END = 0x11D3, 0x1283
 _OUT_OF_MEMORY = (-4, -6)
+_FAILURES = {
+    -4: "the device is out of memory",
+    -5: "the device is out of resources, or was reset during a long kernel",
+    -6: "the host is out of memory",
+    -14: "an earlier kernel failed",
+    -54: "the kernel does not take work-groups of this size",
+}
+"""Those that a right program can meet."""
 
 # What `sycl::get_native`, `device::has` and `device::get_info` compile to, in libsycl's stable ABI.
 _NATIVE_QUEUE = "_ZNK4sycl3_V15queue9getNativeERi"
@@ -78,7 +86,8 @@ def check(status: int) -> None:
     """Raise the error that a call returned."""
     if status:
         error = OutOfMemoryError if status in _OUT_OF_MEMORY else CrosswireError
-        raise error(f"the OpenCL driver of a sycl device failed with error {status} (see CL/cl.h)")
+        why = _FAILURES.get(status, "see CL/cl.h")
+        raise error(f"the OpenCL driver of a sycl device failed with error {status}: {why}")
 
 
 def query(ask: Callable[..., int], value: Value, *subject: object) -> Value:
@@ -91,26 +100,21 @@ def query(ask: Callable[..., int], value: Value, *subject: object) -> Value:
 class Object(c_void_p):
     """An OpenCL object, released with the last reference to it."""
 
-    release: Callable[[c_void_p], int]
+    # The finaliser is a built-in, as Ctrl-C is lost where it lands in one written in Python.
+    __slots__ = ("__del__",)
 
-    @classmethod
-    def of(cls, kind: str, address: int | None = None) -> "Object":
-        self = cls(address)
-        self.release = getattr(quick(), f"clRelease{kind}")
-        return self
-
-    def __del__(self) -> None:
-        if self.value:
-            self.release(self)
+    def __init__(self, kind: str, address: int | None) -> None:
+        super().__init__(address)
+        self.__del__ = partial(getattr(quick(), f"clRelease{kind}"), c_void_p(address))
 
 
 def create(kind: str, maker: str, *args: object) -> Object:
     """Call a function that returns a new object, and whose last parameter is the status."""
     function, status = getattr(waiting(), maker), c_int()
     function.restype = c_void_p
-    made = Object.of(kind, function(*args, byref(status)))
+    address = function(*args, byref(status))
     check(status.value)
-    return made
+    return Object(kind, address)
 
 
 class Stream:
@@ -118,7 +122,7 @@ class Stream:
 
     def __init__(self, sycl: dpctl.SyclQueue, on_cpu: bool) -> None:
         api, this = quick(), c_void_p(sycl.addressof_ref())
-        native = Object.of("CommandQueue", _sycl(_NATIVE_QUEUE, c_void_p)(this, byref(c_int())))
+        native = Object("CommandQueue", _sycl(_NATIVE_QUEUE, c_void_p)(this, byref(c_int())))
         self.context = query(api.clGetCommandQueueInfo, c_void_p(), native, QUEUE_CONTEXT)
         self.device = query(api.clGetCommandQueueInfo, c_void_p(), native, QUEUE_DEVICE)
         self.queue = self._queue(QUEUE_PROFILING)
@@ -132,10 +136,10 @@ class Stream:
 
     def mark(self) -> Object:
         """An event that ends after the work so far."""
-        event = Object.of("Event")
+        event = c_void_p()
         check(quick().clEnqueueMarkerWithWaitList(self.queue, 0, None, byref(event)))
         check(quick().clFlush(self.queue))
-        return event
+        return Object("Event", event.value)
 
     def finish(self) -> None:
         """Wait. On the CPU device the calling thread takes a share of the work."""
