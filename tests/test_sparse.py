@@ -54,6 +54,13 @@ def test_products_are_right_wherever_the_tiles_are_cut(device, lengths):
         assert_product(matrix, whole(shape))
 
 
+@pytest.mark.parametrize(("longest", "dtype"), [(3, "f"), (8, "f"), (16, "f"), (4, "F")])
+def test_rows_that_fit_in_a_vector_are_right(device, longest, dtype):
+    matrix, x = with_lengths(np.arange(3001) % (longest + 1), 500, dtype), whole(500, dtype)
+    x[0] = np.nan
+    assert_product(matrix, x)
+
+
 @pytest.mark.parametrize("band", [1000, None], ids=["banded", "scattered"])
 def test_columns_past_16_bits_are_kept(device, band):
     matrix = with_lengths([3] * 9000 + [3 * TILE], 200_000, band=band)

@@ -16,6 +16,9 @@ SCRIPT = """
     for x in whole(4000).astype("f"), whole(4000, 5).astype("f"):
         got = cw.sparse.csr_array(host) @ cw.asarray(x)
         np.testing.assert_array_equal(cw.to_numpy(got), host @ x)
+    host = sparse.diags_array([1.0, 2, 3], offsets=[-1, 0, 1], shape=(99, 99), dtype="f").tocsr()
+    x = whole(99).astype("f")
+    np.testing.assert_array_equal(cw.to_numpy(cw.sparse.csr_array(host) @ cw.asarray(x)), host @ x)
 """
 
 

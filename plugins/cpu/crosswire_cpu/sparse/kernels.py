@@ -35,6 +35,8 @@ class Form(NamedTuple):
     lanes: int
     vectors: int
     """How many vectors of a dense row are summed at once."""
+    reach: int
+    """Lanes that hold the terms of any row, where a vector does and no row is cut. Else 0."""
 
 
 class _Tile:
@@ -51,6 +53,12 @@ class _Tile:
 
     def end(self, row: Value) -> Value:
         return self._ends[row].to(int64) - self.entry
+
+    def begin(self, row: Value) -> Value:
+        return maximum(self.end(row - 1), 0)
+
+    def lengths(self, row: Value, count: int) -> Value:
+        return (self._ends + row).load(count) - (self._ends + row + -1).load(count)
 
     @contextmanager
     def each_row(
@@ -83,9 +91,25 @@ def by_vector(
 
     Neither loop branches on the length of a short row, which no predictor can learn.
     """
-    tile, parts, each = _Tile(structure, indptr_start, index), form.parts, form.lanes // form.parts
+    tile = _Tile(structure, indptr_start, index)
     data, columns = data + tile.entry * (1 + form.complex_data), columns + tile.entry
-    x, y = x + tile.base * parts, y + tile.row * parts
+    _multiply(code, form, tile.entries, data, columns, x + tile.base * form.parts, terms)
+    _sum_rows(code, form, tile, terms, y + tile.row * form.parts)
+    if form.split:
+        rest = _lane_sums(code, form, terms, tile.begin(tile.rows), tile.entries)
+        (carries + index * form.parts).store(summed(rest, form.parts))
+
+
+def _multiply(
+    code: Code,
+    form: Form,
+    entries: Value,
+    data: Pointer,
+    columns: Pointer,
+    x: Pointer,
+    terms: Pointer,
+) -> None:
+    parts, each = form.parts, form.lanes // form.parts
 
     def multiply(at: Value, count: int) -> None:
         places = [column * parts for column in _read_columns(columns + at, count)]
@@ -100,34 +124,54 @@ def by_vector(
             products = values.shuffle(i // parts for i in lanes) * factors
         (terms + at * parts).store(products)
 
-    whole = tile.entries & -each
+    whole = entries & -each
     with code.loop(0, whole, each) as at:
         # The processor's own prefetch stops while the rows are summed.
         (data + (at + csr.TILE) * (1 + form.complex_data)).prefetch()
         (columns + at + csr.TILE).prefetch()
         for start in range(0, each, _MOST_JOINED):
             multiply(at + start, min(each, _MOST_JOINED))
-    with code.loop(whole, tile.entries) as at:
+    with code.loop(whole, entries) as at:
         multiply(at, 1)
 
-    begin, zero = Variable(code.number(0)), code.number(0, form.total).splat(form.lanes)
 
-    def lane_sums(end: Value) -> Value:
-        at, total = Variable(begin.value), Variable(zero)
-        with code.repeat() as until:
-            until(end - at.value <= form.lanes)
-            total.value += (terms + at.value).load(form.lanes)
-            at.value += form.lanes
-        begin.value = end
-        inside = code.counting(form.lanes, int32) < end - at.value
-        return total.value + where(inside, (terms + at.value).load(form.lanes), zero)
+def _sum_rows(code: Code, form: Form, tile: _Tile, terms: Pointer, y: Pointer) -> None:
+    parts, each = form.parts, form.lanes // form.parts
 
-    with code.loop(0, tile.rows, each) as row:
-        sums = [lane_sums(tile.end(minimum(row + i, tile.rows - 1)) * parts) for i in range(each)]
-        inside = code.counting(form.lanes, int32) < (tile.rows - row) * parts
-        (y + row * parts).store(_totals(sums, parts), inside)
-    if form.split:
-        (carries + index * parts).store(summed(lane_sums(tile.entries * parts), parts))
+    def any_rows(rows: Sequence[Value]) -> list[Value]:
+        bounds = itertools.pairwise([tile.begin(rows[0]), *map(tile.end, rows)])
+        return [_lane_sums(code, form, terms, begin, end) for begin, end in bounds]
+
+    def short_rows(first: Value) -> list[Value]:
+        """Each row takes ``reach`` lanes, so that several share a vector."""
+        sharing, lanes = form.lanes // form.reach, range(form.lanes)
+        places = constant(code.builder, [lane % form.reach // parts for lane in lanes], int32)
+        lengths, vectors = tile.lengths(first, each).to(int32), []
+        for start in range(0, each, sharing):
+            begins = [tile.end(first + start + i - 1) * parts for i in range(sharing)]
+            loaded = joined([(terms + begin).load(form.reach) for begin in begins])
+            inside = places < lengths.shuffle(start + lane // form.reach for lane in lanes)
+            vectors.append(where(inside, loaded, loaded.full(0)))
+        return vectors
+
+    whole = tile.rows & -each
+    with code.loop(0, whole, each) as row:
+        sums = short_rows(row) if form.reach else any_rows([row + i for i in range(each)])
+        (y + row * parts).store(_totals(sums, parts))
+    with code.loop(whole, tile.rows) as row:
+        (y + row * parts).store(summed(any_rows([row])[0], parts))
+
+
+def _lane_sums(code: Code, form: Form, terms: Pointer, begin: Value, end: Value) -> Value:
+    """A vector whose elements add up to the sum of these terms."""
+    zero, end = code.number(0, form.total).splat(form.lanes), end * form.parts
+    at, total = Variable(begin * form.parts), Variable(zero)
+    with code.repeat() as until:
+        until(end - at.value <= form.lanes)
+        total.value += (terms + at.value).load(form.lanes)
+        at.value += form.lanes
+    inside = code.counting(form.lanes, int32) < end - at.value
+    return total.value + where(inside, (terms + at.value).load(form.lanes), zero)
 
 
 def by_matrix(
