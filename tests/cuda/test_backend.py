@@ -69,11 +69,13 @@ def test_cached_blocks_make_way_for_a_larger_array(limited):
 
 
 def test_an_array_past_the_limit_is_refused_with_the_sizes_and_the_card_still_works(limited):
+    import cupy
+
     x = cw.ones(3 * MIB, dtype=cw.complex128)
     with pytest.raises(cw.OutOfMemoryError, match=r"cuda:\d cannot allocate 900\.0 MiB"):
         cw.empty(900 * MIB, dtype=cw.int8)
     with pytest.raises(cw.OutOfMemoryError, match="cannot allocate"):
-        cw.exp(cw.broadcast_to(x, (9, x.size)))  # CuPy allocates this one.
+        limited.runtime.bind(cupy.empty, limited)(100 * MIB)
     assert complex(cw.sum(x)) == x.size
 
 

@@ -20,9 +20,9 @@ PRELUDE = read("crosswire.kernels", "prelude.h")
 """The functions that the steps call. Its head lists what a dialect must define before it."""
 
 _HALVES = {dtypes.float16: "f16", dtypes.bfloat16: "bf16"}
-_SAME_NAME = (
+_TRANSCENDENTAL = (
     "sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh "
-    "atanh ceil floor trunc"
+    "atanh"
 )
 
 # {T} is the arguments' type, and {U} the unsigned type in which integer arithmetic wraps.
@@ -45,7 +45,7 @@ _ANY = {
     "logical_not": "!{0}",
 }
 _FLOATING = _ANY | {
-    **{name: f"{name}({{0}})" for name in _SAME_NAME.split()},
+    **{name: f"{name}({{0}})" for name in f"{_TRANSCENDENTAL} ceil floor trunc".split()},
     **{name: f"{name}({{0}}, {{1}})" for name in ("pow", "atan2", "copysign")},
     **{name: f"{name}({{0}}) != 0" for name in ("isnan", "isinf", "isfinite", "signbit")},
     "add": "{0} + {1}",
@@ -92,8 +92,12 @@ _COMPLEX = {
     "isinf": "isinf({0}.re) || isinf({0}.im)",
     "isfinite": "isfinite({0}.re) && isfinite({0}.im)",
 }
+_NOT_IN_PRELUDE = {
+    **{name: f"{name}_{{T}}({{0}})" for name in _TRANSCENDENTAL.split()},
+    "pow": "pow_{T}({0}, {1})",
+}
 _BY_KIND = {
-    "c": _COMPLEX,
+    "c": _COMPLEX | _NOT_IN_PRELUDE,
     "f": _FLOATING,
     "u": _UNSIGNED,
     "i": _UNSIGNED | {"abs": "{0} < 0 ? 0 - ({U}){0} : ({U}){0}"},
@@ -104,9 +108,12 @@ _COMBINED_BY = {"sum": "add", "mean": "add", "prod": "multiply", "min": "minimum
 
 @lru_cache(maxsize=4096)
 def can_write(program: Program) -> bool:
-    """False where a step is a transcendental function of complex numbers: libraries have those."""
-    return all(
-        step.op in _COMPLEX or step.op in _COMBINED_BY or step.op == "astype"
+    """False where a step is a transcendental function of complex numbers.
+
+    The prelude lacks those. A plugin that has them may define ``exp_c64``, ``pow_c128`` and so on.
+    """
+    return not any(
+        step.op in _NOT_IN_PRELUDE
         for step in program.steps
         if step.args and program.dtypes[step.args[-1]].kind == "c"
     )

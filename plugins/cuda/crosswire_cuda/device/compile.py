@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections.abc import Mapping
 from functools import cache, partial
 
 from cupy.cuda import Module, driver, nvrtc, runtime
@@ -72,8 +73,7 @@ def function(
     which closes the gap of about a microsecond between kernels. Such a kernel must not read through
     ``RESTRICT`` pointers, as the compiler may move those loads ahead of the call.
     """
-    macros = as_macros(defines.items())
-    text = f'{source("common/dialect.cuh")}\n{cgen.PRELUDE}\n{macros}#line 1 "{name}"\n{code}'
+    text = whole_text(code, name, defines)
     options = (
         _target(device),
         "--std=c++17",
@@ -82,6 +82,12 @@ def function(
     )
     key = ("cuda", nvrtc.getVersion(), options, text)
     return Function(device, cached(key, lambda: _build(text, name, options)), name, follows)
+
+
+def whole_text(code: str, name: str, defines: Mapping[str, str | int]) -> str:
+    """What the compiler is given."""
+    macros = as_macros(defines.items())
+    return f'{source("common/dialect.cuh")}\n{cgen.PRELUDE}\n{macros}#line 1 "{name}"\n{code}'
 
 
 def _target(device: Device) -> str:

@@ -2,7 +2,8 @@
 // loads all their inputs before it stores, as an output may be one of them.
 //
 // elementwise.py defines PARAMETERS; INPUTS(X) and OUTPUTS(X), which give X each array's number,
-// type and access; and COMPUTE, which reads IN(k) and assigns OUT(k).
+// type and access; POSITION_ACCESS; PAIRED, the values that an odd element takes from the one
+// before; and COMPUTE, which reads IN(k) and assigns OUT(k).
 #include "common/loops.cuh"
 
 typedef Loops<DEPTH, OPERANDS> Nest;
@@ -37,7 +38,7 @@ FUNCTION void put(T* p, Pack<T, PACK> pack, const Nest& nest, int k, Index first
 #define PUT(k, T, ACCESS) put<ACCESS>(a##k, held##k, nest, k, first, size - first);
 #define IN(k) held##k.at[i]
 #define OUT(k) held##k.at[i]
-#define POSITION nest.offset(OPERANDS - 1, first + i)
+#define POSITION (POSITION_ACCESS == DENSE ? first + i : nest.offset(OPERANDS - 1, first + i))
 
 KERNEL __launch_bounds__(BLOCK) elementwise(PARAMETERS, const Index size, const Nest nest) {
     const Index first = ((Index)blockIdx.x * BLOCK + threadIdx.x) * PACK;
@@ -45,6 +46,7 @@ KERNEL __launch_bounds__(BLOCK) elementwise(PARAMETERS, const Index size, const 
     if (first >= size) return;
     INPUTS(FETCH)
     OUTPUTS(DECLARE)
+    PAIRED
     UNROLLED(i, PACK) { COMPUTE }
     OUTPUTS(PUT)
 }

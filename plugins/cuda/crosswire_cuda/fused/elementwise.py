@@ -1,21 +1,25 @@
 """Kernels for programs without reductions: one op, a copy, or a chain that ``jit`` has fused."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from crosswire.kernels import cgen
-from crosswire.plugin import Call, DType, Kernel, Program, Shape, Spec
+from crosswire.plugin import Call, Device, DType, Kernel, Program, Shape, Spec
 from crosswire.plugin.call import OPS
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.spec import row_major
 from crosswire_cuda.common.loops import ACCESS_BYTES, index_dtype, packed, parameters
 from crosswire_cuda.device.compile import Function, function, source
 from crosswire_cuda.device.launch import launcher
+from crosswire_cuda.fused.complexes import WithCuPy
 
 # The sizes were set by copies and sums of 2^24 values, transposed or not, on an H200.
 BLOCK = 256
+FILLING_BLOCK = 512
+"""Without loads, blocks of the usual size end faster than the card starts them."""
 TILED_BLOCK = 512
 LONG_PROGRAM = 24
 """Steps past which arithmetic hides the loads, so that unrolling only slows the compiler."""
+LONG_PROGRAM_PACK = 4
 TILE_SIDE = 64
 TILE_BYTES = 16 << 10
 """Of all the inputs together."""
@@ -38,19 +42,22 @@ def copier(given: Spec, target: Spec) -> Kernel:
 
 def _flat(call: Call, loops: Loops) -> Kernel:
     assert call.program is not None
-    operands, size = (*call.inputs, *call.outputs), loops.size
-    pack = ACCESS_BYTES // max([spec.dtype.itemsize for spec in operands if not spec.scalar])
+    operands, (shape, strides), size = (*call.inputs, *call.outputs), loops, loops.size
+    sizes = [spec.itemsize for spec in operands if not spec.scalar]
+    block = FILLING_BLOCK if len(sizes) == len(call.outputs) else BLOCK
+    pack = ACCESS_BYTES // max(sizes)
     if len(call.program.steps) > LONG_PROGRAM:
-        pack = min(pack, 4)
-    accesses = tuple([_access(loops.shape, strides, pack) for strides in loops.strides])
-    index, grid = index_dtype(call), ceil_div(size, BLOCK * pack)
-    code = _function(call, "elementwise", accesses, loops, index, BLOCK=BLOCK, PACK=pack)
-    run = launcher(code, grid, BLOCK, operands, index.type(size), packed(loops, index))
+        pack = min(pack, LONG_PROGRAM_PACK)
+    dense = row_major(shape)
+    accesses = tuple(["DENSE" if own == dense else _access(shape, own, pack) for own in strides])
+    index, grid = index_dtype(call), ceil_div(size, block * pack)
+    code = _function(call, "elementwise", accesses, loops, index, BLOCK=block, PACK=pack)
+    run = launcher(code, grid, block, operands, index.type(size), packed(loops, index))
     return Kernel(run, "elementwise", capturable=True)
 
 
 def _access(shape: Shape, strides: Shape, pack: int) -> str:
-    if strides == row_major(shape) or shape == (1,):
+    if shape == (1,):
         return "DENSE"
     if not any(strides) or (strides[-1] == 0 and shape[-1] % pack == 0):
         return "REPEATED"
@@ -108,28 +115,42 @@ def _function(
 ) -> Function:
     assert call.program is not None
     scalars = tuple([spec.scalar for spec in call.inputs])
-    return function(
-        call.device,
-        _code(name, call.program, scalars, accesses),
-        name,
-        contract=False,
-        follows=True,
-        INDEX=cgen.ctype(index),
-        DEPTH=len(loops.shape),
-        OPERANDS=len(accesses),
-        **sizes,
-    )
+    depth = len(loops.shape)
+    return _compiled(call.device, call.program, scalars, name, accesses, depth, index, **sizes)
 
 
-@lru_cache(maxsize=4096)
+@cache
+def _compiled(
+    device: Device,
+    program: Program,
+    scalars: tuple[bool, ...],
+    name: str,
+    accesses: tuple[str, ...],
+    depth: int,
+    index: DType,
+    **sizes: int,
+) -> Function:
+    code = _code(name, program, scalars, accesses)
+    defines = {"INDEX": cgen.ctype(index), "DEPTH": depth, "OPERANDS": len(accesses), **sizes}
+    if not cgen.can_write(program):
+        return WithCuPy(device, code, name, **defines)
+    return function(device, code, name, contract=False, follows=True, **defines)
+
+
 def _code(name: str, program: Program, scalars: tuple[bool, ...], accesses: tuple[str, ...]) -> str:
-    inputs, outputs, steps, stores = [], [], [], []
+    inputs, outputs, kept, steps, stores = [], [], [], [], []
     for k, (dtype, scalar) in enumerate(zip(program.inputs, scalars, strict=True)):
         value = f"a{k}" if scalar else cgen.load(dtype, f"IN({k})")
         steps.append(f"const {cgen.ctype(dtype)} v{k} = {value};")
         if not scalar:
             inputs.append(f"X({k}, {cgen.storage(dtype)}, {accesses[k]})")
-    steps += [cgen.statement(program, value, "POSITION") for value, _ in program.numbered()]
+    paired = _paired(program, accesses) if accesses[-1] == "DENSE" else ()
+    for value, step in program.numbered():
+        if value in paired:
+            kept.append(f"{cgen.ctype(step.dtype)} v{value};")
+            steps.append(f"if (i % 2 == 0) v{value} = {cgen.expression(program, step)};")
+        else:
+            steps.append(cgen.statement(program, value, "POSITION"))
     for k, number in enumerate(program.outputs, len(scalars)):
         dtype = program.dtypes[number]
         outputs.append(f"X({k}, {cgen.storage(dtype)}, {accesses[k]})")
@@ -138,5 +159,25 @@ def _code(name: str, program: Program, scalars: tuple[bool, ...], accesses: tupl
         f"#define PARAMETERS {parameters(program, scalars)}\n"
         f"#define INPUTS(X) {' '.join(inputs)}\n"
         f"#define OUTPUTS(X) {' '.join(outputs)}\n"
+        f"#define POSITION_ACCESS {accesses[-1]}\n"
+        f"#define PAIRED {' '.join(kept)}\n"
         f"#define COMPUTE {' '.join(steps + stores)}\n{source(f'fused/{name}.cu')}"
     )
+
+
+def _paired(program: Program, accesses: tuple[str, ...]) -> set[int]:
+    """The steps made of half the position, which two neighbours share: a normal draw's radius."""
+    count = len(program.inputs)
+    shared = {k for k, access in enumerate(accesses[:count]) if access == "REPEATED"}
+    positions, paired = set[int](), set[int]()
+    for value, (op, args, dtype, _) in program.numbered():
+        if op == "index" or (op == "astype" and args[0] in positions and dtype.kind in "iu"):
+            positions.add(value)
+        elif op == "bitwise_right_shift" and args[0] in positions:
+            if args[1] >= count and program.step(args[1]).value > 0:
+                paired.add(value)
+        elif paired.intersection(args) and (shared | paired).issuperset(args):
+            paired.add(value)
+        elif op == "constant":
+            shared.add(value)
+    return paired
