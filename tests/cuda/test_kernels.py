@@ -95,6 +95,24 @@ def test_layer_norm_matches_float64(draw):
     assert_close(cw.nn.layer_norm(x, weight), expected)
 
 
+@pytest.mark.parametrize("width", [65, 1023, 4099, 70001, 600011])
+def test_peeled_rows_are_right_wherever_each_operand_starts(card, width):
+    rng = np.random.default_rng(width)
+
+    def skewed(shape, dtype, skip):
+        host = rng.standard_normal(math.prod(shape) + skip).astype(dtype)
+        return widened(host[skip:].reshape(shape)), cw.reshape(cw.asarray(host)[skip:], shape)
+
+    for skip, dtype in (0, "float16"), (3, "float16"), (1, "float32"):
+        (host, x), (scale, weight) = skewed((9, width), "float16", skip), skewed([width], dtype, 5)
+        norm = host / np.sqrt(np.mean(host**2, -1, keepdims=True) + 1e-5) * scale
+        assert_close(cw.nn.rms_norm(x, weight, eps=1e-5), norm, scale=1e-3)
+        assert_close(cw.sum(x, axis=1, dtype=cw.float32), host.sum(1), math.sqrt(width))
+        ends = cw.zeros((9, width), dtype=cw.int8)
+        ends[:, skip], ends[:, -1] = 1, 1
+        assert cw.argmax(ends, axis=1).tolist() == [skip] * 9
+
+
 def test_any_value_that_tuning_may_choose_gives_right_results(draw):
     from crosswire_cuda import reduce
     from crosswire_cuda.fused import rows
@@ -163,3 +181,18 @@ def test_complex_functions_have_the_standards_special_cases(card, name, dtype):
     got = cw.to_numpy(getattr(cw, name)(cw.asarray([*special, 2 - 3j], dtype=dtype)))
     expected = np.array([*answers, getattr(np, name)(2 - 3j)])
     np.testing.assert_allclose([got.real, got.imag], [expected.real, expected.imag], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["expm1", "log1p"])
+def test_complex_functions_near_zero_keep_their_digits(card, name):
+    z = np.array([1e-10, 3e-9 - 2e-8j, -1e-4j, 0.3 + 0.1j], "complex64")
+    series = {"expm1": lambda z: z + z * z / 2, "log1p": lambda z: z - z * z / 2}[name]
+    expected = [*series(widened(z[:3])), getattr(np, name)(widened(z[3]))]
+    np.testing.assert_allclose(cw.to_numpy(getattr(cw, name)(cw.asarray(z))), expected, 1e-6)
+
+
+def test_complex_powers_are_exact_for_small_whole_exponents(card):
+    z = np.array([[1j, 2 - 3j], [0, -1 + 1j]], "complex64")
+    for exponent in 0, 2, 3, 6:
+        np.testing.assert_array_equal(cw.to_numpy(cw.asarray(z).T ** exponent), z.T**exponent)
+    np.testing.assert_allclose(cw.to_numpy(cw.asarray(z[0]) ** -2.5), z[0] ** -2.5, 1e-5)

@@ -47,10 +47,11 @@ FUNCTION u16 store_f16(f32 x) {
 #if __CUDA_ARCH__ >= 800
 #define HAS_OWN_F32
 
+// The instruction for a pair has four times the rate of that for one.
 FUNCTION u16 store_bf16(f32 x) {
-    u16 bits;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-    return bits;
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(x));
+    return pair;
 }
 
 FUNCTION f32 maximum_f32(f32 a, f32 b) {

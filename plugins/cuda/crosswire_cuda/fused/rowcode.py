@@ -80,8 +80,11 @@ class _Body:
     def kernel(self) -> str:
         scalars = tuple([walk == "scalar" for walk in self.walks[: len(self.program.inputs)]])
         body = " \\\n".join(self.lines)
-        declared = parameters(self.program, scalars)
-        return f"#define PARAMETERS {declared}\n#define BODY {body}\n{source('fused/rows.cu')}"
+        return (
+            f"#define PARAMETERS {parameters(self.program, scalars)}\n"
+            f"#define LEADING_ROW ROW_OF({self._leader()})\n"
+            f"#define BODY {body}\n{source('fused/rows.cu')}"
+        )
 
     def define(self, value: int) -> None:
         if value in self._defined:
@@ -107,8 +110,9 @@ class _Body:
     def store(self, outputs: Iterable[int]) -> None:
         for i in outputs:
             value, k = self.program.outputs[i], len(self.program.inputs) + i
-            self.define(value)
             dtype, walk = self.program.dtypes[value], self.walks[k]
+            value = self._unrounded(value)
+            self.define(value)
             if walk == "still":
                 self.lines.append(f"PUT_ONCE({k}, {cgen.store(dtype, self._element(value, '0'))})")
             elif walk == "short":
@@ -154,6 +158,20 @@ class _Body:
         self.join(value)
         self._finish(value)
         self._defined.add(value)
+
+    def _leader(self) -> int:
+        """The operand whose packs are aligned: an output if one has any, as loads can shift."""
+        first = len(self.program.inputs)
+        order = [*range(first, len(self.walks)), *range(first)]
+        return next((k for k in order if self.walks[k] == "unit"), first)
+
+    def _unrounded(self, value: int) -> int:
+        """What to store for a value. Storing rounds, so a last cast to 16 bits is left out."""
+        if value >= len(self.program.inputs) and (step := self.program.step(value)).op == "astype":
+            (given,) = step.args
+            if self.program.dtypes[given] == dtypes.widened(step.dtype):
+                return given
+        return value
 
     def _finish(self, value: int) -> None:
         step = self.program.step(value)

@@ -5,16 +5,28 @@
 // A row too long for that is cut into gridDim.y parts and takes a launch for each pass. A block
 // then walks its part piece by piece, and leaves its totals for the later launches to join.
 //
-// rows.py defines PARAMETERS, and BODY in terms of the macros here. The threads of a group lie
-// STEP apart: 1 where a row's elements are neighbours in memory, else its rows' are.
+// Where rows do not start on a pack, the packs follow the alignment of LEADING_ROW, and each
+// thread also holds LOOSE single elements from the row's two ends.
+//
+// rowcode.py defines PARAMETERS, LEADING_ROW and BODY in terms of the macros here. The threads of
+// a group lie STEP apart: 1 where a row's elements are neighbours in memory, else its rows' are.
 #include "common/loops.cuh"
 #include "common/group.cuh"
+#include "common/peeling.cuh"
 
-constexpr int HELD = BATCH * PACK, PIECE = GROUP * HELD;
+// The margin lets an operand that is out of step with the leading row read past a pack's ends.
+typedef Peeled<PEELS ? PACK : 1, PEELS ? PACK - 1 : 0> Row;
 
-// Element e of this thread, as an index along the row.
-#define ALONG(e) (start + ((e) / PACK * GROUP + member) * PACK + (e) % PACK)
-#define INSIDE(e) (ALONG((e) / PACK * PACK) < width)
+constexpr int PACKED = BATCH * PACK, LOOSE = (Row::MOST_LOOSE + GROUP - 1) / GROUP;
+constexpr int HELD = PACKED + LOOSE, PIECE = GROUP * PACKED;
+
+// Element e of this thread, as an index along the row. Loose elements belong to the first piece.
+#define IN_BODY(e) (start + ((e) / PACK * GROUP + member) * PACK)
+#define IN_ENDS(e) (((e) - PACKED) * GROUP + member)
+#define ALONG(e) ((e) < PACKED ? peel.head + IN_BODY(e) + (e) % PACK : peel.loose(IN_ENDS(e)))
+#define INSIDE(e) \
+    ((e) < PACKED ? IN_BODY(e) < peel.body : start == 0 && IN_ENDS(e) < width - peel.body)
+#define EACH_LOOSE _Pragma("unroll") for (int e = PACKED; e < HELD; e++)
 #define EACH UNROLLED(e, HELD)
 #define ROW_OF(k) (a##k + across.offset(k, row))
 #define POSITION (across.offset(OPERANDS - 1, row) + ALONG(e) * along.step(OPERANDS - 1))
@@ -26,32 +38,53 @@ template <class A, class B> struct Either<false, A, B> { typedef B Type; };
 template <class T> struct Held {
     static constexpr bool WORDS = sizeof(T) < 4 && sizeof(T) * PACK >= 4;
     Pack<typename Either<WORDS, u32, T>::Type, WORDS ? sizeof(T) * PACK / 4 : PACK> packs[BATCH];
+    T loose[LOOSE + 1];
 
     FUNCTION T operator[](int e) const {
+        if (e >= PACKED) return loose[e - PACKED];
         T element;
         memcpy(&element, (const char*)packs + e * sizeof(T), sizeof(T));
         return element;
+    }
+
+    FUNCTION void load_out_of_step(int b, const T* p) {
+        if constexpr (PEELS) {
+            const auto words = load_shifted<PACK>(p);
+            memcpy(packs + b, &words, sizeof(words));
+        }
     }
 };
 
 // Past the row's end a thread holds zeros, which it neither counts nor stores.
 #define FETCH(k, T, UNIT, held)                                                              \
     Held<T> held = {};                                                                       \
-    if (const T* const p = ROW_OF(k); UNIT && is_aligned<PACK>(p)) {                         \
-        UNROLLED(b, BATCH) if (INSIDE(b * PACK))                                             \
-            held.packs[b] = ((const Held<T>*)(p + ALONG(b * PACK)))->packs[0];               \
-    } else {                                                                                 \
-        EACH if (INSIDE(e)) {                                                                \
-            const T element = p[ALONG(e) * (UNIT ? 1 : along.step(k))];                      \
-            memcpy((char*)held.packs + e * sizeof(T), &element, sizeof(T));                  \
+    {                                                                                        \
+        const T* const p = ROW_OF(k);                                                        \
+        const Index step = UNIT ? 1 : along.step(k);                                         \
+        EACH_LOOSE if (INSIDE(e)) held.loose[e - PACKED] = p[ALONG(e) * step];               \
+        if (UNIT && is_aligned<PACK>(p + peel.head)) {                                       \
+            UNROLLED(b, BATCH) if (INSIDE(b * PACK))                                         \
+                held.packs[b] = ((const Held<T>*)(p + ALONG(b * PACK)))->packs[0];           \
+        } else if (UNIT && PEELS) {                                                          \
+            UNROLLED(b, BATCH) if (INSIDE(b * PACK))                                         \
+                held.load_out_of_step(b, p + ALONG(b * PACK));                               \
+        } else {                                                                             \
+            UNROLLED(e, PACKED) if (INSIDE(e)) {                                             \
+                const T element = p[ALONG(e) * step];                                        \
+                memcpy((char*)held.packs + e * sizeof(T), &element, sizeof(T));              \
+            }                                                                                \
         }                                                                                    \
     }
 
 #define PUT(k, T, UNIT, value)                                                               \
-    UNROLLED(b, BATCH) if (wanted && INSIDE(b * PACK)) {                                     \
-        Pack<T, PACK> pack;                                                                  \
-        UNROLLED(i, PACK) { const int e = b * PACK + i; pack.at[i] = value; }                \
-        store_pack(ROW_OF(k) + ALONG(b * PACK) * (UNIT ? 1 : along.step(k)), pack);          \
+    if (T* const p = ROW_OF(k); wanted) {                                                    \
+        const Index step = UNIT ? 1 : along.step(k);                                         \
+        UNROLLED(b, BATCH) if (INSIDE(b * PACK)) {                                           \
+            Pack<T, PACK> pack;                                                              \
+            UNROLLED(i, PACK) { const int e = b * PACK + i; pack.at[i] = value; }            \
+            store_pack(p + ALONG(b * PACK) * step, pack);                                    \
+        }                                                                                    \
+        EACH_LOOSE if (INSIDE(e)) p[ALONG(e) * step] = value;                                \
     }
 
 // A thread that holds a whole short row would store to a different sector in each lane. So the
@@ -78,7 +111,7 @@ template <class T> struct Held {
 
 // Every other launch walks backward, so that it starts on what the cache still holds.
 #define PIECES(BACKWARD)                                                                     \
-    for (Index piece = blockIdx.y, start, pieces = (width + PIECE - 1) / PIECE;              \
+    for (Index piece = blockIdx.y, start, pieces = (peel.body + PIECE - 1) / PIECE;          \
          start = (BACKWARD ? pieces - 1 - piece : piece) * PIECE, piece < pieces;            \
          piece += gridDim.y)
 #define TOTAL(T, slot, part)                                                                 \
@@ -129,6 +162,7 @@ KERNEL __launch_bounds__(BLOCK) IN_CLUSTERS rows(
     const bool wanted = own < rows;
     const Index row = wanted ? own : rows - 1, width = along.loop[0].length;
     const Index start = CLUSTER > 1 ? blockIdx.y * PIECE : 0;
+    const Row peel(LEADING_ROW, width);
     meet_cluster();
     follow();
     BODY

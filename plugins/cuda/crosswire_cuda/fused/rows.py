@@ -1,29 +1,45 @@
 """Kernels for programs with reductions along rows: softmax, the norms, and what ``jit`` fuses."""
 
 import math
+from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
 from crosswire.kernels import cgen
-from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, dtypes
-from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
+from crosswire.plugin import (
+    Answer,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    Program,
+    Shape,
+    Spec,
+    Unsupported,
+    dtypes,
+)
+from crosswire.plugin.layout import ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.tuning import Threshold
 from crosswire_cuda.common.loops import (
     ACCESS_BYTES,
     SECTOR_BYTES,
     WARP,
+    WORD_BYTES,
+    coarse,
     index_dtype,
     packed,
+    peeled,
     resident_threads,
 )
-from crosswire_cuda.device.compile import HOPPER, function, generation
+from crosswire_cuda.device.compile import HOPPER, Function, function, generation
 from crosswire_cuda.device.launch import in_turn, launcher
 from crosswire_cuda.fused import rowcode
 
 # The sizes were set by the softmax of 2^24 values, in rows of each length, on an H200.
 BLOCK = 256
 LARGEST_BLOCK = 1024
-CLUSTERED_BLOCK = 512
+CLUSTERED_BLOCKS = 256, 512, 1024
+"""Small blocks of several clusters overlap on a multiprocessor. Few rows skip the first size."""
 LARGEST_CLUSTER = 8
 USUAL_HELD_BYTES = Threshold("rows bytes held", 64, (32, 128))
 """Of each value, in one thread, once the card is full."""
@@ -35,8 +51,28 @@ MOST_CUT_PASSES = 8
 """Each pass over a cut row computes its values anew, so the work grows as the square."""
 MOST_PIECES = 1024
 """That one thread adds up in turn, which bounds the rounding error."""
+SHORTEST_PEELED_ROW = 16
+"""In packs. Rows are peeled where an access would otherwise be narrower than a word."""
+FEWEST_LANES = 4
+"""That share a row, unless one thread takes it alone."""
 TOTAL_BYTES = 16
 """The room for one total of one part, in any dtype."""
+
+
+class _Layout(NamedTuple):
+    """What follows from how the operands lie, whatever the numbers of rows and columns."""
+
+    walks: tuple[rowcode.Walk, ...]
+    widest: int
+    narrowest: int
+    """The item sizes of the operands that move along a row."""
+    held: int
+    """The bytes of the widest value in registers."""
+    step: int
+    fewest: int
+    """The rows that a warp takes side by side, and how few would do."""
+    pack: int
+    """The most that the operands allow."""
 
 
 class _Plan(NamedTuple):
@@ -45,116 +81,164 @@ class _Plan(NamedTuple):
     block: int
     group: int
     step: int
-    pack: int
     batch: int
     parts: int = 0
     cluster: int = 1
 
 
 def kernel(call: Call) -> Answer:
-    program = call.program
+    program, device = call.program, call.device
     assert program is not None
     across, along = fold_program(call)
-    operands = (*call.inputs, *call.outputs)
-    plan, index = _plan(call, across, along), index_dtype(call)
-    walks = tuple([_walk(call, plan, k, across, along) for k in range(len(operands))])
-    if plan.parts and len(program.passes) > MOST_CUT_PASSES:
-        return Unsupported(f"more than {MOST_CUT_PASSES} passes over rows that fit no block")
+    rows, width, operands = across.size, along.size, (*call.inputs, *call.outputs)
+    scalars = tuple([spec.scalar for spec in call.inputs])
+    neighbours = min(next_power_of_two(across.shape[-1]), WARP)
+    layout = _layout(program, scalars, _lies(across.strides, along.strides), neighbours)
+    usual_bytes = USUAL_HELD_BYTES.on(device)
+    pack, peels = _pack(layout, width, usual_bytes)
+    packs = peeled(width, pack, margin=pack - 1) if peels else width // pack
+    plan = _plan(device, layout, coarse(rows), coarse(packs), pack, peels, neighbours, usual_bytes)
+
     scratch: tuple[Spec, ...] = ()
     if plan.parts:
-        totals = len(rowcode.reductions(program)) * across.size * plan.parts
-        scratch = (Spec(call.device, dtypes.uint8, (totals * TOTAL_BYTES,)),)
-    sizes = {
-        "INDEX": cgen.ctype(index),
-        "DEPTH": len(across.shape),
-        "OPERANDS": len(across.strides),
-        "BLOCK": plan.block,
-        "GROUP": plan.group,
-        "STEP": plan.step,
-        "PACK": plan.pack,
-        "BATCH": plan.batch,
-        "CLUSTER": plan.cluster,
-        "CUT": bool(plan.parts),
-    }
-    grid = ceil_div(across.size, plan.block // plan.group), plan.parts or plan.cluster
-    constants = index.type(across.size), packed(across, index), packed(along, index)
+        if len(program.passes) > MOST_CUT_PASSES:
+            return Unsupported(f"more than {MOST_CUT_PASSES} passes over rows that fit no block")
+        totals = len(rowcode.reductions(program)) * rows * plan.parts
+        scratch = (Spec(device, dtypes.uint8, (totals * TOTAL_BYTES,)),)
+    walks, index = layout.walks, index_dtype(call)
+    if plan.group == 1 < plan.batch and not peels and len(call.outputs) == 1:
+        out = len(scalars)
+        if walks[out] == "unit" and across.strides[out] == (width,):
+            walks = (*walks[:out], "short")
+    grid = ceil_div(rows, plan.block // plan.group), plan.parts or plan.cluster
+    constants = index.type(rows), packed(across, index), packed(along, index)
     launches = [
-        launcher(
-            function(call.device, code, "rows", contract=False, follows=True, **sizes),
-            grid,
-            plan.block,
-            (*operands, *scratch),
-            *constants,
-        )
-        for code in (rowcode.cut(program, walks) if plan.parts else [rowcode.whole(program, walks)])
+        launcher(code, grid, plan.block, operands + scratch, *constants)
+        for code in _compiled(device, program, walks, plan, pack, peels, len(across.shape), index)
     ]
     name = "rows in parts" if plan.parts else "rows in registers"
     return Kernel(in_turn(launches), name, capturable=True, scratch=scratch)
 
 
-def _walk(call: Call, plan: _Plan, k: int, across: Loops, along: Loops) -> rowcode.Walk:
-    (stride,), written = along.strides[k], k >= len(call.inputs)
-    if not written and call.inputs[k].scalar:
-        return "scalar"
-    if stride != 1:
-        return "strided" if stride else "still"
-    alone = plan.group == 1 < plan.batch and len(call.outputs) == 1
-    return "short" if alone and written and across.strides[k] == (along.size,) else "unit"
+@lru_cache(maxsize=1024)
+def _compiled(
+    device: Device,
+    program: Program,
+    walks: tuple[rowcode.Walk, ...],
+    plan: _Plan,
+    pack: int,
+    peels: bool,
+    depth: int,
+    index: DType,
+) -> list[Function]:
+    sizes = {
+        "INDEX": cgen.ctype(index),
+        "DEPTH": depth,
+        "OPERANDS": len(walks) + program.counts,
+        "BLOCK": plan.block,
+        "GROUP": plan.group,
+        "STEP": plan.step,
+        "PACK": pack,
+        "BATCH": plan.batch,
+        "PEELS": peels,
+        "CLUSTER": plan.cluster,
+        "CUT": bool(plan.parts),
+    }
+    codes = rowcode.cut(program, walks) if plan.parts else [rowcode.whole(program, walks)]
+    return [function(device, code, "rows", contract=False, follows=True, **sizes) for code in codes]
 
 
-def _plan(call: Call, across: Loops, along: Loops) -> _Plan:
-    assert call.program is not None
-    rows, threads = across.size, resident_threads(call.device)
+_Lie = tuple[rowcode.Walk, bool, bool]
+"""An operand's walk, whether its rows lie closer than their elements, and whether they differ."""
+
+
+def _lies(across: tuple[Shape, ...], along: tuple[Shape, ...]) -> tuple[_Lie, ...]:
+    lies: list[_Lie] = []
+    for outer, (stride,) in zip(across, along, strict=True):
+        walk: rowcode.Walk = "unit" if stride == 1 else "strided" if stride else "still"
+        lies.append((walk, 0 < abs(outer[-1]) < abs(stride), any(outer)))
+    return tuple(lies)
+
+
+@cache
+def _layout(
+    program: Program, scalars: tuple[bool, ...], lies: tuple[_Lie, ...], neighbours: int
+) -> _Layout:
+    kinds = (*program.inputs, *[program.dtypes[value] for value in program.outputs])
+    walks, crosses, differs = zip(*lies[: len(kinds)], strict=True)
+    moving = [k for k, walk in enumerate(walks) if walk != "still"]
+    sizes = [kinds[k].itemsize for k in moving] or [WORD_BYTES]
     # A value takes a register at least, whatever its dtype.
-    held_size = max(4, *[dtype.itemsize for dtype in call.program.dtypes])
-    itemsize, step, fewest, pack = _arrangement(call, across, along)
-    usual_bytes = USUAL_HELD_BYTES.on(call.device)
-    pack = min(pack, usual_bytes // held_size)
-    packs = along.size // pack
-    usual, most = (size // held_size // pack for size in (usual_bytes, MOST_HELD_BYTES))
-    if itemsize < 4 and pack > 1:  # Or a thread would have too few bytes in flight.
+    held = max(WORD_BYTES, *[dtype.itemsize for dtype in program.dtypes])
+    step = neighbours if any(crosses) else 1
+    fewest, pack = min(step, SECTOR_BYTES // max(sizes)), 1
+    if not any(crosses) or not all(crosses[k] for k in moving if differs[k]):
+        # Where operands lie both ways, a warp's patch has whole sectors in both directions.
+        step = fewest
+        if all(walks[k] == "unit" for k in moving if k >= len(scalars)):
+            pack = ACCESS_BYTES // max(sizes)
+    given = ["scalar" if scalar else walks[k] for k, scalar in enumerate(scalars)]
+    return _Layout(
+        (*given, *walks[len(scalars) :]), max(sizes), min(sizes), held, step, fewest, pack
+    )
+
+
+def _pack(layout: _Layout, width: int, usual_bytes: int) -> tuple[int, bool]:
+    """The elements of a pack, and whether rows are peeled to have such packs."""
+    most = min(layout.pack, usual_bytes // layout.held)
+    even = math.gcd(most, width)
+    narrow = layout.narrowest * even < WORD_BYTES <= layout.narrowest * most
+    peels = narrow and layout.step == 1 and width >= SHORTEST_PEELED_ROW * most
+    return most if peels else even, peels
+
+
+@lru_cache(maxsize=1024)
+def _plan(
+    device: Device,
+    layout: _Layout,
+    rows: int,
+    packs: int,
+    pack: int,
+    peels: bool,
+    neighbours: int,
+    usual_bytes: int,
+) -> _Plan:
+    threads, step, fewest = resident_threads(device), layout.step, layout.fewest
+    usual, most = (size // layout.held // pack for size in (usual_bytes, MOST_HELD_BYTES))
+    # Narrow elements would leave too few bytes in flight, unless a row's loose ends add to them.
+    if layout.widest < WORD_BYTES and pack > 1 and not (peels and packs <= WARP * usual):
         usual = min(2 * usual, most)
 
-    # Few rows are done soonest by many threads each.
-    each = max(1, min(usual, rows * packs * 4 // threads))
-    group = next_power_of_two(ceil_div(packs, each))
-    if packs == 1 or (along.size <= usual * pack and pack * held_size < ACCESS_BYTES):
-        group = 1
-    elif step == 1:
-        # A group's store should fill two sectors, if that leaves each thread enough to do.
-        lanes = max(4, min(packs // 4, 2 * SECTOR_BYTES // (pack * held_size)))
-        group = max(group, next_power_of_two(min(packs, lanes)))
-
-    if packs > usual * LARGEST_BLOCK // fewest and generation(call.device) >= HOPPER:
-        for block, apart in product((CLUSTERED_BLOCK, LARGEST_BLOCK), (step, fewest)):
+    few, fits = rows < device.info.compute_units, packs <= most * LARGEST_BLOCK // fewest
+    long = packs > usual * LARGEST_BLOCK // fewest
+    if long and (few or not fits) and generation(device) >= HOPPER:
+        for block, apart in product(CLUSTERED_BLOCKS[few:], (step, fewest)):
             members = block // apart
             cluster = min(next_power_of_two(ceil_div(packs, usual * members)), LARGEST_CLUSTER)
             if (batch := ceil_div(packs, members * cluster)) <= most:
-                return _Plan(block, members, apart, pack, batch, cluster=cluster)
-    if packs <= most * LARGEST_BLOCK // fewest:
-        group = min(group, LARGEST_BLOCK // fewest)
+                return _Plan(block, members, apart, batch, cluster=cluster)
+    if fits:
+        # Few rows are done soonest by many threads each.
+        each = max(1, min(usual, rows * packs * 4 // threads))
+        group = min(_group(layout, packs, pack, each, usual), LARGEST_BLOCK // fewest)
         if step > 1:
             step = min(max(step, BLOCK // group), LARGEST_BLOCK // group)
-        return _Plan(max(BLOCK, group * step), group, step, pack, ceil_div(packs, group))
+        return _Plan(max(BLOCK, group * step), group, step, ceil_div(packs, group))
 
-    step = min(next_power_of_two(across.shape[-1]), CUT_STEP) if step > 1 else 1
+    step = min(neighbours, CUT_STEP) if step > 1 else 1
     group = LARGEST_BLOCK // step
     pieces = ceil_div(packs, group * usual)
     parts = max(threads // LARGEST_BLOCK // ceil_div(rows, step), ceil_div(pieces, MOST_PIECES))
-    return _Plan(LARGEST_BLOCK, group, step, pack, usual, min(parts, pieces))
+    return _Plan(LARGEST_BLOCK, group, step, usual, min(parts, pieces))
 
 
-def _arrangement(call: Call, across: Loops, along: Loops) -> tuple[int, int, int, int]:
-    """The widest element, the rows that a warp takes side by side, how few would do, the pack."""
-    operands, count = (*call.inputs, *call.outputs), len(call.inputs)
-    moving = [k for k in range(len(operands)) if along.strides[k][0]]
-    itemsize = max([operands[k].dtype.itemsize for k in moving], default=4)
-    crossing = [k for k in moving if 0 < abs(across.strides[k][-1]) < abs(along.strides[k][0])]
-    step = min(next_power_of_two(across.shape[-1]), WARP) if crossing else 1
-    fewest = min(step, SECTOR_BYTES // itemsize)
-    if crossing and all(k in crossing for k in moving if any(across.strides[k])):
-        return itemsize, step, fewest, 1
-    # Where operands lie both ways, a warp's patch has whole sectors in both directions.
-    in_packs = all(along.strides[k][0] == 1 for k in moving if k >= count)
-    pack = math.gcd(ACCESS_BYTES // itemsize, along.size) if in_packs else 1
-    return itemsize, fewest, fewest, pack
+def _group(layout: _Layout, packs: int, pack: int, each: int, usual: int) -> int:
+    """The threads that share a row, where each should hold about ``each`` packs."""
+    if packs == 1 or (packs <= usual and pack * layout.held < ACCESS_BYTES):
+        return 1
+    wanted = ceil_div(packs, each)
+    if layout.step == 1:
+        # A group's store should fill two sectors, if that leaves each thread enough to do.
+        filling = min(packs // FEWEST_LANES, 2 * SECTOR_BYTES // (pack * layout.held))
+        wanted = max(wanted, min(packs, max(FEWEST_LANES, filling)))
+    return next_power_of_two(wanted)
