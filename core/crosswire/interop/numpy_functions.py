@@ -243,7 +243,7 @@ def _may_share_memory(a: Array, b: Array, max_work: Any = None) -> bool:
 def _shares_memory(a: Array, b: Array, max_work: Any = None) -> bool:
     """Where the two may overlap, only NumPy can tell, and only in memory that it can see."""
     return _may_share_memory(a, b) and np.shares_memory(
-        *[np.asarray(x, copy=False) for x in (a, b)]
+        np.asarray(a, copy=False), np.asarray(b, copy=False)
     )
 
 

@@ -48,8 +48,6 @@ class Spec:
     contiguous: bool
     scalar: bool
 
-    # The recent ones are kept alive, or a loop would make the specs of its views anew at each turn.
-    @lru_cache(maxsize=RECENT_SPECS)
     def __new__(
         cls,
         device: Device,
@@ -98,6 +96,10 @@ class Spec:
             return f"{self.dtype} scalar"
         strides = "" if self.contiguous else f" strides {self.strides}"
         return f"{self.dtype}{list(self.shape)}{strides}"
+
+
+# The recent ones are kept alive, or a loop would make the specs of its views anew at each turn.
+Spec.__new__ = lru_cache(maxsize=RECENT_SPECS)(Spec.__new__)  # type: ignore[assignment]
 
 
 def _tidy(shape: Shape, strides: Shape) -> Shape:

@@ -112,17 +112,16 @@ active = _ACTIVE.get
 
 def apply(op: Op, *operands: Any, **params: Any) -> Any:
     """Run an op on arrays and numbers. ``params`` are hashable, and select the kernel."""
-    key: tuple[Any, ...] = (op,)
-    for x in operands:
-        key += (getattr(x, "_spec", None) or type(x),)
-    if params:
-        key += (*params.items(),)
+    forms = []
+    for x in operands:  # A comprehension would be one more call.
+        forms.append(getattr(x, "_spec", None) or type(x))
+    key = (op, *forms, *params.items())
     dispatcher = active()
     try:
         runner = dispatcher.runners.get(key)
     except TypeError:
         params = {name: checks.plain(value) for name, value in params.items()}
-        key = (*key[: 1 + len(operands)], *params.items())
+        key = (op, *forms, *params.items())
         runner = dispatcher.runners.get(key)
     return (runner or dispatcher.learn(key, op, operands, params))(*operands)
 
