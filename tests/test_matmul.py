@@ -126,3 +126,9 @@ def test_booleans_and_other_libraries_arrays_are_refused(device):
         cw.ones(2, dtype=cw.bool) @ cw.ones(2, dtype=cw.bool)
     with pytest.raises(TypeError, match="not ndarray"):
         cw.matmul(cw.ones(2), np.ones(2))
+
+
+def test_einsum_does_not_round_the_sum_over_a_broadcast_axis(device):
+    # The sum of b is 120,000, which float16 cannot hold.
+    a, b = cw.full((1, 1), 0.25, dtype=cw.float16), cw.full((2, 1), 60_000, dtype=cw.float16)
+    assert cw.einsum("ij,jk->ik", a, b).tolist() == [[30_000]]

@@ -53,14 +53,16 @@ def _einsum(*operands: Array, subscripts: str) -> Array:
     terms = [_Term(x, _labels(text, x.ndim)) for x, text in zip(operands, texts, strict=True)]
     output = _output(terms, wanted if arrow else None)
     lengths = _lengths(terms)
+    terms = [_distinct(x, labels, lengths) for x, labels in terms]
     # A lone matrix product accumulates in float32 by itself. Any step before it must not round.
     lone = len(terms) == 2 and all(not _only_in(t, terms, output) for t in terms)
     working = dtype if lone else dtypes.widened(dtype)
-    terms = [_distinct(astype(x, working, copy=False), labels, lengths) for x, labels in terms]
+    terms = [_Term(astype(x, working, copy=False), labels) for x, labels in terms]
     terms = [_summed(term, _only_in(term, terms, output)) for term in terms]
 
     def cost(pair: tuple[int, int]) -> int:
-        return math.prod(lengths[label] for label in {*terms[pair[0]][1], *terms[pair[1]][1]})
+        first, second = (terms[i] for i in pair)
+        return math.prod(lengths[label] for label in {*first.labels, *second.labels})
 
     while len(terms) > 1:
         first, second = min(itertools.combinations(range(len(terms)), 2), key=cost)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from crosswire.kernels.products.recipe import Recipe, Stage
+from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.kernels.text import as_macros
 from crosswire.plugin.call import Call, Convert
 from crosswire.plugin.layout import ceil_div

@@ -4,7 +4,7 @@ import math
 from importlib.resources import files
 
 from crosswire.kernels import cgen
-from crosswire.kernels.products.recipe import Recipe
+from crosswire.kernels.recipe import Recipe
 from crosswire.kernels.single import single_stage
 from crosswire.plugin import dtypes
 from crosswire.plugin.call import Call

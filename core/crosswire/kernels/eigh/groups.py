@@ -23,7 +23,7 @@ from importlib.resources import files
 import numpy as np
 
 from crosswire.kernels.eigh import extents, wants_vectors
-from crosswire.kernels.products.recipe import Recipe, Stage
+from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Call, Spec, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.tuning import Threshold

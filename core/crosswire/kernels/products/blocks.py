@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from crosswire.kernels.products.recipe import accumulator, even_share
+from crosswire.kernels.products.sums import accumulator, even_share
 from crosswire.plugin import dtypes
 from crosswire.plugin.backend import HostArray
 from crosswire.plugin.device import Device
@@ -26,14 +26,32 @@ PANELS_BYTES = 256 << 10
 _DEPTH = Threshold("matmul depth", DEPTH, (DEPTH // 2,))
 _PANELS_BYTES = Threshold("matmul panel bytes", PANELS_BYTES, (PANELS_BYTES // 2,))
 _FIRST_CACHE_BYTES = 24 << 10
-_TILE_ROWS, _DOT_LINES = 8, 4
-_STREAMS, _STREAM_BYTES = 16, 1024  # Rows this long are read in place only so many at a time.
-_FEWEST_ROWS, _MOST_ROWS = 48, 768  # Of a block. Fewer do not repay the copy of the right operand.
-_MOST_PARTS, _DEPTHS_PER_PART = 16, 4
+_TILE_ROWS = 8
+_DOT_LINES = 4
+_SUM_REGISTERS = {16: 12, 32: 12, 64: 24}
+"""Those that a tile may fill, by their size in bytes. The operands need the rest."""
+_USUAL_ROWS = 6
+"""A tile is as wide as leaves registers for this many rows."""
+_STREAM_BYTES = 1024
+_STREAMS = 16
+"""Rows longer than `_STREAM_BYTES` are read in place only so many at a time."""
+_FEWEST_ROWS = 48
+"""Of a block. Fewer do not repay the copy of the right operand."""
+_MOST_ROWS = 768
+_MOST_PARTS = 16
+_DEPTHS_PER_PART = 4
 _ITEMS_PER_UNIT = 4
-_MANY = 1024  # Matrices, whose few nanoseconds of loops are worth a kernel of their own.
-_SHORTEST_NS, _PART_NS, _LONGEST_NS = 2_000, 10_000, 20_000_000
-_CALL_NS, _STEPS_PER_NS, _BYTES_PER_NS = 10, 6, 50
+_MANY_MATRICES = 1024
+"""For so many, the few nanoseconds that the loops take are worth a kernel without them."""
+
+# How long a work item takes at the least, when it is a part of a sum, and at the most.
+_SHORTEST_NS = 2_000
+_PART_NS = 10_000
+_LONGEST_NS = 20_000_000
+# What one matrix takes: to start, and for its multiply-adds of vectors and its memory.
+_CALL_NS = 10
+_STEPS_PER_NS = 6
+_BYTES_PER_NS = 50
 
 
 class Blocks(NamedTuple):
@@ -112,7 +130,7 @@ class Plan(NamedTuple):
 
 def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
     """How the device's threads share the product. The order of a sum does not depend on them."""
-    lanes, registers = vector_bytes // accumulator(dtype).itemsize, 24 if vector_bytes == 64 else 12
+    lanes, registers = vector_bytes // accumulator(dtype).itemsize, _SUM_REGISTERS[vector_bytes]
     a, b, k, batch = gemm
     swapped = a.line_stride == 1 and b.lines < a.lines and b.lines <= min(lanes // 2, _TILE_ROWS)
     if swapped:
@@ -137,7 +155,8 @@ def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
     span = ceil_div(k, max(parts, 1) * lanes) * lanes
     parts = ceil_div(k, span)
 
-    if batch.size >= _MANY and m <= form.rows and n <= form.width and k <= min(depth, span):
+    one_tile = m <= form.rows and n <= form.width and k <= min(depth, span)
+    if one_tile and batch.size >= _MANY_MATRICES:
         form = form._replace(single=True)
 
     shares = min(
@@ -174,7 +193,7 @@ def _dots(gemm: Gemm, dtype: DType, lanes: int, registers: int) -> Form:
 def _panels(gemm: Gemm, dtype: DType, lanes: int, registers: int, swapped: bool) -> Form:
     (a, b, k, batch), total = gemm, accumulator(dtype)
     lanes = min(lanes, next_power_of_two(max(b.lines, 4))) if b.lines > 1 else 1
-    vectors = even_share(ceil_div(b.lines, lanes), registers // max(6, a.lines * swapped))
+    vectors = even_share(ceil_div(b.lines, lanes), registers // max(_USUAL_ROWS, a.lines * swapped))
     rows = even_share(a.lines, min(_TILE_ROWS, registers // vectors))
     rows += rows < a.lines and rows % 2  # Fewer forms to compile.
     widens = dtype.itemsize < total.itemsize

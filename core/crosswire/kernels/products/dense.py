@@ -3,16 +3,8 @@
 import math
 from typing import NamedTuple
 
-from crosswire.kernels.products.recipe import (
-    PACK_BYTES,
-    Recipe,
-    Stage,
-    accumulator,
-    code,
-    file,
-    group_size,
-    pack_length,
-)
+from crosswire.kernels.products.sums import accumulator, code, file, pack_length
+from crosswire.kernels.recipe import PACK_BYTES, Recipe, Stage, group_size
 from crosswire.plugin.call import Call, Convert
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
@@ -26,14 +18,18 @@ MOST_LOOPS = 3
 _TILE = 4
 _SHORT_INNER = 8
 _BYTES_IN_FLIGHT = 128  # For one item.
-_LINE_BYTES, _ADJACENT = 128, 32  # What neighbouring items should read together.
+_MOST_AHEAD = 4  # Steps whose loads are in flight.
+_LINE_BYTES = 128  # What neighbouring items should read together,
+_ADJACENT = 32  # and how many they are.
 _ITEMS_PER_UNIT = Threshold("matmul items per unit", 512, (256, 1024))
-_SHORTEST_WALK, _LONGEST_WALK = 4, 32  # Steps of one lane. A longer walk repays a second launch.
+_SHORTEST_WALK = 4  # Steps of one lane.
+_LONGEST_WALK = 32  # A longer walk repays a second launch.
 # For one multiprocessor of an H200, from 300 random shapes timed both ways. A BLAS takes the host
 # longer to call, and pays for a whole tile however small a matrix is.
 _OWN_PRODUCTS = Threshold("matmul products a microsecond", 38_000, (19_000, 76_000))
-_LIBRARY_BYTES = 20_000  # a microsecond
-_CALL, _MATRIX = 11, 0.5  # microseconds
+_LIBRARY_BYTES_PER_US = 20_000
+_LIBRARY_CALL_US = 11
+_LIBRARY_MATRIX_US = 0.5
 
 
 class _Access(NamedTuple):
@@ -52,10 +48,9 @@ def loses_to_blas(call: Call, gemm: Gemm) -> bool:
         return False
     units = call.device.info.compute_units
     cost = max(1, dtype.itemsize // 4) * (1 + (dtype.kind == "c"))
-    own = (
-        batch * (m + -m % _TILE) * (n + -n % _TILE) * gemm.k * cost / _OWN_PRODUCTS.on(call.device)
-    )
-    return own > max(_CALL * units, batch * _MATRIX + call.nbytes / _LIBRARY_BYTES)
+    products = batch * (m + -m % _TILE) * (n + -n % _TILE) * gemm.k * cost
+    library = batch * _LIBRARY_MATRIX_US + call.nbytes / _LIBRARY_BYTES_PER_US
+    return products / _OWN_PRODUCTS.on(call.device) > max(_LIBRARY_CALL_US * units, library)
 
 
 def conversion(call: Call, gemm: Gemm) -> Convert | None:
@@ -101,6 +96,7 @@ def _stage(
         batch.size * tiles, group // (adjacent * lanes) * adjacent if shared else group
     )
     out = total if parts > 1 else out
+    step_bytes = (a.lines + b.lines) * depth * dtype.itemsize
     text = code(
         file("matmul.h"),
         dtype,
@@ -112,7 +108,7 @@ def _stage(
         TILE_M=a.lines,
         TILE_N=b.lines,
         TILE_K=depth,
-        AHEAD=min(4, ceil_div(_BYTES_IN_FLIGHT, (a.lines + b.lines) * depth * dtype.itemsize)),
+        AHEAD=min(_MOST_AHEAD, ceil_div(_BYTES_IN_FLIGHT, step_bytes)),
         PACK_A=a.pack,
         PACK_B=b.pack,
         PACK_OUT=pack_length(out, n, b.lines),

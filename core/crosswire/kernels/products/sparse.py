@@ -3,23 +3,17 @@
 import math
 
 from crosswire.kernels import cgen
-from crosswire.kernels.products.recipe import (
-    Recipe,
-    Stage,
-    accumulator,
-    code,
-    even_share,
-    file,
-    group_size,
-    pack_length,
-)
+from crosswire.kernels.products.sums import accumulator, code, even_share, file, pack_length
+from crosswire.kernels.recipe import Recipe, Stage, group_size
 from crosswire.kernels.text import as_macros
 from crosswire.plugin import csr
 from crosswire.plugin.call import Call
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.spec import Spec
 
-_ROW_WITHOUT_LEVELS, _ROW_WITH_ONE_LEVEL = 15, 256  # The longest that an item sums in few steps.
+# The longest rows that an item sums in few steps.
+_ROW_WITHOUT_LEVELS = 15
+_ROW_WITH_ONE_LEVEL = 256
 _WIDEST_TEAM = 32
 _MOST_VECTORS = 4
 _CARRIES_PER_LANE = 8

@@ -95,7 +95,7 @@ def panels(
     packed: Pointer,
 ) -> None:
     """Vectors lie along the result's rows. A strip of ``a`` meets each panel of ``b`` in turn."""
-    width = form.vectors * form.lanes
+    width = form.width
     with (
         _each_block(code, item, form, a, b, c, table) as (block, cut),
         _tiles(code, form, block.begin, block.end, cut.depth) as inner,
@@ -103,15 +103,8 @@ def panels(
         depth = minimum(block.end - inner, cut.depth)
         if form.b != "in place":
             with _tiles(code, form, block.b.first, block.b.end, width) as col:
-                _pack_panel(
-                    code,
-                    form,
-                    block.b,
-                    col,
-                    inner,
-                    depth,
-                    packed + (col - block.b.first) * cut.depth,
-                )
+                panel = packed + (col - block.b.first) * cut.depth
+                _pack_panel(code, form, block.b, col, inner, depth, panel)
         with _tiles(code, form, block.a.first, block.a.end, form.rows) as wanted:
             # The last strip starts early rather than end past the matrix, and stores only its own.
             row = minimum(wanted, cut.m - form.rows)
@@ -121,14 +114,7 @@ def panels(
                     panel, stride = block.b.at(col, inner), block.b.inner_stride
                 else:
                     panel, stride = packed + (col - block.b.first) * cut.depth, code.number(width)
-                if form.swapped:
-                    places = [block.c + col * form.rows + i * width for i in range(form.rows)]
-                else:
-                    places = [block.c + row * cut.n + col + i * cut.n for i in range(form.rows)]
-                if width * form.total.itemsize > CACHE_LINE:
-                    ahead = form.rows * (width if form.swapped else cut.n)
-                    for place, v in itertools.product(places, range(0, width, form.lanes)):
-                        (place + ahead + v).prefetch()
+                places = _places(form, block.c, cut.n, row, col)
                 left = block.b.end - col
                 for masks in _whole_then_masked(code, left, form.lanes, form.vectors):
                     reading = [mask if form.b == "in place" else None for mask in masks]
@@ -136,11 +122,21 @@ def panels(
                     sums = _interleaved(sums) if form.swapped else sums
                     for i, place in enumerate(places):
                         if form.swapped and masks[0] is not None:
-                            masks = _masks(
-                                code, left * form.rows - i * width, form.lanes, form.vectors
-                            )
+                            rest = left * form.rows - i * width
+                            masks = _masks(code, rest, form.lanes, form.vectors)
                         with code.when(row + i >= wanted):
                             _add_or_store(code, place, sums[i], masks, inner > block.begin)
+
+
+def _places(form: Form, c: Pointer, n: Value, row: Value, col: Value) -> list[Pointer]:
+    """Where each row of a tile's registers is stored. It prefetches those of the next tile."""
+    step = form.width if form.swapped else n
+    first = c + (col * form.rows if form.swapped else row * n + col)
+    places = [first + i * step for i in range(form.rows)]
+    if form.width * form.total.itemsize > CACHE_LINE:
+        for place, lane in itertools.product(places, range(0, form.width, form.lanes)):
+            (place + form.rows * step + lane).prefetch()
+    return places
 
 
 def _tile(
@@ -217,7 +213,7 @@ def _pack_panel(
     code: Code, form: Form, b: _Side, col: Value, inner: Value, depth: Value, panel: Pointer
 ) -> None:
     """Copies columns of ``b`` so that each step of a tile reads on from the last."""
-    lanes, width = form.lanes, form.vectors * form.lanes
+    lanes, width = form.lanes, form.width
     if form.b == "along":
         with code.loop(0, width, lanes) as across:
             lines = b.lines(col + across, lanes, inner)

@@ -20,7 +20,7 @@ _MOST_JOINED = 8
 _CHAINS = 4
 """The latency of a multiply-add, in cycles."""
 
-flat = itertools.chain.from_iterable
+_flat = itertools.chain.from_iterable
 
 
 class Form(NamedTuple):
@@ -190,10 +190,8 @@ def by_matrix(
     """Each row of the result is summed in registers, in bands of a few vectors."""
     tile, step = _Tile(structure, indptr_start, index), 1 + form.complex_data
     data, columns, x = data + tile.entry * step, columns + tile.entry, x + tile.base * width
-    zero, starts = (
-        code.number(0, form.total).splat(form.lanes),
-        range(0, form.vectors * form.lanes, form.lanes),
-    )
+    zero = code.number(0, form.total).splat(form.lanes)
+    starts = range(0, form.vectors * form.lanes, form.lanes)
     with code.loop(0, width, form.vectors * form.lanes) as across:
         left = minimum(width - across, form.vectors * form.lanes)
         masks = [code.counting(form.lanes, int32) < left - start for start in starts]
@@ -213,7 +211,7 @@ def by_matrix(
                             for value, total in zip(values, totals, strict=True):
                                 total.value = plus_times(total.value, factors, value)
             for chain in others:
-                for total, part in zip(flat(sums), flat(chain), strict=True):
+                for total, part in zip(_flat(sums), _flat(chain), strict=True):
                     total.value += part.value
             for start, mask, (real, *imaginary) in zip(starts, masks, sums, strict=True):
                 result = real.value + _times_i(imaginary[0].value) if imaginary else real.value

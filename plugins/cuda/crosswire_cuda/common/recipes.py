@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache, partial
 
-from crosswire.kernels.products.recipe import PACK_BYTES, Recipe, Stage
+from crosswire.kernels.recipe import PACK_BYTES, Recipe, Stage
 from crosswire.plugin import Device, Handle, Kernel
 from crosswire_cuda.device import compile, launch
 

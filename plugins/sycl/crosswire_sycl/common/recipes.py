@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from crosswire.kernels import cgen
-from crosswire.kernels.products.recipe import Recipe, Stage, accumulator
+from crosswire.kernels.products.sums import accumulator
+from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Device, DType, Kernel, dtypes
 from crosswire_sycl.device import compile, launch
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from crosswire.kernels.products import blocks, dense, recipe
-from crosswire.kernels.products.recipe import Recipe, Stage
+from crosswire.kernels.products import blocks, dense, sums
+from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
 from crosswire.plugin.gemm import Gemm, adding, folded
 from crosswire_sycl.common import recipes
@@ -79,7 +79,7 @@ def _stage(
 
 @cache
 def _source(form: blocks.Form, dtype: DType, out: DType, sums_only: bool) -> str:
-    return recipe.code(
+    return sums.code(
         compile.source("matmul/matmul.cl"),
         dtype,
         dtype,

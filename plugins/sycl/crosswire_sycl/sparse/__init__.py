@@ -3,14 +3,15 @@
 import math
 
 from crosswire.kernels.products import sparse
-from crosswire.kernels.products.recipe import Recipe, Stage
+from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.kernels.text import as_macros
 from crosswire.plugin import Answer, Call, csr, dtypes
 from crosswire_sycl.common import recipes
 from crosswire_sycl.device import compile
 
-_BRIEF_STEPS, _STEPS_PER_OUTPUT = 60_000, 4
+_BRIEF_STEPS = 60_000
 """Up to so many entries' worth of work, a CPU device is quickest in the calling thread."""
+_STEPS_PER_OUTPUT = 4
 _INTEGERS = {dtypes.uint16: "ushort", dtypes.int32: "int", dtypes.int64: "long"}
 
 
