@@ -46,10 +46,13 @@ class _Words(Builder):
     def by(self, op: str, value: int, number: float) -> int:
         return self(op, value, self.constant(number, self.dtype(value)))
 
-    def word(self, which: int = 0, of: int = 1) -> int:
-        """One of the ``of`` words that each element draws."""
-        position = self.cast(self("index", dtype=dtypes.int64), uint64)
-        z = self("add", self.by("multiply", position, of * GAMMA % 2**64), 0)
+    def position(self) -> int:
+        return self.cast(self("index", dtype=dtypes.int64), uint64)
+
+    def word(self, which: int = 0, of: int = 1, draw: int | None = None) -> int:
+        """One of the ``of`` words of a draw, which by default is the element's own."""
+        draw = self.position() if draw is None else draw
+        z = self("add", self.by("multiply", draw, of * GAMMA % 2**64), 0)
         z = self.by("add", z, which * GAMMA) if which else z
         for shift, factor in _ROUNDS:
             z = self.by("multiply", self("bitwise_xor", z, self.high(z, 64 - shift)), factor)
@@ -85,10 +88,16 @@ def _uniform(f: _Words, dtype: DType) -> int:
 
 
 def _normal(f: _Words, dtype: DType) -> int:
-    """Box and Muller's transform, with the radius and the angle from two parts of one word."""
-    word, wide, bits = f.word(), dtypes.widened(dtype), 64 - TAIL_BITS
+    """Box and Muller's transform, with the radius and the angle from two parts of one word.
+
+    Two neighbours share the word, a quarter turn apart, so a kernel may compute their radius once.
+    """
+    position, wide, bits = f.position(), dtypes.widened(dtype), 64 - TAIL_BITS
+    word = f.word(draw=f.by("bitwise_right_shift", position, 1))
     radius = f("sqrt", f.by("multiply", f("log", f.positive(word, wide)), -2))
-    return f("multiply", radius, f("cos", f.scaled(f.low(word, bits), math.tau / 2**bits, wide)))
+    turned = f("add", word, f.by("bitwise_left_shift", f.low(position, 1), bits - 2))
+    steps = f.cast(f.cast(f.low(turned, bits), dtypes.int32), wide)
+    return f("multiply", radius, f("cos", f.by("multiply", steps, math.tau / 2**bits)))
 
 
 def _with_gumbel_noise(f: _Words, dtype: DType) -> int:
