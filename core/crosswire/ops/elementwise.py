@@ -102,7 +102,7 @@ def _astype(
     out: Spec | None = None,
 ) -> Call:
     """With ``shape``, the result is a new row-major array that ``x`` is broadcast to fill."""
-    if x.dtype.kind == "c" and dtype.kind not in "cb":
+    if x.dtype.kind == "c" and dtype.kind not in "cb" and x.size:
         raise TypeError(f"casting {x.dtype} to {dtype} would drop the imaginary part: use real()")
     program = _cast(dtype if x.scalar else x.dtype, dtype)
     call = _call(op, device, (x,), program, out if shape is None else Spec(device, dtype, shape))
