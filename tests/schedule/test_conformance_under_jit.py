@@ -1,7 +1,5 @@
 """The conformance kit's cases hold under ``jit``, where each op is fused with what feeds it."""
 
-import dataclasses
-
 import pytest
 
 import crosswire as cw
@@ -10,30 +8,51 @@ from crosswire.runtime.dispatch import EAGER
 
 FUSED = ["sum", "mean", "var", "max", "softmax", "floor_divide", "astype", "scatter"]
 QUICK = 4
+CALLS_TO_REPLAY = 4
 
 
 class Jitted(testing.Case):
     def evaluate(self, arrays):
         if cw.device().backend == "reference":
             return super().evaluate(arrays)
-
-        def fed(arrays, true):
-            read = {k: x for k, x in arrays.items() if k not in self.written}
-            return self.eagerly(arrays | {k: cw.where(true, x, x) for k, x in read.items()})
-
         with EAGER.installed():
             try:
-                return cw.jit(fed)(dict(arrays), cw.asarray(True))
-            except cw.TraceError:  # The case reads values on the host.
-                return self.eagerly(arrays)
+                return self.replayed(super().evaluate, dict(arrays))
+            except cw.TraceError:  # A sparse matrix is built on the host, and then captured.
+                names = self.prepare(arrays)
+                return self.replayed(lambda _: self.conclude(names), {})
 
-    eagerly = testing.Case.evaluate
+    def replayed(self, function, arrays):
+        written = self.written
+
+        @cw.jit
+        def fed(arrays, true):
+            read = {k: cw.where(true, x, x) for k, x in arrays.items() if k not in written}
+            return function(arrays | read)
+
+        true, repeatable = cw.asarray(True), not (self.memory or written & set(arrays))
+        for _ in range(CALLS_TO_REPLAY - 1 if repeatable else 0):
+            fed(arrays, true)
+        return fed(arrays, true)
 
 
 def failures(cases, device):
-    jitted = [Jitted(**{f.name: getattr(c, f.name) for f in dataclasses.fields(c)}) for c in cases]
+    # `nonzero` has a shape that depends on its data, which no trace can have.
+    jitted = [Jitted(**vars(case)) for case in cases if case.op != "flatnonzero"]
     outcomes = [testing.check(case, device) for case in jitted]
     return "\n\n".join(str(outcome) for outcome in outcomes if outcome.status == "failed")
+
+
+def has_known_answer(case):
+    return bool(case.raises) or not (case.expect is None or callable(case.expect))
+
+
+KNOWN = [case for case in testing.cases() if has_known_answer(case)]
+
+
+@pytest.mark.parametrize("op", dict.fromkeys(case.op for case in KNOWN))
+def test_the_answers_that_are_known_in_closed_form_hold(device, op):
+    assert not failures([case for case in KNOWN if case.op == op], device)
 
 
 @pytest.mark.parametrize("op", FUSED)

@@ -63,10 +63,17 @@ class Case:
 
     def evaluate(self, arrays: Mapping[str, Any]) -> tuple[Any, ...]:
         """Run the code on these inputs."""
+        return self.conclude(self.prepare(arrays))
+
+    def prepare(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Run the statements before the last expression, and give the names that it may use."""
         names = dict(arrays)
-        *statements, last = self._lines()
-        exec("\n".join([PRELUDE, *statements]), names)
-        result = eval(last, names)
+        exec("\n".join([PRELUDE, *self._lines()[:-1]]), names)
+        return names
+
+    def conclude(self, names: dict[str, Any]) -> tuple[Any, ...]:
+        """The results of the last expression."""
+        result = eval(self._lines()[-1], names)
         return tuple(result) if isinstance(result, tuple | list) else (result,)
 
     def script(self, device: object) -> str:
