@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 
+import crosswire as cw
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
+PARTS = 4 if cw.devices(kind="gpu") else 2
+"""The kit takes over a minute on a GPU, so it is cut into parts that run side by side."""
 
 
 def needs(module):
@@ -18,11 +22,19 @@ def site(install):
 
 
 @needs("torch")
-def test_the_backend_over_pytorch_conforms_on_each_of_its_devices(site):
-    for report in site.json("check", plugins="torch"):
-        assert report["device"].startswith("torch:")
-        assert report["failures"] == []
-        assert report["passed"] > 800
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("chosen", [":1", "1:"] if cw.devices(kind="gpu") else [":"])
+def test_the_backend_over_pytorch_conforms_on_each_of_its_devices(site, chosen, part):
+    code = f"""
+        from crosswire import testing
+        for device in cw.devices()[{chosen}]:
+            assert device.backend == "torch"
+            outcomes = [testing.check(case, device) for case in testing.cases()[{part}::{PARTS}]]
+            failed = [str(outcome) for outcome in outcomes if outcome.status == "failed"]
+            assert not failed, "\\n".join(failed)
+            assert sum(outcome.status == "passed" for outcome in outcomes) > {800 // PARTS}
+    """
+    site.output(code, plugins="torch")
 
 
 @needs("torch")

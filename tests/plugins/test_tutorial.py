@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from crosswire import testing
 from crosswire.cli import main
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "plugin-tutorial.md"
@@ -43,9 +44,12 @@ def shell(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the tutorial's commands need a POSIX shell")
-def test_the_tutorial_ends_in_a_plugin_that_conforms_and_can_be_removed(shell, tmp_path):
-    printed = []
-    for language, file, text in BLOCK.findall(TUTORIAL.read_text()):
+@pytest.mark.parametrize("half", [0, 1])
+def test_the_tutorial_ends_in_a_plugin_that_conforms_and_can_be_removed(shell, tmp_path, half):
+    # The kit takes most of the time, so its halves run side by side.
+    check, ops = "crosswire check --device toy", " ".join(testing.op_names()[half::2])
+    page, printed = TUTORIAL.read_text().replace(check, f"{check} {ops}"), []
+    for language, file, text in BLOCK.findall(page):
         if file:
             with open(tmp_path / file, "a") as module:
                 module.write(f"\n\n{text}")
