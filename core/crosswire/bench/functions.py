@@ -1,7 +1,6 @@
 """Every public function, small and large, beside the backend's own library."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from operator import attrgetter, getitem, iadd
@@ -11,7 +10,7 @@ import numpy as np
 
 from crosswire.bench import cases, race
 from crosswire.bench.peers import Library
-from crosswire.bench.timing import OURS, Row, seconds_per_call
+from crosswire.bench.timing import OURS, Loop, Row, heat
 from crosswire.ops.elementwise import ELEMENTWISE
 from crosswire.plugin import Device, HostArray, dtypes
 
@@ -187,12 +186,11 @@ def rows(device: Device, libraries: Sequence[Library], names: Sequence[str]) -> 
         inputs = Inputs(side)
         for name in names:
             row, results = Row(size, name, str(device)), {}
-            for library in libraries:
-                try:
-                    with warnings.catch_warnings(action="ignore"), libraries[0].xp.use(device):
-                        results[library.name] = _enter(row, library, RECIPES[name](inputs))
-                except Exception as error:
-                    row.failures[library.name] = race.summary(error)
+            with libraries[0].xp.use(device), heat(row, device) as enter:
+                for library in libraries:
+                    with row.attempt(library.name):
+                        results[library.name], loop = _prepared(library, name, inputs)
+                        enter(library.name, loop)
             if len(results) == 2 and not name.startswith(_UNCOMPARED):
                 row.error = cases.distance(*results.values())
                 if not row.error <= AGREEMENT:
@@ -200,9 +198,10 @@ def rows(device: Device, libraries: Sequence[Library], names: Sequence[str]) -> 
             yield row
 
 
-def _enter(row: Row, library: Library, recipe: tuple[Any, ...]) -> HostArray:
+def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, Loop]:
+    """A call's first result, and the loop that times it."""
+    recipe, function = RECIPES[name](inputs), _function(library, name)
     *args, keywords = recipe if isinstance(recipe[-1], dict) else (*recipe, {})
-    function = _function(library, row.label)
 
     def place(arg: Any) -> Any:
         if isinstance(arg, list):
@@ -222,10 +221,7 @@ def _enter(row: Row, library: Library, recipe: tuple[Any, ...]) -> HostArray:
         result if isinstance(result, np.ndarray) else library.fetch(result) if is_array else 0
     )
     del result
-    row.seconds[library.name] = seconds_per_call(
-        lambda *given: function(*given, **keywords), library.wait, sets
-    )
-    return first
+    return first, Loop(lambda *given: function(*given, **keywords), library.wait, sets)
 
 
 def _function(library: Library, name: str) -> Callable[..., Any]:
