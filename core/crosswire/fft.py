@@ -15,11 +15,12 @@ from crosswire.functions.creation import generate, new_spec
 from crosswire.functions.elementwise import conj
 from crosswire.functions.joining import roll
 from crosswire.ops import checks
+from crosswire.ops.elementwise import ELEMENTWISE
 from crosswire.ops.fft import FFTN, IFFTN, IRFFTN, RFFTN
 from crosswire.plugin import DType, Op, Program, dtypes
 from crosswire.plugin.program import Builder
 from crosswire.runtime.array import Array, spec_of
-from crosswire.runtime.dispatch import apply
+from crosswire.runtime.dispatch import apply, apply_into
 from crosswire.runtime.selection import DeviceLike
 
 __all__ = [
@@ -47,7 +48,7 @@ _OPPOSITE = {"backward": "forward", "forward": "backward"}
 
 def _transform(op: Op, x: Array, s: Any, axes: Any, norm: str) -> Array:
     x = widened(x)
-    if op is not RFFTN and x.dtype.kind != "c":
+    if op is IRFFTN and x.dtype.kind != "c":
         x = astype(x, dtypes.promote(x.dtype, dtypes.complex64))
     lengths = None if s is None else checks.as_shape(s)
     return apply(op, x, s=lengths, axes=checks.hashable_axes(axes), norm=norm)
@@ -104,7 +105,9 @@ def ihfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "ba
     >>> print(cw.fft.ihfft(cw.asarray([3.0, 1.0])).real)
     [2. 1.]
     """
-    return conj(_transform(RFFTN, x, n, axis, _OPPOSITE.get(norm, norm)))
+    spectrum = _transform(RFFTN, x, n, axis, _OPPOSITE.get(norm, norm))
+    apply_into(spectrum, ELEMENTWISE["conj"], spectrum)
+    return spectrum
 
 
 def fftn(x: Array, /, *, s: Lengths = None, axes: Lengths = None, norm: Norm = "backward") -> Array:

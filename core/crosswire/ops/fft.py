@@ -1,8 +1,9 @@
 """Discrete Fourier transforms over any axes, with NumPy's meaning of ``s``, ``axes`` and ``norm``.
 
 ``axes`` are distinct, counted from the front, and at least one. ``s`` has a positive length for
-each, to which the input is cut or padded with zeros. The input of ``rfftn`` is real, and that of
-the others complex. ``irfftn`` ignores the imaginary parts that a real signal cannot have.
+each, to which the input is cut or padded with zeros. The input of ``rfftn`` is real, that of
+``irfftn`` complex, and that of the others either. ``irfftn`` ignores the imaginary parts that a
+real signal cannot have.
 """
 
 import math
@@ -19,7 +20,7 @@ NORMS = ("backward", "ortho", "forward")
 def _rule(
     op: Op, device: Device, x: Spec, *, s: Shape | None, axes: Shape | None, norm: str
 ) -> Call:
-    checks.require_kind(op, x.dtype, "f" if op is RFFTN else "c")
+    checks.require_kind(op, x.dtype, {RFFTN: "f", IRFFTN: "c"}.get(op, "fc"))
     if norm not in NORMS:
         raise ValueError(f"norm is one of {', '.join(NORMS)}, not {norm!r}")
     axes = checks.some_axes(range(-len(s), 0) if s and axes is None else axes, x.ndim)
@@ -50,7 +51,10 @@ def _rule(
 
 
 def _library(xp: Any, call: Call) -> Callable[[Any], Any]:
-    return transform(xp.fft, call)
+    function = transform(xp.fft, call)
+    if call.op is RFFTN or call.inputs[0].dtype.kind == "c":
+        return function
+    return lambda x: function(x + 0j)  # The standard promises no more than complex input.
 
 
 FFTN = Op("fftn", "fft", _rule, _library)

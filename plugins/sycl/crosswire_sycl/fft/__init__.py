@@ -7,8 +7,6 @@ from crosswire_sycl.fft import plans
 
 
 def kernel(call: Call) -> Answer:
-    if convert := densified(call):
-        return convert
     if call.inputs[0].dtype in dtypes.HALVES or compile.refusal(call.device):
-        return None
-    return plans.kernel(call)
+        return densified(call)
+    return plans.kernel(call) or densified(call)
