@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from crosswire.plugin import Answer, Call, DType, Program, Shape, Spec, Unsupported, dtypes
+from crosswire.plugin import Answer, Call, DType, Program, Shape, Unsupported, dtypes
 from crosswire.plugin.dtypes import int64, uint64
-from crosswire.plugin.layout import Loops, broadcast_strides, fold
+from crosswire.plugin.layout import Loops, fold
 from crosswire.plugin.program import Builder
+from crosswire.plugin.selection import Selection, selection_of
 from crosswire_cpu.common.frame import Frame
 from crosswire_cpu.common.loops import Offsets, flattened
 from crosswire_cpu.common.values import Value, unsigned, where
@@ -40,12 +41,12 @@ class _Form(NamedTuple):
 def kernel(call: Call) -> Answer:
     if call.op.name == "segment_sum":
         return _segment_sum(call)
-    args, axis, x = operands(call), call.params["axis"], call.inputs[0]
+    args, selection = operands(call), selection_of(call)
     if call.op.name == "gather":
-        specs, args = (x, *call.outputs, *call.inputs[1:]), [args[0], args[-1], *args[1:-1]]
-        return native_kernel("gather", call, _stage("get", args, specs, axis))
+        x, *indices, out = args
+        return native_kernel("gather", call, _stage("get", [x, out, *indices], selection))
     # A bad index must be found before anything is written.
-    stages = [_stage(action, args, call.inputs, axis) for action in ("check", "set")]
+    stages = [_stage(action, args, selection) for action in ("check", "set")]
     return native_kernel("scatter", call, *stages)
 
 
@@ -62,31 +63,24 @@ def _segment_sum(call: Call) -> Answer:
 
     stages = (
         everywhere(clear.finish(clear.constant(0, totals.dtype)), sums),
-        _stage("add", [sums, rows, indices], [totals, x, ids], 0),
+        _stage("add", [sums, rows, indices], Selection(totals, x, (ids,), 0)),
         everywhere(store.finish(store.cast(0, out.dtype)), sums, result),
     )
     return native_kernel("segment sum", call, *stages, scratch=(totals,))
 
 
-def _stage(action: Action, args: Sequence[Operand], specs: Sequence[Spec], axis: int) -> Stage:
-    x, selection, *indices = specs
-    end, shape = axis + len(indices), selection.shape
-    after = x.ndim - end
-    picked = shape[axis : len(shape) - after]
-    strides = [
-        (*x.strides[:axis], *[0] * len(picked), *x.strides[end:]),
-        selection.strides,
-        *[(*[0] * axis, *broadcast_strides(index, picked), *[0] * after) for index in indices],
-    ]
-    lengths, steps = x.shape[axis:end], x.strides[axis:end]
-    kinds = [spec.dtype for spec in specs]
+def _stage(action: Action, args: Sequence[Operand], selection: Selection) -> Stage:
+    x, selected, indices, _ = selection
+    shape, strides = selected.shape, selection.strides()
+    lengths, steps = selection.lengths, selection.steps
+    kinds = [spec.dtype for spec in (x, selected, *indices)]
     if action != "add":
         # Only the size matters to a copy, and the largest elements move as two halves.
         kinds[:2] = [uint64 if action == "check" or x.dtype.itemsize > 8 else unsigned(x.dtype)] * 2
     if x.dtype.itemsize > 8:
         shape, steps = (*shape, 2), tuple([2 * step for step in steps])
         strides = [(*[2 * s for s in o], 1) if k < 2 else (*o, 0) for k, o in enumerate(strides)]
-    loops = fold(shape, strides, range(axis, axis + len(picked)) if action == "check" else None)
+    loops = fold(shape, strides, selection.picks if action == "check" else None)
 
     inner = [operand[-1] for operand in loops.strides]
     lines = not any(inner[2:])

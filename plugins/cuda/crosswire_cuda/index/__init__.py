@@ -1,14 +1,14 @@
 """Getting and setting through integer arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
-from crosswire.plugin.layout import broadcast_strides, ceil_div, fold
-from crosswire.plugin.spec import row_major
+from crosswire.plugin.layout import ceil_div, fold
+from crosswire.plugin.selection import selection_of
 from crosswire_cuda.common.loops import ACCESS_BYTES, index_dtype, packed, resident_threads
 from crosswire_cuda.device.compile import function, source
 from crosswire_cuda.device.launch import in_turn, launcher, reporting, zeroer
@@ -25,34 +25,32 @@ PLACES_PER_PICK = 4
 
 def kernel(call: Call) -> Answer:
     build = {"gather": _gather, "scatter": _scatter, "segment_sum": segments.kernel}
-    return build[call.op.name](call) if call.op.name in build else None
+    return build[call.op.name](call)
 
 
-class _Selection:
-    """The loops of a call, and its kernels. ``other`` is the array that has the selected shape."""
+class _Launches:
+    """The loops of a call, and its kernels."""
 
-    def __init__(self, call: Call, other: Spec, indices: Sequence[Spec]) -> None:
-        x, first = call.inputs[0], call.params["axis"]
-        last, after = first + len(indices), x.ndim - first - len(indices)
-        picked = other.shape[first : other.ndim - after]
-        within = (*x.strides[:first], *[0] * len(picked), *x.strides[last:])
-        pick = (*[0] * first, *row_major(picked), *[0] * after)
-        nest = fold(other.shape, [within, other.strides, pick])
-        picks = fold(picked, [broadcast_strides(index, picked) for index in indices])
+    def __init__(self, call: Call) -> None:
+        selection = selection_of(call)
+        x, other, indices, _ = selection
+        within, of_other, *of_indices = selection.strides()
+        nest = fold(other.shape, [within, of_other, selection.numbering()])
+        picks = fold(other.shape, of_indices, selection.picks)
         in_runs = [strides[-1] for strides in nest.strides] == [1, 1, 0]
 
         self.device, self.index = call.device, index_dtype(call)
         self.entry = dtypes.uint32 if self.index == dtypes.int32 else dtypes.uint64
         self.pack = math.gcd(ACCESS_BYTES // x.dtype.itemsize, nest.shape[-1]) if in_runs else 1
         self.packs, self.count = other.size // self.pack, picks.size
-        self.places = math.prod(x.shape[first:last])
+        self.places = selection.place_count
         self.bits = (2 * self.count - 1).bit_length()
         self._constants = (
             *map(self.index.type, (other.size, self.count)),
             np.int32(self.bits),
             packed(nest, self.index),
             packed(picks, self.index),
-            np.array(x.shape[first:last] + x.strides[first:last], self.index),
+            np.array(selection.lengths + selection.steps, self.index),
         )
         names = [f"index{k}" for k in range(len(indices))]
         self._defines: dict[str, str | int] = {
@@ -79,28 +77,24 @@ class _Selection:
 
 
 def _gather(call: Call) -> Kernel:
-    selection = _Selection(call, call.outputs[0], call.inputs[1:])
-    full = selection.packs >= resident_threads(call.device) * BATCH
+    launches = _Launches(call)
+    full = launches.packs >= resident_threads(call.device) * BATCH
     batch = BATCH if full else 1
-    grid = ceil_div(selection.packs, BLOCK * batch)
-    run = selection.launcher("gather", grid, len(call.inputs) + 1, BATCH=batch)
+    grid = ceil_div(launches.packs, BLOCK * batch)
+    run = launches.launcher("gather", grid, len(call.inputs) + 1, BATCH=batch)
     return Kernel(run, "gather", capturable=True)
 
 
 def _scatter(call: Call) -> Kernel:
-    selection = _Selection(call, call.inputs[1], call.inputs[2:])
-    grid, operands = ceil_div(selection.packs, BLOCK), len(call.inputs)
-    if selection.count <= FEW_PICKS:
+    launches = _Launches(call)
+    grid, operands = ceil_div(launches.packs, BLOCK), len(call.inputs)
+    if launches.count <= FEW_PICKS:
         grid = min(grid, resident_threads(call.device) // BLOCK)
-        alone = selection.launcher("scatter", grid, operands, OWN_TABLE=2 * FEW_PICKS)
+        alone = launches.launcher("scatter", grid, operands, OWN_TABLE=2 * FEW_PICKS)
         return Kernel(alone, "scatter", capturable=True)
-    direct = selection.places <= PLACES_PER_PICK * selection.count
-    table = Spec(
-        call.device, selection.entry, (selection.places if direct else 1 << selection.bits,)
-    )
-    claim = selection.launcher(
-        "claim", ceil_div(selection.count, BLOCK), operands + 1, DIRECT=direct
-    )
-    store = selection.launcher("scatter", grid, operands + 1, DIRECT=direct, OWN_TABLE=0)
+    direct = launches.places <= PLACES_PER_PICK * launches.count
+    table = Spec(call.device, launches.entry, (launches.places if direct else 1 << launches.bits,))
+    claim = launches.launcher("claim", ceil_div(launches.count, BLOCK), operands + 1, DIRECT=direct)
+    store = launches.launcher("scatter", grid, operands + 1, DIRECT=direct, OWN_TABLE=0)
     run = in_turn([zeroer(table), claim, store])
     return Kernel(run, "scatter, by a table", capturable=True, scratch=(table,))

@@ -1,18 +1,23 @@
 """Getting and setting through integer arrays."""
 
-import math
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
 from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
-from crosswire.plugin.layout import broadcast_strides, fold, memory_order
-from crosswire.plugin.spec import row_major
+from crosswire.plugin.layout import fold, memory_order
+from crosswire.plugin.selection import Selection, selection_of
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import VECTOR_STEPS
 from crosswire_sycl.device.compile import Defines, function, refusal, source
-from crosswire_sycl.device.launch import Constant, Extent, in_turn, is_brief, launcher, reporting
+from crosswire_sycl.device.launch import (
+    Constant,
+    Extent,
+    Run,
+    in_turn,
+    is_brief,
+    launcher,
+    reporting,
+)
 from crosswire_sycl.device.opencl import LANES
 from crosswire_sycl.index import segments
 
@@ -24,86 +29,60 @@ SHORTEST_RUN = 256
 
 def kernel(call: Call) -> Answer:
     build = {"gather": _gather, "scatter": _scatter, "segment_sum": segments.kernel}
-    return refusal(call.device) or build[call.op.name](call) if call.op.name in build else None
-
-
-class _Selection:
-    """The operands of ``index.cl``, over the shape of ``other``, which is the selected one."""
-
-    def __init__(self, call: Call, other: Spec, indices: Sequence[Spec]) -> None:
-        x, first = call.inputs[0], call.params["axis"]
-        last, after = first + len(indices), x.ndim - first - len(indices)
-        self.call, self.shape = call, other.shape
-        self.picks = range(first, other.ndim - after)
-        picked = other.shape[first : other.ndim - after]
-        across_picks = [*(broadcast_strides(index, picked) for index in indices), row_major(picked)]
-        *of_indices, self.number = [(0,) * first + s + (0,) * after for s in across_picks]
-        within = (*x.strides[:first], *[0] * len(picked), *x.strides[last:])
-        self.strides = [within, other.strides, *of_indices]
-        self.count, self.places = math.prod(picked), math.prod(x.shape[first:last])
-        self.axes = np.array(x.shape[first:last] + x.strides[first:last], np.int64)
-        types = [f"X({k}, {cgen.ctype(index.dtype)})" for k, index in enumerate(indices)]
-        self._defines: Defines = {
-            "Element": "uint4" if x.dtype.itemsize == 16 else f"u{8 * x.dtype.itemsize}",
-            "AXES": len(indices),
-            "INDICES(X)": " ".join(types),
-        }
-
-    def launcher(
-        self,
-        name: str,
-        defines: Defines,
-        groups: Extent,
-        group: Extent,
-        *constants: Constant,
-    ) -> Callable[..., None]:
-        call, defines = self.call, self._defines | defines
-        built = function(call.device, source(f"index/{name}.cl"), name, contract=True, **defines)
-        operands = len(call.inputs) + (name != "scatter") + 1
-        run = launcher(built, groups, group, operands, *constants, brief=is_brief(call))
-        return reporting(call.device, run)
+    return refusal(call.device) or build[call.op.name](call)
 
 
 def _gather(call: Call) -> Kernel:
-    selection, info = _Selection(call, call.outputs[0], call.inputs[1:]), call.device.info
-    loops = fold(selection.shape, selection.strides)
+    selection = selection_of(call)
+    loops = fold(selection.selected.shape, selection.strides())
     plan = grid.plan(call.device, loops, light=True)
-    if info.kind == "cpu" and any(strides[-1] for strides in loops.strides[2:]):
+    if call.device.info.kind == "cpu" and any(strides[-1] for strides in loops.strides[2:]):
         plan.defines["VECTORISED"] = False
-    shape = plan.groups, plan.group
-    run = selection.launcher("gather", plan.defines, *shape, selection.axes, plan.constant)
+    run = _launcher(call, "gather", plan.defines, plan.groups, plan.group, plan.constant)
     return Kernel(run, "gather", capturable=True)
 
 
 def _scatter(call: Call) -> Kernel:
-    selection, info = _Selection(call, call.inputs[1], call.inputs[2:]), call.device.info
-    if info.kind != "cpu" and FEW_PICKS < selection.count < 2**32:
-        return _scatter_by_claims(selection)
-    free = [axis for axis in range(len(selection.shape)) if axis not in selection.picks]
-    slices = fold(selection.shape, selection.strides, memory_order(selection.strides[0], free))
-    picks = fold(selection.shape, selection.strides, selection.picks)
-    in_runs = all(strides[-1] in VECTOR_STEPS for strides in slices.strides)
-    lanes = LANES if info.kind != "cpu" or (in_runs and slices.shape[-1] >= LANES // 2) else 1
-    plan = teams.plan(
-        call.device,
-        slices,
-        picks,
-        teams.Demands(parts=1, strip=SHORTEST_RUN // lanes),
-        teams.Way(True, lanes),
-    )
-    shape = plan.teams, plan.lanes
-    run = selection.launcher("scatter", plan.defines, *shape, selection.axes, plan.constant)
+    selection, on_cpu = selection_of(call), call.device.info.kind == "cpu"
+    if not on_cpu and FEW_PICKS < selection.pick_count < 2**32:
+        return _scatter_by_claims(call, selection)
+    shape, strides = selection.selected.shape, selection.strides()
+    free = [axis for axis in range(len(shape)) if axis not in selection.picks]
+    slices = fold(shape, strides, memory_order(strides[0], free))
+    picks = fold(shape, strides, selection.picks)
+    in_runs = all(steps[-1] in VECTOR_STEPS for steps in slices.strides)
+    lanes = LANES if not on_cpu or (in_runs and slices.shape[-1] >= LANES // 2) else 1
+    demands = teams.Demands(parts=1, strip=SHORTEST_RUN // lanes)
+    plan = teams.plan(call.device, slices, picks, demands, teams.Way(True, lanes))
+    run = _launcher(call, "scatter", plan.defines, plan.teams, plan.lanes, plan.constant)
     return Kernel(run, "scatter in order", capturable=True)
 
 
-def _scatter_by_claims(selection: _Selection) -> Kernel:
-    device, strides = selection.call.device, [*selection.strides, selection.number]
-    stages = []
+def _scatter_by_claims(call: Call, selection: Selection) -> Kernel:
+    strides, stages = [*selection.strides(), selection.numbering()], []
     for stage, axes in enumerate((selection.picks, selection.picks, None)):
-        plan = grid.plan(device, fold(selection.shape, strides, axes), light=True)
-        constants = stage, selection.axes, plan.constant
-        stages.append(
-            selection.launcher("claim", plan.defines, plan.groups, plan.group, *constants)
-        )
-    table = Spec(device, dtypes.uint32, (selection.places,))
+        plan = grid.plan(call.device, fold(selection.selected.shape, strides, axes), light=True)
+        shape = plan.groups, plan.group
+        stages.append(_launcher(call, "claim", plan.defines, *shape, stage, plan.constant))
+    table = Spec(call.device, dtypes.uint32, (selection.place_count,))
     return Kernel(in_turn(stages), "scatter by claims", capturable=True, scratch=(table,))
+
+
+def _launcher(
+    call: Call, name: str, defines: Defines, groups: Extent, group: Extent, *constants: Constant
+) -> Run:
+    """A kernel that includes ``index.cl``. Its first constant is the indexed axes."""
+    selection = selection_of(call)
+    size, indices = selection.array.itemsize, selection.indices
+    types = [f"X({k}, {cgen.ctype(index.dtype)})" for k, index in enumerate(indices)]
+    defines = defines | {
+        "Element": "uint4" if size == 16 else f"u{8 * size}",
+        "AXES": len(indices),
+        "INDICES(X)": " ".join(types),
+    }
+    built = function(call.device, source(f"index/{name}.cl"), name, contract=True, **defines)
+    # After the inputs come the output or the table, if there is one, and the report.
+    operands = len(call.inputs) + (name != "scatter") + 1
+    axes = np.array(selection.lengths + selection.steps, np.int64)
+    run = launcher(built, groups, group, operands, axes, *constants, brief=is_brief(call))
+    return reporting(call.device, run)

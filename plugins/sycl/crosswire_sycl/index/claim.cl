@@ -8,7 +8,7 @@
 
 GRID_KERNEL claim(
     global Element* x, global const Element* values, INDICES(DECLARE) global u32* table,
-    global i64* bad, i64 stage, const Axes axes, const Grid grid
+    global i64* bad, const Axes axes, i64 stage, const Grid grid
 ) {
     if (OUTSIDE(grid)) return;
     PICK
