@@ -59,6 +59,7 @@ def _unique(
     apply_into(opens[1:], ELEMENTWISE["not_equal"], ordered[1:], ordered[:-1])
     starts = flatnonzero(opens)
     results = [ordered[starts]]
+    del ordered  # The inverse needs as much room again.
     if order is not None and index:
         results.append(order[starts])
     if order is not None and inverse:

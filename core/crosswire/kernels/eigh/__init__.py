@@ -39,7 +39,8 @@ def guarded(xp: Any, call: Call, solve: Callable[[Any], Any] | None = None) -> C
     function, vectors = solve or getattr(xp.linalg, call.op.name), wants_vectors(call)
     least = float(np.finfo(dtypes.widened(call.outputs[0].dtype)).tiny)
 
-    def run(x: Any) -> Any:
+    def prepared(x: Any) -> tuple[Any, Any, Any]:
+        """Apart from `run`, so that its temporaries are freed before the solver starts."""
         lower = xp.tril(x)
         greatest = xp.max(xp.abs(lower), axis=(-2, -1), keepdims=True)
         finite = xp.isfinite(greatest)
@@ -47,7 +48,11 @@ def guarded(xp: Any, call: Call, solve: Callable[[Any], Any] | None = None) -> C
         unit = 2.0 ** xp.floor(xp.log2(xp.clip(greatest, least, 1 / least)))
         lower = xp.where(finite, lower, xp.zeros_like(lower)) * (1.0 / unit)
         strict = xp.tril(lower, k=-1)
-        result = function(strict + xp.conj(strict).mT + xp.real(lower - strict))
+        return strict + xp.conj(strict).mT + xp.real(lower - strict), unit, finite
+
+    def run(x: Any) -> Any:
+        whole, unit, finite = prepared(x)
+        result = function(whole)
         mark = xp.where(finite, xp.ones_like(unit), xp.full_like(unit, math.nan))
         values = (result[0] if vectors else result) * (unit * mark)[..., 0]
         return (values, result[1] * mark) if vectors else values
