@@ -31,9 +31,12 @@ class Accumulator:
 
     def __init__(self, code: Code, program: Program, number: int) -> None:
         self.code, self.step = code, program.step(number)
+        self.argument = self.step.args[0]
         self.part: tuple[DType, ...] = (dtypes.widened(self.step.dtype),)
         self.position_dtype = self.step.dtype if self.step.op in SEARCHES else dtypes.int64
         self.saturates = self.step.dtype.char in "?B" and self.step.op in ("min", "max")
+        self.overflows = self.step.op == "prod"
+        """Whether a part must hold few values, lest it leave the range of its dtype."""
         piles_up = self.step.op in ("sum", "mean", "prod") and self.part[0].kind == "f"
         self.total: tuple[DType, ...] = (dtypes.float64,) if piles_up else self.part
 
@@ -93,7 +96,7 @@ class Search(Accumulator):
 
     def __init__(self, code: Code, program: Program, number: int) -> None:
         super().__init__(code, program, number)
-        self.part = self.total = dtypes.widened(program.dtypes[self.step.args[0]]), self.step.dtype
+        self.part = self.total = dtypes.widened(program.dtypes[self.argument]), self.step.dtype
 
     def join(self, earlier: State, later: State) -> State:
         return _chosen(self._beats(later[0], earlier[0]), later, earlier)

@@ -9,9 +9,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
 
 from crosswire.plugin.dtypes import float32, float64, int32
-from crosswire_cpu.common.values import Value, fma, intrinsic, unsigned, where
+from crosswire_cpu.common.values import Value, call, fma, intrinsic, joined, unsigned, where
+from crosswire_cpu.device import target
 
 
 class _Format(NamedTuple):
@@ -37,7 +39,9 @@ def exp(x: Value) -> Value:
     limit = (info.nmant + 3 - info.minexp) * math.log(2)
     # Lanes that must give 0 are kept from underflowing, which is slow on some processors.
     vanishes, bias = x < -limit, info.maxexp - 1
-    series, twice_biased = _reduced(where(vanishes, 0, where(x > limit, limit, x)), 2 * bias)
+    series, n, twice_biased = _reduced(where(vanishes, 0, where(x > limit, limit, x)), 2 * bias)
+    if target.VECTOR_BYTES == 64:
+        return where(vanishes, 0, _scaled(series, n))
     # 2^n is applied in two halves, as it may itself be out of range where the result is not.
     half = twice_biased >> 1
     first, second = ((part << info.nmant).view(x.dtype) for part in (half, twice_biased - half))
@@ -48,7 +52,7 @@ def tanh(x: Value) -> Value:
     info, size, square = np.finfo(x.dtype), abs(x), x * x
     odd_terms = _tanh_series(_FORMATS[x.dtype].tanh_terms)
     near_zero = fma(size * square, _polynomial(square, odd_terms[1:]), size)
-    series, biased = _reduced(2 * where(size > 20, 20, size), info.maxexp - 1)
+    series, _, biased = _reduced(2 * where(size > 20, 20, size), info.maxexp - 1)
     further = 1 - 2 / fma(series, (biased << info.nmant).view(x.dtype), 1)
     return intrinsic("copysign", where(size < TANH_SERIES_BELOW, near_zero, further), x)
 
@@ -78,7 +82,21 @@ def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
     n = shifted - shifter
     r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
     terms = [1 / math.factorial(power) for power in range(form.exp_terms)]
-    return _polynomial(r, terms), shifted.view(unsigned(x.dtype))
+    return _polynomial(r, terms), n, shifted.view(unsigned(x.dtype))
+
+
+def _scaled(x: Value, n: Value) -> Value:
+    """``x * 2^n``, in one instruction of AVX-512."""
+    lanes = target.lanes(x.dtype)
+    if x.lanes > lanes:
+        return joined([_scaled(*pair) for pair in zip(x.halves(), n.halves(), strict=True)])
+    picks = [lane % x.lanes for lane in range(lanes)]
+    a, b = x.shuffle(picks), n.shuffle(picks)
+    name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == float32 else 'd'}.512"
+    every, rounding = ir.IntType(lanes)(-1), ir.IntType(32)(4)
+    return a.made(call(a.builder, name, a.raw.type, a.raw, b.raw, a.raw, every, rounding)).shuffle(
+        range(x.lanes)
+    )
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -75,7 +75,7 @@ class Nest:
             position //= self.shape[axis]
         return offsets
 
-    def moved(self, offsets: Offsets, index: Value, axis: int = -1) -> Offsets:
+    def moved(self, offsets: Offsets, index: Value | int, axis: int = -1) -> Offsets:
         """The offsets, moved along one loop."""
         return [o + index * s[axis] for o, s in zip(offsets, self.strides, strict=True)]
 

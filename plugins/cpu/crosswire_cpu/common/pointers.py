@@ -76,6 +76,10 @@ class Pointer:
             return self.load()
         if stride == 1 or lanes == 1:
             return self._load("load", lanes, mask)
+        if stride == 2 and mask is None:
+            # The second load ends at the last element, as the place after it may not be there.
+            first, second = self.load(lanes), (self + (lanes - 1)).load(lanes)
+            return first.shuffle([*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)], second)
         # One wider load and a shuffle beat a gather.
         reach = [lane * stride for lane in range(lanes)]
         picks, span = [place - min(reach) for place in reach], lanes * abs(stride)

@@ -256,7 +256,7 @@ def minimum(a: Number, b: Number) -> Value:
 
 
 def _or_nan(x: Value, result: Value) -> Value:
-    return where(x != x, x, result) if x.dtype.kind == "f" else result
+    return where(x != x, np.nan, result) if x.dtype.kind == "f" else result
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:

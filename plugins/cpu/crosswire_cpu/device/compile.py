@@ -6,6 +6,7 @@ from ``start`` to ``stop``. A kernel that is cached loads without being written 
 
 import hashlib
 import re
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -22,6 +23,9 @@ from crosswire_cpu.common import ufuncs
 from crosswire_cpu.device import devices, target
 
 _IMPORT = re.compile(r"^\s*from (crosswire_cpu[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_NEAR = target.X86 and sys.platform == "linux"
+"""Whether code finds its constants beside itself. Otherwise each takes a register for its address,
+and is loaded again in every pass of a loop."""
 _LOCK = threading.RLock()
 _LOADED: dict[Hashable, int] = {}
 
@@ -63,11 +67,15 @@ def _load(source: str, key: Hashable, write: Callable[[str], Any]) -> int:
 
 def machine_code(module: Any, name: str, machine: Any) -> bytes:
     """An object file whose one public function is ``name``."""
+    # The linker puts its table of the C library's functions among the writable data, without
+    # reserving room for it. One byte there reserves a page.
+    byte = ir.IntType(8)
+    ir.GlobalVariable(module, byte, f"{name}_data").initializer = byte(0)
     module = llvm.parse_assembly(str(module))
     module.data_layout = str(machine.target_data)
     module.verify()
     for item in (*module.functions, *module.global_variables):
-        if item.name != name and not item.is_declaration:
+        if not item.name.startswith(name) and not item.is_declaration:
             item.linkage = "internal"
     # Generated loops are vectorised and unrolled as written.
     options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -102,15 +110,18 @@ def _new_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     processor = llvm.Target.from_triple(target.TRIPLE)
-    return processor.create_target_machine(target.NAME, target.FEATURES, opt=2, jit=True)
+    model = {"reloc": "pic", "codemodel": "small"} if _NEAR else {}
+    return processor.create_target_machine(target.NAME, target.FEATURES, opt=2, jit=True, **model)
 
 
 @cache
 def _engine() -> Any:
     for name, address in ufuncs.symbols():
         llvm.add_symbol(name, address)
-    # An engine takes its machine for its own.
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(str(new_module())), _new_machine())
+    # An engine takes its machine for its own. llvmlite's memory manager keeps an object's code
+    # and constants together, which LLVM's does not.
+    empty = llvm.parse_assembly(str(new_module()))
+    return llvm.create_mcjit_compiler(empty, _new_machine(), use_lmm=_NEAR or target.ARM)
 
 
 devices.hold_during_fork(_LOCK)

@@ -1,11 +1,19 @@
-"""Runs programs: single elementwise ops, softmax and the norms, and what ``jit`` has fused."""
+"""Runs programs: single elementwise ops, softmax and the norms, and what ``jit`` has fused.
+
+| Modules | Job |
+|---|---|
+| `small` | hands small and complex calls to NumPy, with no compile |
+| `elementwise`, `packed` | choose and write kernels without reductions, and for very short rows |
+| `rows`, `rowcode` | choose, and write, kernels with reductions |
+| `walks`, `form`, `costs` | a program's passes along a row, what is compiled in, and its time |
+| `writer` | the base of all those kernels, and of `crosswire_cpu.scan`'s |
+"""
 
 import math
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Convert, Kernel, Program, Spec, Unsupported
-from crosswire.plugin.layout import fold_program
+from crosswire.plugin import Answer, Call, Kernel, Program, Unsupported
 from crosswire_cpu.fused import small
 
 COPIES = {size: Program((np.dtype(f"u{size}"),), (), (0,)) for size in (1, 2, 4, 8)}
@@ -13,19 +21,12 @@ COPIES = {size: Program((np.dtype(f"u{size}"),), (), (0,)) for size in (1, 2, 4,
 
 
 def kernel(call: Call) -> Answer:
-    program = _program(call)
-    real = all(dtype.kind != "c" for dtype in program.dtypes)
+    real = all(dtype.kind != "c" for dtype in _program(call).dtypes)
     few = math.prod(call.shape) <= small.ELEMENTWISE
     single = call.op.family == "elementwise" and (few or not real)
     if single and (found := small.elementwise(call, _native if real else None)):
         return found
-    if not real:
-        return Unsupported("complex arithmetic is left to NumPy")
-    if program.reduces and not few:
-        inputs = tuple([spec.dense() if _crosses(call, spec) else spec for spec in call.inputs])
-        if inputs != call.inputs:
-            return Convert(*inputs)
-    return _native(call)
+    return _native(call) if real else Unsupported("complex arithmetic is left to NumPy")
 
 
 def _program(call: Call) -> Program:
@@ -36,20 +37,8 @@ def _program(call: Call) -> Program:
     return program
 
 
-def _crosses(call: Call, spec: Spec) -> bool:
-    """Whether an input is transposed beside an output, so that no direction of lanes suits both."""
-    steps = [stride for stride in spec.strides if stride]
-    return 1 in steps[:-1] and any(out.shape == spec.shape for out in call.outputs)
-
-
 def _native(call: Call) -> Kernel:
-    from crosswire_cpu.device import launch
     from crosswire_cpu.fused import elementwise, rows
 
-    program, args, (across, along) = _program(call), launch.operands(call), fold_program(call)
-    if program.reduces:
-        scratch: list[Spec] = []
-        name, stages = rows.stages(call, program, args, across, along, scratch)
-        return launch.native_kernel(name, call, *stages, scratch=tuple(scratch))
-    name, stage = elementwise.stage(program, args, across)
-    return launch.native_kernel(name, call, stage)
+    program = _program(call)
+    return (rows if program.reduces else elementwise).kernel(call, program)

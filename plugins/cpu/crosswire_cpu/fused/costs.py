@@ -31,3 +31,9 @@ def element_ns(form: Form, loops: Loops) -> float:
     gathers = strides.count(None) + 2 * sum([abs(steps[-1]) >= FAR for steps in loops.strides])
     vector = (plan.instructions + 2) * INSTRUCTION_NS + gathers * lanes * GATHER_NS
     return vector * -(-length // lanes) / length + sum(sizes) * BYTE_NS
+
+
+def row_ns(form: Form) -> float:
+    """The time to move the operands that have one value for each row."""
+    sizes = [d.itemsize for d, fixed in zip(form.dtypes, form.constant, strict=False) if fixed]
+    return sum(sizes) * BYTE_NS

@@ -3,24 +3,36 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-from crosswire.plugin import Program
+from crosswire.plugin import Call, Kernel, Program
 from crosswire.plugin.dtypes import HALVES
-from crosswire.plugin.layout import Loops, ceil_div
+from crosswire.plugin.layout import Loops, ceil_div, fold_program
 from crosswire_cpu.common.loops import Offsets, flattened, lane_strides, reordered
 from crosswire_cpu.common.operations import Values, call_numpy, calls_numpy
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, minimum, transposed, unsigned
 from crosswire_cpu.device import target
-from crosswire_cpu.device.launch import Argument, Stage, Workspace
-from crosswire_cpu.fused import packed
+from crosswire_cpu.device.launch import Argument, Operand, Stage, Workspace, native_kernel, operands
+from crosswire_cpu.fused import COPIES, packed
 from crosswire_cpu.fused.costs import CHOICES_KEPT, LINE_NS, element_ns, sketch
 from crosswire_cpu.fused.form import MOST_GATHERED, Form, constant_operands
-from crosswire_cpu.fused.writer import Writer
+from crosswire_cpu.fused.writer import Distances, Writer
 
 TILE_ROWS, TILE_COLUMNS = 64, 128
 """What is transposed at a time. It stays in the first-level cache."""
+SQUARES = (16, 8)
+"""The sides of what is turned in registers, the quickest first."""
 TRANSPOSING = 2
 """How much longer an element takes for it."""
+
+
+def kernel(call: Call, program: Program) -> Kernel:
+    name, only = stage(program, operands(call), fold_program(call)[0])
+    return native_kernel(name, call, only)
+
+
+def copy(source: Operand, destination: Operand, loops: Loops) -> Stage:
+    """The stage that copies elements, over loops in the order of the destination."""
+    return stage(COPIES[source.dtype.itemsize], [source, destination], loops)[1]
 
 
 def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str, Stage]:
@@ -64,12 +76,14 @@ def _tiled(form: Form, args: Sequence[Argument], loops: Loops) -> Stage | None:
     last, inputs = len(loops.shape) - 1, range(len(form.program.inputs))
     gathered = [operand for operand in inputs if form.strides[operand] is None]
     axes = [k for o in gathered for k in range(last) if loops.strides[o][k] == 1]
-    if not axes or min(loops.shape[axes[0]], loops.shape[-1]) < MOST_GATHERED:
+    shorter = min(loops.shape[axes[0]], loops.shape[-1]) if axes else 0
+    side = next((side for side in SQUARES if side <= shorter), None)
+    if side is None:
         return None
     loops = reordered(loops, [*[k for k in range(last) if k != axes[0]], axes[0], last])
     crossing = tuple([operand for operand in gathered if loops.strides[operand][-2] == 1])
     strides = tuple([1 if o in crossing else stride for o, stride in enumerate(form.strides)])
-    form = form._replace(strides=strides, details=crossing)
+    form = form._replace(strides=strides, crossing=crossing, side=side)
     rows, columns = loops.shape[-2:]
     tiles = ceil_div(rows, TILE_ROWS) * ceil_div(columns, TILE_COLUMNS)
     tiles *= loops.size // (rows * columns)
@@ -82,18 +96,25 @@ class Elements(Writer):
     """An item is one element."""
 
     def write(self) -> None:
-        known = self._constants()
+        known, ahead = self._constants(), self.ahead() if self.lanes > 1 else {}
         with self.along.runs(self.start, self.stop, self.origin) as run:
-            body = partial(self._vector, known, run.offsets)
+            body = partial(self._vector, known, ahead, run.offsets)
             self.sweep(run.first, run.last, self.lanes, self.unroll, body)
 
     def _constants(self) -> Values:
         return self.point(self.origin).hoisted(self.program.outputs, {})
 
     def _vector(
-        self, known: Values, offsets: Offsets, index: Value, lanes: int, count: Value | None
+        self,
+        known: Values,
+        ahead: Distances,
+        offsets: Offsets,
+        index: Value,
+        lanes: int,
+        count: Value | None,
     ) -> None:
         place = self.place(self.along, offsets, index, lanes, count)
+        place.prefetch(ahead)
         outputs = dict(enumerate(self.program.outputs, len(self.program.inputs)))
         place.store(outputs, place.evaluate(self.program.outputs, known))
 
@@ -105,8 +126,8 @@ class Borrowed(Writer):
         with self.along.runs(self.start, self.stop, self.origin) as run:
             offsets = self.along.moved(run.offsets, run.first)
             each = zip(self.pointers, offsets, self.along.strides, strict=True)
-            operands = [(pointer + offset, strides[-1]) for pointer, offset, strides in each]
-            call_numpy(self.code, self.program.steps[0].op, run.last - run.first, operands)
+            lines = [(pointer + offset, strides[-1]) for pointer, offset, strides in each]
+            call_numpy(self.code, self.program.steps[0].op, run.last - run.first, lines)
 
 
 class Numbers(Elements):
@@ -122,7 +143,7 @@ class Tiles(Elements):
 
     def write(self) -> None:
         code, nest, known = self.code, self.along, self._constants()
-        sources = {operand: self.pointers[operand] for operand in self.form.details}
+        sources = {operand: self.pointers[operand] for operand in self.form.crossing}
         for operand, source in sources.items():
             self.pointers[operand] = self.workspace(source.dtype)
         rows, columns = nest.shape[-2:]
@@ -131,8 +152,8 @@ class Tiles(Elements):
             top, left = tile // over % down * TILE_ROWS, tile % over * TILE_COLUMNS
             bottom, right = minimum(top + TILE_ROWS, rows), minimum(left + TILE_COLUMNS, columns)
             # A tile at an edge loads from further back, so that it has whole squares to transpose.
-            row_0 = minimum(top, rows - MOST_GATHERED)
-            column_0 = minimum(left, columns - MOST_GATHERED)
+            row_0 = minimum(top, rows - self.form.side)
+            column_0 = minimum(left, columns - self.form.side)
             offsets = nest.outer(2).at(tile // (over * down), self.origin)
             corner = nest.moved(nest.moved(offsets, row_0, -2), column_0)
             for operand, source in sources.items():
@@ -141,12 +162,13 @@ class Tiles(Elements):
                 line = nest.moved(offsets, row, -2)
                 for operand in sources:
                     line[operand] = (row - row_0) * TILE_COLUMNS - column_0
-                self.sweep(left, right, self.lanes, self.unroll, partial(self._vector, known, line))
+                body = partial(self._vector, known, {}, line)
+                self.sweep(left, right, self.lanes, self.unroll, body)
 
     def _transpose(self, operand: int, corner: Pointer, rows: Value, columns: Value) -> None:
         bits, stride = unsigned(corner.dtype), self.along.strides[operand][-1]
         source, buffer = corner.view(bits), self.pointers[operand].view(bits)
-        side = min(target.lanes(bits), MOST_GATHERED)
+        side = min(target.lanes(bits), self.form.side)
         with self.code.loop(0, columns, side) as j, self.code.loop(0, rows, side) as i:
             row, column = minimum(i, rows - side), minimum(j, columns - side)
             square = [(source + ((column + k) * stride + row)).load(side) for k in range(side)]

@@ -9,6 +9,9 @@ from crosswire_cpu.common.loops import Stride
 from crosswire_cpu.device import target
 from crosswire_cpu.fused.walks import Schedule, schedule
 
+UNROLL = 4
+BORROWED_BYTES = 256
+"""Of each call of one of NumPy's loops: enough work to pay for the call."""
 MOST_GATHERED = 16
 """Lanes. Gathering more at once only makes the code longer."""
 SHORT_PROGRAM = 24
@@ -31,8 +34,16 @@ class Form(NamedTuple):
     """Costly values are kept from one walk to the next."""
     between_rows: tuple[Stride, ...] = ()
     """The strides from row to row of the operands that stay in place along one."""
-    details: tuple[int, ...] = ()
-    """What one kind of kernel needs besides."""
+    cached: bool = False
+    """A band stays in the cache from walk to walk, with room for the next one."""
+    short: bool = False
+    """A row is one line of a few vectors."""
+    row_length: int = 0
+    """Where it is compiled in."""
+    crossing: tuple[int, ...] = ()
+    """The inputs that are contiguous in another loop than the outputs, and must be transposed."""
+    side: int = 0
+    """Of the squares in which they are."""
 
     @property
     def schedule(self) -> Schedule:
@@ -54,5 +65,5 @@ def vector_shape(plan: Schedule, strides: Sequence[Stride]) -> tuple[int, int]:
     if None in strides:
         return min(plan.lanes, MOST_GATHERED), 1
     if plan.calls_numpy:
-        return plan.lanes, 256 // target.VECTOR_BYTES  # Enough work to pay for the call.
-    return plan.lanes, 4 if plan.instructions <= SHORT_PROGRAM * len(plan.walks) else 1
+        return plan.lanes, BORROWED_BYTES // target.VECTOR_BYTES
+    return plan.lanes, UNROLL if plan.instructions <= SHORT_PROGRAM * len(plan.walks) else 1

@@ -8,9 +8,9 @@ from crosswire.plugin.layout import Loops, next_power_of_two
 from crosswire_cpu.common.accumulators import accumulator
 from crosswire_cpu.common.loops import Offsets, flattened
 from crosswire_cpu.common.operations import Values, evaluate, spread
-from crosswire_cpu.common.values import Value
+from crosswire_cpu.common.values import Value, joined
 from crosswire_cpu.device.launch import Argument, Stage
-from crosswire_cpu.fused.costs import element_ns
+from crosswire_cpu.fused.costs import element_ns, row_ns
 from crosswire_cpu.fused.form import Form, constant_operands
 from crosswire_cpu.fused.writer import Place, Writer
 
@@ -26,11 +26,16 @@ def stage(program: Program, args: Sequence[Argument], across: Loops, along: Loop
     if length > LONGEST_ROW or len(along.shape) > 1 or across.shape[-1] < FEWEST_ROWS:
         return None
     steps = [(a[-1], b[0]) for a, b in zip(across.strides, along.strides, strict=True)]
-    if not {(length, 1), (1, 0), (0, 1), (0, 0)}.issuperset(steps):
+    whole_rows, a_value_each, one_row, one_value = (length, 1), (1, 0), (0, 1), (0, 0)
+    plain = whole_rows, a_value_each, one_row, one_value
+    crossing = tuple([operand for operand, step in enumerate(steps) if step not in plain])
+    if any(operand >= len(program.inputs) or steps[operand][0] != 1 for operand in crossing):
         return None
-    strides = tuple([step for step, _ in steps])
-    form = Form(program, len(across.shape), 1, strides, constant_operands(along), details=(length,))
-    cost = length * element_ns(form, Loops(across.shape[-1:], ((1,),)))
+    strides, constant = tuple([step for step, _ in steps]), constant_operands(along)
+    form = Form(
+        program, len(across.shape), 1, strides, constant, row_length=length, crossing=crossing
+    )
+    cost = length * element_ns(form, Loops(across.shape[-1:], ((1,),))) + row_ns(form)
     args = [*args, *flattened(across), *flattened(along)]
     return Stage(Packed.function(form), args, across.size, cost, multiple=64)
 
@@ -43,13 +48,13 @@ class Packed(Writer):
             self.sweep(
                 run.first,
                 run.last,
-                min(self.lanes, MOST_ELEMENTS // next_power_of_two(self.form.details[0])),
+                min(self.lanes, MOST_ELEMENTS // next_power_of_two(self.form.row_length)),
                 1,
                 lambda index, lanes, count: self._rows(run.offsets, index, lanes, count),
             )
 
     def _rows(self, offsets: Offsets, index: Value, lanes: int, count: Value | None) -> None:
-        (length,) = self.form.details
+        length = self.form.row_length
         rows = _Rows(self.place(self.across, offsets, index, lanes, count), length)
         values: Values = {}
         for walk in self.plan.walks:
@@ -59,7 +64,7 @@ class Packed(Writer):
             for number in walk.reductions:
                 reduction = accumulator(self.code, self.program, number)
                 positions = self.code.counting(length).shuffle(rows.columns)
-                state = reduction.of(whole[reduction.step.args[0]], positions)
+                state = reduction.of(whole[reduction.argument], positions)
                 state = reduction.grouped(state, length)
                 values[number] = reduction.result(state, self.code.number(length))
         outputs = self.plan.row_outputs
@@ -82,6 +87,18 @@ class _Rows:
         form = self.starts.writer.form
         if form.constant[operand]:
             return self.starts.read(operand)
+        if operand in form.crossing:
+            return self._interleaved(operand)
         if form.strides[operand]:
             return self.elements.read(operand)
         return self._first.read(operand).shuffle(self.columns)
+
+    def _interleaved(self, operand: int) -> Value:
+        """The rows of an input that lies column by column."""
+        starts, length = self.starts, self._first.lanes
+        along = starts.writer.along
+        places = [replace(starts, offsets=along.moved(starts.offsets, k)) for k in range(length)]
+        columns = [place.read(operand) for place in places]
+        padding = columns[: next_power_of_two(length) - length]
+        picks = [row + k * starts.lanes for row in range(starts.lanes) for k in range(length)]
+        return joined(columns + padding).shuffle(picks)

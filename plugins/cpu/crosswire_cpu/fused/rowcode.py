@@ -3,26 +3,29 @@
 An item is a band of neighbouring rows, or one segment of it.
 """
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial, reduce
 from operator import and_, mul
+from typing import NamedTuple
 
-from crosswire.plugin import dtypes
+from crosswire.plugin import DType, dtypes
 from crosswire.plugin.dtypes import int64
-from crosswire_cpu.common.accumulators import State, accumulator
+from crosswire_cpu.common.accumulators import Accumulator, State, accumulator
 from crosswire_cpu.common.code import Variable
 from crosswire_cpu.common.loops import Offsets, Run
 from crosswire_cpu.common.operations import Values
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value, minimum
+from crosswire_cpu.common.values import Value, maximum, minimum, where
 from crosswire_cpu.fused.form import MOST_GATHERED, Form
 from crosswire_cpu.fused.walks import Walk, frontier
-from crosswire_cpu.fused.writer import Place, Writer
+from crosswire_cpu.fused.writer import Distances, Place, Writer
 
 FIELDS = 2
 """The most values in one reduction's state."""
 BLOCK = 8
-"""Steps along the rows that a band takes in registers, each a stream for the prefetcher."""
+"""Steps along a row that are joined in registers, and in their own dtype, before a total takes
+them. Across rows, each is a stream for the prefetcher."""
 
 
 class _Running:
@@ -35,14 +38,18 @@ class _Running:
     def state(self) -> State:
         return tuple(field.value for field in self._fields)
 
-    @state.setter
-    def state(self, state: State) -> None:
-        for field, value in zip(self._fields, state, strict=True):
+    def add(self, reduction: Accumulator, later: State) -> None:
+        for field, value in zip(self._fields, reduction.join(self.state, later), strict=True):
             field.value = value
 
 
 class _Rows(Writer):
-    """The order of walks, segments and stages, and all that is computed once for a row."""
+    """The order of walks, segments and stages, and all that is computed once for a row.
+
+    The workspace has the slots of kept values, then the saved results, then the totals. Where rows
+    are split, a stage runs one walk, its ``phase``, and the totals lie in a scratch array. A last
+    phase makes the rows' own outputs.
+    """
 
     offsets: Offsets
     rows: Value
@@ -64,11 +71,11 @@ class _Rows(Writer):
         code, split, walks = self.code, self.form.split, self.plan.walks
         if split:
             scratch, self._segments, length = self.pointer(int64), self.word(), self.word()
-            phase, pieces = self.word(), self.word()
+            phase, pieces, first_band = self.word(), self.word(), self.word()
         with code.loop(self.start, self.stop) as item, code.block() as skip:
             band, first, last = item, code.number(0), self.count
             if split:
-                band, self.segment = item // pieces, item % pieces
+                band, self.segment = first_band + item // pieces, item % pieces
                 first = self.segment * length
                 last = minimum(first + length, self.count)
                 self._totals = scratch + band * self._segments * self._totals_length()
@@ -95,6 +102,12 @@ class _Rows(Writer):
             self.reductions[number].total, FIELDS * list(self.reductions).index(number)
         )
         return [(own + self._pitch * place).view(dtype) + row for place, dtype in kinds]
+
+    def streams_of(self, walk: Walk) -> list[int]:
+        """Those of the streams that a walk reads or writes."""
+        needed = self.program.needed(walk.targets, [*walk.settled, *walk.loads])
+        read = [number for number in needed if number < len(self.program.inputs)]
+        return [operand for operand in self.streams if operand in read or operand in walk.outputs]
 
     def known(self, walk: Walk, place: Place, row: Value) -> Values:
         """What a walk uses that is the same along a row."""
@@ -146,7 +159,7 @@ class _Rows(Writer):
         running = _Running(total(self.code.number(0)))
         if self.form.split:
             with self.code.loop(1, self._segments) as segment:
-                running.state = reduction.join(running.state, total(segment))
+                running.add(reduction, total(segment))
         return reduction.result(running.state, self.count)
 
     def _totals_length(self) -> Value:
@@ -162,59 +175,121 @@ class _Rows(Writer):
 
 
 class Along(_Rows):
-    """The lanes lie along one row. A walk takes each row in turn, so none waits for its result.
+    """The lanes lie along one row. A walk takes each row in turn, so none waits for its result."""
 
-    The form's ``details`` say whether it prefetches the next band.
-    """
+    def __init__(self, name: str, form: Form) -> None:
+        super().__init__(name, form)
+        self._ahead = self.ahead()
 
     def walk(self, walk: Walk, first: Value, last: Value) -> None:
+        ahead = self._distances(walk)
         with self.code.loop(0, self.rows) as row:
-            self._walk_row(walk, row, first, last)
+            self._walk_row(walk, ahead, row, first, last)
 
-    def _walk_row(self, walk: Walk, row: Value, first: Value, last: Value) -> None:
+    def _distances(self, walk: Walk) -> Distances:
+        inputs, walks = len(self.program.inputs), self.plan.walks
+        if walk is walks[0] or not self.form.cached:
+            return {operand: self._ahead[operand] for operand in self.streams_of(walk)}
+        if walk is not walks[1]:
+            return {}
+        # Memory would idle in a walk over cached rows. It fetches the next band of the inputs, and
+        # this band of the outputs that are still to be written.
+        unwritten = [operand for operand in self.streams if operand not in walk.outputs]
+        return {
+            operand: self.across.strides[operand][-1] * (self.width if operand < inputs else 0)
+            for operand in unwritten
+        }
+
+    def _walk_row(
+        self, walk: Walk, ahead: Distances, row: Value, first: Value, last: Value
+    ) -> None:
         offsets = self.across.moved(self.offsets, row)
         known = self.known(walk, self.point(offsets), row)
         reductions = {number: self.reductions[number] for number in walk.reductions}
-        totals = {n: _Running(r.start(r.total, self.lanes)) for n, r in reductions.items()}
-        ends_early = not (walk.outputs or walk.keeps) and all(
-            r.saturates for r in reductions.values()
-        )
+        totals = {n: _Running(r.start(self._held(r), self.lanes)) for n, r in reductions.items()}
+        stores = walk.outputs or walk.keeps
+        ends_early = not stores and all(r.saturates for r in reductions.values())
 
         def vector(index: Value, lanes: int, count: Value | None) -> None:
-            place, position = (
-                self.place(self.along, run.offsets, index, lanes, count),
-                run.position + index,
-            )
+            place = self.place(self.along, run.offsets, index, lanes, count)
+            position = run.position + index
+            place.prefetch(ahead)
             values = self.visit(walk, known, place, row * self.count + position)
             for number, reduction in reductions.items():
                 positions = self.code.counting(lanes, reduction.position_dtype) + position
-                part = reduction.of(
-                    values[reduction.step.args[0]].splat(lanes), positions, place.mask
-                )
-                part = reduction.narrowed(part, self.lanes)
-                totals[number].state = reduction.join(totals[number].state, part)
-            if self.form.details[0] and walk is self.plan.walks[1]:
-                self._look_ahead(place, walk)
+                part = reduction.of(values[reduction.argument].splat(lanes), positions, place.mask)
+                parts[number].add(reduction, reduction.narrowed(part, self.lanes))
             if ends_early and count is None:
                 leave(reduce(and_, [r.saturated(totals[n].state) for n, r in reductions.items()]))
 
-        with self.code.block() as leave, self.along.runs(first, last, offsets) as run:
-            self.sweep(run.first, run.last, self.lanes, self.unroll, vector)
+        with (
+            self.code.block() as leave,
+            self.along.runs(first, last, offsets) as run,
+            self._stretches(run, totals) as (begin, end, parts),
+        ):
+            self.sweep(begin, end, self.lanes, 1 if self.form.short else self.unroll, vector)
         for number, reduction in reductions.items():
-            _store(
-                self.totals(number, self.segment, row), reduction.collapsed(totals[number].state)
-            )
+            total = reduction.collapsed(totals[number].state)
+            _store(self.totals(number, self.segment, row), total)
 
-    def _look_ahead(self, place: Place, walk: Walk) -> None:
-        """Memory would idle in a walk over cached rows, so it fetches what comes next."""
-        for operand in range(len(self.pointers)):
-            if self.form.strides[operand] in (1, 2) and operand not in walk.outputs:
-                next_band = self.across.strides[operand][-1] * self.width
-                place.prefetch(operand, next_band if operand < len(self.program.inputs) else 0)
+    def _held(self, reduction: Accumulator) -> tuple[DType, ...]:
+        """The dtypes of a row's total while it is in registers."""
+        return reduction.part if self.form.short and not reduction.overflows else reduction.total
+
+    @contextmanager
+    def _stretches(
+        self, run: Run, totals: dict[int, _Running]
+    ) -> Iterator[tuple[Value, Value, dict[int, _Running]]]:
+        """A loop that gives the ends of each stretch of a run, and the states to add it to.
+
+        A total that is wider than its values takes them a stretch at a time, as widening each
+        vector would leave too few loads in flight.
+        """
+        wider = {
+            n: r for n, r in self.reductions.items() if n in totals and self._held(r) != r.part
+        }
+        if not wider:
+            yield run.first, run.last, totals
+            return
+        vectors = BLOCK if any(r.overflows for r in wider.values()) else BLOCK * self.unroll
+        with self.code.loop(run.first, run.last, vectors * self.lanes) as begin:
+            parts = {n: _Running(r.start(r.part, self.lanes)) for n, r in wider.items()}
+            yield begin, minimum(begin + vectors * self.lanes, run.last), totals | parts
+            for number, part in parts.items():
+                totals[number].add(wider[number], part.state)
+
+
+class _Lead(NamedTuple):
+    """How far ahead to prefetch: down the same band, or from ``turn`` on, into a later one."""
+
+    turn: Value
+    within: Value
+    beyond: Value
+
+    def at(self, index: Value) -> Value:
+        return where(index < self.turn, self.within, self.beyond)
 
 
 class Across(_Rows):
     """The lanes lie across the band, whose totals stay in the cache."""
+
+    def __init__(self, name: str, form: Form) -> None:
+        super().__init__(name, form)
+        self._leads = {o: self._lead(o) for o in self.streams}
+
+    def _lead(self, operand: int) -> _Lead:
+        """A block is read down its columns, which the processor's prefetcher does not foresee."""
+        length, side = self.along.shape[-1], self.across.shape[-1]
+        *outer_along, step = self.along.strides[operand]
+        *outer_across, between = self.across.strides[operand]
+        onward = self.width * between
+        if outer_along:
+            onward = outer_along[-1]
+        elif outer_across:
+            onward = where(self.width < side, onward, outer_across[-1])
+        lines = maximum(self.near(operand) // minimum(self.width, side), BLOCK)
+        rounds, lines = maximum(lines // length, 1), minimum(lines, length)
+        return _Lead(length - lines, lines * step, rounds * onward + (lines - length) * step)
 
     def walk(self, walk: Walk, first: Value, last: Value) -> None:
         code = self.code
@@ -238,19 +313,15 @@ class Across(_Rows):
 
         known = self.known(walk, place(self.offsets), row)
         reductions = {number: self.reductions[number] for number in walk.reductions}
-        read = self.program.needed(walk.targets, [*known, *walk.loads])
-        used = [*[n for n in read if n < len(self.program.inputs)], *walk.outputs]
-        streams = [operand for operand in used if self.form.strides[operand] in (1, 2)]
+        streams = self.streams_of(walk)
         parts = {n: _Running(r.start(r.part, lanes)) for n, r in reductions.items()}
         with self.code.loop(run.first, run.last) as index:
             position, here = run.position + index, place(self.along.moved(run.offsets, index))
             values = self.visit(walk, known, here, position * self.width + row)
-            # A block is read down its columns, which the processor's prefetcher does not foresee.
-            for operand in streams:
-                here.prefetch(operand, self.along.strides[operand][-1] * BLOCK)
+            here.prefetch({operand: self._leads[operand].at(index) for operand in streams})
             for number, reduction in reductions.items():
-                part = reduction.of(values[reduction.step.args[0]].splat(lanes), position)
-                parts[number].state = reduction.join(parts[number].state, part)
+                part = reduction.of(values[reduction.argument].splat(lanes), position)
+                parts[number].add(reduction, part)
         for number, reduction in reductions.items():
             fields = self.totals(number, self.segment, row)
             total = tuple(field.load(lanes) for field in fields)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeAlias, cast
 
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire_cpu.common.frame import Frame
 from crosswire_cpu.common.loops import Nest, Offsets, Stride
 from crosswire_cpu.common.operations import Values, evaluate
-from crosswire_cpu.common.values import Value, minimum
+from crosswire_cpu.common.values import Value, minimum, where
 from crosswire_cpu.device.compile import compiled
 from crosswire_cpu.fused.form import Form, vector_shape
 
-AHEAD_BYTES = 2048
-"""How far ahead masked loads prefetch, as some processors' own prefetchers ignore them."""
+AHEAD_BYTES = 16 << 10
+"""How far ahead a stream is fetched. The processor's own guesses are too near to hide the wait for
+memory: with this, ``bench reduce`` is a fifth faster. From half to twice as far, it is the same."""
+
+Distances: TypeAlias = dict[int, Value]
+"""Elements, by operand."""
 
 
 class Writer(Frame):
@@ -59,6 +63,26 @@ class Writer(Frame):
         offsets = [offset + index * s for offset, s in zip(offsets, strides, strict=True)]
         return Place(self, offsets, strides, lanes, count)
 
+    @property
+    def streams(self) -> list[int]:
+        """The operands whose vectors go forward through whole cache lines."""
+        return [o for o in range(len(self.pointers)) if self.form.strides[o] in (1, 2)]
+
+    def near(self, operand: int) -> Value:
+        """`AHEAD_BYTES`, in an operand's elements."""
+        return self.code.number(AHEAD_BYTES // self.pointers[operand].dtype.itemsize)
+
+    def ahead(self) -> Distances:
+        """How far on to prefetch each stream, for lanes that lie along the rows."""
+        length, distances = self.along.shape[-1], {}
+        for operand in self.streams:
+            distances[operand] = near = self.near(operand)
+            if outer := [*self.across.strides[operand], *self.along.strides[operand][:-1]]:
+                # What follows a short line in memory may never be read.
+                later_line = (near // length + 1) * outer[-1]
+                distances[operand] = where(length < 2 * near, later_line, near)
+        return distances
+
     def band(self, number: Value, width: Value) -> tuple[Offsets, Value]:
         """Where a band of rows starts, and how many it has. It lies in the innermost loop."""
         length = self.across.shape[-1]
@@ -101,17 +125,15 @@ class Place:
         offset, stride = self.offsets[operand], self.strides[operand]
         if operand == len(self.writer.pointers):
             return offset + self.writer.code.counting(self.lanes) * stride
-        pointer = self.writer.pointers[operand] + offset
-        if isinstance(stride, int) and stride > 0 and self.mask is not None:
-            self.prefetch(operand, AHEAD_BYTES // pointer.dtype.itemsize)
-        return pointer.load(self.lanes, self.mask, stride)
+        return (self.writer.pointers[operand] + offset).load(self.lanes, self.mask, stride)
 
-    def prefetch(self, operand: int, ahead: Value | int) -> None:
-        """Ask for the lines of a contiguous operand, so many elements on."""
-        pointer = self.writer.pointers[operand] + self.offsets[operand] + ahead
-        span = self.lanes * cast(int, self.strides[operand])
-        for element in range(0, span, CACHE_LINE // pointer.dtype.itemsize):
-            (pointer + element).prefetch()
+    def prefetch(self, distances: Distances) -> None:
+        """Ask for the cache lines that this vector of each stream has, so many elements on."""
+        for operand, distance in distances.items():
+            pointer = self.writer.pointers[operand] + self.offsets[operand] + distance
+            span = self.lanes * cast(int, self.strides[operand])
+            for element in range(0, span, CACHE_LINE // pointer.dtype.itemsize):
+                (pointer + element).prefetch()
 
     def store(self, outputs: dict[int, int], values: Values) -> None:
         for operand, number in outputs.items():

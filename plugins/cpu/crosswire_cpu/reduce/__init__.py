@@ -10,7 +10,7 @@ from crosswire.plugin.dtypes import bool_, float64, int32, int64, uint8
 from crosswire.plugin.layout import Loops, fold, fold_reduction, memory_order
 from crosswire.plugin.program import Builder
 from crosswire.plugin.spec import row_major
-from crosswire_cpu.fused import COPIES, small
+from crosswire_cpu.fused import small
 
 TRANSPOSED_FROM = 4
 """Elements of a row. Beside so many, copying its result once more costs little."""
@@ -36,6 +36,7 @@ def _native(call: Call) -> Kernel:
 
     (x, out), (kept, reduced) = launch.operands(call), fold_reduction(call)
     if x.dtype.kind == "c":
+        x, out = (part._replace(dtype=dtypes.real_of(part.dtype)) for part in (x, out))
         kept, reduced = _by_parts(kept, reduced)
     shape, (source, target) = kept
     in_order, scratch, last = row_major(shape), list[Spec](), []
@@ -44,9 +45,8 @@ def _native(call: Call) -> Kernel:
         # The results are made in the input's order, where more loops merge, and then transposed.
         final, out = out, out._replace(number=2)
         scratch.append(call.outputs[0])
-        copy = COPIES[dtypes.real_of(out.dtype).itemsize]
         loops = fold(shape, [in_order, target], memory_order(target, range(len(shape))))
-        last.append(elementwise.stage(copy, [out, final], loops)[1])
+        last.append(elementwise.copy(out, final, loops))
         kept = fold(shape, [source, in_order])
     name, stages = rows.stages(call, *_as_rows(call, x, out, kept, reduced), scratch)
     return launch.native_kernel(name, call, *stages, *last, scratch=tuple(scratch))
@@ -56,7 +56,7 @@ def _as_rows(
     call: Call, x: Any, out: Any, kept: Loops, reduced: Loops
 ) -> tuple[Program, list[Any], Loops, Loops]:
     """A program, its operands, and their loops across the rows and along them."""
-    name, given, wanted = call.op.name, dtypes.real_of(x.dtype), dtypes.real_of(out.dtype)
+    name, given, wanted = call.op.name, x.dtype, out.dtype
     (source, target), (walked,) = kept.strides, reduced.strides
     nowhere, still = (0,) * len(source), (0,) * len(walked)
     if name not in _SPREADS:

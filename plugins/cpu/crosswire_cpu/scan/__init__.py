@@ -40,11 +40,17 @@ def kernel(call: Call) -> Answer:
     step = Step(call.op.name.removeprefix("cumulative_"), (0,), out.dtype)
     program = Program((x.dtype,), (step,), (1,))
     strided = lane_strides(across) if width > 1 else (1, 1)
-    form = Form(program, len(across.shape), 1, strided, (False, False), split, details=(width > 1,))
+    form = Form(program, len(across.shape), 1, strided, (False, False), split)
     scratch = (Spec(call.device, int64, (2 * BAND,)),) if split else ()
     carries = Operand(2, int64) if split else Workspace(int64, width + 64)
     args = [*operands(call), *flattened(across), *flattened(along), carries, width, length]
-    stage = Stage(Scan.function(form), args, units * segments, unit_ns / segments, ordered=split)
+    stage = Stage(
+        (Bands if width > 1 else Scan).function(form),
+        args,
+        units * segments,
+        unit_ns / segments,
+        ordered=split,
+    )
     return native_kernel("scan", call, stage, scratch=scratch)
 
 
@@ -52,7 +58,7 @@ class Scan(Writer):
     """An item is a band of rows, or a segment of one."""
 
     def write(self) -> None:
-        code, (banded,) = self.code, self.form.details
+        code, banded = self.code, isinstance(self, Bands)
         self._running = accumulator(code, self.program, 1)
         (total,) = self._running.total
         self._carries = self.pointer(total) if self.form.split else self.workspace(total)
@@ -92,3 +98,6 @@ class Scan(Writer):
             (carry.value,) = running.join((carry.value,), (x,))
             place.store({1: 1}, {1: cast(carry.value, running.step.dtype)})
         saved.store(carry.value)
+
+
+class Bands(Scan): ...
