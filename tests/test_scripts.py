@@ -1,4 +1,4 @@
-"""From its second call on, a small composite function replays a script of its kernel calls."""
+"""From its second call on, a composite function replays a script of its kernel calls."""
 
 import numpy as np
 import pytest
@@ -36,9 +36,9 @@ def test_a_script_runs_the_definition_only_once(device):
     "definition",
     [
         lambda v: v + cw.asarray([1, 2], device=v.device),
-        lambda v: cw.broadcast_to(v, (MOST_BYTES, 2)) + 1,
+        lambda v: (cw.broadcast_to(v, (MOST_BYTES, 2)) + 1) * 2,
     ],
-    ids=["host data", "large arrays"],
+    ids=["host data", "a large temporary"],
 )
 def test_a_definition_that_does_more_than_small_kernel_calls_gets_no_script(device, definition):
     assert scripted(definition, [cw.arange(2)._spec]) is None

@@ -11,14 +11,14 @@ from crosswire.runtime.routing import Route
 from crosswire.runtime.runners import Runner, creator
 
 MOST_BYTES = 16 << 20
-"""A script holds all its arrays until it ends, and past this size saves no time to speak of."""
+"""Of the arrays besides the result, all of which a script holds until it ends."""
 
 _Getter: TypeAlias = Callable[[list[Array]], Any]
 """Finds an operand, given the arguments and the arrays made so far."""
 
 
 class _Unscriptable(Exception):
-    """The definition does more than call kernels on small arrays of one device."""
+    """The definition does more than call kernels on one device."""
 
 
 class _Recorder(Rehearsal):
@@ -26,7 +26,7 @@ class _Recorder(Rehearsal):
         super().__init__()
         self.steps: list[tuple[Runner, list[_Getter], int]] = []
         self._roots = list(arguments)
-        self._bytes = 0
+        self.nbytes = 0
 
     def empty(self, spec: Spec) -> Array:
         self.steps.append((creator(spec), [], 1))
@@ -64,9 +64,7 @@ class _Recorder(Rehearsal):
         return lambda arrays: arrays[slot]._seen_as(spec, skip)
 
     def _made(self, spec: Spec) -> Array:
-        self._bytes += spec.nbytes
-        if self._bytes > MOST_BYTES:
-            raise _Unscriptable
+        self.nbytes += spec.nbytes
         self._roots.append(super().empty(spec))
         return self._roots[-1]
 
@@ -76,8 +74,11 @@ def scripted(definition: Callable[..., Array], specs: Sequence[Spec]) -> Runner 
     arguments = [Abstract(spec) for spec in specs]
     try:
         with _Recorder(arguments).installed() as recorder:
-            result = recorder.getter(definition(*arguments))
+            returned = definition(*arguments)
+        result = recorder.getter(returned)
     except _Unscriptable:
+        return None
+    if recorder.nbytes - returned._root.nbytes > MOST_BYTES:
         return None
     steps = recorder.steps
 
