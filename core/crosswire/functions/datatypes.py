@@ -49,7 +49,7 @@ class IntegerInfo:
 
 
 def _dtype_of(given: Any) -> DType:
-    if given is None or isinstance(given, Array | np.ndarray | list):
+    if given is None or isinstance(given, (Array, np.ndarray, list)):
         return spec_of(given).dtype  # type: ignore[arg-type]
     return dtypes.as_dtype(given)
 
@@ -137,7 +137,7 @@ def can_cast(from_: Any, to: Any, /) -> bool:
     (True, False)
     """
     target = dtypes.as_dtype(to)
-    held = not isinstance(from_, Array) or target in from_.device.info.dtypes
+    held = not isinstance(from_, Array) or from_.device.holds(target)
     return held and dtypes.promote(_dtype_of(from_), target) == target
 
 

@@ -132,7 +132,7 @@ def _from_array(x: Array, dtype: DType | None, device: Device, copy: bool | None
         return apply(ASTYPE, x, dtype=dtype, shape=x.shape) if copy else x
     if copy is False:
         raise ValueError(f"copy=False, but {x.dtype} on {x.device} must become {dtype} on {device}")
-    if dtype != x.dtype and dtype in x.device.info.dtypes:
+    if dtype != x.dtype and x.device.holds(dtype):
         x = converted(x, x._spec.dense(dtype))
     x = moved(x, device)
     return x if x.dtype == dtype else converted(x, x._spec.dense(dtype))

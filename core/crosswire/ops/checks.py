@@ -112,7 +112,7 @@ def with_number(dtype: DType, number: DType) -> DType:
 
 def held(device: Device, dtype: DType) -> DType:
     """A promoted dtype, in single precision on a device without double."""
-    if dtype in (dtypes.float64, dtypes.complex128) and dtype not in device.info.dtypes:
+    if not device.holds(dtype) and dtype in (dtypes.float64, dtypes.complex128):
         return dtypes.complex64 if dtype.kind == "c" else dtypes.float32
     return dtype
 

@@ -67,6 +67,10 @@ class Device:
             raise ValueError(f"a memory limit must be positive or None, not {nbytes}")
         self.runtime.limit_memory(self, nbytes)
 
+    def holds(self, dtype: DType) -> bool:
+        """Whether arrays on this device can have ``dtype``."""
+        return dtype in self._dtypes
+
     def require(self, dtype: DType) -> None:
         """Raise `UnsupportedError` unless this device can hold ``dtype``."""
         if dtype not in self._dtypes:

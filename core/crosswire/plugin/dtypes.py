@@ -21,7 +21,7 @@ FLOATS: tuple[DType, ...] = (*HALVES, float32, float64)
 COMPLEXES: tuple[DType, ...] = (complex64, complex128)
 ALL: tuple[DType, ...] = (bool_, *INTEGERS, *FLOATS, *COMPLEXES)
 
-_CANONICAL = {dtype: dtype for dtype in ALL}
+_CANONICAL: dict[object, DType] = {key: dtype for dtype in ALL for key in (dtype, dtype.type)}
 _WIDENED: dict[DType, DType] = dict.fromkeys(HALVES, float32)
 _COMPONENTS: dict[DType, DType] = {complex64: float32, complex128: float64}
 

@@ -72,7 +72,9 @@ class Plugin:
             with LOCK:
                 if backend not in self._hooks and self._works(backend):
                     self._load(backend)
-        return self._hooks[backend].get(hook, []) if self._works(backend) else []
+        if self._failed and not self._works(backend):
+            return []
+        return self._hooks[backend].get(hook, [])
 
     def _works(self, backend: str) -> bool:
         return backend not in self._failed and EVERY_BACKEND not in self._failed
