@@ -16,6 +16,9 @@ from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.selection import DeviceLike
 from crosswire.runtime.signature import default_dtype
 
+COPIED_BY_KERNEL_FROM = 2 << 20
+"""Bytes. From here on, a kernel's threads copy host memory faster than NumPy's one."""
+
 _LITERALS = (bool, int, float, complex, list, tuple, range)
 
 
@@ -150,19 +153,21 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
         dense = quiet().run(np.asarray, host, stored, "C")
         flags = dense.flags
     borrow = getattr(device.runtime, "borrow", None)
-    shares = borrow and not copy and flags.writeable and flags.aligned
+    borrowable = borrow and flags.writeable and flags.aligned
     untouched = not literal and dense is host and (host is obj or host.base is not None)
-    if copy is False and not (shares and untouched):
+    if copy is False and not (borrowable and untouched):
         if borrow and host is obj and stored is host.dtype and stored != dtypes.bfloat16:
             return sharing.borrowed(host, device)
         raise ValueError(
             f"copy=False, but this {type(obj).__name__} must be copied to be on {device}"
         )
-    if not (borrow and shares) or isinstance(active(), Rehearsal):
+    small_copy = copy and dense.nbytes < COPIED_BY_KERNEL_FROM
+    if not (borrow and borrowable) or small_copy or isinstance(active(), Rehearsal):
         return active().from_host(dense, device)
     spec = Spec(device, stored, dense.shape)
     handle = borrow(dense, spec)
-    return Array(spec, handle, Borrowed(spec, handle))
+    shared = Array(spec, handle, Borrowed(spec, handle))
+    return converted(shared, spec) if copy else shared
 
 
 def to_numpy(x: Array, /) -> HostArray:
