@@ -46,9 +46,12 @@ class Card:
         self.largest_array: int = sycl_device.max_mem_alloc_size
         """In bytes. An Arc card of 16 GiB takes 4."""
         # One lock for both, as dpnp's calls allocate and the pool drains.
-        self.pool = Pool(device, partial(allocate, self.queue, shared=on_cpu), self.drain, self.lock)
+        self.pool = Pool(
+            device, partial(allocate, self.queue, shared=on_cpu), self.drain, self.lock
+        )
         self.retired: list[Region] = []
-        self.recording: list[tuple[Prepared, bool]] | None = None
+        self.recording: list[Any] | None = None
+        """While there is one, launchers add to it what they would have enqueued."""
         self.pending = 0
         self.library_busy = False
         report = MemoryUSMHost(16, queue=self.queue)
@@ -65,11 +68,6 @@ class Card:
 
     def submit(self, launches: Sequence[Prepared], brief: bool) -> None:
         """Enqueue kernels whose arguments are set, or run brief ones at once on an idle CPU."""
-        if self.recording is not None:
-            for kernel, *shape in launches:
-                clone = opencl.create("Kernel", "clCloneKernel", kernel)
-                self.recording.append(((clone, *shape), brief))
-            return
         if self.library_busy:
             self._finish_library()
         elif self.pending >= MOST_PENDING:

@@ -1,82 +1,105 @@
-"""Joins neighbouring launches of a replay into one, on a CPU, where each costs about 12 µs."""
+"""Joins neighbouring launches of a replay into one, on a CPU, where each costs about 12 µs.
 
+Each kernel's source is rewritten as a function, with names and macros that no other sees.
+"""
+
+import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import struct
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from dpctl.memory import MemoryUSMHost
 
-from crosswire.plugin import Device, Handle
+from crosswire.kernels import cgen
+from crosswire.plugin import Device, Handle, dtypes
 from crosswire_sycl.device.card import card
-from crosswire_sycl.device.compile import function, source
-from crosswire_sycl.device.launch import launcher
-from crosswire_sycl.device.memory import Adopted, Region
+from crosswire_sycl.device.compile import Function, function, source
+from crosswire_sycl.device.launch import Recorded, launcher
+from crosswire_sycl.device.memory import ALIGNMENT, Adopted, Region
 
-COUNTER_WORDS = 16
-"""The start of a ``Table``."""
+SLOT_BYTES = 16
+"""Each argument starts on a multiple of this, which is what a ``c128`` needs."""
 
-_HEAD = re.compile(r"^SCALAR_KERNEL \w+\(", re.MULTILINE)
-_DECLARED = re.compile(r"^(?:FUNCTION \w+|typedef (?:\w+|struct \{.*\})) (\w+)", re.MULTILINE)
+_TABLE_HEAD, _LINK = struct.Struct("128xq8x"), struct.Struct("8q")
+_WORK_ITEM_FUNCTIONS = "".join(
+    f"#define get_{name}(d) work_item.{name}[d]\n"
+    for name in ("group_id", "global_id", "global_size")
+)
+_HEAD = re.compile(r"^\w*KERNEL \w+\(", re.MULTILINE)
+_DECLARED = re.compile(r"^(?:FUNCTION \w+|typedef \w+|typedef struct \{.*\}|\}) (\w+)[(;]", re.M)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Link:
-    """A kernel's ``run`` that a chain can take in: one line of groups, of one work-item each.
-
-    ``code`` has one ``SCALAR_KERNEL``, whose operands are all arrays. Its macro ``CONSTANTS(w)``
-    gives the other arguments from ``words``.
-    """
-
-    launch: Callable[..., None]
-    code: str
-    items: int
-    words: tuple[int, ...]
-
-    def __call__(self, *handles: Handle) -> None:
-        self.launch(*handles)
+class _Signature(NamedTuple):
+    function: Function
+    parameters: tuple[tuple[str, int], ...]
+    """The type of each, and the bytes that it takes in the table."""
 
 
-Bound = tuple[Link, Sequence[Handle]]
-
-
-def enqueue(device: Device, links: Sequence[Bound]) -> Handle:
+def enqueue(device: Device, links: Sequence[Recorded]) -> Handle:
     """Launch the links as one kernel. Its table is returned, and must outlive any recording."""
-    kernels = [(link.code, len(handles)) for link, handles in links]
-    distinct = tuple(sorted(set(kernels)))
-    words = [*[0] * COUNTER_WORDS, sum(link.items for link, _ in links)]
-    for kernel, (link, handles) in zip(kernels, links, strict=True):
-        arguments = [*(handle.block.pointer.value for handle in handles), *link.words]
-        words += [distinct.index(kernel), link.items, len(arguments), *arguments]
+    numbers: dict[_Signature, int] = {}
+    tasks = [math.prod(link.groups) for link in links]
+    contents = bytearray(_TABLE_HEAD.pack(sum(tasks)))
+    for link in links:
+        types, values = zip(*_arguments(link), strict=True)
+        signature = _Signature(link.function, tuple(zip(types, map(len, values), strict=True)))
+        number, packed = numbers.setdefault(signature, len(numbers)), b"".join(values)
+        contents += _LINK.pack(number, len(packed), *_three(link.groups), *_three(link.group))
+        contents += packed
     on = card(device)
-    memory = MemoryUSMHost(8 * len(words), alignment=64, queue=on.queue)
-    np.frombuffer(memory, np.int64)[:] = words
+    memory = MemoryUSMHost(len(contents), alignment=ALIGNMENT, queue=on.queue)
+    np.frombuffer(memory, np.uint8)[:] = contents
     table = Adopted(Region(memory), on.retired)
-    items = min(device.info.compute_units, max(link.items for link, _ in links))
-    launcher(function(device, _code(distinct), "chain"), items, 1, 1)(table)
+    built = function(device, _code(tuple(numbers)), "chain", contract=False)
+    launcher(built, min(device.info.compute_units, max(tasks)), 1, 1)(table)
     return table
 
 
+def _arguments(link: Recorded) -> list[tuple[str, bytes]]:
+    """The type and the padded bytes of each."""
+    structs, found = iter(link.structs or ()), []
+    for value in link.arguments:
+        if isinstance(value, Region):
+            ctype, value = "global void*", np.uint64(value.pointer.value or 0)
+        elif isinstance(value, np.ndarray):
+            ctype = next(structs)
+        else:
+            value = np.int64(value) if isinstance(value, int) else value
+            ctype = cgen.ctype(dtypes.as_dtype(value.dtype))
+        found.append((ctype, value.tobytes() + bytes(-value.nbytes % SLOT_BYTES)))
+    return found
+
+
+def _three(extent: tuple[int, ...]) -> tuple[int, ...]:
+    return (*extent, 1, 1)[:3]
+
+
 @lru_cache(maxsize=256)
-def _code(kernels: tuple[tuple[str, int], ...]) -> str:
-    cases = [f"case {k}: unpack_{k}(__VA_ARGS__); break;" for k in range(len(kernels))]
-    functions = [_as_function(*kernel, k) for k, kernel in enumerate(kernels)]
-    return "\n".join(
-        [*functions, f"#define LINKS(...) {' '.join(cases)}", source("device/chain.cl")]
-    )
+def _code(signatures: tuple[_Signature, ...]) -> str:
+    cases = [f"case {k}: run_group_{k}(__VA_ARGS__); break;" for k in range(len(signatures))]
+    functions = [_as_function(signature, k) for k, signature in enumerate(signatures)]
+    links = f"#define LINKS(...) {' '.join(cases)}"
+    return "\n".join([source("device/link.cl"), *functions, links, source("device/chain.cl")])
 
 
-def _as_function(code: str, arrays: int, number: int) -> str:
-    """A kernel as the function ``unpack_<number>``, with names and macros that no other sees."""
-    pointers = "".join(f"(global void*)w[{i}], " for i in range(arrays))
+def _as_function(signature: _Signature, number: int) -> str:
+    """A kernel as the function ``run_group_<number>``."""
+    loads, names, offset = [], ["item"], 0
+    for k, (ctype, nbytes) in enumerate(signature.parameters):
+        loads.append(f"{ctype} argument{k} = ARGUMENT({ctype}, {offset});")
+        names.append(f"argument{k}")
+        offset += nbytes
+    body = _HEAD.sub("FUNCTION void linked(WorkItem work_item, ", signature.function.text())
     code = (
-        "#define get_global_id(d) ((d) ? 0 : item)\n"
-        "#define get_global_size(d) ((d) ? 1 : items)\n"
-        f"{_HEAD.sub('FUNCTION void linked(i64 item, i64 items, ', code)}\n"
-        "FUNCTION void unpack(i64 item, i64 items, global const i64* w) {\n"
-        f"    linked(item, items, {pointers}CONSTANTS((w + {arrays})));\n}}\n"
+        f"{_WORK_ITEM_FUNCTIONS}{body}\n"
+        "FUNCTION void run_group(global const Link* link, i64 task) {\n"
+        f"    {' '.join(loads)}\n"
+        f"    EACH_WORK_ITEM linked({', '.join(names)});\n"
+        "}\n"
     )
     code = re.sub(rf"\b({'|'.join(_DECLARED.findall(code))})\b", rf"\1_{number}", code)
     return code + "".join(f"#undef {name}\n" for name in _MACRO.findall(code))

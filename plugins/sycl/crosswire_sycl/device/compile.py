@@ -14,7 +14,7 @@ from ctypes import (
     create_string_buffer,
 )
 from functools import cache, lru_cache, partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from crosswire.errors import CrosswireError, PluginError
 from crosswire.kernels import cgen
@@ -32,11 +32,24 @@ source = partial(read, "crosswire_sycl")
 _INSTANCE = re.compile(r"\b[A-Z]{2,}\(([iufc]\d+)[^)]*\)")
 
 
+class _Code(NamedTuple):
+    source: str
+    contract: bool
+    defines: _Pairs
+
+    def pragma(self) -> str:
+        return f"#pragma OPENCL FP_CONTRACT {'ON' if self.contract else 'OFF'}\n"
+
+    def text(self) -> str:
+        """What follows the dialect and the prelude."""
+        return f"{self.pragma()}{as_macros(self.defines)}#line 1\n{self.source}"
+
+
 class Function:
     """A built kernel of one device. Its launchers share one kernel object, which takes 7 µs."""
 
-    def __init__(self, device: Device, program: opencl.Object, name: str) -> None:
-        self.device = device
+    def __init__(self, device: Device, code: _Code, program: opencl.Object, name: str) -> None:
+        self.device, self.text = device, code.text
         self.kernel = opencl.create("Kernel", "clCreateKernel", program, name.encode())
         self.constants: object = None
         """Those that the kernel object now holds."""
@@ -58,21 +71,19 @@ def function(
     ``defines`` become macros. ``contract=False`` keeps ``a * b + c`` from becoming one rounding.
     The kernels of one ``code`` are built together, once.
     """
-    return _function(device, code, name, contract, tuple(defines.items()))
+    return _function(device, name, code, contract, tuple(defines.items()))
 
 
 @lru_cache(maxsize=PROGRAMS_KEPT)
-def _function(device: Device, code: str, name: str, contract: bool, defines: _Pairs) -> Function:
-    return Function(device, _program(device, code, contract, defines), name)
+def _function(device: Device, name: str, source: str, contract: bool, defines: _Pairs) -> Function:
+    code = _Code(source, contract, defines)
+    return Function(device, code, _program(device, code), name)
 
 
 @lru_cache(maxsize=PROGRAMS_KEPT)
-def _program(device: Device, code: str, contract: bool, defines: _Pairs) -> opencl.Object:
-    macros = as_macros(defines)
-    text = (
-        f"#pragma OPENCL FP_CONTRACT {'ON' if contract else 'OFF'}\n"
-        f"{source('common/dialect.cl')}\n{_prelude(macros + code)}\n{macros}#line 1\n{code}"
-    )
+def _program(device: Device, code: _Code) -> opencl.Object:
+    own = code.text()
+    text = f"{code.pragma()}{source('common/dialect.cl')}\n{_prelude(own)}\n{own}"
     return _build(device, text, _options(device))
 
 

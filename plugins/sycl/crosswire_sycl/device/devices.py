@@ -12,8 +12,8 @@ from crosswire_sycl.device import opencl
 
 _Kind: TypeAlias = Literal["gpu", "accelerator", "cpu", "emulator"]
 _KINDS = get_args(_Kind)
-_RESERVED_LOCAL_BYTES = 8
-"""For each item of the largest group: Intel's compiler takes them for ``work_group_reduce``."""
+_RESERVED_LOCAL_BYTES = 8 << 10
+"""For ``work_group_reduce``: Intel's compiler takes a number for each of up to 1,024 items."""
 _POCL = "Portable Computing Language"
 """dpnp crashes on this platform's devices."""
 
@@ -46,7 +46,7 @@ def describe(device: dpctl.SyclDevice) -> DeviceInfo:
         compute_units=_cores(device),
         work_group_size=device.max_work_group_size,
         sub_group_size=device.native_vector_width_float if device.is_cpu else max(sub_groups),
-        local_memory=device.local_mem_size - _RESERVED_LOCAL_BYTES * device.max_work_group_size,
+        local_memory=device.local_mem_size - _RESERVED_LOCAL_BYTES,
         cache=device.global_mem_cache_size,
         dtypes=tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
         driver=f"{device.backend.name} {device.driver_version}",

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from crosswire.plugin import Call, Device, DType, Handle, HostArray, Spec, dtypes
+from crosswire.plugin import Call, Device, DType, Handle, HostArray, Shape, Spec, dtypes
 from crosswire_sycl.device import opencl
-from crosswire_sycl.device.card import card
+from crosswire_sycl.device.card import Prepared, card
 from crosswire_sycl.device.compile import Function
 
 BRIEF_OPERATIONS, BRIEF_BYTES = 1 << 19, 2 << 20
@@ -35,6 +35,19 @@ class Local(NamedTuple):
 Constant: TypeAlias = int | np.generic | HostArray | Local
 
 
+class Recorded(NamedTuple):
+    """A launch that a replay will make, by itself or as a link of a chain."""
+
+    function: Function
+    groups: Shape
+    group: Shape
+    arguments: Sequence[Any]
+    """A `Region` for each array, and the scalars and constants."""
+    prepared: Prepared
+    brief: bool
+    structs: tuple[str, ...] | None
+
+
 def launcher(
     function: Function,
     grid: Extent,
@@ -42,6 +55,7 @@ def launcher(
     operands: int | Sequence[Spec],
     *constants: Constant,
     brief: bool = False,
+    structs: tuple[str, ...] | None = None,
 ) -> Run:
     """What enqueues ``grid`` work-groups of ``group`` items each, with dimension 0 first.
 
@@ -51,6 +65,10 @@ def launcher(
     scalar as itself, and a NumPy array as a struct of those elements.
 
     A ``brief`` kernel runs in the calling thread, on a CPU that has nothing else to do.
+
+    With ``structs``, the type names of the constants that are arrays, a CPU's replay may make the
+    launch a link of a chain, where it runs as scalar code. The source must have this one kernel,
+    with no barrier, local memory or sub-group.
     """
     on, kernel, held = card(function.device), function.kernel, function.pointers
     set_pointer, set_value = on.stream.set_pointer, on.stream.set_value
@@ -60,7 +78,10 @@ def launcher(
         by_value = tuple([spec.dtype if spec.scalar else None for spec in operands])
     arrays, scalars = _sorted(by_value)
     fixed = list(map(_argument, constants))
-    launches = ((kernel, *_ranges(grid, group)),)
+    groups = (grid,) if isinstance(grid, int) else grid
+    sizes = (group,) if isinstance(group, int) else group
+    ranges = _ranges(groups, sizes)
+    launches = ((kernel, *ranges),)
 
     # Setting an argument takes a tenth of a small call, so those that the kernel has are left.
     # Each record is cleared first, in case of an interruption.
@@ -82,7 +103,17 @@ def launcher(
             for i, size, widened in scalars:
                 if status := set_value(kernel, i, size, bytes(widened(handles[i]).data)):
                     opencl.check(status)
-            on.submit(launches, brief)
+            if on.recording is None:
+                on.submit(launches, brief)
+            else:
+                on.recording.append(recorded(handles))
+
+    def recorded(handles: Sequence[Handle]) -> Recorded:
+        given = {i: handles[i].block for i in arrays}
+        given |= {i: widened(handles[i]) for i, _, widened in scalars}
+        arguments = [*(given[i] for i in sorted(given)), *constants]
+        prepared = opencl.create("Kernel", "clCloneKernel", kernel), *ranges
+        return Recorded(function, groups, sizes, arguments, prepared, brief, structs)
 
     return run
 
@@ -116,10 +147,8 @@ def _sorted(operands: tuple[DType | None, ...]) -> tuple[Sequence[int], Sequence
     return arrays, [(i, _size(dtype.itemsize), dtype.type) for i, dtype in wide.items()]
 
 
-def _ranges(grid: Extent, group: Extent) -> tuple[object, ...]:
+def _ranges(groups: Shape, sizes: Shape) -> tuple[object, ...]:
     """The arguments of ``clEnqueueNDRangeKernel`` that follow the kernel. There are no events."""
-    groups = (grid,) if isinstance(grid, int) else grid
-    sizes = (group,) if isinstance(group, int) else group
     pack = _SIZES[len(sizes)].pack
     return len(sizes), None, pack(*map(mul, groups, sizes)), pack(*sizes), 0, None, None
 

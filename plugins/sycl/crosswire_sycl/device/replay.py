@@ -1,6 +1,7 @@
 """Replay: every launch is prepared once, as a kernel object that holds all of its arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 
@@ -8,34 +9,38 @@ from crosswire.plugin import Device, Handle
 from crosswire.plugin.abilities import Launch
 from crosswire_sycl.device import chain
 from crosswire_sycl.device.card import Card, Prepared, card
+from crosswire_sycl.device.launch import Recorded
 
 
 def record(device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
     """Prepare the launches without running them, and return what enqueues them all."""
-    on = card(device)
-    recorded: list[tuple[Prepared, bool]] = []
+    on, tables = card(device), []
+    with _recording(on) as single:
+        for kernel, args in launches:
+            kernel.run(*args)
+    with _recording(on) as joined:
+        for linkable, group in groupby(single, lambda launch: launch.structs is not None):
+            neighbours = list(group)
+            # Brief kernels alone are not worth the build of a chain.
+            if linkable and len(neighbours) > 1 and not _brief(neighbours):
+                tables.append(chain.enqueue(device, neighbours))
+            else:
+                joined += neighbours
+    return partial(_replay, on, [launch.prepared for launch in joined], _brief(joined), tables)
+
+
+@contextmanager
+def _recording(on: Card) -> Iterator[list[Recorded]]:
     with on.lock:
-        on.recording = recorded
+        recorded = on.recording = []
         try:
-            tables = _enqueue(device, launches)
+            yield recorded
         finally:
             on.recording = None
-    prepared = [launch for launch, _ in recorded]
-    return partial(_replay, on, prepared, all(brief for _, brief in recorded), tables)
 
 
-def _enqueue(device: Device, launches: Sequence[Launch]) -> list[Handle]:
-    """Neighbouring links go as one chain. The result has the tables of those."""
-    tables = []
-    for _, group in groupby(launches, lambda launch: isinstance(launch.kernel.run, chain.Link)):
-        calls = [(kernel.run, args) for kernel, args in group]
-        links = [(run, args) for run, args in calls if isinstance(run, chain.Link)]
-        if len(links) > 1:
-            tables.append(chain.enqueue(device, links))
-        else:
-            for run, args in calls:
-                run(*args)
-    return tables
+def _brief(launches: Sequence[Recorded]) -> bool:
+    return all(launch.brief for launch in launches)
 
 
 def _replay(on: Card, prepared: list[Prepared], brief: bool, kept_alive: list[Handle]) -> None:

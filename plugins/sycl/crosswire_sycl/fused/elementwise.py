@@ -9,20 +9,27 @@ from crosswire_sycl.device.compile import function, source
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.fused import programs
 
+LINKED_STEPS = 2**15
+"""As many loads, stores and additions as scalar code does in the time of a launch."""
+
 
 def kernel(call: Call, loops: Loops) -> Kernel:
     assert call.program is not None
-    light = programs.total_cost(call.program) < programs.COSTLY
+    cost, operands = programs.total_cost(call.program), (*call.inputs, *call.outputs)
+    linkable = (
+        call.device.info.kind == "cpu" and loops.size * (cost + len(operands)) <= LINKED_STEPS
+    )
     code = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
-    plan = grid.plan(call.device, loops, light)
+    plan = grid.plan(call.device, loops, light=cost < programs.COSTLY)
     built = function(call.device, code, "elementwise", contract=False, **plan.defines)
     run = launcher(
         built,
         plan.groups,
         plan.group,
-        (*call.inputs, *call.outputs),
+        operands,
         plan.constant,
         brief=is_brief(call),
+        structs=("Grid",) if linkable else None,
     )
     return Kernel(run, "elementwise", capturable=True)
 

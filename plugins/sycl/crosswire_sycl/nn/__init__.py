@@ -1,12 +1,12 @@
 """Attention: a sub-group for each row; on a CPU, vectors along a row or, for a prompt, across."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from crosswire.kernels import cgen
-from crosswire.kernels.text import as_macros
 from crosswire.plugin import Answer, Call, Kernel, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div
-from crosswire_sycl.device.chain import Link
 from crosswire_sycl.device.compile import Defines, function, refusal, source
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
@@ -17,15 +17,23 @@ FEWEST_TILED_ROWS = 16
 """For each head of keys. Fewer would not fill a vector."""
 
 
+class _Way(NamedTuple):
+    name: str
+    groups: tuple[int, int]
+    lanes: int
+    defines: Defines
+
+
 def kernel(call: Call) -> Answer:
     if call.op.name != "attention":
         return None
-    (q, k, v, lengths, *masks), (out,), device = call.inputs, call.outputs, call.device
-    (batch, heads, tokens, width), (_, kv_heads, keys, v_width) = q.shape, v.shape
-    if refused := refusal(device):
+    if refused := refusal(call.device):
         return refused
+    (q, k, v, lengths, *masks), (out,) = call.inputs, call.outputs
+    (_, heads, tokens, width), (_, kv_heads, keys, v_width) = q.shape, v.shape
     if masks or out.dtype == dtypes.float64 or max(width, v_width) > WIDEST:
         return Unsupported(f"its kernels take no mask, no float64 and no width over {WIDEST}")
+    way = _way(call)
     defines: Defines = {
         "Query": cgen.storage(q.dtype),
         "Key": cgen.storage(k.dtype),
@@ -36,25 +44,33 @@ def kernel(call: Call) -> Answer:
         "VECTOR": f"widen_{k.dtype}",
         "WIDTH": width,
         "V_WIDTH": v_width,
+        **way.defines,
     }
-    rows, all_heads = heads // kv_heads * tokens, batch * kv_heads
-    if device.info.kind != "cpu" or width % LANES or v_width % LANES:
-        name, groups, group = "attention_teams", (rows, all_heads), LANES
-    elif rows < FEWEST_TILED_ROWS:
-        name, groups, group = "attention_rows", (rows * all_heads, 1), 1
-    else:
-        # Sums that fill half of the registers.
-        vectors, together = (2, 8) if device.info.sub_group_size >= LANES else (1, 4)
-        defines |= {"VECTORS": vectors, "TOGETHER": together}
-        name, groups, group = "attention_tiles", (ceil_div(rows, vectors * LANES), all_heads), 1
     sizes = [kv_heads, heads // kv_heads, tokens, keys, call.params["causal"]]
     sizes += [*q.strides, *k.strides, *v.strides, *lengths.strides]
-    code, scale = (
-        as_macros(defines.items()) + source(f"nn/{name}.cl"),
+    name = f"attention_{way.name}"
+    run = launcher(
+        function(call.device, source(f"nn/{name}.cl"), name, contract=True, **defines),
+        way.groups,
+        (way.lanes, 1),
+        len(call.inputs) + 1,
         np.float32(call.params["scale"]),
+        np.array(sizes, np.int64),
+        brief=is_brief(call),
+        structs=("Sizes",) if way.name == "rows" else None,
     )
-    built, constants = function(device, code, name), (scale, np.array(sizes, np.int64))
-    run = launcher(built, groups, (group, 1), 5, *constants, brief=is_brief(call))
-    if name == "attention_rows":
-        run = Link(run, code, groups[0], (int(scale.view(np.int32)), *sizes))
-    return Kernel(run, name.replace("_", " in "), capturable=True)
+    return Kernel(run, f"attention in {way.name}", capturable=True)
+
+
+def _way(call: Call) -> _Way:
+    info, (q, _, v, _) = call.device.info, call.inputs
+    (batch, heads, tokens, width), (_, kv_heads, _, v_width) = q.shape, v.shape
+    rows, all_heads = heads // kv_heads * tokens, batch * kv_heads
+    if info.kind != "cpu" or width % LANES or v_width % LANES:
+        return _Way("teams", (rows, all_heads), LANES, {})
+    if rows < FEWEST_TILED_ROWS:
+        return _Way("rows", (rows, all_heads), 1, {})
+    # Sums that fill half of the registers.
+    vectors, together = (2, 8) if info.sub_group_size >= LANES else (1, 4)
+    groups = ceil_div(rows, vectors * LANES), all_heads
+    return _Way("tiles", groups, 1, {"VECTORS": vectors, "TOGETHER": together})

@@ -14,13 +14,9 @@ FUNCTION float16 totals_of(float16* v) {
     return v[0];
 }
 
-// The kernel's last two arguments, from a chain's table.
-#define CONSTANTS(w) as_float((u32)w[0]), *(global const Sizes*)(w + 1)
-
 SCALAR_KERNEL attention_rows(PARAMETERS) {
-    const i64 rows = sizes.tokens * sizes.group, row = get_global_id(0) % rows;
-    FIND_HEAD(get_global_id(0) / rows)
-    const i64 seen = SEEN_BY(row);
+    FIND_HEAD(get_group_id(1))
+    const i64 row = GROUP_ID, seen = SEEN_BY(row);
     f32 given[WIDTH], peak = -INFINITY;
     float16 query[WIDTH / 16], sums[V_WIDTH / 16] = {0}, total = 0;
     for (int d = 0; d < WIDTH; d++) given[d] = QUERY(QUERY_OF(row)[d]) * scale;

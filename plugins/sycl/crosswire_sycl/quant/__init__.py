@@ -1,17 +1,13 @@
 """Products with quantised weights, and their rows."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from crosswire.kernels import cgen
-from crosswire.kernels.text import as_macros
-from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, dtypes
+from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout, tile_on
-from crosswire_sycl.device.chain import Link
-from crosswire_sycl.device.compile import Defines, function, refusal, source
-from crosswire_sycl.device.launch import Constant, Extent, is_brief, launcher, reporting
+from crosswire_sycl.device.compile import Defines, Function, function, refusal, source
+from crosswire_sycl.device.launch import is_brief, launcher, reporting
 from crosswire_sycl.device.opencl import LANES
 
 ITEMS_PER_CORE = 2
@@ -24,27 +20,63 @@ ROUNDED_WORDS = 20
 
 
 def kernel(call: Call) -> Answer:
-    linear = call.op.name != "quant_rows"
-    if call.inputs[linear].shape[2] != tile_on(call.device):
+    multiplies, on_cpu = call.op.name != "quant_rows", call.device.info.kind == "cpu"
+    words = call.inputs[1 if multiplies else 0]
+    if words.shape[2] != tile_on(call.device):
         return Unsupported("the weights are laid out for another device")
-    return refusal(call.device) or (_linear if linear else _rows)(call, call.params["layout"])
+    if refused := refusal(call.device):
+        return refused
+    if not multiplies:
+        return _rows(call)
+    tokens, rows = call.outputs[0].shape
+    whole_tiles = not (call.params.get("gated") and rows % CPU_TILE)
+    if call.op.name == "quant_layer" and not (on_cpu and tokens <= FEW_TOKENS and whole_tiles):
+        return Unsupported("a layer is one kernel for a few tokens and whole tiles, on a CPU")
+    return _by_tiles(call) if on_cpu else _by_teams(call)
 
 
-def _launcher(
-    call: Call,
-    name: str,
-    defines: Defines,
-    groups: Extent,
-    group: Extent,
-    count: int,
-    *more: Constant,
-) -> Callable[..., None]:
-    built = function(call.device, _code(call, name, defines), name)
-    sizes = np.array(_sizes(call.params["layout"]), np.int64)
-    return launcher(built, groups, group, count, *more, sizes, brief=is_brief(call))
+def _by_teams(call: Call) -> Kernel:
+    tokens, rows = call.outputs[0].shape
+    together = FEW_TOKENS if tokens > 1 else 1
+    built = _function(call, "teams", _product(call, together))
+    groups = rows, ceil_div(tokens, together)
+    run = launcher(built, groups, (LANES, 1), 3, tokens, _sizes(call))
+    return Kernel(run, "quantised product", capturable=True)
 
 
-def _code(call: Call, name: str, defines: Defines) -> str:
+def _by_tiles(call: Call) -> Kernel:
+    info, (tokens, rows) = call.device.info, call.outputs[0].shape
+    many = info.sub_group_size >= LANES and tokens > 2 * FEW_TOKENS
+    together = MANY_TOKENS if many else FEW_TOKENS if tokens > 1 else 1
+    turns = ceil_div(tokens, together)
+    wanted = ceil_div(ITEMS_PER_CORE * info.compute_units, turns)
+    height = ceil_div(rows, wanted * CPU_TILE) * CPU_TILE
+    bands = ceil_div(rows, height)
+    run = launcher(
+        _function(call, "tiles", _product(call, together) | _layer(call)),
+        (bands, turns),
+        (1, 1),
+        len(call.inputs) + 2,
+        tokens,
+        height,
+        np.float32(call.params.get("eps") or 0),
+        _sizes(call),
+        brief=is_brief(call),
+        structs=("Sizes",) if turns == 1 else None,
+    )
+    blocks = bands * turns * together * call.params["layout"].cols // BLOCK
+    rounded = Spec(call.device, dtypes.int32, (blocks, ROUNDED_WORDS))
+    return Kernel(run, "quantised product in tiles", capturable=True, scratch=(rounded,))
+
+
+def _rows(call: Call) -> Kernel:
+    indices = call.inputs[1]
+    built = _function(call, "rows", {"Index": cgen.ctype(indices.dtype)})
+    run = launcher(built, indices.size, 1, 4, _sizes(call), brief=is_brief(call))
+    return Kernel(reporting(call.device, run), "quantised rows", capturable=True)
+
+
+def _function(call: Call, name: str, defines: Defines) -> Function:
     coding = call.params["layout"].coding
     defines = defines | {
         "BITS": coding.bits,
@@ -52,48 +84,30 @@ def _code(call: Call, name: str, defines: Defines) -> str:
         "OFFSETS": coding.offsets,
         "ZERO": coding.zero,
         "TILE": tile_on(call.device),
-        "VECTORS": name == "quant_tiles",
+        "VECTORS": name == "tiles",
     }
-    return as_macros(defines.items()) + source(f"quant/{name.removeprefix('quant_')}.cl")
+    code = source(f"quant/{name}.cl")
+    return function(call.device, code, f"quant_{name}", contract=True, **defines)
 
 
-def _sizes(layout: Layout) -> tuple[int, ...]:
+def _sizes(call: Call) -> HostArray:
+    """The ``Sizes`` of ``quant.cl``."""
+    layout: Layout = call.params["layout"]
     sections = layout.high, layout.factors, layout.scales, layout.words
-    return layout.rows, layout.cols // BLOCK, *sections
+    return np.array([layout.rows, layout.cols // BLOCK, *sections], np.int64)
 
 
-def _linear(call: Call, layout: Layout) -> Answer:
-    x, (out,), info = call.inputs[0], call.outputs, call.device.info
-    (tokens, rows), on_cpu, gated = out.shape, info.kind == "cpu", call.params.get("gated", False)
-    fits = on_cpu and tokens <= FEW_TOKENS and not (gated and rows % CPU_TILE)
-    if call.op.name == "quant_layer" and not fits:
-        return Unsupported("a layer is one kernel for a few tokens and whole tiles, on a CPU")
-    many = on_cpu and info.sub_group_size >= LANES and tokens > 2 * FEW_TOKENS
-    together = MANY_TOKENS if many else FEW_TOKENS if tokens > 1 else 1
-    groups = ceil_div(tokens, together)
-    defines: Defines = {
-        "Element": cgen.storage(x.dtype),
-        "Result": cgen.storage(out.dtype),
-        "VALUE(x)": cgen.load(x.dtype, "x"),
-        "VECTOR": f"widen_{x.dtype}",
-        "RESULT": cgen.store(out.dtype, "value"),
+def _product(call: Call, together: int) -> Defines:
+    """The types of a product, which takes so many tokens through the weights together."""
+    given, result = call.inputs[0].dtype, call.outputs[0].dtype
+    return {
+        "Element": cgen.storage(given),
+        "Result": cgen.storage(result),
+        "VALUE(x)": cgen.load(given, "x"),
+        "VECTOR": f"widen_{given}",
+        "RESULT": cgen.store(result, "value"),
         "TOKENS": together,
     }
-    if not on_cpu:
-        run = _launcher(call, "quant_teams", defines, (rows, groups), (LANES, 1), 3, tokens)
-        return Kernel(run, "quantised product", capturable=True)
-    wanted = ceil_div(ITEMS_PER_CORE * info.compute_units, groups)
-    height = ceil_div(rows, wanted * CPU_TILE) * CPU_TILE
-    bands, eps = ceil_div(rows, height), np.float32(call.params.get("eps") or 0)
-    shape = (bands, groups), (1, 1), len(call.inputs) + 2
-    defines |= _layer(call)
-    run = _launcher(call, "quant_tiles", defines, *shape, tokens, height, eps)
-    if groups == 1:
-        words = (tokens, height, int(eps.view(np.int32)), *_sizes(layout))
-        run = Link(run, _code(call, "quant_tiles", defines), bands, words)
-    blocks = bands * groups * together * layout.cols // BLOCK
-    rounded = Spec(call.device, dtypes.int32, (blocks, ROUNDED_WORDS))
-    return Kernel(run, "quantised product in tiles", capturable=True, scratch=(rounded,))
 
 
 def _layer(call: Call) -> Defines:
@@ -107,9 +121,3 @@ def _layer(call: Call) -> Defines:
         defines["ADDED(x)"] = cgen.load(call.inputs[-1].dtype, "x")
         parameters += f"global const {cgen.storage(call.inputs[-1].dtype)}* residual, "
     return defines | {"LAYER_PARAMETERS": parameters}
-
-
-def _rows(call: Call, layout: Layout) -> Kernel:
-    indices = call.inputs[1]
-    run = _launcher(call, "quant_rows", {"Index": cgen.ctype(indices.dtype)}, indices.size, 1, 4)
-    return Kernel(reporting(call.device, run), "quantised rows", capturable=True)

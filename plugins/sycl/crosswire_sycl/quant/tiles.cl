@@ -71,9 +71,6 @@ FUNCTION void multiply(
     }
 }
 
-// The kernel's last four arguments, from a chain's table.
-#define CONSTANTS(w) w[0], w[1], as_float((u32)w[2]), *(global const Sizes*)(w + 3)
-
 SCALAR_KERNEL quant_tiles(
     global const Element* x, global const u32* words, LAYER_PARAMETERS global Result* out,
     global Rounded* rounded, i64 tokens, i64 height, f32 eps, const Sizes sizes
