@@ -65,3 +65,8 @@ def test_some_cases_of_an_op_hold(device, op):
 @pytest.mark.parametrize("op", testing.op_names())
 def test_every_case_of_an_op_holds(device, op):
     assert not failures(testing.cases(op), device)
+
+
+@pytest.mark.slow
+def test_the_huge_cases_hold(device):
+    assert not failures([case for case in testing.cases(full=True) if case.memory], device)
