@@ -82,15 +82,17 @@ def of_cliffs(device: Device, seed: int) -> str:
 def of_functions(device: Device, seed: int) -> str:
     rows = sorted(measured(device, "--all"), key=functions.shortfall, reverse=True)
     behind = sum(functions.shortfall(row) > 1 for row in rows)
+    exempt = sum(bool(row.exemption) for row in rows)
     means = [
         f"{size}, {report.means([row for row in rows if row.workload == size])}"
         for size in ("small", "large")
     ]
     for row in rows:
-        row.label += f", {row.workload}"
+        row.label += f", {row.workload}" + f" (exempt: {row.exemption})" * bool(row.exemption)
     return (
         f"Every function: {'; '.join(means)}. {behind} take longer than both 1.11× the library's "
-        f"time and its time plus 3 µs. The worst:\n\n{table(rows[:WORST_SHOWN])}"
+        f"time and its time plus 3 µs, {exempt} of them exempt. The worst:\n\n"
+        f"{table(rows[:WORST_SHOWN])}"
     )
 
 

@@ -21,6 +21,7 @@ def line(row: Row) -> str:
     notes = [f"{name} {microseconds(s)}" for name, s in row.seconds.items() if name != OURS]
     notes += [f"{name} wrong" for name, why in row.failures.items() if "wrong by" in why]
     notes += [f"floor {microseconds(row.floor)}"] if row.floor and row.floor > 2e-6 else []
+    notes += [f"exempt: {row.exemption}"] if row.exemption else []
     error = "" if row.error is None else f"{row.error:.0e}"
     return f"{row.label:<{LABEL_WIDTH}} {ours:>9} {ratio:>8} {error:>6}  {', '.join(notes)}"
 

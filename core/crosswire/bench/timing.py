@@ -39,6 +39,8 @@ class Row:
     """Crosswire's largest error against float64, over the largest true value."""
     floor: float | None = None
     """The bytes that must move, over the measured bandwidth."""
+    exemption: str = ""
+    """Why it may be over its allowance: work that a right result needs and the peer skips."""
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
