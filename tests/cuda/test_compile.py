@@ -25,6 +25,7 @@ def test_an_array_past_32_bit_indices_compiles(compiled, blank):
     [
         ((10**6, 3), 1, "rows in registers"),
         ((4096, 4096), 1, "rows in registers"),
+        ((4096, 1023), 1, "rows in registers"),
         ((500, 4096), 0, "rows in registers"),
         ((9, 2**15), 1, "rows in registers"),
         ((1, 2**24), 1, "rows in parts"),

@@ -113,6 +113,17 @@ def test_peeled_rows_are_right_wherever_each_operand_starts(card, width):
         assert cw.argmax(ends, axis=1).tolist() == [skip] * 9
 
 
+def test_large_arrays_that_lie_across_their_results_are_turned_rightly(card):
+    host = np.random.default_rng(0).standard_normal((81, 83, 85, 2), np.float32)
+    x = cw.permute_dims(cw.asarray(host), (3, 2, 1, 0))
+    assert_close(cw.argmax(x, axis=0), host.T.argmax(0))
+    assert_close(cw.nn.softmax(x), scipy.special.softmax(widened(host.T), -1))
+    assert_close(
+        cw.jit(lambda x: x - cw.max(x, axis=3, keepdims=True))(x),
+        host.T - host.T.max(3, keepdims=True),
+    )
+
+
 def test_any_value_that_tuning_may_choose_gives_right_results(draw):
     from crosswire_cuda import reduce
     from crosswire_cuda.fused import rows

@@ -15,7 +15,10 @@ SECTOR_BYTES = 32
 LINE_BYTES = 4 * SECTOR_BYTES
 THREADS_PER_UNIT = 2048
 """The threads that fill a multiprocessor, on the cards that hold the most."""
+WORTH_TURNING = 1 << 19
+"""Elements from which a transposing copy takes less time than moving a sector for each."""
 COARSE_BITS = 6
+"""A plan has at most 32 packs for a thread, so it loses nothing by rounding to these."""
 
 
 def resident_threads(device: Device) -> int:

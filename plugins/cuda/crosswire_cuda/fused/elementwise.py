@@ -131,7 +131,12 @@ def _compiled(
     **sizes: int,
 ) -> Function:
     code = _code(name, program, scalars, accesses)
-    defines = {"INDEX": cgen.ctype(index), "DEPTH": depth, "OPERANDS": len(accesses), **sizes}
+    defines: dict[str, str | int] = {
+        "INDEX": cgen.ctype(index),
+        "DEPTH": depth,
+        "OPERANDS": len(accesses),
+        **sizes,
+    }
     if not cgen.can_write(program):
         return WithCuPy(device, code, name, **defines)
     return function(device, code, name, contract=False, follows=True, **defines)
@@ -140,8 +145,8 @@ def _compiled(
 def _code(name: str, program: Program, scalars: tuple[bool, ...], accesses: tuple[str, ...]) -> str:
     inputs, outputs, kept, steps, stores = [], [], [], [], []
     for k, (dtype, scalar) in enumerate(zip(program.inputs, scalars, strict=True)):
-        value = f"a{k}" if scalar else cgen.load(dtype, f"IN({k})")
-        steps.append(f"const {cgen.ctype(dtype)} v{k} = {value};")
+        given = f"a{k}" if scalar else cgen.load(dtype, f"IN({k})")
+        steps.append(f"const {cgen.ctype(dtype)} v{k} = {given};")
         if not scalar:
             inputs.append(f"X({k}, {cgen.storage(dtype)}, {accesses[k]})")
     paired = _paired(program, accesses) if accesses[-1] == "DENSE" else ()

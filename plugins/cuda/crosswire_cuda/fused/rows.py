@@ -2,13 +2,14 @@
 
 import math
 from functools import cache, lru_cache
-from itertools import product
+from itertools import product, zip_longest
 from typing import NamedTuple
 
 from crosswire.kernels import cgen
 from crosswire.plugin import (
     Answer,
     Call,
+    Convert,
     Device,
     DType,
     Kernel,
@@ -18,13 +19,14 @@ from crosswire.plugin import (
     Unsupported,
     dtypes,
 )
-from crosswire.plugin.layout import ceil_div, fold_program, next_power_of_two
+from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.tuning import Threshold
 from crosswire_cuda.common.loops import (
     ACCESS_BYTES,
     SECTOR_BYTES,
     WARP,
     WORD_BYTES,
+    WORTH_TURNING,
     coarse,
     index_dtype,
     packed,
@@ -39,7 +41,7 @@ from crosswire_cuda.fused import rowcode
 BLOCK = 256
 LARGEST_BLOCK = 1024
 CLUSTERED_BLOCKS = 256, 512, 1024
-"""Small blocks of several clusters overlap on a multiprocessor. Few rows skip the first size."""
+"""The first is for many rows that run along memory, whose clusters then overlap."""
 LARGEST_CLUSTER = 8
 USUAL_HELD_BYTES = Threshold("rows bytes held", 64, (32, 128))
 """Of each value, in one thread, once the card is full."""
@@ -91,6 +93,8 @@ def kernel(call: Call) -> Answer:
     assert program is not None
     across, along = fold_program(call)
     rows, width, operands = across.size, along.size, (*call.inputs, *call.outputs)
+    if rows * width >= WORTH_TURNING and (turning := _turning(call, across, along)):
+        return turning
     scalars = tuple([spec.scalar for spec in call.inputs])
     neighbours = min(next_power_of_two(across.shape[-1]), WARP)
     layout = _layout(program, scalars, _lies(across.strides, along.strides), neighbours)
@@ -118,6 +122,17 @@ def kernel(call: Call) -> Answer:
     ]
     name = "rows in parts" if plan.parts else "rows in registers"
     return Kernel(in_turn(launches), name, capturable=True, scratch=scratch)
+
+
+def _turning(call: Call, across: Loops, along: Loops) -> Convert | None:
+    """The request to copy inputs whose neighbours lie neither along a row nor in the next."""
+    wanted = list(call.inputs)
+    for k, spec in enumerate(call.inputs):
+        *outer, inner = (abs(stride) * spec.itemsize for stride in across.strides[k])
+        nearest = min(inner, abs(along.strides[k][0]) * spec.itemsize)
+        if nearest >= SECTOR_BYTES and any(0 < apart < SECTOR_BYTES for apart in outer):
+            wanted[k] = spec.dense()
+    return None if tuple(wanted) == call.inputs else Convert(*wanted)
 
 
 @lru_cache(maxsize=1024)
@@ -177,10 +192,8 @@ def _layout(
         step = fewest
         if all(walks[k] == "unit" for k in moving if k >= len(scalars)):
             pack = ACCESS_BYTES // max(sizes)
-    given = ["scalar" if scalar else walks[k] for k, scalar in enumerate(scalars)]
-    return _Layout(
-        (*given, *walks[len(scalars) :]), max(sizes), min(sizes), held, step, fewest, pack
-    )
+    walks = tuple(["scalar" if scalar else walk for walk, scalar in zip_longest(walks, scalars)])
+    return _Layout(walks, max(sizes), min(sizes), held, step, fewest, pack)
 
 
 def _pack(layout: _Layout, width: int, usual_bytes: int) -> tuple[int, bool]:
@@ -212,7 +225,8 @@ def _plan(
     few, fits = rows < device.info.compute_units, packs <= most * LARGEST_BLOCK // fewest
     long = packs > usual * LARGEST_BLOCK // fewest
     if long and (few or not fits) and generation(device) >= HOPPER:
-        for block, apart in product(CLUSTERED_BLOCKS[few:], (step, fewest)):
+        blocks = CLUSTERED_BLOCKS[1:] if few or step > 1 else CLUSTERED_BLOCKS
+        for block, apart in product(blocks, (step, fewest)):
             members = block // apart
             cluster = min(next_power_of_two(ceil_div(packs, usual * members)), LARGEST_CLUSTER)
             if (batch := ceil_div(packs, members * cluster)) <= most:

@@ -3,12 +3,18 @@
 //
 // Where the reduced elements are neighbours in memory, STEP is 1 and a pack runs along them. Where
 // the outputs' elements are, a group's threads lie STEP apart and a pack feeds PACK outputs.
+// A row that may start anywhere is peeled, and its loose ends are loaded with the first packs.
 // With few outputs, gridDim.y blocks share each; the last to finish joins their parts in order.
 #include "common/loops.cuh"
 #include "common/group.cuh"
+#include "common/peeling.cuh"
 
 constexpr int WIDTH = COLUMNS ? PACK : 1, RUN = COLUMNS ? 1 : PACK, GROUPS = BLOCK / GROUP;
 typedef Pack<Element, PACK> Elements;
+typedef Peeled<PEELS ? PACK : 1> Row;
+
+// What a group takes in one round of loads, and each of its threads from a row's loose ends.
+constexpr int PIECE = GROUP * BATCH * RUN, LOOSE = (Row::MOST_LOOSE + GROUP - 1) / GROUP;
 
 // N neighbours of a pack, joined as a tree. Their positions lie `step` apart.
 template <int N> FUNCTION State of_run(const Element* x, Index at, Index step, Element origin) {
@@ -41,56 +47,62 @@ KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) reduce(
 ) {
     const int member = threadIdx.x / STEP % GROUP;
     const int group = group_number<STEP, GROUP>();
-    const Index lane = (Index)blockIdx.y * GROUP + member;
-    const Index lanes = SPLIT ? gridDim.y * GROUP : GROUP;
+    const Index start = blockIdx.y * (Index)PIECE + member * RUN;
+    const Index stride = SPLIT ? gridDim.y * (Index)PIECE : PIECE;
+    const Index body = Row(x, count).body;
 
-    Index output[TASKS], head[TASKS];
+    Index output[TASKS], row[TASKS], head[TASKS];
     bool wanted[TASKS], aligned = true;
-    const Element* from[TASKS];
-    Element origin[TASKS][WIDTH];
+    Element origin[TASKS][WIDTH], loose[TASKS][LOOSE + 1];
     State total[TASKS][WIDTH];
+#define FOR_EACH_LOOSE(t) UNROLLED(l, LOOSE) \
+    if (const Index n = l * GROUP + member; blockIdx.y == 0 && n < count - body)
     follow();
     UNROLLED(t, TASKS) {
-        output[t] = (((Index)blockIdx.x * TASKS + t) * groups_used + group) * WIDTH;
-        wanted[t] = group < groups_used && output[t] < outputs;
-        from[t] = x + kept.offset(0, wanted[t] ? output[t] : 0);
-        // A row may start anywhere: its packs start at the first aligned element.
-        head[t] = PEELS ? (0 - (u64)from[t]) % sizeof(Elements) / sizeof(Element) : 0;
-        aligned &= PEELS || is_aligned<PACK>(from[t]);
+        const Index own = ((Index)blockIdx.x * TASKS + t) * groups_used + group;
+        wanted[t] = group < groups_used && own * WIDTH < outputs;
+        // Spare threads repeat an output whose elements their neighbours load anyway.
+        output[t] = min((own - max(group + 1 - groups_used, (Index)0)) * WIDTH, outputs - WIDTH);
+        row[t] = kept.offset(0, output[t]);
+        const Element* const from = x + row[t];
+        head[t] = Row(from, count).head;
+        aligned &= PEELS || is_aligned<PACK>(from);
         UNROLLED(w, WIDTH) {
-            origin[t][w] = from[t][w];
+            origin[t][w] = from[w];
             total[t][w] = empty();
         }
-        if (PEELS && wanted[t])
-            for (Index i = lane; i < head[t]; i += lanes)
-                total[t][0] = then(total[t][0], single(from[t][i], i, origin[t][0]));
+        FOR_EACH_LOOSE(t) loose[t][l] = from[Row(from, count).loose(n)];
     }
 
-    for (Index first = lane * RUN; first < count; first += lanes * (BATCH * RUN)) {
+#pragma unroll 1
+    for (Index first = start; first < body; first += stride) {
         Elements held[TASKS][BATCH];
+        // Loads past the end repeat the last. Conditions would not fit in the predicate registers.
 #define FOR_EACH_LOAD UNROLLED(t, TASKS) UNROLLED(b, BATCH) \
-    if (const Index at = head[t] + first + b * lanes * RUN; wanted[t] && at + RUN <= count)
-#define SOURCE (from[t] + (RUN > 1 && REDUCED == 1 ? at : reduced.offset(0, at)))
-        if (aligned) {
+    if (const Index at = head[t] + min(first + b * GROUP * RUN, body - RUN); true)
+#define SOURCE (x + (row[t] + (UNIT && REDUCED == 1 ? at : reduced.offset(0, at))))
+        if (PACK == 1 || aligned) {
             FOR_EACH_LOAD held[t][b] = *(const Elements*)SOURCE;
         } else {
             FOR_EACH_LOAD UNROLLED(i, PACK) held[t][b].at[i] = SOURCE[i];
         }
         State some[TASKS][WIDTH];
-        UNROLLED(t, TASKS) UNROLLED(w, WIDTH) some[t][w] = empty();
         FOR_EACH_LOAD UNROLLED(w, WIDTH) {
             const Index position = IN_ORDER ? at : reduced.offset(1, at);
-            const Index step = IN_ORDER ? 1 : reduced.step(1);
-            const State next = of_run<RUN>(held[t][b].at + w, position, step, origin[t][w]);
-            some[t][w] = b ? append(some[t][w], next) : next;
+            const Index apart = IN_ORDER ? 1 : reduced.step(1);
+            const State next = of_run<RUN>(held[t][b].at + w, position, apart, origin[t][w]);
+            // With a branch here, the compiler would put off the load until it is taken.
+            const State both = b ? append(some[t][w], next) : next;
+            some[t][w] = b == 0 || b * GROUP * RUN < body - first ? both : some[t][w];
         }
         UNROLLED(t, TASKS) UNROLLED(w, WIDTH) total[t][w] = append(total[t][w], some[t][w]);
     }
 
     UNROLLED(t, TASKS) {
-        if (PEELS && wanted[t])
-            for (Index i = count - (count - head[t]) % RUN + lane; i < count; i += lanes)
-                total[t][0] = then(total[t][0], single(from[t][i], i, origin[t][0]));
+        FOR_EACH_LOOSE(t) {
+            const Index at = Row(x + row[t], count).loose(n);
+            total[t][0] = join(total[t][0], single(loose[t][l], at, origin[t][0]));
+        }
         if (t > 0 && STEP * GROUP > WARP && GROUP > 1) __syncthreads();
         join_members(total[t]);
     }
