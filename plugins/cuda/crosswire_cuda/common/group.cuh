@@ -1,4 +1,4 @@
-// Joins the values of a group: SIZE threads that lie APART gap in a block of BLOCK threads.
+// Joins the values of a group: SIZE threads, at a distance of APART, in a block of BLOCK threads.
 // All three are powers of two. Every thread of the block must make the call.
 
 // Groups follow one another in a block, or they interleave and fill it.

@@ -72,10 +72,12 @@ class CudaBackend(Exchange, Backend):
         on(spec.device, copies.download)(spec.device, handle, host)
 
     def pin(self, device: Device, address: int, nbytes: int) -> Callable[[], None]:
-        return on(device, on(device, copies.pin)(address, nbytes))
+        unpin = on(device, copies.pin)(address, nbytes)
+        return on(device, unpin)
 
     def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
-        return on(device, on(device, replay.record)(launches))
+        launch = on(device, replay.record)(launches)
+        return on(device, launch)
 
     def mark(self, device: Device) -> object:
         return on(device, _mark)()

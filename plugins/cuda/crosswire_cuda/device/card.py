@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 SPIN_SECONDS = 0.1
 """A wait spins for this long, as the driver's own does, and then naps for a hundredth of it."""
 ARRIVAL_COUNTERS = 1 << 16
+_COUNTER_BYTES = 4 * ARRIVAL_COUNTERS
 _NOT_READY = 600
 
 
@@ -102,8 +103,8 @@ class Card:
         self.pool = cupy.cuda.MemoryPool()
         self.bad_index = BadIndex()
         # Blocks count themselves in here to find the last, which leaves the counter at zero again.
-        self.arrivals = cupy.cuda.MemoryPointer(cupy.cuda.Memory(4 * ARRIVAL_COUNTERS), 0)
-        runtime.memsetAsync(self.arrivals.ptr, 0, 4 * ARRIVAL_COUNTERS, 0)
+        self.arrivals = cupy.cuda.MemoryPointer(cupy.cuda.Memory(_COUNTER_BYTES), 0)
+        runtime.memsetAsync(self.arrivals.ptr, 0, _COUNTER_BYTES, 0)
 
     def wait(self) -> None:
         """Wait for the work so far, and raise what it found."""

@@ -33,6 +33,8 @@ THIN_ROWS, THIN_COLUMNS = 8, 64
 TILE = 64
 """The rows, and the keys, that a block multiplies at a time on tensor cores."""
 WIDEST_TILE = 128
+STAGED_TILES = 4
+"""Of keys and of values, for two turns."""
 _HALVES = {dtypes.float16: '"f16"', dtypes.bfloat16: '"bf16"'}
 
 
@@ -134,17 +136,16 @@ def kernel(call: Call) -> Answer:
     strides = [n for x in call.inputs[:3] for n in broadcast_strides(x, x.shape)[:3]]
     in_packs = all(n % PIECE == 0 for n in widths + strides)
     split, general = _split(problem, in_packs), _plain(problem, in_packs=False)
-    usual, unaligned = split.launcher() if split else _on_tiles(problem), cache(general.launcher)
+    usual = split.launcher() if split else _on_tiles(problem)
+    unaligned = cache(general.launcher)  # Compiled only if such a view comes.
 
     def run(q: Handle, k: Handle, v: Handle, *rest: Handle) -> None:
         (unaligned() if (q.ptr | k.ptr | v.ptr) % ACCESS_BYTES else usual)(q, k, v, *rest)
 
-    parts = Spec(
-        call.device, dtypes.uint8, (max(1, *(s.scratch_bytes for s in (split, general) if s)),)
-    )
-    return Kernel(
-        run, split.name if split else "attention_tiles", capturable=True, scratch=(parts,)
-    )
+    nbytes = max(split.scratch_bytes if split else 0, general.scratch_bytes, 1)
+    parts = Spec(call.device, dtypes.uint8, (nbytes,))
+    name = split.name if split else "attention_tiles"
+    return Kernel(run, name, capturable=True, scratch=(parts,))
 
 
 def _split(problem: _Problem, in_packs: bool) -> _Split | None:
@@ -178,6 +179,6 @@ def _plain(problem: _Problem, in_packs: bool) -> _Split:
 
 def _on_tiles(problem: _Problem) -> Run:
     q, block = problem.q, TILE // FRAGMENT * WARP
-    shared = 4 * TILE * (q.shape[3] * q.dtype.itemsize + ACCESS_BYTES)
+    shared = STAGED_TILES * TILE * (q.shape[3] * q.dtype.itemsize + ACCESS_BYTES)
     half = _HALVES[q.dtype]
     return problem.launcher("attention_tiles", TILE, 1, block, shared, KEYS=TILE, HALF=half)

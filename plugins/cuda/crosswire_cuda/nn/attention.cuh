@@ -1,4 +1,4 @@
-// What both attention kernels know of a call. A block works on one head of the keys, and on some
+// What every attention kernel knows of a call. A block works on one head of the keys, and on some
 // of the rows that attend to it: row r is token r / GROUP of that head's query head r % GROUP.
 
 #include "common/loops.cuh"

@@ -30,9 +30,10 @@ KERNEL __launch_bounds__(BLOCK, 1) attention_thin(
         // Keys past the end repeat the last, and get no weight.
         const auto own = [&](int i) { return key + i / 2 * 8 + 2 * t + i % 2; };
         Eight keys[2][WIDTH / 32], values[4][WIDTH / 64];
-        UNROLLED(j, 2) UNROLLED(d, WIDTH / 32)
-                keys[j][d] =
-                    ((const Eight*)(head.k + min(key + 8 * j + g, end - 1) * n.k_key))[4 * d + t];
+        UNROLLED(j, 2) {
+            const u16* const from = head.k + min(key + 8 * j + g, end - 1) * n.k_key;
+            UNROLLED(d, WIDTH / 32) keys[j][d] = ((const Eight*)from)[4 * d + t];
+        }
         UNROLLED(i, 4) UNROLLED(d, WIDTH / 64)
             values[i][d] = ((const Eight*)(head.v + min(own(i), end - 1) * n.v_key))[8 * d + g];
 

@@ -71,9 +71,11 @@ KERNEL __launch_bounds__(BLOCK) attention_tiles(
             const f32 by = exponential(tops[h] - origin(top));
             tops[h] = top, weights[h] *= by;
             UNROLLED(d, WIDTH / 8) UNROLLED(i, 2) sums[d][2 * h + i] *= by;
-            UNROLLED(j, KEYS / 8) UNROLLED(i, 2)
-                    weights[h] += scores[j][2 * h + i] =
-                        exponential(scores[j][2 * h + i] - origin(top));
+            UNROLLED(j, KEYS / 8) UNROLLED(i, 2) {
+                f32& score = scores[j][2 * h + i];
+                score = exponential(score - origin(top));
+                weights[h] += score;
+            }
         }
 
         UNROLLED(j, KEYS / 16) {

@@ -1,4 +1,4 @@
-"""The shape of ``quant_streamed.cu``. Its constants were set by 1B to 70B models on an H200."""
+"""The shape of ``streamed.cu``. Its constants were set by 1B to 70B models on an H200."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The shape of ``quant_tiles.cu``. Its constants were set by 1B to 70B models on an H200."""
+"""The shape of ``tiles.cu``. Its constants were set by 1B to 70B models on an H200."""
 
 from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
