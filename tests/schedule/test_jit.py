@@ -388,3 +388,15 @@ def test_a_plan_of_one_kernel_takes_any_operands_and_gives_new_arrays(device):
         assert [ours.tolist() for ours, _ in pairs] == [right.tolist() for _, right in pairs]
         assert (jitted.traces, fixed.traces) == (1, 1)
         assert len(profile.events) == 1 or device.backend == "reference"
+
+
+def test_a_single_element_is_read_before_a_write_changes_it(device):
+    @cw.jit
+    def swap(x):
+        first = x[0]
+        x[0], x[1] = x[1], x[0]
+        return first * x[2]
+
+    x = cw.asarray([1, 2, 3])
+    assert [int(swap(x)) for _ in range(3)] == [3, 6, 3]
+    assert x.tolist() == [2, 1, 3]

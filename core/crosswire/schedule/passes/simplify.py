@@ -6,11 +6,11 @@ from itertools import repeat
 from typing import Any
 
 from crosswire.ops.elementwise import ASTYPE
-from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, rename
+from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, rename
 
 
 def simplify(graph: Graph) -> Graph:
-    return prune(_share(_separate(graph)))
+    return prune(_share(_read_elements_in_place(_separate(graph))))
 
 
 def prune(graph: Graph) -> Graph:
@@ -43,6 +43,32 @@ def _separate(graph: Graph) -> Graph:
         used.update(node.writes)
         nodes.append(changed)
     return replace(graph, nodes=nodes, results=[rename(x, names) for x in graph.results])
+
+
+def _read_elements_in_place(graph: Graph) -> Graph:
+    """Indexing copies a single element, which matters only if it is returned or either changes."""
+    written, returned = graph.last_writes(), {result.buffer for result in graph.results}
+    origins: dict[Buffer, Ref] = {}
+    nodes = []
+
+    def at_origin(x: Operand) -> Operand:
+        if type(x) is not Ref or (origin := origins.get(x.buffer)) is None:
+            return x
+        start = origin.offset * origin.spec.itemsize // x.spec.itemsize
+        return Ref(origin.buffer, x.spec, start + x.offset)
+
+    for position, node in enumerate(graph.nodes):
+        if not origins.keys().isdisjoint(node.reads):
+            node = replace(node, inputs=tuple(map(at_origin, node.inputs)))
+        nodes.append(node)
+        if isinstance(node, Compute) and node.call.op is ASTYPE:
+            (x,), (out,) = node.inputs, node.outputs
+            copy = out.buffer
+            one = type(x) is Ref and x.spec is out.spec is copy.spec and copy.spec.size == 1
+            private = not copy.external and copy not in returned and written[copy] == position
+            if isinstance(x, Ref) and one and private and written.get(x.buffer, -1) < position:
+                origins[copy] = x
+    return replace(graph, nodes=nodes)
 
 
 def _share(graph: Graph) -> Graph:
