@@ -54,6 +54,7 @@ def test_each_device_has_one_worker_on_loopback(client):
         lambda x, xp: x.max(),
         lambda x, xp: x.argmax(axis=0),
         lambda x, xp: x.argmin(),
+        lambda x, xp: (x * 1j + 1).var(axis=0),
         lambda x, xp: xp.tril(xp.round(x)),
         lambda x, xp: (x > 2).any(axis=1),
         lambda x, xp: x.T @ x,
