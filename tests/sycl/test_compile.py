@@ -17,7 +17,10 @@ from crosswire.plugin import Device, dtypes
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("ocloc"), reason="needs ocloc")]
 
-FAMILIES = "elementwise fused nn reduce scan index quant sort matmul sparse linalg fft".split()
+FAMILIES = (
+    *("elementwise", "fused", "nn", "reduce", "scan", "index", "quant"),
+    *("sort", "matmul", "sparse", "linalg", "fft"),
+)
 # Name for ocloc: execution units, largest work-group, local memory, the dtypes that it lacks.
 MODELS = {
     "acm-g10": (512, 1024, 64 << 10, (dtypes.float64, dtypes.complex128)),

@@ -8,16 +8,27 @@ import numpy as np
 from crosswire.plugin import Device, HostArray, Shape
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
 from crosswire.plugin.tuning import Threshold
-from crosswire_sycl.common.loops import SHUFFLED_STEPS, SMALL, known_steps, packed
+from crosswire_sycl.common.loops import (
+    LEAST_DEPTH,
+    SHUFFLED_STEPS,
+    SMALL,
+    known_steps,
+    operand_defines,
+    packed,
+)
 from crosswire_sycl.device.compile import Defines
 
 GPU_GROUP = 256
+"""Every Intel GPU takes this many items in a group, whatever the kernel."""
 CPU_GROUP = 8192
+"""The most that the CPU runtime takes. Each group has a cost of its own."""
 TILE = Threshold("tile width", 32, (16, 64))
 """Elements along the output in one group, where an input lies across it: two cache lines."""
 
 
 class Grid(NamedTuple):
+    """The shape of a launch, the kernel's ``Grid``, and the macros that it is built with."""
+
     groups: Shape
     group: Shape
     constant: HostArray
@@ -40,21 +51,14 @@ def plan(device: Device, loops: Loops, light: bool) -> Grid:
         most = min(room, TILE.on(device)) if turned is not None and not group else room
         group.append(min(length if on_cpu else next_power_of_two(length), most))
         room //= group[-1]
-    depth, steps = (
-        max(len(loops.shape), 3),
-        known_steps(loops, SHUFFLED_STEPS if size > SMALL else ()),
-    )
-    gathers = "UNKNOWN" in steps
+    depth = max(len(loops.shape), LEAST_DEPTH)
+    known = known_steps(loops, SHUFFLED_STEPS if size > SMALL else ())
+    vectorised = not (on_cpu and light and None in known)
     return Grid(
         tuple(map(ceil_div, lengths, group)),
         tuple(group),
         np.array([lengths[2], *packed(loops, depth)], np.int64),
-        {
-            "DEPTH": depth,
-            "OPERANDS": len(loops.strides),
-            "KNOWN_STEPS": steps,
-            "VECTORISED": not (on_cpu and light and gathers),
-        },
+        {"DEPTH": depth, "VECTORISED": vectorised, **operand_defines(known)},
     )
 
 

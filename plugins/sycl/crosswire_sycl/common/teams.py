@@ -1,14 +1,23 @@
 """Shares rows out among teams, as ``teams.cl`` reads them, for reductions, scans and programs."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from crosswire.kernels import cgen
-from crosswire.plugin import Device, DType, HostArray, dtypes
+from crosswire.plugin import Device, DType, HostArray, Shape, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire.plugin.tuning import Threshold
-from crosswire_sycl.common.loops import SMALL, VECTOR_STEPS, known_steps, packed
+from crosswire_sycl.common.loops import (
+    LEAST_DEPTH,
+    SMALL,
+    VECTOR_STEPS,
+    KnownSteps,
+    known_steps,
+    operand_defines,
+    packed,
+)
 from crosswire_sycl.device.compile import Defines
 from crosswire_sycl.device.opencl import LANES
 
@@ -19,6 +28,12 @@ FEWEST_CPU_STEPS = 4096
 FEWEST_GPU_STEPS = 32
 WIDE_LANES = Threshold("lanes down columns", 64, (16, 32))
 """For a CPU's walk down columns, which then meets a new page for every four cache lines."""
+MANY_COLUMNS = 16 * LANES
+"""From which that walk has such lanes."""
+LONG_RUN = 4 * LANES
+"""Elements along a row, of which the masked last load is then a small part."""
+IDLE_RATIO = 4
+"""Rows are cut where there are this many teams for each."""
 
 # Costs, in vector loads, from sums of 2^24 floats on the CPU device.
 SCATTERED_COST = 12
@@ -58,6 +73,7 @@ class Plan(NamedTuple):
     """The operands that a CPU should load lane by lane."""
     constant: HostArray
     defines: Defines
+    """Shared among plans, so not to be changed."""
 
 
 def plan(
@@ -68,41 +84,47 @@ def plan(
     moving = [k for k, strides in enumerate(along.strides) if any(strides)]
     across, lanes = way or _cheapest(device, rows, along, moving, demands)
     row_lanes, element_lanes = (lanes, 1) if across else (1, lanes)
+    # A line is the rows that a team has in its lanes at once, and a step is one load of them.
     outer, lines = rows.size // inner, ceil_div(inner, row_lanes)
     steps = ceil_div(length, element_lanes)
     work = outer * lines * steps * (1 + demands.arithmetic)
-    teams, in_a_pass = _teams(device, work), _teams(device, work // demands.passes)
-
-    # Rows are cut where whole ones would leave most teams idle, or round too much.
+    teams = _teams(device, work)
     in_strips = across and demands.strip
     strips = ceil_div(lines, demands.strip) if in_strips and on_cpu else lines
-    whole = outer * strips
-    to_fill = ceil_div(in_a_pass, whole) if whole * 4 <= in_a_pass or whole == 1 else 1
-    parts = min(max(to_fill, ceil_div(steps, demands.steps)), demands.parts)
-    steps = ceil_div(steps, parts)
-    parts = ceil_div(length, steps * element_lanes)
+
+    # Rows are cut where whole ones would leave most teams idle, or round too much.
+    whole, parts = outer * strips, ceil_div(steps, demands.steps)
+    if whole < teams:
+        in_a_pass = _teams(device, work // demands.passes)
+        if whole == 1 or whole * IDLE_RATIO <= in_a_pass:
+            parts = max(parts, ceil_div(in_a_pass, whole))
+    if parts > 1:
+        steps = ceil_div(steps, min(parts, demands.parts))
+        parts = ceil_div(length, steps * element_lanes)
 
     block = ceil_div(lines, strips if in_strips else ceil_div(teams, outer * parts))
     blocks = ceil_div(lines, block)
     tasks = outer * parts * blocks
     each = ceil_div(tasks, teams)
-    depths = max(len(rows.shape), 3), len(along.shape)
+    depths = max(len(rows.shape), LEAST_DEPTH), len(along.shape)
     words = [tasks, each, blocks, block * row_lanes, parts, steps * element_lanes, length]
     constant = np.array(words + packed(rows, depths[0]) + packed(along, depths[1]), np.int64)
-    lying = rows if across else along
-    singly: tuple[int, ...] = ()
-    if on_cpu and lanes > 1:
-        singly = tuple([k for k in moving if lying.strides[k][-1] not in VECTOR_STEPS])
-    defines: Defines = {
+    known = known_steps(rows if across else along, VECTOR_STEPS if lanes > 1 else ())
+    singly = tuple([k for k in moving if known[k] is None]) if on_cpu and lanes > 1 else ()
+    defines = _defines(across, lanes, bool(singly), depths, known)
+    return Plan(across, lanes, parts, steps, ceil_div(tasks, each), singly, constant, defines)
+
+
+@cache
+def _defines(across: bool, lanes: int, singly: bool, depths: Shape, known: KnownSteps) -> Defines:
+    return {
         "ACROSS": across,
         "LANES": lanes,
-        "SINGLY": bool(singly),
+        "SINGLY": singly,
         "ACROSS_DEPTH": depths[0],
         "ALONG_DEPTH": depths[1],
-        "OPERANDS": len(rows.strides),
-        "KNOWN_STEPS": known_steps(lying, VECTOR_STEPS if lanes > 1 else ()),
+        **operand_defines(known),
     }
-    return Plan(across, lanes, parts, steps, ceil_div(tasks, each), singly, constant, defines)
 
 
 def _teams(device: Device, steps: int) -> int:
@@ -120,6 +142,8 @@ def _cheapest(
     size, inner, run = count * along.size, rows.shape[-1], along.shape[-1]
     if on_cpu and size * (1 + arithmetic // 4) <= SMALL:
         return Way(False, 1)
+    if run >= LONG_RUN and all(along.strides[k][-1] in VECTOR_STEPS for k in moving):
+        return Way(False, LANES)
 
     def cost(lying: Loops, scattered: int) -> int:
         loads, length = 0, lying.shape[-1]
@@ -131,13 +155,13 @@ def _cheapest(
     lies_across = 0 < abs(rows.strides[0][-1]) < abs(along.strides[0][-1])
     # Across the rows every step is masked, and along them the last.
     crosswise = cost(rows, masked) + runs // min(inner, LANES)
-    lengthwise = cost(along, masked if run < 4 * LANES or lies_across else SCATTERED_COST)
+    lengthwise = cost(along, masked if run < LONG_RUN or lies_across else SCATTERED_COST)
     lengthwise += runs + count * arithmetic
     if on_cpu and size * (max(len(moving), 1) + arithmetic) + runs < min(crosswise, lengthwise):
         return Way(lies_across and inner >= LANES // 2, 1)
     if lengthwise < crosswise:
         return Way(False, LANES)
-    down_columns = on_cpu and lies_across and not demands.strip and inner >= 16 * LANES
+    down_columns = on_cpu and lies_across and not demands.strip and inner >= MANY_COLUMNS
     return Way(True, WIDE_LANES.on(device) if down_columns else LANES)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from dpctl.memory import MemoryUSMHost
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import three
 from crosswire.plugin import Device, Handle, dtypes
 from crosswire_sycl.device.card import card
 from crosswire_sycl.device.compile import Function, function, source
@@ -48,7 +49,7 @@ def enqueue(device: Device, links: Sequence[Recorded]) -> Handle:
         types, values = zip(*_arguments(link), strict=True)
         signature = _Signature(link.function, tuple(zip(types, map(len, values), strict=True)))
         number, packed = numbers.setdefault(signature, len(numbers)), b"".join(values)
-        contents += _LINK.pack(number, len(packed), *_three(link.groups), *_three(link.group))
+        contents += _LINK.pack(number, len(packed), *three(link.groups), *three(link.group))
         contents += packed
     on = card(device)
     memory = MemoryUSMHost(len(contents), alignment=ALIGNMENT, queue=on.queue)
@@ -72,10 +73,6 @@ def _arguments(link: Recorded) -> list[tuple[str, bytes]]:
             ctype = cgen.ctype(dtypes.as_dtype(value.dtype))
         found.append((ctype, value.tobytes() + bytes(-value.nbytes % SLOT_BYTES)))
     return found
-
-
-def _three(extent: tuple[int, ...]) -> tuple[int, ...]:
-    return (*extent, 1, 1)[:3]
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Launches a kernel with as little work as can be: only its operands are set at each call."""
+"""Launches a kernel with as little work as can be: a call sets only the arguments that changed."""
 
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t
@@ -9,20 +9,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from crosswire.kernels.launches import Extent, Run, by_value
 from crosswire.plugin import Call, Device, DType, Handle, HostArray, Shape, Spec, dtypes
 from crosswire_sycl.device import opencl
 from crosswire_sycl.device.card import Prepared, card
 from crosswire_sycl.device.compile import Function
 
-BRIEF_OPERATIONS, BRIEF_BYTES = 1 << 19, 2 << 20
+BRIEF_OPERATIONS = 1 << 19
 """About 50 µs of work on a CPU, where waking another thread takes 5 to 15."""
+BRIEF_BYTES = 2 << 20
+"""As long, in loads and stores."""
 
 _SIZES = [Struct(f"{count}N") for count in range(4)]
 _WORD = Struct("q")
 _size = lru_cache(c_size_t)
 
-Extent: TypeAlias = int | tuple[int, ...]
-Run: TypeAlias = Callable[..., None]
 _Scalar: TypeAlias = tuple[int, c_size_t, Callable[[Any], Any]]
 
 
@@ -72,24 +73,20 @@ def launcher(
     """
     on, kernel, held = card(function.device), function.kernel, function.pointers
     set_pointer, set_value = on.stream.set_pointer, on.stream.set_value
-    if isinstance(operands, int):
-        by_value: tuple[DType | None, ...] = (None,) * operands
-    else:
-        by_value = tuple([spec.dtype if spec.scalar else None for spec in operands])
-    arrays, scalars = _sorted(by_value)
+    arrays, scalars = _passing(by_value(operands))
     fixed = list(map(_argument, constants))
     groups = (grid,) if isinstance(grid, int) else grid
     sizes = (group,) if isinstance(group, int) else group
     ranges = _ranges(groups, sizes)
     launches = ((kernel, *ranges),)
 
-    # Setting an argument takes a tenth of a small call, so those that the kernel has are left.
-    # Each record is cleared first, in case of an interruption.
+    # Setting an argument takes a tenth of a small call, so those that the kernel holds are left.
+    # The note of what it holds is cleared first, in case of an interruption.
     def run(*handles: Handle) -> None:
         with on.lock:
             if function.constants is not fixed:
                 function.constants = None
-                for i, (size, data) in enumerate(fixed, len(by_value)):
+                for i, (size, data) in enumerate(fixed, len(arrays) + len(scalars)):
                     if status := set_value(kernel, i, size, data):
                         opencl.check(status)
                 function.constants = fixed
@@ -129,18 +126,8 @@ def reporting(device: Device, launch: Run) -> Run:
     return lambda *handles: launch(*handles, bad_index)
 
 
-def in_turn(launches: Sequence[Run]) -> Run:
-    """What enqueues several kernels that take the same operands."""
-
-    def run(*handles: Handle) -> None:
-        for launch in launches:
-            launch(*handles)
-
-    return launches[0] if len(launches) == 1 else run
-
-
 @lru_cache(maxsize=1024)
-def _sorted(operands: tuple[DType | None, ...]) -> tuple[Sequence[int], Sequence[_Scalar]]:
+def _passing(operands: tuple[DType | None, ...]) -> tuple[Sequence[int], Sequence[_Scalar]]:
     """The positions of the arrays, which are None here, and how each scalar is passed."""
     arrays = [i for i, dtype in enumerate(operands) if dtype is None]
     wide = {i: dtypes.widened(dtype) for i, dtype in enumerate(operands) if dtype is not None}

@@ -2,12 +2,13 @@
 
 from functools import lru_cache
 
+from crosswire.kernels.programs import Scalars, parameters
 from crosswire.plugin import Call, Kernel, Program
 from crosswire.plugin.layout import Loops
 from crosswire_sycl.common import grid
 from crosswire_sycl.device.compile import function, source
 from crosswire_sycl.device.launch import is_brief, launcher
-from crosswire_sycl.fused import programs
+from crosswire_sycl.fused import steps
 
 LINKED_STEPS = 2**15
 """As many loads, stores and additions as scalar code does in the time of a launch."""
@@ -15,12 +16,12 @@ LINKED_STEPS = 2**15
 
 def kernel(call: Call, loops: Loops) -> Kernel:
     assert call.program is not None
-    cost, operands = programs.total_cost(call.program), (*call.inputs, *call.outputs)
+    cost, operands = steps.total_cost(call.program), (*call.inputs, *call.outputs)
     linkable = (
         call.device.info.kind == "cpu" and loops.size * (cost + len(operands)) <= LINKED_STEPS
     )
     code = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
-    plan = grid.plan(call.device, loops, light=cost < programs.COSTLY)
+    plan = grid.plan(call.device, loops, light=cost < steps.COSTLY)
     built = function(call.device, code, "elementwise", contract=False, **plan.defines)
     run = launcher(
         built,
@@ -35,10 +36,10 @@ def kernel(call: Call, loops: Loops) -> Kernel:
 
 
 @lru_cache(maxsize=4096)
-def _code(program: Program, scalars: tuple[bool, ...]) -> str:
-    body = [programs.define(program, scalars, value) for value in range(len(program.dtypes))]
-    body += [programs.store(program, output) for output in range(len(program.outputs))]
+def _code(program: Program, scalars: Scalars) -> str:
+    body = [steps.define(program, scalars, value) for value in range(len(program.dtypes))]
+    body += [steps.store(program, output) for output in range(len(program.outputs))]
     return (
-        f"#define PARAMETERS {programs.parameters(program, scalars)}\n"
+        f"#define PARAMETERS {parameters(program, scalars)}\n"
         f"#define BODY {' '.join(body)}\n{source('fused/elementwise.cl')}"
     )

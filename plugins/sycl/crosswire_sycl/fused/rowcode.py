@@ -8,18 +8,19 @@ from functools import lru_cache
 from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
-from crosswire.kernels import cgen
+from crosswire.kernels import cgen, programs
 from crosswire.plugin import Program, dtypes
-from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire_sycl.common.teams import join_lanes
 from crosswire_sycl.device.compile import source
-from crosswire_sycl.fused import programs
+from crosswire_sycl.fused import steps
 
 Walk: TypeAlias = Literal["scalar", "still", "near", "far"]
 """How an operand moves along a row. A far one takes a load or a cache line for each element."""
 
 
 class Code(NamedTuple):
+    """A kernel's source, and the counts that size its launches and workspace."""
+
     source: str
     stages: int
     reductions: int
@@ -56,11 +57,8 @@ class _Writer:
     ) -> None:
         self.program, self.walks, self.cut = program, walks, cut
         self.scalars = tuple([walk == "scalar" for walk in walks[: len(program.inputs)]])
-        self.reductions = [value for group in program.passes for value in group]
-        self.uniform = {k for k in range(len(program.inputs)) if walks[k] in ("scalar", "still")}
-        for value, step in program.numbered():
-            if step.op in ROW_REDUCTIONS or (step.op != "index" and self.uniform >= {*step.args}):
-                self.uniform.add(value)
+        self.reductions = programs.reductions(program)
+        self.uniform = programs.uniform(program, walks)
         self.stages = self._stages(worth_keeping)
         self.slots = self._slots()
 
@@ -92,8 +90,8 @@ class _Writer:
             targets = [program.step(value).args[0] for value in reductions]
             targets += [program.outputs[number] for number in outputs]
             computed = program.needed(targets, known)
-            steps = [program.step(value) for value in computed if value >= len(self.scalars)]
-            loaded = sorted(known & {*targets, *(arg for step in steps for arg in step.args)})
+            used = [program.step(value).args for value in computed if value >= len(self.scalars)]
+            loaded = sorted(known & {*targets}.union(*used))
             seen.update(computed, reductions)
             later = {arg for v, step in program.numbered() if v not in seen for arg in step.args}
             kept = []
@@ -107,9 +105,9 @@ class _Writer:
 
     def _cost(self, value: int, known: set[int]) -> int:
         return sum(
-            programs.cost(self.program.step(needed).op)
+            steps.cost(self.program.step(needed).op)
             if needed >= len(self.scalars)
-            else programs.COSTLY * (self.walks[needed] == "far")
+            else steps.COSTLY * (self.walks[needed] == "far")
             for needed in self.program.needed([value], known | self.uniform)
         )
 
@@ -124,6 +122,24 @@ class _Writer:
         return slots
 
     def _stage(self, stage: _Stage) -> list[str]:
+        """What is done once for a row, then the walk along it, then the joining of its totals."""
+        before, each = self._values(stage)
+        start, end, after = [], [], []
+        for value in stage.reductions:
+            (arg,), types = self.program.step(value).args, self.program.dtypes
+            term = cgen.cast(types[arg], dtypes.widened(types[value]), f"v{arg}")
+            before.append(f"t{value} = {self._identity(value)};")
+            start.append(f"{self._ctype(value)} s{value} = {self._identity(value)};")
+            each.append(self._add(value, "s", term))
+            end.append(self._add(value, "t", f"s{value}"))
+            after.append(self._join(value))
+            if self.cut:
+                after.append(f"if (ELEMENT_LANE == 0) {self._totals(value)}[task.part] = t{value};")
+        walk = ["EACH_CHAIN {", *start, "EACH_ELEMENT(", *self._ahead(stage), *each, ")", *end, "}"]
+        return [*before, *(walk if each else ()), *after]
+
+    def _values(self, stage: _Stage) -> tuple[list[str], list[str]]:
+        """A stage's loads, steps and stores: those before its walk, and those at each element."""
         program, before, each = self.program, [], []
         for value in stage.loaded:
             if value in self.slots:
@@ -132,48 +148,40 @@ class _Writer:
                 before += self._result(value)
         for value in stage.computed:
             if value in self.uniform:
-                before.append(programs.define(program, self.scalars, value, "ROW_AT"))
+                before.append(steps.define(program, self.scalars, value, "ROW_AT"))
             else:
-                each.append(programs.define(program, self.scalars, value))
+                each.append(steps.define(program, self.scalars, value))
         each += [f"{self._kept(value)} = v{value};" for value in stage.kept if value in self.slots]
         for number in stage.outputs:
             if self.walks[len(self.scalars) + number] != "still":
-                each.append(programs.store(program, number))
+                each.append(steps.store(program, number))
             elif program.outputs[number] in self.uniform:
-                before.append(f"ONCE_A_ROW {programs.store(program, number, 'ROW_AT')}")
+                before.append(f"ONCE_A_ROW {steps.store(program, number, 'ROW_AT')}")
             else:
-                each.append(f"ONCE_A_ROW {programs.store(program, number)}")
-        touched = [value for value in stage.computed if value < len(self.scalars)]
-        touched += [len(self.scalars) + number for number in stage.outputs]
+                each.append(f"ONCE_A_ROW {steps.store(program, number)}")
+        return before, each
+
+    def _ahead(self, stage: _Stage) -> list[str]:
+        """The prefetches of a stage's operands."""
+        inputs, outputs = len(self.scalars), stage.outputs
         if not self.cut and len(self.stages) > 2 and stage is self.stages[-2]:
-            # This stage finds its row in the cache, so memory is free to bring the outputs.
-            touched += [len(self.scalars) + number for number in self.stages[-1].outputs]
-        ahead = [f"AHEAD(a{k}, {k})" for k in touched if self.walks[k] in ("near", "far")]
-        start, end, after = [], [], []
-        for value in stage.reductions:
-            (arg,), wide = program.step(value).args, dtypes.widened(program.dtypes[value])
-            before.append(f"t{value} = {self._identity(value)};")
-            start.append(f"{self._ctype(value)} s{value} = {self._identity(value)};")
-            each.append(self._add(value, "s", cgen.cast(program.dtypes[arg], wide, f"v{arg}")))
-            end.append(self._add(value, "t", f"s{value}"))
-            after.append(self._join(value))
-            if self.cut:
-                after.append(f"if (ELEMENT_LANE == 0) {self._totals(value)}[task.part] = t{value};")
-        walk = ["EACH_CHAIN {", *start, "EACH_ELEMENT(", *ahead, *each, ")", *end, "}"]
-        return [*before, *(walk if each else ()), *after]
+            # This stage finds its row in the cache, so memory is free to bring the last's outputs.
+            outputs = outputs + self.stages[-1].outputs
+        touched = [value for value in stage.computed if value < inputs]
+        touched += [inputs + number for number in outputs]
+        return [f"AHEAD(a{k}, {k})" for k in touched if self.walks[k] in ("near", "far")]
 
     def _result(self, value: int) -> list[str]:
         """What defines a reduction of an earlier stage."""
-        step, lines = self.program.step(value), []
-        if self.cut:
-            lines = [
-                f"t{value} = {self._identity(value)};",
-                f"EACH_PART {self._add(value, 't', f'{self._totals(value)}[part]')}",
-                self._join(value),
-            ]
-        result = cgen.finish(step.op, step.dtype, f"t{value}", "plan.length")
-        rounded = cgen.cast(dtypes.widened(step.dtype), step.dtype, result)
-        return [*lines, f"const {self._ctype(value)} v{value} = {rounded};"]
+        gathered = [
+            f"t{value} = {self._identity(value)};",
+            f"EACH_PART {self._add(value, 't', f'{self._totals(value)}[part]')}",
+            self._join(value),
+        ]
+        return [
+            *(gathered if self.cut else ()),
+            programs.result(self.program, value, "plan.length"),
+        ]
 
     def _ctype(self, value: int) -> str:
         return cgen.ctype(self.program.dtypes[value])

@@ -1,11 +1,12 @@
 """Kernels for programs with reductions along rows: softmax, the norms, and what ``jit`` fuses."""
 
+from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_sycl.common import teams
 from crosswire_sycl.device.compile import function
-from crosswire_sycl.device.launch import in_turn, is_brief, launcher
-from crosswire_sycl.fused import programs, rowcode
+from crosswire_sycl.device.launch import is_brief, launcher
+from crosswire_sycl.fused import rowcode, steps
 
 CACHED_ELEMENTS = 2**18
 """Of a slot that stays in a core's own cache."""
@@ -19,7 +20,7 @@ SMALLEST_WORKSPACE = 4096
 def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     program, device, operands = call.program, call.device, (*call.inputs, *call.outputs)
     assert program is not None
-    demands = teams.Demands(arithmetic=programs.total_cost(program), passes=len(program.passes) + 1)
+    demands = teams.Demands(arithmetic=steps.total_cost(program), passes=len(program.passes) + 1)
     plan = teams.plan(device, across, along, demands)
     cut, slot = plan.parts > 1, plan.steps * plan.lanes
     walks = [
@@ -27,7 +28,7 @@ def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
         for k, spec in enumerate(operands)
     ]
     cached = device.info.kind == "cpu" and not cut and slot <= CACHED_ELEMENTS
-    worth_keeping = programs.COSTLY if cached else WORTH_MEMORY
+    worth_keeping = steps.COSTLY if cached else WORTH_MEMORY
     code = rowcode.write(program, tuple(walks), plan.singly, cut, worth_keeping)
 
     # The workspace has the totals of each reduction, and then the slots of each owner.

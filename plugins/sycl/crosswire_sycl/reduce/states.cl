@@ -1,5 +1,5 @@
 // join_lanes(state) for each kind of State in accumulator.h. Shuffling a struct word by word takes
-// ten times as long as these built-in reductions. reduce.py defines JOIN_TOTAL for plain values.
+// ten times as long as these built-in reductions. __init__.py defines JOIN_TOTAL for plain values.
 #include "common/teams.cl"
 
 FUNCTION State join_lanes(State total) {

@@ -1,11 +1,12 @@
 """Running sums and products along one axis."""
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import fold
 from crosswire_sycl.common import teams
 from crosswire_sycl.device.compile import Defines, function, refusal, source
-from crosswire_sycl.device.launch import in_turn, is_brief, launcher
+from crosswire_sycl.device.launch import is_brief, launcher
 
 
 def kernel(call: Call) -> Answer:

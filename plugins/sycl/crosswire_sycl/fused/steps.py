@@ -1,9 +1,9 @@
-"""The C that elementwise and row kernels both have for a program. Operand ``k`` is ``a<k>``."""
+"""A program's steps in elementwise and row kernels: their cost, and their loads and stores."""
 
-from collections.abc import Container
 from functools import lru_cache
 
 from crosswire.kernels import cgen
+from crosswire.kernels.programs import Scalars
 from crosswire.plugin import Program
 
 _CHEAP = (
@@ -25,19 +25,7 @@ def total_cost(program: Program) -> int:
     return sum(cost(step.op) for step in program.steps)
 
 
-def parameters(program: Program, scalars: tuple[bool, ...], volatile: Container[int] = ()) -> str:
-    """The declarations of the inputs and outputs."""
-    types = [
-        cgen.ctype(dtype) if scalar else f"global const {cgen.storage(dtype)}*"
-        for dtype, scalar in zip(program.inputs, scalars, strict=True)
-    ]
-    types += [f"global {cgen.storage(program.dtypes[value])}*" for value in program.outputs]
-    return ", ".join(
-        f"{'volatile ' * (k in volatile)}{ctype} a{k}" for k, ctype in enumerate(types)
-    )
-
-
-def define(program: Program, scalars: tuple[bool, ...], value: int, at: str = "AT") -> str:
+def define(program: Program, scalars: Scalars, value: int, at: str = "AT") -> str:
     """The declaration of an input or a step. ``at(k)`` is operand ``k``'s offset."""
     if value >= len(scalars):
         return cgen.statement(program, value, f"{at}(OPERANDS - 1)")
