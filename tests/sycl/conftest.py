@@ -22,8 +22,9 @@ def sycl():
 
 def _as_gpu(device, **facts):
     """It gets a GPU's kernels, work shapes and memory, which the host cannot reach."""
-    sizes = {"compute_units": 96, "work_group_size": 256, "local_memory": 64 << 10}
-    return Device(device.runtime, device.index, replace(device.info, kind="gpu", **sizes, **facts))
+    sizes = {"compute_units": 96, "work_group_size": 256, "sub_group_size": 32}
+    info = replace(device.info, kind="gpu", local_memory=56 << 10, **sizes, **facts)
+    return Device(device.runtime, device.index, info)
 
 
 @pytest.fixture(scope="session")

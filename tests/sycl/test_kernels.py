@@ -40,6 +40,16 @@ def test_argmax_finds_the_first_of_ties(either, seed):
         np.testing.assert_array_equal(cw.to_numpy(cw.argmax(x, axis=axis)), host.argmax(axis))
 
 
+@pytest.mark.parametrize(("name", "length"), [("sum", 7), ("argmax", 12)])
+def test_many_short_rows_are_reduced_by_a_work_item_each(sycl, name, length):
+    host = np.random.default_rng(0).integers(-8, 9, (20_001, length + 1)).astype(np.float32)
+    x, function = cw.asarray(host, device=sycl)[::-1, 1:], getattr(cw, name)
+    right = getattr(np, name)(host[::-1, 1:], axis=1)
+    np.testing.assert_array_equal(cw.to_numpy(function(x, axis=1)), right)
+    if sycl.info.kind == "cpu":
+        assert "short rows" in str(cw.explain(function, x, axis=1))
+
+
 def test_a_running_sum_is_exact_on_whole_numbers(either, seed):
     for rng, host, x in views(seed, 12):
         axis = int(rng.integers(host.ndim))

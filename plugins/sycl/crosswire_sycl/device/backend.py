@@ -1,13 +1,11 @@
 """The sycl backend: pooled shared memory, own kernels in OpenCL C, and dpnp for the rest."""
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
-from dpctl.memory import USMAllocationError
 
 from crosswire.errors import OutOfMemoryError
 from crosswire.plugin import (
@@ -27,13 +25,10 @@ from crosswire.plugin.pool import Lease
 from crosswire_sycl.device import devices, replay
 from crosswire_sycl.device.card import STARTED, card
 from crosswire_sycl.device.exchange import Exchange
-from crosswire_sycl.device.memory import Adopted, Region, View, device_bytes, host_view
+from crosswire_sycl.device.memory import Region, View, device_bytes, host_view
 
 DRIVER_COPIES_FROM = 4 << 20
 """Bytes. The CPU runtime's copy takes 30 µs to start, and then uses every core."""
-
-_LIBRARY_LOCK = threading.RLock()
-"""dpnp deadlocks when several threads are the first to use one of its functions."""
 
 
 class SyclBackend(Exchange, Backend):
@@ -118,34 +113,10 @@ class SyclBackend(Exchange, Backend):
             on.queue.memcpy(_bytes(host), device_bytes(handle, spec), spec.nbytes)
 
     def bind(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
-        on = card(device)
-
-        def bound(*args: Any) -> Any:
-            with on.lock:
-                for _ in range(2):
-                    on.hand_to_library()
-                    try:
-                        with _LIBRARY_LOCK:
-                            return function(*args)
-                    except USMAllocationError:
-                        on.pool.trim()
-            raise OutOfMemoryError(f"{device} has no room for dpnp's workspace")
-
-        return bound
+        return self._library.bind(function, device)
 
     def declines(self, call: Call) -> str | None:
-        name = call.op.name
-        if name in ("eig", "eigvals"):
-            return "it computes that on the host"
-        if name == "nextafter" and call.outputs[0].dtype == dtypes.bfloat16:
-            return "it has no bfloat16"
-        if name == "floor_divide" and dtypes.kind(call.outputs[0].dtype) == "f":
-            return "it floors the rounded quotient: 1.0 // 0.1 is 10"
-        if name in ("argmin", "argmax") and dtypes.kind(call.inputs[0].dtype) == "f":
-            return "it does not give the first of several NaNs"
-        if name == "where" and any(s < 0 for spec in call.inputs for s in spec.strides):
-            return "it reads reversed views wrongly"
-        return None
+        return self._library.declines(call)
 
     def library_dtype(self, dtype: DType) -> DType:
         return dtypes.float32 if dtype == dtypes.bfloat16 else dtype
@@ -161,21 +132,13 @@ class SyclBackend(Exchange, Backend):
         return a.get_array().usm_data._pointer == b.get_array().usm_data._pointer
 
     def read(self, handle: Handle, spec: Spec) -> Any:
-        card(spec.device).hand_to_library()
         return self._library.read(handle, spec)
 
     def write(self, handle: Handle, spec: Spec, value: Any) -> None:
-        card(spec.device).hand_to_library()
         self._library.write(handle, spec, value)
 
     def adopt(self, value: Any, spec: Spec) -> Handle:
-        on = card(spec.device)
-        # Under a limit every array comes from the pool, which does the counting.
-        if value.dtype == spec.dtype and value.flags.c_contiguous and on.pool.limit is None:
-            return Adopted(self._library.region(value), on.retired)
-        handle = self.allocator(spec)()
-        self.write(handle, spec, value)
-        return handle
+        return self._library.adopt(value, spec)
 
 
 def _too_large(spec: Spec, largest: int) -> NoReturn:

@@ -1,14 +1,59 @@
-"""dpnp's arrays over the plugin's memory. Importing dpnp takes a second, so this loads late."""
+"""dpnp's arrays over the plugin's memory, and its functions in the device's order.
 
+Importing dpnp takes a second, so this module loads late.
+"""
+
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import dpnp
+from dpctl.memory import USMAllocationError
 from dpnp.tensor import usm_ndarray
 
-from crosswire.plugin import Handle, Spec, dtypes
-from crosswire_sycl.device.memory import Region, stored
+from crosswire.errors import OutOfMemoryError
+from crosswire.plugin import Call, Device, Handle, Spec, dtypes
+from crosswire_sycl.device.card import card
+from crosswire_sycl.device.memory import Adopted, Region, stored
 
+_LOCK = threading.RLock()
+"""dpnp deadlocks when several threads are the first to use one of its functions."""
+_BFLOAT16_NAN = 0x7FC0
 _wrap = dpnp.ndarray._create_from_usm_ndarray
+
+
+def bind(function: Callable[..., Any], device: Device) -> Callable[..., Any]:
+    """``function``, in its turn on the device. Short of memory, it trims the pool and retries."""
+    on = card(device)
+
+    def bound(*args: Any) -> Any:
+        with on.lock:
+            for _ in range(2):
+                on.hand_to_library()
+                try:
+                    with _LOCK:
+                        return function(*args)
+                except USMAllocationError:
+                    on.pool.trim()
+        raise OutOfMemoryError(f"{device} has no room for dpnp's workspace")
+
+    return bound
+
+
+def declines(call: Call) -> str | None:
+    """Why dpnp's function must not run a call, if it must not."""
+    name = call.op.name
+    if name in ("eig", "eigvals"):
+        return "it computes that on the host"
+    if name == "nextafter" and call.outputs[0].dtype == dtypes.bfloat16:
+        return "it has no bfloat16"
+    if name == "floor_divide" and dtypes.kind(call.outputs[0].dtype) == "f":
+        return "it floors the rounded quotient: 1.0 // 0.1 is 10"
+    if name in ("argmin", "argmax") and dtypes.kind(call.inputs[0].dtype) == "f":
+        return "it does not give the first of several NaNs"
+    if name == "where" and any(s < 0 for spec in call.inputs for s in spec.strides):
+        return "it reads reversed views wrongly"
+    return None
 
 
 def raw(handle: Handle, spec: Spec) -> Any:
@@ -20,6 +65,7 @@ def raw(handle: Handle, spec: Spec) -> Any:
 
 def read(handle: Handle, spec: Spec) -> Any:
     """A view of the values; of bfloat16, a float32 copy."""
+    card(spec.device).hand_to_library()
     array = _wrap(raw(handle, spec))
     if spec.dtype is dtypes.bfloat16:
         return (array.astype(dtypes.uint32, order="C") << 16).view(dtypes.float32)
@@ -28,14 +74,22 @@ def read(handle: Handle, spec: Spec) -> Any:
 
 def write(handle: Handle, spec: Spec, value: Any) -> None:
     """Store an array, cast and broadcast."""
+    card(spec.device).hand_to_library()
     if spec.dtype is dtypes.bfloat16:
         wide = value.astype(dtypes.float32, order="C")
         bits = wide.view(dtypes.uint32)
-        value = dpnp.where(dpnp.isnan(wide), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        value = dpnp.where(dpnp.isnan(wide), _BFLOAT16_NAN, nearest_even)
     raw(handle, spec)[...] = value.get_array()
 
 
-def region(value: Any) -> Region:
-    """Where an array starts."""
-    array = value.get_array()
-    return Region(array.usm_data, array._element_offset * array.itemsize)
+def adopt(value: Any, spec: Spec) -> Handle:
+    """The handle of a new array, which is copied only into another layout or dtype."""
+    on = card(spec.device)
+    # Under a limit every array comes from the pool, which does the counting.
+    if value.dtype == spec.dtype and value.flags.c_contiguous and on.pool.limit is None:
+        array = value.get_array()
+        return Adopted(Region(array.usm_data, array._element_offset * array.itemsize), on.retired)
+    handle = spec.device.runtime.allocator(spec)()
+    write(handle, spec, value)
+    return handle
