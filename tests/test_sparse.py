@@ -40,7 +40,7 @@ LENGTHS = {
     "every length to 300": range(300),
     "the longest rows that are never cut": [TILE * 3 // 4] * 5,
     "rows of one tile": [TILE - 1, TILE, TILE + 1] * 3,
-    "one row of many tiles": [40 * TILE],
+    "one row of many tiles": [150 * TILE],
     "a long row among short ones": [2] * 3000 + [9 * TILE] + [0, 1] * 900,
     "tiles of empty rows": [0] * (3 * TILE) + [5] + [0] * (2 * TILE),
     "a power law": np.random.default_rng(2).pareto(0.9, 4000).astype(int),

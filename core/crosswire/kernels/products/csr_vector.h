@@ -7,6 +7,9 @@
 #define LEVEL(n) ((n) == 0 ? 0 : (n) == 1 ? TILE : TILE + TILE / 8)
 // One spare place in 33 keeps the eights off each other's banks.
 #define PLACE(i) (LEVELS ? (i) + ((i) >> 5) : (i))
+// An item's i-th entry. Loads start on a cache line, and the items before the tile take its end.
+#define ALIGNMENT LESSER(32, GROUP)
+#define AT(i) ((i) ? own + (i) * GROUP : own & (TILE - 1))
 #define EIGHT UNROLLED for (i32 j = 0; j < 8; j++)
 
 KERNEL csr_vector(GLOBAL const A *data, GLOBAL const COLUMN *columns,
@@ -27,24 +30,23 @@ KERNEL csr_vector(GLOBAL const A *data, GLOBAL const COLUMN *columns,
     const I first_row = record[ROW], first = record[ENTRY], base = record[BASE];
     const i32 rows = record[RECORD + ROW] - first_row, count = record[RECORD + ENTRY] - first;
     const I indptr = (I)indptr_start + first_row;
-    data += (i64)first + id;
-    columns += (i64)first + id;
+    data += first, columns += first;
+    const i32 own = id - (i32)(first & (ALIGNMENT - 1));
 
     // Places past the tile's last entry get a product too, which no row covers. That way there is
     // no branch, and all the loads are in flight at once.
     I column[EACH];
     T value[EACH];
-    UNROLLED for (i32 i = 0; i < EACH; i++)
-        column[i] = i * GROUP < count - id ? columns[i * GROUP] : 0;
+    UNROLLED for (i32 i = 0; i < EACH; i++) column[i] = AT(i) < count ? columns[AT(i)] : 0;
     UNROLLED for (i32 i = 0; i < EACH; i++) {
         value[i] = ZERO;
-        if (i * GROUP < count - id) value[i] = FROM_A(data[i * GROUP]);
+        if (AT(i) < count) value[i] = FROM_A(data[AT(i)]);
     }
     const I end = structure[indptr + LESSER(id + 1, rows)];
     UNROLLED for (i32 i = 0; i < EACH; i++) {
 #if DIAGONAL
         const i64 row = base + column[i] - offset - first_row;
-        const I entry = first + id + i * GROUP;
+        const I entry = first + AT(i);
         if (row < 0 || row > rows || entry < structure[indptr + row] ||
             (row < rows && entry >= structure[indptr + row + 1]))
             value[i] = ZERO;
@@ -58,7 +60,7 @@ KERNEL csr_vector(GLOBAL const A *data, GLOBAL const COLUMN *columns,
         UNROLLED for (i32 i = 1; i < EACH; i++)
             ends[id + i * GROUP] = structure[indptr + LESSER(id + i * GROUP + 1, rows)] - first;
     UNROLLED for (i32 i = 0; i < EACH; i++)
-        sums[GROUP % 32 ? PLACE(id + i * GROUP) : PLACE(id) + PLACE(i * GROUP)] = value[i];
+        sums[i && GROUP % 32 == 0 ? PLACE(own) + PLACE(i * GROUP) : PLACE(AT(i))] = value[i];
     BARRIER();
 
     UNROLLED for (i32 level = 0; level < LEVELS; level++) {

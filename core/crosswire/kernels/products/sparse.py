@@ -16,7 +16,8 @@ _ROW_WITHOUT_LEVELS = 15
 _ROW_WITH_ONE_LEVEL = 256
 _WIDEST_TEAM = 32
 _MOST_VECTORS = 4
-_CARRIES_PER_LANE = 8
+_TILES_IN_A_RUN = 64
+"""An item may add up twice as many carries, one after another."""
 
 
 def source(call: Call, kernel: str, **macros: int | str) -> str:
@@ -60,8 +61,8 @@ def recipe(call: Call) -> Recipe:
 def columns(call: Call) -> Recipe:
     """The launch of ``csr_columns``."""
     (counted, bounds), group = call.outputs, group_size(call.device)
-    macros = {"I": cgen.ctype(bounds.dtype), "COLUMN": cgen.ctype(counted.dtype), "GROUP": group}
-    text = as_macros(macros.items()) + file("csr_columns.h")
+    index, column = cgen.ctype(bounds.dtype), cgen.ctype(counted.dtype)
+    text = as_macros([("I", index), ("COLUMN", column), ("GROUP", group)]) + file("csr_columns.h")
     stage = Stage("csr_columns", text, bounds.shape[0], group, (0, 1, 2, 3), ())
     return Recipe(stage.name, (stage,), packed=False)
 
@@ -83,14 +84,15 @@ def bands(out: Spec, vector_bytes: int) -> tuple[int, int, int]:
 def finished(call: Call, tiles: Stage) -> Recipe:
     """The stage that works through the tiles, then the one for their carries, if any."""
     layout: csr.Layout = call.params["layout"]
-    (out,), group = call.outputs, tiles.group
+    (out,) = call.outputs
     width = math.prod(out.shape[1:])
     if not layout.split:
         return Recipe(tiles.name, (tiles,), packed=width > 1)
-    lanes = min(next_power_of_two(layout.longest // csr.TILE // _CARRIES_PER_LANE), group // 8 or 1)
-    groups = ceil_div(layout.tiles * width * lanes, group)
+    places = min(next_power_of_two(width), _WIDEST_TEAM, tiles.group)
+    group, count = min(tiles.group, places * _TILES_IN_A_RUN), ceil_div(width, places)
+    groups = ceil_div(layout.tiles, group // places) * count
     text = source(call, file("csr_carries.h"), GROUP=group)
-    structure_y_carries, sizes = (2, -2, -1), (layout.tiles, width, lanes)
+    structure_y_carries, sizes = (2, -2, -1), (layout.tiles, width, count, places)
     carries = Stage("csr_carries", text, groups, group, structure_y_carries, sizes, True)
     scratch = Spec(out.device, out.dtype, (layout.tiles, width))
     return Recipe(tiles.name, (tiles, carries), (scratch,), packed=width > 1)

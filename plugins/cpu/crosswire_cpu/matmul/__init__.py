@@ -1,5 +1,7 @@
 """Matrix products. Large real ones run on the pool, as a BLAS's threads would spin beside it."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
 

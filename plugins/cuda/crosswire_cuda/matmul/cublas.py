@@ -1,5 +1,7 @@
 """Matrix products by cuBLAS. It is called directly, as CuPy's wrappers refuse to be recorded."""
 
+from __future__ import annotations
+
 import ctypes
 import itertools
 import operator
@@ -16,6 +18,7 @@ from crosswire.errors import OutOfMemoryError, PluginError
 from crosswire.plugin import Call, Device, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.gemm import Gemm
 from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.spec import row_major
 from crosswire_cuda.device import compile, launch
 from crosswire_cuda.device.card import card, on, thread
 
@@ -76,7 +79,7 @@ def kernel(call: Call, gemm: Gemm) -> Kernel:
     """The product of operands that have a `Operand.storage`, and no negative batch stride."""
     device, size, (out,) = call.device, call.inputs[0].dtype.itemsize, call.outputs
     lengths, (a_steps, b_steps) = gemm.batch
-    c_steps = Spec(device, out.dtype, (*lengths, gemm.a.lines, gemm.b.lines)).strides[:-2]
+    c_steps = row_major((*lengths, gemm.a.lines, gemm.b.lines))[:-2]
     longest = lengths.index(max(lengths))
     steps = a_steps[longest], b_steps[longest], c_steps[longest]
     if lengths[longest] == 1:
