@@ -1,6 +1,7 @@
 """Random shapes and strides, so that every way of walking an array meets NumPy."""
 
 import math
+import os
 import random
 
 import numpy as np
@@ -28,7 +29,7 @@ def draw_view(draw, shape, dtype="float32", broadcast=False):
     order = list(range(len(shape)))
     if draw.random() < 0.4:
         draw.shuffle(order)
-    steps = [draw.choice([1] * 9 + [-1, 2, -3]) for _ in shape]
+    steps = [draw.choice([1] * 10 + [-1, 2, 3, -3]) for _ in shape]
     size = [shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
     host = np.random.default_rng(draw.getrandbits(32)).integers(-9, 10, size).astype(dtype)
     key, back = tuple(slice(None, None, s) for s in steps), tuple(map(int, np.argsort(order)))
@@ -150,6 +151,54 @@ def test_results_of_a_transposed_array_come_back_in_row_major_order(dtype):
     host *= 1 + 2j if dtype == "complex64" else 1
     x = cw.permute_dims(cw.asarray(host), (3, 2, 1, 0))
     assert_same(cw.sum(x, axis=2), host.T.sum(2))
+
+
+@pytest.mark.parametrize("columns", [3, 8, 11, 21])
+def test_a_few_columns_are_transposed_in_both_directions(columns):
+    host = np.arange(4099 * columns, dtype=np.float32)
+    for stored in (host.reshape(columns, -1), host.reshape(-1, columns)):
+        assert_same(-cw.asarray(stored).T, -stored.T)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "transposed"),
+    [
+        pytest.param((3, 300_001), 1, False, id="few long rows take turns"),
+        pytest.param((100_003, 3), 0, False, id="rows interleave"),
+        pytest.param((2, 20_011), 0, True, id="only the output's rows interleave"),
+        pytest.param((700, 43), 1, False, id="rows of a few vectors"),
+        pytest.param((35, 342), 1, True, id="the output holds the transposed input"),
+    ],
+)
+def test_softmax_is_right_however_its_rows_are_cut(shape, axis, transposed):
+    host = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    a, x = (host.T, cw.asarray(host).T) if transposed else (host, cw.asarray(host))
+    expected = scipy.special.softmax(a.astype(float), axis)
+    np.testing.assert_allclose(cw.nn.softmax(x, axis=axis), expected, rtol=1e-6)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_a_strided_view_is_not_read_past_its_last_element(python):
+    script = """
+        import ctypes, mmap
+        size = 128 * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+        end, no_access = ctypes.c_void_p(memory.ctypes.data + size), 0
+        assert ctypes.CDLL(None).mprotect(end, mmap.PAGESIZE, no_access) == 0
+        host = memory[:size].view(np.int32)
+        host[:] = range(host.size)
+        for step in (2, 3, 6):
+            key = slice(host.size - 1 - step * (2**14 - 1), None, step)
+            np.testing.assert_array_equal(-cw.asarray(host, copy=False)[key], -host[key])
+    """
+    python(script)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_isin_looks_up_a_large_array_slab_by_slab(transposed):
+    host, table = np.random.default_rng(0).integers(0, 900, (1000, 301)), np.arange(0, 900, 7)
+    a, x = (host.T, cw.asarray(host).T) if transposed else (host, cw.asarray(host))
+    assert_same(cw.isin(x, cw.asarray(table), invert=True), (a % 7) != 0)
 
 
 def test_a_bad_index_leaves_the_array_as_it_was():

@@ -1,1 +1,10 @@
-"""What the kernels of several families are built from."""
+"""What the kernels of several families are built from: Python objects that write LLVM.
+
+| Modules | Job |
+|---|---|
+| `values`, `pointers`, `code` | numbers and vectors; loads and stores; branches, loops and calls |
+| `frame`, `written` | a kernel's arguments and items; a whole stage from a function of one item |
+| `loops` | nested loops over strided operands |
+| `operations`, `accumulators` | the elementwise steps of a program, and its reductions |
+| `exponential`, `ufuncs` | ``exp``, ``log`` and ``tanh`` written out; NumPy's loops for the rest |
+"""

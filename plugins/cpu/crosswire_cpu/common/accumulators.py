@@ -35,6 +35,7 @@ class Accumulator:
         self.part: tuple[DType, ...] = (dtypes.widened(self.step.dtype),)
         self.position_dtype = self.step.dtype if self.step.op in SEARCHES else dtypes.int64
         self.saturates = self.step.dtype.char in "?B" and self.step.op in ("min", "max")
+        """Whether it often reaches a value that ends the walk, as ``any`` and ``all`` do."""
         self.overflows = self.step.op == "prod"
         """Whether a part must hold few values, lest it leave the range of its dtype."""
         piles_up = self.step.op in ("sum", "mean", "prod") and self.part[0].kind == "f"

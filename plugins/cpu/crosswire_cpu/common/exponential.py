@@ -32,6 +32,9 @@ _FORMATS = {
 }
 TANH_SERIES_BELOW = 0.55
 """From here on, ``tanh`` is over a half, and its formula in ``exp`` no longer cancels."""
+TANH_IS_ONE = 20
+_USUAL_ROUNDING = 4
+"""What an instruction of AVX-512 takes for "as all others round"."""
 
 
 def exp(x: Value) -> Value:
@@ -40,7 +43,7 @@ def exp(x: Value) -> Value:
     # Lanes that must give 0 are kept from underflowing, which is slow on some processors.
     vanishes, bias = x < -limit, info.maxexp - 1
     series, n, twice_biased = _reduced(where(vanishes, 0, where(x > limit, limit, x)), 2 * bias)
-    if target.VECTOR_BYTES == 64:
+    if target.has("avx512bw"):
         return where(vanishes, 0, _scaled(series, n))
     # 2^n is applied in two halves, as it may itself be out of range where the result is not.
     half = twice_biased >> 1
@@ -52,7 +55,7 @@ def tanh(x: Value) -> Value:
     info, size, square = np.finfo(x.dtype), abs(x), x * x
     odd_terms = _tanh_series(_FORMATS[x.dtype].tanh_terms)
     near_zero = fma(size * square, _polynomial(square, odd_terms[1:]), size)
-    series, _, biased = _reduced(2 * where(size > 20, 20, size), info.maxexp - 1)
+    series, _, biased = _reduced(2 * where(size > TANH_IS_ONE, TANH_IS_ONE, size), info.maxexp - 1)
     further = 1 - 2 / fma(series, (biased << info.nmant).view(x.dtype), 1)
     return intrinsic("copysign", where(size < TANH_SERIES_BELOW, near_zero, further), x)
 
@@ -73,8 +76,8 @@ def log(x: Value) -> Value:
     return where((x > 0) & (x < math.inf), fma(n, form.ln2_high, f + small), special)
 
 
-def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
-    """For ``x = n ln 2 + r``: ``e^r``, and a word whose lowest bits are ``n + bias``."""
+def _reduced(x: Value, bias: int) -> tuple[Value, Value, Value]:
+    """For ``x = n ln 2 + r``: ``e^r``, ``n``, and a word whose lowest bits are ``n + bias``."""
     form = _FORMATS[x.dtype]
     # Adding so large a number rounds to a whole one.
     shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias
@@ -93,10 +96,9 @@ def _scaled(x: Value, n: Value) -> Value:
     picks = [lane % x.lanes for lane in range(lanes)]
     a, b = x.shuffle(picks), n.shuffle(picks)
     name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == float32 else 'd'}.512"
-    every, rounding = ir.IntType(lanes)(-1), ir.IntType(32)(4)
-    return a.made(call(a.builder, name, a.raw.type, a.raw, b.raw, a.raw, every, rounding)).shuffle(
-        range(x.lanes)
-    )
+    every_lane, rounding = ir.IntType(lanes)(-1), ir.IntType(32)(_USUAL_ROUNDING)
+    raw = call(a.builder, name, a.raw.type, a.raw, b.raw, a.raw, every_lane, rounding)
+    return a.made(raw).shuffle(range(x.lanes))
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -15,12 +15,12 @@ Offsets: TypeAlias = list[Value]
 Stride: TypeAlias = int | None
 """An operand's stride from lane to lane, where that is compiled in."""
 
-COMPILED_STRIDES = (0, 1, -1, 2)
-"""These take a plain load, and at most one shuffle."""
+COMPILED_STRIDES = range(-1, 7)
+"""These take plain loads and shuffles, which beat a gather up to here."""
 
 
 def flattened(loops: Loops) -> tuple[int, ...]:
-    """The words that `Frame.nest` reads."""
+    """The words that `frame.Frame.nest` reads."""
     return sum(loops.strides, loops.shape)
 
 

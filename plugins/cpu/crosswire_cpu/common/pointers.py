@@ -20,11 +20,14 @@ from crosswire.plugin.dtypes import (
     uint16,
     uint32,
 )
+from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.common.values import Value, call, constant, joined, llvm_type, where
 from crosswire_cpu.device import target
 
 POINTER = ir.PointerType()
 VOID = ir.VoidType()
+MASKED_STRIDE = 2
+"""The widest that a masked load covers in one piece. Some processors take each lane by itself."""
 CONVERTS_FLOAT16 = target.has("f16c") or target.ARM
 """Without the instruction, LLVM would call a library that may not be there."""
 
@@ -66,7 +69,7 @@ class Pointer:
 
     def load(self, lanes: int = 1, mask: Value | None = None, stride: Value | int = 1) -> Value:
         """Elements that lie ``stride`` apart. A stride of 0 gives a number."""
-        if isinstance(stride, Value) and mask is not None:
+        if mask is not None and (isinstance(stride, Value) or stride > MASKED_STRIDE):
             return (self + self._counting(lanes) * stride).gather(mask)
         if isinstance(stride, Value):
             # Single loads beat the gather instructions of most processors.
@@ -76,15 +79,13 @@ class Pointer:
             return self.load()
         if stride == 1 or lanes == 1:
             return self._load("load", lanes, mask)
-        if stride == 2 and mask is None:
-            # The second load ends at the last element, as the place after it may not be there.
-            first, second = self.load(lanes), (self + (lanes - 1)).load(lanes)
-            return first.shuffle([*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)], second)
+        if stride > 1 and mask is None:
+            return self._spaced(lanes, stride)
         # One wider load and a shuffle beat a gather.
         reach = [lane * stride for lane in range(lanes)]
         picks, span = [place - min(reach) for place in reach], lanes * abs(stride)
         wanted = [picks.index(place) if place in picks else lanes for place in range(span)]
-        every = constant(self.builder, 1, bool_).splat(lanes)
+        every = self._every(lanes)
         mask = (every if mask is None else mask).shuffle(wanted, every.full(0))
         return (self + min(reach))._load("load", span, mask).shuffle(picks)
 
@@ -117,6 +118,15 @@ class Pointer:
         """Ask for this address's cache line. The address need not be valid."""
         to_read_as_data = map(llvm_type(int32), (0, 3, 1))
         call(self.builder, "llvm.prefetch", VOID, self.raw, *to_read_as_data)
+
+    def _spaced(self, lanes: int, stride: int) -> Value:
+        """Whole vectors and a shuffle. None reaches past the last element, where memory may end."""
+        last = (lanes - 1) * stride
+        starts = [min(k * lanes, last + 1 - lanes) for k in range(next_power_of_two(stride))]
+        bits = joined([(self.view(stored(self.dtype)) + start).load(lanes) for start in starts])
+        places = range(0, last + 1, stride)
+        picks = [place + (place // lanes * lanes - starts[place // lanes]) for place in places]
+        return decoded(bits.shuffle(picks), self.dtype)
 
     def _load(self, how: str, lanes: int, mask: Value | None) -> Value:
         kind = llvm_type(stored(self.dtype), lanes)

@@ -256,6 +256,7 @@ def minimum(a: Number, b: Number) -> Value:
 
 
 def _or_nan(x: Value, result: Value) -> Value:
+    # With `x` for the NaN, LLVM would merge the two choices and lose the instruction for the first.
     return where(x != x, np.nan, result) if x.dtype.kind == "f" else result
 
 

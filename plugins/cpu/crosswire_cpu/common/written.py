@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from crosswire.plugin.dtypes import int64
-from crosswire_cpu.common.code import Code
+from crosswire.plugin import DType
+from crosswire_cpu.common.frame import Frame
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, fma
-from crosswire_cpu.device.compile import compiled, new_module
-from crosswire_cpu.device.launch import Stage, Workspace
+from crosswire_cpu.device.compile import compiled
+from crosswire_cpu.device.launch import WHOLE, Stage, Workspace
 
 
 def stage(
@@ -22,23 +22,25 @@ def stage(
 
     An integer among ``args`` arrives as a `Value`, and anything else as a `Pointer`.
     """
-    kinds: Any = tuple([(type(arg), getattr(arg, "dtype", None)) for arg in args])
+    kinds: Any = tuple([None if isinstance(a, WHOLE) else (type(a), a.dtype) for a in args])
 
     def module(name: str) -> Any:
-        result = new_module()
-        code = Code(result, name, 4)
-        words, start, stop, workspace = Pointer.at(code.args[0], int64), *code.args[1:]
-        given: list[Value | Pointer] = []
-        for place, (kind, dtype) in enumerate(kinds):
-            word = words[place] + workspace if kind is Workspace else words[place]
-            given.append(word if dtype is None else Pointer.at(word, dtype))
-        with code.loop(start, stop) as item:
-            write(code, item, constants, *given)
-        code.leave()
-        return result
+        frame = Frame(name, ())
+        given = [_argument(frame, kind) for kind in kinds]
+        with frame.code.loop(frame.start, frame.stop) as item:
+            write(frame.code, item, constants, *given)
+        frame.code.leave()
+        return frame.module
 
     address = compiled(f"{write.__module__} {__name__}", (write.__name__, constants, kinds), module)
     return Stage(address, args, items, cost)
+
+
+def _argument(frame: Frame, kind: tuple[type, DType] | None) -> Value | Pointer:
+    if kind is None:
+        return frame.word()
+    form, dtype = kind
+    return frame.workspace(dtype) if form is Workspace else frame.pointer(dtype)
 
 
 def plus_times(total: Value, a: Value, b: Value) -> Value:

@@ -14,6 +14,22 @@ from crosswire_cpu.device.library import direct
 
 SMALL = 16_384
 """Elements in all. Up to here, the calls of a definition cost more than its faster kernels save."""
+LOOKED_UP_FROM = 17
+"""Integers. From here on, NumPy's ``isin`` marks them in a table, which beats any search. Fewer
+are compared with each element in one kernel."""
+SLAB = 1 << 18
+"""Elements that ``isin`` takes at once, as NumPy's workspace is 11 bytes for each."""
+
+
+def _isin(x: HostArray, table: HostArray, invert: bool = False) -> HostArray:
+    step = max(SLAB, table.size)
+    if x.size <= step:
+        return np.isin(x, table, invert=invert)
+    found = np.empty(x.size, bool)
+    flat = x.reshape(-1) if x.flags.c_contiguous else x.flat
+    for start in range(0, x.size, step):
+        found[start : start + step] = np.isin(flat[start : start + step], table, invert=invert)
+    return found.reshape(x.shape)
 
 
 def _take_along_axis(x: HostArray, indices: HostArray, axis: int = -1) -> HostArray:
@@ -33,15 +49,16 @@ def _matrix_rank(x: HostArray, rtol: float | None = None) -> Any:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("roll", "tile", "diff", "tril", "triu", "isin")},
+    **{name: getattr(np, name) for name in ("roll", "tile", "diff", "tril", "triu")},
     **{name: getattr(np, name) for name in ("count_nonzero", "vecdot")},
+    "isin": _isin,
     "take_along_axis": _take_along_axis,
     **{name: getattr(np.linalg, name) for name in ("tensordot", "cross", "outer", "trace")},
     **{name: getattr(np.linalg, name) for name in ("vector_norm", "matrix_norm")},
     "matrix_rank": _matrix_rank,
     "pinv": partial(np.linalg.pinv, rtol=None),
     "eye": lambda shape, k, dtype, device: np.eye(shape[0], shape[1], k, dtype),
-    "matrix_power": lambda x, n: np.linalg.matrix_power(x, n),
+    "matrix_power": np.linalg.matrix_power,
     "repeat": lambda x, repeats, axis: x.repeat(repeats, axis),
     "concat": lambda *arrays, axis: np.concatenate(arrays, axis),
     "stack": lambda *arrays, axis: np.stack(arrays, axis),
@@ -64,9 +81,12 @@ def kernel(call: Call) -> Answer:
         return None
     if any(spec.dtype in dtypes.HALVES or not spec.size for spec in specs):
         return None
-    # For integers, NumPy's `isin` looks each element up in a table, which beats any search.
-    by_table = name == "isin" and all(spec.dtype.kind in "iu" for spec in call.inputs)
-    if sum(spec.size for spec in specs) > SMALL and not by_table:
+    if sum(spec.size for spec in specs) > SMALL and not _looks_up(call):
         return None
     function: Callable[..., Any] = partial(_FUNCTIONS[name], **call.params)
     return direct(call, guarded(np, call, function), f"numpy.{name}")
+
+
+def _looks_up(call: Call) -> bool:
+    whole = all(spec.dtype.kind in "iu" for spec in call.inputs)
+    return call.op.name == "isin" and whole and call.inputs[1].size >= LOOKED_UP_FROM

@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from crosswire.plugin.dtypes import int32, int64
+from crosswire.plugin.dtypes import bool_, int32, int64
 from crosswire_cpu.common.code import Code, Variable, symbol
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, maximum, minimum, where
@@ -25,6 +25,7 @@ PATIENCE_NS = 20_000_000
 """How much work is done between two looks for Ctrl-C."""
 
 _METH_FASTCALL = 0x80
+_NAME = b"kernel"
 
 
 class Head(IntEnum):
@@ -124,7 +125,7 @@ def _run_stage(code: Code, stage: Pointer, job: Pointer, team: Value, gil: _Gil)
     job[Job.SHARES], job[Job.STATUS] = shares, 0
     with code.loop(0, shares) as share:
         job[Job.COUNTERS + share * LINE] = 0
-    offered, raised = Variable(shares < 0), Variable(shares < 0)
+    offered, raised = (Variable(code.number(False, bool_)) for _ in range(2))
     outcome = Variable(code.number(0))
     with code.repeat() as until:
         with code.when(gil.patience.value <= 0):
@@ -207,7 +208,7 @@ def _definition() -> int:
     for name, item in _OBJECTS.items():
         llvm.add_symbol(f"crosswire_{name}", id(item))
     name_address = threads.lasting(1)
-    ctypes.memmove(name_address, b"kernel", 6)
+    ctypes.memmove(name_address, _NAME, len(_NAME))
     address = threads.lasting(4)
     fields: Any = [name_address, compiled(__name__, PAYLOAD, _write), _METH_FASTCALL]
     (ctypes.c_int64 * 3).from_address(address)[:] = fields

@@ -1,4 +1,4 @@
-"""Kernels made of stages of native code, and recordings of many such kernels."""
+"""Kernels made of stages of native code, and how each stage is cut into chunks."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ from crosswire_cpu.device.memory import address
 
 CHUNK_NS = 3000
 """About how long a chunk takes. Two of these are the least work that a second thread shortens."""
-FINE_CHUNKS, COARSENING = 64, 8
-"""Past this many chunks, they grow up to this many times longer, as each starts with a stall."""
-
-_WHOLE = (int, np.integer)
+FINE_CHUNKS = 64
+"""Past this many, chunks grow longer, as each starts with a stall."""
+COARSENING = 8
+"""How many times longer, at most."""
+WHOLE = (int, np.integer)
+"""The arguments that a stage gets as numbers."""
 
 
 class Operand(NamedTuple):
@@ -96,10 +98,11 @@ def runner(stages: Sequence[Stage], count: int) -> Callable[..., None]:
 
 
 def _words(stage: Stage) -> list[int]:
+    """In the order of `entry.Field`."""
     pairs: list[Any] = []
     workspace = 0
     for arg in stage.args:
-        if isinstance(arg, _WHOLE):
+        if isinstance(arg, WHOLE):
             pairs += [0, arg]
         elif isinstance(arg, Operand):
             pairs += [arg.number + 1, arg.offset]
@@ -112,6 +115,6 @@ def _words(stage: Stage) -> list[int]:
     if wanted > FINE_CHUNKS:
         wanted = max(FINE_CHUNKS, wanted // COARSENING)
     grain = ceil_div(ceil_div(stage.items, wanted), stage.multiple) * stage.multiple
-    head = [stage.function, stage.items, grain, ceil_div(stage.items, grain), workspace]
-    rest = [math.ceil(grain * stage.cost) or 1, stage.ordered, id(stage.fail), len(stage.args)]
-    return [*head, *rest, *pairs]
+    job = [stage.function, stage.items, grain, ceil_div(stage.items, grain), workspace]
+    chunk_ns = math.ceil(grain * stage.cost) or 1
+    return [*job, chunk_ns, stage.ordered, id(stage.fail), len(stage.args), *pairs]

@@ -13,6 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from crosswire.plugin.dtypes import int32, int64
+from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire_cpu.common.code import Code, Variable, symbol
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, minimum, where
@@ -36,13 +37,17 @@ class Shared(IntEnum):
 
     THREADS = 0
     NAP_LOCK = 1
+    """Held for ever, so that waiting for it is a short sleep."""
     EPOCH = LINE
+    """How many jobs have been offered."""
     JOB = LINE + 1
     HELPERS = 2 * LINE
     SEATS = 3 * LINE
 
 
 class Seat(IntEnum):
+    """The words of one thread of the pool."""
+
     ASLEEP = 0
     LOCK = 1
     THREAD = 2
@@ -56,9 +61,12 @@ class Job(IntEnum):
     FUNCTION = 0
     ITEMS = 1
     GRAIN = 2
+    """The items in a chunk."""
     CHUNKS = 3
     WORKSPACE = 4
+    """Bytes, for each thread."""
     WORDS = 5
+    """The address of the function's arguments."""
     SHARES = 6
     STATUS = 7
     COUNTERS = LINE
@@ -80,7 +88,7 @@ def write_work(module: Any) -> None:
     items, grain, shares = job[Job.ITEMS], job[Job.GRAIN], job[Job.SHARES]
     block = Variable(code.number(0))
     with code.when(job[Job.WORKSPACE] > 0):
-        block.value = code.call("PyMem_RawMalloc", job[Job.WORKSPACE] + 64)
+        block.value = code.call("PyMem_RawMalloc", job[Job.WORKSPACE] + CACHE_LINE)
         with code.when(block.value == 0):
             code.leave(NO_MEMORY)
     with code.loop(first, first + shares) as turn:
@@ -90,7 +98,8 @@ def write_work(module: Any) -> None:
             until((quota.value == 0) | (_read(job + Job.STATUS) != 0))
             chunk = begin + _change("add", job + Job.COUNTERS + share * LINE, code.number(1))
             until(chunk >= end)
-            stop, workspace = minimum((chunk + 1) * grain, items), (block.value + 63) & -64
+            stop = minimum((chunk + 1) * grain, items)
+            workspace = (block.value + (CACHE_LINE - 1)) & -CACHE_LINE
             status = code.call_address(
                 job[Job.FUNCTION], job[Job.WORDS], chunk * grain, stop, workspace
             )

@@ -14,7 +14,7 @@ from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Argument, Operand, Stage, Workspace, native_kernel, operands
 from crosswire_cpu.fused import COPIES, packed
 from crosswire_cpu.fused.costs import CHOICES_KEPT, LINE_NS, element_ns, sketch
-from crosswire_cpu.fused.form import MOST_GATHERED, Form, constant_operands
+from crosswire_cpu.fused.form import MOST_GATHERED, Form, constant_operands, scattered
 from crosswire_cpu.fused.writer import Distances, Writer
 
 TILE_ROWS, TILE_COLUMNS = 64, 128
@@ -22,7 +22,9 @@ TILE_ROWS, TILE_COLUMNS = 64, 128
 SQUARES = (16, 8)
 """The sides of what is turned in registers, the quickest first."""
 TRANSPOSING = 2
-"""How much longer an element takes for it."""
+"""How much longer an element of a tile takes."""
+CHUNK_ELEMENTS = 256
+"""Chunks start at multiples of this, so that only the last has vectors that are partly used."""
 
 
 def kernel(call: Call, program: Program) -> Kernel:
@@ -43,10 +45,10 @@ def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str
         if short_rows := packed.stage(program, args, across, along):
             return "short rows", short_rows
     form, writer, cost = _choice(program, sketch(loops))
-    if None in form.strides and (tiled := _tiled(form, args, loops)):
+    if scattered(form.strides) and (tiled := _tiled(form, args, loops)):
         return "tiles", tiled
     args = [*args, *flattened(loops)]
-    return "elements", Stage(writer.function(form), args, loops.size, cost, multiple=256)
+    return "elements", Stage(writer.function(form), args, loops.size, cost, multiple=CHUNK_ELEMENTS)
 
 
 @lru_cache(maxsize=CHOICES_KEPT)
@@ -54,7 +56,7 @@ def _choice(program: Program, loops: Loops) -> tuple[Form, type[Writer], float]:
     form = Form(program, 0, len(loops.shape), lane_strides(loops), constant_operands(loops))
     length, cost = loops.shape[-1], element_ns(form, loops)
     writer: type[Writer] = Borrowed if _is_one_loop(form) else Elements
-    if None in form.strides and length < MOST_GATHERED:
+    if scattered(form.strides) and length < MOST_GATHERED:
         writer, cost = Numbers, cost * length / MOST_GATHERED
     return form, writer, cost + LINE_NS / length
 
@@ -74,7 +76,7 @@ def _is_one_loop(form: Form) -> bool:
 def _tiled(form: Form, args: Sequence[Argument], loops: Loops) -> Stage | None:
     """For inputs that are contiguous in another loop than the output is."""
     last, inputs = len(loops.shape) - 1, range(len(form.program.inputs))
-    gathered = [operand for operand in inputs if form.strides[operand] is None]
+    gathered = [operand for operand in inputs if scattered([form.strides[operand]])]
     axes = [k for o in gathered for k in range(last) if loops.strides[o][k] == 1]
     shorter = min(loops.shape[axes[0]], loops.shape[-1]) if axes else 0
     side = next((side for side in SQUARES if side <= shorter), None)

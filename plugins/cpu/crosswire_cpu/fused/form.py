@@ -6,6 +6,7 @@ from typing import NamedTuple
 from crosswire.plugin import DType, Program
 from crosswire.plugin.layout import Loops
 from crosswire_cpu.common.loops import Stride
+from crosswire_cpu.common.pointers import MASKED_STRIDE
 from crosswire_cpu.device import target
 from crosswire_cpu.fused.walks import Schedule, schedule
 
@@ -60,9 +61,14 @@ def constant_operands(along: Loops) -> tuple[bool, ...]:
     return tuple([not any(strides) for strides in along.strides])
 
 
+def scattered(strides: Sequence[Stride]) -> bool:
+    """Whether some operand's lanes are stored one by one, and loaded so under a mask."""
+    return any(stride is None or stride > MASKED_STRIDE for stride in strides)
+
+
 def vector_shape(plan: Schedule, strides: Sequence[Stride]) -> tuple[int, int]:
     """The lanes of a vector, and how many vectors a loop takes at once."""
-    if None in strides:
+    if scattered(strides):
         return min(plan.lanes, MOST_GATHERED), 1
     if plan.calls_numpy:
         return plan.lanes, BORROWED_BYTES // target.VECTOR_BYTES

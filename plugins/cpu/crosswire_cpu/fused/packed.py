@@ -1,7 +1,11 @@
-"""Kernels for very short rows that lie one after another: a vector holds many whole rows."""
+"""Kernels for very short rows: a vector holds many whole rows.
+
+The rows lie one after another in the outputs. In an input, they may also lie column by column.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from crosswire.plugin import Program
 from crosswire.plugin.layout import Loops, next_power_of_two
@@ -16,8 +20,12 @@ from crosswire_cpu.fused.writer import Place, Writer
 
 LONGEST_ROW = 8
 """The length is compiled in. Past this, shuffles cost as much as a vector for each row."""
-FEWEST_ROWS, MOST_ELEMENTS = 8, 128
-"""What is worth a vector, and the most that one holds."""
+FEWEST_ROWS = 8
+"""What is worth a vector."""
+MOST_ELEMENTS = 128
+"""In the rows of one vector, as they must stay in registers."""
+CHUNK_ROWS = 64
+"""Chunks start at multiples of this, which is whole vectors."""
 
 
 def stage(program: Program, args: Sequence[Argument], across: Loops, along: Loops) -> Stage | None:
@@ -37,21 +45,16 @@ def stage(program: Program, args: Sequence[Argument], across: Loops, along: Loop
     )
     cost = length * element_ns(form, Loops(across.shape[-1:], ((1,),))) + row_ns(form)
     args = [*args, *flattened(across), *flattened(along)]
-    return Stage(Packed.function(form), args, across.size, cost, multiple=64)
+    return Stage(Packed.function(form), args, across.size, cost, multiple=CHUNK_ROWS)
 
 
 class Packed(Writer):
     """Values that vary along a row have a lane for each element; the others, one for each row."""
 
     def write(self) -> None:
+        lanes = min(self.plan.lanes, MOST_ELEMENTS // next_power_of_two(self.form.row_length))
         with self.across.runs(self.start, self.stop, self.origin) as run:
-            self.sweep(
-                run.first,
-                run.last,
-                min(self.lanes, MOST_ELEMENTS // next_power_of_two(self.form.row_length)),
-                1,
-                lambda index, lanes, count: self._rows(run.offsets, index, lanes, count),
-            )
+            self.sweep(run.first, run.last, lanes, 1, partial(self._rows, run.offsets))
 
     def _rows(self, offsets: Offsets, index: Value, lanes: int, count: Value | None) -> None:
         length = self.form.row_length

@@ -30,10 +30,11 @@ from crosswire_cpu.fused.walks import Schedule
 
 ROW_NS = 2.5
 """What a walk along a row costs besides its elements."""
-COLUMN_NS, BAND_NS = 0.12, 8.0
-"""The same across rows: for each column of a block, and for each band."""
 SEARCH_NS = 6.0
-"""As `ROW_NS`, where the lanes' positions must be compared too."""
+"""The same, where the lanes' positions must be compared too."""
+COLUMN_NS = 0.12
+"""What a walk across rows costs for each column of a block."""
+BAND_NS = 8.0
 CACHED_BAND = Threshold("elements in a cached band", 1 << 18, (1 << 17, 1 << 19))
 """So many stay in a core's second-level cache from walk to walk. With an eighth of them, the next
 band and the outputs fit there too."""
@@ -130,7 +131,7 @@ def stages(
     if direction.axis is not None:
         across = innermost(across, direction.axis)
     cut = _cut(call.device, direction, across, along)
-    function, plan = _compiled(direction, *_variant(call.device, direction, cut, along))
+    function, plan = _function(call.device, direction, cut, along)
 
     pitch = _rounded_up(cut.width, max(direction.lanes, _LINE_WORDS))
     slot = _rounded_up(along.size * cut.width + direction.lanes, _LINE_WORDS)
@@ -181,16 +182,15 @@ def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
     return min(map(candidate, axes), key=attrgetter("element_ns"))
 
 
-def _variant(
+def _function(
     device: Device, direction: _Direction, cut: _Cut, along: Loops
-) -> tuple[bool, bool, bool, bool]:
-    """The form's ``split``, ``keeping``, ``cached`` and ``short``."""
+) -> tuple[int, Schedule]:
     split, lengthwise, walks = cut.segments > 1, direction.axis is None, direction.walks
     size, room = along.size * cut.width, CACHED_BAND.on(device) if walks > 1 else 0
     keeping = not split and (size <= room or walks > MOST_SPLIT_WALKS)
     cached = lengthwise and keeping and size <= room // 8
     short = lengthwise and len(along.shape) == 1 and along.size <= BLOCK * direction.lanes
-    return split, keeping, cached, short
+    return _compiled(direction, split, keeping, cached, short)
 
 
 @lru_cache(maxsize=CHOICES_KEPT)

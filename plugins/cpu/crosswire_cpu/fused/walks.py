@@ -11,14 +11,19 @@ from crosswire_cpu.device import target
 
 WORTH_KEEPING = 6
 """Instructions. A value that takes fewer is computed again, rather than stored and loaded."""
+SCHEDULES_KEPT = 1024
 
 
 @dataclass
 class Walk:
+    """One pass along a row. Its values are numbered as in the program."""
+
     reductions: list[int]
+    """Those that it computes."""
     outputs: dict[int, int]
     """The value that each operand stores."""
     targets: list[int]
+    """What it needs of each element, for its reductions and its outputs."""
     settled: list[int]
     """What it takes from earlier reductions: values that are the same along a row."""
     loads: dict[int, int]
@@ -28,24 +33,29 @@ class Walk:
 
 @dataclass
 class Schedule:
+    """A program's walks, and what they need of the kernel."""
+
     uniform: set[int]
     """The values that are the same all along a row."""
     walks: list[Walk]
     row_outputs: dict[int, int]
+    """The value of each output that has one element for each row."""
     reductions: int
     settled: int
+    """How many values are saved for each row: the reductions, and what walks take from those."""
     slots: int
-    """How many reductions it has, values that are computed from those, and slots for kept ones."""
+    """How many values are kept at once for each element."""
     lanes: int
     """How many of the widest values fill a register."""
     instructions: int
     calls_numpy: bool
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=SCHEDULES_KEPT)
 def schedule(program: Program, constant: tuple[bool, ...], keeping: bool = False) -> Schedule:
     """``constant`` says of each operand whether it stays in place along a row."""
     first = len(program.inputs)
+    # A value's depth is the number of walks that must end before it is known.
     uniform = {number for number in range(first) if constant[number]}
     depth, varying = [0] * first, [d for n, d in enumerate(program.inputs) if n not in uniform]
     for number, step in program.numbered():

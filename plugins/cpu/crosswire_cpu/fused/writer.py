@@ -66,7 +66,7 @@ class Writer(Frame):
     @property
     def streams(self) -> list[int]:
         """The operands whose vectors go forward through whole cache lines."""
-        return [o for o in range(len(self.pointers)) if self.form.strides[o] in (1, 2)]
+        return [o for o in range(len(self.pointers)) if (self.form.strides[o] or 0) > 0]
 
     def near(self, operand: int) -> Value:
         """`AHEAD_BYTES`, in an operand's elements."""

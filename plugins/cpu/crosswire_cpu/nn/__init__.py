@@ -7,8 +7,8 @@ from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire_cpu.common import written
 from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Workspace, native_kernel, operands
-from crosswire_cpu.nn import kernels
-from crosswire_cpu.nn.kernels import KEYS, SUMS, Form, Sizes, padded
+from crosswire_cpu.nn import attention_split, attention_tiles
+from crosswire_cpu.nn.attention import KEYS, SUMS, Form, Sizes, padded
 
 FEW_ROWS = 32
 """For each head of keys. Up to here, rows would fill neither the lanes nor the threads."""
@@ -53,7 +53,7 @@ def _many_rows(call: Call, form: Form, sets: int, cost: float) -> Kernel:
     spaces = [Workspace(form.real, length) for length in lengths]
     # Without a mask, any pointer fills its place.
     args = *_constants(call, form, 1), *inputs[:4], inputs[-1], out, *spaces
-    stage = written.stage(kernels.many_rows, form, args, sets, cost)
+    stage = written.stage(attention_tiles.many_rows, form, args, sets, cost)
     return native_kernel("attention", call, stage)
 
 
@@ -65,7 +65,7 @@ def _few_rows(call: Call, form: Form, sets: int, cost: float) -> Kernel:
     spaces = [Workspace(form.real, form.rows * KEYS * each) for each in (form.lanes, 1)]
     args = table, scale, q, k, v, lengths, partials, *spaces
     # Reading the keys takes about as long again as multiplying them.
-    attend = written.stage(kernels.few_rows, form, args, sets * parts, 2 * cost / parts)
+    attend = written.stage(attention_split.few_rows, form, args, sets * parts, 2 * cost / parts)
     joining = parts * form.rows * form.partial / form.lanes * VECTOR_NS
-    join = written.stage(kernels.join, form, (table, lengths, partials, out), sets, joining)
+    join = written.stage(attention_split.join, form, (table, lengths, partials, out), sets, joining)
     return native_kernel("attention in parts", call, attend, join, scratch=scratch)

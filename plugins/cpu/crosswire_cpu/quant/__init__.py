@@ -22,8 +22,14 @@ MOST_TOKENS = 512
 """For one unpacking of a panel. Their bytes stay in the cache from one panel to the next."""
 ITEMS_PER_THREAD = 8
 """With fewer panels than this, the tokens are cut too, so that threads end together."""
-# Nanoseconds for a block: to round it, to read it for a tile, to multiply that, and to widen it.
-ROUND_NS, READ_NS, MULTIPLY_NS, WIDEN_NS = 4, 32, 24 / kernels.LANES, 8
+ROUND_NS = 4
+"""For a block of ``x``."""
+READ_NS = 32
+"""For a block of each row of a tile."""
+MULTIPLY_NS = 24 / kernels.LANES
+"""For those blocks and one token."""
+WIDEN_NS = 8
+"""For a block of one row."""
 
 
 def kernel(call: Call) -> Answer:

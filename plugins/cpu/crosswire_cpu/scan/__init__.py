@@ -1,25 +1,22 @@
 """Running sums and products, added in order: one row at a time, or a band of rows side by side."""
 
-from functools import partial
-
 from crosswire.plugin import Answer, Call, Program, Spec, Step, Unsupported
 from crosswire.plugin.dtypes import int64
 from crosswire.plugin.layout import ceil_div, fold
-from crosswire_cpu.common.accumulators import accumulator
-from crosswire_cpu.common.code import Variable
-from crosswire_cpu.common.loops import Offsets, flattened, lane_strides
-from crosswire_cpu.common.operations import cast
-from crosswire_cpu.common.values import Value, minimum, where
-from crosswire_cpu.device.launch import Operand, Stage, Workspace, native_kernel, operands
+from crosswire_cpu.common.loops import flattened, lane_strides
+from crosswire_cpu.device import target
+from crosswire_cpu.device.launch import Stage, Workspace, native_kernel, operands
 from crosswire_cpu.fused.form import Form
-from crosswire_cpu.fused.rowcode import BLOCK
 from crosswire_cpu.fused.rows import LONGEST_ITEM_NS
-from crosswire_cpu.fused.writer import Writer
+from crosswire_cpu.scan import kernels
 
 BAND = 1024
-ALONE_NS, IN_A_BAND_NS = 0.6, 0.15
-"""An element's time: alone, it waits for the one before."""
+"""Rows. Their totals stay in the first-level cache."""
+IN_A_BAND_NS = 0.15
+ALONE_NS = 0.6
+"""In a row by itself, each element waits for the one before."""
 SEGMENT = 4096
+"""Steps along rows that would take too long as one item."""
 
 
 def kernel(call: Call) -> Answer:
@@ -41,63 +38,10 @@ def kernel(call: Call) -> Answer:
     program = Program((x.dtype,), (step,), (1,))
     strided = lane_strides(across) if width > 1 else (1, 1)
     form = Form(program, len(across.shape), 1, strided, (False, False), split)
-    scratch = (Spec(call.device, int64, (2 * BAND,)),) if split else ()
-    carries = Operand(2, int64) if split else Workspace(int64, width + 64)
+    totals = width + target.VECTOR_BYTES  # The last vector reaches past the band.
+    scratch = (Spec(call.device, int64, (totals,)),) if split else ()
+    carries = operands(call, scratch)[-1] if split else Workspace(int64, totals)
     args = [*operands(call), *flattened(across), *flattened(along), carries, width, length]
-    stage = Stage(
-        (Bands if width > 1 else Scan).function(form),
-        args,
-        units * segments,
-        unit_ns / segments,
-        ordered=split,
-    )
+    function = (kernels.Bands if width > 1 else kernels.Rows).function(form)
+    stage = Stage(function, args, units * segments, unit_ns / segments, ordered=split)
     return native_kernel("scan", call, stage, scratch=scratch)
-
-
-class Scan(Writer):
-    """An item is a band of rows, or a segment of one."""
-
-    def write(self) -> None:
-        code, banded = self.code, isinstance(self, Bands)
-        self._running = accumulator(code, self.program, 1)
-        (total,) = self._running.total
-        self._carries = self.pointer(total) if self.form.split else self.workspace(total)
-        width, length = self.word(), self.word()
-        count = self.along.shape[0]
-        lanes, block = (self.lanes, code.number(BLOCK)) if banded else (1, length)
-        with code.loop(self.start, self.stop) as item:
-            unit, first = item, code.number(0)
-            if self.form.split:
-                segments = (count - 1) // length + 1
-                unit, first = item // segments, item % segments * length
-            last = minimum(first + length, count)
-            if banded:
-                offsets, columns = self.band(unit, width)
-            else:
-                offsets, columns = self.across.at(unit, self.origin), code.number(1)
-            with code.loop(first, last, block) as top:
-                body = partial(self._block, offsets, top, minimum(top + block, last))
-                self.sweep(code.number(0), columns, lanes, 1, body)
-
-    def _block(
-        self,
-        offsets: Offsets,
-        top: Value,
-        bottom: Value,
-        column: Value,
-        lanes: int,
-        count: Value | None,
-    ) -> None:
-        running, saved = self._running, self._carries + column
-        (start,) = running.start(running.total, lanes)
-        carry = Variable(where(top == 0, start, saved.load(lanes)))
-        with self.code.loop(top, bottom) as index:
-            place = self.place(self.across, self.along.moved(offsets, index), column, lanes, count)
-            x = place.read(0).splat(lanes)
-            x = x if start.dtype.kind == "f" else cast(x, start.dtype)
-            (carry.value,) = running.join((carry.value,), (x,))
-            place.store({1: 1}, {1: cast(carry.value, running.step.dtype)})
-        saved.store(carry.value)
-
-
-class Bands(Scan): ...

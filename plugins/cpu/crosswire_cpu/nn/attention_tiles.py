@@ -1,0 +1,135 @@
+"""Attention for a prompt: two products of tiles for each block of keys, with a row in each lane."""
+
+import math
+from itertools import product
+
+from crosswire.plugin.dtypes import bool_, int32, int64
+from crosswire_cpu.common.code import Code, Variable
+from crosswire_cpu.common.pointers import Pointer
+from crosswire_cpu.common.values import Value, fma, transposed, where
+from crosswire_cpu.nn.attention import (
+    SUMS,
+    Form,
+    Head,
+    add_outer,
+    blocks,
+    greater,
+    mean,
+    padded,
+    piece,
+    weight_of,
+    within,
+    zero_vector,
+)
+
+
+def many_rows(
+    code: Code,
+    item: Value,
+    form: Form,
+    table: Pointer,
+    scale: Pointer,
+    q: Pointer,
+    k: Pointer,
+    v: Pointer,
+    lengths: Pointer,
+    mask: Pointer,
+    out: Pointer,
+    queries: Pointer,
+    lines: Pointer,
+    scores: Pointer,
+    sums: Pointer,
+) -> None:
+    """Each lane has a row, so keys and values need no turning and no sum crosses lanes."""
+    head, lanes, rows = Head(form, item, table, lengths), form.lanes, form.rows
+    zeros = zero_vector(code, form)
+    seen, masks = code.stack(rows, int32), code.stack(rows)
+    sources, targets = code.stack(rows), code.stack(rows)
+    with code.loop(0, rows) as i:
+        row = head.row(i)
+        sources[i], targets[i] = head.offset(0, row), head.output(row) * form.v_width
+        seen[i] = head.seen(row)
+        if form.masked:
+            masks[i] = head.offset(4, row)
+    with code.loop(0, rows, lanes) as at, code.loop(0, form.width, lanes) as d:
+        square = [piece(code, form, q + sources[at + i], form.width, d) for i in range(lanes)]
+        for j, vector in enumerate(transposed(square)):
+            (queries + (d + j) * rows + at).store(vector * scale[0])
+    peaks, totals, fades = (code.stack(rows, form.real) for _ in range(3))
+    with code.loop(0, rows, lanes) as at:
+        (peaks + at).store(zeros.full(-math.inf))
+        (totals + at).store(zeros)
+    with code.loop(0, padded(form.v_width) * rows, lanes) as at:
+        (sums + at).store(zeros)
+
+    def widen(operand: int, source: Pointer, width: int, first: Value, count: Value) -> None:
+        with code.loop(0, count) as key:
+            line = source + head.key(operand, first + key)
+            with code.loop(0, padded(width), lanes) as d:
+                (lines + key * padded(width) + d).store(piece(code, form, line, width, d))
+
+    with blocks(code, 0, seen[rows - 1].to(int64)) as (first, count):
+        widen(1, k, form.width, first, count)
+        _products(code, form, lines, (padded(form.width), 1), count, form.width, queries, scores)
+        with code.loop(0, rows, lanes) as at:
+            before, visible = (peaks + at).load(lanes), (seen + at).load(lanes)
+            peak, total = Variable(before), Variable(zeros)
+            with code.loop(0, count) as key:
+                place = scores + key * rows + at
+                score, shown = place.load(lanes), visible > first + key
+                if form.masked:
+                    offsets = (masks + at).load(lanes) + (first + key) * head.stride(4, 3)
+                    if mask.dtype == bool_:
+                        shown &= (mask + offsets).gather()
+                    else:
+                        score += (mask + offsets).gather()
+                score = where(shown, score, -math.inf)
+                place.store(score)
+                peak.value = greater(peak.value, score)
+            with code.loop(0, count) as key:
+                place = scores + key * rows + at
+                weight = weight_of(place.load(lanes), peak.value)
+                place.store(weight)
+                total.value += weight
+            fade = weight_of(before, peak.value)
+            (totals + at).store(fma((totals + at).load(lanes), fade, total.value))
+            (peaks + at).store(peak.value)
+            (fades + at).store(fade)
+        widen(2, v, form.v_width, first, count)
+        _products(
+            code, form, lines, (1, padded(form.v_width)), form.v_width, count, scores, sums, fades
+        )
+
+    with code.loop(0, rows, lanes) as at, code.loop(0, form.v_width, lanes) as d:
+        total_weight = (totals + at).load(lanes)
+        square = [
+            mean((sums + (d + i) * rows + at).load(lanes), total_weight) for i in range(lanes)
+        ]
+        for j, vector in enumerate(transposed(square)):
+            (out + targets[at + j] + d).store(vector, within(code, form, form.v_width, d))
+
+
+def _products(
+    code: Code,
+    form: Form,
+    a: Pointer,
+    strides: tuple[int, int],
+    count: Value | int,
+    depth: Value | int,
+    b: Pointer,
+    c: Pointer,
+    fades: Pointer | None = None,
+) -> None:
+    """``c = a @ b``, plus ``fades * c``. Lines past ``count``, to a multiple of 16, get rubbish."""
+    starts = range(0, form.rows, form.lanes)
+    steps = range(SUMS // len(starts))
+    with code.loop(0, count, len(steps)) as line:
+        sums = [[Variable(zero_vector(code, form)) for _ in starts] for _ in steps]
+        with code.loop(0, depth) as d:
+            left = [(a + line * strides[0] + d * strides[1])[i * strides[0]] for i in steps]
+            add_outer(sums, left, [(b + d * form.rows + at).load(form.lanes) for at in starts])
+        for i, (j, at) in product(steps, enumerate(starts)):
+            place, total = c + line * form.rows + (i * form.rows + at), sums[i][j].value
+            if fades is not None:
+                total = fma(place.load(form.lanes), (fades + at).load(form.lanes), total)
+            place.store(total)
