@@ -5,10 +5,21 @@ import pytest
 import crosswire as cw
 
 
-@pytest.mark.parametrize(("length", "name"), [(64, "rank"), (4096, "bitonic")])
+@pytest.mark.parametrize(("length", "name"), [(64, "rank"), (1000, "bitonic")])
 def test_short_lines_are_sorted_by_kernels_of_their_own(blank, compiled, length, name):
     assert compiled(cw.sort, blank((9, length), "bfloat16"), descending=True) == [name]
     assert compiled(cw.argsort, blank((length, 9), "float64"), axis=0) == [name]
+
+
+def test_long_lines_are_sorted_by_their_digits(blank, compiled):
+    assert compiled(cw.sort, blank((500, 5000), "bfloat16"), descending=True) == ["radix"]
+    assert compiled(cw.argsort, blank((1 << 20, 2), "int64"), axis=0) == ["radix, in parts"]
+
+
+@pytest.mark.parametrize("function", [cw.linalg.inv, cw.linalg.cholesky, cw.fft.irfft])
+def test_the_kernels_around_cusolver_and_cufft_compile(blank, function):
+    (route,) = cw.explain(function, blank((3, 40, 40), "complex64")).routes
+    assert route.plugin == "cuda" and not route.declined
 
 
 def test_a_search_is_one_kernel(blank, compiled):
@@ -19,3 +30,9 @@ def test_a_search_is_one_kernel(blank, compiled):
 def test_a_batch_of_small_systems_is_one_kernel(blank, compiled, name):
     operands = [blank((100, 8, 8), "float64")] * (2 if name == "solve" else 1)
     assert compiled(getattr(cw.linalg, name), *operands) == [name]
+
+
+@pytest.mark.parametrize("name", ["solve", "inv", "det", "slogdet"])
+def test_a_batch_of_systems_that_fit_a_block_is_one_kernel(blank, compiled, name):
+    operands = [blank((100, 40, 40))] * (2 if name == "solve" else 1)
+    assert compiled(getattr(cw.linalg, name), *operands) == ["elimination"]

@@ -20,6 +20,8 @@ def kernel(call: Call) -> Answer:
     name = call.op.name
     if name not in _CHOICES or call.inputs[0].dtype in dtypes.HALVES:
         return None
+    if name == "top_k" and call.inputs[0].size >= VECTORISED_FROM:
+        return None
     return direct(call, _CHOICES[name](call), f"numpy.{name}")
 
 
@@ -86,6 +88,19 @@ def _signed_keys(x: HostArray) -> HostArray:
     return keys
 
 
+def _top_k(call: Call) -> Callable[..., Any]:
+    """For small arrays, which are quicker to sort whole than the core's calls are to make."""
+    axis, k = call.params["axis"], call.params["k"]
+    last = call.inputs[0].shape[axis] - 1
+    backwards, greatest = ((*[slice(None)] * axis, slice(None, end, -1)) for end in (None, -k - 1))
+
+    def top_k(x: HostArray) -> tuple[HostArray, HostArray]:
+        x = x[backwards]
+        return _stable_sort(x, axis)[greatest], last - x.argsort(axis, "stable")[greatest]
+
+    return top_k
+
+
 def _searchsorted(call: Call) -> Callable[..., Any]:
     side = call.params["side"]
     return lambda table, values: table.searchsorted(values, side)
@@ -98,6 +113,7 @@ def _flatnonzero(call: Call) -> Callable[..., Any]:
 _CHOICES = {
     "sort": _sort,
     "argsort": _argsort,
+    "top_k": _top_k,
     "searchsorted": _searchsorted,
     "flatnonzero": _flatnonzero,
 }
