@@ -28,8 +28,7 @@ def guarded(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
     name, fetch = call.op.name, call.device.runtime.to_numpy
     if name not in ITERATIVE | PIVOTING:
         return function
-    careful, failures = masked(xp, call, function), _failures(xp)
-
+    careful, failures = _masked(xp, call, function), _failures(xp)
     few = call.inputs[-1].size <= FETCHED_UP_TO
 
     def finite(x: Any) -> bool:
@@ -57,8 +56,8 @@ def _failures(xp: Any) -> tuple[type[Exception], ...]:
     return ValueError, getattr(xp.linalg, "LinAlgError", ValueError)
 
 
-def masked(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
-    """As `guarded`, for an op that can fail, by several passes on the device and without a wait."""
+def _masked(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `guarded`, for an op that can fail, by several passes on the device."""
     name, batch = call.op.name, call.inputs[0].shape[:-2]
     single, backend = len(call.outputs) == 1, call.device.runtime
 

@@ -41,14 +41,6 @@ template <int HEIGHT> struct Column {
         at[k] -= tau * dot;
         EACH(i, k + 1, HEIGHT) at[i] -= tau * dot * mirror.at[i];
     }
-
-    FUNCTION void rotate(Column& other, T cosine, T sine) {
-        EACH(i, 0, HEIGHT) {
-            const T own = at[i];
-            at[i] = cosine * own - sine * other.at[i];
-            other.at[i] = sine * own + cosine * other.at[i];
-        }
-    }
 };
 
 template <class V> FUNCTION void swap_if(bool wanted, V& a, V& b) {
@@ -86,10 +78,10 @@ FUNCTION void orthogonalise(Column<ROWS> (&w)[COLUMNS], Column<COLUMNS> (&v)[COL
                 left += w[p].at[i] * w[p].at[i], right += w[q].at[i] * w[q].at[i];
                 dot += w[p].at[i] * w[q].at[i];
             }
-            T cosine, tangent;
-            if (!rotation(left, right, dot, cosine, tangent)) continue;
-            w[p].rotate(w[q], cosine, cosine * tangent);
-            v[p].rotate(v[q], cosine, cosine * tangent);
+            const Rotation rotate(left, right, dot);
+            if (!rotate.turns) continue;
+            EACH(i, 0, ROWS) rotate(w[p].at[i], w[q].at[i]);
+            EACH(i, 0, COLUMNS) rotate(v[p].at[i], v[q].at[i]);
             rotated = true;
         }
     }

@@ -1,5 +1,6 @@
 // QR and singular values of dense real matrices that fit in shared memory: a block to a matrix.
-// The methods are those of factors.cu. A warp works on a column or a pair, and a row is one lane's.
+// The methods are those of factors.cu. A warp reflects a column, and TEAM of its lanes rotate a
+// pair. Either way, a row is one lane's.
 
 #include "common/group.cuh"
 #include "linalg/rotation.cuh"
@@ -14,7 +15,9 @@
 // The rows from `from` on that are this lane's.
 #define OWN_ROWS(i, from) for (int i = from + (LANE - from & WARP - 1); i < m; i += WARP)
 
-FUNCTION T total(T value) { return join_lanes<1, WARP>(value, [](T a, T b) { return a + b; }); }
+template <int COUNT = WARP> FUNCTION T total(T value) {
+    return join_lanes<1, COUNT>(value, [](T a, T b) { return a + b; });
+}
 
 FUNCTION T greatest(T value) {
     return join_lanes<1, WARP>(value, [](T a, T b) { return MAXIMUM(a, b); });
@@ -73,31 +76,31 @@ FUNCTION void column_of_q(T* q, const T* columns, const T* taus, int j, int m, i
 }
 
 // Rotates two columns of m rows to be orthogonal, and the rows of V below them alike.
-FUNCTION bool rotate(T* p, T* q, int m, int below) {
+FUNCTION bool rotate(T* __restrict__ p, T* __restrict__ q, int m, int below) {
     T left = 0, right = 0, dot = 0;
-    OWN_ROWS(i, 0) left += p[i] * p[i], right += q[i] * q[i], dot += p[i] * q[i];
-    left = total(left), right = total(right), dot = total(dot);
-    T cosine, tangent;
-    if (!rotation(left, right, dot, cosine, tangent)) return false;
-    // As corrections, since a cosine that rounds to 1 would lengthen the columns each time.
-    const T sine = cosine * tangent, half = sine / (1 + cosine);
-    for (int i = LANE; i < m + below; i += WARP) {
-        const T own = p[i];
-        p[i] -= sine * (q[i] + half * own);
-        q[i] += sine * (own - half * q[i]);
-    }
+#pragma unroll 4
+    for (int i = LOCAL_ID % TEAM; i < m; i += TEAM)
+        left += p[i] * p[i], right += q[i] * q[i], dot += p[i] * q[i];
+    const Rotation rotation(total<TEAM>(left), total<TEAM>(right), total<TEAM>(dot));
+    if (!rotation.turns) return false;
+#pragma unroll 4
+    for (int i = LOCAL_ID % TEAM; i < m + below; i += TEAM) rotation(p[i], q[i]);
     return true;
 }
 
 // The pairs meet as in a round-robin tournament, in which an odd column out has a bye.
+// Lanes without a pair rotate no rows, as the whole warp takes part in each shuffle.
 FUNCTION void orthogonalise(T* columns, int m, int n, int below, int pitch) {
-    const int last = (n - 1) | 1;
+    const int last = (n - 1) | 1, pairs = (last + 1) / 2;
     for (int sweep = 0; sweep < MOST_SWEEPS; sweep++) {
         bool rotated = false;
         for (int round = 0; round < last; round++) {
-            OWN_COLUMNS(pair, (last + 1) / 2) {
-                const int p = (round + pair) % last, q = pair ? (round + last - pair) % last : last;
-                if (q < n) rotated |= rotate(columns + p * pitch, columns + q * pitch, m, below);
+            OWN_COLUMNS(some, (pairs * TEAM + WARP - 1) / WARP) {
+                const int pair = (some * WARP + LANE) / TEAM;
+                const int p = round + pair - (round + pair < last ? 0 : last);
+                const int q = pair ? round - pair + (round < pair ? last : 0) : last;
+                const int rows = pair < pairs && q < n ? m : 0;
+                rotated |= rotate(columns + p * pitch, columns + q * pitch, rows, below);
             }
             __syncthreads();
         }
@@ -137,7 +140,8 @@ KERNEL __launch_bounds__(BLOCK) factors(
     int m, int n, int width
 ) {
     extern __shared__ T columns[];
-    const int below = VECTORS ? n : 0, pitch = (m + below) | 1;
+    // An odd multiple of TEAM, so that the pairs of a warp lie in different banks.
+    const int below = VECTORS ? n : 0, pitch = ((m + below + TEAM - 1) / TEAM | 1) * TEAM;
     T *const taus = columns + (VECTORS ? (n + WARPS) * PITCH : 0), *const rotated = taus + n;
     T* const lengths = taus;
     x += GROUP_ID * m * n, values += GROUP_ID * n;
