@@ -38,12 +38,14 @@ xp.finfo(xp.complex64).eps == 2**-23, xp.iinfo(xp.uint8).max, xp.isdtype(i.dtype
 xp.reshape(t.mT, (6, -1)), xp.permute_dims(t, (2, 0, 1)), xp.matrix_transpose(t), t.T
 xp.moveaxis(t, (0, 1), (2, 0)), xp.expand_dims(m, axis=(0, -1)), xp.squeeze(m[None], axis=0)
 xp.flip(t), xp.flip(t, axis=1), xp.flip(m[:0]), xp.unstack(t, axis=1), xp.broadcast_to(v, (2, 7))
-xp.broadcast_arrays(m, m[0], v[0]), xp.broadcast_shapes((2, 1), (3,))
+xp.broadcast_arrays(m, m[0], v[0]), xp.broadcast_shapes((2, 1), (3,)), list(t.mT), list(v[::-2])
+xp.real(z.T), xp.imag(z[1, 2]), xp.imag(z[:0]), xp.real(i), xp.imag(i), xp.imag(v > 0), xp.imag(v[0])
 xp.concat([m, m[:1], m[:0]]), xp.concat((m, v), axis=None), xp.concat([v, i])
 xp.stack([m, -m], axis=-1), xp.stack([v[0], v[1]])
 xp.roll(t, 5), xp.roll(t, (1, -6), axis=(0, 2)), xp.roll(t, 1, axis=(1, 1)), xp.roll(m[:0], 2)
 xp.tile(m, (2, 1, 2)), xp.tile(t, (2,)), xp.tile(v, (0,))
 xp.repeat(m, 2), xp.repeat(m, 3, axis=1), xp.repeat(v, i), xp.repeat(m, i[:1], axis=0)
+xp.repeat(v[:2], [1, 2]), xp.count_nonzero(xp.round(t), axis=(2, 1), keepdims=True)
 xp.diff(t, n=2), xp.diff(m, axis=0, prepend=m[:2], append=0.0), xp.diff(v > 0), xp.diff(v, n=9)
 xp.take(v, i), xp.take(t, -i, axis=2), xp.take_along_axis(m, xp.argsort(m, axis=0), axis=0)
 t[:, i[:2] - 1], t[i[3:5] // 2, :, i[:2]], t[t > 0], t.mT[t.mT > 0], m[m[:, 0] > 0], v[[0, -1]]
@@ -83,6 +85,8 @@ xp.linalg.diagonal(t, offset=1), xp.linalg.diagonal(m, offset=-7), xp.linalg.tra
 [xp.linalg.vector_norm(t, axis=(2, 0), ord=p) for p in (0, 1, 2, 3, -1, xp.inf, -xp.inf)]
 [xp.linalg.matrix_norm(t, ord=p, keepdims=True) for p in ("fro", "nuc", 1, -1, 2, -2, xp.inf)]
 xp.fft.fft(z, n=6), xp.fft.ifft(z, axis=0, norm="ortho"), xp.fft.fftn(z), xp.fft.ifftn(z, axes=[1])
+xp.fft.fft(t), xp.fft.ifftn(t.mT), xp.fft.fft(m, axis=0), xp.fft.fft(v, n=4), xp.fft.ifft(z.T)
+xp.fft.rfftn(t.mT, norm="ortho"), xp.fft.irfft(z.T, norm="forward"), xp.fft.irfftn(z.T), xp.fft.fft(i)
 xp.fft.rfft(m, axis=0), xp.fft.irfft(z), xp.fft.irfft(z, n=5), xp.fft.hfft(z), xp.fft.ihfft(v)
 xp.fft.rfftn(t, s=(2, 5), axes=(2, 1)), xp.fft.irfftn(z, s=(2, 4), axes=(0, 1), norm="forward")
 xp.fft.fftfreq(5, d=0.1), xp.fft.rfftfreq(6), xp.fft.fftshift(t), xp.fft.ifftshift(t, axes=1)

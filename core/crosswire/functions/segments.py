@@ -2,17 +2,19 @@
 
 import math
 import operator
+from collections.abc import Sequence
 
 from crosswire.functions import reductions
 from crosswire.functions.casting import astype
 from crosswire.functions.creation import arange
 from crosswire.functions.elementwise import where
+from crosswire.functions.host import asarray
 from crosswire.functions.indexing import index_array
 from crosswire.functions.joining import repeat_evenly
 from crosswire.functions.scans import cumulative_sum
 from crosswire.functions.selecting import take
 from crosswire.functions.sorting import argsort, searchsorted
-from crosswire.functions.views import broadcast_to, reshape
+from crosswire.functions.views import broadcast_to, expand_dims, reshape, squeeze
 from crosswire.ops import checks
 from crosswire.ops.index import SEGMENT_SUM
 from crosswire.ops.reduce import total_dtype
@@ -37,6 +39,8 @@ def segment_sum(x: Array, ids: Array, count: int) -> Array:
         raise ValueError(f"ids of shape {ids.shape} do not label the first axis of {shape}")
     if ids.size and not count:
         raise IndexError("no id is in range for a count of 0")
+    if len(shape) == 1:  # The commonest case, whose views are the quickest to make.
+        return squeeze(apply(SEGMENT_SUM, expand_dims(x, 1), ids, count=count), 1)
     rows = reshape(x, (shape[0], math.prod(shape[1:])))
     return reshape(apply(SEGMENT_SUM, rows, ids, count=count), (count, *shape[1:]))
 
@@ -57,7 +61,7 @@ def _segment_sum_by_sorting(x: Array, ids: Array, *, count: int) -> Array:
 SEGMENT_SUM.portable = _segment_sum_by_sorting
 
 
-def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:
+def repeat(x: Array, repeats: int | Sequence[int] | Array, /, *, axis: int | None = None) -> Array:
     """Each element repeated along an axis, one count for all or one for each.
 
     With ``axis=None`` the array is flattened first.
@@ -65,6 +69,8 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     >>> print(cw.repeat(cw.asarray([7, 8]), cw.asarray([1, 3])))
     [7 8 8 8]
     """
+    if isinstance(repeats, Sequence):
+        repeats = asarray(repeats, device=spec_of(x).device)
     if not isinstance(repeats, Array):
         return repeat_evenly(x, operator.index(repeats), axis)
     checks.require_kind("repeat", repeats.dtype, "iu")

@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple
 from crosswire.functions import reductions
 from crosswire.functions.casting import astype, promoted
 from crosswire.functions.creation import arange, full
-from crosswire.functions.datatypes import result_type
+from crosswire.functions.datatypes import iinfo, result_type
+from crosswire.functions.elementwise import clip, where
 from crosswire.functions.joining import concat
 from crosswire.functions.selecting import take, take_along_axis
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.sort import ARGSORT, SEARCHSORTED, SORT, TOP_K
+from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array, Operand, spec_of
 from crosswire.runtime.dispatch import apply
 
@@ -95,7 +97,19 @@ def searchsorted(
         if spec_of(sorter).shape != spec_of(x1).shape:
             raise ValueError(f"a sorter of shape {sorter.shape} does not fit {x1.shape}")
         x1 = take(x1, sorter)
-    return apply(SEARCHSORTED, *promoted(x1, beside(x2, x1)), side=side)
+    values = beside(x2, x1)
+    if not promotion_rounds(x1, values):
+        return apply(SEARCHSORTED, *promoted(x1, values), side=side)
+    low, high = 0, min(iinfo(x1).max, iinfo(values).max)
+    inside = astype(clip(values, low, high), x1.dtype)
+    places = apply(SEARCHSORTED, x1, inside, side=side)
+    return where(values < low, 0, where(values > high, x1.size, places))
+
+
+def promotion_rounds(x1: Array, x2: Array) -> bool:
+    """Whether one is signed and the other uint64, so that only a float holds both ranges."""
+    kinds = spec_of(x1).dtype.kind + spec_of(x2).dtype.kind
+    return kinds in ("iu", "ui") and dtypes.uint64 in (x1.dtype, x2.dtype)
 
 
 def beside(value: Operand, x: Array) -> Array:
