@@ -3,26 +3,21 @@
 import numpy as np
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import Extent, Run, in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import fold, memory_order
 from crosswire.plugin.selection import Selection, selection_of
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import VECTOR_STEPS
 from crosswire_sycl.device.compile import Defines, function, refusal, source
-from crosswire_sycl.device.launch import (
-    Constant,
-    Extent,
-    Run,
-    in_turn,
-    is_brief,
-    launcher,
-    reporting,
-)
+from crosswire_sycl.device.launch import Constant, is_brief, launcher, reporting
 from crosswire_sycl.device.opencl import LANES
 from crosswire_sycl.index import segments
 
 FEW_PICKS = 64
 """Up to here, a GPU's team is through them in the time of two more launches."""
+LINKED_ELEMENTS = 2048
+"""A CPU scatters these singly in about a microsecond, and a replay then needs no launch."""
 SHORTEST_RUN = 256
 """Of a slice's elements, that one core of a CPU takes, so that few cache lines are shared."""
 
@@ -51,10 +46,14 @@ def _scatter(call: Call) -> Kernel:
     slices = fold(shape, strides, memory_order(strides[0], free))
     picks = fold(shape, strides, selection.picks)
     in_runs = all(steps[-1] in VECTOR_STEPS for steps in slices.strides)
-    lanes = LANES if not on_cpu or (in_runs and slices.shape[-1] >= LANES // 2) else 1
+    small = on_cpu and selection.selected.size <= LINKED_ELEMENTS
+    lanes = LANES if not on_cpu or (in_runs and slices.shape[-1] >= LANES // 2 and not small) else 1
     demands = teams.Demands(parts=1, strip=SHORTEST_RUN // lanes)
     plan = teams.plan(call.device, slices, picks, demands, teams.Way(True, lanes))
-    run = _launcher(call, "scatter", plan.defines, plan.teams, plan.lanes, plan.constant)
+    structs = ("Axes", "Plan") if small else None
+    run = _launcher(
+        call, "scatter", plan.defines, plan.teams, lanes, plan.constant, structs=structs
+    )
     return Kernel(run, "scatter in order", capturable=True)
 
 
@@ -69,7 +68,13 @@ def _scatter_by_claims(call: Call, selection: Selection) -> Kernel:
 
 
 def _launcher(
-    call: Call, name: str, defines: Defines, groups: Extent, group: Extent, *constants: Constant
+    call: Call,
+    name: str,
+    defines: Defines,
+    groups: Extent,
+    group: Extent,
+    *constants: Constant,
+    structs: tuple[str, ...] | None = None,
 ) -> Run:
     """A kernel that includes ``index.cl``. Its first constant is the indexed axes."""
     selection = selection_of(call)
@@ -84,5 +89,6 @@ def _launcher(
     # After the inputs come the output or the table, if there is one, and the report.
     operands = len(call.inputs) + (name != "scatter") + 1
     axes = np.array(selection.lengths + selection.steps, np.int64)
-    run = launcher(built, groups, group, operands, axes, *constants, brief=is_brief(call))
+    brief = is_brief(call)
+    run = launcher(built, groups, group, operands, axes, *constants, brief=brief, structs=structs)
     return reporting(call.device, run)
