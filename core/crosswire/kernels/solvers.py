@@ -1,9 +1,8 @@
 """One launch for a batch of small systems, on any device that compiles C in work-groups."""
 
 import math
-from importlib.resources import files
 
-from crosswire.kernels import cgen
+from crosswire.kernels import cgen, text
 from crosswire.kernels.recipe import Recipe
 from crosswire.kernels.single import single_stage
 from crosswire.plugin import dtypes
@@ -16,7 +15,6 @@ MOST_COLUMNS = 32
 GROUP = 64
 
 _OPS = frozenset({"solve", "inv", "det", "slogdet", "cholesky"})
-_SOURCE = files("crosswire.kernels").joinpath("solvers.h").read_text()
 
 
 def recipe(call: Call) -> Recipe | None:
@@ -29,4 +27,5 @@ def recipe(call: Call) -> Recipe | None:
     count, real = math.prod(x.shape[:-2]), cgen.ctype(x.dtype)
     macros: dict[str, str | int] = {"T": real, "N": x.shape[-1], "SIGN": f"sign_{real}"}
     columns = call.inputs[1].shape[-1:] if name == "solve" else ()
-    return single_stage(call, name, _SOURCE, macros, count, GROUP, (count, *columns))
+    source = text.read(__package__, "solvers.h")
+    return single_stage(call, name, source, macros, count, GROUP, (count, *columns))

@@ -18,10 +18,10 @@ Beside what any `Recipe` needs, a plugin's ``dialect`` defines:
 
 from collections.abc import Iterator
 from functools import cache
-from importlib.resources import files
 
 import numpy as np
 
+from crosswire.kernels import text
 from crosswire.kernels.eigh import extents, wants_vectors
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Call, Spec, dtypes
@@ -36,6 +36,8 @@ MOST_THREADS = {"f": 1024, "d": 512}
 """By real dtype: the largest group whose threads have the registers that they need."""
 ENTRIES_PER_THREAD = Threshold("eigh entries per thread", 32, (16, 64))
 """Of one matrix. It is twice this where the batch alone fills the device."""
+FILLING_GROUPS = 4
+"""With more matrices than this for each compute unit, it does."""
 GROUPS_PER_UNIT = 32
 """The most that a compute unit runs at once."""
 REFLECT_THREADS = Threshold("eigh reflect threads", 256, (128,))
@@ -47,6 +49,11 @@ TEAMS_FILL = 0.85
 """A team must be neighbours, so that some compute units cannot join one."""
 SCRATCH_BYTES = 512 << 20
 """A batch that would need more is solved in parts, each of which still fills the device."""
+
+# The kernels' own sizes: the threads that a group's width is a multiple of, and their structs.
+WARP = 32
+ROW_NUMBERS, FINDING_NUMBERS = 4, 2
+SLOT_REALS, SLOT_INTEGER_BYTES = 11, 24
 
 
 def team_size(call: Call, largest: int) -> int:
@@ -71,45 +78,57 @@ def recipe(call: Call, dialect: str, team: int = 1) -> Recipe | None:
 
 
 class _Plan:
+    """The sizes of the three kernels. Their local memory is counted as they lay it out."""
+
     def __init__(self, call: Call, dialect: str, team: int) -> None:
-        info, (batch, n), vectors = call.device.info, extents(call), wants_vectors(call)
-        number, real = call.inputs[0].dtype, call.outputs[0].dtype
-        self.batch, self.n, self.vectors, self.team = batch, n, vectors, team
-        self.number, self.real, self.dialect = number, real, dialect
+        self.info, self.dialect, self.team = call.device.info, dialect, team
+        (self.batch, self.n), self.vectors = extents(call), wants_vectors(call)
+        self.number, self.real = call.inputs[0].dtype, call.outputs[0].dtype
+        info, n = self.info, self.n
 
-        per_unit = min(ceil_div(batch, info.compute_units), GROUPS_PER_UNIT)
-        wanted = ceil_div(n * n, ENTRIES_PER_THREAD.on(call.device) * (2 if per_unit > 4 else 1))
-        self.least, self.most = _round_up(n, 32), max(MOST_THREADS[real.char], _round_up(n, 512))
-        self.threads = min(self.most, info.work_group_size, _round_up(wanted, self.least))
+        per_unit = min(ceil_div(self.batch, info.compute_units), GROUPS_PER_UNIT)
+        entries = ENTRIES_PER_THREAD.on(call.device) * (2 if per_unit > FILLING_GROUPS else 1)
+        self.least = _round_up(n, WARP)
+        self.most = max(MOST_THREADS[self.real.char], _round_up(n, min(MOST_THREADS.values())))
+        wanted = _round_up(ceil_div(n * n, entries), self.least)
+        self.threads = min(self.most, info.work_group_size, wanted)
 
-        # reduce.h has a `Row` for each row, two `Finding`s for each column of a team, and sums.
-        columns = _round_up(ceil_div(n, team), 32)
-        findings = 4 * (columns + 1) if team > 1 else 0
-        self.rows_bytes = (4 * n + findings + self.threads) * number.itemsize + 64 * real.itemsize
-        self.pitch = ceil_div(n, team) | 1
-        self.columns_bytes = n * self.pitch * number.itemsize
-        streamed = 0
-        if self.rows_bytes + self.columns_bytes > info.local_memory:
-            self.pitch, self.columns_bytes = columns, 0
-            streamed = team * n * columns * number.itemsize // real.itemsize
-
-        # divide.h has a `Slot` for each row. Its matrices must not keep other groups from starting.
-        matrices = 3 if vectors else 1
-        self.slots_bytes = n * _round_up(11 * real.itemsize + 6 * 4, 2 * real.itemsize)
-        self.matrices_bytes = matrices * n * (n | 1) * real.itemsize
-        if team > 1 or self.slots_bytes + self.matrices_bytes > info.local_memory // per_unit:
-            self.matrices_bytes = 0
-        kept = n * n * (vectors if self.matrices_bytes else matrices)
-        self.work_size = _round_up(max(streamed, kept), 32)
-
-        self.rows = 8 if n <= 32 else 16 if n <= 256 or number.itemsize == 16 else 32
+        self.rows = 8 if n <= 32 else 16 if n <= 256 or self.number.itemsize == 16 else 32
         self.padded = _round_up(n, self.rows)
         self.reflect_threads = min(REFLECT_THREADS.on(call.device), info.work_group_size)
 
-        self.sizes = [(number, n * self.padded * vectors), (real, 2 * n), (real, self.work_size)]
+        self.work_size = _round_up(max(self._fit_reduce(), self._fit_divide(per_unit)), WARP)
+        # For each matrix: its reflectors, its two bands, and what does not fit local memory.
+        reflectors = n * self.padded * self.vectors
+        self.sizes = [(self.number, reflectors), (self.real, 2 * n), (self.real, self.work_size)]
         wave = sum(dtype.itemsize * size for dtype, size in self.sizes) * info.compute_units
-        self.at_once = min(batch, max(1, SCRATCH_BYTES // wave) * info.compute_units)
-        self.reflectors, self.bands, self.work = range(2 + vectors, 5 + vectors)
+        self.at_once = min(self.batch, max(1, SCRATCH_BYTES // wave) * info.compute_units)
+        self.reflectors, self.bands, self.work = range(2 + self.vectors, 5 + self.vectors)
+
+    def _fit_reduce(self) -> int:
+        """Lay out ``reduce.h``, and give the reals that it needs in global memory."""
+        n, team, size = self.n, self.team, self.number.itemsize
+        columns = _round_up(ceil_div(n, team), WARP)
+        findings = 2 * FINDING_NUMBERS * (columns + 1) if team > 1 else 0
+        sums = 2 * WARP * self.real.itemsize
+        self.rows_bytes = (ROW_NUMBERS * n + findings + self.threads) * size + sums
+        self.pitch = ceil_div(n, team) | 1
+        self.columns_bytes = n * self.pitch * size
+        if self.rows_bytes + self.columns_bytes <= self.info.local_memory:
+            return 0
+        self.pitch, self.columns_bytes = columns, 0
+        return team * n * columns * size // self.real.itemsize
+
+    def _fit_divide(self, per_unit: int) -> int:
+        """The same for ``divide.h``, whose matrices must not keep other groups from starting."""
+        n, size, matrices = self.n, self.real.itemsize, 3 if self.vectors else 1
+        self.slots_bytes = n * _round_up(SLOT_REALS * size + SLOT_INTEGER_BYTES, 2 * size)
+        self.matrices_bytes = matrices * n * (n | 1) * size
+        room = self.info.local_memory // per_unit
+        if self.team == 1 and self.slots_bytes + self.matrices_bytes <= room:
+            return n * n * self.vectors
+        self.matrices_bytes = 0
+        return n * n * matrices
 
     def jacobi(self) -> Stage:
         n, threads = self.n, JACOBI_THREADS
@@ -182,6 +201,5 @@ def _round_up(n: int, step: int) -> int:
 
 @cache
 def _code(dialect: str, name: str, **macros: int) -> str:
-    head = "".join(f"#define {key} {int(value)}\n" for key, value in macros.items())
-    texts = [files(__package__).joinpath(f"{part}.h").read_text() for part in ("numbers", name)]
-    return "".join([head, dialect, *texts])
+    files = [text.read(__package__, f"{part}.h") for part in ("numbers", name)]
+    return "".join([text.as_macros(macros.items()), dialect, *files])
