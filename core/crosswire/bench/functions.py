@@ -175,6 +175,27 @@ _BEFORE_THE_STANDARD: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["linalg.vector_norm", "linalg.matrix_norm"], lambda xp, x: xp.linalg.norm(x)),
 }
 
+
+def _top_k(xp: Any, x: Any, k: int) -> tuple[Any, Any]:
+    some = xp.argpartition(x, -k)[..., -k:]
+    values = xp.take_along_axis(x, some, -1)
+    order = xp.argsort(-values)
+    return xp.take_along_axis(values, order, -1), xp.take_along_axis(some, order, -1)
+
+
+# What a user of a library that lacks the function would write.
+_STAND_INS: dict[str, Callable[..., Any]] = {
+    "segment_sum": lambda xp, x, ids, count: xp.bincount(ids, x, count),
+    "top_k": _top_k,
+}
+
+_FINITE_FIRST = "it waits to see that the matrix is finite, as one that is not must give NaN"
+EXEMPTIONS = {
+    ("cuda", "small", "linalg.eig"): _FINITE_FIRST,
+    ("cuda", "small", "linalg.eigvals"): _FINITE_FIRST,
+}
+"""By backend, size and function: work that a right result needs, and that the library skips."""
+
 # Results that two right libraries may give differently: in no order, up to signs, or at random.
 _UNCOMPARED = ("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_")
 
@@ -195,6 +216,8 @@ def rows(device: Device, libraries: Sequence[Library], names: Sequence[str]) -> 
                 row.error = cases.distance(*results.values())
                 if not row.error <= AGREEMENT:
                     row.failures[OURS] = f"differs from the library by {row.error:.1e}"
+            if 1 < shortfall(row) < math.inf:
+                row.exemption = EXEMPTIONS.get((device.backend, size, name), "")
             yield row
 
 
@@ -238,6 +261,8 @@ def _function(library: Library, name: str) -> Callable[..., Any]:
         return library.function(last)
     if library.name == "cupy" and name in _BEFORE_THE_STANDARD:
         return partial(_BEFORE_THE_STANDARD[name], library.xp)
+    if name in _STAND_INS and not hasattr(library.xp, name):
+        return partial(_STAND_INS[name], library.xp)
     try:
         return attrgetter(name)(library.xp)
     except AttributeError:
