@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -102,6 +103,14 @@ def test_dask_sees_the_true_size_of_a_chunk(client):
     chunk = client.submit(cw.zeros, 2**20, dtype=cw.float32)
     distributed.wait(chunk)
     assert client.nbytes([chunk.key], summary=False)[chunk.key] == 2**22
+
+
+def test_a_small_slice_does_not_keep_its_whole_chunk_alive():
+    chunk = cw.ones((100, 4))
+    whole = weakref.ref(chunk)
+    row = da.chunk.getitem(chunk, np.s_[:1])
+    del chunk
+    assert whole() is None and row.tolist() == [[1] * 4]
 
 
 @workers

@@ -7,6 +7,7 @@ first device of its machine, or of ``CROSSWIRE_DEVICES``.
 import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any
 
 import dask
@@ -36,6 +37,8 @@ _KEEP_ANNOTATIONS = {"optimization.fuse.active": False}
 
 da.register_chunk_type(cw.Array)
 sizeof.register(cw.Array, lambda x: x.nbytes)
+# By this Dask knows to copy a small slice, which would keep a whole chunk alive and uncounted.
+cw.Array.flags = property(lambda x: SimpleNamespace(owndata=x._base is None))  # type: ignore[attr-defined]
 
 
 class DeviceCluster(SpecCluster):
