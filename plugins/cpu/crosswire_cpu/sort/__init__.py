@@ -1,4 +1,4 @@
-"""Sorting and searching by NumPy. Its vectorised sort is not stable, so it is made so here."""
+"""Sorting, and small searches, by NumPy. Its vectorised sort is not stable, so it is made so."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,10 +14,16 @@ VECTORISED_FROM = 1024
 """Elements. Below this, the extra passes cost more than the stable sort that they replace."""
 SHORTEST_PACKED = 8
 """The length of a line. In shorter ones, sorting is the lesser part of the work."""
+SEARCHED_FROM = 2048
+"""Values. For fewer, NumPy takes so little time that a kernel is not worth compiling."""
 
 
 def kernel(call: Call) -> Answer:
     name = call.op.name
+    if name == "searchsorted" and call.inputs[1].size >= SEARCHED_FROM:
+        from crosswire_cpu.sort import search
+
+        return search.kernel(call)
     if name not in _CHOICES or call.inputs[0].dtype in dtypes.HALVES:
         return None
     if name == "top_k" and call.inputs[0].size >= VECTORISED_FROM:
