@@ -9,7 +9,7 @@ from crosswire_cpu.common.code import Variable
 from crosswire_cpu.common.frame import Frame
 from crosswire_cpu.common.values import Value, where
 from crosswire_cpu.device.compile import compiled
-from crosswire_cpu.device.launch import Stage, native_kernel, operands
+from crosswire_cpu.device.launch import Argument, Stage, native_kernel, operands
 
 TOGETHER = 32
 """Searches that a core runs side by side, so that each hides the others' loads."""
@@ -21,7 +21,7 @@ def kernel(call: Call) -> Answer:
     if not values.contiguous:
         return Convert(table, values.dense())
     form = table.dtype, call.params["side"] == "right"
-    args = *operands(call), table.size, table.strides[0]
+    args: list[Argument] = [*operands(call), table.size, table.strides[0]]
     function = compiled(__name__, form, partial(_write, *form))
     stage = Stage(function, args, values.size, STEP_NS * table.size.bit_length(), multiple=TOGETHER)
     return native_kernel("search", call, stage)
