@@ -7,7 +7,6 @@ first device of its machine, or of ``CROSSWIRE_DEVICES``.
 import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
-from types import SimpleNamespace
 from typing import Any
 
 import dask
@@ -37,8 +36,6 @@ _KEEP_ANNOTATIONS = {"optimization.fuse.active": False}
 
 da.register_chunk_type(cw.Array)
 sizeof.register(cw.Array, lambda x: x.nbytes)
-# By this Dask knows to copy a small slice, which would keep a whole chunk alive and uncounted.
-cw.Array.flags = property(lambda x: SimpleNamespace(owndata=x._base is None))  # type: ignore[attr-defined]
 
 
 class DeviceCluster(SpecCluster):
@@ -81,7 +78,7 @@ class DeviceCluster(SpecCluster):
 
     async def _close(self) -> None:
         self._settings.close()
-        await super()._close()
+        await super()._close()  # type: ignore[no-untyped-call]
 
 
 def _worker_options(device: Device, workers: int, given: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ _PROTOCOLS = {
     "__dlpack_device__": exporting.dlpack_device,
     "__reduce__": exporting.pickled,
     "__dask_tokenize__": exporting.token,
+    "flags": property(exporting.flags_of),
     "__array_ufunc__": numpy_protocols.array_ufunc,
     "__array_function__": numpy_protocols.array_function,
     # Above NumPy's arrays and below Dask's, which joins chunks by the function of the highest.

@@ -1,5 +1,6 @@
 """An array's values as other libraries ask for them: shared where that can be, else copied."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,11 @@ def restore(values: HostArray, device: str | None) -> Array:
             "load it anywhere"
         ) from None
     return asarray(values, device=place)
+
+
+def flags_of(x: Array) -> SimpleNamespace:
+    """By ``owndata``, Dask knows to copy a small slice, which would keep its whole chunk alive."""
+    return SimpleNamespace(owndata=x._base is None)
 
 
 def token(x: Array) -> tuple[Any, ...]:

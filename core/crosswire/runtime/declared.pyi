@@ -1,7 +1,7 @@
 """The methods that `functions.methods` and `interop` bind to `Array`, for editors and checkers."""
 
 from collections.abc import Callable, Sequence
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -87,6 +87,8 @@ class Declared:
         copy: bool | None = None,
     ) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
+    @property
+    def flags(self) -> SimpleNamespace: ...
     @property
     def T(self) -> Self: ...
     @property
