@@ -61,7 +61,7 @@ class Compiled:
         try:
             graph = self._trace(function, form, given, tracer)
             _refuse_replaced_state(bindings)
-            self.leaked = tracer.outlived() and (gc.collect(), tracer.outlived())[1]
+            self.leaked = _leaked(tracer)
             graph = optimize(_without_exposed_state(graph), devices)
         except BaseException:
             _restore_replaced_state(bindings)
@@ -110,6 +110,13 @@ class Compiled:
             return results[0]
         floats = map(numbers.__getitem__, self._floats)
         return unflatten(self._form, iter(results), floats, iter(self._others))
+
+
+def _leaked(tracer: Tracer) -> bool:
+    """Whether something other than garbage has kept a traced array."""
+    if tracer.outlived():
+        gc.collect()
+    return tracer.outlived()
 
 
 def _refuse_hidden_results(x: Any) -> None:

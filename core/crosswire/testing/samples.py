@@ -93,11 +93,8 @@ class Sample:
 
     def host(self) -> HostArray:
         """The values, in NumPy."""
-        dtype, rng, values = (
-            dtypes.as_dtype(self.dtype),
-            np.random.default_rng(self.seed),
-            self.values,
-        )
+        dtype, values = dtypes.as_dtype(self.dtype), self.values
+        rng = np.random.default_rng(self.seed)
         if isinstance(values, str) and values in _VALUES:
             values = _VALUES[values](rng, self.shape, dtype)
         elif isinstance(values, str):

@@ -47,15 +47,12 @@ class Holdings:
 
     def shortfall(self, node: Node, device: Device) -> int:
         """The bytes by which a node does not fit on a device."""
-        if device not in self._room or sum([b.spec.nbytes for b in node.buffers]) <= self.spare(
-            device
-        ):
+        spare = self.spare(device)
+        if device not in self._room or sum([b.spec.nbytes for b in node.buffers]) <= spare:
             return 0
-        new = [buffer for buffer in node.writes if not self.exists(buffer)]
-        needs = sum(b.spec.nbytes for b in new) + sum(
-            x.spec.nbytes for x in self.missing(node, device)
-        )
-        return max(needs - self.spare(device), 0)
+        new = sum(buffer.spec.nbytes for buffer in node.writes if not self.exists(buffer))
+        copied = sum(ref.spec.nbytes for ref in self.missing(node, device))
+        return max(new + copied - spare, 0)
 
     def read(self, x: Operand, device: Device, source: str = "", why: str = "") -> Operand:
         """An operand on a device, after a copy if one is needed."""

@@ -32,14 +32,13 @@ def shard(
     >>> x, int(cw.sum(x * x))
     (ShardedArray(int64[8], axis 0: 6 on reference:0, 2 on reference:0), 140)
     """
-    chosen = list(
-        map(selection.device, [devices] if isinstance(devices, str | Device) else devices)
-    )
+    named = [devices] if isinstance(devices, str | Device) else devices
+    chosen = [selection.device(name) for name in named]
     if not chosen:
         raise ValueError("shard needs at least one device")
-    source = (
-        x.gather() if isinstance(x, ShardedArray) else x if isinstance(x, Array) else np.asarray(x)
-    )
+    source = x if isinstance(x, Array) else np.asarray(x)
+    if isinstance(source, ShardedArray):
+        source = source.gather()
     axis = checks.one_axis(axis, source.ndim)
     for device in chosen:
         device.require(dtypes.as_dtype(source.dtype))

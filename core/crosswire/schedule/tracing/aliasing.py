@@ -51,13 +51,11 @@ class _Group:
         for root in roots:
             if isinstance(backend := root.device.runtime, Addressable):
                 ranges[root.device].append(byte_range(root, backend.address(root._handle)))
-        self._ranges = {
-            device: (
-                [low for low, _ in sorted(spans)],
-                [*accumulate((h for _, h in sorted(spans)), max)],
-            )
-            for device, spans in ranges.items()
-        }
+        # For each device, the starts in order, and the furthest end of the ranges up to each.
+        self._ranges: dict[Hashable, tuple[Sequence[int], Sequence[int]]] = {}
+        for device, spans in ranges.items():
+            lows, highs = zip(*sorted(spans), strict=True)
+            self._ranges[device] = lows, list(accumulate(highs, max))
 
     def meets(self, x: Array) -> bool:
         root = x if x._base is None else x._base
