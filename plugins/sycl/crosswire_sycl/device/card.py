@@ -44,7 +44,7 @@ class Card:
             self.stream = opencl.Stream(self.queue, on_cpu)
         self.usm_type = "shared" if on_cpu else "device"
         self.largest_array: int = sycl_device.max_mem_alloc_size
-        """In bytes. An Arc card of 16 GiB takes 4."""
+        """In bytes. An Arc A770 of 16 GiB takes 4."""
         # One lock for both, as dpnp's calls allocate and the pool drains.
         self.pool = Pool(
             device, partial(allocate, self.queue, shared=on_cpu), self.drain, self.lock

@@ -108,13 +108,16 @@ def _prelude(code: str) -> str:
 
 @cache
 def _options(device: Device) -> bytes:
-    ask, subject = opencl.quick().clGetDeviceInfo, card(device).stream.device
-    abilities = opencl.query(ask, c_uint64(), subject, opencl.DEVICE_FLOAT_CONFIG).value
+    on, ask = card(device), opencl.quick().clGetDeviceInfo
+    abilities = opencl.query(ask, c_uint64(), on.stream.device, opencl.DEVICE_FLOAT_CONFIG).value
     options = b"-w -cl-std=CL3.0"
     if dtypes.float64 in device.info.dtypes:
         options += b" -DHAS_F64"
     if device.info.kind == "cpu":
         options += b" -DON_CPU"
+    if on.queue.sycl_device.is_gpu and on.largest_array > 2**32:
+        # Without it, the compiler may reach an array by 32-bit offsets.
+        options += b" -cl-intel-greater-than-4GB-buffer-required"
     if abilities & opencl.EXACT_DIVIDE_AND_SQRT:
         options += b" -cl-fp32-correctly-rounded-divide-sqrt"
     return options
