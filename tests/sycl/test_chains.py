@@ -31,7 +31,7 @@ def weights(name):
 @pytest.mark.parametrize("tokens", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_chain_gives_what_its_kernels_give_one_by_one(lengths, tokens):
     rng, first, second = np.random.default_rng(0), weights("Q8_0"), weights("Q4_K")
-    keys = cw.asarray(rng.standard_normal((2, 37, 64), np.float32))
+    keys = cw.asarray(rng.standard_normal((4, 37, 64), np.float32))
     x, out = cw.zeros((2, tokens, SIDE), dtype=cw.float32)
 
     def layers():
