@@ -121,7 +121,7 @@ def _columns(indices: HostArray, records: HostArray, cols: int, device: Device) 
         columns, bounds = apply(CSR_COLUMNS, *placed, dtype=dtype)
         return columns, to_numpy(bounds)
 
-    # A look at some entries in the middle saves most scattered matrices a second pass.
+    # A look at the middle tile saves most scattered matrices a second pass.
     middle = len(starts) // 2
     sample = indices[starts[middle - 1] : starts[middle]]
     narrow = not sample.size or int(sample.max()) - int(sample.min()) < _NARROW_SPAN

@@ -9,9 +9,12 @@ from crosswire.plugin import Answer, Call, csr, dtypes
 from crosswire_sycl.common import recipes
 from crosswire_sycl.device import compile
 
-_BRIEF_STEPS = 60_000
-"""Up to so many entries' worth of work, a CPU device is quickest in the calling thread."""
+_BRIEF_STEPS = 110_000
+"""Up to so many entries' worth of work a launch, a CPU is quickest in the calling thread."""
 _STEPS_PER_OUTPUT = 4
+_SHORT_ROW = 4
+_BYTES_FOR_SHORT_ROWS = 32
+"""A wider load of a row's terms always straddles two cache lines."""
 _INTEGERS = {dtypes.uint16: "ushort", dtypes.int32: "int", dtypes.int64: "long"}
 
 
@@ -26,7 +29,8 @@ def kernel(call: Call) -> Answer:
         return recipes.kernel(device, (_columns if on_cpu else sparse.columns)(call))
     if conversion := csr.conversion(call):
         return conversion
-    brief = call.operations // 2 + _STEPS_PER_OUTPUT * call.outputs[0].size <= _BRIEF_STEPS
+    steps = call.operations // 2 + _STEPS_PER_OUTPUT * call.outputs[0].size
+    brief = steps <= _BRIEF_STEPS * (1 + call.params["layout"].split)
     plan = _by_rows(call, brief) if on_cpu and name == "csr_matmul" else sparse.recipe(call)
     return recipes.kernel(device, plan, brief)
 
@@ -50,7 +54,10 @@ def _by_rows(call: Call, alone: bool) -> Recipe:
     layout: csr.Layout = call.params["layout"]
     (out,) = call.outputs
     real, width = dtypes.real_of(out.dtype), math.prod(out.shape[1:])
-    parts, lanes, vectors = sparse.bands(out, recipes.vector_bytes(call.device))
+    vector_bytes = recipes.vector_bytes(call.device)
+    if width == 1 and call.inputs[0].size <= _SHORT_ROW * layout.rows:
+        vector_bytes = min(vector_bytes, _BYTES_FOR_SHORT_ROWS)
+    parts, lanes, vectors = sparse.bands(out, vector_bytes)
     text = sparse.source(
         call,
         compile.source("sparse/sparse.cl"),

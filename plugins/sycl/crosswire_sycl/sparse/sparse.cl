@@ -36,6 +36,8 @@ FUNCTION V products(GLOBAL const A *data, GLOBAL const COLUMN *columns, GLOBAL c
 }
 
 FUNCTION V lane_sums(const T *terms, i32 count) {
+    if (__builtin_expect(count <= EACH, 1))
+        return first_lanes(VLOAD(0, (const REAL *)terms), count * PARTS);
     V sums = 0;
     ROLLED for (; count > EACH; count -= EACH, terms += EACH) sums += VLOAD(0, (const REAL *)terms);
     return sums + first_lanes(VLOAD(0, (const REAL *)terms), count * PARTS);
@@ -49,6 +51,18 @@ FUNCTION V totals(V *sums) {
             sums[i] = shuffle2(sums[2 * i], sums[2 * i + 1], even) +
                       shuffle2(sums[2 * i], sums[2 * i + 1], even + PARTS);
     return sums[0];
+}
+
+// Writes the sums of up to EACH rows, whose lanes are added up together. It gives their end.
+FUNCTION i64 sum_rows(const T *terms, i64 begin, GLOBAL const I *ends, i64 first, i64 rows,
+                      GLOBAL OUT *y) {
+    V sums[EACH];
+    UNROLLED for (i32 i = 0; i < EACH; i++) {
+        const i64 end = ends[LESSER(i, rows - 1)] - first;
+        sums[i] = lane_sums(terms + begin, end - begin), begin = end;
+    }
+    write((GLOBAL RESULT *)y, 1, rows * PARTS, totals(sums), false);
+    return begin;
 }
 
 // Writes the rows that end in a tile. The carry goes to `carry`, or with ALONE is added to it.
@@ -73,16 +87,10 @@ FUNCTION void multiply(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
     }
     ROLLED for (; at < count; at++) terms[at] = times(FROM_A(data[at]), FROM_B(x[columns[at]]));
 
-    // Then a vector of rows at a time, whose lanes are added up together.
-    i64 begin = 0;
-    for (i64 row = 0; row < rows; row += EACH) {
-        V sums[EACH];
-        UNROLLED for (i32 i = 0; i < EACH; i++) {
-            const i64 end = ends[LESSER(row + i, rows - 1)] - first;
-            sums[i] = lane_sums(terms + begin, end - begin), begin = end;
-        }
-        write((GLOBAL RESULT *)(y + row), 1, (rows - row) * PARTS, totals(sums), false);
-    }
+    i64 begin = 0, row = 0;
+    for (; row + EACH <= rows; row += EACH)
+        begin = sum_rows(terms, begin, ends + row, first, EACH, y + row);
+    if (row < rows) begin = sum_rows(terms, begin, ends + row, first, rows - row, y + row);
     if (SPLIT && (!ALONE || begin < count)) {
         V rest[EACH] = {lane_sums(terms + begin, count - begin)};
         write((GLOBAL RESULT *)carry, 1, PARTS, totals(rest), ALONE);
