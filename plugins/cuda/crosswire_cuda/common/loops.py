@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from crosswire.kernels import cgen
-from crosswire.plugin import Call, Device, DType, HostArray, Program, dtypes
+from crosswire.plugin import Call, Device, DType, HostArray, dtypes
 from crosswire.plugin.layout import Loops, fits_int32
 
 WARP = 32
@@ -60,13 +59,3 @@ def _reciprocal(length: int, bits: int) -> tuple[int, int]:
 def peeled(length: int, pack: int, margin: int = 0) -> int:
     """The whole packs that ``peeling.cuh`` finds in a row, wherever it starts."""
     return (length - (pack - 1) - 2 * margin) // pack
-
-
-def parameters(program: Program, scalars: tuple[bool, ...]) -> str:
-    """The declarations of a program's inputs and outputs, of which number ``k`` is ``a<k>``."""
-    types = [
-        f"const {cgen.ctype(dtype)}" if scalar else f"const {cgen.storage(dtype)}*"
-        for dtype, scalar in zip(program.inputs, scalars, strict=True)
-    ]
-    types += [f"{cgen.storage(program.dtypes[value])}*" for value in program.outputs]
-    return ", ".join(f"{ctype} a{k}" for k, ctype in enumerate(types))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from crosswire.kernels.launches import Run
 from crosswire.kernels.recipe import PACK_BYTES, Recipe, Stage
 from crosswire.plugin import Device, Handle, Kernel
 from crosswire_cuda.device import compile, launch
@@ -27,7 +28,7 @@ def kernel(device: Device, recipe: Recipe) -> Kernel:
     return Kernel(run, recipe.name, capturable=True, scratch=recipe.scratch)
 
 
-def _launcher(device: Device, aligned: bool, stage: Stage) -> launch.Run:
+def _launcher(device: Device, aligned: bool, stage: Stage) -> Run:
     function = compile.function(
         device,
         stage.code,

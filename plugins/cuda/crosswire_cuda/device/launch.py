@@ -11,13 +11,12 @@ import numpy as np
 from cupy.cuda import runtime
 
 from crosswire.errors import UnsupportedError
+from crosswire.kernels.launches import Extent, Run, by_value, three
 from crosswire.plugin import Device, DType, Handle, HostArray, Spec, dtypes
 from crosswire_cuda.device.card import card, check, driver, on, thread
 from crosswire_cuda.device.compile import Function
 
-Extent: TypeAlias = int | tuple[int, ...]
 Constant: TypeAlias = int | np.generic | HostArray
-Run: TypeAlias = Callable[..., None]
 
 MOST_ARGUMENT_BYTES = 4096
 
@@ -80,11 +79,7 @@ def launcher(
     ``i64``, a NumPy scalar as itself, and a NumPy array as a ``List<T, N>``. ``shared`` is the
     bytes of dynamic shared memory.
     """
-    if isinstance(operands, int):
-        scalars: tuple[DType | None, ...] = (None,) * operands
-    else:
-        scalars = tuple([spec.dtype if spec.scalar else None for spec in operands])
-    bind, layout, offset = _binder(scalars)
+    bind, layout, offset = _binder(by_value(operands))
     tail = b""
     for constant in constants:
         value = np.int64(constant) if isinstance(constant, int) else constant
@@ -96,7 +91,7 @@ def launcher(
     if nbytes > MOST_ARGUMENT_BYTES:
         raise UnsupportedError(f"{function.name} has over {MOST_ARGUMENT_BYTES} bytes of arguments")
     pack = _packer(layout, len(tail))
-    sizes = _SIZES.pack(*_three(grid), *_three(block), shared)
+    sizes = _SIZES.pack(*three(grid), *three(block), shared)
     return on(function.device, bind(function, shared, pack, sizes, nbytes, tail))
 
 
@@ -110,16 +105,6 @@ def zeroer(spec: Spec) -> Run:
     return on(spec.device, run)
 
 
-def in_turn(launches: Sequence[Run]) -> Run:
-    """What makes several launches with the same handles."""
-
-    def run(*handles: Handle) -> None:
-        for launch in launches:
-            launch(*handles)
-
-    return run if len(launches) > 1 else launches[0]
-
-
 def reporting(device: Device, launch: Run) -> Run:
     """A launch whose last operand is where it leaves an index out of range (``indices.cuh``)."""
     return lambda *handles: launch(*handles, card(device).bad_index)
@@ -130,7 +115,7 @@ def _binder(scalars: tuple[DType | None, ...]) -> tuple[Callable[..., Run], str,
     """The ``bind`` for these operands (None is a handle), their `struct` format and its size."""
     layout, offset, values = "", 0, ""
     for k, dtype in enumerate(scalars):
-        code, value = ("Q", ".ptr") if dtype is None else _by_value(dtype)
+        code, value = ("Q", ".ptr") if dtype is None else _scalar_format(dtype)
         size = struct.calcsize(f"={code}")
         layout += f"{-offset % size}x{code}"
         offset += -offset % size + size
@@ -153,14 +138,11 @@ def _load(function: Function, shared: int, nbytes: int) -> tuple[Any, bytes]:
     return driver().cuLaunchKernelEx, attributes
 
 
-def _by_value(dtype: DType) -> tuple[str, str]:
+def _scalar_format(dtype: DType) -> tuple[str, str]:
+    """The `struct` code of a scalar, and what to call on it first."""
     if dtype.kind == "c":
         return f"{dtype.itemsize}s", ".tobytes()"
     if dtype.kind in "iu":
         code = _INTEGER_CODES[dtype.itemsize]
         return code if dtype.kind == "i" else code.upper(), ""
     return dtypes.widened(dtype).char, ""
-
-
-def _three(extent: Extent) -> tuple[int, ...]:
-    return (extent, 1, 1) if isinstance(extent, int) else (*extent, 1, 1)[:3]

@@ -3,11 +3,12 @@
 from functools import cache, lru_cache
 
 from crosswire.kernels import cgen
+from crosswire.kernels.programs import Scalars, parameters
 from crosswire.plugin import Call, Device, DType, Kernel, Program, Shape, Spec
 from crosswire.plugin.call import OPS
 from crosswire.plugin.layout import Loops, ceil_div, fold_program, next_power_of_two
 from crosswire.plugin.spec import row_major
-from crosswire_cuda.common.loops import ACCESS_BYTES, index_dtype, packed, parameters
+from crosswire_cuda.common.loops import ACCESS_BYTES, index_dtype, packed
 from crosswire_cuda.device.compile import Function, function, source
 from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.fused.complexes import WithCuPy
@@ -123,7 +124,7 @@ def _function(
 def _compiled(
     device: Device,
     program: Program,
-    scalars: tuple[bool, ...],
+    scalars: Scalars,
     name: str,
     accesses: tuple[str, ...],
     depth: int,
@@ -142,7 +143,7 @@ def _compiled(
     return function(device, code, name, contract=False, follows=True, **defines)
 
 
-def _code(name: str, program: Program, scalars: tuple[bool, ...], accesses: tuple[str, ...]) -> str:
+def _code(name: str, program: Program, scalars: Scalars, accesses: tuple[str, ...]) -> str:
     inputs, outputs, kept, steps, stores = [], [], [], [], []
     for k, (dtype, scalar) in enumerate(zip(program.inputs, scalars, strict=True)):
         given = f"a{k}" if scalar else cgen.load(dtype, f"IN({k})")

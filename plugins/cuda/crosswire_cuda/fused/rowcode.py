@@ -5,21 +5,19 @@ of the elements that a thread holds. A reduction adds up in ``t<n>``.
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import cycle
 from typing import Literal, TypeAlias
 
 from crosswire.kernels import cgen
+from crosswire.kernels.programs import parameters, reductions, result, uniform
 from crosswire.plugin import Program, dtypes
 from crosswire.plugin.program import ROW_REDUCTIONS
-from crosswire_cuda.common.loops import parameters
 from crosswire_cuda.device.compile import source
 
 Walk: TypeAlias = Literal["scalar", "still", "unit", "strided", "short"]
 """How an operand moves along a row. A short output is dense, and a thread has a whole row."""
 
 
-@lru_cache(maxsize=1024)
 def whole(program: Program, walks: tuple[Walk, ...]) -> str:
     """The kernel for rows that fit in registers."""
     body = _Body(program, walks)
@@ -31,7 +29,6 @@ def whole(program: Program, walks: tuple[Walk, ...]) -> str:
     return body.kernel()
 
 
-@lru_cache(maxsize=256)
 def cut(program: Program, walks: tuple[Walk, ...]) -> tuple[str, ...]:
     """The kernels for longer rows: one for each pass, and one that stores the outputs."""
     slots = {value: slot for slot, value in enumerate(reductions(program))}
@@ -62,18 +59,11 @@ def cut(program: Program, walks: tuple[Walk, ...]) -> tuple[str, ...]:
     return tuple(kernels)
 
 
-def reductions(program: Program) -> list[int]:
-    return [value for group in program.passes for value in group]
-
-
 class _Body:
     def __init__(self, program: Program, walks: tuple[Walk, ...]) -> None:
         self.program, self.walks = program, walks
         self.lines: list[str] = []
-        self.uniform = {k for k in range(len(program.inputs)) if walks[k] in ("scalar", "still")}
-        for value, step in program.numbered():
-            if step.op in ROW_REDUCTIONS or (step.op != "index" and self.uniform >= {*step.args}):
-                self.uniform.add(value)
+        self.uniform = uniform(program, walks)
         self._defined: set[int] = set()
         self._turns = cycle((0, 1))
 
@@ -98,7 +88,7 @@ class _Body:
         if step.op in ROW_REDUCTIONS:
             self.lines += [self.start(value), self.add(value)]
             self.join(value)
-            return self._finish(value)
+            return self.lines.append(result(self.program, value, "width"))
         statement = cgen.statement(self.program, value, "POSITION")
         if value not in self.uniform:
             statement = (
@@ -156,7 +146,7 @@ class _Body:
             f"t{value} = {self._combined(value, f't{value}', 'x')}; }}",
         ]
         self.join(value)
-        self._finish(value)
+        self.lines.append(result(self.program, value, "width"))
         self._defined.add(value)
 
     def _leader(self) -> int:
@@ -172,12 +162,6 @@ class _Body:
             if self.program.dtypes[given] == dtypes.widened(step.dtype):
                 return given
         return value
-
-    def _finish(self, value: int) -> None:
-        step = self.program.step(value)
-        result = cgen.finish(step.op, step.dtype, f"t{value}", "width")
-        rounded = cgen.cast(dtypes.widened(step.dtype), step.dtype, result)
-        self.lines.append(f"const {self.total_type(value)} v{value} = {rounded};")
 
     def _combined(self, value: int, a: str, b: str) -> str:
         step = self.program.step(value)

@@ -6,6 +6,8 @@ from itertools import product, zip_longest
 from typing import NamedTuple
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import in_turn
+from crosswire.kernels.programs import Scalars, reductions
 from crosswire.plugin import (
     Answer,
     Call,
@@ -34,7 +36,7 @@ from crosswire_cuda.common.loops import (
     resident_threads,
 )
 from crosswire_cuda.device.compile import HOPPER, Function, function, generation
-from crosswire_cuda.device.launch import in_turn, launcher
+from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.fused import rowcode
 
 # The sizes were set by the softmax of 2^24 values, in rows of each length, on an H200.
@@ -107,7 +109,7 @@ def kernel(call: Call) -> Answer:
     if plan.parts:
         if len(program.passes) > MOST_CUT_PASSES:
             return Unsupported(f"more than {MOST_CUT_PASSES} passes over rows that fit no block")
-        totals = len(rowcode.reductions(program)) * rows * plan.parts
+        totals = len(reductions(program)) * rows * plan.parts
         scratch = (Spec(device, dtypes.uint8, (totals * TOTAL_BYTES,)),)
     walks, index = layout.walks, index_dtype(call)
     if plan.group == 1 < plan.batch and not peels and len(call.outputs) == 1:
@@ -176,9 +178,7 @@ def _lies(across: tuple[Shape, ...], along: tuple[Shape, ...]) -> tuple[_Lie, ..
 
 
 @cache
-def _layout(
-    program: Program, scalars: tuple[bool, ...], lies: tuple[_Lie, ...], neighbours: int
-) -> _Layout:
+def _layout(program: Program, scalars: Scalars, lies: tuple[_Lie, ...], neighbours: int) -> _Layout:
     kinds = (*program.inputs, *[program.dtypes[value] for value in program.outputs])
     walks, crosses, differs = zip(*lies[: len(kinds)], strict=True)
     moving = [k for k, walk in enumerate(walks) if walk != "still"]

@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, fold
 from crosswire.plugin.selection import selection_of
 from crosswire_cuda.common.loops import ACCESS_BYTES, index_dtype, packed, resident_threads
 from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import in_turn, launcher, reporting, zeroer
+from crosswire_cuda.device.launch import launcher, reporting, zeroer
 from crosswire_cuda.index import segments
 
 BLOCK = 256

@@ -3,11 +3,12 @@
 import numpy as np
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, fold, next_power_of_two
 from crosswire_cuda.common.loops import WARP, index_dtype, packed, resident_threads
 from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import in_turn, launcher, reporting, zeroer
+from crosswire_cuda.device.launch import launcher, reporting, zeroer
 
 BLOCK = 512
 BATCH = 4

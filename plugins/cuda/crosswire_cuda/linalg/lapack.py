@@ -9,6 +9,7 @@ from functools import partial
 import cupy
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import Run
 from crosswire.plugin import (
     Answer,
     Call,
@@ -24,7 +25,7 @@ from crosswire.plugin.layout import ceil_div
 from crosswire_cuda.common.loops import WARP
 from crosswire_cuda.device import library
 from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import Run, launcher
+from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.fused.elementwise import copier
 from crosswire_cuda.linalg import routines
 

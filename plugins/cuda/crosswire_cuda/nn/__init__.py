@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import Run
 from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import Loops, broadcast_strides, ceil_div, next_power_of_two
 from crosswire_cuda.common.loops import ACCESS_BYTES, WARP, index_dtype, packed
 from crosswire_cuda.device.card import card
 from crosswire_cuda.device.compile import AMPERE, function, generation, source
-from crosswire_cuda.device.launch import Constant, Run, launcher
+from crosswire_cuda.device.launch import Constant, launcher
 
 BLOCK = 256
 PIECE = 8

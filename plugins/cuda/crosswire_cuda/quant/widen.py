@@ -1,6 +1,7 @@
 """Quantised weights as floats: the rows that are asked for, or panels for cuBLAS to multiply."""
 
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import Run, in_turn
 from crosswire.plugin import Answer, Call, Convert, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.gemm import folded
@@ -9,7 +10,7 @@ from crosswire.plugin.quant import BLOCK, Layout
 from crosswire_cuda import fused
 from crosswire_cuda.device.card import on
 from crosswire_cuda.device.compile import AMPERE, generation
-from crosswire_cuda.device.launch import Run, in_turn, launcher, reporting
+from crosswire_cuda.device.launch import launcher, reporting
 from crosswire_cuda.matmul import cublas
 from crosswire_cuda.quant.call import compiled
 

@@ -1,13 +1,12 @@
 """Running sums and products along one axis."""
 
-from collections.abc import Callable
-
 from crosswire.kernels import cgen
+from crosswire.kernels.launches import Run, in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, fold, next_power_of_two
 from crosswire_cuda.common.loops import WARP, index_dtype, packed, resident_threads
 from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import in_turn, launcher
+from crosswire_cuda.device.launch import launcher
 
 BLOCK = 256
 PACK = 4
@@ -62,7 +61,7 @@ def kernel(call: Call) -> Answer:
     }
     constants = *map(index.type, (rows, part_length)), packed(across, index), packed(along, index)
 
-    def stage(totals: bool) -> Callable[..., None]:
+    def stage(totals: bool) -> Run:
         code = function(
             device,
             source("scan/scan.cu"),
