@@ -166,6 +166,7 @@ def test_a_few_columns_are_transposed_in_both_directions(columns):
         pytest.param((3, 300_001), 1, False, id="few long rows take turns"),
         pytest.param((100_003, 3), 0, False, id="rows interleave"),
         pytest.param((2, 20_011), 0, True, id="only the output's rows interleave"),
+        pytest.param((3, 5003), 0, False, id="a few columns"),
         pytest.param((700, 43), 1, False, id="rows of a few vectors"),
         pytest.param((35, 342), 1, True, id="the output holds the transposed input"),
     ],
