@@ -17,6 +17,8 @@ from crosswire_sycl.fused import steps
 Walk: TypeAlias = Literal["scalar", "still", "near", "far"]
 """How an operand moves along a row. A far one takes a load or a cache line for each element."""
 
+_BEATS = {"min": "<", "max": ">"}
+
 
 class Code(NamedTuple):
     """A kernel's source, and the counts that size its launches and workspace."""
@@ -129,14 +131,26 @@ class _Writer:
             (arg,), types = self.program.step(value).args, self.program.dtypes
             term = cgen.cast(types[arg], dtypes.widened(types[value]), f"v{arg}")
             before.append(f"t{value} = {self._identity(value)};")
-            start.append(f"{self._ctype(value)} s{value} = {self._identity(value)};")
-            each.append(self._add(value, "s", term))
-            end.append(self._add(value, "t", f"s{value}"))
+            for total, added in self._chain(value, term).items():
+                start.append(f"{self._ctype(value)} {total} = {self._identity(value)};")
+                each.append(added)
+                end.append(self._add(value, "t", total))
             after.append(self._join(value))
             if self.cut:
                 after.append(f"if (ELEMENT_LANE == 0) {self._totals(value)}[task.part] = t{value};")
         walk = ["EACH_CHAIN {", *start, "EACH_ELEMENT(", *self._ahead(stage), *each, ")", *end, "}"]
         return [*before, *(walk if each else ()), *after]
+
+    def _chain(self, value: int, term: str) -> dict[str, str]:
+        """The variables in which a reduction adds up some terms, and what adds one to each."""
+        step, best, nan = self.program.step(value), f"s{value}", f"n{value}"
+        if step.op not in _BEATS or dtypes.kind(step.dtype) != "f":
+            return {best: self._add(value, "s", term)}
+        # With NaN kept apart, a term waits for the one before by one instruction, not three.
+        return {
+            best: f"{best} = {term} {_BEATS[step.op]} {best} ? {term} : {best};",
+            nan: f"{nan} = {term} != {term} ? {term} : {nan};",
+        }
 
     def _values(self, stage: _Stage) -> tuple[list[str], list[str]]:
         """A stage's loads, steps and stores: those before its walk, and those at each element."""
@@ -197,9 +211,8 @@ class _Writer:
         return cgen.identity(step.op, step.dtype)
 
     def _add(self, value: int, total: str, term: str) -> str:
-        # The term goes first, so that its test for NaN need not wait for the total.
         step = self.program.step(value)
-        return f"{total}{value} = {cgen.combine(step.op, step.dtype, term, f'{total}{value}')};"
+        return f"{total}{value} = {cgen.combine(step.op, step.dtype, f'{total}{value}', term)};"
 
     def _join(self, value: int) -> str:
         step = self.program.step(value)
