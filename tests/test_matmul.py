@@ -34,7 +34,7 @@ SHAPES = {
     "ragged tiles and several depths": ((61, 530), (530, 331)),
     "one right matrix for a batch": ((40, 5, 33), (33, 20)),
     "three batch loops": ((3, 1, 4, 6, 8), (1, 2, 1, 8, 9)),
-    "more batch loops than a kernel has": ((2, 1, 3, 1, 2, 6, 8), (2, 1, 3, 1, 8, 9)),
+    "five batch loops": ((2, 1, 3, 1, 2, 6, 8), (2, 1, 3, 1, 8, 9)),
 }
 
 

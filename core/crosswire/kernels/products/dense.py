@@ -1,11 +1,15 @@
 """Plans the kernel of ``matmul.h``: the tile of an item, and how the inner axis is shared."""
 
+import itertools
 import math
+from functools import cache
 from typing import NamedTuple
+
+import numpy as np
 
 from crosswire.kernels.products.sums import accumulator, code, file, pack_length
 from crosswire.kernels.recipe import PACK_BYTES, Recipe, Stage, group_size
-from crosswire.plugin.call import Call, Convert
+from crosswire.plugin.call import Call
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.gemm import Gemm, Operand, adding
@@ -13,7 +17,6 @@ from crosswire.plugin.layout import ceil_div, fits_int32, next_power_of_two
 from crosswire.plugin.spec import Shape, Spec
 from crosswire.plugin.tuning import Threshold
 
-MOST_LOOPS = 3
 # Set by random shapes on an H200.
 _TILE = 4
 _SHORT_INNER = 8
@@ -40,6 +43,19 @@ class _Access(NamedTuple):
     inner: bool
 
 
+class _Form(NamedTuple):
+    """What a kernel is compiled for, besides its types."""
+
+    a: _Access
+    b: _Access
+    depth: int
+    pack: int
+    """The elements in one store."""
+    loops: int
+    shared: bool
+    sums_only: bool
+
+
 def loses_to_blas(call: Call, gemm: Gemm) -> bool:
     """Whether a GPU's own library is likely to be quicker, for floats."""
     dtype = call.inputs[0].dtype
@@ -51,14 +67,6 @@ def loses_to_blas(call: Call, gemm: Gemm) -> bool:
     products = batch * (m + -m % _TILE) * (n + -n % _TILE) * gemm.k * cost
     library = batch * _LIBRARY_MATRIX_US + call.nbytes / _LIBRARY_BYTES_PER_US
     return products / _OWN_PRODUCTS.on(call.device) > max(_LIBRARY_CALL_US * units, library)
-
-
-def conversion(call: Call, gemm: Gemm) -> Convert | None:
-    """The copies that make one batch loop, where there are more than the kernels take."""
-    if len(gemm.batch.shape) <= MOST_LOOPS:
-        return None
-    batch = call.outputs[0].shape[:-2]
-    return Convert(*[Spec(x.device, x.dtype, (*batch, *x.shape[-2:])) for x in call.inputs])
 
 
 def recipe(call: Call, gemm: Gemm) -> Recipe:
@@ -96,8 +104,17 @@ def _stage(
         batch.size * tiles, group // (adjacent * lanes) * adjacent if shared else group
     )
     out = total if parts > 1 else out
-    step_bytes = (a.lines + b.lines) * depth * dtype.itemsize
-    text = code(
+    form = _Form(a, b, depth, pack_length(out, n, b.lines), len(batch.shape), shared, sums_only)
+    loops = itertools.chain(*zip(batch.shape, *batch.strides, strict=True))
+    sizes = batch.size, m, k, n, *a_strides, *b_strides, lanes, adjacent, span, groups, *loops
+    text, constants = _source(form, dtype, out, group, narrow), (np.array(sizes, np.int64),)
+    return Stage("matmul", text, groups * parts, group, (0, 1, 2), constants, True), parts
+
+
+@cache
+def _source(form: _Form, dtype: DType, out: DType, group: int, narrow: bool) -> str:
+    step_bytes = (form.a.lines + form.b.lines) * form.depth * dtype.itemsize
+    return code(
         file("matmul.h"),
         dtype,
         dtype,
@@ -105,27 +122,19 @@ def _stage(
         GROUP=group,
         I="i32" if narrow else "i64",
         U="u32" if narrow else "u64",
-        TILE_M=a.lines,
-        TILE_N=b.lines,
-        TILE_K=depth,
+        TILE_M=form.a.lines,
+        TILE_N=form.b.lines,
+        TILE_K=form.depth,
         AHEAD=min(_MOST_AHEAD, ceil_div(_BYTES_IN_FLIGHT, step_bytes)),
-        PACK_A=a.pack,
-        PACK_B=b.pack,
-        PACK_OUT=pack_length(out, n, b.lines),
-        INNER_A=a.inner,
-        INNER_B=b.inner,
-        LOOPS=len(batch.shape),
-        SHARED=shared,
-        SUMS_ONLY=sums_only,
+        PACK_A=form.a.pack,
+        PACK_B=form.b.pack,
+        PACK_OUT=form.pack,
+        INNER_A=form.a.inner,
+        INNER_B=form.b.inner,
+        LOOPS=form.loops,
+        SHARED=form.shared,
+        SUMS_ONLY=form.sums_only,
     )
-    outermost, *inner = zip(batch.shape, *batch.strides, strict=True)
-    constants = (
-        *(batch.size, m, k, n, *a_strides, *b_strides),
-        *((lanes, adjacent, span, groups) if shared else ()),
-        *[value for loop in reversed(inner) for value in loop],
-        *outermost[1:],
-    )
-    return Stage("matmul", text, groups * parts, group, (0, 1, 2), constants, True), parts
 
 
 def _access(x: Operand, k: int, batch: Shape, dtype: DType, others: int) -> _Access:

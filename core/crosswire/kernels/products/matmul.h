@@ -30,26 +30,24 @@ DECLARE_PACK(PackOut, OUT, PACK_OUT)
             tile[i + (INNER_##X ? 0 : v)][d + (INNER_##X ? v : 0)] = FROM_##X(pack.at[v]);         \
     }
 
-KERNEL matmul(GLOBAL const A *a, GLOBAL const B *b, GLOBAL OUT *c,
-              i64 batch, i64 m, i64 k, i64 n, i64 a_row, i64 a_inner, i64 b_col, i64 b_inner,
-#if SHARED
-              i64 lanes, i64 adjacent, i64 span, i64 groups,
-#endif
-#if LOOPS > 2
-              i64 length2, i64 a_batch2, i64 b_batch2,
-#endif
-#if LOOPS > 1
-              i64 length1, i64 a_batch1, i64 b_batch1,
-#endif
-              i64 a_batch, i64 b_batch) {
+typedef struct {
+    i64 batch, m, k, n, a_row, a_inner, b_col, b_inner;
+    i64 lanes, adjacent, span, groups; // How the inner axis is SHARED.
+    struct { i64 length, a_step, b_step; } loop[LOOPS];
+} Sizes;
+
+KERNEL matmul(GLOBAL const A *a, GLOBAL const B *b, GLOBAL OUT *c, const Sizes sizes) {
     FOLLOW;
+    const i64 batch = sizes.batch, m = sizes.m, k = sizes.k, n = sizes.n;
     const u32 id = LOCAL_ID;
 #if SHARED
     // `adjacent` items with different tiles, then the lanes of each, and then more such sets.
-    const u32 side = adjacent, set = side * (u32)lanes, sets = GROUP / set;
-    const u32 lane = id % set / side, part = (u32)GROUP_ID / (u32)groups;
-    U item = ((U)((u32)GROUP_ID % (u32)groups) * sets + id / set) * side + id % side;
-    const I begin = part * (I)span + lane * TILE_K, end = LESSER((I)k, (part + 1) * (I)span);
+    const u32 lanes = sizes.lanes, groups = sizes.groups;
+    const u32 side = sizes.adjacent, set = side * lanes, sets = GROUP / set;
+    const u32 lane = id % set / side, part = (u32)GROUP_ID / groups;
+    U item = ((U)((u32)GROUP_ID % groups) * sets + id / set) * side + id % side;
+    const I span = sizes.span;
+    const I begin = part * span + lane * TILE_K, end = LESSER((I)k, (part + 1) * span);
     const I step = (I)lanes * TILE_K;
     bool works = id < sets * set;
     c += part * batch * m * n;
@@ -63,29 +61,25 @@ KERNEL matmul(GLOBAL const A *a, GLOBAL const B *b, GLOBAL OUT *c,
     item = item / across / down;
     works = works && item < (U)batch;
     c += (I)item * (I)m * (I)n;
-#if LOOPS > 2
-    a += (I)(item % (U)length2) * (I)a_batch2, b += (I)(item % (U)length2) * (I)b_batch2;
-    item /= (U)length2;
-#endif
-#if LOOPS > 1
-    a += (I)(item % (U)length1) * (I)a_batch1, b += (I)(item % (U)length1) * (I)b_batch1;
-    item /= (U)length1;
-#endif
+    UNROLLED for (i32 i = LOOPS - 1; i > 0; item /= (U)sizes.loop[i--].length) {
+        const I turn = item % (U)sizes.loop[i].length;
+        a += turn * (I)sizes.loop[i].a_step, b += turn * (I)sizes.loop[i].b_step;
+    }
 
     T sum[TILE_M][TILE_N];
     EACH_SUM sum[i][j] = ZERO;
     if (works) {
-        a += (I)item * (I)a_batch, b += (I)item * (I)b_batch;
+        a += (I)item * (I)sizes.loop[0].a_step, b += (I)item * (I)sizes.loop[0].b_step;
         const i32 unroll = AHEAD;
         _Pragma("unroll unroll") for (I at = begin; at < end; at += step) {
             T right[TILE_N][TILE_K];
-            FETCH(right, B, b, TILE_N, n, b_col, b_inner)
+            FETCH(right, B, b, TILE_N, n, sizes.b_col, sizes.b_inner)
 #if SUMS_ONLY
             UNROLLED for (i32 d = 0; d < TILE_K; d++)
                 EACH_SUM sum[i][j] = plus(sum[i][j], right[j][d]);
 #else
             T left[TILE_M][TILE_K];
-            FETCH(left, A, a, TILE_M, m, a_row, a_inner)
+            FETCH(left, A, a, TILE_M, m, sizes.a_row, sizes.a_inner)
             UNROLLED for (i32 d = 0; d < TILE_K; d++)
                 EACH_SUM sum[i][j] = plus_times(sum[i][j], left[i][d], right[j][d]);
 #endif
@@ -94,7 +88,7 @@ KERNEL matmul(GLOBAL const A *a, GLOBAL const B *b, GLOBAL OUT *c,
 
 #if SHARED
     LOCAL T shared[TILE_M * TILE_N][GROUP / 2];
-    for (u32 upper = (u32)lanes / 2; upper; upper /= 2) {
+    for (u32 upper = lanes / 2; upper; upper /= 2) {
         // Only the upper half of the lanes still at work writes, so half of the room suffices.
         const u32 place = id / set * (set / 2) + id % set;
         if (works && lane >= upper && lane < 2 * upper)

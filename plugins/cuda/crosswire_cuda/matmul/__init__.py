@@ -18,7 +18,7 @@ def kernel(call: Call) -> Answer:
         if tuple(wanted) != call.inputs:
             return Convert(*wanted)
         return cublas.kernel(call, gemm)
-    return dense.conversion(call, gemm) or recipes.kernel(call.device, dense.recipe(call, gemm))
+    return recipes.kernel(call.device, dense.recipe(call, gemm))
 
 
 def _suits_cublas(call: Call, gemm: Gemm) -> bool:

@@ -23,12 +23,7 @@ def kernel(call: Call) -> Answer:
         by_library = dtype.kind not in "iu" and dense.loses_to_blas(call, gemm)
     if by_library or compile.refusal(call.device):
         return _library(call, gemm)
-    if on_cpu and dtype.kind != "c":
-        plan = _blocked(call, gemm)
-    elif conversion := dense.conversion(call, gemm):
-        return conversion
-    else:
-        plan = dense.recipe(call, gemm)
+    plan = (_blocked if on_cpu and dtype.kind != "c" else dense.recipe)(call, gemm)
     return recipes.kernel(call.device, plan, launch.is_brief(call))
 
 
