@@ -178,6 +178,16 @@ def test_softmax_is_right_however_its_rows_are_cut(shape, axis, transposed):
     np.testing.assert_allclose(cw.nn.softmax(x, axis=axis), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(1, 3_000_001), (3, 1_000_003)])
+def test_any_and_all_of_long_rows_forget_where_the_last_call_ended(shape):
+    for place in (0, None, shape[1] // 2, None, -1):
+        host = np.zeros(shape, bool)
+        if place is not None:
+            host[-1, place] = True
+        assert_same(cw.any(cw.asarray(host), axis=1), host.any(1))
+        assert_same(cw.all(cw.asarray(~host), axis=1), ~host.any(1))
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 def test_a_strided_view_is_not_read_past_its_last_element(python):
     script = """

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from crosswire.plugin import DType, Program, dtypes
+from crosswire.plugin import DType, Program, Step, dtypes
 from crosswire_cpu.common.code import Code
 from crosswire_cpu.common.operations import cast
 from crosswire_cpu.common.values import Value, maximum, minimum, where
@@ -34,8 +34,6 @@ class Accumulator:
         self.argument = self.step.args[0]
         self.part: tuple[DType, ...] = (dtypes.widened(self.step.dtype),)
         self.position_dtype = self.step.dtype if self.step.op in SEARCHES else dtypes.int64
-        self.saturates = self.step.dtype.char in "?B" and self.step.op in ("min", "max")
-        """Whether it often reaches a value that ends the walk, as ``any`` and ``all`` do."""
         self.overflows = self.step.op == "prod"
         """Whether a part must hold few values, lest it leave the range of its dtype."""
         piles_up = self.step.op in ("sum", "mean", "prod") and self.part[0].kind == "f"
@@ -83,7 +81,7 @@ class Accumulator:
         return state
 
     def saturated(self, state: State) -> Value:
-        """For a reduction that ``saturates``, whether no further value can change it."""
+        """For a reduction that `saturates`, whether no further value can change it."""
         opposite = "min" if self.step.op == "max" else "max"
         return (state[0] == identity(opposite, self.step.dtype)).any()
 
@@ -114,6 +112,11 @@ def accumulator(code: Code, program: Program, number: int) -> Accumulator:
     """What computes a reduction step."""
     kind = Search if program.step(number).op in SEARCHES else Accumulator
     return kind(code, program, number)
+
+
+def saturates(step: Step) -> bool:
+    """Whether a reduction often reaches a value that nothing changes, as ``any`` and ``all`` do."""
+    return step.dtype in (dtypes.bool_, dtypes.uint8) and step.op in ("min", "max")
 
 
 def identity(op: str, dtype: DType) -> float:

@@ -26,6 +26,8 @@ FIELDS = 2
 BLOCK = 8
 """Steps along a row that are joined in registers, and in their own dtype, before a total takes
 them. Across rows, each is a stream for the prefetcher."""
+CLEARING = -1
+"""The phase before the walks of split rows that may end early."""
 
 
 class _Running:
@@ -80,6 +82,11 @@ class _Rows(Writer):
                 last = minimum(first + length, self.count)
                 self._totals = scratch + band * self._segments * self._totals_length()
             self.offsets, self.rows = self.band(band, self.width)
+            if split and (early := [walk for walk in walks if walk.ends_early]):
+                with code.when(phase == CLEARING), code.loop(0, self.rows) as row:
+                    for walk in early:
+                        self.decided(walk, row).store(code.number(0))
+                skip(phase == CLEARING)
             ended: list[int] = []
             for number, walk in enumerate(walks):
                 self._settle(ended, walk.settled, {})
@@ -102,6 +109,14 @@ class _Rows(Writer):
             self.reductions[number].total, FIELDS * list(self.reductions).index(number)
         )
         return [(own + self._pitch * place).view(dtype) + row for place, dtype in kinds]
+
+    def decided(self, walk: Walk, row: Value) -> Pointer:
+        """A word that one segment sets, so that those which start later need not walk the row.
+
+        It is in the first segment's totals, in the field that only a search would use.
+        """
+        (first,) = self.totals(walk.reductions[0], self.code.number(0), self.code.number(0))
+        return first.view(int64) + self._pitch + row
 
     def streams_of(self, walk: Walk) -> list[int]:
         """Those of the streams that a walk reads or writes."""
@@ -207,8 +222,10 @@ class Along(_Rows):
         known = self.known(walk, self.point(offsets), row)
         reductions = {number: self.reductions[number] for number in walk.reductions}
         totals = {n: _Running(r.start(self._held(r), self.lanes)) for n, r in reductions.items()}
-        stores = walk.outputs or walk.keeps
-        ends_early = not stores and all(r.saturates for r in reductions.values())
+        shares_end = walk.ends_early and self.form.split
+
+        def saturated() -> Value:
+            return reduce(and_, [r.saturated(totals[n].state) for n, r in reductions.items()])
 
         def vector(index: Value, lanes: int, count: Value | None) -> None:
             place = self.place(self.along, run.offsets, index, lanes, count)
@@ -219,15 +236,20 @@ class Along(_Rows):
                 positions = self.code.counting(lanes, reduction.position_dtype) + position
                 part = reduction.of(values[reduction.argument].splat(lanes), positions, place.mask)
                 parts[number].add(reduction, reduction.narrowed(part, self.lanes))
-            if ends_early and count is None:
-                leave(reduce(and_, [r.saturated(totals[n].state) for n, r in reductions.items()]))
+            if walk.ends_early and count is None:
+                leave(saturated())
 
-        with (
-            self.code.block() as leave,
-            self.along.runs(first, last, offsets) as run,
-            self._stretches(run, totals) as (begin, end, parts),
-        ):
-            self.sweep(begin, end, self.lanes, 1 if self.form.short else self.unroll, vector)
+        with self.code.block() as leave:
+            if shares_end:
+                leave(self.decided(walk, row).load() != 0)
+            with (
+                self.along.runs(first, last, offsets) as run,
+                self._stretches(run, totals) as (begin, end, parts),
+            ):
+                self.sweep(begin, end, self.lanes, 1 if self.form.short else self.unroll, vector)
+        if shares_end:
+            with self.code.when(saturated()):
+                self.decided(walk, row).store(self.code.number(1))
         for number, reduction in reductions.items():
             total = reduction.collapsed(totals[number].state)
             _store(self.totals(number, self.segment, row), total)

@@ -25,7 +25,7 @@ from crosswire_cpu.device.launch import (
 from crosswire_cpu.fused import elementwise, packed, small
 from crosswire_cpu.fused.costs import CHOICES_KEPT, LINE_NS, element_ns, sketch
 from crosswire_cpu.fused.form import Form, constant_operands, vector_shape
-from crosswire_cpu.fused.rowcode import BLOCK, FIELDS, Across, Along
+from crosswire_cpu.fused.rowcode import BLOCK, CLEARING, FIELDS, Across, Along
 from crosswire_cpu.fused.walks import Schedule
 
 ROW_NS = 2.5
@@ -151,6 +151,8 @@ def stages(
         for first_band in range(0, cut.bands, cut.together)
         for walk in range(direction.walks)
     ]
+    if direction.axis is None and any(walk.ends_early for walk in plan.walks):
+        found.insert(0, Stage(function, [*args, CLEARING, 1, 0], cut.bands, cut.width * COLUMN_NS))
     if plan.walks[-1].reductions:
         joining_ns = cut.segments * pitch * COLUMN_NS
         found.append(Stage(function, [*args, direction.walks, 1, 0], cut.bands, joining_ns))

@@ -6,7 +6,7 @@ from itertools import count
 
 from crosswire.plugin import Program, dtypes
 from crosswire_cpu.common import operations
-from crosswire_cpu.common.accumulators import REDUCTIONS, SEARCHES
+from crosswire_cpu.common.accumulators import REDUCTIONS, SEARCHES, saturates
 from crosswire_cpu.device import target
 
 WORTH_KEEPING = 6
@@ -29,6 +29,8 @@ class Walk:
     loads: dict[int, int]
     """The values that earlier walks kept, with their slots."""
     keeps: dict[int, int]
+    ends_early: bool = False
+    """It stores nothing, and can leave a row once its reductions are saturated."""
 
 
 @dataclass
@@ -81,6 +83,8 @@ def schedule(program: Program, constant: tuple[bool, ...], keeping: bool = False
     for walk in walks:
         taken = frontier(program, walk.targets, uniform | set(walk.loads)) & uniform
         walk.settled = sorted(value for value in taken if depth[value])
+        saturating = all(saturates(program.step(number)) for number in walk.reductions)
+        walk.ends_early = saturating and not (walk.outputs or walk.keeps)
     steps = [step for number, step in program.numbered() if step.op != "constant"]
     return Schedule(
         uniform,
