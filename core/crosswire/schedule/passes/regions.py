@@ -24,6 +24,8 @@ SHORT_ROW = 4096
 """Elements. Such a row stays in registers or cache, so one more pass along it costs little."""
 MOST_PASSES_IF_SHORT = 64
 MOST_PASSES = 4
+LONGEST_SPREAD = 1 << 18
+"""Elements. A variance takes three passes in a program, which pays while a row stays in a cache."""
 
 _Change = Callable[[Spec], Spec | None]
 
@@ -224,7 +226,7 @@ def _reduction(call: Call) -> Program | None:
     length, working = x.size // out.size, dtypes.widened(out.dtype)
     if name in ROW_REDUCTIONS and out.dtype != dtypes.bool_:
         return _reducing(name, x.dtype, working, out.dtype)
-    if name not in ("var", "std") or length > 4 * SHORT_ROW:
+    if name not in ("var", "std") or length > LONGEST_SPREAD:
         return None
     f = Builder([x.dtype])
     value = f.cast(0, working)
