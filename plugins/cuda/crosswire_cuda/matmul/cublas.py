@@ -136,27 +136,24 @@ def routine(
     assert a_storage and b_storage
     one, zero = _scalars(dtypes.widened(out))
     compute = _COMPUTE_64F if dtypes.real_of(out) == dtypes.float64 else _COMPUTE_32F
-    head = int(b_storage[0]), int(not a_storage[0]), gemm.b.lines, gemm.a.lines, gemm.k, one
-    a_step, b_step, c_step = (tuple(map(c_int64, steps[i : i + 1])) for i in range(3))
-    after_b = TYPES[given], b_storage[1], *b_step
-    after_a = TYPES[given], a_storage[1], *a_step, zero
-    after_c = TYPES[out], pitch or gemm.b.lines, *c_step, *count, compute, _DEFAULT_ALGORITHM
+    # Whatever can be is converted now: at each call, that took a tenth of a small product's time.
+    a_step, b_step, c_step = (map(c_int64.from_param, steps[i : i + 1]) for i in range(3))
+    a_address, b_address, c_address = c_void_p(), c_void_p(), c_void_p()
+    arguments = (
+        *(int(b_storage[0]), int(not a_storage[0]), gemm.b.lines, gemm.a.lines, gemm.k),
+        *(one, b_address, TYPES[given], b_storage[1], *b_step),
+        *(a_address, TYPES[given], a_storage[1], *a_step),
+        *(zero, c_address, TYPES[out], pitch or gemm.b.lines, *c_step),
+        *(*count, compute, _DEFAULT_ALGORITHM),
+    )
 
     def run(a: int, b: int, c: int) -> None:
         context, stream = _context(device), thread.stream.ptr
         with context.lock:
             if stream != context.stream:
                 context.use(stream)
-            status = getattr(context.library, name)(
-                context.handle,
-                *head,
-                c_void_p(b),
-                *after_b,
-                c_void_p(a),
-                *after_a,
-                c_void_p(c),
-                *after_c,
-            )
+            a_address.value, b_address.value, c_address.value = a, b, c
+            status = getattr(context.library, name)(context.handle, *arguments)
         if status:
             context.check(status)
 
@@ -166,4 +163,5 @@ def routine(
 @cache
 def _scalars(dtype: DType) -> tuple[Any, ...]:
     """Pointers to one and to zero."""
-    return tuple(ctypes.create_string_buffer(dtype.type(value).tobytes()) for value in (1, 0))
+    buffers = (ctypes.create_string_buffer(dtype.type(value).tobytes()) for value in (1, 0))
+    return tuple(map(ctypes.byref, buffers))
