@@ -218,7 +218,8 @@ def _plan(
 ) -> _Plan:
     threads, step, fewest = resident_threads(device), layout.step, layout.fewest
     usual, most = (size // layout.held // pack for size in (usual_bytes, MOST_HELD_BYTES))
-    # Narrow elements would leave too few bytes in flight, unless a row's loose ends add to them.
+    # Narrow elements would leave too few bytes in flight. But a short peeled row needs many
+    # threads, or each would hold many of its loose elements.
     if layout.widest < WORD_BYTES and pack > 1 and not (peels and packs <= WARP * usual):
         usual = min(2 * usual, most)
 

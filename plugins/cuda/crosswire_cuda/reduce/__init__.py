@@ -42,6 +42,7 @@ BLOCK = 256
 SPLIT_BLOCK = 512
 """Larger, so that the last block has fewer parts to join."""
 SPLIT_BLOCKS_A_UNIT = 2
+"""In an even wave: as many as fit, whatever registers the kernel takes."""
 LARGEST_BLOCK = 1024
 BYTES_IN_FLIGHT = Threshold("reduce bytes in flight", 64, (32, 128))
 """For each thread."""
