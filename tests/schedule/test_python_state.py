@@ -1,5 +1,6 @@
 """A jitted function never works from Python values that have since changed."""
 
+import operator
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -152,3 +153,29 @@ def test_a_frozen_dataclass_of_arrays_is_an_argument_like_self():
 
     double = cw.jit(lambda weights: weights.w * 2)
     assert [double(Weights(cw.full((), n))).item() for n in (1, 2)] == [2, 4]
+
+
+@pytest.mark.parametrize("length", [600, 20_000])
+@pytest.mark.parametrize(
+    ("make", "locate"),
+    [
+        (lambda n: [1.0] * n, lambda held: (held, -1)),
+        (lambda n: dict.fromkeys(range(n, -2, -1), 1.0), lambda held: (held, -1)),
+        (lambda n: [[1.0] for _ in range(n)], lambda held: (held[-1], 0)),
+        (lambda n: (*[0] * n, np.ones(1)), lambda held: (held[-1], 0)),
+    ],
+    ids=["list", "dict", "list of lists", "table in a tuple"],
+)
+def test_a_change_at_the_end_of_a_long_container_is_seen(make, locate, length):
+    held = make(length)
+    scale, x = cw.jit(lambda x: x * float(operator.getitem(*locate(held)))), cw.ones(())
+    assert [scale(x).item(), scale(x).item()] == [1, 1]
+    operator.setitem(*locate(held), 3.0)
+    assert scale(x).item() == 3
+
+
+def test_a_long_list_that_stays_as_it_is_causes_no_retrace():
+    factors = [float(n) for n in range(20_000)]
+    scale = cw.jit(lambda x: x * factors[-1])
+    assert [scale(cw.ones(())).item() for _ in range(3)] == [19_999] * 3
+    assert scale.traces == 1

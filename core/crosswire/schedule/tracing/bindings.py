@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from inspect import getattr_static
-from itertools import islice
+from itertools import chain
 from types import (
     CodeType,
     FunctionType,
@@ -27,12 +27,14 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.plugin import HostArray
 from crosswire.runtime.array import Abstract
 from crosswire.schedule.tracing.mentions import consulted, mentioned
 
-MOST_ITEMS = 512
-"""Of one list, tuple or dict."""
+LONG = 512
+"""Items. The numbers and strings of a longer container are checked in one sweep, not one by one."""
 MOST_FOUND = 16384
+"""Variables. A function that reaches more is traced anew at each call."""
 SMALL_TABLE = 1 << 16
 """Bytes of a NumPy array whose contents are checked even if the trace made no array from any."""
 
@@ -44,6 +46,7 @@ _PROTOCOLS = {"array", "bool", "enter", "float", "getattr", "int", "iter", "len"
 _CALLED_BY_SYNTAX = [
     f"__{side}{name}__" for name in sorted(_OPERATORS | _PROTOCOLS) for side in ("", "r")
 ]
+_PLAIN = {bool, bytes, complex, float, int, str, type(None)}
 _MUTABLE = (list, deque, dict)
 _CONTAINERS = (*_MUTABLE, MappingProxyType)
 
@@ -81,6 +84,8 @@ class Bindings:
         self._names: dict[str, None] = dict.fromkeys(_CALLED_BY_SYNTAX)
         self._codes: list[CodeType] = []
         self._sets: list[set[Any]] = []
+        self._long: list[tuple[Any, tuple[Any, ...], str | None]] = []
+        self._tables: list[tuple[HostArray, bytes | None, str | None]] = []
         self._objects: list[Any] = []
         self._seen: set[Any] = set()
         self._pending: deque[tuple[Any, str | None]] = deque((root, None) for root in roots)
@@ -92,11 +97,6 @@ class Bindings:
             # Code that was found later may name more of their attributes.
             for x in self._objects:
                 self._attributes(x)
-        self._tables = [
-            (b, b.value.tobytes())
-            for b in self.found
-            if isinstance(b.value, np.ndarray) and b.value.nbytes <= SMALL_TABLE
-        ]
 
     def _is_new(self, mark: Any) -> bool:
         new = mark not in self._seen
@@ -105,7 +105,7 @@ class Bindings:
 
     def _add(self, binding: Binding, follow: bool = True) -> None:
         place = id(binding.holder), binding.key, binding.is_item
-        if len(self.found) < MOST_FOUND and self._is_new(place):
+        if len(self.found) <= MOST_FOUND and self._is_new(place):
             self.found.append(binding)
             if follow:
                 self._pending.append((binding.value, binding.name))
@@ -117,10 +117,15 @@ class Bindings:
             self._names[x] = None  # It may be given to `getattr`.
         elif isinstance(x, set):
             self._sets.append(x)
-        elif isinstance(x, _CONTAINERS):
+        elif isinstance(x, np.ndarray):
+            self._tables.append((x, x.tobytes() if x.nbytes <= SMALL_TABLE else None, name))
+        elif isinstance(x, _CONTAINERS) and len(self.found) <= MOST_FOUND:
             self._lengths.append((x, len(x), name))
             items = enumerate(x) if isinstance(x, list | deque) else x.items()
-            for key, value in islice(items, MOST_ITEMS):
+            if len(x) > LONG:
+                self._long.append((x, tuple(_contents(x)), name))
+                items = [item for item in items if type(item[1]) not in _PLAIN]
+            for key, value in items:
                 self._add(Binding(x, key, value, name))
         if _is_library(x):
             return
@@ -164,10 +169,16 @@ class Bindings:
                     self._add(Binding(vars(base), name, value, name))
 
     def advanced(self) -> bool:
-        """Whether the trace changed a Python value that it also reads, as no replay would."""
+        """Whether the trace changed a Python value that it also reads, as no replay would.
+
+        So it may have, where it reaches too many variables to tell.
+        """
+        if len(self.found) > MOST_FOUND:
+            return True
         changed = [b.name for b in self.found if _differs(b.value, b.current)]
         changed += [name for x, length, name in self._lengths if len(x) != length]
-        changed += [b.name for b, contents in self._tables if b.value.tobytes() != contents]
+        changed += [name for x, old, name in self._long if any(map(_differs, old, _contents(x)))]
+        changed += [name for x, old, name in self._tables if old and x.tobytes() != old]
         return any(
             name is None or name in consulted(code) for name in set(changed) for code in self._codes
         )
@@ -190,7 +201,9 @@ class Bindings:
         for x, length, _ in self._lengths:
             if id(x) not in resized:
                 yield "len({}) == {}", x, length
-        tables = {}
+        for x, contents, _ in self._long:
+            if id(x) not in resized and _holds(x, contents):
+                yield "{}({}, {})", _holds, x, contents
         for b in self.found:
             if b.current is not b.value or id(b.holder) in resized:
                 continue
@@ -198,9 +211,7 @@ class Bindings:
                 yield "{}[{}] is {}", b.holder, b.key, b.value
             else:
                 yield f"{{}}.{b.key} is {{}}", b.holder, b.value
-            if isinstance(b.value, np.ndarray):
-                tables[id(b.value)] = b.value
-        for table in tables.values():
+        for table, *_ in self._tables:
             if table.nbytes <= SMALL_TABLE or (uploads and table.flags.writeable):
                 yield "{}.tobytes() == {}", table, table.tobytes()
         for members in self._sets:
@@ -220,6 +231,17 @@ def check():
 """
 
 
+def _contents(container: Any) -> Iterable[Any]:
+    """Its items, or its keys and then their values."""
+    if isinstance(container, list | deque):
+        return container
+    return chain(container, container.values())
+
+
+def _holds(container: Any, contents: tuple[Any, ...]) -> bool:
+    return all(map(operator.is_, _contents(container), contents))
+
+
 def _wrapped(x: Any) -> Iterable[Any]:
     """The values that one holds for good."""
     if isinstance(x, staticmethod | classmethod):
@@ -233,7 +255,7 @@ def _wrapped(x: Any) -> Iterable[Any]:
     if isinstance(x, functools.cached_property):
         return [x.func]
     if isinstance(x, tuple):
-        return x[:MOST_ITEMS]
+        return x if len(x) <= LONG else [item for item in x if type(item) not in _PLAIN]
     inner = [x.__wrapped__] if "__wrapped__" in getattr(x, "__dict__", ()) else []
     if isinstance(x, FunctionType) and not _is_library(x):
         inner += [x.__defaults__, x.__kwdefaults__]
