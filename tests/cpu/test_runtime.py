@@ -1,6 +1,7 @@
 """The pool, the compile cache and memory, as programs meet them."""
 
 import os
+import shutil
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -123,6 +124,18 @@ def test_a_cached_kernel_is_not_compiled_again_and_a_truncated_one_is(python, tm
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:100])
     assert python(script, CROSSWIRE_CACHE=tmp_path) == "2097152.0 True"
+
+
+def test_a_change_to_the_source_that_writes_a_kernel_compiles_it_again(python, tmp_path):
+    import crosswire_cpu
+
+    copy = shutil.copytree(crosswire_cpu.__path__[0], tmp_path / "source" / "crosswire_cpu")
+    script = "print(float(cw.max(cw.asarray(np.arange(100.0)))))"
+    variables = {"PYTHONPATH": copy.parent, "CROSSWIRE_CACHE": tmp_path / "cache"}
+    assert python(script, **variables) == "99.0"
+    with open(copy / "common" / "accumulators.py", "a") as source:
+        source.write("COMBINE['max'] = operator.add\nidentity = lambda *args: 0\n")
+    assert python(script, **variables) == "4950.0"
 
 
 def test_a_block_is_not_lent_again_while_a_numpy_view_uses_it():

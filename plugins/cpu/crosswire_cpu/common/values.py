@@ -243,6 +243,19 @@ def fma(a: Number, b: Number, c: Number) -> Value:
     return intrinsic("fmuladd", a, b, c)
 
 
+def plus_times(total: Value, a: Value, b: Value) -> Value:
+    """``total + a * b``, for floats or integers."""
+    return fma(a, b, total) if total.dtype.kind == "f" else total + a * b
+
+
+def summed(vector: Value, lanes: int = 1) -> Value:
+    """A vector's halves added up, until ``lanes`` are left."""
+    while vector.lanes > lanes:
+        low, high = vector.halves()
+        vector = low + high
+    return vector
+
+
 def maximum(a: Number, b: Number) -> Value:
     """The greater, or NaN if either is."""
     x, y = alike(a, b)

@@ -5,7 +5,6 @@ from ``start`` to ``stop``. A kernel that is cached loads without being written 
 """
 
 import hashlib
-import re
 import sys
 import threading
 from collections.abc import Callable, Hashable
@@ -17,12 +16,14 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+import crosswire.kernels
+import crosswire.plugin
+import crosswire_cpu
 from crosswire.log import log
 from crosswire.plugin.cache import cached
 from crosswire_cpu.common import ufuncs
 from crosswire_cpu.device import devices, target
 
-_IMPORT = re.compile(r"^\s*from (crosswire_cpu[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _NEAR = target.X86 and sys.platform == "linux"
 """Whether code finds its constants beside itself. Otherwise each takes a register for its address,
 and is loaded again in every pass of a loop."""
@@ -30,18 +31,18 @@ _LOCK = threading.RLock()
 _LOADED: dict[Hashable, int] = {}
 
 
-def compiled(source: str, key: Hashable, write: Callable[[str], Any]) -> int:
-    """The address of the function that ``write(name)`` defines in the LLVM module that it returns.
+def compiled(write: Callable[..., Any], *constants: object) -> int:
+    """The address of the function that ``write(*constants, name)`` gives, as an LLVM module.
 
-    ``source`` names the modules of this package that write it. With ``key``, they must settle
-    what is written.
+    The cache knows ``write`` by its name, so it is defined at the top of a module, as is any
+    function or class among the constants. It knows the others by their ``repr``. All are hashable.
     """
-    address = _LOADED.get((source, key))
-    if address is None:
+    key = write, *constants
+    if key not in _LOADED:
         with _LOCK:
-            address = _LOADED.get((source, key)) or _load(source, key, write)
-            _LOADED[source, key] = address
-    return address
+            if key not in _LOADED:
+                _LOADED[key] = _load(write, constants)
+    return _LOADED[key]
 
 
 def new_module() -> Any:
@@ -51,13 +52,14 @@ def new_module() -> Any:
     return module
 
 
-def _load(source: str, key: Hashable, write: Callable[[str], Any]) -> int:
-    identity = (_digest(source), key, llvmlite.__version__, target.NAME, target.FEATURES)
-    name = "crosswire_" + hashlib.sha256(repr((source, identity)).encode()).hexdigest()[:32]
+def _load(write: Callable[..., Any], constants: tuple[object, ...]) -> int:
+    kernel = [_text(part) for part in (write, *constants)]
+    identity = kernel, _digest(), llvmlite.__version__, target.NAME, target.FEATURES
+    name = "crosswire_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
     def build() -> bytes:
-        log("debug", "compiling", source=source, key=key)
-        return machine_code(write(name), name, _machine())
+        log("debug", "compiling", kernel=kernel)
+        return machine_code(write(*constants, name), name, _machine())
 
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(cached((target.TRIPLE, name), build)))
@@ -85,20 +87,18 @@ def machine_code(module: Any, name: str, machine: Any) -> bytes:
     return machine.emit_object(module)
 
 
+def _text(part: Any) -> str:
+    return f"{part.__module__}.{part.__qualname__}" if callable(part) else repr(part)
+
+
 @cache
-def _digest(source: str) -> str:
-    """A hash of a module's text, and of all that it imports from this package."""
-    texts: dict[str, str] = {}
-    waiting = [*source.split(), __name__]
-    while waiting:
-        name = waiting.pop()
-        path = Path(__file__).parents[2].joinpath(*name.split("."))
-        path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-        if name not in texts and path.exists():
-            texts[name] = path.read_text(encoding="utf-8")
-            for module, names in _IMPORT.findall(texts[name]):
-                waiting += [module, *(f"{module}.{inner}" for inner in re.findall(r"\w+", names))]
-    return hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest()
+def _digest() -> str:
+    """A hash of all the source that can write a kernel: all that a plugin may import for that."""
+    digest = hashlib.sha256()
+    for package in (crosswire_cpu, crosswire.kernels, crosswire.plugin):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 @cache

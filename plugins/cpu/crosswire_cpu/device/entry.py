@@ -59,7 +59,7 @@ def function(plan: bytes) -> Callable[..., None]:
     return _new_function(_definition(), plan, None)
 
 
-def _write(name: str) -> Any:
+def _write(payload: int, name: str) -> Any:
     module = new_module()
     threads.write_work(module)
     code = Code(module, name, 3)
@@ -67,7 +67,7 @@ def _write(name: str) -> Any:
     plan = Pointer.at(code.call("PyBytes_AsString", own), int64)
     with code.when(count != plan[Head.OPERANDS]):
         _raise(code, "refuse", count)
-    addresses = _addresses(code, Pointer.at(given, int64), count)
+    addresses = _addresses(code, Pointer.at(given, int64), count, payload)
     long = plan[Head.LONG] != 0
     with code.when(long & (threads.pool(code)[Shared.THREADS] == 0)):
         result = code.call("PyObject_CallNoArgs", _object(code, "start"))
@@ -152,11 +152,11 @@ def _run_stage(code: Code, stage: Pointer, job: Pointer, team: Value, gil: _Gil)
         _raise(code, stage[Field.FAIL], job[Job.STATUS])
 
 
-def _addresses(code: Code, given: Pointer, count: Value) -> Pointer:
+def _addresses(code: Code, given: Pointer, count: Value, offset: int) -> Pointer:
     addresses = code.stack(count + 1)
     addresses[0] = 0
     with code.loop(0, count) as index:
-        payload = Pointer.at(given[index] + PAYLOAD, int64)
+        payload = Pointer.at(given[index] + offset, int64)
         kind = payload[-1]
 
         def derives(base: str) -> Value:
@@ -210,6 +210,6 @@ def _definition() -> int:
     name_address = threads.lasting(1)
     ctypes.memmove(name_address, _NAME, len(_NAME))
     address = threads.lasting(4)
-    fields: Any = [name_address, compiled(__name__, PAYLOAD, _write), _METH_FASTCALL]
+    fields: Any = [name_address, compiled(_write, PAYLOAD), _METH_FASTCALL]
     (ctypes.c_int64 * 3).from_address(address)[:] = fields
     return address

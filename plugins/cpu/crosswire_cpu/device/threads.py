@@ -246,7 +246,7 @@ def lasting(count: int) -> int:
 
 def start() -> None:
     """Start the threads. If the system refuses one, the others take its share."""
-    shared, worker = _WORDS, compiled(__name__, "worker", _write_worker)
+    shared, worker = _WORDS, compiled(_write_worker)
     if shared[Shared.THREADS]:
         return
     shared[Shared.THREADS] = 1

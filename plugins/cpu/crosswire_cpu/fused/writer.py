@@ -36,14 +36,7 @@ class Writer(Frame):
     @classmethod
     def function(cls, form: Form) -> int:
         """The address of the kernel."""
-
-        def write(name: str) -> object:
-            writer = cls(name, form)
-            writer.write()
-            writer.code.leave()
-            return writer.module
-
-        return compiled(cls.__module__, (cls.__name__, form), write)
+        return compiled(_module, cls, form)
 
     def write(self) -> None:
         raise NotImplementedError
@@ -93,6 +86,13 @@ class Writer(Frame):
     def point(self, offsets: Offsets) -> Place:
         """One element."""
         return Place(self, offsets, [1] * len(offsets), 1, None)
+
+
+def _module(kind: type[Writer], form: Form, name: str) -> object:
+    writer = kind(name, form)
+    writer.write()
+    writer.code.leave()
+    return writer.module
 
 
 @dataclass

@@ -91,7 +91,7 @@ def _stage(action: Action, args: Sequence[Operand], selection: Selection) -> Sta
     cost = 2 * x.dtype.itemsize * BYTE_NS + LOOKUP_NS / (loops.shape[-1] if contiguous else 1)
     items = owners if shared else loops.size
     return Stage(
-        compiled(__name__, form, partial(_write, form)),
+        compiled(_write, form),
         [*args, *flattened(loops), *lengths, *steps, items, loops.size],
         items,
         cost * loops.size / items,

@@ -1,9 +1,7 @@
 """`eigh` and `eigvalsh`: the core's vector solvers, and LAPACK for tiny calls and huge matrices."""
 
 import cmath
-import hashlib
-from functools import cache, partial
-from importlib.resources import files
+from functools import partial
 
 import numpy as np
 from numpy.linalg import _umath_linalg
@@ -57,17 +55,8 @@ def _native(call: Call) -> Kernel:
 
     real = call.outputs[0].dtype
     plan = cores.plan(call, target.lanes(real))
-    function = compiled(
-        eigh_code.__name__, (plan.code, _version()), partial(eigh_code.module, plan.code)
-    )
+    function = compiled(eigh_code.module, plan.code)
     args: list[launch.Argument] = [*eigh.extents(call), *launch.operands(call)]
     args.append(launch.Workspace(real, plan.workspace))
     stage = launch.Stage(function, args, plan.items, plan.nanoseconds)
     return launch.native_kernel(plan.code.method, call, stage)
-
-
-@cache
-def _version() -> str:
-    """A hash of the core's solvers, which the cache of machine code does not follow by itself."""
-    texts = sorted(path.read_bytes() for path in files(eigh).iterdir() if path.is_file())
-    return hashlib.sha256(b"".join(texts)).hexdigest()

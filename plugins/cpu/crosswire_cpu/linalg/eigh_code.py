@@ -11,8 +11,7 @@ from crosswire.plugin.dtypes import int32, int64
 from crosswire_cpu.common import values
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value
-from crosswire_cpu.common.written import summed
+from crosswire_cpu.common.values import Value, summed
 from crosswire_cpu.device import target
 from crosswire_cpu.device.compile import new_module
 

@@ -12,8 +12,7 @@ from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value, joined, minimum, transposed
-from crosswire_cpu.common.written import plus_times, summed
+from crosswire_cpu.common.values import Value, joined, minimum, plus_times, summed, transposed
 from crosswire_cpu.device import target
 
 _AHEAD_BYTES = 512

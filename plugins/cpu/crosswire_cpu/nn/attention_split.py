@@ -7,8 +7,7 @@ from crosswire.plugin.dtypes import int32
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value, fma, minimum, where
-from crosswire_cpu.common.written import summed
+from crosswire_cpu.common.values import Value, fma, minimum, summed, where
 from crosswire_cpu.nn.attention import (
     KEYS,
     SUMS,

@@ -14,8 +14,7 @@ from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Coding
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer, decoded
-from crosswire_cpu.common.values import Value, fma, joined, maximum, minimum, where
-from crosswire_cpu.common.written import summed
+from crosswire_cpu.common.values import Value, fma, joined, maximum, minimum, summed, where
 from crosswire_cpu.device import target
 from crosswire_cpu.quant.dots import LARGEST, Dot, centres
 

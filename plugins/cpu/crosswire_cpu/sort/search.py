@@ -1,6 +1,5 @@
 """``searchsorted`` of many values: one in each lane, so that no branch is mispredicted."""
 
-from functools import partial
 from typing import Any
 
 from crosswire.plugin import Answer, Call, Convert, DType
@@ -20,9 +19,8 @@ def kernel(call: Call) -> Answer:
     table, values = call.inputs
     if not values.contiguous:
         return Convert(table, values.dense())
-    form = table.dtype, call.params["side"] == "right"
     args: list[Argument] = [*operands(call), table.size, table.strides[0]]
-    function = compiled(__name__, form, partial(_write, *form))
+    function = compiled(_write, table.dtype, call.params["side"] == "right")
     stage = Stage(function, args, values.size, STEP_NS * table.size.bit_length(), multiple=TOGETHER)
     return native_kernel("search", call, stage)
 

@@ -10,8 +10,17 @@ from crosswire.plugin.dtypes import int32, int64
 from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value, constant, fma, joined, maximum, minimum, where
-from crosswire_cpu.common.written import plus_times, summed
+from crosswire_cpu.common.values import (
+    Value,
+    constant,
+    fma,
+    joined,
+    maximum,
+    minimum,
+    plus_times,
+    summed,
+    where,
+)
 from crosswire_cpu.device import target
 
 _MOST_JOINED = 8
