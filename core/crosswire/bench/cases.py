@@ -217,7 +217,10 @@ def csr(
         return [matrix, values((matrix.shape[1], columns)[: 1 + bool(columns)], dtype)]
 
     def error(inputs: Sequence[Any], outputs: Sequence[HostArray]) -> float:
-        return distance(outputs[0], _wide(inputs[0]) @ _wide(inputs[1]))
+        # SciPy adds in order, which over a row of millions is no oracle for its own precision.
+        exact = np.result_type(dtype, np.longdouble if _eps(dtype) < 1e-10 else np.float64)
+        matrix, x = (operand.astype(exact) for operand in inputs)
+        return distance(outputs[0], matrix @ x)
 
     label = _label("csr", dtype.name, label, *[f"@ {columns} columns"][:columns])
     return Case("csr", label, "csr", inputs, error, _tolerance(dtype, 256), dtype=dtype)

@@ -5,7 +5,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,9 +21,6 @@ SLOW_SECONDS = 0.1
 """A call that takes longer is timed once, after its warm-up."""
 PEER_LATITUDE = 100
 """A peer is timed unless its error is this many times what Crosswire is allowed."""
-
-exclusively: Callable[[], AbstractContextManager[object]] = nullcontext
-"""Entered around the timed loops. Processes that share a device can set it to a lock."""
 
 
 @dataclass
@@ -78,12 +75,11 @@ class Loop:
     def __init__(self, function: Function, wait: Function, arguments: Arguments = ((),)) -> None:
         self._function, self._wait = function, wait
         self._run(arguments[:1])
-        with exclusively():
-            seconds = self._run(arguments[-1:])
-            self._only = seconds if seconds > SLOW_SECONDS else None
-            if self._only is None:
-                arguments = arguments[:2] if seconds > LOOP_SECONDS else arguments
-                self._turns = _filling(arguments, self._run(_filling(arguments, seconds)))
+        seconds = self._run(arguments[-1:])
+        self._only = seconds if seconds > SLOW_SECONDS else None
+        if self._only is None:
+            arguments = arguments[:2] if seconds > LOOP_SECONDS else arguments
+            self._turns = _filling(arguments, self._run(_filling(arguments, seconds)))
 
     def seconds_per_call(self) -> float:
         return self._only or self._run(self._turns)
@@ -107,8 +103,7 @@ def _filling(arguments: Arguments, seconds: float) -> Arguments:
 
 def in_turn(loops: Sequence[Loop]) -> list[float]:
     """The median of five runs of each loop. They take turns, so a slow spell falls on all."""
-    with exclusively():
-        rounds = [[loop.seconds_per_call() for loop in loops] for _ in range(LOOPS)]
+    rounds = [[loop.seconds_per_call() for loop in loops] for _ in range(LOOPS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
