@@ -121,6 +121,7 @@ class Bindings:
             self._tables.append((x, x.tobytes() if x.nbytes <= SMALL_TABLE else None, name))
         elif isinstance(x, _CONTAINERS) and len(self.found) <= MOST_FOUND:
             self._lengths.append((x, len(x), name))
+            items: Iterable[tuple[Any, Any]]
             items = enumerate(x) if isinstance(x, list | deque) else x.items()
             if len(x) > LONG:
                 self._long.append((x, tuple(_contents(x)), name))
