@@ -148,7 +148,7 @@ def test_an_import_sees_work_that_its_producer_has_only_begun(peer):
     xp, rounds = peer.xp, 200 if peer.device.info.kind == "gpu" else 10
     side = xp.cuda.Stream(non_blocking=True) if xp.__name__ == "cupy" else cw.fallback("error")
     with side:
-        theirs = xp.zeros(1 << (26 if peer.device.info.kind == "gpu" else 22), dtype=xp.float32)
+        theirs = peer.put(np.zeros(1 << (26 if peer.device.info.kind == "gpu" else 22), np.float32))
         for _ in range(rounds):
             theirs += 1
         ours = cw.from_dlpack(theirs)

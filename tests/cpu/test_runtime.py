@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -131,7 +132,8 @@ def test_a_change_to_the_source_that_writes_a_kernel_compiles_it_again(python, t
 
     copy = shutil.copytree(crosswire_cpu.__path__[0], tmp_path / "source" / "crosswire_cpu")
     script = "print(float(cw.max(cw.asarray(np.arange(100.0)))))"
-    variables = {"PYTHONPATH": copy.parent, "CROSSWIRE_CACHE": tmp_path / "cache"}
+    path = os.pathsep.join([str(copy.parent), *sys.path])
+    variables = {"PYTHONPATH": path, "CROSSWIRE_CACHE": tmp_path / "cache"}
     assert python(script, **variables) == "99.0"
     with open(copy / "common" / "accumulators.py", "a") as source:
         source.write("COMBINE['max'] = operator.add\nidentity = lambda *args: 0\n")

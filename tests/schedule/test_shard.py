@@ -139,7 +139,9 @@ def test_jit_takes_and_gives_sharded_arrays(x):
 def test_a_memory_map_larger_than_any_device_is_cut_to_fit(capped, tmp_path):
     host = np.memmap(tmp_path / "data", np.int32, "w+", shape=(1024, 1024))
     host[...] = np.arange(1024)[:, None]
+    in_use = [cw.empty(64 << 20, dtype=cw.uint8, device=d) for d in cw.devices()[:2]]
     devices = capped(3 << 20)
+    assert [x.device for x in in_use] == devices
     x = cw.shard(host, devices, weights=[100, 1])
     assert all(part.nbytes < 3 << 20 for part in x.parts)
     assert_array_equal(cw.to_numpy(x), host)

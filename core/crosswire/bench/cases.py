@@ -71,12 +71,13 @@ def distance(result: HostArray, truth: HostArray) -> float:
     # Below its smallest normal number, a dtype's spacing no longer shrinks with its values.
     floats = dtypes.kind(result.dtype) in "fc"
     least = float(ml_dtypes.finfo(result.dtype).smallest_normal) if floats else 1.0
-    scale = max(np.abs(_wide(truth)).max(initial=0), least)
-    return float(np.abs(_wide(result) - _wide(truth)).max(initial=0) / scale)
+    truth = _wide(truth)
+    scale = max(np.abs(truth).max(initial=0), least)
+    return float(np.abs(_wide(result) - truth).max(initial=0) / scale)
 
 
 def _wide(x: Any) -> Any:
-    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64, copy=False)
 
 
 def _eps(dtype: DType) -> float:

@@ -69,6 +69,6 @@ def read(path: str) -> Any:
     from scipy import io, sparse
 
     try:
-        return sparse.csr_array(io.mmread(path))
+        return sparse.csr_array(io.mmread(path, spmatrix=False))
     except (OSError, ValueError) as error:
         raise CrosswireError(f"cannot read {path} as a Matrix Market file: {error}") from error

@@ -61,9 +61,8 @@ def shard(
 
 
 def _rows(device: Device, row_bytes: float) -> float:
-    from crosswire.schedule.running import memory
-
-    return memory.room(device, 1) / row_bytes if row_bytes else math.inf
+    free, total = device.memory()
+    return free / row_bytes if row_bytes and total else math.inf
 
 
 def _speeds(devices: list[Device]) -> list[float]:
