@@ -83,6 +83,8 @@ def _layouts(full: bool) -> Iterator[Case]:
         yield Case("add", "x + y", {"x": x, "y": y})
     for layout in LAYOUTS:
         yield _call("multiply", float32, (5, 7, 36), layout)
+        # Backends leave this to their libraries, whose strided paths differ from their dense ones.
+        yield _call("acosh", dtypes.complex64, (5, 7, 36), layout)
     pairs: list[tuple[Shape, Shape]] = [
         ((), ()),
         ((1,), (1,)),

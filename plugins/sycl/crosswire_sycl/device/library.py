@@ -51,8 +51,6 @@ def declines(call: Call) -> str | None:
         return "it floors the rounded quotient: 1.0 // 0.1 is 10"
     if name in ("argmin", "argmax") and dtypes.kind(call.inputs[0].dtype) == "f":
         return "it does not give the first of several NaNs"
-    if name == "where" and any(s < 0 for spec in call.inputs for s in spec.strides):
-        return "it reads reversed views wrongly"
     return None
 
 
@@ -64,12 +62,13 @@ def raw(handle: Handle, spec: Spec) -> Any:
 
 
 def read(handle: Handle, spec: Spec) -> Any:
-    """A view of the values; of bfloat16, a float32 copy."""
+    """A view of the values; a copy of a reversed view, and of bfloat16 in float32."""
     card(spec.device).hand_to_library()
     array = _wrap(raw(handle, spec))
     if spec.dtype is dtypes.bfloat16:
         return (array.astype(dtypes.uint32, order="C") << 16).view(dtypes.float32)
-    return array
+    # `dpnp.where` writes out of bounds for reversed views, and many ops' definitions call it.
+    return array.copy(order="C") if min(spec.strides, default=0) < 0 else array
 
 
 def write(handle: Handle, spec: Spec, value: Any) -> None:
