@@ -61,6 +61,10 @@ def _call(name: str, dtype: DType, shape: Shape, layout: str = "dense") -> Case:
         samples["z"] = Sample(dtype, shape, "rng.integers(1, 9, shape)", layout)
     slack = 4 * _ROUNDINGS if kind == "c" else 0 if name in _EXACT else _ROUNDINGS
     code = f"cw.{name}({', '.join(samples)})"
+    if kind in "biu" and name in ("copysign", "nextafter"):
+        # These are exact in the default float, which is not float64 on every device.
+        of_floats = f"cw.{name}(cw.astype(x, z.dtype), cw.astype(y, z.dtype))"
+        code = f"z = {code}; z == {of_floats}, cw.zeros_like(z)"
     scale = 1 if kind == "c" or name == "logaddexp" else 0  # Terms cancel in these.
     # The reference's float16 nextafter is NumPy's, which gives the first of two zeros.
     either_zero = name in _EITHER_ZERO or (name, dtype) == ("nextafter", float16)
