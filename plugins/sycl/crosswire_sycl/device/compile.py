@@ -27,7 +27,8 @@ from crosswire_sycl.device.card import card
 Defines: TypeAlias = dict[str, str | int]
 _Pairs: TypeAlias = tuple[tuple[str, str | int], ...]
 
-PROGRAMS_KEPT = 4096
+PROGRAMS_KEPT = 1024
+"""A loaded program takes about half a MiB."""
 source = partial(read, "crosswire_sycl")
 _INSTANCE = re.compile(r"\b[A-Z]{2,}\(([iufc]\d+)[^)]*\)")
 
@@ -96,8 +97,9 @@ def _build(device: Device, text: str, options: bytes) -> opencl.Object:
             return _built(stream, _from_binary(stream, binary), options)
     strings = (stream.context, 1, byref(c_char_p(text.encode())), None)
     program = opencl.create("Program", "clCreateProgramWithSource", *strings)
-    disk.store(key, _binary(_built(stream, program, options)))
-    return program
+    disk.store(key, binary := _binary(_built(stream, program, options)))
+    # One built from source holds 2 MiB of the compiler's state for as long as it lives.
+    return _built(stream, _from_binary(stream, binary), options)
 
 
 def _prelude(code: str) -> str:
