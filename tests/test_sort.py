@@ -7,8 +7,8 @@ import pytest
 
 import crosswire as cw
 
-SLOW = ["float64", "float16", "int32", "int8", "uint16", "uint64", "bool"]
-DTYPES = ["float32", "int64", *[pytest.param(dtype, marks=pytest.mark.slow) for dtype in SLOW]]
+SLOW = ["float64", "float16", "int32", "int8", "uint16", "bool"]
+DTYPES = ["float32", "int64", "uint64", *[pytest.param(t, marks=pytest.mark.slow) for t in SLOW]]
 
 
 def lines(dtype, length):

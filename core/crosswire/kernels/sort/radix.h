@@ -1,8 +1,7 @@
 // The kernels of the radix sort. `whole` sorts a line by itself. A line in parts takes a `survey`
 // of its range, and for each byte a `census` and a `deal`, which do nothing past its last pass.
 
-#define OWN_ELEMENTS(i) \
-    _Pragma("unroll 8") for (Position i = pass.from + LOCAL_ID; i < pass.to; i += GROUP)
+#define OWN_ELEMENTS(i) UNROLLED for (Position i = pass.from + LOCAL_ID; i < pass.to; i += GROUP)
 #define OWN_DIGITS(d) for (int d = LOCAL_ID; d < DIGITS; d += GROUP)
 
 FUNCTION Range range_of(Pass pass) {

@@ -3,6 +3,7 @@
 Between ``radix_items.h`` and ``radix.h``, a plugin's text defines how a group works together:
 
 - ``BOUNDS``, a kernel's attributes; ``SHARED``, the memory of a group; ``MEET()``, its barrier;
+- ``UNROLLED``, which stands before each loop over a part's elements;
 - ``COUNT_ONE(bin)``, and ``across_group(range)``, which gives each member the `widest` of all;
 - ``distribute(pass, totals, earlier)``, which moves the items of a pass to their places, given how
   many of each digit the line has in all, and before this part.

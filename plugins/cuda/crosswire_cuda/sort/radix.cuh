@@ -6,6 +6,7 @@
 
 #define BOUNDS __launch_bounds__(BLOCK, GROUPS_PER_UNIT)
 #define SHARED __shared__
+#define UNROLLED _Pragma("unroll 8")
 #define MEET() __syncthreads()
 #define COUNT_ONE(bin) atomicAdd(&(bin), (Position)1)
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)

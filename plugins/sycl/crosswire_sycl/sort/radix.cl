@@ -2,6 +2,8 @@
 
 #define BOUNDS
 #define SHARED
+// Unrolled, the range of 64-bit keys makes Intel's compiler emit an instruction that does not exist.
+#define UNROLLED
 #define MEET()
 #define COUNT_ONE(bin) ++(bin)
 #define across_group(range) (range)
