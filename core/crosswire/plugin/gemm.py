@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from crosswire.plugin.call import Call
+from crosswire.plugin.call import Call, Convert
 from crosswire.plugin.layout import Loops, broadcast_strides, fold
 
 _ONCE = Loops((1,), ((0,), (0,)))
@@ -48,6 +48,15 @@ def folded(call: Call) -> Gemm:
         m, a_row = m * length, a_step if m == 1 else a_row
         batch = fold(tuple(outer), [tuple(a_outer), tuple(b_outer)])
     return Gemm(Operand(m, a_row, a_inner), Operand(n, b_col, b_inner), k, batch)
+
+
+def blas_layouts(call: Call, gemm: Gemm) -> Convert | None:
+    """The request for a dense copy of each operand that a BLAS cannot take, if there is one."""
+    wanted = [
+        x if operand.storage(gemm.k) and min(steps) >= 0 else x.dense()
+        for x, operand, steps in zip(call.inputs, gemm[:2], gemm.batch.strides, strict=True)
+    ]
+    return Convert(*wanted) if tuple(wanted) != call.inputs else None
 
 
 def adding(parts: int, size: int) -> Gemm:

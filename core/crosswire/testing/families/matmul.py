@@ -45,6 +45,7 @@ def cases(full: bool) -> Iterator[Case]:
     )
     for dtype, shapes, layout in every:
         yield _product(dtype, shapes, layout)
+    yield _product(dtypes.complex64, ((50, 4, 64), (64, 48)), "broadcast")
     widening = "cw.matmul(a, b, out_dtype=cw.float32)"
     for shapes, half in combinations(full, "widening", _SHAPES[:10], dtypes.HALVES):
         yield _product(half, shapes, code=widening)

@@ -1,8 +1,8 @@
 """Matrix products: cuBLAS where its tiles are filled, and the core's kernel elsewhere."""
 
 from crosswire.kernels.products import dense
-from crosswire.plugin import Answer, Call, Convert, dtypes
-from crosswire.plugin.gemm import Gemm, folded
+from crosswire.plugin import Answer, Call, dtypes
+from crosswire.plugin.gemm import Gemm, blas_layouts, folded
 from crosswire_cuda.common import recipes
 from crosswire_cuda.device import compile
 from crosswire_cuda.matmul import cublas
@@ -11,13 +11,7 @@ from crosswire_cuda.matmul import cublas
 def kernel(call: Call) -> Answer:
     gemm = folded(call)
     if _suits_cublas(call, gemm):
-        wanted = list(call.inputs)
-        for i, (x, operand) in enumerate(zip(call.inputs, (gemm.a, gemm.b), strict=True)):
-            if not operand.storage(gemm.k) or min(gemm.batch.strides[i]) < 0:
-                wanted[i] = x.dense()
-        if tuple(wanted) != call.inputs:
-            return Convert(*wanted)
-        return cublas.kernel(call, gemm)
+        return blas_layouts(call, gemm) or cublas.kernel(call, gemm)
     return recipes.kernel(call.device, dense.recipe(call, gemm))
 
 

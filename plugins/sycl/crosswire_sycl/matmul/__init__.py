@@ -7,7 +7,7 @@ from typing import Any
 from crosswire.kernels.products import blocks, dense, sums
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
-from crosswire.plugin.gemm import Gemm, adding, folded
+from crosswire.plugin.gemm import Gemm, adding, blas_layouts, folded
 from crosswire_sycl.common import recipes
 from crosswire_sycl.device import compile, launch
 
@@ -22,7 +22,7 @@ def kernel(call: Call) -> Answer:
     else:
         by_library = dtype.kind not in "iu" and dense.loses_to_blas(call, gemm)
     if by_library or compile.refusal(call.device):
-        return _library(call, gemm)
+        return blas_layouts(call, gemm) or _library(call, gemm)
     plan = (_blocked if on_cpu and dtype.kind != "c" else dense.recipe)(call, gemm)
     return recipes.kernel(call.device, plan, launch.is_brief(call))
 
