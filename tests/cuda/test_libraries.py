@@ -54,3 +54,9 @@ def test_a_transform_keeps_its_order_inside_another_stream(card):
 def test_complex_functions_of_dense_arrays_match_numpy(card, name):
     host = values((300,), "complex128" if name in ("log2", "exp") else "complex64")
     assert_close(getattr(cw, name)(cw.asarray(host)), getattr(np, name)(host))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_expm1_of_either_complex_zero_has_a_positive_real_part(card, dtype):
+    result = cw.to_numpy(cw.expm1(cw.asarray([complex(0.0, 0), complex(-0.0, 0)], dtype=dtype)))
+    assert result.tobytes() == bytes(result.nbytes)

@@ -17,7 +17,8 @@ template <class R> FUNCTION complex<R> exponential_less_one(complex<R> z) {
     const R re = z.real(), im = z.imag();
     if (!(fabs(re) + fabs(im) < 1)) return exp(z) - R(1);
     const R half = sin(im / 2);
-    return {expm1(re) * cos(im) - 2 * half * half, exp(re) * sin(im)};
+    // Adding 0 turns a real part of -0 into the +0 that the standard wants.
+    return {expm1(re) * cos(im) - 2 * half * half + R(0), exp(re) * sin(im)};
 }
 
 template <class R> FUNCTION complex<R> hyperbolic_tangent(complex<R> z) {
