@@ -11,7 +11,11 @@ slow = pytest.mark.slow
     "dtype", ["float32", *[pytest.param(t, marks=slow) for t in ("float64", "complex64")]]
 )
 @pytest.mark.parametrize("shape", [(1000, 3, 3), (100, 20, 20), (12, 500, 500), (200, 900, 900)])
-def test_eigh_has_kernels_of_its_own(blank, compiled, shape, dtype):
+def test_eigh_has_kernels_of_its_own(paper_card, blank, compiled, shape, dtype):
+    if (paper_card.info.architecture, shape[-1], dtype) == ("sm_75", 900, "float64"):
+        # Its vectors exceed the 64 KiB that a block has there.
+        assert cw.explain(cw.linalg.eigh, blank(shape, dtype)).routes[0].kernel.name == "cusolver"
+        return
     expected = "jacobi" if shape[-1] == 3 else "divide and conquer"
     assert compiled(cw.linalg.eigh, blank(shape, dtype)) == [expected]
 

@@ -81,7 +81,7 @@ def _checked(names: Sequence[str], known: Iterable[str]) -> Sequence[str]:
     known = list(known)
     if unknown := [name for name in names if name not in known]:
         raise CrosswireError(f"no benchmark {unknown[0]!r}: choose from {', '.join(known)}")
-    return names or known
+    return list(dict.fromkeys(names)) or known
 
 
 def _show_worst(rows: list[Row], device: Device, show: Callable[[str], None]) -> None:
