@@ -1,14 +1,13 @@
 """Times a Dask ``sum`` over short rows, with ``cpu`` chunks and with NumPy's, on the same cores."""
 
-from functools import partial
-
 import dask.array as da
 import numpy as np
+from dask.graph_manipulation import clone
 from distributed import Client, LocalCluster, wait
 
 import crosswire as cw
 from crosswire import dask as cd
-from crosswire.bench.timing import Loop, in_turn
+from crosswire.bench.timing import seconds_per_call
 
 CHUNKS, ROWS, WIDTH = 8, 1 << 22, 4
 """A chunk of float32 is 64 MiB."""
@@ -18,13 +17,12 @@ def seconds(x: da.Array) -> float:
     x = x.persist()
     first = cd.to_numpy(x[:1000]).sum(axis=1, dtype=np.float64)
     np.testing.assert_allclose(cd.to_numpy(x.sum(axis=1)[:1000]), first, rtol=1e-6)
-    # Each call waits, and drops its result, so that Dask cannot give the last one again.
-    return in_turn([Loop(partial(_summed, x), lambda _: None)])[0]
+    return seconds_per_call(_sum, lambda _: None, [(x,)])
 
 
-def _summed(x: da.Array) -> None:
-    totals = x.sum(axis=1).persist()
-    wait(totals)
+def _sum(x: da.Array) -> None:
+    # Under new keys, or Dask would give the last call's result again.
+    wait(clone(x.sum(axis=1), omit=x).persist())
 
 
 def main() -> None:

@@ -83,6 +83,7 @@ def of_functions(device: Device, seed: int) -> str:
     rows = sorted(measured(device, "--all"), key=functions.shortfall, reverse=True)
     behind = sum(functions.shortfall(row) > 1 for row in rows)
     exempt = sum(bool(row.exemption) for row in rows)
+    exempted = f", {exempt} of them exempt" if exempt else ""
     means = [
         f"{size}, {report.means([row for row in rows if row.workload == size])}"
         for size in ("small", "large")
@@ -91,7 +92,7 @@ def of_functions(device: Device, seed: int) -> str:
         row.label += f", {row.workload}" + f" (exempt: {row.exemption})" * bool(row.exemption)
     return (
         f"Every function: {'; '.join(means)}. {behind} take longer than both 1.11× the library's "
-        f"time and its time plus 3 µs, {exempt} of them exempt. The worst:\n\n"
+        f"time and its time plus 3 µs{exempted}. The worst:\n\n"
         f"{table(rows[:WORST_SHOWN])}"
     )
 
