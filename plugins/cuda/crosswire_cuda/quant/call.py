@@ -11,7 +11,7 @@ from crosswire_cuda.device.compile import Function, function, source
 
 
 def compiled(call: Call, name: str, **defines: str | int) -> Function:
-    """The kernel in ``name.cu``, with the macros that ``quant.cuh`` needs."""
+    """The kernel in the ``.cu`` file of this name, with the macros that ``quant.cuh`` needs."""
     layout: Layout = call.params["layout"]
     return function(
         call.device,
