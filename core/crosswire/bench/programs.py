@@ -165,5 +165,6 @@ PROGRAMS: dict[str, Callable[[Device], Iterable[Row]]] = {
     "copy": copies.rows,
     "place": added_device,
     "overlap": together.overlapped,
+    "turns": together.taking_turns,
     "shard": together.sharded,
 }

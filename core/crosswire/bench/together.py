@@ -3,13 +3,14 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
 from crosswire.bench import cases
-from crosswire.bench.timing import OURS, Row, seconds_per_call
+from crosswire.bench.timing import OURS, Function, Row, seconds_per_call
 from crosswire.plugin import Device, dtypes
 
 WIDTH = 512
@@ -94,6 +95,32 @@ def overlapped(device: Device) -> Iterator[Row]:
         longer = max(row.seconds.pop(str(d)) for d in (device, other))
         row.seconds["the longer part"] = longer
         yield row
+
+
+def taking_turns(device: Device) -> Iterator[Row]:
+    """Calls that may use different pools of threads on the same cores, beside each by itself."""
+    for other in [d for d in later(device) if len(distinct([device, d])) == 1]:
+        x = cases.values((2048, 2048), dtypes.float32)
+        here, there = (cw.asarray(x, device=d, copy=True) for d in (device, other))
+        calls: list[Function] = [
+            partial(cw.matmul, here[:512, :512], here[:512, :512]),
+            partial(cw.sum, here, axis=1),
+            partial(cw.linalg.eigh, here[:200, :200]),
+            partial(_waited_tanh, there),
+        ]
+        row = Row("turns", f"matmul, sum, eigh and a call on {other} in turn", str(device))
+        row.seconds[OURS] = seconds_per_call(_each, wait, [(calls,)])
+        row.seconds["their separate times"] = sum(seconds_per_call(call, wait) for call in calls)
+        yield row
+
+
+def _waited_tanh(x: cw.Array) -> None:
+    cw.synchronize(cw.tanh(x))
+
+
+def _each(calls: Sequence[Function]) -> None:
+    for call in calls:
+        call()
 
 
 def sharded(device: Device) -> Iterator[Row]:
