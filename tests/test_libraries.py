@@ -1,10 +1,12 @@
-"""Where the vendors' solvers and transforms, left alone, would differ from device to device."""
+"""Where the vendors' solvers, transforms and complex functions could differ between devices."""
 
 import numpy as np
 import pytest
 
 import crosswire as cw
 
+POWERS = "exp expm1 log log1p log2 log10 sqrt"
+ANGLES = "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
 SIZES = [9, *[pytest.param(n, marks=pytest.mark.slow) for n in (40, 130, 400)]]
 
 
@@ -63,3 +65,46 @@ def test_systems_past_the_smallest_are_solved_alone_or_in_a_batch(device, n, dty
     lower = np.tril(square) + np.triu(square * np.nan, 1)
     assert_close(cw.linalg.cholesky(cw.asarray(lower)), np.linalg.cholesky(square))
     assert_close(cw.linalg.cholesky(cw.asarray([lower] * 2))[1], np.linalg.cholesky(square))
+
+
+@pytest.mark.parametrize("real", ["float32", "float64"])
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+@pytest.mark.parametrize("s", [(9,), (6, 8), (3, 4, 5)])
+def test_transforms_of_the_last_axes_match_numpy_and_spare_their_input(device, s, norm, real):
+    options = {"s": s, "axes": tuple(range(1, len(s) + 1)), "norm": norm}
+    signal, waves = values((2, *s), real), values((2, *s), np.result_type(real, 1j))
+    spectrum = np.fft.rfftn(signal, **options)
+    for name, host in {"fftn": waves, "ifftn": waves, "rfftn": signal, "irfftn": spectrum}.items():
+        x = cw.asarray(host)
+        assert_close(getattr(cw.fft, name)(x, **options), getattr(np.fft, name)(host, **options))
+        np.testing.assert_array_equal(cw.to_numpy(x), host)
+
+
+def test_a_real_signal_may_start_at_an_odd_element(device):
+    host = values((17,), "float32")
+    assert_close(cw.fft.rfft(cw.asarray(host)[1:]), np.fft.rfft(host[1:]))
+
+
+def test_a_transform_keeps_its_order_inside_another_stream(device):
+    if device.backend != "cuda":
+        pytest.skip("this is about CUDA's streams")
+    import cupy
+
+    host = values((512, 4096), "complex64")
+    x = cw.asarray(host)
+    with cupy.cuda.Stream(non_blocking=True):
+        results = [cw.fft.fft(x + x) + 0 for _ in range(3)]
+    for result in [*results, cw.fft.fft(x + x)]:
+        assert_close(result, np.fft.fft(host + host))
+
+
+@pytest.mark.parametrize("name", f"{POWERS} {ANGLES}".split())
+def test_complex_functions_of_dense_arrays_match_numpy(device, name):
+    host = values((300,), "complex128" if name in ("log2", "exp") else "complex64")
+    assert_close(getattr(cw, name)(cw.asarray(host)), getattr(np, name)(host))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_expm1_of_either_complex_zero_has_a_positive_real_part(device, dtype):
+    result = cw.to_numpy(cw.expm1(cw.asarray([complex(0.0, 0), complex(-0.0, 0)], dtype=dtype)))
+    assert result.tobytes() == bytes(result.nbytes)
