@@ -14,7 +14,6 @@ from crosswire.bench.timing import OURS, Function, Loop, Row, heat, in_turn
 from crosswire.plugin import Device, HostArray, Shape, dtypes
 
 ITERATIONS = 20
-TOLERANCE = 1e-3
 
 
 def _centring(xp: Any, x: Any) -> Any:
@@ -77,7 +76,7 @@ def _forms(device: Device, compilers: bool) -> Iterator[tuple[str, Library, Func
 def _checked_loop(
     row: Row, name: str, library: Library, work: Callable[[], Any], truth: HostArray
 ) -> Loop:
-    row.check(name, cases.distance(library.fetch(work()), truth), TOLERANCE)
+    row.check(name, cases.distance(library.fetch(work()), truth), together.TOLERANCE)
     for _ in range(3):  # Compilers record a program when it comes up again.
         library.wait(work())
     return Loop(work, library.wait)

@@ -16,6 +16,8 @@ from crosswire.plugin import Device, dtypes
 WIDTH = 512
 DEPTH = 8
 MOST_ROWS = 1 << 17
+TOLERANCE = 1e-3
+"""Of a whole program's result."""
 
 
 def layers(x: Any, weight: Any, depth: int = DEPTH, xp: Any = cw) -> Any:
@@ -59,9 +61,9 @@ def overlap(devices: Sequence[Device], seconds: float) -> Row:
     program = cw.jit(lambda parts: [layers(*args) for args in parts])
     for device, args in zip(devices, parts, strict=True):
         row.seconds[str(device)] = seconds_per_call(program, wait, [([args],)])
-    row.error = max(error(y, args[2]) for y, args in zip(program(parts), parts, strict=True))
-    if not row.error < 1e-3:
-        row.failures[OURS] = f"wrong by {row.error:.1e}"
+    worst = max(error(y, args[2]) for y, args in zip(program(parts), parts, strict=True))
+    with row.attempt(OURS):
+        row.check(OURS, worst, TOLERANCE)
     row.seconds["eager"] = seconds_per_call(lambda: [layers(*args) for args in parts], wait)
     row.seconds[OURS] = seconds_per_call(program, wait, [(parts,)])
     return row
@@ -132,7 +134,8 @@ def sharded(device: Device) -> Iterator[Row]:
         rate = sum(len(p[0]) * p[2] / seconds_per_call(jitted, wait, [p]) for p in parts)
         x, weight, depth = parts[0]
         args = cw.shard(x, [device, other]), weight, depth
-        row.error = error(jitted(*args), depth)
+        with row.attempt(OURS):
+            row.check(OURS, error(jitted(*args), depth), TOLERANCE)
         row.seconds[OURS] = seconds_per_call(jitted, wait, [args])
         row.seconds["the sum of their rates"] = len(x) * depth / rate
         yield row
