@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.errors import DeviceNotFoundError, UnsupportedError
+from crosswire.errors import UnsupportedError
 from crosswire.functions.host import asarray, to_numpy
+from crosswire.interop.pickling import restore  # noqa: F401 - pickles of format 1 name it here
 from crosswire.plugin import HostArray, dtypes
-from crosswire.runtime import capsules, policy, selection, sharing, transfer
+from crosswire.runtime import capsules, policy, sharing, transfer
 from crosswire.runtime.array import Array, ReadOnly
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.explain import Rehearsal
-
-anywhere = False
-"""In a Dask worker: pickles name no device, and every array lands on the receiver's own."""
 
 
 def _read_only(x: Array) -> bool:
@@ -93,22 +91,6 @@ def interface(x: Array, name: str) -> dict[str, Any]:
         raise AttributeError(f"{name} has no bfloat16: use DLPack")
     facts: dict[str, Any] = sharing.lent(x, lambda array: getattr(array, name))
     return facts | {"data": (facts["data"][0], _read_only(x))}
-
-
-def pickled(x: Array) -> tuple[Any, ...]:
-    return restore, (to_numpy(x), None if anywhere else str(x.device))
-
-
-def restore(values: HostArray, device: str | None) -> Array:
-    """An array from its pickle, on the device that it was on."""
-    try:
-        place = selection.device(None if anywhere else device)
-    except DeviceNotFoundError as error:
-        raise DeviceNotFoundError(
-            f"this pickle holds an array of {device}, but there is {error}. Pickle to_numpy(x) to "
-            "load it anywhere"
-        ) from None
-    return asarray(values, device=place)
 
 
 def flags_of(x: Array) -> SimpleNamespace:
