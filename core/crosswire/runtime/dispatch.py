@@ -5,7 +5,7 @@ A `Dispatcher` keeps a runner for each signature. The one in force is a context 
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
@@ -76,6 +76,11 @@ class Dispatcher:
 
     def stay(self, x: Array) -> None:
         """Note that an array was asked to be on the device where it is."""
+
+    def raise_if(self, failed: Array, error: Callable[[], Exception]) -> None:
+        """Wait for a contiguous array of booleans, and raise ``error()`` if any of them is true."""
+        if self.to_host(failed).any():
+            raise error()
 
     def learn(
         self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]

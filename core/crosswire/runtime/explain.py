@@ -60,6 +60,9 @@ class Rehearsal(Dispatcher):
     def move(self, x: Array, device: Device) -> Array:
         return self.empty(Spec(device, x.dtype, x.shape))
 
+    def raise_if(self, failed: Array, error: Callable[[], Exception]) -> None:
+        """Without values, nothing can have failed."""
+
 
 class _Explainer(Rehearsal):
     def __init__(self) -> None:
