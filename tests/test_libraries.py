@@ -42,7 +42,9 @@ def test_a_matrix_without_a_factor_or_an_inverse_gives_nan_alone_or_in_a_batch(d
     host[3, n // 2, 1], host[4, 2, 2], host[5, n // 2, n // 2] = np.nan, np.inf, -1
     for function, count in (cw.linalg.cholesky, 6), (cw.linalg.inv, 4), (solve_for_zeros, 4):
         x = cw.asarray(host[:count])
-        for results in function(x), cw.stack([function(matrix) for matrix in x]):
+        with cw.linalg.errors("nan"):
+            together, in_turn = function(x), cw.stack([function(matrix) for matrix in x])
+        for results in together, in_turn:
             assert np.isnan(cw.to_numpy(results[1:])).all(), function
             assert cw.all(cw.isfinite(results[0]))
 

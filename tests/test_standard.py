@@ -121,7 +121,7 @@ ERRORS = {
     "cw.einsum('ij,jk', m, m)": (ValueError, "'j' has lengths 3 and 4"),
     "cw.einsum('ij->k', m)": (ValueError, "output 'k'"),
     "cw.einsum('i', m)": (ValueError, "does not label 2 axes"),
-    "cw.linalg.inv(m)": (ValueError, "square matrices"),
+    "cw.linalg.inv(m)": (cw.LinAlgError, "square matrices"),
     "cw.linalg.solve(s, v)": (ValueError, "do not fit"),
     "cw.linalg.qr(m, mode='r')": (ValueError, "'reduced' or 'complete'"),
     "cw.linalg.matrix_norm(m, ord=3)": (ValueError, "not 3"),
@@ -205,7 +205,8 @@ def test_eig_admits_that_dpnp_computes_it_on_the_host(device):
 @pytest.mark.parametrize("name", ["inv", "cholesky", "svdvals"])
 def test_a_matrix_without_an_answer_gives_nan_and_spares_its_batch(name, n, device):
     bad = np.full((n, n), np.nan if name == "svdvals" else 1.0)
-    first, second = getattr(cw.linalg, name)(cw.asarray([bad, 4 * np.eye(n)]))
+    with cw.linalg.errors("nan"):
+        first, second = getattr(cw.linalg, name)(cw.asarray([bad, 4 * np.eye(n)]))
     assert bool(cw.all(cw.isnan(first)))
     np.testing.assert_allclose(cw.to_numpy(second), getattr(np.linalg, name)(4 * np.eye(n)))
 
@@ -220,11 +221,6 @@ def test_complex_functions_at_infinities_and_nans_are_the_standards(device):
     assert repr(cw.tanh(z).tolist()) == "[(1+0j), (-1-0j)]"
     turned = cw.acosh(cw.asarray(complex(0, np.nan), dtype=cw.complex64)).item()
     assert abs(turned.imag) == pytest.approx(np.pi / 2)
-
-
-def test_a_matrix_that_is_not_finite_has_rank_0_and_spares_its_batch(device):
-    x = cw.asarray([np.full((3, 3), np.inf), np.eye(3)], dtype=cw.float32)
-    assert cw.linalg.matrix_rank(x).tolist() == [0, 3]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,5 +1,7 @@
 """What Crosswire raises and warns of. Bad shapes, types and indices use Python's own errors."""
 
+import numpy as np
+
 
 class CrosswireError(Exception):
     """The base of every error that is particular to Crosswire."""
@@ -19,6 +21,10 @@ class UnsupportedError(CrosswireError):
 
 class OutOfMemoryError(CrosswireError, MemoryError):
     """The device has no room, even after its pool was emptied."""
+
+
+class LinAlgError(CrosswireError, np.linalg.LinAlgError):
+    """A matrix has no answer: it is singular, not positive definite, not finite or not square."""
 
 
 class TraceError(CrosswireError):

@@ -1,5 +1,6 @@
 """Linear algebra on matrices and on batches of them."""
 
+from crosswire.errors import LinAlgError
 from crosswire.functions.contractions import cross, outer, tensordot, trace, vecdot
 from crosswire.functions.decompositions import (
     cholesky,
@@ -20,8 +21,10 @@ from crosswire.functions.eigh import eigh, eigvalsh
 from crosswire.functions.norms import matrix_norm, vector_norm
 from crosswire.functions.products import matmul
 from crosswire.functions.views import diagonal, matrix_transpose
+from crosswire.runtime.linalg_errors import errors
 
 __all__ = [
+    "LinAlgError",
     "cholesky",
     "cross",
     "det",
@@ -30,6 +33,7 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "errors",
     "inv",
     "matmul",
     "matrix_norm",

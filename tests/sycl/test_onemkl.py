@@ -52,7 +52,7 @@ def test_the_factors_of_one_matrix_multiply_back(sycl, shape, dtype, full):
 def test_one_system_is_solved_and_a_bad_one_gives_nan(sycl, dtype):
     a, b = _values((12, 12), dtype) + 9 * np.eye(12, dtype=dtype), _values((12, 3), dtype)
     square = a @ a.conj().T
-    with cw.use(sycl):
+    with cw.use(sycl), cw.linalg.errors("nan"):
         _assert_close(cw.linalg.inv(cw.asarray(a)), np.linalg.inv(a))
         _assert_close(cw.linalg.solve(cw.asarray(a), cw.asarray(b)), np.linalg.solve(a, b))
         lower = cw.asarray(np.tril(square) + np.triu(square * np.nan, 1))

@@ -1,19 +1,21 @@
 """Factors and solutions, of each matrix in a batch.
 
-None of these raises for a matrix's values. A matrix that has no answer gives NaN throughout, and
-leaves the rest of its batch alone.
+A matrix that has no answer raises `LinAlgError`. Under ``linalg.errors("nan")`` it gives NaN
+throughout instead, and leaves the rest of its batch alone.
 """
 
 import operator
 from typing import Literal, NamedTuple
 
+from crosswire.functions import unanswered
 from crosswire.functions.casting import astype, floating, promoted, widened
 from crosswire.functions.composite import composite
 from crosswire.functions.creation import eye
 from crosswire.functions.datatypes import finfo
-from crosswire.functions.elementwise import conj, where
+from crosswire.functions.elementwise import conj, isnan, where
 from crosswire.functions.products import matmul
 from crosswire.functions.searching import count_nonzero
+from crosswire.functions.unanswered import answered
 from crosswire.functions.views import broadcast_to
 from crosswire.ops import checks, linalg
 from crosswire.plugin import Op, Shape, Spec
@@ -61,42 +63,48 @@ def _factors(op: Op, x: Array, **params: object) -> tuple[Array, ...]:
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """The triangular ``L`` with ``L @ L.mT == x``, or with ``upper`` its conjugate transpose.
 
-    Only that triangle of ``x`` is read. A matrix that is not positive definite gives NaN.
+    Only that triangle of ``x`` is read. One that is not positive definite raises `LinAlgError`.
 
     >>> print(cw.linalg.cholesky(cw.asarray([[4.0, 2.0], [2.0, 2.0]])))
     [[2. 0.]
      [1. 1.]]
     """
     x = floating(x)
-    return unary(linalg.CHOLESKY, x.mT).mT if upper else unary(linalg.CHOLESKY, x)
+    if upper:
+        linalg.require_matrices("cholesky", x.shape, square=True)
+        return cholesky(x.mT).mT
+    return answered(unanswered.INDEFINITE, unary(linalg.CHOLESKY, x), x)
 
 
 def solve(x1: Array, x2: Array, /) -> Array:
-    """The ``y`` with ``x1 @ y == x2``, for a vector or for matrices. A singular matrix gives NaN.
+    """The ``y`` with ``x1 @ y == x2``, for a vector or for matrices.
+
+    A singular matrix raises `LinAlgError`. A NaN in one column of ``x2`` stays in that column.
 
     >>> print(cw.linalg.solve(cw.asarray([[2.0, 0.0], [0.0, 4.0]]), cw.ones(2)))
     [0.5  0.25]
     """
     a, b = map(floating, promoted(x1, x2))
-    checks.require_matrices("solve", a.shape, square=True)
+    linalg.require_matrices("solve", a.shape, square=True)
     if not b.ndim:
         raise ValueError("solve needs a vector or matrices on the right, not one number")
     columns = b[:, None] if b.ndim == 1 else b
     if a.shape[:-2] != columns.shape[:-2]:
         batch = checks.broadcast(a.shape[:-2], columns.shape[:-2])
         a, columns = (broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, columns))
-    result: Array = apply(linalg.SOLVE, a, columns)
+    result = answered(unanswered.NO_SOLUTION, apply(linalg.SOLVE, a, columns), a, columns)
     return result[..., 0] if b.ndim == 1 else result
 
 
 def inv(x: Array, /) -> Array:
-    """The inverse. A singular matrix gives NaN.
+    """The inverse. A singular matrix raises `LinAlgError`.
 
     >>> print(cw.linalg.inv(cw.asarray([[2.0, 0.0], [0.0, 4.0]])))
     [[0.5  0.  ]
      [0.   0.25]]
     """
-    return unary(linalg.INV, floating(x))
+    x = floating(x)
+    return answered(unanswered.NO_INVERSE, unary(linalg.INV, x), x)
 
 
 def det(x: Array, /) -> Array:
@@ -149,10 +157,13 @@ def svdvals(x: Array, /) -> Array:
 def eig(x: Array, /) -> EigResult:
     """The complex eigenvalues of any square matrix, in no order, and eigenvectors as columns.
 
+    A matrix that is not finite raises `LinAlgError`.
+
     >>> print(cw.linalg.eig(cw.eye(2, device="reference")).eigenvalues)
     [1.+0.j 1.+0.j]
     """
-    return EigResult(*apply(linalg.EIG, floating(x)))
+    values, vectors = apply(linalg.EIG, floating(x))
+    return EigResult(answered(unanswered.NO_EIGENVALUES, values), vectors)
 
 
 def eigvals(x: Array, /) -> Array:
@@ -161,7 +172,7 @@ def eigvals(x: Array, /) -> Array:
     >>> print(cw.linalg.eigvals(cw.asarray([[0, -1], [1, 0]], device="reference")))
     [0.+1.j 0.-1.j]
     """
-    return unary(linalg.EIGVALS, floating(x))
+    return answered(unanswered.NO_EIGENVALUES, unary(linalg.EIGVALS, floating(x)))
 
 
 def _cutoff(values: Array, shape: Shape, rtol: Operand | None) -> Array:
@@ -171,25 +182,40 @@ def _cutoff(values: Array, shape: Shape, rtol: Operand | None) -> Array:
     return values[..., :1] * (rtol[..., None] if isinstance(rtol, Array) else rtol)
 
 
-@composite
 def matrix_rank(x: Array, /, *, rtol: Operand | None = None) -> Array:
     """How many singular values exceed ``rtol`` times the greatest; by default, its rounding.
+
+    A matrix that is not finite raises `LinAlgError`. Under ``errors("nan")`` its rank is -1.
 
     >>> print(cw.linalg.matrix_rank(cw.ones((3, 3))))
     1
     """
-    values = svdvals(widened(x))
-    return count_nonzero(values > _cutoff(values, x.shape, rtol), axis=-1)
+    rank = _matrix_rank(x) if rtol is None else _matrix_rank(x, rtol=rtol)
+    return answered(unanswered.NO_RANK, rank)
 
 
 @composite
+def _matrix_rank(x: Array, /, *, rtol: Operand | None = None) -> Array:
+    values = svdvals(widened(x))
+    rank = count_nonzero(values > _cutoff(values, x.shape, rtol), axis=-1)
+    return where(isnan(values[..., 0]), -1, rank) if values.size else rank
+
+
 def pinv(x: Array, /, *, rtol: Operand | None = None) -> Array:
     """The pseudo-inverse, from the singular values that `matrix_rank` counts.
+
+    A matrix that is not finite raises `LinAlgError`.
 
     >>> print(cw.linalg.pinv(cw.asarray([[2.0, 0.0], [0.0, 0.0]])))
     [[0.5 0. ]
      [0.  0. ]]
     """
+    result = _pinv(x) if rtol is None else _pinv(x, rtol=rtol)
+    return answered(unanswered.NO_PSEUDOINVERSE, result, x)
+
+
+@composite
+def _pinv(x: Array, /, *, rtol: Operand | None = None) -> Array:
     u, values, vh = svd(widened(x), full_matrices=False)
     scale = where(values <= _cutoff(values, x.shape, rtol), 0, 1 / values)
     result = matmul(vh.mT * scale[..., None, :], u.mT)
@@ -210,7 +236,7 @@ def matrix_power(x: Array, n: int, /) -> Array:
 
 @composite
 def _matrix_power(x: Array, *, n: int) -> Array:
-    checks.require_matrices("matrix_power", spec_of(x).shape, square=True)
+    linalg.require_matrices("matrix_power", spec_of(x).shape, square=True)
     checks.require_kind("matrix_power", x.dtype, "iufc")
     if n == 0:
         return _identity(x._spec.dense())

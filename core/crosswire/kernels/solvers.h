@@ -31,11 +31,13 @@ FUNCTION void blank(GLOBAL T* out, i64 count) {
     for (i64 i = 0; i < count; i++) out[i] = NAN;
 }
 
-// The right sides are those of `b`, or the identity where there is none.
+// The right sides are those of `b`, or the identity where there is none. A NaN anywhere in the
+// matrix reaches a pivot. One in a right side stays in its column.
 FUNCTION void solve_all(GLOBAL const T* a, GLOBAL const T* b, int given, GLOBAL T* out,
                         i64 columns) {
     const Factors f = factored(a);
-    int finite = 1;
+    int good = 1;
+    EACH(k, 0, N) good &= fabs(f.at[k][k]) > 0;
     for (i64 c = 0; c < columns; c++) {
         T y[N];
         EACH(i, 0, N) y[i] = given ? b[i * columns + c] : (T)(i == c);
@@ -51,11 +53,11 @@ FUNCTION void solve_all(GLOBAL const T* a, GLOBAL const T* b, int given, GLOBAL 
             const int i = N - 1 - back;
             EACH(j, i + 1, N) y[i] -= f.at[i][j] * y[j];
             y[i] /= f.at[i][i];
-            finite &= isfinite(y[i]) != 0;
+            good &= given || isfinite(y[i]);
             out[i * columns + c] = y[i];
         }
     }
-    if (!finite) blank(out, N * columns);
+    if (!good) blank(out, N * columns);
 }
 
 #define OWN_MATRIX                             \

@@ -5,13 +5,13 @@ Only the lower triangle is read. A NaN or an infinity there makes all of that ma
 
 from crosswire.kernels.eigh import guarded
 from crosswire.ops import checks
+from crosswire.ops.linalg import require_matrices
 from crosswire.plugin import Call, Device, Op, Spec, dtypes
 
 
 def _rule(op: Op, device: Device, x: Spec) -> Call:
     checks.require_kind(op, x.dtype, "fc")
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
-        raise ValueError(f"{op} takes square matrices, not shape {x.shape}")
+    require_matrices(op, x.shape, square=True)
     values = Spec(device, dtypes.real_of(x.dtype), x.shape[:-1])
     outputs = (values, x.dense()) if op is EIGH else (values,)
     return Call(op, device, (x,), outputs, operations=9 * x.size * x.shape[-1])

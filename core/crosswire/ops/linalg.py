@@ -3,21 +3,31 @@
 Inputs are floating, of one dtype, with any strides, and never empty. The two inputs of ``solve``
 are matrices with the same batch axes. ``cholesky`` reads and gives the lower triangle.
 
-Nothing raises. All of a matrix's results are NaN where it holds a NaN or an infinity (``svd``,
-``svdvals``, ``eig``, ``eigvals``), or where its result would hold one: it is singular (``solve``,
-``inv``) or not positive definite (``cholesky``). The rest of the batch is not affected.
+No kernel raises: the core does, for the matrices whose results are NaN throughout. A kernel gives
+that for a matrix that holds a NaN or an infinity (``svd``, ``svdvals``, ``eig``, ``eigvals``),
+whose result would hold one (``inv``, ``cholesky``), or that is singular or holds a NaN (``solve``).
+The rest of the batch is not affected, and no right side of ``solve`` affects another.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from crosswire.errors import LinAlgError
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, DType, Op, Shape, Spec, dtypes
 from crosswire.plugin.matrices import guarded
 
 Outputs = list[tuple[DType, Shape]]
 """The dtype of each output, and its shape after the batch axes."""
+
+
+def require_matrices(op: Op | str, shape: Shape, *, square: bool = False) -> None:
+    """Raise `LinAlgError`, as NumPy does, unless the last two axes are those of a matrix."""
+    try:
+        checks.require_matrices(op, shape, square=square)
+    except ValueError as error:
+        raise LinAlgError(*error.args) from None
 
 
 def _like(dtype: DType, m: int, n: int) -> Outputs:
@@ -61,7 +71,7 @@ def _rule(
 ) -> Call:
     x, last = inputs[0], inputs[-1]
     checks.require_kind(op, x.dtype, "fc")
-    checks.require_matrices(op, x.shape, square=op not in (QR, SVD, SVDVALS))
+    require_matrices(op, x.shape, square=op not in (QR, SVD, SVDVALS))
     if last.shape[-2] != x.shape[-2]:
         raise ValueError(f"{op}: right sides of shape {last.shape} do not fit {x.shape}")
     results = outputs(x.dtype, *last.shape[-2:], **params)

@@ -87,6 +87,10 @@ def _masked(xp: Any, call: Call, function: Callable[..., Any]) -> Callable[..., 
 
     def pivoting(*arrays: Any) -> Any:
         (result,) = attempt(0, *arrays)
-        return blanked(finite(result), result)
+        good = finite(result)
+        if name == "solve":
+            # A right side may be to blame. The matrix is only if it fails for ones as well.
+            good = good | finite(attempt(0, arrays[0], xp.ones_like(arrays[1]))[0])
+        return blanked(good, result)
 
     return iterative if name in ITERATIVE else pivoting

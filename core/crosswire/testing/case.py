@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import textwrap
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -80,8 +81,8 @@ class Case:
         """A program that makes this call again."""
         *statements, last = self._lines()
         made = [f"{name} = {sample!r}.array()" for name, sample in self.inputs.items()]
-        body = (f"    {line}\n" for line in (*made, *statements, f"print({last})"))
-        return f"{PRELUDE}with cw.use('{device}'):\n{''.join(body)}"
+        body = textwrap.indent("\n".join([*made, *statements, f"print({last})"]), "    ")
+        return f"{PRELUDE}with cw.use('{device}'):\n{body}\n"
 
     def _lines(self) -> list[str]:
         return [ast.unparse(statement) for statement in ast.parse(self.code).body]

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from crosswire.errors import LinAlgError
 from crosswire.plugin import dtypes
 from crosswire.testing.case import Case
+from crosswire.testing.families import without_raising
 from crosswire.testing.samples import LAYOUTS, Sample
 
 _CALLS = {
@@ -41,3 +45,14 @@ def cases(full: bool) -> Iterator[Case]:
                 samples = dict.fromkeys("xy", Sample(dtype, shape, "whole", layout))
                 samples["i"] = Sample(dtypes.int64, shape, "rng.integers(0, 6, shape)")
                 yield Case(name, code, samples, slack=32, scale=1)
+    yield from _not_finite()
+
+
+def _not_finite() -> Iterator[Case]:
+    answers = {"matrix_rank": [-1, 2], "pinv": [np.full((2, 2), np.nan), np.eye(2)]}
+    for bad in np.nan, np.inf:
+        samples = {"x": Sample(dtypes.float32, (2, 2, 2), [[[1, bad], [0, 1]], np.eye(2)])}
+        for name, answer in answers.items():
+            code = f"cw.linalg.{name}(x)"
+            yield Case(name, code, samples, raises=LinAlgError)
+            yield without_raising(Case(name, code, samples, 8, 1, np.array(answer)))

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.errors import LinAlgError
 from crosswire.plugin import DType, HostArray, Shape, dtypes
 from crosswire.plugin.dtypes import float32
 from crosswire.testing.case import Case, combinations
-from crosswire.testing.families import HUGE_BATCH
+from crosswire.testing.families import HUGE_BATCH, without_raising
 from crosswire.testing.samples import LAYOUTS, Sample
 
 _SQUARE: list[Shape] = [(50, 3, 3), (2, 3, 17, 17), (70, 70), (5, 1, 1), (0, 3, 3)]
@@ -64,6 +65,27 @@ def _call(row: tuple[Any, ...], dtype: DType, shape: Shape, layout: str = "dense
     return Case(name, f"cw.linalg.{code}", samples, 32 + 2 * side, scale, invariants=invariants)
 
 
+def _raising(case: Case) -> Case:
+    return Case(case.op, case.code, case.inputs, raises=LinAlgError)
+
+
+def _one_cause_each(dtype: DType, shape: Shape) -> Iterator[Case]:
+    """A singular matrix raises. A NaN does not, and in a right side it stays in its column."""
+    side = shape[-1]
+    last_row = f"(np.arange({side})[:, None] == {side - 1})"
+    singular = Sample(dtype, shape, f"np.where({last_row}, 0, np.eye({side}))")
+    with_nan = Sample(dtype, shape, f"np.where({last_row}, np.nan, np.eye({side}))")
+    middle = f"{last_row} & (np.arange(3) == 1)"
+    sides = Sample(dtype, (*shape[:-1], 3), f"np.where({middle}, np.nan, {_NOISE})")
+    for name, code, _, _ in _TABLE[:3]:
+        others = {"b": sides} if name == "solve" else {}
+        yield Case(name, f"cw.linalg.{code}", {"x": singular, **others}, raises=LinAlgError)
+        yield Case(name, f"cw.linalg.{code}", {"x": with_nan, **others}, expect=np.nan)
+    system = {"x": Sample(dtype, shape, _PIVOTING), "b": sides}
+    yield Case("solve", "cw.linalg.solve(x, b)", system, 32 + 2 * side, 1, np.linalg.solve)
+    yield Case("solve", "cw.linalg.solve(x, b[..., 1:2])", system, expect=np.nan)
+
+
 def cases(full: bool) -> Iterator[Case]:
     taken = (float32, dtypes.complex64, dtypes.float64, dtypes.complex128)
     for row in _TABLE:
@@ -77,4 +99,11 @@ def cases(full: bool) -> Iterator[Case]:
             # One singular or NaN matrix gives NaN, and the rest of its batch is right.
             bad = "np.nan" if name.startswith(("svd", "eig")) else "0"
             spoilt = f"np.where(np.arange(6)[:, None, None] == 2, {bad}, {values})"
-            yield _call((name, code, spoilt, invariants), float32, (6, 4, 4))
+            case = _call((name, code, spoilt, invariants), float32, (6, 4, 4))
+            yield without_raising(case)
+            yield case if name.startswith("svd") else _raising(case)
+    # Each size is past the limit of another of our kernels.
+    for side, dtype in (3, float32), (12, float32), (12, dtypes.complex64), (130, float32):
+        for batch in (), (2,):
+            if full or side < 100 or batch:
+                yield from _one_cause_each(dtype, (*batch, side, side))

@@ -42,7 +42,12 @@ def _take_along_axis(x: HostArray, indices: HostArray, axis: int = -1) -> HostAr
 
 def _matrix_rank(x: HostArray, rtol: float | None = None) -> Any:
     if not cmath.isfinite(np.vdot(x, x)):  # LAPACK may never end on such a matrix.
-        x = np.where(np.isfinite(x).all(axis=(-2, -1), keepdims=True), x, False)
+        finite = np.isfinite(x).all(axis=(-2, -1))
+        return np.where(finite, _finite_rank(np.where(finite[..., None, None], x, False), rtol), -1)
+    return _finite_rank(x, rtol)
+
+
+def _finite_rank(x: HostArray, rtol: float | None) -> Any:
     values = np.linalg.svd(x, compute_uv=False)
     rtol = max(x.shape[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol
     return np.add.reduce(values > values[..., :1] * rtol, -1)

@@ -106,6 +106,11 @@ KERNEL __launch_bounds__(BLOCK) elimination(
     bool bad = false;
     if (j < n + sides)
         bad = !(few ? substitute_together(rows, pitch, n, j) : substitute(rows, pitch, n, j));
+#if defined(SOLVE)
+    // Only the matrix counts, so that a right side which is not finite spares the others. A NaN
+    // anywhere in the matrix reaches a pivot.
+    bad = LOCAL_ID < n && !(fabs(AT(LOCAL_ID, LOCAL_ID)) > 0);
+#endif
     bad = __syncthreads_or(bad);
     out += GROUP_ID * n * sides;
     OWN_ELEMENTS(i, n * sides) out[i] = bad ? NAN : AT(i / sides, n + i % sides);

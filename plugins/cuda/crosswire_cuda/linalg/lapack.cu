@@ -12,12 +12,12 @@ KERNEL __launch_bounds__(MOST_THREADS) identity(T* x, SHAPE) {
     OWN_SHARE(i, rows * width) x[MATRIX * rows * width + i] = i % (width + PARTS) == 0;
 }
 
-// For a solution, which is also bad if any of it is not finite. A zero pivot need not show in it,
-// nor need a NaN of the `given` matrix.
+// For a solution, in which a zero pivot need not show, nor need a NaN of the `given` matrix.
+// An inverse is also bad if any of it is not finite.
 KERNEL __launch_bounds__(MOST_THREADS) blank(T* x, const T* given, const i32* failures, SHAPE) {
     x += MATRIX * rows * width, given += MATRIX * rows * rows * PARTS;
     bool bad = failures[MATRIX];
-    OWN_SHARE(i, rows * width) bad |= !isfinite(x[i]);
+    if (INVERTS) OWN_SHARE(i, rows * width) bad |= !isfinite(x[i]);
     OWN_SHARE(i, rows * rows * PARTS) bad |= isnan(given[i]);
     if (__syncthreads_or(bad))
         for (i64 i = LOCAL_ID; i < rows * width; i += BLOCK) x[i] = NAN;

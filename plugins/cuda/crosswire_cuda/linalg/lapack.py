@@ -116,6 +116,7 @@ def _launcher(call: Call, name: str, operands: int) -> Run:
     defines: dict[str, str | int] = {
         "T": cgen.ctype(real),
         "PARTS": parts,
+        "INVERTS": int(call.op.name == "inv"),
         "MOST_THREADS": MOST_THREADS,
     }
     code = function(

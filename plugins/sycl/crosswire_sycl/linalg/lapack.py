@@ -48,7 +48,10 @@ def kernel(call: Call) -> Kernel:
                 method(routine, *arrays)
         except ValueError:  # Of which dpnp's LinAlgError is one.
             return False
-        return name not in PIVOTING or all_finite(arrays[count].host)
+        if name not in PIVOTING or all_finite(arrays[count].host):
+            return True
+        # The routine raises for a zero pivot, so a right side is to blame unless the matrix is.
+        return name == "solve" and not np.isnan(arrays[0].host).any()
 
     def run(*handles: Handle) -> None:
         on.drain()
