@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 
 from crosswire import fft, linalg, nn, quant, random, sparse
+from crosswire import former_names as _former_names
 from crosswire import interop as _interop
 from crosswire.errors import (
     CrosswireError,
@@ -149,6 +150,7 @@ from crosswire.functions.views import (
     squeeze,
     unstack,
 )
+from crosswire.interop.pickling import unpickle
 from crosswire.plugin import Device, DeviceInfo
 from crosswire.plugin.dtypes import (
     bfloat16,
@@ -171,6 +173,7 @@ from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import apply
 from crosswire.runtime.explain import explain
 from crosswire.runtime.policy import fallback
+from crosswire.runtime.relocation import load_on
 from crosswire.runtime.selection import device, devices, plugins, use
 from crosswire.schedule.jit import jit
 from crosswire.schedule.profile import profile
@@ -183,6 +186,7 @@ newaxis = None
 
 _methods.bind()
 _interop.bind()
+_former_names.install()
 
 __all__ = [
     "Array",
@@ -289,6 +293,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load_on",
     "log",
     "log1p",
     "log2",
@@ -370,6 +375,7 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "unpickle",
     "unstack",
     "use",
     "var",

@@ -17,9 +17,8 @@ from distributed import Nanny, Scheduler, SpecCluster, Worker
 from distributed.system import MEMORY_LIMIT
 
 import crosswire as cw
-from crosswire.interop import pickling
 from crosswire.plugin import Device, HostArray
-from crosswire.runtime import policy, selection
+from crosswire.runtime import policy, relocation, selection
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.selection import DeviceLike
 
@@ -98,7 +97,7 @@ def _worker_options(device: Device, workers: int, given: dict[str, Any]) -> dict
 def dask_setup(worker: Worker) -> None:
     """Make a starting worker its device's owner. Tasks can ask for its backend as a resource."""
     selection.reread()
-    pickling.anywhere = True
+    relocation.settle_on(cw.device())
     state = worker.state
     for resources in (state.total_resources, state.available_resources):
         resources.setdefault(cw.device().backend, state.nthreads)

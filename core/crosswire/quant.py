@@ -85,15 +85,7 @@ class QuantizedArray:
     def to_device(self, device: DeviceLike, /) -> QuantizedArray:
         """These weights on a device of any backend: themselves if they are there, else a copy."""
         data = self._data.to_device(device)
-        if data is self._data:
-            return self
-        if (
-            self._layout
-            and data.shape[2] != tile_on(data.device)
-            and not isinstance(data, Abstract)
-        ):
-            data = _finished(_tiled(_untiled(data, self._layout)))
-        return QuantizedArray(data, self.format, self._layout)
+        return self if data is self._data else from_stored(data, self.format, self.shape)
 
     def __crosswire_flatten__(self) -> tuple[tuple[Array, ...], tuple[str, Layout | None]]:
         return (self._data,), (self.format, self._layout)
@@ -134,6 +126,16 @@ def from_gguf(
         _check_size(raw, name, rows, cols, 1, _FLOATS[name].itemsize)
     values = raw.view(_FLOATS[name]) if name in _FLOATS else _widened(raw, name, rows, cols)
     return QuantizedArray(asarray(values.reshape(lengths), device=place, copy=True), name, None)
+
+
+def from_stored(data: Array, format: str, shape: Sequence[int]) -> QuantizedArray:
+    """Weights from the data of others, whose rows may be interleaved for another kind of device."""
+    if data.dtype != dtypes.uint32:  # Plain floats.
+        return QuantizedArray(data, format, None)
+    layout = Layout(FORMATS[format].coding, *shape)
+    if data.shape[2] != tile_on(data.device) and not isinstance(data, Abstract):
+        data = _finished(_tiled(_untiled(data, layout)))
+    return QuantizedArray(data, format, layout)
 
 
 def _check_size(raw: HostArray, name: str, rows: int, cols: int, span: int, nbytes: int) -> None:

@@ -148,9 +148,6 @@ class Generator:
         self._device = device
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Generator, (self._state, self._device)
-
     def random(
         self, size: ShapeLike | None = None, dtype: Any = None, *, device: DeviceLike | None = None
     ) -> Array:

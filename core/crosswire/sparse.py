@@ -155,9 +155,6 @@ class csr_array:
         self._arrays, (self._layout, self._flipped), self._transpose = tuple(arrays), static, None
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return csr_array, _parts(self)
-
     def __repr__(self) -> str:
         return f"csr_array({self.dtype}{list(self.shape)}, nnz={self.nnz}, device={self.device})"
 

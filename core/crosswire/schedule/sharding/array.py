@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.errors import UnsupportedError
+from crosswire.interop import pickling
 from crosswire.plugin import Device, DeviceInfo, Handle, HostArray, NumpyBackend, Op, Shape, Spec
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array
@@ -126,7 +127,7 @@ class ShardedArray(Array):
         return root._seen_as(*view) if view else root
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardedArray, (self.parts, self.axis)
+        return pickling.reduced("sharded", self.parts, self.axis)
 
     def __repr__(self) -> str:
         cuts = ", ".join(f"{part.shape[self.axis]} on {part.device}" for part in self.parts)
