@@ -1,5 +1,6 @@
-"""The packages under examples/plugins, installed and held to the kit."""
+"""The packages under examples/plugins, as released and as they are now, held to the kit."""
 
+import hashlib
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import crosswire as cw
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
+RELEASED = Path(__file__).parents[1] / "released" / "plugins"
 PARTS = 4 if cw.devices(kind="gpu") else 2
 """The kit takes over a minute on a GPU, so it is cut into parts that run side by side."""
 
@@ -16,12 +18,33 @@ def needs(module):
     return pytest.mark.skipif(not find_spec(module), reason=f"needs {module}")
 
 
+def digest(package):
+    files = sorted([*package.glob("*.py"), *package.glob("*.toml")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def versions(name):
+    """Runs a test on the released package, and on today's too if that differs."""
+    same = digest(RELEASED / f"crosswire-{name}") == digest(EXAMPLES / f"crosswire-{name}")
+    folders = [RELEASED] if same else [RELEASED, EXAMPLES]
+    return pytest.mark.parametrize("site", folders, indirect=True, ids=lambda f: f.parent.name)
+
+
 @pytest.fixture(scope="module")
-def site(install):
-    return install(*sorted(EXAMPLES.glob("crosswire-*")))
+def site(install, request):
+    return install(*sorted(request.param.glob("crosswire-*")))
+
+
+def test_the_released_packages_are_unchanged():
+    assert {package.name: digest(package)[:16] for package in RELEASED.glob("crosswire-*")} == {
+        "crosswire-distance": "748185ce04c07237",
+        "crosswire-smalldet": "65b069a025d86bb7",
+        "crosswire-torch": "7c167f62765828ec",
+    }
 
 
 @needs("torch")
+@versions("torch")
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("chosen", [":1", "1:"] if cw.devices(kind="gpu") else [":"])
 def test_the_backend_over_pytorch_conforms_on_each_of_its_devices(site, chosen, part):
@@ -38,6 +61,7 @@ def test_the_backend_over_pytorch_conforms_on_each_of_its_devices(site, chosen, 
 
 
 @needs("torch")
+@versions("torch")
 def test_ops_shows_each_way_that_an_op_can_run_and_why_it_was_refused(site):
     line = "ops add remainder softmax --device torch"
     table = site.command(line, plugins="torch").stdout
@@ -54,6 +78,7 @@ def test_the_backend_over_pytorch_is_short():
 
 
 @needs("crosswire_cpu")
+@versions("smalldet")
 def test_the_faster_kernel_takes_the_calls_that_it_is_for_and_conforms(site):
     code = """
         from crosswire import testing
@@ -66,6 +91,7 @@ def test_the_faster_kernel_takes_the_calls_that_it_is_for_and_conforms(site):
 
 
 @needs("crosswire_cpu")
+@versions("distance")
 def test_the_new_op_conforms_by_its_kernel_and_by_its_definition(site):
     (report,) = site.json("check squared_distances", plugins="cpu,distance")
     assert (report["passed"], report["failed"]) == (14, 0)
@@ -75,6 +101,7 @@ def test_the_new_op_conforms_by_its_kernel_and_by_its_definition(site):
 
 
 @needs("crosswire_cpu")
+@versions("distance")
 def test_the_new_op_gives_distances_eagerly_and_under_jit(site):
     code = """
         from crosswire_distance import squared_distances
