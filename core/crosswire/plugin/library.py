@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crosswire.plugin.call import Call, Handle, Kernel
+from crosswire.plugin.journal import watched
 from crosswire.plugin.pool import out_of_memory
 from crosswire.plugin.spec import Spec
 
@@ -65,10 +66,11 @@ def library_kernel(
             return kept(result, targets[0], args)
         return tuple([kept(value, s, args) for value, s in zip(result, targets, strict=True)])
 
-    return Kernel(
+    kernel = Kernel(
         backend.bind(run, call.device),
         name,
         priority,
         make=None if call.op.updates else backend.bind(make, call.device),
         library=True,
     )
+    return watched(call, kernel)

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from crosswire.errors import OutOfMemoryError
 from crosswire.plugin.device import Device, Memory
+from crosswire.plugin.journal import Journal
 
 Block = TypeVar("Block")
 
@@ -50,13 +51,17 @@ class Pool(Generic[Block]):
         self._held = self._peak = 0
         self._lock = lock or threading.RLock()
 
-    def lender(self, nbytes: int) -> Callable[[], Lease[Block]]:
-        """A function that lends a block of at least ``nbytes`` at each call."""
+    def lender(self, nbytes: int, journal: Journal | None = None) -> Callable[[], Lease[Block]]:
+        """A function that lends a block of at least ``nbytes`` at each call.
+
+        Where the leases are a device's handles, its ``journal`` is told of each.
+        """
         grain = max(SMALLEST_BLOCK, (1 << nbytes.bit_length()) // (2 * SIZES_PER_DOUBLING))
         size = max(grain, -(-nbytes // grain) * grain)
         shelf = self._shelves.setdefault(size, [])
 
         put_back = shelf.append
+        notes, spoiled = (journal.notes, journal.spoiled) if journal else ((), ())
 
         def lend() -> Lease[Block]:
             try:
@@ -67,6 +72,8 @@ class Pool(Generic[Block]):
                 block = self._grow(size)
             lease: Any = Lease()
             lease.block, lease.__del__ = block, MethodType(put_back, block)
+            if (notes or spoiled) and journal:
+                journal.renew(lease, nbytes)
             return lease
 
         return lend

@@ -14,7 +14,7 @@ import pluggy
 from crosswire import settings
 from crosswire.errors import SettingError
 from crosswire.log import log
-from crosswire.plugin import hooks
+from crosswire.plugin import Kernel, hooks, journal
 
 if TYPE_CHECKING:
     from importlib_metadata import EntryPoint
@@ -119,7 +119,12 @@ class Plugin:
 def _caller(impl: pluggy.HookImpl) -> Callable[..., Any]:
     """A hook has no argument but ``call``, which an implementation need not take."""
     takes_call = "call" in (*impl.argnames, *impl.kwargnames)
-    return impl.function if takes_call else lambda **given: impl.function()
+
+    def ask(**given: Any) -> Any:
+        answer = impl.function(**given) if takes_call else impl.function()
+        return journal.watched(given["call"], answer) if isinstance(answer, Kernel) else answer
+
+    return ask
 
 
 def describe(error: BaseException) -> str:

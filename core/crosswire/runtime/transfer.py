@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from crosswire.plugin import Device, HostArray
+from crosswire.plugin import Device, HostArray, journal
 from crosswire.plugin.host_blocks import allocator, new_block
 from crosswire.plugin.pool import Pool
 from crosswire.runtime.array import Array
@@ -64,6 +64,8 @@ def copy(source: Array, target: Array) -> None:
     if not source.size:
         return
     origin = source.device
+    if notes := journal.of(target.device):
+        notes.renew(target._handle, target.nbytes)
     if (landing := host_view(target)) is not None:
         _pin(target, origin)
         origin.runtime.download(source._handle, source._spec, landing)

@@ -8,7 +8,7 @@ import cupy
 from crosswire.plugin import Backend, Device, DeviceInfo, DType, Handle, HostArray, Memory, Spec
 from crosswire.plugin.abilities import Launch
 from crosswire_cuda.device import copies, devices, library, memory, replay
-from crosswire_cuda.device.card import STARTED, on, thread, wait_for
+from crosswire_cuda.device.card import STARTED, journal, on, thread, wait_for
 from crosswire_cuda.device.exchange import Exchange
 
 
@@ -26,7 +26,9 @@ class CudaBackend(Exchange, Backend):
 
     def synchronize(self, device: Device) -> None:
         if device in STARTED:
-            on(device, STARTED[device].wait)()
+            journal(device).wait()
+
+    journal = staticmethod(journal)
 
     def memory(self, device: Device) -> Memory:
         return on(device, memory.measure)(device)
@@ -69,15 +71,14 @@ class CudaBackend(Exchange, Backend):
         on(spec.device, copies.upload)(spec.device, host, handle)
 
     def download(self, handle: Handle, spec: Spec, host: HostArray) -> None:
-        on(spec.device, copies.download)(spec.device, handle, host)
+        on(spec.device, copies.download)(handle, spec, host)
 
     def pin(self, device: Device, address: int, nbytes: int) -> Callable[[], None]:
         unpin = on(device, copies.pin)(address, nbytes)
         return on(device, unpin)
 
     def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
-        launch = on(device, replay.record)(launches)
-        return on(device, launch)
+        return on(device, journal(device).record(launches, on(device, replay.record)))
 
     def mark(self, device: Device) -> object:
         return on(device, _mark)()

@@ -10,12 +10,14 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache
+from types import SimpleNamespace
 from typing import ParamSpec, TypeVar
 
 import cupy
 from cupy.cuda import runtime
 
 from crosswire.plugin import Device
+from crosswire.plugin.journal import Journal
 from crosswire.plugin.lazy import PerDevice
 
 Args = ParamSpec("Args")
@@ -79,42 +81,35 @@ def wait_for(event: cupy.cuda.Event) -> None:
     return check(status)
 
 
-class BadIndex:
-    """Two words of host memory where a kernel leaves an index out of range and its axis's length.
-
-    It is passed to a kernel like a handle. The length is never 0, so that it marks a report.
-    """
-
-    def __init__(self) -> None:
-        self.ptr = runtime.hostAlloc(16, runtime.hostAllocPortable | runtime.hostAllocMapped)
-        self._words = (ctypes.c_int64 * 2).from_address(self.ptr)
-        self._words[1] = 0
-
-    def raise_if_reported(self) -> None:
-        if self._words[1]:
-            (index, length), self._words[1] = self._words, 0
-            raise IndexError(f"index {index} is out of range for an axis of length {length}")
+def drain() -> None:
+    """Wait for the work so far on the current card."""
+    # An event leaves out the work that other threads add meanwhile.
+    event = cupy.cuda.Event(disable_timing=True)
+    runtime.eventRecord(event.ptr, 0)
+    wait_for(event)
 
 
 class Card:
-    """The state of a device that is in use. Its methods need it to be the current one."""
+    """The state of a device that is in use."""
 
     def __init__(self) -> None:
         self.pool = cupy.cuda.MemoryPool()
-        self.bad_index = BadIndex()
         # Blocks count themselves in here to find the last, which leaves the counter at zero again.
         self.arrivals = cupy.cuda.MemoryPointer(cupy.cuda.Memory(_COUNTER_BYTES), 0)
         runtime.memsetAsync(self.arrivals.ptr, 0, _COUNTER_BYTES, 0)
-
-    def wait(self) -> None:
-        """Wait for the work so far, and raise what it found."""
-        # An event leaves out the work that other threads add meanwhile.
-        event = cupy.cuda.Event(disable_timing=True)
-        runtime.eventRecord(event.ptr, 0)
-        wait_for(event)
-        self.bad_index.raise_if_reported()
 
 
 STARTED = PerDevice(lambda device: on(device, Card)())
 card = STARTED.__getitem__
 """A device's state. The first call makes its context, which takes a while."""
+
+
+def _new_reports(offsets: range) -> list[SimpleNamespace]:
+    """Host memory that kernels can write, as handles that `launcher` can pass."""
+    start = runtime.hostAlloc(offsets.stop, runtime.hostAllocPortable | runtime.hostAllocMapped)
+    return [SimpleNamespace(ptr=start + offset) for offset in offsets]
+
+
+_JOURNALS = PerDevice(lambda device: Journal("ptr", on(device, drain), on(device, _new_reports)))
+journal = _JOURNALS.__getitem__
+"""A device's journal. Hooks may ask for it, as that makes no context."""

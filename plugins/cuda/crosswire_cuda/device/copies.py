@@ -14,8 +14,8 @@ from functools import partial
 import cupy
 from cupy.cuda import runtime
 
-from crosswire.plugin import Device, Handle, HostArray
-from crosswire_cuda.device.card import card, on, wait_for
+from crosswire.plugin import Device, Handle, HostArray, Spec
+from crosswire_cuda.device.card import drain, journal, on, wait_for
 
 INLINE_BYTES = 64 << 10
 """The driver puts an upload of up to this size into the stream itself."""
@@ -52,20 +52,20 @@ def upload(device: Device, host: HostArray, handle: Handle) -> None:
     if not pinned and nbytes > INLINE_BYTES:
         return _in_chunks(_send, device, host, handle)
     runtime.memcpyAsync(handle.ptr, address, nbytes, runtime.memcpyHostToDevice, 0)
-    return card(device).wait() if pinned else None
+    return drain() if pinned else None
 
 
-def download(device: Device, handle: Handle, host: HostArray) -> None:
-    nbytes = host.nbytes
+def download(handle: Handle, spec: Spec, host: HostArray) -> None:
+    device, nbytes = spec.device, host.nbytes
     if nbytes > SMALLEST_CHUNK_BYTES and (
         nbytes < THREADED_BYTES or _is_pinned(host.ctypes.data, nbytes)
     ):
         # First, so that Ctrl-C cannot leave a transfer queued for memory that is then freed.
-        card(device).wait()
+        journal(device).wait(handle, spec)
         runtime.memcpy(host.ctypes.data, handle.ptr, nbytes, runtime.memcpyDeviceToHost)
     else:
-        _in_chunks(_fetch, device, host, handle)
-        card(device).bad_index.raise_if_reported()
+        fetch = partial(_in_chunks, _fetch, device, host, handle)
+        journal(device).wait(handle, spec, fetch if nbytes else None)
 
 
 def pin(address: int, nbytes: int) -> Callable[[], None]:

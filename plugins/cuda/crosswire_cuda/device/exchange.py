@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 
 from crosswire.plugin import Device, Handle, Spec
-from crosswire_cuda.device.card import on
+from crosswire_cuda.device.card import journal, on
 
 DLPACK_CUDA = 2
 DEFAULT_STREAM = 1
@@ -32,13 +32,16 @@ class Exchange:
         return DEFAULT_STREAM
 
     def lend(self, handle: Handle, spec: Spec) -> Any:
+        journal(spec.device).check(handle, spec)
         return spec.device.runtime.read(handle, spec)
 
     def wrap(self, address: int, spec: Spec, owner: object) -> Handle:
         loan = _Loan()
         weakref.finalize(loan, on(spec.device, _give_back), owner).atexit = False
         memory = cupy.cuda.UnownedMemory(address, spec.nbytes, loan, spec.device.index)
-        return cupy.cuda.MemoryPointer(memory, 0)
+        handle = cupy.cuda.MemoryPointer(memory, 0)
+        journal(spec.device).renew(handle, spec.nbytes)
+        return handle
 
 
 def _give_back(owner: object) -> None:

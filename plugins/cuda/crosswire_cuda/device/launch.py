@@ -12,8 +12,8 @@ from cupy.cuda import runtime
 
 from crosswire.errors import UnsupportedError
 from crosswire.kernels.launches import Extent, Run, by_value, three
-from crosswire.plugin import Device, DType, Handle, HostArray, Spec, dtypes
-from crosswire_cuda.device.card import card, check, driver, on, thread
+from crosswire.plugin import DType, Handle, HostArray, Spec, dtypes
+from crosswire_cuda.device.card import check, driver, on, thread
 from crosswire_cuda.device.compile import Function
 
 Constant: TypeAlias = int | np.generic | HostArray
@@ -103,11 +103,6 @@ def zeroer(spec: Spec) -> Run:
         runtime.memsetAsync(handles[-1].ptr, 0, nbytes, thread.stream.ptr)
 
     return on(spec.device, run)
-
-
-def reporting(device: Device, launch: Run) -> Run:
-    """A launch whose last operand is where it leaves an index out of range (``indices.cuh``)."""
-    return lambda *handles: launch(*handles, card(device).bad_index)
 
 
 @lru_cache(maxsize=1024)

@@ -7,19 +7,23 @@ from cupy.cuda.memory import OutOfMemoryError as PoolIsFull
 
 from crosswire.plugin import Device, Handle, Memory, Spec
 from crosswire.plugin.pool import out_of_memory
-from crosswire_cuda.device.card import card, on
+from crosswire_cuda.device.card import card, journal, on
 
 
 def allocator(spec: Spec) -> Callable[[], Handle]:
     """A function that gives a new array of a contiguous spec, at each call."""
     device, nbytes = spec.device, spec.nbytes
-    malloc = card(device).pool.malloc
+    malloc, kept = card(device).pool.malloc, journal(device)
+    notes, spoiled = kept.notes, kept.spoiled
 
     def allocate() -> Handle:
         try:
-            return malloc(nbytes)
+            handle = malloc(nbytes)
         except (PoolIsFull, OverflowError):
             raise out_of_memory(device, nbytes) from None
+        if notes or spoiled:
+            kept.renew(handle, nbytes)
+        return handle
 
     return on(device, allocate)
 

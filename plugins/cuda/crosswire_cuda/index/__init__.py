@@ -8,11 +8,12 @@ import numpy as np
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
+from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div, fold
 from crosswire.plugin.selection import selection_of
 from crosswire_cuda.common.loops import ACCESS_BYTES, index_dtype, packed, resident_threads
 from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import launcher, reporting, zeroer
+from crosswire_cuda.device.launch import launcher, zeroer
 from crosswire_cuda.index import segments
 
 BLOCK = 256
@@ -74,7 +75,7 @@ class _Launches:
         code = function(
             device, source("index/index.cu"), name, contract=True, follows=True, **defines
         )
-        return reporting(device, launcher(code, grid, BLOCK, operands + 1, *self._constants))
+        return reporting(launcher(code, grid, BLOCK, operands + 1, *self._constants))
 
 
 def _gather(call: Call) -> Kernel:

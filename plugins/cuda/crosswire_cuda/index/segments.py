@@ -5,10 +5,11 @@ import numpy as np
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Call, Kernel, Spec, dtypes
+from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div, fold, next_power_of_two
 from crosswire_cuda.common.loops import WARP, index_dtype, packed, resident_threads
 from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import launcher, reporting, zeroer
+from crosswire_cuda.device.launch import launcher, zeroer
 
 BLOCK = 512
 BATCH = 4
@@ -65,5 +66,5 @@ def kernel(call: Call) -> Kernel:
         code = function(
             device, source("index/segments.cu"), name, contract=True, follows=True, **chosen
         )
-        launches.append(reporting(device, launcher(code, blocks, BLOCK, 5, *constants)))
+        launches.append(reporting(launcher(code, blocks, BLOCK, 5, *constants)))
     return Kernel(in_turn(launches), "segment_sum", capturable=True, scratch=(sums,))

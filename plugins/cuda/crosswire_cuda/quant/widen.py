@@ -5,12 +5,13 @@ from crosswire.kernels.launches import Run, in_turn
 from crosswire.plugin import Answer, Call, Convert, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.gemm import folded
+from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, Layout
 from crosswire_cuda import fused
 from crosswire_cuda.device.card import on
 from crosswire_cuda.device.compile import AMPERE, generation
-from crosswire_cuda.device.launch import launcher, reporting
+from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.matmul import cublas
 from crosswire_cuda.quant.call import compiled
 
@@ -23,7 +24,7 @@ PANEL_MULTIPLE = 256
 def rows(call: Call) -> Kernel:
     picks, length = call.inputs[1], call.params["layout"].rows
     run = _widener(call, dtypes.float32, picks.size, 4, length, PICK=cgen.ctype(picks.dtype))
-    return Kernel(reporting(call.device, run), "widened rows", capturable=True)
+    return Kernel(reporting(run), "widened rows", capturable=True)
 
 
 def product(call: Call) -> Answer:

@@ -21,6 +21,7 @@ from crosswire.plugin import (
     dtypes,
 )
 from crosswire.plugin.abilities import Block, Launch
+from crosswire.plugin.journal import Journal
 from crosswire.plugin.pool import Lease
 from crosswire_sycl.device import devices, replay
 from crosswire_sycl.device.card import STARTED, card
@@ -52,7 +53,10 @@ class SyclBackend(Exchange, Backend):
 
     def synchronize(self, device: Device) -> None:
         if device in STARTED:
-            STARTED[device].wait()
+            STARTED[device].journal.wait()
+
+    def journal(self, device: Device) -> Journal:
+        return card(device).journal
 
     def memory(self, device: Device) -> Memory:
         return card(device).pool.memory()
@@ -64,7 +68,7 @@ class SyclBackend(Exchange, Backend):
         on = card(spec.device)
         if on.largest_array < spec.nbytes <= spec.device.info.memory:
             return partial(_too_large, spec, on.largest_array)
-        return on.pool.lender(spec.nbytes)
+        return on.pool.lender(spec.nbytes, on.journal)
 
     def view(self, base: Handle, spec: Spec, offset: int) -> Handle:
         if not offset:
@@ -73,22 +77,22 @@ class SyclBackend(Exchange, Backend):
         return View(Region(block.memory, block.offset + offset * spec.dtype.itemsize), base)
 
     def address(self, handle: Handle) -> int:
-        return handle.block.pointer.value
+        return handle.block.address
 
     def as_host(self, handle: Handle, spec: Spec) -> HostArray | None:
         if not handle.block.host_visible:
             return None
-        card(spec.device).wait()
+        card(spec.device).journal.wait(handle, spec)
         return host_view(handle, spec)
 
     def block(self, handle: Handle) -> Block | None:
         loan = handle.owner if isinstance(handle, View) else handle
         if not isinstance(loan, Lease) or not loan.block.host_visible:
             return None
-        return Block(loan.block, loan.block.pointer.value, loan.block.memory.nbytes)
+        return Block(loan.block, loan.block.address, loan.block.memory.nbytes)
 
     def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
-        return replay.record(device, launches)
+        return card(device).journal.record(launches, partial(replay.record, device))
 
     def mark(self, device: Device) -> object:
         return card(device).mark()
@@ -106,7 +110,7 @@ class SyclBackend(Exchange, Backend):
 
     def download(self, handle: Handle, spec: Spec, host: HostArray) -> None:
         on = card(spec.device)
-        on.wait()
+        on.journal.wait(handle, spec)
         if handle.block.host_visible and spec.nbytes < DRIVER_COPIES_FROM:
             host[...] = host_view(handle, spec)
         else:

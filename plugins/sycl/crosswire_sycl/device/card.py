@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import dpctl
-import numpy as np
 from dpctl.memory import MemoryUSMHost
 
 from crosswire.plugin import Device
+from crosswire.plugin.journal import Journal
 from crosswire.plugin.lazy import PerDevice
 from crosswire.plugin.pool import Pool
 from crosswire_sycl.device import opencl, waiter
@@ -54,11 +54,9 @@ class Card:
         """While there is one, launchers add to it what they would have enqueued."""
         self.pending = 0
         self.library_busy = False
-        report = MemoryUSMHost(16, queue=self.queue)
-        self.bad_index = View(Region(report))
-        """A handle to two ``i64``, for an index out of range and its axis's length (never 0)."""
-        self._report = np.frombuffer(report, np.int64)
-        self._report[1] = 0
+        self.journal = Journal(
+            "block.address", self.drain, self._new_reports, self.lock, lambda: not self.pending
+        )
 
     def hand_to_library(self) -> None:
         """Call before work goes to ``queue``."""
@@ -90,14 +88,6 @@ class Card:
                 self._finish_library()
             self._finish_kernels()
 
-    def wait(self) -> None:
-        """Wait for the work so far, and raise what it found."""
-        with self.lock:
-            self.drain()
-            if self._report[1]:
-                (index, length), self._report[1] = self._report, 0
-                raise IndexError(f"index {index} is out of range for an axis of length {length}")
-
     def mark(self) -> Callable[[], float]:
         """What waits for the work so far, and gives the time at which it ended, in seconds."""
         with self.lock:
@@ -115,6 +105,10 @@ class Card:
             return opencl.end_time(event)
 
         return ended
+
+    def _new_reports(self, offsets: range) -> list[View]:
+        memory = MemoryUSMHost(offsets.stop, queue=self.queue)
+        return [View(Region(memory, offset)) for offset in offsets]
 
     def _finish_kernels(self) -> None:
         if self.pending and waiter.interruptible():

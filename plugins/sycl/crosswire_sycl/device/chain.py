@@ -65,7 +65,7 @@ def _arguments(link: Recorded) -> list[tuple[str, bytes]]:
     structs, found = iter(link.structs or ()), []
     for value in link.arguments:
         if isinstance(value, Region):
-            ctype, value = "global void*", np.uint64(value.pointer.value or 0)
+            ctype, value = "global void*", np.uint64(value.address)
         elif isinstance(value, np.ndarray):
             ctype = next(structs)
         else:

@@ -33,7 +33,7 @@ class Exchange:
     def lend(self, handle: Handle, spec: Spec) -> Any:
         from crosswire_sycl.device import library
 
-        card(spec.device).wait()
+        card(spec.device).journal.wait(handle, spec)
         block = handle.block
         memory = _kept_by(handle, block.memory._pointer, block.memory.nbytes, spec.device)
         return library.raw(View(Region(memory, block.offset)), spec)
@@ -43,7 +43,9 @@ class Exchange:
         with on.lock:
             # The producer's barrier is in dpnp's queue, which own kernels must now wait for.
             on.hand_to_library()
-        return Adopted(Region(_kept_by(owner, address, spec.nbytes, spec.device)), on.retired)
+        handle = Adopted(Region(_kept_by(owner, address, spec.nbytes, spec.device)), on.retired)
+        on.journal.renew(handle, spec.nbytes)
+        return handle
 
 
 def _kept_by(owner: object, address: int, nbytes: int, device: Device) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from crosswire.kernels.launches import Extent, Run, by_value
-from crosswire.plugin import Call, Device, DType, Handle, HostArray, Shape, Spec, dtypes
+from crosswire.plugin import Call, DType, Handle, HostArray, Shape, Spec, dtypes
 from crosswire_sycl.device import opencl
 from crosswire_sycl.device.card import Prepared, card
 from crosswire_sycl.device.compile import Function
@@ -118,12 +118,6 @@ def launcher(
 def is_brief(call: Call) -> bool:
     """Whether a call's kernels are over so soon that handing them to other threads would show."""
     return call.operations <= BRIEF_OPERATIONS and call.nbytes <= BRIEF_BYTES
-
-
-def reporting(device: Device, launch: Run) -> Run:
-    """``launch``, with the place for an index out of range as its last operand."""
-    bad_index = card(device).bad_index
-    return lambda *handles: launch(*handles, bad_index)
 
 
 @lru_cache(maxsize=1024)

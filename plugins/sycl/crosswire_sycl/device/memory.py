@@ -21,11 +21,12 @@ HUGE_PAGES_FROM = 4 << 20
 class Region:
     """An allocation of dpctl's, from ``offset`` bytes on."""
 
-    __slots__ = ("__weakref__", "memory", "offset", "pointer")
+    __slots__ = ("__weakref__", "address", "memory", "offset", "pointer")
 
     def __init__(self, memory: Any, offset: int = 0) -> None:
         self.memory, self.offset = memory, offset
-        self.pointer = c_void_p(memory._pointer + offset)
+        self.address: int = memory._pointer + offset
+        self.pointer = c_void_p(self.address)
 
     @property
     def host_visible(self) -> bool:
@@ -62,7 +63,7 @@ def allocate(queue: dpctl.SyclQueue, nbytes: int, shared: bool) -> Region:
         raise MemoryError(str(error)) from None
     if shared and nbytes >= HUGE_PAGES_FROM and sys.platform == "linux":
         # As NumPy does for its own arrays. Where Linux refuses, the pages are as they were.
-        start = region.memory._pointer // mmap.PAGESIZE * mmap.PAGESIZE
+        start = region.address // mmap.PAGESIZE * mmap.PAGESIZE
         CDLL(None).madvise(c_void_p(start), c_size_t(nbytes), mmap.MADV_HUGEPAGE)
     return region
 
@@ -79,7 +80,7 @@ class _Exposed:
         self.handle = handle
         self.__array_interface__ = {
             "version": 3,
-            "data": (handle.block.pointer.value, False),
+            "data": (handle.block.address, False),
             "typestr": stored(spec.dtype).str,
             "shape": spec.shape,
             "strides": None if spec.contiguous else _in_bytes(spec),

@@ -5,12 +5,13 @@ import numpy as np
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import Extent, Run, in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
+from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import fold, memory_order
 from crosswire.plugin.selection import Selection, selection_of
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import VECTOR_STEPS
 from crosswire_sycl.device.compile import Defines, function, refusal, source
-from crosswire_sycl.device.launch import Constant, is_brief, launcher, reporting
+from crosswire_sycl.device.launch import Constant, is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 from crosswire_sycl.index import segments
 
@@ -91,4 +92,4 @@ def _launcher(
     axes = np.array(selection.lengths + selection.steps, np.int64)
     brief = is_brief(call)
     run = launcher(built, groups, group, operands, axes, *constants, brief=brief, structs=structs)
-    return reporting(call.device, run)
+    return reporting(run)

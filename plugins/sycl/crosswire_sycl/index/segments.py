@@ -2,11 +2,12 @@
 
 from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, dtypes
+from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_sycl.common import teams
 from crosswire_sycl.common.grid import GPU_GROUP
 from crosswire_sycl.device.compile import function, source
-from crosswire_sycl.device.launch import is_brief, launcher, reporting
+from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 
 ROWS_PER_ENTRY = 8
@@ -44,9 +45,7 @@ def kernel(call: Call) -> Answer:
         for name in ("add_rows", "add_tables")
     )
     brief, group = is_brief(call), min(GPU_GROUP, device.info.work_group_size)
-    add_rows = reporting(
-        device, launcher(first, plan.teams, lanes, 4, count, plan.constant, brief=brief)
-    )
+    add_rows = reporting(launcher(first, plan.teams, lanes, 4, count, plan.constant, brief=brief))
     add_tables = launcher(
         second, ceil_div(out.size, group), group, 2, out.size, plan.parts, brief=brief
     )

@@ -4,10 +4,11 @@ import numpy as np
 
 from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
+from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout, tile_on
 from crosswire_sycl.device.compile import Defines, Function, function, refusal, source
-from crosswire_sycl.device.launch import is_brief, launcher, reporting
+from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 
 ITEMS_PER_CORE = 2
@@ -73,7 +74,7 @@ def _rows(call: Call) -> Kernel:
     indices = call.inputs[1]
     built = _function(call, "rows", {"Index": cgen.ctype(indices.dtype)})
     run = launcher(built, indices.size, 1, 4, _sizes(call), brief=is_brief(call))
-    return Kernel(reporting(call.device, run), "quantised rows", capturable=True)
+    return Kernel(reporting(run), "quantised rows", capturable=True)
 
 
 def _function(call: Call, name: str, defines: Defines) -> Function:
