@@ -4,18 +4,42 @@ import os
 import threading
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from crosswire.errors import OutOfMemoryError, PluginError, PluginWarning, UnsupportedError
 from crosswire.log import log
-from crosswire.plugin import Call, Convert, Device, Kernel, Spec, Unsupported, library_kernel
+from crosswire.plugin import (
+    Call,
+    Convert,
+    Device,
+    DType,
+    Kernel,
+    Spec,
+    Unsupported,
+    dtypes,
+    library_kernel,
+)
 from crosswire.runtime import discovery
 from crosswire.runtime.reference import REFERENCE
 
 Refusals = list[tuple[str, str]]
 
 _SIZE = attrgetter("size")
+
+
+def _holds(given: DType, result: DType) -> bool:
+    return dtypes.kind(given) == dtypes.kind(result) and dtypes.promote(given, result) == result
+
+
+_RESULT_DTYPES: dict[str, tuple[str, Callable[[DType, DType], bool]]] = {
+    "matmul": ("out_dtype", lambda given, result: result in (given, dtypes.widened(given))),
+    "reduce": ("dtype", _holds),
+    "scan": ("dtype", _holds),
+}
+"""By family: the parameter that names the result's dtype, and whether it suits an input's."""
 
 _LOCKS: defaultdict[Device, threading.RLock] = defaultdict(threading.RLock)
 asking = _LOCKS.__getitem__
@@ -64,7 +88,7 @@ def _first_way(call: Call) -> Route:
         kind: Literal["library", "kernel"] = "library" if answer.library else "kernel"
         return Route(call, kind, plugin, answer, (), tuple(declined))
     if answer is not None:
-        return Route(call, "convert", plugin, None, answer.inputs, tuple(declined))
+        return _converting(call, plugin, answer.inputs, declined)
 
     working = tuple(
         spec if (dtype := working_dtype(spec.dtype)) == spec.dtype else spec.dense(dtype)
@@ -73,7 +97,7 @@ def _first_way(call: Call) -> Route:
     if not op.exact and any(
         a is not b and not a.scalar for a, b in zip(working, call.inputs, strict=True)
     ):
-        return Route(call, "convert", "core", None, working, tuple(declined))
+        return _converting(call, "core", working, declined)
     if kernel := _from_library(call, declined):
         return Route(call, "library", backend.name, kernel, (), tuple(declined))
     # A single elementwise op has a program too, but nothing simpler to be written in.
@@ -83,6 +107,20 @@ def _first_way(call: Call) -> Route:
     if call.device is REFERENCE:
         raise UnsupportedError(f"nothing can run {call} ({route.reasons})")
     return route
+
+
+def _converting(call: Call, plugin: str, inputs: tuple[Spec, ...], declined: Refusals) -> Route:
+    """The route that asks again with other inputs, and rounds the results to the call's outputs.
+
+    Where a parameter names a result dtype that the op does not allow for those inputs, the second
+    call asks for the inputs' own.
+    """
+    key, allows = _RESULT_DTYPES.get(call.op.family, ("", None))
+    if allows and call.params.get(key) is not None:
+        given = inputs[0].dtype
+        if given != call.inputs[0].dtype and not allows(given, call.params[key]):
+            call = replace(call, params={**call.params, key: given})
+    return Route(call, "convert", plugin, None, inputs, tuple(declined))
 
 
 def _best_answer(call: Call, declined: Refusals) -> tuple[str, Kernel | Convert | None]:
