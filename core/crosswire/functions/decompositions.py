@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from crosswire.functions import unanswered
 from crosswire.functions.casting import astype, floating, promoted, widened
 from crosswire.functions.composite import composite
-from crosswire.functions.creation import eye
+from crosswire.functions.creation import eye, ones
 from crosswire.functions.datatypes import finfo
 from crosswire.functions.elementwise import conj, isnan, where
 from crosswire.functions.products import matmul
@@ -239,7 +239,9 @@ def _matrix_power(x: Array, *, n: int) -> Array:
     linalg.require_matrices("matrix_power", spec_of(x).shape, square=True)
     checks.require_kind("matrix_power", x.dtype, "iufc")
     if n == 0:
-        return _identity(x._spec.dense())
+        identity = eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        # Through `where`, the result is sharded if the batch is.
+        return where(ones((), dtype=bool, device=x.device), identity, x)
     result = x
     for bit in f"{n:b}"[1:]:
         result = matmul(result, result)

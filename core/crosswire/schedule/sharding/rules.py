@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from crosswire.functions import elementwise, reductions
 from crosswire.functions.casting import astype
-from crosswire.functions.joining import stack
+from crosswire.functions.joining import concat, stack
 from crosswire.functions.views import reshape
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.ops.reduce import REDUCTIONS
-from crosswire.plugin import Call, Op, Spec, dtypes
+from crosswire.plugin import Call, Device, Op, Program, Spec, dtypes
+from crosswire.plugin.program import Builder
 from crosswire.runtime.array import Abstract, Array, may_overlap
 from crosswire.runtime.dispatch import active, apply, apply_into, moved, step_by_step
 from crosswire.runtime.explain import Rehearsal
@@ -40,6 +41,8 @@ def apply_to_parts(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> A
     rule = _RULES.get(op.name) or (_by_program if call.program else _RULES.get(op.family))
     if rule is None and op.portable and op.family in ("composite", "custom"):
         return op.portable(*operands, **own)
+    if _uncut(operands) and rule in (None, _by_batch) and not (rule and _in_batch(lead)):
+        return run(*_as_plain(operands, operands[0].device if op.updates else lead.device))
     if rule is None:
         raise unsupported(op.name)
     if needs_no_kernel(call):
@@ -50,7 +53,9 @@ def apply_to_parts(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> A
 def _in_place(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> None:
     target = operands[-1]
     if not isinstance(target, ShardedArray):
-        raise unsupported("storing in a plain array")
+        if not _uncut(operands):
+            raise unsupported("storing in a plain array")
+        return apply_into(target, op, *_as_plain(operands[:-1], target.device), **params)
     *inputs, out = [_in_one_piece(x, target) for x in operands]
     call = typed_call(op, inputs, {**params, "out": out._spec})
 
@@ -61,6 +66,21 @@ def _in_place(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> None:
         apply_into(parts[-1], op, *parts[:-1], **params)
 
     _each(call, store, operands, _aligned(operands, target), target)
+
+
+def _uncut(operands: Sequence[Any]) -> bool:
+    """Whether each sharded operand is one part, as where the cut axis has length 1."""
+    return all(len(x.parts) == 1 for x in operands if isinstance(x, ShardedArray))
+
+
+def _as_plain(operands: Sequence[Any], device: Device) -> list[Any]:
+    """Uncut operands as plain arrays of one device."""
+    plain = [x.parts[0] if isinstance(x, ShardedArray) else x for x in operands]
+    return [moved(x, device) if isinstance(x, Array) else x for x in plain]
+
+
+def _in_batch(x: ShardedArray) -> bool:
+    return x.axis < x.ndim - 2
 
 
 def _apart(x: Any, target: ShardedArray) -> Any:
@@ -134,24 +154,57 @@ def _by_program(
     axis = len(call.shape) - lead.ndim + lead.axis
     if any(step.op == "index" for step in call.program.steps):
         raise unsupported("this function")
-    if call.program.reduces and call.params["axis"] == axis:
+    across = call.program.reduces and call.params["axis"] == axis
+    if across and not _is_total(call):
         return step_by_step(call, operands)
     if lead.shape[lead.axis] != call.shape[axis]:
         return run(*[x.gather() if x is lead else x for x in operands])
     axes = _aligned(operands, lead)
     cut = next(i for i, x in enumerate(operands) if x is lead)
 
-    def on_part(*parts: Any) -> Any:
+    def on_part(*parts: Any, **params: Any) -> Any:
         shape = replaced(call.shape, axis, parts[cut].shape[lead.axis])
-        return run(*parts, shape=shape) if "shape" in call.params else run(*parts)
+        return run(*parts, shape=shape, **params) if "shape" in call.params else run(*parts)
 
-    return _joined(_each(call, on_part, operands, axes, lead), axis)
+    if not across:
+        return _joined(_each(call, on_part, operands, axes, lead), axis)
+    first, second = _in_two_rounds(call.program)
+    found = _each(
+        call, partial(on_part, program=first, per_row=first.outputs), operands, axes, lead
+    )
+    columns = zip(*found, strict=True) if first.outputs[1:] else [found]
+    totals = [concat([moved(x, lead.device) for x in column], axis=axis) for column in columns]
+    return run(*totals, program=second, shape=totals[0].shape, per_row=second.outputs)
+
+
+def _is_total(call: Call) -> bool:
+    """Whether a program's results follow from one round of reductions that can be done in parts."""
+    program = call.program
+    assert program is not None
+    return (
+        set(call.params.get("per_row", ())) == set(program.outputs) <= program.per_row
+        and len(program.passes) == 1
+        and all(program.step(value).op != "mean" for value in program.passes[0])
+    )
+
+
+@lru_cache(maxsize=256)
+def _in_two_rounds(program: Program) -> tuple[Program, Program]:
+    """What gives one part's reductions, and what gives the results from those of all parts."""
+    (totals,) = program.passes
+    first = Program(program.inputs, program.steps[: max(totals) + 1 - len(program.inputs)], totals)
+    f = Builder([program.dtypes[value] for value in totals])
+    new = {value: f(program.step(value).op, i) for i, value in enumerate(totals)}
+    for value in program.needed(program.outputs, totals):
+        step = program.step(value)
+        new[value] = f.add(step._replace(args=tuple([new[arg] for arg in step.args])))
+    return first, f.finish(*[new[value] for value in program.outputs])
 
 
 def _by_batch(
     call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
 ) -> Any:
-    if lead.axis >= lead.ndim - 2:
+    if not _in_batch(lead):
         raise unsupported(f"{call.op} across the cut axis")
     axis = max(spec.ndim for spec in call.inputs) - lead.ndim + lead.axis
     return _joined(_each(call, run, operands, _aligned(operands, lead), lead), axis)
