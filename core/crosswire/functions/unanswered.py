@@ -6,7 +6,7 @@ each result tells. An eager call looks at those first, and runs further kernels 
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def answered(failure: Failure, result: Array, *inputs: Array) -> Array:
 def _marked(result: Array, axes: int) -> bool:
     """Wait, and say whether any matrix may have failed."""
     host = host_view(result) if type(result) is Array else None
-    corners = (..., *[0] * axes)
+    corners: tuple[Any, ...] = (..., *[0] * axes)
     if host is None:
         firsts = result[corners]
         # One element comes to the host. The least of them is NaN if any is.

@@ -83,7 +83,15 @@ def _rule(
 
 
 def _library(xp: Any, call: Call) -> Callable[..., Any]:
+    if call.op is DET:
+        return partial(_determinant, xp)
     return guarded(xp, call, partial(getattr(xp.linalg, call.op.name), **call.params))
+
+
+def _determinant(xp: Any, x: Any) -> Any:
+    """A library's own ``det`` may multiply the pivots in turn, and overflow on the way."""
+    sign, logarithm = xp.linalg.slogdet(x)
+    return sign * xp.exp(logarithm)
 
 
 def _op(name: str, outputs: Callable[..., Outputs]) -> Op:

@@ -10,6 +10,7 @@ import numpy as np
 from crosswire.plugin import Answer, Call, HostArray, dtypes
 from crosswire.plugin.layout import check_bounds
 from crosswire.plugin.matrices import guarded
+from crosswire_cpu.composite import norms
 from crosswire_cpu.device.library import direct
 
 SMALL = 16_384
@@ -42,7 +43,7 @@ def _take_along_axis(x: HostArray, indices: HostArray, axis: int = -1) -> HostAr
 
 def _matrix_rank(x: HostArray, rtol: float | None = None) -> Any:
     if not cmath.isfinite(np.vdot(x, x)):  # LAPACK may never end on such a matrix.
-        finite = np.isfinite(x).all(axis=(-2, -1))
+        finite: Any = np.isfinite(x).all(axis=(-2, -1))
         return np.where(finite, _finite_rank(np.where(finite[..., None, None], x, False), rtol), -1)
     return _finite_rank(x, rtol)
 
@@ -59,7 +60,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "isin": _isin,
     "take_along_axis": _take_along_axis,
     **{name: getattr(np.linalg, name) for name in ("tensordot", "cross", "outer", "trace")},
-    **{name: getattr(np.linalg, name) for name in ("vector_norm", "matrix_norm")},
+    "vector_norm": norms.vector_norm,
+    "matrix_norm": norms.matrix_norm,
     "matrix_rank": _matrix_rank,
     "pinv": partial(np.linalg.pinv, rtol=None),
     "eye": lambda shape, k, dtype, device: np.eye(shape[0], shape[1], k, dtype),

@@ -5,8 +5,10 @@ None of them waits for the card.
 
 import math
 from functools import partial
+from typing import Any
 
 import cupy
+import numpy as np
 
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import Run
@@ -90,8 +92,14 @@ def _solve(call: Call) -> Kernel:
 
 
 def _svdvals(call: Call) -> Kernel:
-    svdvals = matrices.guarded(cupy, call, partial(cupy.linalg.svd, compute_uv=False))
-    return library_kernel(call, svdvals, "cupy.linalg.svd")
+    """Each matrix is scaled to about 1, so that the library's sums of squares stay in range."""
+    least = 4 * float(np.finfo(call.inputs[0].dtype).tiny)
+
+    def svdvals(x: Any) -> Any:
+        scale = cupy.abs(x).max(axis=(-2, -1), keepdims=True).clip(least, 1 / least)
+        return cupy.linalg.svd(x / scale, compute_uv=False) * scale[..., 0]
+
+    return library_kernel(call, matrices.guarded(cupy, call, svdvals), "cupy.linalg.svd")
 
 
 def _column_major(spec: Spec) -> Spec:
