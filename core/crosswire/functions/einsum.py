@@ -19,6 +19,9 @@ from crosswire.runtime.array import Array
 Label = str | int
 """A letter, or the position of an axis in ``...``, counted from its end."""
 
+MOST_COMPARED = 64
+"""Operands among which the cheapest pair is sought. Without a bound, that search is cubic."""
+
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
@@ -54,20 +57,25 @@ def _einsum(*operands: Array, subscripts: str) -> Array:
     output = _output(terms, wanted if arrow else None)
     lengths = _lengths(terms)
     terms = [_distinct(x, labels, lengths) for x, labels in terms]
+    # How many terms have each label. One of the output's is never summed away.
+    uses = Counter(itertools.chain(output, *[term.labels for term in terms]))
     # A lone matrix product accumulates in float32 by itself. Any step before it must not round.
-    lone = len(terms) == 2 and all(not _only_in(t, terms, output) for t in terms)
+    lone = len(terms) == 2 and 1 not in uses.values()
     working = dtype if lone else dtypes.widened(dtype)
     terms = [_Term(astype(x, working, copy=False), labels) for x, labels in terms]
-    terms = [_summed(term, _only_in(term, terms, output)) for term in terms]
+    terms = [_summed(term, {label for label in term.labels if uses[label] == 1}) for term in terms]
 
     def cost(pair: tuple[int, int]) -> int:
         first, second = (terms[i] for i in pair)
         return math.prod(lengths[label] for label in {*first.labels, *second.labels})
 
     while len(terms) > 1:
-        first, second = min(itertools.combinations(range(len(terms)), 2), key=cost)
+        pairs = itertools.combinations(range(min(len(terms), MOST_COMPARED)), 2)
+        first, second = min(pairs, key=cost)
         b, a = terms.pop(second), terms.pop(first)
-        terms.append(_product(a, b, {*output, *(label for t in terms for label in t.labels)}))
+        uses.subtract(a.labels + b.labels)
+        terms.append(_product(a, b, +uses))
+        uses.update(terms[-1].labels)
     result = terms[0].ordered(output)
     return astype(result, dtype, copy=any(result._root is x._root for x in operands))
 
@@ -115,10 +123,6 @@ def _distinct(x: Array, labels: Sequence[Label], lengths: dict[Label, int]) -> _
             strides[label] = strides.get(label, 0) + stride
     shape = tuple([lengths[label] for label in strides])
     return _Term(x._view(shape, tuple(strides.values())), tuple(strides))
-
-
-def _only_in(term: _Term, terms: Sequence[_Term], output: Collection[Label]) -> set[Label]:
-    return set(term.labels).difference(output, *(t.labels for t in terms if t is not term))
 
 
 def _summed(term: _Term, labels: Collection[Label]) -> _Term:
