@@ -125,7 +125,8 @@ _RECIPES: dict[str, Recipe] = {
         for name in "cholesky det slogdet inv pinv matrix_rank qr svd svdvals "  # noqa: SIM905
         "eigh eigvalsh eig eigvals".split()
     ): lambda i: (i.matrix,),
-    "linalg.solve": lambda i: (i.matrix, i.matrix[::-1]),
+    "linalg.cholesky(nan) linalg.inv(nan)": lambda i: (i.matrix,),
+    "linalg.solve linalg.solve(nan)": lambda i: (i.matrix, i.matrix[::-1]),
     "linalg.matrix_power": lambda i: (i.matrix, 5),
     "fft.fft fft.ifft fft.fftn fft.ifftn fft.irfft fft.irfftn fft.hfft": lambda i: (i.waves,),
     "fft.rfft fft.rfftn fft.ihfft fft.fftshift fft.ifftshift": lambda i: (i.x,),
@@ -189,10 +190,16 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "top_k": _top_k,
 }
 
-_FINITE_FIRST = "it waits to see that the matrix is finite, as one that is not must give NaN"
+_FINITE_FIRST = "it waits to see that the matrix is finite, as one that is not must raise"
+_RAISES = "it waits to raise LinAlgError, which CuPy by default does not; see the (nan) row"
 EXEMPTIONS = {
     ("cuda", "small", "linalg.eig"): _FINITE_FIRST,
     ("cuda", "small", "linalg.eigvals"): _FINITE_FIRST,
+    **{
+        ("cuda", size, f"linalg.{name}"): _RAISES
+        for size in ("small", "large")
+        for name in ("cholesky", "inv", "solve")
+    },
 }
 """By backend, size and function: work that a right result needs, and that the library skips."""
 
@@ -252,6 +259,9 @@ def _function(library: Library, name: str) -> Callable[..., Any]:
         return np.array if library.xp is np else library.fetch
     if name == "asarray(host)":
         return lambda buffer: library.put(buffer.obj)
+    if name.endswith("(nan)"):
+        function = _function(library, name.removesuffix("(nan)"))
+        return library.xp.linalg.errors("nan")(function) if library.name == OURS else function
     if name in _OPERATORS:
         return _OPERATORS[name]
     module, _, last = name.rpartition(".")
