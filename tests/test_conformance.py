@@ -1,16 +1,144 @@
-"""Every device, held to the conformance kit."""
+"""Every device, held to the conformance kit, and our own backends to their kernels.
+
+A kernel that declines leaves its call to a library or the host, which gives the right result too.
+So each call must reach a kernel of the backend, unless a table here says what else may take it.
+"""
 
 import pytest
 
 from crosswire import testing
+from crosswire.plugin import Unsupported
+from crosswire.runtime import routing
+
+POWERS = "exp expm1 log log1p log2 log10 pow sqrt"
+ANGLES = "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+
+
+def always(call):
+    return True
+
+
+def is_complex(call):
+    return any(spec.dtype.kind == "c" for spec in (*call.inputs, *call.outputs))
+
+
+def complex_or_up_to(elements):
+    """Real calls of more elements than this must reach a kernel."""
+    return lambda call: (
+        is_complex(call) or max(spec.size for spec in (*call.inputs, *call.outputs)) <= elements
+    )
+
+
+def complex_or_sides_over(side):
+    return lambda call: is_complex(call) or max(call.inputs[0].shape[-2:]) > side
+
+
+def few_rows(call):
+    return call.outputs[0].size <= 8
+
+
+def one_long_line(call):
+    return call.inputs[0].size == call.inputs[0].shape[call.params["axis"]] >= 8192
+
+
+def unusual_attention(call):
+    q, _, v, _, *mask = call.inputs
+    return bool(mask) or max(q.itemsize, v.itemsize) == 8 or max(q.shape[-1], v.shape[-1]) > 256
+
+
+def unusual_layer(call):
+    return call.device.info.kind != "cpu" or call.inputs[0].shape[0] > 1 or call.params["gated"]
+
+
+EVERYWHERE = {
+    "composite": {"portable": always},
+    "fft": {"library": always},
+    "csr_rmatmul": {"portable": always},
+    "top_k": {"portable": always},
+}
+ALLOWED = {
+    "cpu": {
+        "composite": {"portable": always, "library": always},
+        "elementwise": {"library": complex_or_up_to(8192)},
+        "reduce": {"library": complex_or_up_to(32)},
+        "scan": {"library": is_complex},
+        "matmul": {"library": complex_or_up_to(8192)},
+        "linalg": {"library": always},
+        "eigh": {"library": few_rows},
+        "eigvalsh": {"library": few_rows},
+        "sort": {"library": always},
+        "top_k": {"portable": always, "library": always},
+        "searchsorted": {"library": lambda call: call.inputs[1].size < 2048},
+        "quant_layer": {"portable": always},
+    },
+    "sycl": {
+        **{name: {"library": is_complex} for name in f"{POWERS} {ANGLES} matmul".split()},
+        "linalg": {"library": complex_or_sides_over(8)},
+        "qr": {"library": always},
+        "svd": {"library": always},
+        "svdvals": {"library": always},
+        "eig": {"host": always},
+        "eigvals": {"host": always},
+        "eigh": {},
+        "eigvalsh": {},
+        "attention": {"portable": unusual_attention},
+        "quant_layer": {"portable": unusual_layer},
+    },
+    "cuda": {
+        "matmul": {"library": lambda call: call.operations >= 1 << 24},
+        "linalg": {"library": complex_or_sides_over(64)},
+        "cholesky": {"library": complex_or_sides_over(8)},
+        "eig": {"library": always},
+        "eigvals": {"library": always},
+        "sort": {"library": one_long_line},
+        "argsort": {"library": one_long_line},
+    },
+}
+"""By backend, and by op or else family: the other kinds of route, and the calls that each takes."""
+
+
+def stray_routes(outcomes, device):
+    """The routes of the default cases that the backend's table does not allow."""
+    table, strays = EVERYWHERE | ALLOWED[device.backend], set()
+    for route in (route for outcome in outcomes for route in outcome.routes):
+        call = route.call
+        if call.device is device and route.kind not in ("kernel", "convert", "constant"):
+            allows = table.get(call.op.name, table.get(call.op.family, {})).get(route.kind)
+            if not (allows and allows(call)):
+                strays.add(f"{call}: {route.kind} ({route.reasons})")
+    return strays
+
+
+def conforming(device, op, full=False):
+    outcomes = [testing.check(case, device) for case in testing.cases(op, full=full)]
+    assert not "\n\n".join(str(outcome) for outcome in outcomes if outcome.status == "failed")
+    return outcomes
 
 
 @pytest.mark.parametrize("op", testing.op_names())
-def test_each_op_conforms(device, op):
-    testing.assert_conforms(device, op)
+def test_each_op_conforms_by_the_route_that_is_meant(device, op):
+    outcomes = conforming(device, op)
+    if device.backend in ALLOWED:
+        assert stray_routes(outcomes, device) == set()
+
+
+@pytest.mark.parametrize("op", ["matmul", "sum", "cumulative_sum", "softmax", "gather", "exp"])
+def test_a_kernel_that_starts_to_decline_is_noticed(device, op, monkeypatch):
+    if device.backend not in ALLOWED:
+        pytest.skip("this is about our own backends")
+    ask = routing._ask
+
+    def declining(plugin, hook, call):
+        return Unsupported("planted") if call.op.name == op else ask(plugin, hook, call)
+
+    monkeypatch.setattr(routing, "_ask", declining)
+    strays = (stray_routes([testing.check(case, device)], device) for case in testing.cases(op))
+    assert any("planted" in stray for found in strays for stray in found)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", testing.op_names())
 def test_each_op_conforms_in_every_dtype_and_layout(device, op):
-    testing.assert_conforms(device, op, full=True)
+    outcomes = conforming(device, op, full=True)
+    if device.backend in ALLOWED and op not in ("eig", "eigvals"):
+        assert [outcome.case for outcome in outcomes if outcome.on_host] == []

@@ -1,11 +1,13 @@
 """The conformance kit itself. tests/plugins/test_planted_faults.py shows that it catches faults."""
 
+import json
+
 import numpy as np
 import pytest
 
 import crosswire as cw
 from crosswire import testing
-from crosswire.cli import main
+from crosswire.cli import common, main
 from crosswire.plugin import Device, DeviceInfo, NumpyBackend, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.testing import Case, Sample
@@ -67,7 +69,10 @@ def test_a_device_without_float64_skips_those_cases_and_passes_the_others():
             return [DeviceInfo("without float64", dtypes=single)]
 
     device = Device(Single(), 0, *Single().devices())
-    outcomes = [testing.check(case, device) for case in testing.cases("astype", "sqrt", "var")]
+    outcomes = [
+        testing.check(case, device)
+        for case in testing.cases("astype", "sqrt", "var", "vector_norm")
+    ]
     assert [str(outcome) for outcome in outcomes if outcome.status == "failed"] == []
     assert any("has no float64" in outcome.reason for outcome in outcomes)
 
@@ -76,3 +81,25 @@ def test_a_device_without_float64_skips_those_cases_and_passes_the_others():
 def test_asking_for_no_case_is_an_error_and_not_a_pass(line, capsys):
     assert main([*line.split(), "--device", "Reference, "]) == 1
     assert capsys.readouterr().err.startswith(("crosswire: no op ", "crosswire: no case "))
+
+
+def test_check_counts_what_the_host_ran_apart_from_passes(monkeypatch, capsys):
+    class WithoutSum(NumpyBackend):
+        name = "partial"
+
+        def devices(self):
+            return [DeviceInfo("without a sum")]
+
+        def declines(self, call):
+            return "it is left out" if call.op.name == "sum" else None
+
+    device = Device(WithoutSum(), 0, *WithoutSum().devices())
+    monkeypatch.setattr(common, "chosen_devices", lambda args: [device])
+    line = ["check", "sum", "negative", "-k", "float32"]
+    assert main([*line, "--json"]) == 0
+    (report,) = json.loads(capsys.readouterr().out)
+    passed, hosted = report["passed"], report["ran_on_host"]
+    chosen = [case for case in testing.cases("sum", "negative") if "float32" in str(case)]
+    assert passed and hosted and passed + hosted == len(chosen) and report["on_host"] == ["sum"]
+    assert main(line) == 0
+    assert f"{passed} passed, {hosted} ran on the host; the host ran sum" in capsys.readouterr().out

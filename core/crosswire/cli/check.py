@@ -13,6 +13,8 @@ from crosswire.errors import CrosswireError
 from crosswire.plugin import Device
 from crosswire.plugin.call import OPS
 
+_ON_HOST = "ran on the host"
+
 
 def add_names(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="OP", help="ops or families (default: all)")
@@ -66,15 +68,15 @@ def _check(device: Device, cases: list[testing.Case], full: bool, verbose: bool)
         if verbose:
             seconds = time.perf_counter() - start
             print(f"{device} {family}: {_tally(outcomes[first:])} ({seconds:.1f} s)", flush=True)
-    routes = (route for outcome in outcomes for route in outcome.routes)
-    on_host = sorted({route.call.op.name for route in routes if route.kind == "host"})
+    on_host = sorted({name for outcome in outcomes for name in outcome.on_host})
     if verbose:
-        note = f"; some calls ran on the host: {', '.join(on_host)}" if on_host else ""
+        note = f"; the host ran {', '.join(on_host)}" if on_host else ""
         print(f"{device}: {_tally(outcomes)}{note}")
-    counts = Counter(outcome.status for outcome in outcomes)
+    counts = Counter(map(_verdict, outcomes))
     return {
         "device": device,
         **{status: counts[status] for status in ("passed", "failed", "skipped")},
+        "ran_on_host": counts[_ON_HOST],
         "on_host": on_host,
         "failures": [
             {"op": o.case.op, "case": o.case, "reason": o.reason, "script": o.case.script(device)}
@@ -84,6 +86,11 @@ def _check(device: Device, cases: list[testing.Case], full: bool, verbose: bool)
     }
 
 
+def _verdict(outcome: testing.Outcome) -> str:
+    """A right result that the host computed is no pass of the device's."""
+    return _ON_HOST if outcome.status == "passed" and outcome.on_host else outcome.status
+
+
 def _tally(outcomes: list[testing.Outcome]) -> str:
-    counts = Counter(outcome.status for outcome in outcomes)
+    counts = Counter(map(_verdict, outcomes))
     return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))

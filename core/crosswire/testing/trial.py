@@ -35,6 +35,11 @@ class Outcome:
     reason: str = ""
     routes: tuple[Route, ...] = ()
 
+    @property
+    def on_host(self) -> list[str]:
+        """The ops that left the device. A case that has any shows nothing about its kernels."""
+        return sorted({route.call.op.name for route in self.routes if route.kind == "host"})
+
     def __str__(self) -> str:
         lines = [f"{self.status.upper()} on {self.device}: {self.case}", self.reason]
         if self.status == "failed":
