@@ -40,6 +40,10 @@ x.round(2), np.round(x * 99, -1), np.around((x * 99).astype("int16"), -1), (x + 
 np.where([1, 0, 0, 1], x, [1, 2, 3, 4]), np.hstack([x[0], 1, [2, 3]]), np.isclose(x, [1, 2, 3, 4])
 np.linalg.solve(x[:, :3], [1, 2, 3]), np.searchsorted([0, 1], x), np.diff(x[0], prepend=[0, 1])
 np.flatnonzero(x > 0), x[0].argsort().searchsorted([9, -1]), x.conjugate()
+x + [1, 2, 3, 4], (1, 2, 3, 4) * x, [1, 2, 3] @ x, x == [1, 2, 3, 4], x.sum(where=x > 0)
+x.mean(0, where=x > -9), x.max(initial=9, where=x > 0), np.linalg.qr(x, mode="r") ** 2
+np.diff(x, 0, prepend=1), np.take(x, [13, -1], mode="wrap"), x.ravel("F"), np.linalg.pinv(x)
+np.floor_divide(x, np.inf), np.floor_divide(x * np.inf, 2), np.linalg.eigvalsh(x[:, :3], "U")
 """.strip().splitlines()
 
 
@@ -52,7 +56,8 @@ def x(device):
 def test_numpy_code_stays_on_the_device_and_gives_numpys_result(line, x):
     with cw.use("reference"), cw.fallback("error"):
         results = eval(line, {"np": np, "HOST": HOST, "x": x})
-    expected = eval(line, {"np": np, "HOST": HOST, "x": HOST})
+    with np.errstate(invalid="ignore"):
+        expected = eval(line, {"np": np, "HOST": HOST, "x": HOST})
     for ours, theirs in zip(results, expected, strict=True):
         assert ours.device is x.device
         np.testing.assert_allclose(cw.to_numpy(ours), theirs, strict=True)
@@ -89,32 +94,14 @@ def test_a_function_that_crosswire_lacks_is_a_fallback(x):
     with cw.fallback("error"), pytest.raises(cw.UnsupportedError, match=r"numpy\.median"):
         np.median(x, axis=0)
     with cw.fallback("allow"):
-        median, masked = np.median(x, axis=0), np.sum(x, axis=0, where=x > 0)
+        median, masked = np.median(x, axis=0), np.var(x, axis=0, where=x > -9)
     assert median.device is masked.device is x.device
     np.testing.assert_allclose(cw.to_numpy(median), np.median(HOST, axis=0))
-    np.testing.assert_allclose(cw.to_numpy(masked), np.sum(HOST, axis=0, where=HOST > 0))
+    np.testing.assert_allclose(cw.to_numpy(masked), np.var(HOST, axis=0))
 
 
-def test_a_write_that_would_be_lost_in_a_copy_fails(x):
-    with cw.fallback("allow"), pytest.raises(ValueError, match="read-only"):
-        np.fill_diagonal(x, 0)
-    with pytest.raises(TypeError, match="segment_sum"):
-        np.add.at(x, [0], 1)
-    with pytest.raises(TypeError, match="to_numpy"):
-        np.add(x, 1, out=HOST.copy())
-
-
-def test_operators_leave_strangers_their_turn_and_refuse_lists(x):
+def test_operators_leave_strangers_their_turn(x):
     assert x not in (None, "auto")
-    with pytest.raises(TypeError, match="asarray"):
-        assert x == [1, 2]
-
-
-def test_numpy_asarray_off_the_host_is_refused_under_the_strict_policy(x):
-    np.testing.assert_array_equal(np.asarray(x), HOST)
-    if x.__dlpack_device__() != (1, 0):
-        with cw.fallback("error"), pytest.raises(cw.UnsupportedError, match="to_numpy"):
-            np.asarray(x)
 
 
 def test_a_trace_cannot_read_a_captured_arrays_memory(x):

@@ -3,10 +3,13 @@
 import operator
 from typing import Any
 
+import numpy as np
+
+from crosswire.functions.operands import binary
 from crosswire.ops.elementwise import ASTYPE, ELEMENTWISE, WHERE
 from crosswire.plugin import Op, Spec, dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import apply, binary, converted
+from crosswire.runtime.dispatch import apply, converted
 
 _ON_NUMBERS = {
     "less": operator.lt,
@@ -27,6 +30,8 @@ def compare(op: Op, a: Any, b: Any) -> Array:
         if any(x.dtype.kind not in "biu" for x in arrays):
             raise
     verdict = _ON_NUMBERS[op.name]
+    if len(arrays) == 1 and isinstance(number := b if arrays[0] is a else a, np.integer):
+        return compare(op, *[int(x) if x is number else x for x in (a, b)])
     if len(arrays) == 1:
         # The number is outside the array's range, so every element compares as 0 does.
         answer = verdict(*[0 if isinstance(x, Array) else int(x) for x in (a, b)])

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from crosswire.functions.composite import composite
+from crosswire.functions.host import created
 from crosswire.functions.views import diagonal, reshape
 from crosswire.ops import checks
 from crosswire.ops.checks import ShapeLike, as_shape
@@ -56,7 +57,8 @@ def empty(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = No
     >>> cw.empty((2, 3)).shape
     (2, 3)
     """
-    return active().empty(new_spec(shape, dtype, device))
+    x = active().empty(new_spec(shape, dtype, device))
+    return x if x._spec.shape else created(x)
 
 
 def full(
@@ -71,7 +73,8 @@ def full(
     if dtype is None and isinstance(fill_value, Array):
         dtype = fill_value.dtype
     kind = _kind_of(fill_value) if dtype is None else ""
-    return filled(fill_value, new_spec(shape, dtype, device, kind))
+    x = filled(fill_value, new_spec(shape, dtype, device, kind))
+    return x if x._spec.shape else created(x)
 
 
 def _number(value: Any) -> Any:
@@ -89,7 +92,8 @@ def zeros(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = No
     >>> print(cw.zeros(2))
     [0. 0.]
     """
-    return filled(0.0, new_spec(shape, dtype, device))
+    x = filled(0.0, new_spec(shape, dtype, device))
+    return x if x._spec.shape else created(x)
 
 
 def ones(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -98,7 +102,8 @@ def ones(shape: ShapeLike, *, dtype: Any = None, device: DeviceLike | None = Non
     >>> print(cw.ones(2, dtype=cw.int8))
     [1 1]
     """
-    return filled(1.0, new_spec(shape, dtype, device))
+    x = filled(1.0, new_spec(shape, dtype, device))
+    return x if x._spec.shape else created(x)
 
 
 def empty_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -107,7 +112,8 @@ def empty_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = No
     >>> cw.empty_like(cw.arange(3)).shape
     (3,)
     """
-    return active().empty(_like(x, dtype, device))
+    x = active().empty(_like(x, dtype, device))
+    return x if x._spec.shape else created(x)
 
 
 def full_like(
@@ -118,7 +124,8 @@ def full_like(
     >>> print(cw.full_like(cw.arange(3), 7))
     [7 7 7]
     """
-    return filled(_number(fill_value), _like(x, dtype, device))
+    x = filled(_number(fill_value), _like(x, dtype, device))
+    return x if x._spec.shape else created(x)
 
 
 def zeros_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -127,7 +134,8 @@ def zeros_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = No
     >>> print(cw.zeros_like(cw.arange(3)))
     [0 0 0]
     """
-    return filled(0.0, _like(x, dtype, device))
+    x = filled(0.0, _like(x, dtype, device))
+    return x if x._spec.shape else created(x)
 
 
 def ones_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
@@ -136,7 +144,8 @@ def ones_like(x: Array, /, *, dtype: Any = None, device: DeviceLike | None = Non
     >>> print(cw.ones_like(cw.arange(3)))
     [1 1 1]
     """
-    return filled(1.0, _like(x, dtype, device))
+    x = filled(1.0, _like(x, dtype, device))
+    return x if x._spec.shape else created(x)
 
 
 def arange(

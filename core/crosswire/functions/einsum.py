@@ -46,6 +46,16 @@ def einsum(subscripts: str, /, *operands: Array) -> Array:
     return _einsum(*operands, subscripts=subscripts)
 
 
+def view(subscripts: str, x: Array) -> Array | None:
+    """What ``subscripts`` makes of one operand, if it sums nothing: a view, as NumPy gives."""
+    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    term = _Term(x, _labels(given, x.ndim))
+    output = _output([term], wanted if arrow else None)
+    if set(output) != set(term.labels):
+        return None
+    return _distinct(*term, _lengths([term])).ordered(output)
+
+
 @composite
 def _einsum(*operands: Array, subscripts: str) -> Array:
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")

@@ -2,10 +2,11 @@
 
 from crosswire.functions.comparing import compare
 from crosswire.functions.datatypes import iinfo
+from crosswire.functions.operands import STRONG, binary, power, promoting, scalar_array
 from crosswire.ops.elementwise import ELEMENTWISE as _OPS
 from crosswire.ops.elementwise import WHERE
 from crosswire.runtime.array import Array, Operand, spec_of
-from crosswire.runtime.dispatch import apply, binary, unary
+from crosswire.runtime.dispatch import apply, unary
 
 
 def abs(x: Array, /) -> Array:
@@ -459,12 +460,12 @@ def positive(x: Array, /) -> Array:
 
 
 def pow(x1: Operand, x2: Operand, /) -> Array:
-    """``x1 ** x2``. An integer to a negative power is rounded toward zero.
+    """``x1 ** x2``. An integer to a negative integer power raises `ValueError`.
 
     >>> print(cw.pow(cw.asarray([1, 2, 3]), 2))
     [1 4 9]
     """
-    return binary(_OPS["pow"], x1, x2)
+    return power(_OPS["pow"], x1, x2)
 
 
 def reciprocal(x: Array, /) -> Array:
@@ -596,6 +597,8 @@ def clip(x: Array, /, min: Operand | None = None, max: Operand | None = None) ->
         min = None if type(min) is int and min < limits.min else min
         max = None if type(max) is int and max > limits.max else max
     if min is not None and max is not None:
+        if type(min) in STRONG or type(max) in STRONG:
+            x, min, max = promoting(x, min, max)
         return apply(_OPS["clip"], x, min, max)
     if min is not None:
         return maximum(x, min)
@@ -608,4 +611,6 @@ def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:
     >>> print(cw.where(cw.asarray([True, False]), cw.asarray([1, 2]), 0))
     [1 0]
     """
+    if (type(x1) in STRONG or type(x2) in STRONG) and isinstance(condition, Array):
+        x1, x2 = (scalar_array(v, condition.device) if type(v) in STRONG else v for v in (x1, x2))
     return apply(WHERE, condition, x1, x2)

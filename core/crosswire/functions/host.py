@@ -41,8 +41,33 @@ def asarray(
     """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if type(obj) is np.ndarray:
-        return _from_host(obj, wanted, selection.device(device), copy)
-    place = None if device is None else selection.device(device)
+        x = _from_host(obj, wanted, selection.device(device), copy)
+    elif type(obj) is Array and device is None:
+        x = _from_array(obj, wanted, obj._spec.device, copy)
+    else:
+        x = _from_any(obj, wanted, None if device is None else selection.device(device), copy)
+    return x if x._spec.shape else created(x)
+
+
+def is_scalar(x: Array) -> bool:
+    """Whether this is a computed zero-dimensional result, for which NumPy would give a scalar.
+
+    ``+=`` on one rebinds the name. It is told from a created array and a view by having no base.
+    """
+    return not x._spec.shape and x._base is None
+
+
+def created(x: Array) -> Array:
+    """The same memory as an array that ``+=`` updates in place, whatever its shape."""
+    return x._seen_as(x._spec) if is_scalar(x) else x
+
+
+def is_special(obj: Any) -> bool:
+    """Whether this is a NumPy array with a meaning beyond its values, such as a mask or a unit."""
+    return isinstance(obj, np.ndarray) and type(obj) not in (np.ndarray, np.memmap)
+
+
+def _from_any(obj: Any, wanted: DType | None, place: Device | None, copy: bool | None) -> Array:
     if isinstance(obj, Array):
         if place and hasattr(obj, "gather"):  # Sharded, and so on no one device yet.
             obj = obj.gather(place)
@@ -125,7 +150,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
         )
     if copy is False and place not in (None, shared.device):
         raise BufferError(f"copy=False, but an array on {shared.device} must be copied to {place}")
-    return _from_array(shared, None, place or shared.device, copy)
+    return created(_from_array(shared, None, place or shared.device, copy))
 
 
 def _from_array(x: Array, dtype: DType | None, device: Device, copy: bool | None) -> Array:
@@ -189,7 +214,8 @@ def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
     """
     if stream is not None:
         raise ValueError("to_device takes no stream: each device keeps its work in order")
-    return moved(x, selection.device(device))
+    there = moved(x, selection.device(device))
+    return there if x._base is None else created(there)
 
 
 def synchronize(*targets: Array | DeviceLike) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 from crosswire.functions import elementwise, host, indexing, printing, products, reductions, views
 from crosswire.functions.comparing import compare
 from crosswire.functions.datatypes import API_VERSIONS
+from crosswire.functions.operands import binary, power, promoting, refuse_negative_powers
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
 from crosswire.plugin import Op
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import active, apply_into, assign, binary
+from crosswire.runtime.dispatch import active, apply_into, assign
 
 _ARITHMETIC = {
     "add": "add",
@@ -41,41 +42,79 @@ _COMPARISONS = {
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise_invert"}
 
 
+_PLAIN = frozenset({Array, int, float})
+_HOST_DATA = (np.ndarray, list, tuple, range)
+
+Method = Callable[[Array, Any], Any]
+
+
 def _decides(other: Any) -> bool:
     """Whether the other operand of an operator gets its turn: another library's array, or None."""
     foreign = hasattr(other, "__array_ufunc__") and not isinstance(other, Array | np.ndarray)
-    return foreign or other is None or isinstance(other, str)
+    return foreign or host.is_special(other) or other is None or isinstance(other, str)
 
 
-def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Callable[[Array, Any], Any]:
+def _beside(other: Any, x: Array) -> Any:
+    """A NumPy array or a list goes to the device, as it does in NumPy's functions."""
+    if host.is_special(other):
+        raise TypeError(
+            f"a {type(other).__name__} means more than its values, which a Crosswire array cannot "
+            "keep: pass numpy.asarray() of it, or fill a masked array first"
+        )
+    return host.asarray(other, device=x.device) if isinstance(other, _HOST_DATA) else other
+
+
+def _repeats(op: Op, x: Array, other: Any) -> bool:
+    """Whether this is as in ``[0] * x.sum()``, where NumPy's scalars repeat the sequence."""
+    return op.name == "multiply" and isinstance(other, list | tuple) and host.is_scalar(x)
+
+
+def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
+    unchecked = Array if run is not power else None
+
     def method(self: Array, other: Any) -> Any:
         # `binary` written out, as its call would add a sixth to the time of a small op.
-        if type(other) is Array and (runner := active().runners.get((op, self._spec, other._spec))):
+        if type(other) is unchecked and (
+            runner := active().runners.get((op, self._spec, other._spec))
+        ):
             return runner(self, other)
         try:
             return run(op, self, other)
         except TypeError:
-            if _decides(other):
+            if _decides(other) or _repeats(op, self, other):
                 return NotImplemented
-            if not isinstance(other, np.ndarray):
+            if not isinstance(other, _HOST_DATA):
                 raise
         return run(op, self, _beside(other, self))
 
     return method
 
 
-def _beside(other: Any, x: Array) -> Any:
-    """A NumPy array goes to the device, as it does from the left, through NumPy's ufunc."""
-    return host.asarray(other, device=x.device) if isinstance(other, np.ndarray) else other
+def _reflected(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
+    def method(self: Array, other: Any) -> Any:
+        try:
+            return run(op, other, self)
+        except TypeError:
+            if isinstance(other, str) or _repeats(op, self, other):
+                return NotImplemented
+            if not isinstance(other, _HOST_DATA):
+                raise
+        return run(op, _beside(other, self), self)
+
+    return method
 
 
-def _reflected(op: Op) -> Callable[[Array, Any], Array]:
-    return lambda self, other: binary(op, other, self)
+def _in_place(op: Op, anew: Method) -> Method:
+    checked = op.name == "pow"
 
-
-def _in_place(op: Op) -> Callable[[Array, Any], Array]:
-    def update(self: Array, other: Any) -> Array:
-        apply_into(self, op, self, _beside(other, self) if type(other) is np.ndarray else other)
+    def update(self: Array, other: Any) -> Any:
+        if not self._spec.shape and self._base is None:  # `host.is_scalar`, written out.
+            return anew(self, other)
+        if type(other) not in _PLAIN:
+            _, other = promoting(self, _beside(other, self))
+        if checked and self.dtype.kind == "i":
+            refuse_negative_powers(self, other)
+        apply_into(self, op, self, other)
         return self
 
     return update
@@ -111,8 +150,11 @@ def _component(function: Callable[[Array], Array]) -> property:
     return property(function, store)
 
 
-def _item(self: Array) -> Any:
-    """The only element, as a Python number."""
+def _item(self: Array, *position: Any) -> Any:
+    """The only element as a Python number, or the one at a flat position or at an index."""
+    if position:
+        index = position[0] if isinstance(position[0], tuple) else position
+        self = (views.reshape(self, -1) if len(index) == 1 else self)[index]
     if self._spec.size != 1:
         raise ValueError(f"an array of shape {self.shape} is not one value: reduce it first")
     return host.to_numpy(self).item()
@@ -134,6 +176,7 @@ def _namespace(self: Array, /, *, api_version: str | None = None) -> ModuleType:
 
 _METHODS: dict[str, Any] = {
     "__matmul__": _matmul,
+    "__rmatmul__": lambda self, other: products.matmul(_beside(other, self), self),
     "__imatmul__": _matmul_in_place,
     "__divmod__": lambda self, other: (self // other, self % other),
     "__rdivmod__": lambda self, other: (other // self, other % self),
@@ -164,11 +207,12 @@ def bind() -> None:
     """Give `Array` its methods."""
     for symbol, name in _UNARY.items():
         setattr(Array, f"__{symbol}__", getattr(elementwise, name))
-    for symbol, name in (_ARITHMETIC | _COMPARISONS).items():
-        run = compare if symbol in _COMPARISONS else binary
-        setattr(Array, f"__{symbol}__", _operator(ELEMENTWISE[name], run))
+    for symbol, name in _COMPARISONS.items():
+        setattr(Array, f"__{symbol}__", _operator(ELEMENTWISE[name], compare))
     for symbol, name in _ARITHMETIC.items():
-        setattr(Array, f"__r{symbol}__", _reflected(ELEMENTWISE[name]))
-        setattr(Array, f"__i{symbol}__", _in_place(ELEMENTWISE[name]))
+        op, run = ELEMENTWISE[name], power if name == "pow" else binary
+        setattr(Array, f"__{symbol}__", forward := _operator(op, run))
+        setattr(Array, f"__r{symbol}__", _reflected(op, run))
+        setattr(Array, f"__i{symbol}__", _in_place(op, forward))
     for name, method in _METHODS.items():
         setattr(Array, name, method)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from crosswire.interop import exporting, numpy_methods, numpy_protocols, pickling
+from crosswire.interop.flags import Flags
 from crosswire.plugin.exchange import INTERFACES
 from crosswire.runtime.array import Array
 
@@ -11,7 +12,8 @@ _PROTOCOLS = {
     "__dlpack__": exporting.dlpack,
     "__dlpack_device__": exporting.dlpack_device,
     "__dask_tokenize__": exporting.token,
-    "flags": property(exporting.flags_of),
+    "to_numpy": exporting.on_request,
+    "flags": property(Flags),
     "__array_ufunc__": numpy_protocols.array_ufunc,
     "__array_function__": numpy_protocols.array_function,
     # Above NumPy's arrays and below Dask's, which joins chunks by the function of the highest.

@@ -1,22 +1,17 @@
 """An array's values as other libraries ask for them: shared where that can be, else copied."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from crosswire.errors import UnsupportedError
 from crosswire.functions.host import asarray, to_numpy
+from crosswire.interop.flags import is_read_only
 from crosswire.interop.pickling import restore  # noqa: F401 - pickles of format 1 name it here
 from crosswire.plugin import HostArray, dtypes
 from crosswire.runtime import capsules, policy, sharing, transfer
-from crosswire.runtime.array import Array, ReadOnly
+from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.explain import Rehearsal
-
-
-def _read_only(x: Array) -> bool:
-    return x._spec.repeats or type(x._base) is ReadOnly
 
 
 def _may_share(x: Array) -> bool:
@@ -25,21 +20,32 @@ def _may_share(x: Array) -> bool:
     return real and sharing.exchange(x.device) is not None
 
 
+def in_host_memory(x: Array) -> bool:
+    """Whether `as_numpy` gives a view."""
+    return _may_share(x) and hasattr(x.device.runtime, "borrow")
+
+
 def as_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> HostArray:
-    """``numpy.asarray(x)``: a view where the device computes in NumPy's memory, else a copy."""
-    in_place = _may_share(x) and hasattr(x.device.runtime, "borrow")
-    if in_place and (shared := transfer.host_view(x)) is not None:
-        if x._base is not None and _read_only(x):
+    """``numpy.asarray(x)``: a view where the device computes in NumPy's memory, else a copy.
+
+    A copy that stands in for a view is read-only, as a write to it would be lost.
+    """
+    if in_host_memory(x) and (shared := transfer.host_view(x)) is not None:
+        if x._base is not None and is_read_only(x):
             shared.flags.writeable = False
         return np.asarray(shared, dtype, copy=copy)
-    if policy.current() == "error":
-        raise UnsupportedError(
-            f"NumPy asked for the values of an array on {x.device}, and fallback is 'error': "
-            "call to_numpy() where that copy is meant"
-        )
     if copy is False:
         raise ValueError(f"copy=False, but an array on {x.device} must be copied to the host")
-    return np.asarray(to_numpy(x), dtype)
+    if x.size and not isinstance(active(), Rehearsal):
+        policy.permit_copy(x.device)
+    host = to_numpy(x)
+    host.flags.writeable = bool(copy)
+    return np.asarray(host, dtype)
+
+
+def on_request(x: Array) -> HostArray:
+    """``x.to_numpy()``. matplotlib calls it, and without it would fetch one element at a time."""
+    return as_numpy(x, copy=True) if policy.called_by_a_library() else to_numpy(x)
 
 
 def dlpack_device(x: Array, /) -> tuple[int, int]:
@@ -63,7 +69,7 @@ def dlpack(
         raise BufferError(f"an array on {x.device} cannot go to DLPack's device {wanted}")
     via_host = wanted != own or not _may_share(x)
     # Before DLPack 1, nothing tells a consumer not to write.
-    unprotected = type(x._base) is ReadOnly and (max_version or (0, 0)) < capsules.VERSION
+    unprotected = x._root._read_only and (max_version or (0, 0)) < capsules.VERSION
     copies = via_host or unprotected or bool(copy)
     if copies and copy is False:
         raise BufferError(
@@ -78,7 +84,7 @@ def dlpack(
         capsule = export(host.view(dtypes.uint16) if x.dtype == dtypes.bfloat16 else host)
     else:
         capsule = sharing.lent(asarray(x, copy=copies), export)
-    flags = capsules.IS_COPIED if copies else capsules.READ_ONLY * _read_only(x)
+    flags = capsules.IS_COPIED if copies else capsules.READ_ONLY * is_read_only(x)
     capsules.amend(capsule, x.dtype, flags)
     return capsule
 
@@ -90,12 +96,7 @@ def interface(x: Array, name: str) -> dict[str, Any]:
     if x.dtype == dtypes.bfloat16:
         raise AttributeError(f"{name} has no bfloat16: use DLPack")
     facts: dict[str, Any] = sharing.lent(x, lambda array: getattr(array, name))
-    return facts | {"data": (facts["data"][0], _read_only(x))}
-
-
-def flags_of(x: Array) -> SimpleNamespace:
-    """By ``owndata``, Dask knows to copy a small slice, which would keep its whole chunk alive."""
-    return SimpleNamespace(owndata=x._base is None)
+    return facts | {"data": (facts["data"][0], is_read_only(x))}
 
 
 def token(x: Array) -> tuple[Any, ...]:

@@ -1,0 +1,65 @@
+"""NumPy's scalars as operands, and the exponents that integers cannot have."""
+
+from typing import Any
+
+import numpy as np
+
+from crosswire.functions import reductions
+from crosswire.ops import checks
+from crosswire.ops.elementwise import ELEMENTWISE
+from crosswire.plugin import Device, Op, Spec, dtypes
+from crosswire.runtime import dispatch
+from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import active, filled
+
+STRONG = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"] + "FD")
+"""The scalars that keep their dtype. A NumPy float counts for its kind alone, like Python's, so
+that ``x / np.sqrt(2)`` does not take float16 to float64."""
+
+
+def scalar_array(value: np.generic, device: Device) -> Array:
+    """A NumPy scalar as an array of its dtype, or in single precision where there is no double."""
+    return filled(value, Spec(device, checks.held(device, dtypes.as_dtype(value.dtype)), ()))
+
+
+def with_dtype(value: np.generic, x: Array) -> Any:
+    """An operand that promotes with ``x`` as this scalar does in NumPy."""
+    fits = dtypes.promote(x.dtype, dtypes.as_dtype(value.dtype)) == x.dtype
+    return value.item() if fits else scalar_array(value, x.device)
+
+
+def promoting(*operands: Any) -> tuple[Any, ...]:
+    """The operands of one op, with each `STRONG` scalar made to count for its dtype."""
+    x = next((v for v in operands if isinstance(v, Array)), None)
+    return tuple([v if x is None or type(v) not in STRONG else with_dtype(v, x) for v in operands])
+
+
+def binary(op: Op, a: Any, b: Any) -> Array:
+    """`dispatch.binary` of `promoting` operands. A `STRONG` scalar is in no runner's key."""
+    key = op, getattr(a, "_spec", None) or type(a), getattr(b, "_spec", None) or type(b)
+    if runner := active().runners.get(key):
+        return runner(a, b)
+    return dispatch.binary(op, *promoting(a, b))
+
+
+def power(op: Op, base: Any, exponent: Any) -> Array:
+    """`binary`, for ``pow``."""
+    result = binary(op, base, exponent)
+    if result._spec.dtype.kind == "i":
+        refuse_negative_powers(result, exponent)
+    return result
+
+
+def refuse_negative_powers(result: Array, exponent: Any) -> None:
+    """Raise if a result of integers has a negative exponent. It waits for an array of those."""
+
+    def error() -> ValueError:
+        return ValueError("integers to negative integer powers are not allowed: use a float")
+
+    if not result.size:
+        return
+    if not isinstance(exponent, Array):
+        if isinstance(exponent, int | np.integer) and exponent < 0:
+            raise error()
+    elif exponent.dtype.kind == "i":
+        active().raise_if(reductions.any(binary(ELEMENTWISE["less"], exponent, 0)), error)

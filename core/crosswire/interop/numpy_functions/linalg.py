@@ -1,0 +1,188 @@
+"""``numpy.linalg``."""
+
+import operator
+from typing import Any
+
+from crosswire import linalg
+from crosswire.functions import casting, elementwise, reductions, unanswered, views
+from crosswire.functions.datatypes import finfo
+from crosswire.functions.decompositions import EigResult
+from crosswire.interop.numpy_functions.arguments import (
+    NOT_GIVEN,
+    Function,
+    Lacking,
+    array,
+    arrays,
+    cast,
+    computed,
+    is_number,
+    one_or_tuple,
+    operands,
+)
+from crosswire.interop.numpy_functions.arithmetic import tensordot
+from crosswire.ops import checks
+from crosswire.plugin import dtypes
+from crosswire.runtime.array import Array
+
+PINV_CUTOFF = 1e-15
+"""NumPy's default, relative to the greatest singular value, whatever the shape and the dtype."""
+
+_NOT_CONVERGED = unanswered.Failure(
+    "SVD did not converge, as the matrix holds a NaN",
+    1,
+    lambda values, x: reductions.any(elementwise.isnan(x), axis=(-2, -1)),
+)
+
+
+def _matrix(a: Any) -> Array:
+    """An input of LAPACK: integers become the default float, and float16 is refused."""
+    a = array(a)
+    if a.dtype == dtypes.float16:
+        raise TypeError("numpy.linalg does not take float16: use crosswire.linalg, or float32")
+    return casting.floating(a)
+
+
+def _solve(a: Any, b: Any) -> Array:
+    return linalg.solve(*map(_matrix, arrays(a, b)))
+
+
+def _qr(a: Any, mode: Any = "reduced") -> Any:
+    return linalg.qr(_matrix(a)).R if mode == "r" else linalg.qr(_matrix(a), mode=mode)
+
+
+def _svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: Any = False
+) -> Any:
+    a = _general(a, hermitian)
+    if not compute_uv:
+        return unanswered.answered(_NOT_CONVERGED, linalg.svdvals(a), a)
+    factors = linalg.svd(a, full_matrices=full_matrices)
+    unanswered.answered(_NOT_CONVERGED, factors.S, a)
+    return factors
+
+
+def _general(a: Any, hermitian: Any) -> Array:
+    if hermitian:
+        raise Lacking("hermitian=True")
+    return _matrix(a)
+
+
+def _lower(a: Any, triangle: Any) -> Array:
+    """A matrix whose lower triangle describes what this triangle of ``a`` does."""
+    if triangle not in ("L", "U", "l", "u"):
+        raise ValueError(f"UPLO is 'L' or 'U', not {triangle!r}")
+    return _matrix(a) if triangle in "Ll" else elementwise.conj(_matrix(a).mT)
+
+
+def _all_real(a: Array, values: Array) -> bool:
+    """Whether NumPy gives real eigenvalues. It waits for the device."""
+    return a.dtype.kind != "c" and not reductions.any(values.imag)
+
+
+def _eig(a: Array) -> EigResult:
+    values, vectors = both = linalg.eig(_matrix(a))
+    return EigResult(values.real, vectors.real) if _all_real(a, values) else both
+
+
+def _eigvals(a: Array) -> Array:
+    values = linalg.eigvals(_matrix(a))
+    return values.real if _all_real(a, values) else values
+
+
+def _in_double(a: Array) -> Array:
+    """In single precision, a singular value of zero comes out above NumPy's cutoffs."""
+    if not a.device.holds(dtypes.float64):
+        raise Lacking("float64 here, which NumPy's cutoff needs")
+    return cast(a, dtypes.promote(a.dtype, dtypes.float64))
+
+
+def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_GIVEN) -> Array:
+    a = array(a)
+    if not a.size:
+        raise Lacking("NumPy's dtype for an empty inverse")
+    if rtol is None and rcond is None:
+        rcond, rtol = max(a.shape[-2:], default=0) * finfo(a.dtype).eps, NOT_GIVEN
+    a = _general(a, hermitian)
+    if rcond is not None and rtol is not NOT_GIVEN:
+        raise ValueError("rtol and rcond cannot both be given")
+    rtol = rtol if rtol is not NOT_GIVEN else PINV_CUTOFF if rcond is None else rcond
+    _, rtol = operands(a, rtol)
+    if is_number(rtol) and rtol >= max(a.shape[-2:], default=0) * finfo(a.dtype).eps:
+        return linalg.pinv(a, rtol=rtol)
+    return cast(linalg.pinv(_in_double(a), rtol=rtol), a.dtype)
+
+
+def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Array:
+    if array(A).ndim < 2:
+        raise Lacking("the rank of a vector")
+    a = _general(A, hermitian)
+    if tol is None and rtol is None:
+        return computed(linalg.matrix_rank(a))
+    if tol is not None and rtol is not None:
+        raise ValueError("tol and rtol cannot both be given")
+    values = _svd(_in_double(a), compute_uv=False)
+    cutoff = array(rtol if tol is None else tol, a.device)[..., None]
+    cutoff = cutoff * values[..., :1] if tol is None else cutoff
+    return reductions.sum(values > cutoff, axis=-1)
+
+
+def _matrix_power(a: Array, n: int) -> Array:
+    power = linalg.matrix_power(_matrix(a) if operator.index(n) < 0 else a, n)
+    return a if n == 1 else power
+
+
+def _matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    if ord in (2, -2, "nuc"):
+        values = _svd(views.moveaxis(x, (-2, -1), (-2, -1)), compute_uv=False)
+        fold: Function = {2: reductions.max, -2: reductions.min, "nuc": reductions.sum}[ord]
+        norm: Array = fold(values, axis=-1)
+        return views.expand_dims(norm, (-2, -1)) if keepdims else norm
+    return computed(linalg.matrix_norm(x, keepdims=keepdims, ord="fro" if ord is None else ord))
+
+
+def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    return computed(linalg.vector_norm(x, axis=one_or_tuple(axis), keepdims=keepdims, ord=ord))
+
+
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    axes = checks.some_axes(one_or_tuple(axis), x.ndim)
+    if len(axes) not in (1, 2) and not (ord is axis is None):
+        raise ValueError(f"a norm is over one axis or a tuple of two, not {axis} of {x.ndim}")
+    if ord is None or len(axes) == 1:
+        return _vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    norm = _matrix_norm(views.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return views.expand_dims(norm, axes) if keepdims else norm
+
+
+def _of_pair(function: Function) -> Function:
+    return lambda x1, x2, /, **options: computed(function(*arrays(x1, x2), **options))
+
+
+FUNCTIONS: dict[str, Function] = {
+    "cholesky": lambda a, /, *, upper=False: linalg.cholesky(_matrix(a), upper=upper),
+    "inv": lambda a: linalg.inv(_matrix(a)),
+    "det": lambda a: linalg.det(_matrix(a)),
+    "slogdet": lambda a: linalg.slogdet(_matrix(a)),
+    "solve": _solve,
+    "qr": _qr,
+    "svd": _svd,
+    "svdvals": lambda x, /: _svd(x, compute_uv=False),
+    "eigh": lambda a, UPLO="L": linalg.eigh(_lower(a, UPLO)),
+    "eigvalsh": lambda a, UPLO="L": linalg.eigvalsh(_lower(a, UPLO)),
+    "eig": _eig,
+    "eigvals": _eigvals,
+    "pinv": _pinv,
+    "matrix_rank": _matrix_rank,
+    "matrix_power": _matrix_power,
+    "norm": _norm,
+    "vector_norm": _vector_norm,
+    "matrix_norm": _matrix_norm,
+    "matmul": _of_pair(linalg.matmul),
+    "vecdot": _of_pair(linalg.vecdot),
+    "cross": _of_pair(linalg.cross),
+    "outer": _of_pair(linalg.outer),
+    "tensordot": lambda x1, x2, /, *, axes=2: tensordot(x1, x2, axes),
+    "trace": lambda x, /, **options: computed(linalg.trace(x, **options)),
+    "diagonal": linalg.diagonal,
+    "matrix_transpose": linalg.matrix_transpose,
+}

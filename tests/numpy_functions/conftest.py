@@ -1,0 +1,511 @@
+"""Seeded calls of each NumPy function that Crosswire intercepts.
+
+A recipe has a function's leading arguments, and the names of all its keywords. Each keyword's
+values come from the `Draw` method of that name, unless the recipe lists its own.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+DTYPES = "? i1 u1 i2 i4 u4 i8 u8 f2 f4 f4 f8 f8 c8 c16".split()  # noqa: SIM905
+# A negative float that is cast to an unsigned integer has no defined value.
+TARGETS = "? i1 i4 i8 f2 f4 f8 f8 c16".split()  # noqa: SIM905
+SHAPES = [(), (0,), (1,), (4,), (4,), (3, 4), (3, 4), (3, 3), (1, 4), (0, 4), (2, 3, 4), (2, 1, 4)]
+LAYOUTS = [lambda x: x] * 3 + [lambda x: x.T, lambda x: x[::-1] if x.ndim else x]
+
+
+@dataclass
+class OnDevice:
+    """An argument that is an `Array` for Crosswire: a view of some values."""
+
+    values: np.ndarray
+    layout: object = LAYOUTS[0]
+
+
+class Draw:
+    """Random arguments, some of them bad. The first array fixes what the others must fit."""
+
+    def __init__(self, rng):
+        self.rng, self.shape, self.integers = rng, (), False
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def values(self, shape, dtype=None, special=True):
+        dtype = np.dtype(dtype or self.pick(*DTYPES))
+        values = np.asarray(self.rng.integers(0 if dtype.kind in "bu" else -3, 4, shape))
+        if dtype.kind in "fc":
+            values = np.asarray(values * 0.75)
+            if special and values.size and dtype.kind == "f" and self.rng.random() < 0.2:
+                values.flat[-1] = self.pick(np.nan, np.inf, -np.inf)
+        elif dtype.itemsize == 1 and self.rng.random() < 0.3:
+            values = values * 40  # Sums and products of these overflow.
+        if dtype.kind == "c":
+            values = values + 1j * self.rng.integers(1, 3, shape)
+        return np.asarray(values).astype(dtype)
+
+    def placed(self, values):
+        layout = self.pick(*LAYOUTS)
+        return OnDevice(layout(values).copy(), layout)
+
+    def array(self, *shapes, dtype=None, special=True):
+        self.shape = self.pick(*shapes or SHAPES)
+        values = self.values(self.shape, dtype, special)
+        self.integers = values.dtype.kind in "biu"
+        return self.placed(values)
+
+    def any_form(self, values):
+        """As an array on the device or the host, a list, or a scalar of NumPy or Python."""
+        return self.pick(
+            self.placed(values), self.placed(values), values, values.tolist(), values[()]
+        )
+
+    def like(self, dtype=None):
+        return self.any_form(self.values(self.shape, dtype))
+
+    def operand(self):
+        if self.rng.random() < 0.1:
+            return self.pick(300, -1, [1, 2, 3, 4, 5], 2**40 if self.integers else 2)
+        return self.any_form(self.values(self.pick(self.shape, self.shape[-1:], (), ())))
+
+    def pair(self):
+        first = self.array()
+        return self.pick(lambda *x: x, lambda *x: x[::-1])(first, self.operand())
+
+    def factors(self):
+        left, right = self.pick(
+            *[((4,), (4,)), ((3, 4), (4,)), ((3, 4), (4, 2)), ((2, 3, 4), (2, 4, 2))],
+            *[((3, 0), (0, 2)), ((3, 4), ()), ((3, 4), (3, 4)), ((4,), (4, 2))],
+        )
+        return self.array(left, special=False), self.any_form(self.values(right, special=False))
+
+    def matrix(self, square=True):
+        """Mostly well conditioned, with distinct eigenvalues."""
+        shapes = [(3, 3), (3, 3), (2, 3, 3), (1, 1), (0, 0), (3,), (4, 3)]
+        self.shape = shape = self.pick(*shapes, *[(4, 3), (2, 3, 4)] * (not square))
+        values = self.values(shape, special=False)
+        if len(shape) > 1 and values.dtype.kind != "b":
+            values = (
+                np.clip(values.real, -2, 2).astype(values.dtype) if values.itemsize == 1 else values
+            )
+            diagonal = np.eye(*shape[-2:]) * (12 + 12 * np.arange(shape[-1]))
+            values = values + diagonal.astype(values.dtype)
+        elif len(shape) > 1:
+            values = np.broadcast_to(np.eye(*shape[-2:], dtype=bool), shape).copy()
+        return self.placed(values)
+
+    def positions(self, shape, stop=2):
+        dtype = self.pick("i8", "i8", "i8", "i4", "u1", "?", "f8")
+        return self.any_form(np.asarray(self.rng.integers(0, stop, shape)).astype(dtype))
+
+    def one_axis(self):
+        return self.pick(0, 0, -1, -1, 1, np.int64(0), 3)
+
+    def axis(self):
+        return self.pick(*[self.one_axis() for _ in range(5)], None, (0, -1), (), [0], (0,))
+
+    def dtype(self):
+        return self.pick(None, *TARGETS)
+
+    def flag(self):
+        return self.pick(True, False)
+
+    keepdims = subok = include_initial = equal_nan = invert = upper = flag
+    full_matrices = compute_uv = sparse = flag
+
+    def out(self):
+        return True  # The test makes the array, once NumPy has given the result's shape.
+
+    def where(self):
+        return self.any_form(
+            self.values(self.pick(self.shape, self.shape[-1:]), self.pick(*"????b"))
+        )
+
+    def initial(self):
+        return self.pick(1, 2, -1, 2.5, np.int8(2))
+
+    def ddof(self):
+        return self.pick(0, 1, 1, 0.5, 4)
+
+    correction = ddof
+
+    def order(self):
+        return self.pick(*"CCFFAKX")
+
+    def casting(self):
+        return self.pick("no", "safe", "same_kind", "unsafe", "unsafe")
+
+    def copy(self):
+        return self.pick(True, False, None)
+
+    def offset(self):
+        return self.pick(0, 1, -1, 9)
+
+    k = decimals = offset
+    axis1 = axis2 = one_axis
+
+    def new_shape(self):
+        return self.pick((), 3, (2, 3), [0, 2], (2, 3, 4), -1)
+
+    def device(self):
+        return None
+
+    def norm(self):
+        return self.pick(None, "backward", "ortho", "forward", "other")
+
+    def ord(self):
+        return self.pick(None, 0, 1, 2, -1, -2, 3, np.inf, -np.inf, "fro", "nuc")
+
+    def kind(self):
+        return self.pick(None, "stable", "mergesort", "other")
+
+    def rtol(self):
+        return self.pick(None, 0.5, 1e-3, np.float32(0.5))
+
+    rcond = tol = rtol
+
+    def hermitian(self):
+        return self.rng.random() < 0.2
+
+    def UPLO(self):
+        return self.pick(*"LUUuX")
+
+
+@dataclass
+class Recipe:
+    leading: object
+    keywords: str = ""
+    own: dict = field(default_factory=dict)
+
+    @property
+    def names(self):
+        return [*self.keywords.split(), *self.own]
+
+    def draw(self, rng):
+        draw = Draw(rng)
+        args = self.leading(draw)
+        chosen = [name for name in self.names if rng.random() < 1 / (1 + len(self.names))]
+        kwargs = {}
+        for name in chosen:
+            own = self.own.get(name)
+            if isinstance(own, tuple):
+                kwargs[name] = draw.pick(*own)
+            else:
+                kwargs[name] = getattr(draw, name)() if own is None else own(draw)
+        return args if isinstance(args, tuple) else (args,), kwargs
+
+
+def each(names, leading, keywords="", **own):
+    return dict.fromkeys(names.split(), Recipe(leading, keywords, own))
+
+
+def several(d):
+    return [d.array(), *[d.like() for _ in range(d.pick(0, 1, 2))]]
+
+
+def finite(d):
+    return d.array(special=False)
+
+
+def spectrum(d):
+    """NumPy pads an empty one with whatever its memory held."""
+    return d.array(*[shape for shape in SHAPES if 0 not in shape], special=False)
+
+
+def ascending(d):
+    values = np.sort(d.values(d.pick((4,), (4,), (0,), (2, 2))))
+    return d.placed(values), d.any_form(d.values(d.pick((), (3,), (2, 2))))
+
+
+def subscripts(d):
+    text, *shapes = d.pick(
+        *[("ii->i", (3, 3)), ("ij->ji", (3, 4)), ("ji", (3, 4)), ("ii", (3, 3)), ("", ())],
+        *[("...i->...", (3, 4)), ("i,i", (4,), (4,)), ("ij,jk", (3, 4), (4, 2))],
+        *[("i,->i", (4,), ()), ("i,j,j->i", (3,), (4,), (4,)), ("ij,ij", (3, 4), (4, 3))],
+    )
+    others = [d.any_form(d.values(shape, special=False)) for shape in shapes[1:]]
+    return text, d.array(shapes[0], special=False), *others
+
+
+def source(d):
+    return d.any_form(d.values(d.pick(*SHAPES)))
+
+
+def triples(d):
+    return d.array((3,), (2, 3), (2, 4), special=False), d.any_form(d.values((3,), special=False))
+
+
+array, pair, factors, matrix = Draw.array, Draw.pair, Draw.factors, Draw.matrix
+FOLD, JOIN = "axis out keepdims where", "dtype casting"
+NEW = "dtype order device"
+SPREAD = {"mean": lambda d: 0.5}
+SORT = {"stable": (None, True), "order": (None,)}
+TOLERANCES = {"rtol": (0, 0.5, [0.5]), "atol": (0, 1.0, np.float32(1))}
+ONE_AXIS = {"axis": lambda d: d.pick(None, d.one_axis(), d.one_axis())}
+PAIRED_AXES = {"axes": (0, 1, 1, 2, (-1, 0), ([0], [0]), ([], []))}
+LENGTH = {"n": (None, 1, 3, 6, 0), "axis": Draw.one_axis}
+MANY_AXES = {
+    "s": (None, (2, 3), (-1, 4), [5]),
+    "axes": (None, (0, 1), (-1, 0), [0], (0, 0), (), 0),
+}
+
+NUMPY = {
+    **each("sum prod nansum", array, f"{FOLD} dtype initial"),
+    **each("min max amin amax nanmin nanmax", array, f"{FOLD} initial"),
+    **each("any all", array, FOLD),
+    **each("mean nanmean", array, f"{FOLD} dtype"),
+    **each("var std", array, f"{FOLD} dtype ddof correction", **SPREAD),
+    **each("argmin argmax", array, "axis out keepdims"),
+    **each("count_nonzero", array, "axis keepdims"),
+    **each("cumsum cumprod", array, "axis dtype out"),
+    **each("cumulative_sum cumulative_prod", array, "axis dtype out include_initial"),
+    # Elementwise functions and products.
+    **each(
+        "clip",
+        lambda d: (
+            d.array(),
+            *[d.pick(None, d.operand(), d.operand()) for _ in range(d.pick(0, 1, 2, 2, 2))],
+        ),
+        "out",
+        min=Draw.operand,
+        max=Draw.operand,
+    ),
+    **each("round around", array, "decimals out"),
+    **each("isclose allclose", pair, "equal_nan", **TOLERANCES),
+    **each("array_equal", lambda d: d.pick(d.pair(), (d.array(),) * 2), "equal_nan"),
+    **each("dot outer", factors, "out"),
+    **each("tensordot", factors, **PAIRED_AXES),
+    **each("trace", array, "offset axis1 axis2 dtype out"),
+    **each("einsum", subscripts, "out dtype casting order", optimize=(False,)),
+    # New arrays. The test adds `like=` where no array is given.
+    **each("empty zeros ones", lambda d: (d.new_shape(),), NEW),
+    **each("full", lambda d: (d.new_shape(), d.operand()), NEW),
+    **each("empty_like zeros_like ones_like", array, f"{NEW} subok", shape=Draw.new_shape),
+    **each("full_like", lambda d: (d.array(), d.operand()), f"{NEW} subok", shape=Draw.new_shape),
+    **each("copy", array, "order subok"),
+    **each("astype", lambda d: (d.array(), d.dtype()), "device", copy=(True, False)),
+    **each(
+        "array",
+        lambda d: (source(d),),
+        "dtype order subok",
+        copy=(True, None),
+        ndmin=(0, 2),
+        ndmax=(0,),
+    ),
+    **each("asarray asanyarray", lambda d: (source(d),), NEW, copy=(True, None)),
+    **each(
+        "arange",
+        lambda d: d.pick((4,), (1, 5), (5, 0, -2), (0.5, 3), (0, 2, 0.5), (np.int8(3),), (0, 3, 0)),
+        "dtype device",
+    ),
+    **each("eye", lambda d: d.pick(0, 3, 3, -1), f"{NEW} k", M=(None, 2, 4)),
+    **each(
+        "meshgrid",
+        lambda d: tuple(several(d)),
+        "sparse",
+        copy=(True, False),
+        indexing=("xy", "ij", "ji"),
+    ),
+    # Joining.
+    **each(
+        "concatenate stack",
+        lambda d: (d.pick(several(d), several(d), d.array()),),
+        f"{JOIN} out",
+        **ONE_AXIS,
+    ),
+    **each("vstack hstack", lambda d: (d.pick(several(d), several(d), d.array()),), JOIN),
+    **each(
+        "diff",
+        array,
+        n=(0, 1, 2, 9, -1),
+        axis=Draw.one_axis,
+        prepend=Draw.operand,
+        append=Draw.operand,
+    ),
+    **each(
+        "repeat",
+        lambda d: (d.array(), d.pick(2, 0, -1, d.positions(d.pick((), (1,), (4,)), 3))),
+        **ONE_AXIS,
+    ),
+    **each("roll", lambda d: (d.array(), d.pick(1, -5, (1, 2), np.int64(2), [1])), "axis"),
+    **each("tile", lambda d: (d.array(), d.pick(1, 2, 0, (2, 1), (), [1, 1, 1, 2], -1))),
+    **each("tril triu", array, "k"),
+    # Sorting, searching and selecting.
+    **each("sort", array, "kind", **ONE_AXIS, **SORT),
+    **each(
+        "argsort",
+        lambda d: d.placed(
+            d.rng.permutation(12).reshape(d.pick(-1, (3, 4))).astype(d.pick(*DTYPES[1:]))
+        ),
+        "kind",
+        **ONE_AXIS,
+        **SORT,
+    ),
+    **each(
+        "searchsorted",
+        ascending,
+        side=("left", "right", "other"),
+        sorter=(None, [0, 1, 2, 3], [0.0]),
+    ),
+    **each(
+        "unique",
+        array,
+        "equal_nan",
+        return_index=(True,),
+        return_inverse=(True,),
+        return_counts=(True,),
+        axis=(None, 0),
+        sorted=(True,),
+    ),
+    **each("unique_all unique_counts unique_inverse unique_values nonzero flatnonzero", array),
+    **each("isin", pair, "invert", assume_unique=(False,), kind=(None, "sort")),
+    **each("where", lambda d: (d.array(), *[d.operand() for _ in range(d.pick(0, 1, 2, 2, 2, 2))])),
+    **each(
+        "take",
+        lambda d: (
+            d.array((4,), (3, 4), (2, 3, 4), (0, 4), ()),
+            d.positions(d.pick((), (3,), (0,), (2, 2)), 1 + bool(d.shape)),
+        ),
+        "out",
+        mode=("raise", "wrap", "clip"),
+        **ONE_AXIS,
+    ),
+    **each("take_along_axis", lambda d: (d.array((4,), (3, 4)), d.positions(d.shape)), **ONE_AXIS),
+    **each(
+        "unravel_index",
+        lambda d: (
+            d.placed(abs(d.values(d.pick((), (3,)), d.pick("i8", "u1", "f8"), False))),
+            d.pick((2, 3), (2, 3), 4, (2,), ()),
+        ),
+        order=("C", "C", "F"),
+    ),
+    **each(
+        "ravel_multi_index",
+        lambda d: (
+            (d.array((3,), (), dtype="u4"), d.positions(d.shape)),
+            d.pick((4, 2), (4, 2), (4, 3), (4, 5), (2, 2), (4,)),
+        ),
+        mode=("clip",),
+        order=("F",),
+    ),
+    # Views, and questions.
+    **each(
+        "reshape", lambda d: (d.array(), d.pick(-1, -1, (2, -1), (4, 3), (), [1, -1])), "order copy"
+    ),
+    **each("ravel", array, "order"),
+    **each("transpose", array, axes=(None, (1, 0), [0], (2, 0, 1), ())),
+    **each("swapaxes", lambda d: (d.array(), d.one_axis(), d.one_axis())),
+    **each(
+        "moveaxis", lambda d: (d.array(), *d.pick((d.one_axis(), d.one_axis()), ([0, 1], (-1, 0))))
+    ),
+    **each("squeeze flip size", array, "axis"),
+    **each("expand_dims", lambda d: (d.array(), d.axis())),
+    **each("diagonal", array, "offset axis1 axis2"),
+    **each("unstack", array, axis=Draw.one_axis),
+    **each(
+        "broadcast_to", lambda d: (d.array(), d.pick(d.shape, (2, *d.shape), (2, 3, 4), 4)), "subok"
+    ),
+    **each("broadcast_arrays", pair, "subok"),
+    **each("matrix_transpose real imag shape ndim iscomplexobj isrealobj", array),
+    **each(
+        "result_type",
+        lambda d: (
+            d.array(),
+            *[d.pick(1, 1.0, 1j, np.int16(1), d.pick(*DTYPES), d.array()) for _ in range(2)],
+        ),
+    ),
+    **each("can_cast", lambda d: (d.array(), d.pick(*DTYPES)), "casting"),
+    **each(
+        "shares_memory may_share_memory",
+        lambda d: (x := d.array(), d.pick(x, d.array(), d.values((3,)))),
+        max_work=(-1,),
+    ),
+}
+LINALG = {
+    **each("inv det slogdet eig eigvals", matrix),
+    **each("cholesky", matrix, "upper"),
+    **each("eigh eigvalsh", matrix, "UPLO"),
+    **each(
+        "solve",
+        lambda d: (
+            d.matrix(),
+            d.any_form(d.values(d.pick((3,), (3, 2), (2, 3, 1), ()), special=False)),
+        ),
+    ),
+    **each("matrix_power", lambda d: (d.matrix(), d.pick(0, 1, 2, -1, np.int64(2), 1.5))),
+    **each("qr", lambda d: d.matrix(False), mode=("reduced", "complete", "r", "raw", "other")),
+    **each("svd", lambda d: d.matrix(False), "full_matrices compute_uv", hermitian=(False,)),
+    **each("svdvals", lambda d: d.matrix(False)),
+    **each("pinv", lambda d: d.matrix(False), "rcond rtol hermitian"),
+    **each("matrix_rank", lambda d: d.matrix(False), "tol rtol hermitian"),
+    **each("norm vector_norm", finite, "ord axis keepdims"),
+    **each("matrix_norm", finite, "ord keepdims"),
+    **each("matmul outer", factors),
+    **each(
+        "vecdot",
+        lambda d: (finite(d), d.any_form(d.values(d.shape, special=False))),
+        axis=Draw.one_axis,
+    ),
+    **each("cross", triples, axis=Draw.one_axis),
+    **each("tensordot", factors, **PAIRED_AXES),
+    **each("trace", array, "offset dtype"),
+    **each("diagonal", array, "offset"),
+    **each("matrix_transpose", array),
+}
+FFT = {
+    **each("fft ifft rfft ihfft", finite, "norm out", **LENGTH),
+    # NumPy's own ignores an array that it is given as `out`.
+    **each("hfft", spectrum, "norm", out=(None,), **LENGTH),
+    **each("irfft", spectrum, "norm out", **LENGTH),
+    **each("fftn ifftn rfftn fft2 ifft2 rfft2", finite, "norm out", **MANY_AXES),
+    **each("irfftn irfft2", spectrum, "norm out", **MANY_AXES),
+    **each("fftshift ifftshift", array, axes=Draw.axis),
+}
+METHODS = {
+    **NUMPY,
+    **each("astype", lambda d: (d.array(), d.dtype()), "order casting subok", copy=(True, False)),
+    **each("var std", array, f"{FOLD} dtype ddof", **SPREAD),
+    **each("copy flatten", array, "order"),
+    **each("clip", array, "out", min=Draw.operand, max=Draw.operand),
+    **each("transpose", lambda d: (d.array(), *d.pick((), (1, 0), ((1, 0),), (None,), (0,)))),
+    **each(
+        "reshape",
+        lambda d: (d.array(), *d.pick((-1,), (2, -1), ((4, 3),), (), ((),))),
+        "order copy",
+    ),
+    **each(
+        "fill", lambda d: (d.array(dtype=d.pick(*TARGETS)), d.pick(1, 2.5, np.int8(2), d.operand()))
+    ),
+    **each("conj conjugate", array),
+}
+UFUNC = "out where dtype casting order subok"
+PRODUCT = "out dtype casting order subok"
+CORE_AXES = {"axis": (0, -1), "keepdims": (True,), "signature": ((None, None, "c16"),)}
+BY_ARITY = {
+    "unary": Recipe(array, UFUNC, {"signature": ((None, "f8"),)}),
+    "binary": Recipe(pair, UFUNC, {"signature": ((None, None, "f8"),)}),
+    "bits": Recipe(
+        lambda d: (d.array(dtype=d.pick(*"?bBlf")), d.pick(d.like("B"), d.operand())),
+        UFUNC,
+        {"signature": ((None, None, "i8"),)},
+    ),
+    "operator": Recipe(pair),
+    "matmul": Recipe(factors, PRODUCT, {**CORE_AXES, "axes": ([(1, 0), (0, 1), (0, 1)],)}),
+    "vecdot": Recipe(LINALG["vecdot"].leading, PRODUCT, {**CORE_AXES, "axes": ([0, 0],)}),
+    "reduce": Recipe(array, f"{FOLD} initial", {"dtype": (None, None, "f8", "?")}),
+    "accumulate": Recipe(array, "axis dtype out"),
+}
+
+
+@pytest.fixture(scope="session")
+def recipes():
+    """By where the function is: NumPy's module, ``ndarray`` or ``ufunc``."""
+    return {
+        "numpy": NUMPY,
+        "numpy.linalg": LINALG,
+        "numpy.fft": FFT,
+        "ndarray": METHODS,
+        "ufunc": BY_ARITY,
+    }

@@ -1,0 +1,324 @@
+"""Every function, ufunc and method of NumPy that an `Array` intercepts does what NumPy's does.
+
+The tests follow the dispatch tables, so an entry without a recipe in ``conftest.py`` fails.
+"""
+
+import inspect
+import operator
+import warnings
+import zlib
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+from crosswire.functions.host import is_scalar
+from crosswire.interop.numpy_functions import FUNCTIONS
+from crosswire.interop.numpy_methods import OF_NDARRAY
+from crosswire.interop.numpy_ufuncs import FOLDS, UFUNCS
+from crosswire.runtime import policy
+
+
+class Entry(NamedTuple):
+    home: str
+    recipe: str
+    function: object
+
+
+def _method(name):
+    return lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
+
+
+def _ufunc_recipe(ufunc):
+    if ufunc.__name__.startswith("bitwise") or ufunc.__name__.endswith("shift"):
+        return "bits"
+    return ufunc.__name__ if ufunc.signature else ("unary", "binary")[ufunc.nin - 1]
+
+
+ENTRIES = {
+    **{
+        f"{module}.{name}": Entry(module, name, operator.attrgetter(f"{module}.{name}"[6:])(np))
+        for module, names in FUNCTIONS.items()
+        for name in names
+    },
+    **{f"ndarray.{name}": Entry("ndarray", name, _method(name)) for name in OF_NDARRAY},
+    **{f"ufunc.{u.__name__}": Entry("ufunc", _ufunc_recipe(u), u) for u in UFUNCS},
+    **{f"ufunc.{u.__name__}.{how}": Entry("ufunc", how, getattr(u, how)) for u, how in FOLDS},
+}
+TAKE_LIKE = {"empty", "zeros", "ones", "full", "array", "asarray", "asanyarray", "arange", "eye"}
+COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+BY_POSITION = {"a_min", "a_max", "stop", "step", "x", "y"}
+READ_VALUES = {
+    *("allclose", "array_equal", "eig", "eigvals", "flatnonzero", "nonzero", "repeat", "where"),
+    *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
+    *("shares_memory", "may_share_memory"),
+}
+
+
+def mapped(change, value):
+    if isinstance(value, dict):
+        return {key: mapped(change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(mapped(change, v) for v in value)
+    return change(value)
+
+
+def leaves(value):
+    found = []
+    mapped(found.append, value)
+    return found
+
+
+def realised(call, put):
+    """The arguments of one side, with memory of their own."""
+    made = {}
+
+    def make(leaf):
+        if hasattr(leaf, "layout"):
+            return made.setdefault(id(leaf), leaf.layout(put(leaf.values.copy())))
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    return mapped(make, call)
+
+
+class Outcome(NamedTuple):
+    result: object
+    error: Exception | None
+    warned: list
+
+
+def outcome(function, args, kwargs):
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            return Outcome(function(*args, **kwargs), None, warned)
+        except Exception as error:
+            return Outcome(None, error, warned)
+
+
+def with_out(function, call, rng):
+    """The call with an ``out`` of the result's shape, in its dtype or another."""
+    args, kwargs = call
+    if function in COMPARISONS and int in map(type, args):
+        # NumPy 2.4 crashes on a masked comparison with an integer outside the array's range.
+        args, kwargs = call = args, {k: v for k, v in kwargs.items() if k != "where"}
+    # Without `out`, a ufunc leaves the elements outside `where` unset.
+    if not (kwargs.get("out") or ("where" in kwargs and isinstance(function, np.ufunc))):
+        return call
+    rest = {key: value for key, value in kwargs.items() if key != "out"}
+    results = leaves(outcome(function, *realised((args, rest), np.asarray)).result)
+    if results[0] is None:
+        return args, rest
+
+    def target(result):
+        dtype = rng.choice([np.asarray(result).dtype.char] * 4 + list("lfdD"))
+        shape = np.shape(result) if rng.random() < 0.9 else (2, *np.shape(result))
+        values = np.ones(shape, dtype)
+        return SimpleNamespace(values=values, layout=lambda x: x) if rng.random() < 0.9 else values
+
+    outs = tuple(map(target, results))
+    return args, rest | {"out": outs if len(outs) > 1 else outs[0]}
+
+
+def on_host(value):
+    return cw.to_numpy(value) if isinstance(value, cw.Array) else value
+
+
+def settled(name, result):
+    """What is the same in every right answer, where signs, orders or values are left open."""
+    if name in ("empty", "empty_like"):
+        return np.zeros_like(result)
+    if name in ("unique_values", "eigvals"):
+        return result.real.max(initial=0), np.sort(abs(result)), abs(result.sum())
+    if name == "qr":
+        return abs(result) if isinstance(result, np.ndarray) else np.abs(result[1])
+    if name == "svd" and isinstance(result, tuple):
+        u, s, vh = result
+        return s, u[..., : s.shape[-1]] * s[..., None, :] @ vh[..., : s.shape[-1], :]
+    if name in ("eig", "eigh"):
+        values, vectors = result
+        return vectors * values[..., None, :] @ np.linalg.inv(vectors)
+    return result
+
+
+def assert_close(ours, theirs, rtol):
+    for got, expected in zip(leaves(ours), leaves(theirs), strict=True):
+        if isinstance(expected, np.ndarray | np.generic) and expected.dtype.kind in "fc":
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+            np.testing.assert_allclose(got, expected, rtol=rtol, atol=rtol * float(scale))
+        else:
+            np.testing.assert_array_equal(got, expected)
+
+
+def tolerance(values):
+    """By the coarsest float among the arguments and results."""
+    floats = [v.dtype for v in values if isinstance(v, np.ndarray | np.generic)]
+    floats += [np.dtype(v) for v in values if isinstance(v, str) and v in ("f2", "f4", "c8")]
+    return max([16 * float(np.finfo(d).eps) for d in floats if d.kind in "fc"] + [1e-12])
+
+
+def assert_same_kind(got, expected, given, device, fell_back):
+    """Dtype, shape, device, and whether it is a view, an argument itself, or a scalar."""
+    if not isinstance(got, cw.Array):
+        assert not isinstance(expected, np.ndarray) or any(got is ours for ours, _ in given)
+        assert type(got) is type(expected)
+        return
+    assert (got.dtype, got.shape) == (np.asarray(expected).dtype, np.shape(expected))
+    assert got.device is device
+    if any(got is ours and (expected is theirs or not got.ndim) for ours, theirs in given):
+        return
+    if not fell_back:
+        assert is_scalar(got) == (not isinstance(expected, np.ndarray)), "scalar or array"
+    for ours, theirs in given:
+        if isinstance(ours, cw.Array):
+            is_view, shares = np.shares_memory(expected, theirs), np.shares_memory(got, ours)
+            refuses_writes = not got.flags.writeable
+            assert shares == is_view or (refuses_writes and fell_back), "view or copy"
+
+
+def check(name, call, device):
+    """Compare one call with NumPy's. Returns whether it gave a result without the host."""
+    function = ENTRIES[name].function
+    theirs, ours = realised(call, np.asarray), realised(call, partial(cw.asarray, device=device))
+    expected = outcome(function, *theirs)
+    policy._WARNED.clear()
+    with cw.use("reference"):
+        got = outcome(function, ours[0], ours[1] | like(name, device))
+    fell_back = any(w.category is cw.FallbackWarning for w in got.warned)
+    if expected.error:
+        public = next(t for t in type(expected.error).__mro__ if "._" not in t.__module__)
+        assert isinstance(got.error, public), f"{got.error!r}, not {expected.error!r}"
+        return False
+    if got.error:
+        raise got.error
+    given = list(zip(leaves(ours), leaves(theirs), strict=True))
+    for pair in zip(leaves(got.result), leaves(expected.result), strict=True):
+        assert_same_kind(*pair, given, device, fell_back)
+    assert_same_values(name, got.result, ours, expected, theirs)
+    return not fell_back
+
+
+def like(name, device):
+    return {"like": cw.ones(1, device=device)} if name.removeprefix("numpy.") in TAKE_LIKE else {}
+
+
+def assert_same_values(name, result, ours, expected, theirs):
+    """Of the result, and of the arguments, which the call may have written."""
+    if any("in cast" in str(w.message) for w in expected.warned):
+        return  # NaN and infinity have no value as integers.
+    entry, (args, kwargs) = ENTRIES[name], theirs
+    # A result in `out` is only as precise as the dtype that it was computed in.
+    plain = {key: value for key, value in kwargs.items() if key != "out"}
+    unstored = outcome(entry.function, args, plain).result if "out" in kwargs else None
+    rtol = tolerance(leaves([theirs, expected.result, unstored]))
+    assert_close(
+        *[settled(entry.recipe, mapped(on_host, r)) for r in (result, expected.result)], rtol
+    )
+    assert_close(mapped(on_host, ours), theirs, rtol)
+
+
+def check_under_jit(name, call, device):
+    if not check(name, call, device):
+        return False
+    function = ENTRIES[name].function
+    theirs, ours = realised(call, np.asarray), realised(call, partial(cw.asarray, device=device))
+    expected, keywords = outcome(function, *theirs), ours[1] | like(name, device)
+    result = cw.jit(lambda: function(*ours[0], **keywords))()
+    for got, wanted in zip(leaves(result), leaves(expected.result), strict=True):
+        assert not isinstance(got, cw.Array) or got.dtype == np.asarray(wanted).dtype
+    assert_same_values(name, result, ours, expected, theirs)
+    return True
+
+
+def compare(name, recipes, device, count, how=check):
+    """How many of ``count`` seeded calls ran on the device. All must agree with NumPy."""
+    entry, on_device = ENTRIES[name], 0
+    for seed in range(count):
+        rng = np.random.default_rng([zlib.crc32(name.encode()), seed])
+        call = with_out(entry.function, recipes[entry.home][entry.recipe].draw(rng), rng)
+        try:
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                on_device += how(name, call, device)
+        except Exception as error:
+            error.add_note(f"seed {seed}: {name}{realised(call, np.asarray)!r}")
+            raise
+    return on_device
+
+
+@pytest.fixture
+def double(device):
+    """Each device that has all of NumPy's dtypes."""
+    if not all(map(device.holds, (cw.float16, cw.float64))):
+        pytest.skip("NumPy's promotion needs float16 and float64")
+    return device
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_it_does_what_numpy_does(name, recipes):
+    assert compare(name, recipes, cw.device("reference"), 150) >= 10
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(40, marks=pytest.mark.slow)])
+def test_each_does_so_on_every_device(count, recipes, double):
+    """New kernels are compiled for most calls, so the quick run leaves out those of ufuncs."""
+    names = [name for name, entry in ENTRIES.items() if count > 1 or entry.home != "ufunc"]
+    assert sum(compare(name, recipes, double, count) for name in names) > len(names) * count / 3
+
+
+def test_each_does_so_under_jit(recipes):
+    names = [name for name, entry in ENTRIES.items() if entry.recipe not in READ_VALUES]
+    reference = cw.device("reference")
+    assert sum(compare(name, recipes, reference, 4, check_under_jit) for name in names) > len(names)
+
+
+def test_each_keyword_of_numpys_has_cases(recipes):
+    missing = {}
+    for name, entry in ENTRIES.items():
+        recipe = recipes[entry.home][entry.recipe]
+        with suppress(ValueError):  # Before NumPy 2.4, what is built in has no signature.
+            function = (
+                getattr(np.ndarray, entry.recipe) if entry.home == "ndarray" else entry.function
+            )
+            parameters = inspect.signature(function).parameters.values()
+            optional = {p.name for p in parameters if p.default is not p.empty}
+            if lacking := optional - {*recipe.names, *BY_POSITION, "like"}:
+                missing[name] = lacking
+    assert not missing
+
+
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "lshift")
+
+
+@pytest.mark.parametrize("name", [*ARITHMETIC, *[f"i{name}" for name in ARITHMETIC], "lt", "eq"])
+def test_an_operator_promotes_and_refuses_as_numpys_does(name, recipes):
+    """Where the standard has its own say, or a NumPy float stays weak, the call is left out."""
+    function, compared = getattr(operator, f"__{name}__"), 0
+    for seed in range(300):
+        call = recipes["ufunc"]["operator"].draw(np.random.default_rng(seed))
+        (a, b), _ = realised(call, np.asarray)
+        kinds = {np.asarray(v).dtype.kind for v in (a, b)}
+        if (
+            any(isinstance(v, np.floating) or not np.size(v) for v in (a, b))
+            or kinds == {"b"}
+            or (name == "lt" and "c" in kinds)
+            or (name.endswith("floordiv") and np.isinf([*np.ravel(a), *np.ravel(b)]).any())
+            or (name.endswith("pow") and ("c" in kinds or np.asarray(a).dtype == bool))
+        ):
+            continue
+        with cw.use("reference"):
+            ours = realised(call, cw.asarray)[0]
+        expected, got = outcome(function, (a, b), {}), outcome(function, ours, {})
+        if expected.error:
+            public = next(t for t in type(expected.error).__mro__ if "._" not in t.__module__)
+            assert isinstance(got.error, public), (seed, a, b)
+            continue
+        assert got.error is None, (seed, a, b)
+        assert got.result.dtype == expected.result.dtype, (seed, a, b)
+        rtol = tolerance([a, b, expected.result])
+        assert_close(mapped(on_host, (got.result, *ours)), (expected.result, a, b), rtol)
+        compared += 1
+    assert compared >= 10
