@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.errors import UnsupportedError
 from crosswire.functions import creation, views
 from crosswire.functions.casting import astype as cast_to
 from crosswire.functions.host import asarray, created, is_scalar
@@ -22,7 +23,10 @@ from crosswire.interop.numpy_functions.arguments import (
 from crosswire.ops import checks
 from crosswire.plugin import Shape, dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import assign
+
+
+class _NoRecords(UnsupportedError, TypeError):
+    """Not a fallback, as by this `TypeError` Dask knows to keep each field in a device array."""
 
 
 def _laid_out(make: Callable[[Shape], Array], shape: Shape, axes: list[int]) -> Array:
@@ -45,6 +49,8 @@ def _like(function: Function) -> Function:
     def create(
         a: Array, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
     ) -> Array:
+        if np.dtype(dtype).names:
+            raise _NoRecords(f"no array of {a.device} can have the fields of {np.dtype(dtype)}")
         shape = a.shape if shape is None else checks.as_shape(shape)
         dtype, axes = a.dtype if dtype is None else dtype, axis_order(order, len(shape), a)
         return _laid_out(lambda s: function(s, dtype=dtype, device=a.device), shape, axes)
@@ -72,12 +78,11 @@ def _full_like(a: Array, fill_value: Any, *args: Any, **options: Any) -> Array:
     return _holding(_empty_like(a, *args, **options), fill_value)
 
 
-def copied(a: Array, order: Any = "K", dtype: Any = None) -> Array:
+def copied(a: Array, order: Any = "K") -> Array:
     if order == "C" or (order == "K" and a._spec.contiguous):
-        return asarray(a, dtype=dtype, copy=True)
-    new: Array = _empty_like(a, dtype, order)
-    assign(new, a)
-    return new
+        return asarray(a, copy=True)
+    axes = axis_order(order, a.ndim, a)
+    return _laid_out(lambda _: asarray(views.permute_dims(a, axes), copy=True), a.shape, axes)
 
 
 def _is_in(order: Any, a: Array) -> bool:
