@@ -1,8 +1,9 @@
 """A model as it is stored: its sizes and its tensors, under the names that GGUF gives them."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,10 +17,38 @@ Matrix: TypeAlias = cw.Array | cw.quant.QuantizedArray
 FLOATS = {"F32": cw.float32, "F16": cw.float16, "BF16": cw.bfloat16}
 PACKED_GROWTH = 1.03
 """Repacked weights over their size in a file."""
+WIDEST_HEAD = 1 << 16
+"""Far beyond any model. The rotary embedding is computed before the tensors confirm the width."""
 
 
 class ModelError(ValueError):
     """A model or a request cannot be used. The message says why."""
+
+
+class NotFiniteError(ModelError):
+    """The model computed NaN or infinity."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the model's logits are NaN or infinite: its weights are damaged, or its values "
+            "overflow float16, which --dtype float32 avoids"
+        )
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file, with or without a byte-order mark."""
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path} is not UTF-8 text, at byte {error.start}") from None
+
+
+def positive(name: str, value: Any, whole: bool = False) -> Any:
+    """A setting of the model, which must be a finite number above 0."""
+    if type(value) not in ((int,) if whole else (int, float)) or not 0 < value < math.inf:
+        kind = "integer" if whole else "number"
+        raise ModelError(f"the model's {name} must be a positive {kind}, not {value!r:.60}")
+    return value
 
 
 @dataclass(frozen=True)
@@ -38,9 +67,8 @@ class Config:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if type(value) not in ((int, float) if name == "eps" else (int,)) or not value > 0:
-                raise ModelError(f"the model's {name} must be a positive number, not {value!r}")
-        if self.heads % self.kv_heads or self.head_width % 2:
+            positive(name, value, whole=name != "eps")
+        if self.heads % self.kv_heads or self.head_width % 2 or self.head_width > WIDEST_HEAD:
             raise ModelError(
                 f"no Llama has {self.heads} heads of width {self.head_width} "
                 f"over {self.kv_heads} key heads"
@@ -102,11 +130,15 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """It is checked when it is made, and no weight has been read by then."""
+    """It is checked when it is made, and no weight has been read by then.
+
+    ``caveats`` are what a user should know about a model that can be run.
+    """
 
     config: Config
     tensors: Mapping[str, Tensor]
     frequencies: HostArray
+    caveats: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         extra = set(self.tensors)

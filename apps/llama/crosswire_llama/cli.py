@@ -1,13 +1,14 @@
 """``crosswire-llama``: run, chat with, time and score a Llama model."""
 
 import argparse
+import io
 import json
 import math
 import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from tqdm import tqdm
 
 import crosswire as cw
 from crosswire_llama import bench
-from crosswire_llama.checkpoint import Checkpoint, ModelError
+from crosswire_llama.checkpoint import Checkpoint, ModelError, read_text
+from crosswire_llama.conversation import Conversation
 from crosswire_llama.model import Llama
 from crosswire_llama.perplexity import running_perplexity
 from crosswire_llama.placement import place
@@ -28,43 +30,54 @@ CONTEXT_STEP = 1024
 
 
 def _run(args: argparse.Namespace) -> None:
+    if args.raw and args.system is not None:
+        raise ModelError("--system needs the chat template, which --raw leaves out")
     checkpoint, vocabulary = _read(args.model)
     if args.raw:
         prompt = vocabulary.encode(args.prompt)
     else:
-        prompt = vocabulary.encode_chat([*_opening(args), {"role": "user", "content": args.prompt}])
+        question = {"role": "user", "content": args.prompt}
+        prompt = vocabulary.encode_chat([*_opening(args, vocabulary), question])
     wanted = math.ceil((len(prompt) + args.max_tokens) / CONTEXT_STEP) * CONTEXT_STEP
     context = _context(args, checkpoint, wanted)
     _require_fit(prompt, context, "the prompt")
     model = _load(args, checkpoint, context)
     tokens = _generator(args, model).generate(prompt, args.max_tokens, vocabulary.stops)
-    _show(vocabulary.stream(tokens, prompt if args.raw else ()), model)
+    _show(vocabulary.stream(tokens, prompt) if args.raw else vocabulary.stream_reply(tokens), model)
 
 
 def _chat(args: argparse.Namespace) -> None:
     checkpoint, vocabulary = _read(args.model)
-    messages = _opening(args)
-    vocabulary.encode_chat([*messages, {"role": "user", "content": "Does the template work?"}])
-    model = _load(args, checkpoint, _context(args, checkpoint, CHAT_CONTEXT))
-    generator, held = _generator(args, model), list[int]()
-    while line := _ask():
-        if not line.strip():
+    opening, context = _opening(args, vocabulary), _context(args, checkpoint, CHAT_CONTEXT)
+    shortest = vocabulary.encode_chat([*opening, {"role": "user", "content": "?"}])
+    _require_fit(shortest, context, "the shortest conversation")
+    model, refused = _load(args, checkpoint, context), 0
+    conversation = Conversation(_generator(args, model), vocabulary, opening)
+    for message in filter(str.strip, _messages()):
+        try:
+            reply = conversation.answer(message, args.max_tokens)
+        except ModelError as error:
+            _note(error)
+            refused += 1
             continue
-        messages.append({"role": "user", "content": line.rstrip("\r\n")})
-        prompt = vocabulary.encode_chat(messages)
-        _require_fit(prompt, model.context, "the conversation")
-        # Only what differs from the tokens in the cache is fed.
-        same = [a == b for a, b in zip(held, prompt[:-1], strict=False)]
-        model.rewind([*same, False].index(False))
-        held = list(prompt)
-        tokens = generator.generate(prompt[model.length :], args.max_tokens, vocabulary.stops)
-        reply = _show(vocabulary.stream(_noted(tokens, held)), model)
-        messages.append({"role": "assistant", "content": reply})
+        _show(reply, model)
+        if count := conversation.dropped:
+            turns = "turn was" if count == 1 else f"{count} turns were"
+            _note(f"the oldest {turns} dropped, to fit the context of {context} tokens")
+    if refused and not sys.stdin.isatty():
+        raise ModelError(f"{refused} of the messages got no answer")
 
 
 def _bench(args: argparse.Namespace) -> None:
+    if not (args.prompt_tokens or args.generate):
+        raise ModelError("there is nothing to time: --prompt-tokens and --generate are both 0")
     if args.model in bench.SHAPES:
         checkpoint = bench.random_checkpoint(bench.SHAPES[args.model], args.format)
+    elif args.format:
+        raise ModelError(
+            f"--format is for random weights ({', '.join(bench.SHAPES)}): {args.model} would run "
+            f"as it is stored. Name a GGUF file in {args.format}, and leave the option out"
+        )
     else:
         checkpoint, _ = _read(args.model)
     needed = max(args.depths) + max(args.prompt_tokens, args.generate, 1)
@@ -88,12 +101,9 @@ def _bench(args: argparse.Namespace) -> None:
 
 
 def _perplexity(args: argparse.Namespace) -> None:
-    try:
-        text = args.file.read_text("utf-8-sig").removesuffix("\n")
-    except UnicodeDecodeError as error:
-        raise ModelError(f"{args.file} is not UTF-8 text, at byte {error.start}") from None
+    text = read_text(args.file).removesuffix("\n")
     checkpoint, vocabulary = _read(args.model)
-    context, tokens = _context(args, checkpoint, 512), vocabulary.encode(text)
+    context, tokens = _context(args, checkpoint, 512), vocabulary.encode_document(text)
     windows = min(len(tokens) // context, args.windows or len(tokens))
     if not windows or context < 3:
         raise ModelError(
@@ -101,7 +111,7 @@ def _perplexity(args: argparse.Namespace) -> None:
             f"{context} and {args.file} has {len(tokens)}"
         )
     model = _load(args, checkpoint, context)
-    figures = running_perplexity(model, tokens[: windows * context], vocabulary.encode(""))
+    figures = running_perplexity(model, tokens[: windows * context], vocabulary.start)
     *_, figure = tqdm(figures, "scoring", windows, leave=False, disable=None)
     if args.json:
         print(json.dumps({"perplexity": figure, "windows": windows, "context": context}))
@@ -133,7 +143,8 @@ def _load(args: argparse.Namespace, checkpoint: Checkpoint, context: int) -> Lla
     dtype = args.dtype and getattr(cw, args.dtype)
     devices = place(checkpoint, context, dtype, args.devices, args.split)
     shares = ", ".join(f"{count} on {device}" for device, count in Counter(devices).items())
-    _note(shares.replace(" on ", " layers on ", 1))
+    for note in (*checkpoint.caveats, shares.replace(" on ", " layers on ", 1)):
+        _note(note)
     total = sum(tensor.nbytes for tensor in checkpoint.tensors.values())
     with tqdm(
         desc="loading", total=total, unit="B", unit_scale=True, leave=False, disable=None
@@ -141,24 +152,28 @@ def _load(args: argparse.Namespace, checkpoint: Checkpoint, context: int) -> Lla
         return Llama(checkpoint, devices, context, dtype, bar.update)
 
 
-def _opening(args: argparse.Namespace) -> list[dict[str, str]]:
-    return [] if args.system is None else [{"role": "system", "content": args.system}]
+def _opening(args: argparse.Namespace, vocabulary: Vocabulary) -> list[dict[str, str]]:
+    if args.system is None:
+        return []
+    if not vocabulary.template.shows_system_message():
+        raise ModelError("this model's chat template ignores --system: put that text in a message")
+    return [{"role": "system", "content": args.system}]
 
 
 def _generator(args: argparse.Namespace, model: Llama) -> Generator:
+    if not args.temperature and (args.top_k or args.top_p < 1):
+        _note("--top-k and --top-p change nothing at --temperature 0, which takes the best token")
     return Generator(model, Sampler(args.temperature, args.top_k, args.top_p), args.seed)
 
 
-def _ask() -> str:
-    if sys.stdin.isatty():
-        print("> ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline()
+def _messages() -> Iterator[str]:
+    if not sys.stdin.isatty():
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+        return (line.rstrip("\r\n") for line in sys.stdin)
+    from crosswire_llama import terminal  # Its library takes a tenth of a second to import.
 
-
-def _noted(tokens: Iterable[int], notes: list[int]) -> Iterable[int]:
-    for token in tokens:
-        notes.append(token)
-        yield token
+    return terminal.messages()
 
 
 def _show(pieces: Iterable[str], model: Llama) -> str:
@@ -231,7 +246,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_run, sampling, "Print the answer to one prompt.")
     add("--prompt", required=True, metavar="TEXT")
     add("--raw", action="store_true", help="continue the text, without the chat template")
-    command(_chat, sampling, "Answer each line of standard input, in one conversation.")
+    command(_chat, sampling, "Hold a conversation. From a file or a pipe, each line is a message.")
     add = command(_bench, reporting, f"Time a model, or random weights: {', '.join(bench.SHAPES)}.")
     add("--format", choices=cw.quant.PACKED_FORMATS, help="of random weights (default Q4_K)")
     add("--prompt-tokens", type=count, default=512, metavar="N", help="default 512; 0 skips it")
@@ -247,6 +262,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Its encoding may lack a reply's characters.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _note(message)

@@ -9,8 +9,8 @@ from typing import Any
 import gguf
 import numpy as np
 
-from crosswire_llama.checkpoint import Checkpoint, Config, HostArray, ModelError, Tensor
-from crosswire_llama.gguf_tokenizer import vocabulary_of
+from crosswire_llama.checkpoint import Checkpoint, Config, HostArray, ModelError, Tensor, positive
+from crosswire_llama.gguf_tokenizer import caveats_of, vocabulary_of
 from crosswire_llama.text import Vocabulary
 
 
@@ -62,22 +62,30 @@ def read(path: Path) -> tuple[Checkpoint, Vocabulary]:
         config = _config(metadata)
         frequencies = _frequencies(metadata, config, found.pop("rope_freqs", None))
         tensors = {name: _tensor(name, tensor, config) for name, tensor in found.items()}
-        return Checkpoint(config, tensors, frequencies), vocabulary_of(metadata)
+        checkpoint = Checkpoint(config, tensors, frequencies, caveats_of(metadata))
+        return checkpoint, vocabulary_of(metadata)
     except KeyError as error:
         raise ModelError(f"{path} lacks the field {error}") from None
+    except (TypeError, AttributeError) as error:
+        raise ModelError(f"{path} has a field of the wrong type ({error})") from error
 
 
 def _config(metadata: Mapping[str, Any]) -> Config:
-    width, heads = metadata["llama.embedding_length"], metadata["llama.attention.head_count"]
+    def size(name: str, usual: int | None = None) -> int:
+        field = f"llama.{name}"
+        value = metadata[field] if usual is None else metadata.get(field, usual)
+        return positive(field, value, whole=True)
+
+    width, heads = size("embedding_length"), size("attention.head_count")
     return Config(
         width=width,
-        feed_forward=metadata["llama.feed_forward_length"],
-        layers=metadata["llama.block_count"],
+        feed_forward=size("feed_forward_length"),
+        layers=size("block_count"),
         heads=heads,
-        kv_heads=metadata.get("llama.attention.head_count_kv", heads),
+        kv_heads=size("attention.head_count_kv", heads),
         vocabulary=len(metadata["tokenizer.ggml.tokens"]),
-        head_width=metadata.get("llama.attention.key_length", heads and width // heads),
-        context=metadata["llama.context_length"],
+        head_width=size("attention.key_length", width // heads),
+        context=size("context_length"),
         eps=metadata["llama.attention.layer_norm_rms_epsilon"],
     )
 
@@ -90,9 +98,15 @@ def _frequencies(metadata: Mapping[str, Any], config: Config, divisors: Any) -> 
     if metadata.get("llama.rope.dimension_count", config.head_width) != config.head_width:
         raise ModelError("a rotary embedding of only part of each head is not supported")
     factor = metadata.get("llama.rope.scaling.factor", metadata.get("llama.rope.scale_linear"))
-    frequencies = config.frequencies(metadata.get("llama.rope.freq_base", 10_000))
-    frequencies /= factor if factor and scaling == "linear" else 1
-    return frequencies if divisors is None else frequencies / divisors.data
+    base = positive("llama.rope.freq_base", metadata.get("llama.rope.freq_base", 10_000))
+    frequencies = config.frequencies(base)
+    if factor and scaling == "linear":
+        frequencies /= positive("llama.rope.scaling.factor", factor)
+    if divisors is None:
+        return frequencies
+    if divisors.data.shape != frequencies.shape or not np.all(divisors.data > 0):
+        raise ModelError(f"the tensor rope_freqs must hold {frequencies.size} positive numbers")
+    return frequencies / divisors.data
 
 
 def _tensor(name: str, tensor: gguf.ReaderTensor, config: Config) -> Tensor:

@@ -1,21 +1,30 @@
 """Builds the tokenizer that a GGUF file describes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from gguf import TokenType
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
-from tokenizers import pre_tokenizers as pre
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 
 from crosswire_llama.checkpoint import ModelError
-from crosswire_llama.text import Vocabulary
+from crosswire_llama.pre_tokenizers import family_of
+from crosswire_llama.text import END_MARKS, Vocabulary
 
-_LLAMA_3_NAMES = ("llama-bpe", "llama3", "llama-v3")
-_LLAMA_3_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+_MARKS = {
+    "bos": "bos_token",
+    "eos": "eos_token",
+    "unknown": "unk_token",
+    "padding": "pad_token",
+    "seperator": "sep_token",  # The format spells it so.
+    "mask": "mask_token",
+    "eot": "eot_token",
+    "eom": "eom_token",
+}
+"""What a chat template calls each token that a file may name."""
+_SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}
+"""They hold where a SentencePiece file names no others."""
 
 
 def vocabulary_of(metadata: Mapping[str, Any]) -> Vocabulary:
@@ -23,27 +32,46 @@ def vocabulary_of(metadata: Mapping[str, Any]) -> Vocabulary:
     tokens, kind = metadata["tokenizer.ggml.tokens"], metadata["tokenizer.ggml.model"]
     if kind not in _KINDS:
         raise ModelError(f"the tokenizer {kind!r} is not supported, only {' and '.join(_KINDS)}")
-    tokenizer = _KINDS[kind](metadata, {token: i for i, token in enumerate(tokens)})
-    types = zip(tokens, metadata.get("tokenizer.ggml.token_type", ()), strict=False)
-    tokenizer.add_tokens(
-        [
-            AddedToken(token, special=type != TokenType.USER_DEFINED, normalized=False)
-            for token, type in types
-            if type in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
-        ]
-    )
-    named = {n: metadata.get(f"tokenizer.ggml.{n}_token_id") for n in ("bos", "eos", "eot", "eom")}
+    tokenizer, starts = _KINDS[kind](metadata, {token: i for i, token in enumerate(tokens)})
+    tokenizer.add_tokens(_added_tokens(metadata))
+    usual = _SENTENCEPIECE_IDS if kind == "llama" else {}
+    named = {n: metadata.get(f"tokenizer.ggml.{n}_token_id", usual.get(n)) for n in _MARKS}
     ids: dict[str, Any] = {name: i for name, i in named.items() if i in range(len(tokens))}
-    usual = kind == "llama" or metadata.get("tokenizer.ggml.pre") in _LLAMA_3_NAMES
-    if metadata.get("tokenizer.ggml.add_bos_token", usual):
+    if metadata.get("tokenizer.ggml.add_bos_token", starts):
+        if "bos" not in ids:
+            raise KeyError("tokenizer.ggml.bos_token_id")
         tokenizer.post_processor = processors.TemplateProcessing(
             "start $A", special_tokens=[("start", ids["bos"])]
         )
-    marks = {f"{name}_token": tokens[i] for name, i in ids.items()}
-    # Many files of Llama 3 name only one of its two stops.
-    stops = {i for name, i in ids.items() if name != "bos"}
-    stops.update(filter(None, map(tokenizer.token_to_id, ("<|eot_id|>", "<|end_of_text|>"))))
-    return Vocabulary(tokenizer, frozenset(stops), metadata.get("tokenizer.chat_template"), marks)
+    marks = {_MARKS[name]: tokens[i] for name, i in ids.items()}
+    stops = [ids[name] for name in ("eos", "eot", "eom") if name in ids]
+    return Vocabulary(tokenizer, stops, metadata.get("tokenizer.chat_template"), marks)
+
+
+def caveats_of(metadata: Mapping[str, Any]) -> list[str]:
+    """What a user should know about a tokenizer that works."""
+    if metadata["tokenizer.ggml.model"] != "gpt2" or metadata.get("tokenizer.ggml.pre"):
+        return []
+    return [
+        "this file names no pre-tokenizer, so it gets llama.cpp's 'default', which may not be the "
+        "one that the model was trained with. A newer conversion of the model would name it"
+    ]
+
+
+def _added_tokens(metadata: Mapping[str, Any]) -> list[AddedToken]:
+    """The tokens that are found in a text before it is cut into words."""
+    types = dict(enumerate(metadata.get("tokenizer.ggml.token_type", ())))
+    # Phi-3's added tokens swallow the white space after them, which its files do not record.
+    phi_3 = re.search("phi-?3", metadata.get("general.name", "").lower()) is not None
+    special_types, added = (TokenType.CONTROL, TokenType.UNKNOWN), []
+    added_types, ends = {*special_types, TokenType.USER_DEFINED}, set(END_MARKS)
+    for i, token in enumerate(metadata["tokenizer.ggml.tokens"]):
+        # Converters often give an end mark the type of an ordinary token.
+        if token in ends or types.get(i) in added_types:
+            special = token in ends or types[i] in special_types
+            strips = phi_3 and token not in ("<unk>", "<s>", "<|endoftext|>")
+            added.append(AddedToken(token, special=special, rstrip=strips, normalized=False))
+    return added
 
 
 def _pairs(ids: dict[str, int], merges: list[Any], **options: bool) -> models.BPE:
@@ -53,31 +81,27 @@ def _pairs(ids: dict[str, int], merges: list[Any], **options: bool) -> models.BP
         raise ModelError(f"the file's tokenizer is damaged ({error})") from error
 
 
-def _over_bytes(metadata: Mapping[str, Any], ids: dict[str, int]) -> Tokenizer:
-    """Byte pairs, as in Llama 3. Families differ in how they first cut text into words."""
-    family = metadata.get("tokenizer.ggml.pre", "gpt-2")
-    llama_3 = family in _LLAMA_3_NAMES
-    cuts: dict[str, list[pre.PreTokenizer]] = {
-        "gpt-2": [],
-        "smollm": [pre.Digits(individual_digits=True)],
-        **{name: [pre.Split(Regex(_LLAMA_3_WORDS), "isolated")] for name in _LLAMA_3_NAMES},
-    }
-    if family not in cuts:
-        raise ModelError(f"the pre-tokenizer {family!r} is not supported, only {', '.join(cuts)}")
+def _over_bytes(metadata: Mapping[str, Any], ids: dict[str, int]) -> tuple[Tokenizer, bool]:
+    """Byte pairs, as in Llama 3, and whether a text usually opens with the start token."""
+    family = family_of(metadata.get("tokenizer.ggml.pre") or "default")
     merges = [tuple(merge.split(" ", 1)) for merge in metadata["tokenizer.ggml.merges"]]
-    tokenizer = Tokenizer(_pairs(ids, merges, ignore_merges=llama_3))
-    to_bytes = pre.ByteLevel(add_prefix_space=False, use_regex=not llama_3)
-    tokenizer.pre_tokenizer = pre.Sequence([*cuts[family], to_bytes])
+    tokenizer = Tokenizer(_pairs(ids, merges, ignore_merges=family.whole_words))
+    tokenizer.pre_tokenizer = family.pre_tokenizer()
     tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
+    return tokenizer, family.starts
 
 
-def _over_characters(metadata: Mapping[str, Any], ids: dict[str, int]) -> Tokenizer:
+def _over_characters(metadata: Mapping[str, Any], ids: dict[str, int]) -> tuple[Tokenizer, bool]:
     """SentencePiece, as in Llama 2: the pair that makes the token with the best score merges."""
-    scores = metadata["tokenizer.ggml.scores"]
+    scores = dict(enumerate(metadata.get("tokenizer.ggml.scores", ())))
+
+    def rank(token: str) -> tuple[float, int]:
+        # Runs of spaces share one score. The leftmost pair wins a tie, so one run keeps growing.
+        return -scores.get(ids[token], 0), 0 if token.strip(_SPACE) else -len(token)
+
     merges = [
         (token[:cut], token[cut:])
-        for token in sorted(ids, key=lambda token: -scores[ids[token]])
+        for token in sorted(ids, key=rank)
         for cut in range(1, len(token))
         if token[:cut] in ids and token[cut:] in ids
     ]
@@ -87,7 +111,7 @@ def _over_characters(metadata: Mapping[str, Any], ids: dict[str, int]) -> Tokeni
     tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", _SPACE)])
     steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=len(prefix))])
-    return tokenizer
+    return tokenizer, True
 
 
 _KINDS = {"gpt2": _over_bytes, "llama": _over_characters}

@@ -1,9 +1,11 @@
 """Perplexity by llama.cpp's method, so that the figures compare."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 
 import crosswire as cw
+from crosswire_llama.checkpoint import NotFiniteError
 from crosswire_llama.model import Llama
 
 
@@ -22,4 +24,6 @@ def running_perplexity(model: Llama, tokens: Sequence[int], start: list[int]) ->
             wanted, done = targets[done : done + chunk.shape[0]], done + chunk.shape[0]
             scores.append(cw.take_along_axis(cw.nn.log_softmax(chunk), wanted, axis=1))
         losses.append(-float(cw.mean(cw.concat(scores)[size // 2 :])))
+        if not losses[-1] < math.log(sys.float_info.max):
+            raise NotFiniteError
         yield math.exp(sum(losses) / len(losses))

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 import crosswire as cw
+from crosswire_llama.checkpoint import NotFiniteError
 from crosswire_llama.model import Llama
 
 COLDEST = 1e-30
 """A lower temperature would be 0 in float32."""
+NO_TOKEN = -1
+"""Picked where the logits are not finite. As an index it is in range, so steps may run ahead."""
 BURST_SECONDS = 0.03
 """Steps are queued for about this long before their tokens are read, as a card idles for 0.3 ms
 at each read."""
@@ -27,14 +30,16 @@ class Sampler:
     def __call__(self, logits: cw.Array, chance: cw.Array) -> cw.Array:
         """``chance`` is a random number above 0, and at most 1."""
         if not self.temperature:
-            return cw.argmax(logits)
-        logits, tokens = (logits - cw.max(logits)) / max(self.temperature, COLDEST), None
+            best = cw.argmax(logits)  # A NaN counts as the largest.
+            return cw.where(cw.isfinite(logits[best]), best, NO_TOKEN)
+        top = cw.max(logits)
+        logits, tokens = (logits - top) / max(self.temperature, COLDEST), None
         if self.top_k or self.top_p < 1:
             logits, tokens = cw.top_k(logits, min(self.top_k or logits.size, logits.size))
         totals = cw.cumulative_sum(cw.nn.softmax(logits))
         kept = cw.min(cw.where((totals >= self.top_p) & (totals > 0), totals, totals[-1]))
         picked = cw.argmax(cw.astype(totals >= chance * kept, cw.int32))
-        return picked if tokens is None else tokens[picked]
+        return cw.where(cw.isfinite(top), picked if tokens is None else tokens[picked], NO_TOKEN)
 
 
 class Generator:
@@ -59,6 +64,8 @@ class Generator:
         tokens = self._read(start)[: end - start]
         while tokens:
             for token in tokens:
+                if token == NO_TOKEN:
+                    raise NotFiniteError
                 if token in stops:
                     return model.rewind(start)
                 start += 1

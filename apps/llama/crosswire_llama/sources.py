@@ -15,6 +15,8 @@ from crosswire_llama.text import Vocabulary
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+(?<!\.gguf))(?:/(.+\.gguf))?")
 _SMALL_FILES = ("*.json", "*.jinja")
+MOST_LAYERS = 4096
+"""Far beyond any model. Before a download, no tensors bound what the settings may claim."""
 
 
 def read(name: str) -> tuple[Checkpoint, Vocabulary]:
@@ -47,6 +49,8 @@ class _Remote(Tensor):
 def _promised(repository: str) -> tuple[Checkpoint, Vocabulary]:
     """Without its weights, so that a model or a prompt that does not fit costs no long download."""
     described = folder.Description(_downloaded(repository, *_SMALL_FILES))
+    if (layers := described.config.layers) > MOST_LAYERS:
+        raise ModelError(f"{repository} claims {layers} layers, and no Llama has so many")
 
     @cache
     def downloaded() -> Checkpoint:

@@ -1,57 +1,106 @@
-"""Between text and tokens: the tokenizer and the chat template."""
+"""Between text and tokens: which text is a control token, and where a reply ends."""
 
-import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import NoReturn
+from functools import cached_property
 
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 from crosswire_llama.checkpoint import ModelError
+from crosswire_llama.decoding import Decoder, until
+from crosswire_llama.encoding import Encoder, any_within, escape
+from crosswire_llama.template import ChatTemplate, Message
+
+END_MARKS = (
+    "</s>",
+    "<eos>",
+    "<EOT>",
+    "<|end|>",
+    "<|eot|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<end_of_utterance>",
+    "<\uff5cend\u2581of\u2581sentence\uff5c>",
+)
+"""Added tokens that end a reply in any model that has them. Many files name only one of theirs."""
+SHORTEST_ENDING = 3
+"""Plain text with fewer visible characters, such as a full stop, is too common to end a reply."""
 
 
-@dataclass(frozen=True)
 class Vocabulary:
-    """``stops`` end a reply. ``marks`` are the names that a template uses, like ``bos_token``."""
+    """A model's tokenizer and chat template.
 
-    tokenizer: Tokenizer
-    stops: frozenset[int]
-    template: str | None
-    marks: Mapping[str, str]
+    ``stops`` are the tokens that the model's files name as ending a reply. ``marks`` are the
+    special tokens by their names, like ``bos_token``.
+    """
 
-    def encode(self, text: str, start: bool = True) -> list[int]:
-        """With ``start``, after the token that the model expects first, if it has one."""
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ModelError(f"the text is not valid UTF-8, at character {error.start}") from None
-        return self.tokenizer.encode(text, add_special_tokens=start).ids
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        stops: Iterable[int],
+        template: str | None,
+        marks: Mapping[str, str],
+    ) -> None:
+        self.tokenizer, self._decoder = tokenizer, Decoder(tokenizer)
+        self._template = None if template is None else ChatTemplate(template, marks)
+        added = tokenizer.get_added_tokens_decoder()
+        ids = {token.content: i for i, token in added.items() if token.content.strip()}
+        self._special = {token.content for token in added.values() if token.special}
+        # The added tokens that frame a turn are control tokens, even if they are not "special".
+        framing = self._template.framing() if self._template else ""
+        self._framing = self._special | {name for name in ids if name in framing}
+        self._controls = self._framing | {name for name in ids if name in (template or "")}
 
-    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
-        """A conversation, up to where the model's next reply begins."""
-        if self.template is None:
+        ends, self._endings = {*END_MARKS, marks.get("eos_token")}, set[str]()
+        distinct = [name for name in ids if name in self._special or len(name) >= SHORTEST_ENDING]
+        for ending in self._template.reply_endings() if self._template else ():
+            text, *token = re.split(f"({any_within(ending, distinct)})", ending, maxsplit=1)[:2]
+            ends.update(token)
+            if len(text.strip()) >= SHORTEST_ENDING:
+                self._endings.add(text.rstrip())
+        self.stops = frozenset(stops) | {i for name, i in ids.items() if name in ends}
+        """The tokens that end a reply."""
+        # A post-processor may also append an end mark, after which no model would go on.
+        sample = tokenizer.encode("a")
+        self.start = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
+        """The token that the model expects first, if it has one."""
+
+    @property
+    def template(self) -> ChatTemplate:
+        """Raises `ModelError` for a model that has none."""
+        if self._template is None:
             raise ModelError("this model has no chat template: use 'run --raw'")
-        # The template is a program from a stranger's file.
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        sandbox.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False, **how})
-        sandbox.globals.update(raise_exception=_refuse, strftime_now=datetime.now().strftime)
-        try:
-            template = sandbox.from_string(self.template)
-            text = template.render(messages=messages, add_generation_prompt=True, **self.marks)
-        except Exception as error:
-            raise ModelError(f"the model's chat template failed: {error}") from error
-        return self.encode(text, start=False)
+        return self._template
+
+    def encode(self, text: str) -> list[int]:
+        """After `start`, a prompt as the model is to see it, control tokens included."""
+        return self.start + self._encoder.encode(escape(text, ()))
+
+    def encode_document(self, text: str) -> list[int]:
+        """After `start`, a text in which whatever looks like a special token is text too."""
+        return self.start + self._encoder.encode(escape(text, self._special))
+
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        """A conversation, up to where the next reply begins. Its messages stay text."""
+        escaped = []
+        for message in messages:
+            # A reply keeps such tokens as </think>, which the model wrote and the template seeks.
+            controls = self._framing if message["role"] == "assistant" else self._controls
+            escaped.append({**message, "content": escape(message["content"], controls)})
+        return self._encoder.encode(self.template.render(escaped))
 
     def stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """The text of tokens as they come, in whole characters, where it follows ``after``."""
-        decoder = DecodeStream(list(after), skip_special_tokens=True)
-        return filter(None, (decoder.step(self.tokenizer, token) for token in tokens))
+        return self._decoder.stream(tokens, after)
 
+    def stream_reply(self, tokens: Iterable[int]) -> Iterator[str]:
+        """As `stream`, up to the end of the turn, where the template writes that in plain text."""
+        return until(self.stream(tokens), self._endings)
 
-def _refuse(message: str) -> NoReturn:
-    raise ModelError(message)
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.tokenizer, self._controls)

@@ -1,0 +1,71 @@
+"""From text to tokens, where a control token counts only if it was not escaped.
+
+A tokenizer finds its control tokens anywhere in a text, so a message could end its own turn and
+open another. `escape` marks those in a message before the chat template adds the real ones.
+`Encoder` gives each unmarked one an alias, and its tokenizer knows control tokens by alias alone.
+The marked ones are thus cut into ordinary tokens, together with the text around them.
+"""
+
+import re
+from collections.abc import Collection
+
+from tokenizers import AddedToken, Tokenizer
+
+from crosswire_llama.checkpoint import ModelError
+
+# Unicode sets these two noncharacters aside for a program's own use.
+_ESCAPED, _ALIAS = "\ufdd0", "\ufdd1"
+_RESERVED = re.compile(f"[{_ESCAPED}{_ALIAS}]")
+
+
+def any_of(texts: Collection[str]) -> str:
+    """A pattern for the longest of some texts that matches."""
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
+def any_within(text: str, names: Collection[str]) -> str:
+    """`any_of` the names that a text holds. A pattern for a thousand would be slow to compile."""
+    return any_of([name for name in names if name in text])
+
+
+def escape(text: str, controls: Collection[str]) -> str:
+    """A text in which `Encoder` finds none of ``controls``."""
+    text = _RESERVED.sub("\N{REPLACEMENT CHARACTER}", text)
+    # The lookahead finds overlapping tokens too.
+    return re.sub(f"(?s)(?={any_within(text, controls)}).", rf"\g<0>{_ESCAPED}", text)
+
+
+class Encoder:
+    """Encodes as a tokenizer does, but for the escaped ones of its added tokens ``controls``."""
+
+    def __init__(self, tokenizer: Tokenizer, controls: Collection[str]) -> None:
+        self._tokenizer = Tokenizer(tokenizer.model)
+        self._tokenizer.normalizer = tokenizer.normalizer
+        self._tokenizer.pre_tokenizer = tokenizer.pre_tokenizer
+        added = tokenizer.get_added_tokens_decoder()
+        renamed = {i: _aliased(t) if t.content in controls else t for i, t in added.items()}
+        self._tokenizer.add_tokens(list(renamed.values()))
+        self._ids = {self._tokenizer.token_to_id(t.content): [i] for i, t in renamed.items()}
+        # Merges may still build a control token out of plain text. It is then spelled out.
+        unknown = getattr(tokenizer.model, "unk_token", None)
+        for name in set(controls) - {unknown}:
+            if (merged := tokenizer.model.token_to_id(name)) is not None:
+                self._ids[merged] = [t.id for char in name for t in tokenizer.model.tokenize(char)]
+        self._controls = controls
+
+    def encode(self, text: str) -> list[int]:
+        """Without the token that a model may expect first."""
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            near = text[max(0, error.start - 20) : error.start]
+            raise ModelError(f"the text is not valid UTF-8, after {near!r}") from None
+        unescaped = f"(?s)(?!.{_ESCAPED})(?:{any_within(text, self._controls)})"
+        text = re.sub(unescaped, rf"{_ALIAS}\g<0>", text).replace(_ESCAPED, "")
+        found = self._tokenizer.encode(text).ids
+        return [i for token in found for i in self._ids.get(token, (token,))]
+
+
+def _aliased(token: AddedToken) -> AddedToken:
+    alias = _ALIAS + token.content
+    return AddedToken(alias, lstrip=token.lstrip, rstrip=token.rstrip, normalized=False)
