@@ -1,123 +1,84 @@
-"""Measures this machine's devices, and rewrites their tables and plots in docs/performance.md.
+"""Measures this machine's devices, and writes the figures into the README and the manual.
 
-python benchmarks/publish.py [--device D] [workloads | programs | cliffs | functions ...]
+Figures are kept in benchmarks/results, in a file for each backend. With no command, it measures
+everything and then writes.
 """
 
 import argparse
-import json
-import re
-import subprocess
+import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import time
 from pathlib import Path
 
-from matplotlib import pyplot, rc_context
+import figures
+import measuring
 
-from crosswire.bench import cliffs, functions, report, workloads
-from crosswire.bench.programs import PROGRAMS
-from crosswire.bench.timing import OURS, Row
 from crosswire.cli import common
-from crosswire.plugin import Device
 
-DOCS = Path(__file__).parent.parent / "docs"
-WORST_SHOWN = 5
-
-
-def measured(device: Device, *arguments: str) -> list[Row]:
-    command = [sys.executable, "-m", "crosswire", "bench", "--json", "--device", str(device)]
-    done = subprocess.run([*command, *arguments], stdout=subprocess.PIPE, text=True, check=False)
-    rows = [Row(**row) for row in json.loads(done.stdout)]
-    print(f"{device} {' '.join(arguments)}", *map(report.line, rows), sep="\n", flush=True)
-    return rows
+ROOT = Path(__file__).parent.parent
+RESULTS = Path("benchmarks", "results")
 
 
-def table(rows: Iterable[Row]) -> str:
-    lines = ["| Case | µs | Peers, µs | Speed-up |", "|---|--:|---|--:|"]
-    for row in rows:
-        times = {name: report.microseconds(seconds) for name, seconds in row.seconds.items()}
-        ours, ratio = times.pop(OURS, "failed"), f"{row.speedup:.2f}×" if row.speedup else ""
-        peers = ", ".join(f"{name} {time}" for name, time in times.items())
-        lines.append(f"| {row.label} | {ours} | {peers} | {ratio} |")
-    return "\n".join(lines)
+def measure(args: argparse.Namespace) -> int:
+    deadline, faults = time.monotonic() + args.seconds, []
+    devices = common.chosen_devices(args)
+    # The manual has one section for each backend.
+    firsts = {device.backend: device for device in reversed(devices)}.values()
+    known = {d: measuring.commands(d, args.seed, args.count) for d in devices if d in firsts}
+    names = {name for keys in known.values() for key in keys for name in (key, key.split("/")[0])}
+    if unknown := set(args.parts) - names:
+        raise SystemExit(f"no part {unknown.pop()!r}: choose from {', '.join(sorted(names))}")
+    for device, commands in known.items():
+        chosen = {
+            key: line
+            for key, line in commands.items()
+            if not args.parts or {key, key.split("/")[0]} & set(args.parts)
+        }
+        if args.warm:
+            measuring.warm(device, chosen, args.warm)
+        faults += measuring.measure(device, chosen, args.out / f"{device.backend}.json", deadline)
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return int(bool(faults))
 
 
-def plot_sweep(rows: Sequence[Row], device: Device) -> str:
-    name, lengths = f"sum-{device.backend}.svg", [2**i for i in range(len(rows))][::-1]
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "crosswire"}):
-        figure, axes = pyplot.subplots(figsize=(7, 3.2), layout="constrained")
-        for library in rows[0].seconds:
-            times = [row.seconds.get(library, float("nan")) * 1e6 for row in rows]
-            axes.plot(lengths, times, label=library, linewidth=2.5 if library == OURS else 1)
-        axes.plot(lengths, [(row.floor or 0) * 1e6 for row in rows], "k:", label="floor")
-        axes.set(yscale="log", xlabel="row length", ylabel="µs", title=device.info.name)
-        axes.set_xscale("log", base=2)
-        axes.legend(frameon=False)
-        figure.savefig(DOCS / name, metadata={"Date": None, "Creator": None})
-    return f"![The sum sweep on {device.backend}]({name})"
+def write(args: argparse.Namespace) -> int:
+    import writing  # It needs matplotlib, which a machine that only measures may lack.
+
+    folder = args.root / RESULTS
+    for file in args.files:
+        if file.stem not in writing.BACKENDS:
+            raise SystemExit(f"{file} must be named for its backend: {', '.join(writing.BACKENDS)}")
+        figures.update(folder / file.name, figures.read(file))
+    files = [folder / f"{backend}.json" for backend in writing.BACKENDS]
+    writing.write(args.root, {file.stem: figures.read(file) for file in files if file.exists()})
+    return 0
 
 
-def of_workloads(device: Device, seed: int) -> str:
-    rows = measured(device, *workloads.WORKLOADS)
-    sweep = [row for row in rows if row.workload == "reduce"][: workloads.SWEEP_STEPS]
-    worst = max(row.seconds[OURS] / (row.floor or 1) for row in sweep)
-    return (
-        f"{device.info.name}, {device.info.compute_units} compute units; {device.info.driver}.\n\n"
-        f"{plot_sweep(sweep, device)}\n\nThe `sum` sweep, {report.means(sweep)}. Its worst shape "
-        f"takes {worst:.2f}× its floor.\n\n{table(row for row in rows if row not in sweep)}"
-    )
-
-
-def of_programs(device: Device, seed: int) -> str:
-    return table(measured(device, *PROGRAMS))
-
-
-def of_cliffs(device: Device, seed: int) -> str:
-    rows = sorted(measured(device, "--random", str(seed)), key=cliffs.excess, reverse=True)
-    return (
-        f"Cliff search, seed {seed}: {cliffs.verdict(rows)}. The worst:\n\n"
-        f"{table(rows[:WORST_SHOWN])}"
-    )
-
-
-def of_functions(device: Device, seed: int) -> str:
-    rows = sorted(measured(device, "--all"), key=functions.shortfall, reverse=True)
-    behind = sum(functions.shortfall(row) > 1 for row in rows)
-    exempt = sum(bool(row.exemption) for row in rows)
-    exempted = f", {exempt} of them exempt" if exempt else ""
-    means = [
-        f"{size}, {report.means([row for row in rows if row.workload == size])}"
-        for size in ("small", "large")
-    ]
-    for row in rows:
-        row.label += f", {row.workload}" + f" (exempt: {row.exemption})" * bool(row.exemption)
-    return (
-        f"Every function: {'; '.join(means)}. {behind} take longer than both 1.11× the library's "
-        f"time and its time plus 3 µs{exempted}. The worst:\n\n"
-        f"{table(rows[:WORST_SHOWN])}"
-    )
-
-
-SECTIONS: dict[str, Callable[[Device, int], str]] = {
-    "workloads": of_workloads,
-    "programs": of_programs,
-    "cliffs": of_cliffs,
-    "functions": of_functions,
-}
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", default=list(SECTIONS))
-    parser.add_argument("--seed", type=int, default=2027, help="of the cliff search")
-    common.add_device(parser)
-    args, page = parser.parse_args(), DOCS / "performance.md"
-    for device in common.chosen_devices(args):
-        for section in args.sections:
-            start = f"<!-- {device.backend} {section} -->\n"
-            if found := re.search(f"{start}(.*?)<!-- end -->", text := page.read_text(), re.DOTALL):
-                body = SECTIONS[section](device, args.seed)
-                page.write_text(f"{text[: found.start(1)]}{body}\n{text[found.end(1) :]}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    command = commands.add_parser("measure", help="time parts, into a JSON file for each backend")
+    command.set_defaults(run=measure)
+    parts = "cliffs, workloads, programs, functions, dask, or one table such as workloads/sum"
+    command.add_argument("parts", nargs="*", help=f"{parts} (default: all)")
+    command.add_argument("--out", type=Path, default=ROOT / RESULTS, metavar="FOLDER")
+    command.add_argument("--seed", type=int, default=2030, help="of the random cases")
+    command.add_argument("--count", type=int, default=20, help="random cases of each family")
+    command.add_argument("--seconds", type=float, default=math.inf, help="stop after this long")
+    command.add_argument("--warm", type=int, metavar="N", help="first compile in N processes")
+    common.add_device(command)
+
+    command = commands.add_parser("write", help="rewrite the tables and plots from those files")
+    command.set_defaults(run=write)
+    command.add_argument("files", nargs="*", type=Path, help="figures from elsewhere, to add first")
+    command.add_argument("--root", type=Path, default=ROOT, help="the checkout to write in")
+
+    lines = [sys.argv[1:]] if sys.argv[1:] else [["measure"], ["write"]]
+    runs = [parser.parse_args(line) for line in lines]
+    return max([args.run(args) for args in runs])
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

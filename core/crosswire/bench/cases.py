@@ -32,21 +32,26 @@ LAYOUTS = {
 }
 
 
+def _first_distance(truth: HostArray, outputs: Sequence[HostArray]) -> float:
+    return distance(outputs[0], truth)
+
+
 @dataclass(frozen=True)
 class Case:
-    """One call. ``error(inputs, outputs)`` gets the outputs at ``checked``."""
+    """One call. ``error(truth(inputs), outputs)`` gets the outputs at ``checked``."""
 
     workload: str
     label: str
     function: str
     inputs: Callable[[], Sequence[Any]]
-    error: Callable[[Sequence[Any], Sequence[HostArray]], float]
+    truth: Callable[[Sequence[Any]], Any]
     tolerance: float
     params: dict[str, Any] = field(default_factory=dict)
     layout: str = "contiguous"
     """That of the first input."""
     checked: Any = ...
     dtype: DType = dtypes.float32
+    error: Callable[[Any, Sequence[HostArray]], float] = _first_distance
 
 
 @cache
@@ -97,11 +102,9 @@ def _label(*parts: object) -> str:
     return " ".join(str(part) for part in parts if part not in ("contiguous", dtypes.float32.name))
 
 
-def _by_numpy(function: str, checked: Any = ..., **params: Any) -> Callable[..., float]:
+def _by_numpy(function: str, checked: Any = ..., **params: Any) -> Callable[..., HostArray]:
     compute = Library(REFERENCE).function(function, **params)
-    return lambda inputs, outputs: distance(
-        outputs[0], compute(_wide(inputs[0][checked]), *map(_wide, inputs[1:]))
-    )
+    return lambda inputs: compute(_wide(inputs[0][checked]), *map(_wide, inputs[1:]))
 
 
 def add(size: int) -> Case:
@@ -173,17 +176,17 @@ def matmul(
     batch, m, k, n = sizes
     items, lines = (_spread(batch), slice(None)) if m <= CHECKED else (slice(-1, None), _spread(m))
 
-    def error(inputs: Sequence[Any], outputs: Sequence[HostArray]) -> float:
+    def truth(inputs: Sequence[Any]) -> HostArray:
         a, b = inputs
-        return distance(outputs[0], _wide(a[items, lines]) @ _wide(b if shared else b[items]))
+        return _wide(a[items, lines]) @ _wide(b if shared else b[items])
 
     return Case(
         "matmul",
         _label("matmul", dtype.name, sizes, layout, *["shared"][:shared]),
         "matmul",
         lambda: [values((batch, m, k), dtype), values((batch, k, n)[shared:], dtype, 7)],
-        error,
-        _eps(dtypes.widened(dtype)) * (8 + 2 * math.sqrt(k)),
+        truth,
+        _tolerance(dtype, 7 + 2 * math.sqrt(k)),
         layout=layout,
         checked=(items, lines),
         dtype=dtype,
@@ -197,15 +200,21 @@ def eigh(batch: int, n: int, dtype: DType = dtypes.float32, name: str = "eigh") 
         x = values((batch, n, n), dtype)
         return [x + x.mT.conj()]
 
-    def error(inputs: Sequence[Any], outputs: Sequence[HostArray]) -> float:
+    def truth(inputs: Sequence[Any]) -> tuple[HostArray, HostArray]:
         x = _wide(inputs[0][checked])
-        errors = [distance(outputs[0], np.linalg.eigvalsh(x))]
+        return x, np.linalg.eigvalsh(x)
+
+    def error(truth: tuple[HostArray, HostArray], outputs: Sequence[HostArray]) -> float:
+        x, eigenvalues = truth
+        errors = [distance(outputs[0], eigenvalues)]
         for v in map(_wide, outputs[1:]):
             errors.append(distance(v * outputs[0][:, None] @ v.mT.conj(), x))
         return float(np.max(errors))
 
     label, tolerance = _label(name, dtype.name, (batch, n, n)), _eps(dtype) * 16 * (n + 4)
-    return Case("eigh", label, name, inputs, error, tolerance, checked=checked, dtype=dtype)
+    return Case(
+        "eigh", label, name, inputs, truth, tolerance, checked=checked, dtype=dtype, error=error
+    )
 
 
 def csr(
@@ -217,11 +226,11 @@ def csr(
         matrix = build().astype(dtype)
         return [matrix, values((matrix.shape[1], columns)[: 1 + bool(columns)], dtype)]
 
-    def error(inputs: Sequence[Any], outputs: Sequence[HostArray]) -> float:
+    def truth(inputs: Sequence[Any]) -> HostArray:
         # SciPy adds in order, which over a row of millions is no oracle for its own precision.
         exact = np.result_type(dtype, np.longdouble if _eps(dtype) < 1e-10 else np.float64)
         matrix, x = (operand.astype(exact) for operand in inputs)
-        return distance(outputs[0], matrix @ x)
+        return matrix @ x
 
     label = _label("csr", dtype.name, label, *[f"@ {columns} columns"][:columns])
-    return Case("csr", label, "csr", inputs, error, _tolerance(dtype, 256), dtype=dtype)
+    return Case("csr", label, "csr", inputs, truth, _tolerance(dtype, 256), dtype=dtype)

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from crosswire.bench import cases, matrices, report
+from crosswire.bench import cases, matrices
 from crosswire.bench.cases import Case
 from crosswire.bench.timing import OURS, Row
 from crosswire.plugin import Device, DType, Shape, dtypes
@@ -105,4 +105,4 @@ def excess(row: Row) -> float:
 
 def verdict(rows: list[Row]) -> str:
     found = sum(excess(row) > 1 for row in rows)
-    return f"{found} over 1.25× the best peer's time plus 3 µs; {report.means(rows)}"
+    return f"{found} of {len(rows)} cases take over 1.25× the best peer's time plus 3 µs"

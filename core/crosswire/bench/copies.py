@@ -17,7 +17,6 @@ COPY_BYTES = 256 << 20
 def rows(device: Device) -> Iterator[Row]:
     """Large copies from and to NumPy and each later device, beside the vendors' own calls."""
     host = cases.values((COPY_BYTES // 4,), dtypes.float32)
-    ours, own = peers.contestants(device, peers.own_library(device)[:1])[:2]
 
     def row(label: str, *ways: tuple[Library, Callable[[], Any]]) -> Row:
         made = Row("copy", f"{label}, {COPY_BYTES >> 20} MiB", str(device))
@@ -31,19 +30,24 @@ def rows(device: Device) -> Iterator[Row]:
         return made
 
     if device.backend != "cpu":
-        yield row(f"NumPy -> {device}", *[(lib, partial(lib.put, host)) for lib in (ours, own)])
+        # On the host's cores, PyTorch has no memory but NumPy's, and so nothing to copy.
+        names = (*peers.own_library(device)[:1], *(["torch"] if device.info.kind == "gpu" else []))
+        libraries = peers.contestants(device, names)
+        yield row(f"NumPy -> {device}", *[(lib, partial(lib.put, host)) for lib in libraries])
         yield row(
-            f"{device} -> NumPy", *[(lib, partial(lib.fetch, lib.put(host))) for lib in (ours, own)]
+            f"{device} -> NumPy", *[(lib, partial(lib.fetch, lib.put(host))) for lib in libraries]
         )
     for other in together.later(device):
         for origin, target in (device, other), (other, device):
             here, there = (peers.contestants(d, peers.own_library(d)[:1]) for d in (origin, target))
+            copier = here[1] if there[1].xp is np else there[1]
             yield row(
                 f"{origin} -> {target}",
                 (there[0], partial(here[0].put(host).to_device, target)),
-                (there[1], partial(_through_the_host, here[1], there[1], here[1].put(host))),
+                (copier, partial(_through_the_host, here[1], there[1], here[1].put(host))),
             )
 
 
 def _through_the_host(origin: Library, target: Library, x: Any) -> Any:
-    return target.put(origin.fetch(x))
+    host = origin.fetch(x)
+    return host if target.xp is np else target.put(host)

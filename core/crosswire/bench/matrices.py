@@ -1,13 +1,20 @@
 """Sparse matrices to time, as SciPy's."""
 
+import bz2
+import gzip
+import zlib
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from crosswire.errors import CrosswireError
 from crosswire.plugin import HostArray
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 
 
 def with_lengths(lengths: HostArray, columns: int, band: int | None = None) -> Any:
@@ -69,6 +76,19 @@ def read(path: str) -> Any:
     from scipy import io, sparse
 
     try:
-        return sparse.csr_array(io.mmread(path, spmatrix=False))
-    except (OSError, ValueError) as error:
+        with _OPENERS.get(Path(path).suffix.lower(), open)(path, "rb") as file:
+            text = file.read()
+        # SciPy's parser crashes the process on a line that ends in a NUL, or with the file.
+        if b"\0" in text:
+            raise ValueError("it holds a NUL byte, so it is damaged or is not text")
+        rows, columns, *_, symmetry = io.mminfo(BytesIO(text))
+        if not 0 < min(rows, columns) <= max(rows, columns) < 2**31:
+            raise ValueError(f"its sides must be from 1 to 2^31 - 1, not {rows} and {columns}")
+        if symmetry != "general" and rows != columns:
+            raise ValueError(f"a {symmetry} matrix is square, not {rows} × {columns}")
+        matrix = sparse.csr_array(io.mmread(BytesIO(text + b"\n"), spmatrix=False))
+    except (OSError, EOFError, zlib.error, ValueError, OverflowError, MemoryError) as error:
         raise CrosswireError(f"cannot read {path} as a Matrix Market file: {error}") from error
+    if not np.isfinite(matrix.data).all():
+        raise CrosswireError(f"{path} holds a NaN or an infinity, so its product cannot be checked")
+    return matrix

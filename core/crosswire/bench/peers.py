@@ -7,66 +7,89 @@ import os
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
+from operator import add, matmul, methodcaller
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
 from crosswire.bench.timing import OURS, Function
-from crosswire.plugin import Device, HostArray, dtypes
+from crosswire.plugin import Device, DType, HostArray, dtypes
+
+SPARSE = ("csr", "construction", "gradients")
+"""The workloads that need a sparse matrix."""
+PROGRAMS = ("jit", "gradients")
+"""The workloads that are several calls, which a library compiles if it can."""
+
+_METHODS = ("sum", "prod", "min", "max", "mean", "var", "argmin", "argmax", "any", "all")
 
 
 class Library:
-    """A library with NumPy's interface. A method raises where the library lacks that ability."""
+    """A library with NumPy's interface."""
 
-    name = "numpy"
+    name = module = "numpy"
     xp: Any = np
+    has_views = True
 
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self.on_host = device, device.info.kind == "cpu"
+
+    def runs(self, workload: str) -> bool:
+        """Whether its users would give it this kind of work."""
+        return workload not in SPARSE
+
+    def forms(self, function: Function, workload: str) -> list[Function]:
+        """The ways in which its users would run a function. The fastest counts."""
+        return [function]
+
+    def product_dtypes(self, narrow: DType) -> list[DType]:
+        """The dtypes in which its users would keep 16-bit factors. The fastest counts.
+
+        Where a library's 16-bit product is slow, they convert their data once and for all.
+        """
+        return [dtypes.float32]
 
     def put(self, host: HostArray) -> Any:
         return host.copy()
 
     def put_sparse(self, matrix: Any) -> Any:
-        return matrix.copy()
+        """A SciPy matrix in the library's own type, with no copy that it does not need."""
+        return matrix
 
     def put_any(self, host: Any) -> Any:
-        return self.put_sparse(host) if hasattr(host, "nnz") else self.put(host)
+        """A copy of a dense or a sparse operand."""
+        return self.put_sparse(host.copy()) if hasattr(host, "nnz") else self.put(host)
 
     def fetch(self, array: Any) -> HostArray:
         return np.asarray(array)
 
+    def fetch_part(self, array: Any, key: Any) -> HostArray:
+        return self.fetch(array[key])
+
     def wait(self, result: Any) -> None:
         """Return when the last result is ready."""
 
-    def prepare(self, function: Function, views: list[Function]) -> tuple[Function, list[Function]]:
-        """The function to time, and the views to take of its arguments beforehand."""
-        return function, views
-
     def function(self, name: str, **params: Any) -> Function:
+        # NumPy's and CuPy's functions take up to a microsecond longer than their methods.
+        return methodcaller(name, **params) if name in _METHODS else self._function(name, **params)
+
+    def _function(self, name: str, **params: Any) -> Function:
         own = getattr(self, f"_{name}", None) or getattr(self.xp, name)
         return partial(own, **params) if params else own
 
     def random(self, name: str) -> Function:
         return getattr(self.xp.random.default_rng(0), name)
 
-    def _add(self, a: Any, b: Any) -> Any:
-        return a + b
-
-    def _csr(self, matrix: Any, x: Any) -> Any:
-        return matrix @ x
+    _add = staticmethod(add)
+    _csr: Function = staticmethod(matmul)
+    _matmul: Function = staticmethod(matmul)
 
     def _eigh(self, x: Any) -> Any:
         return self.xp.linalg.eigh(x)
 
     def _eigvalsh(self, x: Any) -> Any:
         return self.xp.linalg.eigvalsh(x)
-
-    def _matmul(self, a: Any, b: Any) -> Any:
-        if a.dtype.itemsize == 2:
-            return a.astype("float32") @ b.astype("float32")
-        return a @ b
 
     def _softmax(self, x: Any, axis: int) -> Any:
         weights = self.xp.exp(x - x.max(axis=axis, keepdims=True))
@@ -84,7 +107,17 @@ class Library:
 
 
 class Crosswire(Library):
-    name, xp = OURS, cw
+    name = module = OURS
+    xp = cw
+
+    def runs(self, workload: str) -> bool:
+        return True
+
+    def forms(self, function: Function, workload: str) -> list[Function]:
+        return [cw.jit(function) if workload in PROGRAMS else function]
+
+    def product_dtypes(self, narrow: DType) -> list[DType]:
+        return [narrow]
 
     def put(self, host: HostArray) -> Any:
         return cw.asarray(host, device=self.device, copy=True)
@@ -101,27 +134,31 @@ class Crosswire(Library):
     def function(self, name: str, **params: Any) -> Function:
         if hasattr(cw.nn, name):
             return partial(getattr(cw.nn, name), **params)
-        return super().function(name, **params)
-
-    def _matmul(self, a: Any, b: Any) -> Any:
-        return cw.matmul(a, b, out_dtype=cw.float32) if a.dtype.itemsize == 2 else a @ b
+        return self._function(name, **params)
 
 
 class SciPy(Library):
-    """For a device whose library has no sparse matrices."""
+    """Sparse matrices, with NumPy's vectors."""
 
-    name = "scipy"
+    name = module = "scipy"
 
-    def function(self, name: str, **params: Any) -> Function:
-        return {"csr": self._csr}[name]
+    def runs(self, workload: str) -> bool:
+        return workload in SPARSE
 
 
 class CuPy(Library):
-    name = "cupy"
+    name = module = "cupy"
 
     def __init__(self, device: Device) -> None:
-        self.device, self.xp = device, import_module("cupy")
+        super().__init__(device)
+        self.xp = import_module("cupy")
         self.xp.cuda.Device(device.index).use()
+
+    def runs(self, workload: str) -> bool:
+        return True
+
+    def product_dtypes(self, narrow: DType) -> list[DType]:
+        return [dtypes.float32, narrow]
 
     def put(self, host: HostArray) -> Any:
         return self.xp.asarray(host)
@@ -137,18 +174,19 @@ class CuPy(Library):
 
 
 class Dpnp(Library):
-    name = "dpnp"
+    name = module = "dpnp"
 
     def __init__(self, device: Device) -> None:
-        self.device, self.xp = device, import_module("dpnp")
+        super().__init__(device)
+        self.xp = import_module("dpnp")
         self.place = device.runtime.from_numpy(np.zeros(1, np.float32), device).sycl_device
         self.queue = self.xp.zeros(1, device=self.place).sycl_queue
 
+    def product_dtypes(self, narrow: DType) -> list[DType]:
+        return [dtypes.float32, narrow] if narrow == dtypes.float16 else [dtypes.float32]
+
     def put(self, host: HostArray) -> Any:
         return self.xp.asarray(host, sycl_queue=self.queue)
-
-    def put_sparse(self, matrix: Any) -> Any:
-        raise NotImplementedError("no sparse matrices")
 
     def fetch(self, array: Any) -> HostArray:
         return self.xp.asnumpy(array)
@@ -162,11 +200,20 @@ class Dpnp(Library):
 
 
 class Torch(Library):
-    name = "torch"
+    name = module = "torch"
 
     def __init__(self, device: Device) -> None:
-        self.device, self.xp = device, import_module("torch")
-        self.place = "cpu" if device.info.kind == "cpu" else f"cuda:{device.index}"
+        super().__init__(device)
+        self.xp = import_module("torch")
+        kind = "cuda" if device.backend == "cuda" else "xpu"
+        self.place = "cpu" if self.on_host else f"{kind}:{device.index}"
+        self._driver = getattr(self.xp, kind)
+
+    def runs(self, workload: str) -> bool:
+        return True
+
+    def product_dtypes(self, narrow: DType) -> list[DType]:
+        return [dtypes.float32, narrow] if self.on_host else [narrow]
 
     def put(self, host: HostArray) -> Any:
         if host.dtype == dtypes.bfloat16:
@@ -174,15 +221,16 @@ class Torch(Library):
         return self.xp.from_numpy(host).to(self.place, copy=True)
 
     def put_sparse(self, matrix: Any) -> Any:
-        parts = map(self.put, (matrix.indptr, matrix.indices, matrix.data))
+        hosts = matrix.indptr, matrix.indices, matrix.data
+        parts = [self.xp.from_numpy(host).to(self.place) for host in hosts]
         return self.xp.sparse_csr_tensor(*parts, size=matrix.shape, check_invariants=False)
 
     def fetch(self, array: Any) -> HostArray:
         return (array.float() if array.dtype == self.xp.bfloat16 else array).cpu().numpy()
 
     def wait(self, result: Any) -> None:
-        if self.place != "cpu":
-            self.xp.cuda.synchronize(self.place)
+        if not self.on_host:
+            self._driver.synchronize(self.place)
 
     def function(self, name: str, **params: Any) -> Function:
         if "axis" in params:
@@ -193,14 +241,7 @@ class Torch(Library):
             return partial(getattr(self.xp, name), **params)
         if params.get("dim", 0) is None:
             del params["dim"]
-        return super().function({"min": "amin", "max": "amax"}.get(name, name), **params)
-
-    def _matmul(self, a: Any, b: Any) -> Any:
-        if a.dtype.itemsize > 2:
-            return a @ b
-        if self.place == "cpu":
-            return a.float() @ b.float()
-        return self.xp.bmm(a, b if b.ndim == 3 else b.expand(len(a), -1, -1), self.xp.float32)
+        return self._function({"min": "amin", "max": "amax"}.get(name, name), **params)
 
     def _rms_norm(self, x: Any, weight: Any) -> Any:
         return self.xp.nn.functional.rms_norm(x, weight.shape, weight, 1e-5)
@@ -209,48 +250,110 @@ class Torch(Library):
         return self.xp.nn.functional.layer_norm(x, weight.shape, weight, bias, 1e-5)
 
 
+class TorchCompile(Torch):
+    """It has no sparse tensors, and its ``eigh`` is the eager one.
+
+    On a GPU its users compile programs and layers, and not a lone sum or product.
+    """
+
+    name = "torch.compile"
+
+    def runs(self, workload: str) -> bool:
+        return workload in ("jit", "nn", *(("add", "reduce", "matmul") if self.on_host else ()))
+
+    def product_dtypes(self, narrow: DType) -> list[DType]:
+        return [dtypes.float32]  # Its 16-bit products are the eager ones.
+
+    def forms(self, function: Function, workload: str) -> list[Function]:
+        # CUDA graphs save launches but copy the inputs, so either mode may win.
+        graphs = workload in PROGRAMS and not self.on_host
+        return [
+            self.xp.compile(_own_code(function), mode=mode, fullgraph=True, dynamic=False)
+            for mode in ("default", "reduce-overhead")[: 1 + graphs]
+        ]
+
+
+def _own_code(function: Function) -> Function:
+    """PyTorch compiles one code object a few times at most, so each case needs another."""
+
+    def call(*args: Any) -> Any:
+        return function(*args)
+
+    return FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
+
+
 class Jax(Library):
-    name = "jax"
+    name, module = "jax.jit", "jax"
+    has_views = False
 
     def __init__(self, device: Device) -> None:
+        super().__init__(device)
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        self.device, self.jax, self.xp = device, import_module("jax"), import_module("jax.numpy")
+        self.jax, self.xp = import_module("jax"), import_module("jax.numpy")
         self.jax.config.update("jax_enable_x64", True)
-        self.place = self.jax.devices(device.info.kind)[device.index]
+        self.place = self.jax.devices(device.info.kind)[0 if self.on_host else device.index]
+
+    def runs(self, workload: str) -> bool:
+        # On a GPU, a lone sparse product is cuSPARSE's work, which CuPy and PyTorch call.
+        return workload not in ("construction", "copy") and (self.on_host or workload != "csr")
+
+    def forms(self, function: Function, workload: str) -> list[Function]:
+        return [self.jax.jit(function)]
+
+    def product_dtypes(self, narrow: DType) -> list[DType]:
+        return [dtypes.float32, narrow] if self.on_host else [narrow]
 
     def put(self, host: HostArray) -> Any:
-        return self.jax.device_put(host, self.place)
+        # On the host it may share the memory, and then all copies of an input would be one.
+        return self.jax.device_put(host.copy() if self.on_host else host, self.place)
 
     def put_sparse(self, matrix: Any) -> Any:
-        raise NotImplementedError("no stable sparse matrices")
+        parts = tuple(map(self.put, (matrix.data, matrix.indices, matrix.indptr)))
+        return import_module("jax.experimental.sparse").BCSR(parts, shape=matrix.shape)
+
+    def fetch_part(self, array: Any, key: Any) -> HostArray:
+        return self.fetch(array)[key]  # Its own indexing would compile a program for each shape.
 
     def wait(self, result: Any) -> None:
         self.jax.block_until_ready(result)
 
-    def prepare(self, function: Function, views: list[Function]) -> tuple[Function, list[Function]]:
-        # It has no views, so they are part of the compiled function.
-        whole = self.jax.jit(lambda *args: function(*map(lambda f, x: f(x), views, args)))
-        return whole, [lambda x: x] * len(views)
-
     def _matmul(self, a: Any, b: Any) -> Any:
-        wide = "float32" if a.dtype.itemsize == 2 else None
-        return self.xp.matmul(a, b, precision="highest", preferred_element_type=wide)
+        # By default a GPU would round float32 factors to TF32, which no other library here does.
+        return self.xp.matmul(a, b, precision="highest" if a.dtype.itemsize > 2 else None)
+
+    def _eigh(self, x: Any) -> Any:
+        return self.xp.linalg.eigh(x, symmetrize_input=False)
+
+    def _eigvalsh(self, x: Any) -> Any:
+        return self.xp.linalg.eigvalsh(x, symmetrize_input=False)
+
+    def _softmax(self, x: Any, axis: int) -> Any:
+        return self.jax.nn.softmax(x, axis)
+
+    def _log_softmax(self, x: Any, axis: int) -> Any:
+        return self.jax.nn.log_softmax(x, axis)
 
 
-# The backend's own library comes first.
-_PEERS: dict[str, tuple[type[Library], ...]] = {
-    "cpu": (Library, Torch),
-    "cuda": (CuPy, Torch, Jax),
-    "sycl": (Dpnp, SciPy),
-}
+_OWN: dict[str, type[Library]] = {"cuda": CuPy, "sycl": Dpnp}
+_ON_THE_HOST = (Library, SciPy, Torch, TorchCompile, Jax)
+_ON_A_GPU = {"cuda": (Torch, TorchCompile, Jax), "sycl": (Torch, TorchCompile)}
+NAMES = tuple(peer.name for peer in (*_OWN.values(), *_ON_THE_HOST))
+
+
+def _peers(device: Device) -> list[type[Library]]:
+    """Every library that runs on this device's hardware. The backend's own comes first."""
+    others: tuple[type[Library], ...] = _ON_A_GPU.get(device.backend, (Library, SciPy))
+    if device.info.kind == "cpu" and device.backend != "reference":  # That one is not for speed.
+        others = _ON_THE_HOST
+    return list(dict.fromkeys([_OWN.get(device.backend, Library), *others]))
 
 
 @cache
 def contestants(device: Device, only: tuple[str, ...] = ()) -> tuple[Library, ...]:
     """Crosswire, then each installed peer that can use this device, or only those named."""
     found: list[Library] = [Crosswire(device)]
-    for peer in _PEERS.get(device.backend, (Library,)):
-        if (not only or peer.name in only) and find_spec(peer.name):
+    for peer in _peers(device):
+        if (not only or peer.name in only) and find_spec(peer.module):
             try:
                 library = peer(device)
                 library.put(np.zeros(1, np.float32))
@@ -261,5 +364,6 @@ def contestants(device: Device, only: tuple[str, ...] = ()) -> tuple[Library, ..
 
 
 def own_library(device: Device) -> tuple[str, ...]:
-    """The names of the peers that need no install beyond the device's plugin."""
-    return _PEERS.get(device.backend, (Library,))[0].name, SciPy.name
+    """The names of the backend's own library, and of NumPy and SciPy where they share its cores."""
+    own, *others = _peers(device)
+    return own.name, *(peer.name for peer in others if peer in (Library, SciPy))

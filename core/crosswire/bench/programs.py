@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 import crosswire as cw
 from crosswire.bench import cases, construction, copies, matrices, peers, shapes, together
 from crosswire.bench.peers import Library
-from crosswire.bench.timing import OURS, Function, Loop, Row, heat, in_turn
+from crosswire.bench.timing import OURS, Function, Loop, Row, heat, in_turn, settle
 from crosswire.plugin import Device, HostArray, Shape, dtypes
 
 ITERATIONS = 20
@@ -57,26 +56,11 @@ def _layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     return (x - mean) / cw.sqrt(variance + 1e-5) * weight + bias
 
 
-def _forms(device: Device, compilers: bool) -> Iterator[tuple[str, Library, Function]]:
-    """Each way to run a program: its name, its library, and what it makes of a function."""
-    libraries = [lib for lib in peers.contestants(device) if not isinstance(lib, peers.SciPy)]
-    if compilers and device.backend == "cpu" and find_spec("jax"):
-        libraries.append(peers.Jax(device))
-    for library in libraries:
-        if library.name == OURS:
-            yield OURS, library, cw.jit
-        elif not isinstance(library, peers.Jax):
-            yield library.name, library, lambda function: function
-        elif compilers:
-            yield "jax.jit", library, library.jax.jit
-        if compilers and isinstance(library, peers.Torch) and device.info.kind == "gpu":
-            yield "torch.compile", library, partial(library.xp.compile, mode="reduce-overhead")
-
-
 def _checked_loop(
     row: Row, name: str, library: Library, work: Callable[[], Any], truth: HostArray
 ) -> Loop:
     row.check(name, cases.distance(library.fetch(work()), truth), together.TOLERANCE)
+    settle()
     for _ in range(3):  # Compilers record a program when it comes up again.
         library.wait(work())
     return Loop(work, library.wait)
@@ -88,17 +72,17 @@ def _race(
     body: Function,
     inputs: Sequence[Any],
     loop: Function = lambda step, *args: step(*args),
-    compilers: bool = True,
+    workload: str = "jit",
 ) -> Row:
     """``loop(step, *inputs)`` is timed, where ``step`` is ``body`` with a namespace, compiled."""
     row = Row("jit", label, str(device))
     truth = loop(partial(body, np), *[x.astype(np.float64) for x in inputs])
     with heat(row, device) as enter:
-        for name, library, prepare in _forms(device, compilers):
-            with row.attempt(name):
-                step = prepare(partial(body, library.xp))
-                work = partial(loop, step, *map(library.put_any, inputs))
-                enter(name, _checked_loop(row, name, library, work, truth))
+        for library in [lib for lib in peers.contestants(device) if lib.runs(workload)]:
+            with row.attempt(library.name):
+                for step in library.forms(partial(body, library.xp), workload):
+                    work = partial(loop, step, *map(library.put_any, inputs))
+                    enter(library.name, _checked_loop(row, library.name, library, work, truth))
     return row
 
 
@@ -122,7 +106,7 @@ def gradients(device: Device) -> Iterator[Row]:
     matrix = matrices.laplacian(47).astype(device.default_float)
     b = cases.values(matrix.shape[:1], matrix.dtype)
     label = f"conjugate gradients, {len(b):,} unknowns, an iteration"
-    row = _race(label, device, _gradient_step, [matrix, b], _gradients, compilers=False)
+    row = _race(label, device, _gradient_step, [matrix, b], _gradients, "gradients")
     row.seconds = {name: seconds / ITERATIONS for name, seconds in row.seconds.items()}
     yield row
 

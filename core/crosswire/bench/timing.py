@@ -18,7 +18,11 @@ OURS = "crosswire"
 LOOPS = 5
 LOOP_SECONDS = 0.01
 SLOW_SECONDS = 0.1
-"""A call that takes longer is timed once, after its warm-up."""
+"""A call that takes longer is timed twice, and the better time counts."""
+VERY_SLOW_SECONDS = 1.0
+"""A call that takes longer is timed once. Its check has warmed it up."""
+SPIN_SECONDS = 0.3
+"""The longest wait for a library's idle threads to stop spinning. OpenBLAS's take 0.1 s."""
 PEER_LATITUDE = 100
 """A peer is timed unless its error is this many times what Crosswire is allowed."""
 
@@ -74,8 +78,8 @@ class Loop:
 
     def __init__(self, function: Function, wait: Function, arguments: Arguments = ((),)) -> None:
         self._function, self._wait = function, wait
-        self._run(arguments[:1])
-        seconds = self._run(arguments[-1:])
+        first = self._run(arguments[:1])
+        seconds = first if first > VERY_SLOW_SECONDS else min(first, self._run(arguments[-1:]))
         self._only = seconds if seconds > SLOW_SECONDS else None
         if self._only is None:
             arguments = arguments[:2] if seconds > LOOP_SECONDS else arguments
@@ -112,25 +116,39 @@ def seconds_per_call(function: Function, wait: Function, arguments: Arguments = 
     return in_turn([Loop(function, wait, arguments)])[0]
 
 
+def settle() -> None:
+    """Wait until no thread of this process spins, as it would take a core from the next library."""
+    deadline, pause = time.perf_counter() + SPIN_SECONDS, 0.005
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - used < pause / 5:
+            return
+
+
 @contextmanager
 def heat(row: Row, device: Device) -> Iterator[Callable[[str, Loop], None]]:
-    """Gives ``enter(name, loop)``. When the block ends, the row has the time of each.
+    """Gives ``enter(name, loop)``. When the block ends, the row has the best time of each name.
 
     On the host's cores each is timed at once and alone, as a library's threads spin after a call.
     """
-    waiting: dict[str, Loop] = {}
+    waiting: list[tuple[str, Loop]] = []
 
     def finish() -> None:
-        row.seconds.update(zip(waiting, in_turn(list(waiting.values())), strict=True))
+        times = in_turn([loop for _, loop in waiting])
+        for (name, _), seconds in zip(waiting, times, strict=True):
+            row.seconds[name] = min(seconds, row.seconds.get(name, seconds))
         waiting.clear()
 
     def enter(name: str, loop: Loop) -> None:
-        waiting[name] = loop
+        waiting.append((name, loop))
         if device.info.kind == "cpu":
             finish()
 
     yield enter
     finish()
+    for name in row.seconds.keys() - {OURS}:
+        row.failures.pop(name, None)  # One way failed, and another did not.
 
 
 def geometric_mean(values: Iterable[float | None]) -> float | None:

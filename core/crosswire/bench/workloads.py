@@ -5,7 +5,7 @@ from functools import partial
 
 from crosswire.bench import cases, matrices
 from crosswire.bench.cases import Case
-from crosswire.plugin import Device, dtypes
+from crosswire.plugin import Device, DType, dtypes
 
 SWEEP_STEPS = 25
 
@@ -36,9 +36,10 @@ def _csr(gpu: bool) -> Iterable[Case]:
         yield cases.csr(label, build)
 
 
-def _matmul(gpu: bool) -> Iterable[Case]:
+def _matmul(dtype: DType, gpu: bool) -> Iterable[Case]:
     sizes = [(100_000, 4, 4, 4), (20_000, 16, 16, 16), (32, 1, 128, 4096), (32, 512, 128, 512)]
-    return map(cases.matmul, [*sizes, (8, 4096, 4096, 4096) if gpu else (2, 1024, 1024, 1024)])
+    largest = (8, 4096, 4096, 4096) if gpu else (2, 1024, 1024, 1024)
+    return [cases.matmul(size, dtype) for size in [*sizes, largest]]
 
 
 def _eigh(gpu: bool) -> Iterable[Case]:
@@ -57,7 +58,8 @@ WORKLOADS: dict[str, Callable[[bool], Iterable[Case]]] = {
     "sum": _sum,
     "reduce": _reduce,
     "csr": _csr,
-    "matmul": _matmul,
+    "matmul": partial(_matmul, dtypes.float16),
+    "matmul32": partial(_matmul, dtypes.float32),
     "eigh": _eigh,
     "nn": _nn,
 }

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 
-from crosswire.bench import cliffs, functions, peers, programs, report, workloads
+from crosswire.bench import cliffs, functions, library_functions, peers, programs, report, workloads
 from crosswire.bench.cases import Case
 from crosswire.bench.race import race
 from crosswire.bench.timing import OURS, Row
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mode.add_argument("--matrix", nargs="+", metavar="FILE", help="Matrix Market files to multiply")
     parser.add_argument("--count", type=int, default=20, help="random cases of each workload")
     parser.add_argument("--match", default="", metavar="TEXT", help="only cases with this text")
-    parser.add_argument("--peers", default="", metavar="A,B", help="only these peers")
+    parser.add_argument("--peers", default="", metavar="A,B", help="only these, for single calls")
     common.add_device(parser)
     common.add_json(parser)
 
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
     for device in common.chosen_devices(args):
         rows: list[Row] = []
-        for title, group in _groups(args, device):
+        for title, group in groups(args, device):
             show(report.heading(f"{device}: {title}"))
             start = len(rows)
             for row in sorted(group, key=functions.shortfall)[::-1] if args.all else group:
@@ -53,21 +53,21 @@ def run(args: argparse.Namespace) -> int:
     return int(any(OURS in row.failures for row in everything))
 
 
-def _groups(args: argparse.Namespace, device: Device) -> Iterator[tuple[str, Iterable[Row]]]:
+def groups(args: argparse.Namespace, device: Device) -> Iterator[tuple[str, Iterable[Row]]]:
+    """The title and the rows of each table that these arguments ask for."""
     if args.all:
-        names = _checked(args.names, functions.RECIPES)
-        libraries = peers.contestants(device, peers.own_library(device)[:1])
-        rows = list(functions.rows(device, libraries, names))
+        rows = list(library_functions.rows(device, _checked(args.names, functions.RECIPES)))
         for size in ("small", "large"):
             yield f"every function, {size}", [row for row in rows if row.workload == size]
         return
-    libraries = peers.contestants(device, tuple(args.peers.lower().replace(",", " ").split()))
+    files = [workloads.from_file(path) for path in args.matrix or ()]
+    libraries = peers.contestants(device, _peers(args.peers))
 
     def raced(cases: Iterable[Case]) -> Iterator[Row]:
         return (race(case, libraries) for case in cases if args.match in case.label)
 
     if args.matrix:
-        yield "matrices", raced(map(workloads.from_file, args.matrix))
+        yield "matrices", raced(files)
     elif args.random is not None:
         for family in _checked(args.names, cliffs.FAMILIES):
             yield family, raced(cliffs.drawn(args.random, args.count, device, family))
@@ -75,6 +75,13 @@ def _groups(args: argparse.Namespace, device: Device) -> Iterator[tuple[str, Ite
         for name in _checked(args.names, [*workloads.WORKLOADS, *programs.PROGRAMS]):
             program = programs.PROGRAMS.get(name)
             yield name, program(device) if program else raced(workloads.named(name, device))
+
+
+def _peers(option: str) -> tuple[str, ...]:
+    names = [{"jax": "jax.jit"}.get(n, n) for n in option.lower().replace(",", " ").split()]
+    if unknown := [name for name in names if name not in peers.NAMES]:
+        raise CrosswireError(f"no peer {unknown[0]!r}: choose from {', '.join(peers.NAMES)}")
+    return tuple(names)
 
 
 def _checked(names: Sequence[str], known: Iterable[str]) -> Sequence[str]:

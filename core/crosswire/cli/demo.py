@@ -8,12 +8,13 @@ from crosswire.bench.race import race
 from crosswire.bench.timing import OURS
 from crosswire.cli import common
 from crosswire.cli.devices import print_devices
+from crosswire.plugin import dtypes
 
 _CASES = (
     cases.reduction("sum", (2**20, 4), 1),
     cases.csr("2000² at 5 %", partial(matrices.uniform, 2000, 0.05)),
     cases.eigh(20_000, 3),
-    cases.matmul((20_000, 4, 4, 4)),
+    cases.matmul((20_000, 4, 4, 4), dtypes.float32),
     cases.rows("softmax", (2048, 1024)),
 )
 
@@ -26,6 +27,8 @@ def run(args: argparse.Namespace) -> int:
     devices = common.chosen_devices(args)
     print_devices(devices)
     print("\nEach result is checked against float64. A first run also compiles the kernels.")
+    print("These cases suit Crosswire, and only the libraries that its plugins bring take part.")
+    print("'crosswire bench' also races PyTorch and JAX, which are often the faster peers.")
     failed = False
     for device in devices:
         print(report.heading(str(device)))

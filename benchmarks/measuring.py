@@ -1,0 +1,108 @@
+"""Runs the commands behind the published tables, in one process, and stores each table at once."""
+
+import argparse
+import datetime
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import figures
+
+from crosswire.bench import cliffs, functions, peers, programs, report, workloads
+from crosswire.bench.timing import OURS, Row
+from crosswire.cli import bench
+from crosswire.plugin import Device
+
+DASK = "dask/sum"
+FIRST = ("cliffs/", "workloads/matmul32", "workloads/add", "programs/jit", "programs/gradients")
+"""The README's table needs these, so they come before a time limit can cut the run short."""
+
+
+def commands(device: Device, seed: int, count: int) -> dict[str, list[str]]:
+    """The arguments of ``crosswire bench`` for each table."""
+    drawn = ["--random", str(seed), "--count", str(count)]
+    found = {
+        **{f"cliffs/{name}": [name, *drawn] for name in cliffs.FAMILIES},
+        **{f"workloads/{name}": [name] for name in workloads.WORKLOADS},
+        **{f"programs/{name}": [name] for name in programs.PROGRAMS},
+        "functions/all": ["--all"],
+        **({DASK: []} if device.backend == "cpu" else {}),
+    }
+    return {key: found[key] for key in sorted(found, key=lambda key: not key.startswith(FIRST))}
+
+
+def warm(device: Device, chosen: dict[str, list[str]], processes: int) -> None:
+    """Fill the kernel caches of Crosswire and the backend's library, from many processes.
+
+    JAX, ``torch.compile`` and the scheduler store choices that they make by timing, which a shared
+    device would spoil. So they take no part.
+    """
+    lines = [line for key, line in chosen.items() if key.startswith(("cliffs/", "workloads/"))]
+    if "functions/all" in chosen:
+        names = list(functions.RECIPES)
+        lines += [["--all", *names[i::processes]] for i in range(min(processes, len(names)))]
+    command = [sys.executable, "-m", "crosswire", "bench", "--device", str(device)]
+    command += ["--peers", peers.own_library(device)[0]]
+    run = partial(subprocess.run, stdout=subprocess.DEVNULL, check=False)
+    with ThreadPoolExecutor(processes) as pool:
+        list(pool.map(run, [command + line for line in lines]))
+
+
+def _rows(device: Device, key: str, line: Sequence[str]) -> Iterator[Row]:
+    if key == DASK:
+        import dask_sum
+
+        yield from dask_sum.rows()
+        return
+    parser = argparse.ArgumentParser()
+    bench.add_arguments(parser)
+    for _, rows in bench.groups(parser.parse_args(line), device):
+        yield from rows
+
+
+def _table(device: Device, key: str, line: Sequence[str], deadline: float) -> figures.Table:
+    rows = []
+    for row in _rows(device, key, line):
+        print(report.line(row), flush=True)
+        rows.append(row)
+        if time.monotonic() > deadline:
+            raise TimeoutError
+    modules = dict.fromkeys(library.module for library in peers.contestants(device))
+    versions = [f"{name} {import_module(name).__version__}" for name in modules]
+    command = f"crosswire bench {' '.join(line)} --device {device.backend}"
+    return figures.Table(
+        "python benchmarks/dask_sum.py" if key == DASK else command,
+        datetime.date.today().isoformat(),
+        f"{device.info.name}, {device.info.compute_units} compute units; {device.info.driver}",
+        ", ".join(versions),
+        rows,
+    )
+
+
+def measure(device: Device, chosen: dict[str, list[str]], file: Path, deadline: float) -> list[str]:
+    """Store each table that is whole by the deadline, and return what went wrong."""
+    faults = []
+    for key, line in chosen.items():
+        if (start := time.monotonic()) > deadline:
+            faults.append(f"{device} {key}: out of time")
+            continue
+        print(report.heading(f"{device}: {key}"), flush=True)
+        try:
+            table = _table(device, key, line, deadline)
+        except TimeoutError:
+            faults.append(f"{device} {key}: out of time")
+        except Exception as error:  # The other tables are still worth having.
+            traceback.print_exc()
+            faults.append(f"{device} {key}: {error!r}")
+        else:
+            figures.update(file, {key: table})
+            print(f"{report.means(table.rows)} ({time.monotonic() - start:.0f} s)", flush=True)
+            failed = [row for row in table.rows if OURS in row.failures]
+            faults += [f"{device} {row.label}: {row.failures[OURS]}" for row in failed]
+    return faults
