@@ -51,7 +51,9 @@ def warm(device: Device, chosen: dict[str, list[str]], processes: int) -> None:
     command += ["--peers", peers.own_library(device)[0]]
     run = partial(subprocess.run, stdout=subprocess.DEVNULL, check=False)
     with ThreadPoolExecutor(processes) as pool:
-        list(pool.map(run, [command + line for line in lines]))
+        runs = pool.map(run, [command + line for line in lines])
+        peers.contestants(device)  # They are slow to import, and this thread is idle.
+        list(runs)
 
 
 def _rows(device: Device, key: str, line: Sequence[str]) -> Iterator[Row]:

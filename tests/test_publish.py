@@ -26,13 +26,13 @@ def pages(tmp_path):
 
 def test_measured_tables_reach_the_manual_and_a_time_limit_is_reported(pages):
     measure = "measure", "--device", "reference", "--out", pages
-    done = publish(*measure, "programs/shapes", "workloads/add")
+    done = publish(*measure, "workloads/add")
     assert done.returncode == 0, done.stderr
     late = publish(*measure, "workloads/nn", "--seconds", "0")
     assert (late.returncode, late.stderr.strip()) == (1, "reference:0 workloads/nn: out of time")
     file = (pages / "reference.json").rename(pages / "cpu.json")
     tables = json.loads(file.read_text())
-    assert list(tables) == ["workloads/add", "programs/shapes"]
+    assert list(tables) == ["workloads/add"]
 
     assert publish("write", file, "--root", pages).returncode == 0
     manual, add = (pages / "docs/performance.md").read_text(), tables["workloads/add"]

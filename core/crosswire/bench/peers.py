@@ -205,8 +205,8 @@ class Torch(Library):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.xp = import_module("torch")
-        kind = "cuda" if device.backend == "cuda" else "xpu"
-        self.place = "cpu" if self.on_host else f"{kind}:{device.index}"
+        kind = "cpu" if self.on_host else "cuda" if device.backend == "cuda" else "xpu"
+        self.place = kind if self.on_host else f"{kind}:{device.index}"
         self._driver = getattr(self.xp, kind)
 
     def runs(self, workload: str) -> bool:
@@ -335,9 +335,9 @@ class Jax(Library):
 
 
 _OWN: dict[str, type[Library]] = {"cuda": CuPy, "sycl": Dpnp}
-_ON_THE_HOST = (Library, SciPy, Torch, TorchCompile, Jax)
+_ON_THE_HOST: tuple[type[Library], ...] = (Library, SciPy, Torch, TorchCompile, Jax)
 _ON_A_GPU = {"cuda": (Torch, TorchCompile, Jax), "sycl": (Torch, TorchCompile)}
-NAMES = tuple(peer.name for peer in (*_OWN.values(), *_ON_THE_HOST))
+NAMES = tuple(peer.name for peer in [*_OWN.values(), *_ON_THE_HOST])
 
 
 def _peers(device: Device) -> list[type[Library]]:

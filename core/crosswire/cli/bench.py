@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
+from itertools import groupby
 
 from crosswire.bench import cliffs, functions, library_functions, peers, programs, report, workloads
 from crosswire.bench.cases import Case
@@ -56,9 +57,9 @@ def run(args: argparse.Namespace) -> int:
 def groups(args: argparse.Namespace, device: Device) -> Iterator[tuple[str, Iterable[Row]]]:
     """The title and the rows of each table that these arguments ask for."""
     if args.all:
-        rows = list(library_functions.rows(device, _checked(args.names, functions.RECIPES)))
-        for size in ("small", "large"):
-            yield f"every function, {size}", [row for row in rows if row.workload == size]
+        rows = library_functions.rows(device, _checked(args.names, functions.RECIPES))
+        for size, group in groupby(rows, lambda row: row.workload):
+            yield f"every function, {size}", group
         return
     files = [workloads.from_file(path) for path in args.matrix or ()]
     libraries = peers.contestants(device, _peers(args.peers))
