@@ -71,3 +71,51 @@ def test_two_processes_that_write_one_entry_always_read_a_whole_one(folder):
         process.communicate(timeout=60)
     assert [process.returncode for process in both] == [0, 0]
     assert len(list(folder.iterdir())) == 1
+
+
+KIB = 1 << 10
+
+
+def on_disk(folder):
+    return sum(entry.stat().st_size for entry in folder.iterdir())
+
+
+def test_the_cache_stays_within_its_bound_and_keeps_what_was_used_last(folder, monkeypatch):
+    monkeypatch.setenv("CROSSWIRE_CACHE_SIZE", "1 MiB")
+    cache.store(["in use"], b"kept")
+    for number in range(200):
+        cache.store([number], bytes(30 * KIB))
+        assert cache.load(["in use"]) == b"kept"
+        assert on_disk(folder) <= 1024 * KIB
+    kept = [number for number in range(200) if cache.load([number])]
+    assert kept == list(range(200 - len(kept), 200))
+    assert len(kept) >= 28
+
+
+def test_a_sweep_spares_other_files_and_removes_only_old_drafts(folder, monkeypatch):
+    monkeypatch.setenv("CROSSWIRE_CACHE_SIZE", "64k")
+    folder.mkdir(mode=0o700)
+    (folder / "thesis.tex").write_bytes(bytes(100 * KIB))
+    for name in ("crosswire-draft-old", "crosswire-draft-new", "photos"):
+        (folder / name).mkdir()
+    for name in ("thesis.tex", "crosswire-draft-old", "photos"):
+        os.utime(folder / name, (0, 0))
+    assert cache.cached(["too large"], lambda: bytes(100 * KIB)) == bytes(100 * KIB)
+    assert {entry.name for entry in folder.iterdir()} == {
+        "thesis.tex",
+        "crosswire-draft-new",
+        "photos",
+    }
+
+
+def test_processes_that_sweep_under_each_other_get_the_right_bytes(folder, monkeypatch):
+    monkeypatch.setenv("CROSSWIRE_CACHE_SIZE", "100k")
+    code = """if True:
+        from crosswire.plugin import cache
+        for turn in range(1000):
+            data = bytes([turn % 20]) * 10_000
+            assert cache.cached([turn % 20], lambda: data) == data
+    """
+    both = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(2)]
+    assert [process.wait(timeout=60) for process in both] == [0, 0]
+    assert on_disk(folder) <= 100 * KIB

@@ -1,9 +1,13 @@
 """The ``CROSSWIRE_*`` variables, read as people type them: any case, stray spaces and commas."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from crosswire.errors import SettingError
+
+_SIZE = re.compile(r"(?P<number>\d+\.?\d*)(?:(?P<unit>[kmgt])i?)?b?")
+_UNITS = (None, "k", "m", "g", "t")
 
 
 def text(name: str) -> str:
@@ -23,6 +27,20 @@ def choice(name: str, choices: Sequence[str], default: str) -> str:
     if value not in choices:
         raise SettingError(f"CROSSWIRE_{name} is {text(name)!r}: use one of {', '.join(choices)}")
     return value
+
+
+def nbytes(item: str) -> int:
+    """The bytes of one of `names` such as ``8gib`` or ``512m``, or 0 where it is no size."""
+    match = _SIZE.fullmatch(item)
+    return int(float(match["number"]) * 1024 ** _UNITS.index(match["unit"])) if match else 0
+
+
+def size(name: str) -> int | None:
+    """A setting that is a positive number of bytes, or None where it is unset."""
+    value = nbytes(",".join(names(name)))
+    if text(name) and not value:
+        raise SettingError(f"CROSSWIRE_{name} is {text(name)!r}: use a size such as 2GiB or 512M")
+    return value or None
 
 
 def count(name: str) -> int | None:

@@ -1,32 +1,28 @@
 """``CROSSWIRE_MEMORY``: caps such as ``cuda:0=8GiB,cpu=512M``, or one size for every device."""
 
-import re
 from collections.abc import Collection, Sequence
 
 from crosswire import settings
 from crosswire.errors import SettingError, UnsupportedError
 from crosswire.plugin import Device
 
-_ITEM = re.compile(r"(?:(?P<who>[^=]+)=)?(?P<number>\d+\.?\d*)(?:(?P<unit>[kmgt])i?)?b?")
-_UNITS = (None, "k", "m", "g", "t")
-
 
 def parse(backends: Collection[str]) -> dict[str | None, int]:
     """The cap in bytes for each device or backend that is named, and under None for the rest."""
     caps = {}
     for item in settings.names("MEMORY"):
-        match = _ITEM.fullmatch(item)
-        size = int(float(match["number"]) * 1024 ** _UNITS.index(match["unit"])) if match else 0
-        if not match or not size:
+        who, equals, amount = item.rpartition("=")
+        size = settings.nbytes(amount)
+        if not size or (equals and not who):
             raise SettingError(
                 f"CROSSWIRE_MEMORY has {item!r}: write 8GiB, or cuda:0=8GiB,cpu=512M"
             )
-        if match["who"] and match["who"].partition(":")[0] not in backends:
+        if who and who.partition(":")[0] not in backends:
             raise SettingError(
-                f"CROSSWIRE_MEMORY names {match['who']!r}, but the backends are "
+                f"CROSSWIRE_MEMORY names {who!r}, but the backends are "
                 f"{', '.join(backends) or 'none'}"
             )
-        caps[match["who"]] = size
+        caps[who or None] = size
     return caps
 
 
