@@ -7,6 +7,7 @@ and then helps with the others. A caller that finds the pool taken works alone.
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
@@ -22,7 +23,6 @@ from crosswire_cpu.device.compile import compiled, new_module
 
 SPINS = 4096
 """Pauses before an idle thread sleeps: about 0.1 ms, which outlasts the gap between two calls."""
-NAP_MICROSECONDS = 20
 LINE = 16
 """Words between counters that different threads write: a pair of cache lines."""
 LINUX = sys.platform == "linux"
@@ -33,11 +33,9 @@ CLOSING = 1
 
 
 class Shared(IntEnum):
-    """The words of the pool. A seat for each thread follows them."""
+    """The words of the pool. A seat for each thread follows them, the caller's first."""
 
     THREADS = 0
-    NAP_LOCK = 1
-    """Held for ever, so that waiting for it is a short sleep."""
     EPOCH = LINE
     """How many jobs have been offered."""
     JOB = LINE + 1
@@ -122,8 +120,7 @@ def offer(code: Code, job: Pointer) -> Value:
         with code.loop(1, job[Job.SHARES]) as index:
             seat = shared + Shared.SEATS + index * LINE
             _steer_away(code, seat)
-            with code.when(_read(seat + Seat.ASLEEP) != 0), code.when(_rouse(code, seat)):
-                code.call("PyThread_release_lock", seat[Seat.LOCK], returns=None)
+            _wake(code, seat)
     return taken
 
 
@@ -137,8 +134,7 @@ def withdraw(code: Code) -> None:
         spins.value += 1
         # The helper may be waiting for this very core.
         with code.when(spins.value > SPINS):
-            lock, deaf = shared[Shared.NAP_LOCK], code.number(0, int32)
-            code.call("PyThread_acquire_lock_timed", lock, NAP_MICROSECONDS, deaf, returns=int32)
+            _sleep(code, shared + Shared.SEATS, lambda: _read(shared + Shared.HELPERS) == 0)
     _change("xchg", shared + Shared.JOB, code.number(0))
 
 
@@ -160,7 +156,7 @@ def _write_worker(name: str) -> Any:
             _pause(code)
             spins.value += 1
             with code.when(spins.value > SPINS):
-                _sleep(code, seat, seen.value)
+                _sleep(code, seat, lambda: _read(shared + Shared.EPOCH) != seen.value)
                 spins.value = code.number(0)
         seen.value = _read(shared + Shared.EPOCH)
         _note_core(code, seat)
@@ -169,7 +165,8 @@ def _write_worker(name: str) -> Any:
         with code.when(job.address > CLOSING), code.when(index < job[Job.SHARES]):
             code.call("work", job.address, index, -1)
             spins.value = code.number(0)
-        _change("sub", shared + Shared.HELPERS, code.number(1))
+        with code.when(_change("sub", shared + Shared.HELPERS, code.number(1)) == 1):
+            _wake(code, shared + Shared.SEATS)
     code.leave()
     return module
 
@@ -200,14 +197,23 @@ def _steer_away(code: Code, seat: Pointer) -> None:
             code.call("pthread_setaffinity_np", thread, size, allowed.address, returns=int32)
 
 
-def _sleep(code: Code, seat: Pointer, seen: Value) -> None:
+def _sleep(code: Code, seat: Pointer, ready: Callable[[], Value]) -> None:
+    """Block until `_wake`, which whoever makes ``ready()`` true calls afterwards.
+
+    No wait has a time limit, as the shortest lasts up to 16 ms on Windows.
+    """
     _change("xchg", seat + Seat.ASLEEP, code.number(1))
-    awake = Variable(_read(pool(code) + Shared.EPOCH) != seen)
+    awake = Variable(ready())
     with code.when(awake.value):
-        # If a caller has cleared the flag first, its release of the lock must be consumed.
+        # If a waker has cleared the flag first, its release of the lock must be consumed.
         awake.value = _rouse(code, seat)
     with code.when(~awake.value):
         code.call("PyThread_acquire_lock", seat[Seat.LOCK], code.number(1, int32), returns=int32)
+
+
+def _wake(code: Code, seat: Pointer) -> None:
+    with code.when(_read(seat + Seat.ASLEEP) != 0), code.when(_rouse(code, seat)):
+        code.call("PyThread_release_lock", seat[Seat.LOCK], returns=None)
 
 
 def _rouse(code: Code, seat: Pointer) -> Value:
@@ -250,10 +256,10 @@ def start() -> None:
     if shared[Shared.THREADS]:
         return
     shared[Shared.THREADS] = 1
-    shared[Shared.NAP_LOCK] = _held_lock()
     seats = range(Shared.SEATS, len(shared), LINE)
+    for seat in seats:
+        shared[seat + Seat.LOCK] = _held_lock()
     for index in range(1, len(seats)):
-        shared[seats[index] + Seat.LOCK] = _held_lock()
         shared[seats[index] + Seat.THREAD] = _python("PyThread_start_new_thread", worker, index)
     shared[Shared.THREADS] = len(seats)
 
