@@ -57,3 +57,17 @@ def test_each_format_has_kernels(paper_card, blank, compiled, weights, format):
 def test_a_row_too_long_to_stream_still_has_a_kernel(blank, compiled, weights):
     names = compiled(cw.quant.linear, blank((1, 2**17), "float16"), weights("Q8_0", 64, 2**17))
     assert names in (["weights on tiles"], ["widened for cuBLAS"])
+
+
+@pytest.mark.parametrize("paper_card", ["sm_120"], indirect=True)
+def test_streamed_weights_import_no_call_of_the_driver(blank, weights, monkeypatch):
+    """With one, the driver of an RTX 50 card reserves gigabytes."""
+    from crosswire_cuda.quant import streamed
+
+    built, launcher = [], streamed.launcher
+    monkeypatch.setattr(
+        streamed, "launcher", lambda code, *a, **k: built.append(code) or launcher(code, *a, **k)
+    )
+    cw.explain(cw.quant.linear, blank((1, 4096)), weights("Q4_K", 4096, 4096))
+    (code,) = built
+    assert b"__cuda_syscall" not in code.binary

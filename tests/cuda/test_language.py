@@ -1,9 +1,12 @@
 """Attention and quantised products at the sizes where a card cuts them among its blocks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import crosswire as cw
+from crosswire.plugin import Device
 
 slow = pytest.mark.slow
 
@@ -33,6 +36,16 @@ def test_a_jitted_network_is_right_and_repeats_its_bits(card, tokens):
     first = network(*given)
     assert error(first - given[0], added) < 0.02
     assert all(cw.all(network(*given) == first) for _ in range(20))
+
+
+def test_a_product_ends_where_only_some_of_its_blocks_are_resident(card):
+    """As under an MPS limit: the card is said to have four times its multiprocessors."""
+    info = replace(card.info, compute_units=4 * card.info.compute_units)
+    x, shape = np.random.default_rng(0).normal(size=(40, 8192)).astype(np.float32), (4096, 8192)
+    with cw.use(Device(card.runtime, card.index, info)):
+        weights = cw.quant.from_gguf(cw.quant.random_blocks("Q8_0", shape), "Q8_0", shape)
+        expected = x @ cw.to_numpy(weights.dequantize()).T
+        assert error(cw.quant.linear(cw.asarray(x), weights), expected) < 0.02
 
 
 @pytest.mark.parametrize("tokens", [1, 200])

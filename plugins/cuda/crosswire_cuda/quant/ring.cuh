@@ -1,6 +1,14 @@
 // SLOTS slots in shared memory that one thread keeps filling through the bulk copy engine. Before
 // Hopper it holds nothing, and readers go to global memory. READ_ONCE spares the L2 cache.
 
+// On consumer Blackwell cards, a copy that names the cluster's shared memory is a call into the
+// driver, which then reserves gigabytes. Compilers before CUDA 12.8 know no other form.
+#if __CUDA_ARCH__ >= 1200
+#define RING_SPACE "shared::cta"
+#else
+#define RING_SPACE "shared::cluster"
+#endif
+
 template <int SLOT_WORDS, bool READ_ONCE> struct Ring {
 #if __CUDA_ARCH__ >= 900
     alignas(128) u32 slots[SLOTS][SLOT_WORDS];
@@ -24,7 +32,7 @@ template <int SLOT_WORDS, bool READ_ONCE> struct Ring {
         else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
         asm volatile(
             "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+            "cp.async.bulk." RING_SPACE ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
             " [%0], [%1], %2, [%3], %4;"
             :: "r"(address(slots[slot])), "l"(from), "r"(4 * words), "r"(address(filled + slot)),
                "l"(policy) : "memory");

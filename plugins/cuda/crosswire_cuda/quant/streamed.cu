@@ -32,7 +32,11 @@ struct Activations {
 
 // Adds the products of four unsigned bytes with four signed ones.
 FUNCTION i32 dot(u32 codes, i32 quad, i32 sum) {
+#if __CUDA_ARCH__ >= 610
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(quad));
+#else
+    UNROLLED(i, 4) sum += (i32)(u8)(codes >> 8 * i) * (i8)(quad >> 8 * i);
+#endif
     return sum;
 }
 

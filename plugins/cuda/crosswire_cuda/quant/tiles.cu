@@ -2,8 +2,10 @@
 // registers, and multiplied from there with slabs of tokens, which pass through a ring.
 //
 // A tile is MULTIPLIERS / 2 rows by TOKENS tokens. The steps of all tiles, in turn, are cut into a
-// run for each block. The block that starts a tile stores it, with the sums that later blocks leave
-// for it. They leave those before they wait for any, so that no wait is circular.
+// run for each block. The run that starts a tile stores it, with the sums that later runs leave for
+// it. They leave those before they wait for any, so that no wait is circular. Later runs belong to
+// the blocks that the card starts earlier, so that none waits for a block that has yet to start:
+// under an MPS limit, only some are resident at a time.
 
 #include "quant/tiles.cuh"
 #include "quant/ring.cuh"
@@ -93,8 +95,9 @@ KERNEL __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
 ) {
     extern __shared__ __align__(1024) Ring<sizeof(Slab) / 4, false> rings[];
     auto& ring = rings[0];
-    const auto run_of = [=](i64 block) { return work * block / gridDim.x; };
-    const i64 first = run_of(blockIdx.x), last = run_of(blockIdx.x + 1);
+    const auto run_of = [=](i64 run) { return work * run / gridDim.x; };
+    const u32 own_run = gridDim.x - 1 - blockIdx.x;
+    const i64 first = run_of(own_run), last = run_of(own_run + 1);
     const u32 across = (tokens + TOKENS - 1) / TOKENS, turns = 2 * (last - first);
     const u32 first_slab = 2 * (first % (across * STEPS));
     const int t = threadIdx.x % 4;
@@ -151,11 +154,11 @@ KERNEL __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
         at += stop - start;
 
         if (start > 0) {
-            leave(sums, parts[blockIdx.x], ready + blockIdx.x);
+            leave(sums, parts[own_run], ready + own_run);
             continue;
         }
         if (stop < STEPS)
-            for (u32 other = blockIdx.x + 1; run_of(other) < (tile + 1) * STEPS; other++)
+            for (u32 other = own_run + 1; run_of(other) < (tile + 1) * STEPS; other++)
                 collect(sums, parts[other], ready + other);
 
         const int tokens_left = min(tokens - token, (i64)TOKENS);
