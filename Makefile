@@ -1,6 +1,8 @@
 # PLUGINS=cpu keeps an install light. By default it is what suits this machine.
 PYTHON ?= python3
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
+# CUDA 12 needs driver 525. CUDA 13 needs driver 580, and leaves out the cards before Turing (7.5).
+CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '$$1+0 >= 525 { v = (v == 12 || $$1+0 < 580 || $$2+0 < 7.5) ? 12 : 13 } END { print v }')
 SYCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),sycl)
 PLUGINS ?= cpu $(if $(CUDA),cuda) $(SYCL)
 

@@ -5,7 +5,9 @@ import random
 import pytest
 
 import crosswire as cw
-from crosswire.plugin import Device, DeviceInfo, NumpyBackend, pool
+from crosswire.plugin import Device, DeviceInfo, NumpyBackend, Spec, pool
+from crosswire.schedule.graph import Buffer
+from crosswire.schedule.placing.holdings import Holdings
 
 MIB = 2**20
 
@@ -51,3 +53,28 @@ def test_idle_blocks_make_room_and_then_the_error_gives_the_sizes():
 def test_a_device_of_unknown_size_is_not_taken_to_be_full():
     unknown = Device(Pooled(), 0, DeviceInfo("of unknown size"))
     assert len(pool.Pool(unknown, bytearray).lender(MIB)().block) == MIB
+
+
+def test_what_an_integrated_gpu_holds_is_not_free_on_the_host_and_a_cards_memory_is():
+    def pool_of(**facts):
+        return pool.Pool(Device(Pooled(), 0, DeviceInfo("described", **facts)), lambda size: size)
+
+    host = pool_of(memory=2**50)
+    inside, card = (pool_of(kind="gpu", memory=2**49, integrated=flag) for flag in (True, False))
+    before = host.memory().free
+    held = [inside.lender(2**48)(), card.lender(2**48)()]
+    assert before - host.memory().free == pytest.approx(2**48, abs=2**32)
+    held.append(host.lender(2**49 + 2**47)())
+    assert inside.memory().free == pytest.approx(2**47, abs=2**32)
+    assert card.memory().free == 2**48
+
+
+@pytest.mark.parametrize(("integrated", "left"), [(True, 2 * MIB), (False, 8 * MIB)])
+def test_a_plan_charges_an_integrated_gpus_arrays_to_the_host(integrated, left):
+    host, gpu = (
+        Device(Pooled(), 0, DeviceInfo("described", kind=kind, memory=8 * MIB, integrated=inside))
+        for kind, inside in [("cpu", False), ("gpu", integrated)]
+    )
+    holdings = Holdings({host: 8 * MIB, gpu: 8 * MIB}, lambda node: None)
+    holdings.of(Buffer(Spec(gpu, cw.uint8, (6 * MIB,))))
+    assert (holdings.spare(gpu), holdings.spare(host)) == (2 * MIB, left)

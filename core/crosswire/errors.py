@@ -35,6 +35,10 @@ class PluginError(CrosswireError):
     """A plugin failed or broke the contract."""
 
 
+class LibraryVersionError(PluginError):
+    """A plugin cannot work with the installed version of its library."""
+
+
 class SettingError(CrosswireError, ValueError):
     """A ``CROSSWIRE_*`` variable has a value that means nothing."""
 

@@ -221,3 +221,34 @@ def test_the_affinity_mask_limits_the_threads(python):
         print(cw.device("cpu").info.compute_units)
     """
     assert python(script, CROSSWIRE_THREADS="") == "1"
+
+
+def test_a_caller_that_sleeps_until_its_helpers_end_is_always_woken(python):
+    """With more threads than cores and no spinning to speak of, nearly every call sleeps."""
+    script = """
+        from crosswire_cpu.device import compile, threads
+        threads.SPINS, digest = 0, compile._digest()
+        compile._digest = lambda: digest + " without spins"
+        x = cw.ones(2**19, dtype=cw.float32)
+        print({float(cw.sum(x + x)) for _ in range(2000)})
+    """
+    assert python(script, timeout=60, CROSSWIRE_THREADS=6) == "{1048576.0}"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("np.__version__ = '3.0.0'", "but 3.0.0 is installed: pip install 'numpy>=2.1,<3'"),
+        ("memory.PAYLOAD += 8", "cannot read the arrays and scalars and ufuncs of NumPy"),
+    ],
+)
+def test_a_numpy_that_kernels_cannot_read_is_refused_at_the_start(python, change, words):
+    script = f"""
+        from crosswire_cpu.device import memory
+        {change}
+        try:
+            cw.ones(1)
+        except cw.DeviceNotFoundError as error:
+            print(error)
+    """
+    assert words in python(script)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import uuid
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -90,6 +91,46 @@ def test_a_bad_index_is_raised_once_by_the_next_wait(card):
     with pytest.raises(IndexError, match="index 7 is out of range for an axis of length 5"):
         cw.synchronize(card)
     cw.synchronize(card)
+
+
+def test_the_pool_never_grows_past_the_card(card):
+    from crosswire_cuda.device.card import STARTED, on
+
+    cw.ones(1)
+    for nbytes in (2 * card.info.memory, None):
+        card.limit_memory(nbytes)
+        assert on(card, STARTED[card].pool.get_limit)() == card.info.memory
+
+
+def test_a_kernel_that_is_dropped_in_flight_ends_first(card):
+    from crosswire_cuda.device.compile import function
+    from crosswire_cuda.device.launch import launcher
+
+    code = "KERNEL late(i64* x) { for (int i = 0; i < 500; i++) __nanosleep(100000); *x = 5; }"
+    x, uncached = cw.zeros(1, dtype=cw.int64), function.__wrapped__(card, code, "late")
+    launcher(uncached, 1, 1, 1)(x._handle)
+    dropped = weakref.ref(uncached)
+    del uncached
+    assert dropped() is None
+    assert x.tolist() == [5]
+
+
+def test_the_way_of_selecting_one_of_several_cards_works_on_this_one(card):
+    """In a thread that has no context, and which is left with none."""
+    import cupy
+
+    from crosswire_cuda.device import contexts
+
+    x = cw.arange(4)
+
+    def work():
+        total = contexts.on_card(card.index, lambda: int(cw.sum(x + x)))()
+        inside = contexts.on_card(card.index, cupy.cuda.runtime.getDevice)()
+        return total, inside, contexts.card_of(x._handle.ptr), contexts.current()
+
+    with ThreadPoolExecutor(1) as thread, pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CROSSWIRE_DEVICES", raising=False)
+        assert thread.submit(work).result() == (12, card.index, card.index, 0)
 
 
 def test_threads_that_launch_copy_and_replay_at_once_get_their_own_results(card):

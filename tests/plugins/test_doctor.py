@@ -1,7 +1,11 @@
 """``crosswire doctor``, with plugins that crash and with made-up hardware."""
 
 import os
+import shlex
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +30,13 @@ def site(install):
         leaves="os._exit(0)",
         hangs="time.sleep(200)",
         wrong=wrong,
+        lesser="""
+            crosswire_backend = backend(
+                "lesser",
+                DeviceInfo("old", kind="gpu", unusable="is too old: install another build"),
+                DeviceInfo("bare", kind="gpu", drawback="it has no kernels"),
+            )
+        """,
         nodriver="@hookimpl\ndef crosswire_backend(): raise OSError('no card')",
     )
 
@@ -53,17 +64,50 @@ def test_each_plugin_is_tried_alone_so_that_a_crash_is_reported(site):
     assert "nodriver" not in text
 
 
+def test_a_card_that_is_left_out_and_one_without_kernels_each_get_a_word(site):
+    printed = site.command("doctor", plugins="lesser").stdout
+    assert "note: lesser:0 (old) is too old: install another build" in printed
+    assert "note: lesser:1 (bare) is listed after the CPU, as it has no kernels" in printed
+
+
 def test_a_plugin_that_hangs_is_given_up_on(site):
     done = site.command("doctor --timeout 1", plugins="hangs")
     assert done.returncode == 1
     assert "problem: plugin 'hangs' took over 1 s" in done.stdout
 
 
+def write_nvidia_smi(folder, version, cards):
+    """It answers queries, and without one prints the banner of driver 610."""
+    answers = {
+        "driver_version": [version for _ in cards],
+        "compute_cap": cards,
+        "driver_version,compute_cap": [f"{version}, {card}" for card in cards],
+    }
+    cases = [
+        f"--query-gpu={query}) printf '%s\\n' {shlex.join(lines)};;"
+        for query, lines in answers.items()
+    ]
+    banner = "*) echo '| KMD Version: 610.43  CUDA UMD Version: 13.3 |';;"
+    (folder / "nvidia-smi").write_text(
+        "\n".join(["#!/bin/sh", "case $1 in", *cases, banner, "esac"])
+    )
+    (folder / "nvidia-smi").chmod(0o755)
+
+
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """Gives the findings on a machine with one PCI device, and these things installed."""
 
-    def findings(vendor, bound=None, version=None, builds=(), plugins=(), served=(), kind=0x030000):
+    def findings(
+        vendor,
+        bound=None,
+        version=None,
+        builds=(),
+        plugins=(),
+        served=(),
+        kind=0x030000,
+        cards=("8.9",),
+    ):
         slot = tmp_path / "pci" / "0000:01:00.0"
         slot.mkdir(parents=True)
         (slot / "vendor").write_text(f"{vendor}\n")
@@ -71,8 +115,7 @@ def machine(tmp_path, monkeypatch):
         if bound:
             (slot / "driver").symlink_to(tmp_path / bound)
         if version:
-            (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {version}\n")
-            (tmp_path / "nvidia-smi").chmod(0o755)
+            write_nvidia_smi(tmp_path, version, cards)
         for build in builds:
             (tmp_path / f"cupy_cuda{build}x-14.2.dist-info").mkdir()
         with monkeypatch.context() as patch:
@@ -112,6 +155,13 @@ WITH_CUDA = {"vendor": NVIDIA, "bound": "nvidia", "plugins": ["cuda"]}
         ),
         ({**WITH_CUDA, "version": "580.65"}, "not installed -> pip install 'cupy-cuda13x[ctk]'"),
         ({**WITH_CUDA, "version": "580.65", "builds": [13]}, "CUDA_VISIBLE_DEVICES"),
+        ({"vendor": NVIDIA, "version": "610.43.02"}, "pip install './plugins/cuda[cu13]'"),
+        ({"vendor": NVIDIA, "version": "580.65", "cards": ["6.1"]}, "'./plugins/cuda[cu12]'"),
+        (
+            {**WITH_CUDA, "version": "580.65", "builds": [13], "cards": ["8.9", "7.0"]},
+            "GPU of generation 7.0 needs cupy-cuda12x alone -> pip uninstall -y cupy-cuda13x && "
+            "pip install 'cupy-cuda12x[ctk]'",
+        ),
         ({"vendor": INTEL}, "Intel GPU has no driver"),
         ({"vendor": INTEL, "bound": "xe"}, "no plugin -> pip install ./plugins/sycl"),
         ({"vendor": INTEL, "bound": "i915", "plugins": ["sycl"]}, "intel-opencl-icd"),
@@ -135,3 +185,26 @@ def test_hardware_that_cannot_be_used_comes_with_the_command_that_mends_it(machi
 )
 def test_a_gpu_that_works_and_a_network_card_are_no_problem(machine, state):
     assert machine(**state) == []
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@pytest.mark.parametrize(
+    ("version", "cards", "extra"),
+    [
+        ("610.43.02", ["12.0"], "cu13"),
+        ("580.65.06", ["7.5"], "cu13"),
+        ("550.54.14", ["8.9"], "cu12"),
+        ("580.65.06", ["6.1", "8.9"], "cu12"),
+        ("580.65.06", ["8.9", "7.0"], "cu12"),
+        ("470.256.02", ["7.0"], None),
+    ],
+)
+def test_make_installs_the_build_that_suits_the_driver_and_cards(tmp_path, version, cards, extra):
+    write_nvidia_smi(tmp_path, version, cards)
+    commands = subprocess.check_output(
+        ["make", "--dry-run", "install"],
+        cwd=Path(__file__).parents[2],
+        env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
+        text=True,
+    )
+    assert f"plugins/cuda[{extra}]" in commands if extra else "plugins/cuda" not in commands

@@ -34,12 +34,61 @@ def site(install):
         )
     """
     plain = ("crosswire_backend = backend('cpu')", ["cpu"])
-    return install(native=native, portable=portable, plain=plain)
+    lesser = """
+        crosswire_backend = backend(
+            "lesser",
+            DeviceInfo("old card", kind="gpu", uuid="C", preference=10, unusable="is too old"),
+            DeviceInfo("in the processor", kind="gpu", integrated=True, dtypes=(np.dtype("f"),)),
+            DeviceInfo("no kernels", kind="gpu", drawback="it has no kernels"),
+        )
+    """
+    old = "crosswire_backend = backend('old', DeviceInfo('P100', kind='gpu', unusable='is old'))"
+    newer = """
+        from crosswire.plugin import versions
+
+        @hookimpl
+        def crosswire_backend():
+            versions.require("library", "3.0.0rc1", ">=2,<3")
+    """
+    return install(
+        native=native, portable=portable, plain=plain, lesser=lesser, old=old, newer=newer
+    )
 
 
 def test_gpus_come_first_and_a_card_under_two_drivers_is_listed_once(site):
     listed = [device["id"] for device in site.json("devices", plugins=MACHINE)]
     assert listed == ["native:0", "native:1", "portable:3", "cpu:0", "portable:1"]
+
+
+def test_an_integrated_gpu_and_one_without_kernels_come_after_the_cpu(site):
+    code = """
+        import numpy as np
+        print(cw.devices(), cw.asarray(np.ones(3)).device, cw.device("gpu"), cw.device("lesser"))
+    """
+    printed = site.output(code, plugins="lesser,plain")
+    assert printed == "[cpu:0, lesser:1, lesser:2] cpu:0 lesser:1 lesser:1"
+
+
+def test_an_unusable_card_is_left_out_with_the_reason_and_another_driver_may_list_it(site):
+    done = site.command("devices", plugins="lesser,portable,old")
+    assert "portable:3" in done.stdout and "lesser:0" not in done.stdout
+    assert "not listed: lesser:0 (old card) is too old" in done.stderr
+    assert "plugin 'old' found no device that it can use: old:0 (P100) is old" in done.stderr
+    code = """
+        for name in ("lesser:0", "old"):
+            try:
+                cw.device(name)
+            except cw.DeviceNotFoundError as error:
+                print(error)
+    """
+    first, second = site.output(code, plugins="lesser,old").splitlines()
+    assert "(old card) is too old" in first and "(P100) is old" in second
+
+
+def test_a_library_of_an_unknown_version_is_named_when_the_default_passes_it_over(site):
+    done = site.run("-c", "import crosswire as cw; print(cw.device())", plugins="newer,plain")
+    assert done.stdout == "cpu:0\n"
+    assert "but 3.0.0rc1 is installed: pip install 'library>=2,<3'" in done.stderr
 
 
 def test_the_table_has_a_row_for_each_device(site):
@@ -109,6 +158,8 @@ def test_settings_are_read_as_people_type_them(site):
         ("devices", "cpu,nativ", "no device 'nativ' in CROSSWIRE_DEVICES"),
         ("plugins", "natve", "CROSSWIRE_PLUGINS names 'natve'"),
         ("log", "loud", "CROSSWIRE_LOG is 'loud'"),
+        ("cache_size", "big", "CROSSWIRE_CACHE_SIZE is 'big'"),
+        ("memory", "=1G", "CROSSWIRE_MEMORY has '=1g'"),
         ("memory", "lots", "CROSSWIRE_MEMORY has 'lots'"),
         ("memory", "nativ=1G", "CROSSWIRE_MEMORY names 'nativ'"),
         ("memory", "native:7=1G", "there are native:0, native:1"),

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from crosswire.cli import common
 from crosswire.plugin import Device
-from crosswire.runtime import discovery, selection
+from crosswire.runtime import backends, discovery, selection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,8 @@ def run(args: argparse.Namespace) -> int:
     for plugin in discovery.installed():
         if plugin.status not in (discovery.READY, "disabled"):
             print(f"not listed: {plugin.reason}", file=sys.stderr)
+    for reason in backends.left_out(backends.started()):
+        print(f"not listed: {reason}", file=sys.stderr)
     return 0
 
 

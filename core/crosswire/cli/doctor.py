@@ -19,6 +19,7 @@ from crosswire import settings
 from crosswire.cli import common, hardware
 from crosswire.cli.hardware import Finding
 from crosswire.log import log
+from crosswire.plugin import cache
 from crosswire.runtime import backends, discovery, limits, policy
 from crosswire.runtime.discovery import Plugin
 from crosswire.runtime.reference import REFERENCE
@@ -39,7 +40,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # A bad setting raises here, where a plugin is not blamed for it.
     memory, threads = limits.parse(backends.names()), settings.count("THREADS")
-    log("info", "settings", fallback=policy.current(), memory=memory, threads=threads)
+    log(
+        "info",
+        "settings",
+        fallback=policy.current(),
+        memory=memory,
+        threads=threads,
+        cache=cache.bound(),
+    )
     plugins = discovery.installed()
     with ThreadPoolExecutor() as pool:
         reports = list(pool.map(partial(_report, seconds=args.timeout), plugins))
@@ -56,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
     for report in reports:
         if report["reason"] and report["status"] in _HARMLESS:
             print(f"\nnote: {report['reason']}")
+        for note in report["notes"]:
+            print(f"\nnote: {note}")
     for finding in findings:
         print(f"\nproblem: {finding.problem}\n    {finding.remedy}")
     if not findings:
@@ -64,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report(plugin: Plugin, seconds: float) -> Report:
-    known = {"status": plugin.status, "reason": plugin.reason, "devices": []}
+    known = {"status": plugin.status, "reason": plugin.reason, "notes": [], "devices": []}
     found = _probe(plugin.name, seconds) if plugin.status == discovery.READY else {}
     names = {"name": plugin.name, "distribution": plugin.distribution, "version": plugin.version}
     return {**names, **known, **found}

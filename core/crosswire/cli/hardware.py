@@ -1,6 +1,7 @@
 """Notices GPUs that no plugin serves, from the operating system and the table in vendors.toml."""
 
 import platform
+import re
 import subprocess
 import tomllib
 from collections.abc import Collection, Iterator
@@ -26,7 +27,8 @@ def findings(plugins: Collection[str], served: Collection[str]) -> Iterator[Find
     """What keeps each vendor's GPUs from being used. ``served`` are the vendors of those listed."""
     table = tomllib.loads(resources.files("crosswire.cli").joinpath("vendors.toml").read_text())
     for vendor, facts in table.items():
-        bound, version = _bound_drivers(facts.get("pci")), _driver_version(facts)
+        bound = _bound_drivers(facts.get("pci"))
+        version = int(_least_printed(facts.get("version_command")))
         here = facts.get("platform") == f"{platform.system()} {platform.machine()}"
         if bound or version or here:
             works = any(vendor.lower() in name.lower() for name in served)
@@ -46,6 +48,11 @@ def _software(
     if builds and not fitting:
         problem = f"the {vendor} driver, {version}, is older than {builds[-1]['driver']}"
         return Finding(problem, facts["driver"])
+    needy = f"the {vendor} driver"
+    if card := _least_printed(facts.get("cards_command")):
+        if card < fitting[0]["card"]:
+            needy = f"the {vendor} GPU of generation {card}"
+        fitting = [build for build in fitting if build["card"] <= card] or fitting
     if not has_plugin:
         install = facts["install"].format(**fitting[0]) if builds else facts["install"]
         return None if works else Finding(f"the {vendor} GPU has no plugin", install)
@@ -55,7 +62,7 @@ def _software(
         install = f"pip install '{fitting[0]['requirement']}'"
         if names:
             return Finding(
-                f"{' and '.join(names)} installed, where the {vendor} driver needs "
+                f"{' and '.join(names)} installed, where {needy} needs "
                 f"{fitting[0]['distribution']} alone",
                 f"pip uninstall -y {' '.join(names)} && {install}",
             )
@@ -75,14 +82,14 @@ def _bound_drivers(vendor_id: int | None) -> set[str]:
     }
 
 
-def _driver_version(facts: dict[str, Any]) -> int:
-    """The driver's major version, or 0 where it cannot be had."""
-    if "version_command" not in facts:
+def _least_printed(command: list[str] | None) -> float:
+    """The least of the versions that start a command's lines, or 0 where there is none."""
+    if command is None:
         return 0
     try:
         printed = subprocess.check_output(
-            facts["version_command"], stderr=subprocess.DEVNULL, timeout=_COMMAND_SECONDS
+            command, stderr=subprocess.DEVNULL, timeout=_COMMAND_SECONDS
         )
-        return int(printed.partition(b".")[0])
-    except (OSError, subprocess.SubprocessError, ValueError):
+    except (OSError, subprocess.SubprocessError):
         return 0
+    return min(map(float, re.findall(rb"^\d+\.\d+", printed, re.MULTILINE)), default=0)

@@ -45,6 +45,17 @@ class Pinning(Protocol):
         """
 
 
+@runtime_checkable
+class Peering(Protocol):
+    """It can copy between two of its devices without the host."""
+
+    def copy_to_peer(self, source: Handle, spec: Spec, target: Handle, peer: Device) -> bool:
+        """Copy a contiguous array, in order with the work on both devices.
+
+        False, with nothing done, where these two devices cannot reach each other.
+        """
+
+
 class Block(NamedTuple):
     """One allocation of a pool, which many arrays use in turn."""
 

@@ -45,7 +45,7 @@ class Backend(ABC):
         """The values of a library array, once they are ready."""
 
     def synchronize(self, device: Device) -> None:  # noqa: B027 - synchronous libraries need none
-        """Wait for the device's work, and raise what it found (an index out of range).
+        """Wait for the device's work, and raise what this thread's calls left (a bad index).
 
         On a device that was never used, it returns without starting that device.
         """
@@ -69,6 +69,10 @@ class Backend(ABC):
     def library_dtype(self, dtype: DType) -> Any:
         """The library's own object for a dtype: by default that of its name, or else NumPy's."""
         return getattr(self.namespace, dtype.name, dtype)
+
+    def select(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
+        """Wrap another library's function, so that it finds ``device`` to be the current one."""
+        return function
 
     def bind(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
         """Wrap a function that calls the library: select the device, or silence its warnings."""

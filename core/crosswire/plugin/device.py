@@ -32,6 +32,22 @@ class DeviceInfo:
     driver: str = ""
     preference: int = 0
     """Of two devices with one UUID, the one with the higher preference is listed."""
+    integrated: bool = False
+    """It is a GPU whose memory is the host's."""
+    drawback: str = ""
+    """Why it is far slower than it should be, with the remedy if there is one."""
+    unusable: str = ""
+    """Why nothing can run on it, with the remedy. It keeps its index, and is left out."""
+
+    @property
+    def in_host_memory(self) -> bool:
+        """Whether its arrays take the host's memory."""
+        return self.kind == "cpu" or self.integrated
+
+    @property
+    def after_cpu(self) -> bool:
+        """Whether the host's processor is the better place for work, whatever its kind."""
+        return self.integrated or bool(self.drawback)
 
 
 class Memory(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import MethodType
@@ -20,6 +21,8 @@ SMALLEST_BLOCK = 256
 SIZES_PER_DOUBLING = 16
 IDLE_ALLOWANCE = 256 << 20
 """Idle blocks are kept up to this, or up to the most that was ever in use, if that is more."""
+
+_IN_HOST_MEMORY: list[weakref.ref[Pool[Any]]] = []
 
 
 class Lease(Generic[Block]):
@@ -50,6 +53,8 @@ class Pool(Generic[Block]):
         self._shelves: dict[int, list[Block]] = {}
         self._held = self._peak = 0
         self._lock = lock or threading.RLock()
+        if device.info.in_host_memory:
+            _IN_HOST_MEMORY.append(weakref.ref(self))
 
     def lender(self, nbytes: int, journal: Journal | None = None) -> Callable[[], Lease[Block]]:
         """A function that lends a block of at least ``nbytes`` at each call.
@@ -79,8 +84,14 @@ class Pool(Generic[Block]):
         return lend
 
     def memory(self) -> Memory:
+        """Where several pools draw on the host's memory, what one has lent is not free in any."""
         total = self.limit or self._device.info.memory
-        return Memory(max(0, total - self._held + self._idle()), total)
+        free = total - self._lent()
+        if self._device.info.in_host_memory:
+            sharing = [pool for ref in _IN_HOST_MEMORY if (pool := ref())]
+            host = max(total, *[pool._device.info.memory for pool in sharing])
+            free = min(free, host - sum([pool._lent() for pool in sharing]))
+        return Memory(max(0, free), total)
 
     def trim(self) -> None:
         """Free every idle block."""
@@ -94,6 +105,9 @@ class Pool(Generic[Block]):
                 except IndexError:
                     continue
             self._drain()
+
+    def _lent(self) -> int:
+        return self._held - self._idle()
 
     def _idle(self) -> int:
         return sum(size * len(shelf) for size, shelf in list(self._shelves.items()))

@@ -1,12 +1,12 @@
 """Starts each backend once, and keeps its devices."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn, cast
 
 from crosswire import settings
-from crosswire.errors import PluginError, SettingError, UnsupportedError
-from crosswire.plugin import Backend, Device
+from crosswire.errors import LibraryVersionError, PluginError, SettingError, UnsupportedError
+from crosswire.plugin import Backend, Device, cache
 from crosswire.runtime import discovery, limits
 from crosswire.runtime.discovery import Plugin, describe
 from crosswire.runtime.reference import REFERENCE
@@ -44,7 +44,13 @@ def started() -> Iterator[Device]:
         yield from (device for device in devices if not isinstance(device.runtime, _Forked))
 
 
+def left_out(devices: Iterable[Device]) -> list[str]:
+    """A sentence for each of these devices that cannot be used."""
+    return [f"{d} ({d.info.name}) {d.info.unusable}" for d in devices if d.info.unusable]
+
+
 def _start(name: str) -> tuple[Device, ...]:
+    cache.bound()  # A bad setting raises here, where no plugin's hook is blamed for it.
     winner: Plugin | None = None
     devices: tuple[Device, ...] = ()
     # Unless the user has ordered them, the plugin that is named like the backend comes first.
@@ -73,11 +79,16 @@ def _list(plugin: Plugin, provide: Any, name: str) -> tuple[Device, ...]:
             raise PluginError(f"a device's kind is one of {', '.join(KINDS)}, not {odd[0]!r}")
     except SettingError:
         raise
+    except LibraryVersionError as error:
+        plugin.fail("incompatible", str(error), name)
+        return ()
     except (Exception, SystemExit) as error:
         plugin.fail("unavailable", f"cannot list its devices: {describe(error)}", name)
         return ()
-    if not devices:
-        plugin.fail("unavailable", "found no device", name)
+    if len(unusable := left_out(devices)) == len(devices):
+        reason = f"found no device that it can use: {'; '.join(unusable)}"
+        plugin.fail("unavailable", reason if unusable else "found no device", name)
+        return ()
     return devices
 
 

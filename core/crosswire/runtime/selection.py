@@ -25,6 +25,7 @@ in_use = _IN_USE.get
 def devices(kind: str | None = None, backend: str | None = None) -> list[Device]:
     """The devices of this machine: GPUs first, then ``cpu:0``, then other CPU devices.
 
+    Integrated GPUs, and devices whose plugin has no kernels for them, come last.
     With ``backend``, no other backend is started, and a card is listed even if another driver has
     it too.
 
@@ -104,13 +105,17 @@ def _listed() -> tuple[Device, ...]:
 @cache
 def _everything() -> tuple[Device, ...]:
     found = _visible(d for name in backends.names() for d in backends.devices_of(name))
-    found.sort(key=lambda d: (KINDS.index(d.info.kind), d.backend != "cpu", -d.info.preference))
-    return tuple(found) or (REFERENCE,)
+    return tuple(sorted(found, key=_rank)) or (REFERENCE,)
+
+
+def _rank(device: Device) -> tuple[int, ...]:
+    info = device.info
+    return info.after_cpu, KINDS.index(info.kind), device.backend != "cpu", -info.preference
 
 
 def _visible(found: Iterable[Device]) -> list[Device]:
-    """Without emulators, and with each card once, under the driver that it prefers."""
-    real = [d for d in found if d.info.kind != "emulator"]
+    """The usable ones but emulators, with each card once, under the driver that it prefers."""
+    real = [d for d in found if d.info.kind != "emulator" and not d.info.unusable]
     best: dict[str, Device] = {}
     for d in sorted(real, key=lambda d: -d.info.preference):
         best.setdefault(d.info.uuid, d)
@@ -142,7 +147,7 @@ def _matches(name: str, among: tuple[Device, ...] | None) -> list[Device]:
         gpus = [d for d in among or _everything() if d.info.kind == "gpu"]
         return [d for i, d in enumerate(gpus) if not colon or index == str(i)]
     if among is None or backend == REFERENCE.backend:
-        own = backends.devices_of(backend)
+        own = [d for d in backends.devices_of(backend) if not d.info.unusable]
         return [d for d in own if index == str(d.index)] if colon else _visible(own)
     return [d for d in among if d.backend == backend and (not colon or index == str(d.index))]
 
@@ -161,6 +166,7 @@ def _named(spec: str) -> Device:
 def _not_found(name: str, asked: str) -> DeviceNotFoundError:
     backend = name.partition(":")[0]
     reasons = [p.reason for p in discovery.installed() if backend in p.backends and p.reason]
+    reasons += backends.left_out(backends.devices_of(backend))
     if not (reasons or backend == "gpu" or backends.devices_of(backend)):
         reasons.append(f"no installed plugin brings a backend {backend!r}")
     reasons.append(f"this machine has {', '.join(map(str, _everything()))}")

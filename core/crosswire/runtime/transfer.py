@@ -2,6 +2,7 @@
 
 Where the host can reach one side, the other side's backend copies straight from or into it. A
 pooled block that a card copies a second time is registered with that card, which makes it one DMA.
+A backend that can copy between its own devices is asked first.
 """
 
 import os
@@ -66,6 +67,8 @@ def copy(source: Array, target: Array) -> None:
     origin = source.device
     if notes := journal.of(target.device):
         notes.renew(target._handle, target.nbytes)
+    if _copied_directly(source, target):
+        return
     if (landing := host_view(target)) is not None:
         _pin(target, origin)
         origin.runtime.download(source._handle, source._spec, landing)
@@ -76,6 +79,13 @@ def copy(source: Array, target: Array) -> None:
         upload(download(source), target)
     else:
         _in_chunks(source, target)
+
+
+def _copied_directly(source: Array, target: Array) -> bool:
+    backend, peer = source.device.runtime, target.device
+    if backend is not peer.runtime or not hasattr(backend, "copy_to_peer"):
+        return False
+    return backend.copy_to_peer(source._handle, source._spec, target._handle, peer)
 
 
 def _pin(x: Array, card: Device) -> None:

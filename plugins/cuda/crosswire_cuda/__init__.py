@@ -5,17 +5,24 @@ Each hook imports its module at the first call, so that loading the plugin costs
 
 from importlib.util import find_spec
 
-from crosswire.plugin import Backend, hookimpl
+from crosswire.plugin import Backend, hookimpl, versions
 from crosswire.plugin.lazy import hook_in
+
+KNOWN_CUPY = ">=14.2,<15"
+"""The versions whose thread-local allocator and errors are as ``device/library.py`` uses them."""
 
 
 @hookimpl
 def crosswire_backend() -> Backend:
     if find_spec("cupy") is None:
         raise ImportError(
-            "CuPy is not installed: pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' where "
-            "nvidia-smi shows CUDA 12"
+            "CuPy is not installed: pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for a "
+            "driver before 580 or a card before Turing"
         )
+    import cupy
+
+    build = f"cupy-cuda{cupy.cuda.runtime.runtimeGetVersion() // 1000}x"
+    versions.require(build, cupy.__version__, KNOWN_CUPY)
     from crosswire_cuda.device.backend import CudaBackend
 
     return CudaBackend()

@@ -15,6 +15,8 @@ class Holdings:
         self.allocated: Counter[Device] = Counter()
         self._room, self._emit = room, emit
         self._used: Counter[Device] = Counter()
+        self._on_host = [d for d in room if d.info.in_host_memory and d.info.memory]
+        self._host_room = max([_uncapped(d, room[d]) for d in self._on_host], default=0)
         self._holders: dict[Buffer, dict[Device, Buffer]] = {}
         self._parts: list[Buffer] = []
 
@@ -38,7 +40,11 @@ class Holdings:
         ]
 
     def spare(self, device: Device) -> int:
-        return self._room.get(device, 0) - self._used[device]
+        """The bytes that are left. A CPU and an integrated GPU fill the same memory."""
+        own = self._room.get(device, 0) - self._used[device]
+        if device not in self._on_host:
+            return own
+        return min(own, self._host_room - sum([self._used[other] for other in self._on_host]))
 
     def missing(self, node: Node, device: Device) -> list[Ref]:
         """What must be copied for a node to run on a device."""
@@ -110,6 +116,11 @@ class Holdings:
         for buffer in buffers:
             if not buffer.external:
                 self._used[buffer.spec.device] -= buffer.spec.nbytes
+
+
+def _uncapped(device: Device, room: int) -> int:
+    """What a device's room would be without a limit on its memory."""
+    return room + max(device.info.memory - device.memory().total, 0)
 
 
 def _travelling(ref: Ref) -> Ref:

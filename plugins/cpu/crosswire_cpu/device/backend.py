@@ -18,13 +18,14 @@ from crosswire.plugin import (
 )
 from crosswire.plugin.abilities import Block, Launch
 from crosswire.plugin.pool import Pool
-from crosswire_cpu.device import devices, memory
+from crosswire_cpu.device import devices, layouts, memory
 
 
 class CpuBackend(NumpyBackend):
     name = "cpu"
 
     def devices(self) -> Sequence[DeviceInfo]:
+        layouts.check()
         return [devices.describe()]
 
     def memory(self, device: Device) -> Memory:

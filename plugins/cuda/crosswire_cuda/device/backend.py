@@ -17,7 +17,6 @@ class CudaBackend(Exchange, Backend):
 
     name = "cuda"
     namespace = cupy
-    count = 1
 
     def devices(self) -> Sequence[DeviceInfo]:
         found = devices.find()
@@ -34,7 +33,7 @@ class CudaBackend(Exchange, Backend):
         return on(device, memory.measure)(device)
 
     def limit_memory(self, device: Device, nbytes: int | None) -> None:
-        on(device, memory.limit)(device, nbytes)
+        memory.limit(device, nbytes)
 
     def allocator(self, spec: Spec) -> Callable[[], Handle]:
         return memory.allocator(spec)
@@ -47,6 +46,9 @@ class CudaBackend(Exchange, Backend):
 
     def library_dtype(self, dtype: DType) -> DType:
         return dtype
+
+    def select(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
+        return on(device, function)
 
     def bind(self, function: Callable[..., Any], device: Device) -> Callable[..., Any]:
         return library.bind(function, device)
@@ -73,6 +75,9 @@ class CudaBackend(Exchange, Backend):
     def download(self, handle: Handle, spec: Spec, host: HostArray) -> None:
         on(spec.device, copies.download)(handle, spec, host)
 
+    def copy_to_peer(self, source: Handle, spec: Spec, target: Handle, peer: Device) -> bool:
+        return on(spec.device, copies.to_peer)(source, spec, target, peer)
+
     def pin(self, device: Device, address: int, nbytes: int) -> Callable[[], None]:
         unpin = on(device, copies.pin)(address, nbytes)
         return on(device, unpin)
@@ -81,12 +86,16 @@ class CudaBackend(Exchange, Backend):
         return on(device, journal(device).record(launches, on(device, replay.record)))
 
     def mark(self, device: Device) -> object:
-        return on(device, _mark)()
+        return device, on(device, _mark)()
 
     def elapsed(self, start: Any, end: Any) -> float:
-        wait_for(start)
-        wait_for(end)
-        return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
+        return on(start[0], _elapsed)(start[1], end[1])
+
+
+def _elapsed(start: Any, end: Any) -> float:
+    wait_for(start)
+    wait_for(end)
+    return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
 
 
 def _mark() -> object:

@@ -1,17 +1,13 @@
-"""What the process holds on each card, and how a thread comes to work on one.
+"""What the process holds on each card.
 
 All work goes to the card's default stream, which CuPy and PyTorch use too unless told otherwise.
 Only while a thread records a graph does its work go elsewhere.
 """
 
 import ctypes
-import os
 import threading
 import time
-from collections.abc import Callable
-from functools import cache
 from types import SimpleNamespace
-from typing import ParamSpec, TypeVar
 
 import cupy
 from cupy.cuda import runtime
@@ -19,9 +15,8 @@ from cupy.cuda import runtime
 from crosswire.plugin import Device
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.lazy import PerDevice
-
-Args = ParamSpec("Args")
-Result = TypeVar("Result")
+from crosswire_cuda.device.contexts import check, driver
+from crosswire_cuda.device.contexts import on as on
 
 SPIN_SECONDS = 0.1
 """A wait spins for this long, as the driver's own does, and then naps for a hundredth of it."""
@@ -29,16 +24,8 @@ ARRIVAL_COUNTERS = 1 << 16
 _COUNTER_BYTES = 4 * ARRIVAL_COUNTERS
 _NOT_READY = 600
 
-
-@cache
-def driver() -> ctypes.CDLL:
-    """The driver's library, for the few calls that CuPy lacks or makes with the GIL held."""
-    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-
-
-def check(status: int) -> None:
-    """Raise the error that a call of `driver` returned."""
-    cupy.cuda.driver.check_status(status)
+LIMITS: dict[Device, int | None] = {}
+"""What ``limit_memory`` was last given, which a card that is yet to start takes up when it does."""
 
 
 class _Thread(threading.local):
@@ -48,25 +35,6 @@ class _Thread(threading.local):
 
 thread = _Thread()
 """``thread.stream`` is where the calling thread's work goes."""
-
-
-def on(device: Device, function: Callable[Args, Result]) -> Callable[Args, Result]:
-    """``function``, run with the device as the thread's current one, which is then put back."""
-    if device.runtime.count == 1:  # type: ignore[attr-defined]
-        return function
-    index = device.index
-
-    def selected(*args: Args.args, **kwargs: Args.kwargs) -> Result:
-        previous = runtime.getDevice()
-        if previous == index:
-            return function(*args, **kwargs)
-        runtime.setDevice(index)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            runtime.setDevice(previous)
-
-    return selected
 
 
 def wait_for(event: cupy.cuda.Event) -> None:
@@ -89,17 +57,23 @@ def drain() -> None:
     wait_for(event)
 
 
+def pool_limit(device: Device) -> int:
+    """At most the card's size. Past that, Windows and WSL hand out the host's memory."""
+    return min(LIMITS.get(device) or device.info.memory, device.info.memory)
+
+
 class Card:
     """The state of a device that is in use."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Device) -> None:
         self.pool = cupy.cuda.MemoryPool()
+        self.pool.set_limit(size=pool_limit(device))
         # Blocks count themselves in here to find the last, which leaves the counter at zero again.
         self.arrivals = cupy.cuda.MemoryPointer(cupy.cuda.Memory(_COUNTER_BYTES), 0)
         runtime.memsetAsync(self.arrivals.ptr, 0, _COUNTER_BYTES, 0)
 
 
-STARTED = PerDevice(lambda device: on(device, Card)())
+STARTED = PerDevice(lambda device: on(device, Card)(device))
 card = STARTED.__getitem__
 """A device's state. The first call makes its context, which takes a while."""
 

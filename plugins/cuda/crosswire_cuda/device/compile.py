@@ -2,16 +2,18 @@
 
 import ctypes
 import threading
+import weakref
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import lru_cache, partial
 
-from cupy.cuda import Module, driver, nvrtc, runtime
+from cupy.cuda import Module, Stream, driver, nvrtc, runtime
 
 from crosswire.errors import PluginError
 from crosswire.kernels import cgen
 from crosswire.kernels.text import as_macros, read
 from crosswire.plugin import Device
 from crosswire.plugin.cache import cached
+from crosswire_cuda.device.contexts import on
 
 AMPERE = 80
 """The first generation with bfloat16, and with copies that go on in the background."""
@@ -19,6 +21,8 @@ HOPPER = 90
 """The first generation with clusters of blocks, and with kernels that start early."""
 GRAPHS_START_EARLY = 12030
 """The first driver that can record such a start in a graph."""
+FUNCTIONS_KEPT = 4096
+"""Besides those that a kernel in use holds. Each takes memory on the host and on its card."""
 
 _LOADING = threading.Lock()
 source = partial(read, "crosswire_cuda")
@@ -32,7 +36,6 @@ class Function:
         self.handle = ctypes.c_void_p()
         self.starts_early = follows and generation(device) >= HOPPER
         """Whether its blocks may start before the kernel in front of it has ended."""
-        self._module = Module()
         self._shared = -1
 
     def load(self, shared: int) -> None:
@@ -41,8 +44,10 @@ class Function:
             return
         with _LOADING:
             if not self.handle:
-                self._module.load(self.binary)
-                self.handle.value = self._module.get_function(self.name).ptr
+                module = Module()
+                module.load(self.binary)
+                weakref.finalize(self, on(self.device, _unload), [module]).atexit = False
+                self.handle.value = module.get_function(self.name).ptr
                 self.starts_early &= runtime.driverGetVersion() >= GRAPHS_START_EARLY
             if shared > self._shared:
                 limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -50,12 +55,18 @@ class Function:
                 self._shared = shared
 
 
+def _unload(modules: list[Module]) -> None:
+    """Drop a module, once its launches have ended."""
+    Stream.null.synchronize()
+    modules.clear()
+
+
 def generation(device: Device) -> int:
     """The compute capability without its dot: 90 for ``sm_90``."""
     return int(device.info.architecture.removeprefix("sm_"))
 
 
-@cache
+@lru_cache(maxsize=FUNCTIONS_KEPT)
 def function(
     device: Device,
     code: str,

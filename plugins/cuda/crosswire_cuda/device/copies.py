@@ -1,4 +1,4 @@
-"""Copies between NumPy's memory and a card.
+"""Copies between NumPy's memory and a card, and between cards.
 
 The link moves pinned memory only. Other memory goes through pinned chunks, which several threads
 fill or empty while the link is busy, as one thread alone reaches a fifth of its rate.
@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import cupy
 from cupy.cuda import runtime
@@ -26,6 +26,7 @@ THREADED_BYTES = 16 << 20
 THREADS = min(8, os.cpu_count() or 1)
 
 _PORTABLE = 1
+_PEER_ACCESS_ALREADY_ENABLED = 704
 _HELPERS = ThreadPoolExecutor(THREADS, "crosswire-cuda-copy")
 
 
@@ -66,6 +67,28 @@ def download(handle: Handle, spec: Spec, host: HostArray) -> None:
     else:
         fetch = partial(_in_chunks, _fetch, device, host, handle)
         journal(device).wait(handle, spec, fetch if nbytes else None)
+
+
+def to_peer(source: Handle, spec: Spec, target: Handle, peer: Device) -> bool:
+    """`Peering.copy_to_peer`. The source's card must be the current one."""
+    if not _reaches(spec.device.index, peer.index):
+        return False
+    journal(spec.device).check(source, spec)
+    # Unlike its asynchronous form, this keeps its place among the work of both cards.
+    runtime.memcpyPeer(target.ptr, peer.index, source.ptr, spec.device.index, spec.nbytes)
+    return True
+
+
+@cache
+def _reaches(current: int, peer: int) -> bool:
+    """Open the way from the current card to another, if there is one."""
+    if not runtime.deviceCanAccessPeer(current, peer):
+        return False
+    try:
+        runtime.deviceEnablePeerAccess(peer)
+    except runtime.CUDARuntimeError as error:  # Another library did, or there are too many peers.
+        return error.status == _PEER_ACCESS_ALREADY_ENABLED
+    return True
 
 
 def pin(address: int, nbytes: int) -> Callable[[], None]:

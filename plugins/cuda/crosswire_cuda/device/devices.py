@@ -3,14 +3,15 @@
 import ctypes
 import uuid
 
-from cupy.cuda import runtime
+from cupy.cuda import nvrtc, runtime
 
 from crosswire.errors import DeviceNotFoundError
 from crosswire.plugin import DeviceInfo
-from crosswire_cuda.device.card import check, driver
+from crosswire_cuda.device.contexts import check, driver
 
 NATIVE_DRIVER = 10
 """The `DeviceInfo.preference` of a card seen through CUDA, which beats any portable driver."""
+OLDEST_IN_CUDA_12 = 50
 
 
 def find() -> range:
@@ -45,4 +46,17 @@ def describe(index: int) -> DeviceInfo:
         architecture=f"sm_{facts['major']}{facts['minor']}",
         driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
         preference=NATIVE_DRIVER,
+        integrated=bool(facts["integrated"]),
+        unusable=_too_old(10 * facts["major"] + facts["minor"]),
     )
+
+
+def _too_old(generation: int) -> str:
+    """Why no kernel can be built for a card, neither ours nor CuPy's, if none can."""
+    oldest, (major, _) = min(nvrtc.getSupportedArchs()), nvrtc.getVersion()
+    if generation >= oldest:
+        return ""
+    reason = f"is sm_{generation}, and CUDA {major} compiles for sm_{oldest} and later"
+    if generation < OLDEST_IN_CUDA_12:
+        return reason
+    return f"{reason}: pip uninstall -y cupy-cuda{major}x && pip install 'cupy-cuda12x[ctk]'"

@@ -13,8 +13,9 @@ from cupy.cuda import runtime
 from crosswire.errors import UnsupportedError
 from crosswire.kernels.launches import Extent, Run, by_value, three
 from crosswire.plugin import DType, Handle, HostArray, Spec, dtypes
-from crosswire_cuda.device.card import check, driver, on, thread
+from crosswire_cuda.device.card import thread
 from crosswire_cuda.device.compile import Function
+from crosswire_cuda.device.contexts import check, current, driver, on
 
 Constant: TypeAlias = int | np.generic | HostArray
 
@@ -52,7 +53,8 @@ class _Scratch(threading.local):
 
     def start(self) -> tuple[Any, ...]:
         # The driver's own calls, unlike the runtime's, do not give a new thread a context.
-        runtime.setDevice(runtime.getDevice())
+        if not current():
+            runtime.setDevice(runtime.getDevice())
         head = struct.calcsize(_HEAD)
         buffer = (ctypes.c_uint64 * ((head + MOST_ARGUMENT_BYTES) // 8))()
         arguments = ctypes.addressof(buffer) + head

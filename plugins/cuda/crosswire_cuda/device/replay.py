@@ -1,9 +1,11 @@
 """Records kernels as a CUDA graph, which one call then enqueues."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import cupy
 
+from crosswire.plugin import Kernel
 from crosswire.plugin.abilities import Launch
 from crosswire_cuda.device.card import thread
 
@@ -19,4 +21,9 @@ def record(launches: Sequence[Launch]) -> Callable[[], None]:
     finally:
         thread.stream = usual
         graph = stream.end_capture()
-    return lambda: graph.launch(usual)
+    # The graph refers to the kernels' code, and does not keep that loaded.
+    return partial(_launch, graph, usual, [kernel for kernel, _ in launches])
+
+
+def _launch(graph: cupy.cuda.Graph, stream: cupy.cuda.Stream, kept_alive: list[Kernel]) -> None:
+    graph.launch(stream)

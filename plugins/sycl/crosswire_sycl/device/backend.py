@@ -62,7 +62,8 @@ class SyclBackend(Exchange, Backend):
         return card(device).pool.memory()
 
     def limit_memory(self, device: Device, nbytes: int | None) -> None:
-        card(device).pool.limit = nbytes
+        # Past a card's size, the drivers of Windows and WSL hand out the host's memory.
+        card(device).pool.limit = nbytes and min(nbytes, device.info.memory)
 
     def allocator(self, spec: Spec) -> Callable[[], Handle]:
         on = card(spec.device)

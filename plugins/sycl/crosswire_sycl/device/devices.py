@@ -7,8 +7,11 @@ from typing import Literal, TypeAlias, get_args
 import dpctl
 
 from crosswire.errors import DeviceNotFoundError
-from crosswire.plugin import DeviceInfo, dtypes
+from crosswire.plugin import DeviceInfo, dtypes, versions
 from crosswire_sycl.device import opencl
+
+KNOWN = {"dpctl": ">=0.22,<0.23", "dpnp": ">=0.20,<0.21"}
+"""The versions whose private attributes and extension modules are as the plugin uses them."""
 
 _Kind: TypeAlias = Literal["gpu", "accelerator", "cpu", "emulator"]
 _KINDS = get_args(_Kind)
@@ -19,7 +22,10 @@ _POCL = "Portable Computing Language"
 
 
 def find() -> list[dpctl.SyclDevice]:
-    """GPUs first, and those that run own kernels before those that do not."""
+    """GPUs first: those that run own kernels before the others, and discrete before integrated."""
+    for name, known in KNOWN.items():
+        versions.require(name, metadata.version(name), known)
+    opencl.check_runtime()
     _name_cpu_runtime()
     found = [device for device in dpctl.get_devices() if _usable(device)]
     if not found:
@@ -29,14 +35,14 @@ def find() -> list[dpctl.SyclDevice]:
             if selector
             else "no SYCL driver was found: install the GPU's, or 'pip install intel-opencl-rt'"
         )
-    return sorted(found, key=lambda d: (_KINDS.index(_kind(d)), opencl.obstacle(d) is not None))
+    return sorted(found, key=_rank)
 
 
 def describe(device: dpctl.SyclDevice) -> DeviceInfo:
     """The facts that kernels are chosen by."""
     missing = [] if device.has_aspect_fp64 else [dtypes.float64, dtypes.complex128]
     missing += [] if device.has_aspect_fp16 else [dtypes.float16]
-    sub_groups = device.sub_group_sizes or [1]
+    sub_groups, obstacle = device.sub_group_sizes or [1], opencl.obstacle(device)
     return DeviceInfo(
         name=device.name.strip(),
         vendor=device.vendor,
@@ -51,8 +57,18 @@ def describe(device: dpctl.SyclDevice) -> DeviceInfo:
         dtypes=tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
         driver=f"{device.backend.name} {device.driver_version}",
         # Below 0, so that another vendor's card is listed under that vendor's own plugin.
-        preference=-2 if opencl.obstacle(device) else -1,
+        preference=-2 if obstacle else -1,
+        integrated=_integrated(device),
+        drawback=f"dpnp runs every op there: {obstacle}" if obstacle else "",
     )
+
+
+def _rank(device: dpctl.SyclDevice) -> tuple[int, ...]:
+    return _KINDS.index(_kind(device)), bool(opencl.obstacle(device)), _integrated(device)
+
+
+def _integrated(device: dpctl.SyclDevice) -> bool:
+    return device.is_gpu and opencl.in_host_memory(device)
 
 
 def _usable(device: dpctl.SyclDevice) -> bool:

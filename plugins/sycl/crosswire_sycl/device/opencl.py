@@ -15,7 +15,7 @@ from uuid import UUID
 
 import dpctl
 
-from crosswire.errors import CrosswireError, OutOfMemoryError
+from crosswire.errors import CrosswireError, LibraryVersionError, OutOfMemoryError
 
 Value = TypeVar("Value")
 
@@ -38,9 +38,14 @@ _FAILURES = {
 }
 """Those that a right program can meet."""
 
-# What `sycl::get_native`, `device::has` and `device::get_info` compile to, in libsycl's stable ABI.
+# What `sycl::get_native`, `device::has` and `device::get_info` compile to. They hold for
+# one major version of libsycl, and dpctl offers none of them.
 _NATIVE_QUEUE = "_ZNK4sycl3_V15queue9getNativeERi"
 _HAS_ASPECT, _UUID_ASPECT = "_ZNK4sycl3_V16device3hasENS0_6aspectE", 28
+_IN_HOST_MEMORY = (
+    "_ZNK4sycl3_V16device13get_info_implINS0_4info6device19host_unified_memoryEEENS0_6detail11ABINe"
+    "utralTINS6_19is_device_info_descIT_E11return_typeEE4typeEv"
+)
 _DEVICE_UUID = (
     "_ZNK4sycl3_V16device13get_info_implINS0_3ext5intel4info6device4uuidEEENS0_6detail11ABINeutralT"
     "INS8_19is_device_info_descIT_E11return_typeEE4typeEv"
@@ -56,7 +61,10 @@ def obstacle(device: dpctl.SyclDevice) -> str | None:
     if sys.platform != "linux":
         return "own kernels need Linux"
     if device.backend != dpctl.backend_type.opencl:
-        return f"own kernels are OpenCL C, which the {device.backend.name} driver does not build"
+        return (
+            f"own kernels are OpenCL C, which the {device.backend.name} driver does not build "
+            "(install the OpenCL driver: intel-opencl-icd)"
+        )
     if LANES not in device.sub_group_sizes:
         return f"own kernels need sub-groups of {LANES}"
     return None
@@ -68,6 +76,22 @@ def uuid(device: dpctl.SyclDevice) -> str:
     if sys.platform != "linux" or not _sycl(_HAS_ASPECT, ctypes.c_bool)(this, _UUID_ASPECT):
         return ""
     return str(UUID(bytes=bytes(_sycl(_DEVICE_UUID, _Uuid)(this))))
+
+
+def in_host_memory(device: dpctl.SyclDevice) -> bool:
+    """Whether the device's memory is the host's. Only on Linux can that be asked."""
+    this = c_void_p(device.addressof_ref())
+    return sys.platform == "linux" and _sycl(_IN_HOST_MEMORY, ctypes.c_bool)(this)
+
+
+def check_runtime() -> None:
+    """Raise `LibraryVersionError` unless libsycl has each function that is called here by name."""
+    for symbol in (_NATIVE_QUEUE, _HAS_ASPECT, _IN_HOST_MEMORY, _DEVICE_UUID):
+        if sys.platform == "linux" and not hasattr(_libsycl(), symbol):
+            raise LibraryVersionError(
+                "needs the SYCL runtime of oneAPI 2026, and the one that dpctl loaded lacks "
+                f"{symbol}: pip install 'intel-sycl-rt==2026.*'"
+            )
 
 
 @cache
@@ -170,8 +194,13 @@ def end_time(event: Object) -> float:
 
 
 @cache
+def _libsycl() -> ctypes.CDLL:
+    """The libsycl that dpctl is linked to."""
+    return ctypes.CDLL(str(files(dpctl) / "libDPCTLSyclInterface.so"))
+
+
+@cache
 def _sycl(symbol: str, result: type) -> Callable[..., Any]:
-    """A function of the libsycl that dpctl is linked to."""
-    function = ctypes.CDLL(str(files(dpctl) / "libDPCTLSyclInterface.so"))[symbol]
+    function = _libsycl()[symbol]
     function.restype = result
     return function
