@@ -16,8 +16,13 @@ def astype(
 ) -> Array:
     """The values in another dtype. With ``copy=False``, ``x`` itself if nothing changes.
 
+    A float becomes an integer by rounding toward zero. Beyond the integer's range it gives the
+    nearer end, and NaN gives 0.
+
     >>> print(cw.astype(cw.asarray([1.7, -1.7]), cw.int32))
     [ 1 -1]
+    >>> print(cw.astype(cw.asarray([300.0, -cw.inf, cw.nan]), cw.uint8))
+    [255   0   0]
     """
     if device is not None:
         return asarray(x, dtype=dtype, device=device, copy=copy or None)

@@ -162,10 +162,27 @@ def cast(source: DType, target: DType, value: str) -> str:
         return f"make_{ctype(target)}({parts[0]}, {parts[1] if source.kind == 'c' else 0})"
     if source == dtypes.float64 and target == dtypes.float16:
         value = f"narrow_f64({value})"
-    elif dtypes.kind(source) == "f" and target.kind in "iu" and target != dtypes.uint64:
-        # Through a signed type that holds the target's range, so that small overflows wrap.
-        value = f"({'i64' if target.itemsize == 8 or target == dtypes.uint32 else 'i32'})({value})"
+    elif dtypes.kind(source) == "f" and target.kind in "iu":
+        return _saturated(dtypes.widened(source), target, f"({value})")
     return load(target, store(target, f"({ctype(target)})({value})"))
+
+
+def largest_within(floating: DType, integer: DType) -> int:
+    """The largest float that is no greater than an integer dtype's maximum."""
+    high = int(np.iinfo(integer).max)
+    dropped = max(high.bit_length() - np.finfo(floating).nmant - 1, 0)
+    return high >> dropped << dropped
+
+
+def _saturated(source: DType, target: DType, x: str) -> str:
+    """C leaves the cast of a NaN, or of a float out of range, to the device."""
+    low, high = np.iinfo(target).min, np.iinfo(target).max
+    top = largest_within(source, target)
+    inside = f"castable_{ctype(source)}({x}, {literal(source, low)}, {literal(source, top)})"
+    whole = f"({ctype(target)}){inside}"
+    if top < high:
+        whole = f"{whole} | ({x} > {literal(source, top)} ? {literal(target, high)} : 0)"
+    return _typed(target, whole)
 
 
 def literal(dtype: DType, value: complex) -> str:

@@ -48,6 +48,11 @@ NEXT_HALF(bf16)
         T whole = floor(q);                                                               \
         return q - whole > (T)0.5f ? whole + 1 : whole;                                   \
     }                                                                                     \
+    /* What a cast to an integer may be given. It has no branch, which would stop vectors. */ \
+    FUNCTION T castable_##T(T a, T low, T high) {                                         \
+        const T raised = a > low ? a : low, inside = raised < high ? raised : high;       \
+        return a == a ? inside : 0;                                                       \
+    }                                                                                     \
     /* A library's hypot may round the largest number up to infinity. */                  \
     FUNCTION T hypot_##T(T a, T b) {                                                      \
         T most = fmax(fabs(a), fabs(b));                                                  \

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from crosswire.ops import checks
+from crosswire.ops.saturation import saturated, saturates
 from crosswire.plugin import Call, Device, DType, Op, Program, Shape, Spec, dtypes
 from crosswire.plugin.layout import memory_order
 from crosswire.plugin.program import Builder
@@ -190,6 +191,8 @@ def _library(xp: Any, call: Call) -> Callable[..., Any]:
     """Libraries differ in promotion and in taking numbers, so they get arrays of one dtype."""
     assert call.program is not None
     backend, program = call.device.runtime, call.program
+    if call.op.name == "astype" and saturates(program.inputs[0], program.dtypes[-1]):
+        return lambda x: saturated(backend, x, program.inputs[0], program.dtypes[-1])
     step = next((s for s in program.steps if s.op == call.op.name != "astype"), None)
     function = getattr(xp, step.op) if step else lambda x: x
     if step and (mend := _MENDS.get((step.op, dtypes.kind(step.dtype)))):

@@ -3,12 +3,13 @@
 import inspect
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from crosswire.functions import elementwise
 from crosswire.ops.elementwise import ELEMENTWISE
-from crosswire.plugin import DType, Shape, Spec, dtypes
+from crosswire.plugin import DType, HostArray, Shape, Spec, dtypes
 from crosswire.plugin.dtypes import bfloat16, float16, float32, float64, int8, int32, int64, uint8
 from crosswire.runtime.reference import REFERENCE
 from crosswire.testing.case import Case, combinations
@@ -23,6 +24,11 @@ _EXACT = (
     *("square", "subtract", "trunc"),
 )
 _EITHER_ZERO = ("clip", "maximum", "minimum", "sign")
+_AROUND_THE_ENDS = (
+    "np.resize(np.append([np.nan, np.inf, -np.inf, 1e30, -1e30, -0.9, 1.9], np.outer("
+    "2.0 ** np.array([7, 8, 15, 16, 31, 32, 63, 64]), np.outer([1, -1], [1 - 2.0**-8, "
+    "1 - 2.0**-24, 1 - 2.0**-53, 1, 1.5]))), shape)"
+)
 _ROUNDINGS = 8  # OpenCL allows 16 units in the last place, which is 8 eps or more.
 
 
@@ -33,6 +39,7 @@ def cases(full: bool) -> Iterator[Case]:
     yield from _in_place(full)
     yield from _components(full)
     yield from _casts(full)
+    yield from _saturating(full)
     yield from _large(full)
     yield from _known_answers(full)
 
@@ -146,9 +153,7 @@ def _casts(full: bool) -> Iterator[Case]:
         for source, target in combinations(full, f"cast {turn}", dtypes.ALL, dtypes.ALL):
             if source.kind == "c" and target.kind not in "bc":
                 continue
-            # A float that is out of an integer's range has no defined cast.
-            bounded = dtypes.kind(source) == "f" and target.kind in "iu"
-            x = Sample(source, _SHAPE, "rng.uniform(0, 120, shape)" if bounded else "special")
+            x = Sample(source, _SHAPE, "special")
             # A cast to 16 bits may go through float32, and so round twice.
             slack = 1 if target in dtypes.HALVES and source != float32 else 0
             yield Case("astype", f"cw.astype(x, cw.{target})", {"x": x}, slack, signed_zeros=True)
@@ -158,6 +163,29 @@ def _casts(full: bool) -> Iterator[Case]:
         every = Sample(half, (2**16,), "np.arange(2**16, dtype='u2').view(dtype)")
         yield Case("astype", "cw.astype(x, cw.float32)", {"x": every}, signed_zeros=True)
     yield Case("index", "apply_op('index', shape=(3, 5, 70), device=cw.device())")
+
+
+def _saturating(full: bool) -> Iterator[Case]:
+    """A float beyond an integer's range gives the nearer end, and NaN gives 0."""
+    for target, source in combinations(full, "saturate", dtypes.INTEGERS, dtypes.FLOATS):
+        for size in (99, HUGE_BATCH) if full or target in (uint8, int32) else (99,):
+            x = {"x": Sample(source, (size,), _AROUND_THE_ENDS)}
+            code = f"y = cw.empty_like(x, dtype=cw.{target}); y[::-1] = x; "
+            code += f"cw.astype(x, cw.{target}), y[::-1]"
+            yield Case("astype", code, x, expect=partial(_saturated, target))
+    far = {"x": Sample(float32, (4,), [np.nan, np.inf, -np.inf, 1e30])}
+    for dtype in (int32, int64, dtypes.uint64):
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        code = f"fused(lambda f, x: f.cast(f('abs', x), cw.{dtype}), x), cw.astype(x, cw.{dtype})"
+        right = np.array([0, high, high, high], dtype), np.array([0, high, low, high], dtype)
+        yield Case("astype", code, far, expect=right)
+
+
+def _saturated(dtype: DType, x: HostArray) -> tuple[HostArray, HostArray]:
+    """In Python's integers, which are exact."""
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    right = np.array([int(min(max(v, low), high)) if v == v else 0 for v in x.tolist()], dtype)
+    return right, right
 
 
 def _large(full: bool) -> Iterator[Case]:

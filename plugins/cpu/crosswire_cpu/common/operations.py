@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from crosswire.kernels.cgen import largest_within
 from crosswire.plugin import DType, Program, Step, dtypes
 from crosswire.plugin.dtypes import HALVES, float32, float64, int32, int64, uint32, uint64
 from crosswire_cpu.common import ufuncs
@@ -148,10 +149,21 @@ def cast(x: Value, dtype: DType) -> Value:
         near = x.to(float32)
         odd = (near.view(uint32) - (abs(near.to(float64)) > abs(x)).to(uint32)) | 1
         x = where((near.to(float64) == x) | (x != x), near, odd.view(float32))
-    elif x.dtype.kind == "f" and dtype.kind in "iu" and dtype != uint64:
-        # Through a signed type that holds the target's range, so that small overflows wrap.
-        x = x.to(int64 if dtype.itemsize == 8 or dtype == uint32 else int32)
+    elif x.dtype.kind == "f" and dtype.kind in "iu":
+        return _saturated(x, dtype)
     return decoded(encoded(x, dtype), dtype) if dtype in HALVES else x.to(dtype)
+
+
+def _saturated(x: Value, dtype: DType) -> Value:
+    """LLVM has an intrinsic for this, but on x86 it converts one lane at a time."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    exact = largest_within(x.dtype, dtype) == high
+    inside = where(x > low, x, low)
+    inside = where(inside < high, inside, high) if exact else inside
+    # Processors convert to the wide signed types most quickly.
+    whole = inside.to(dtype if dtype == uint64 else int64 if high >= 2**31 else int32)
+    whole = whole if exact else where(x >= high, high, whole)
+    return (where(x == x, whole, 0) if low else whole).to(dtype)
 
 
 def _apply(code: Code, step: Step, given: DType, args: list[Value], source: Source) -> Value:
@@ -219,7 +231,7 @@ def _floor_divide(code: Code, a: Value, b: Value) -> Value:
     # No processor divides vectors of integers, but a float that holds both gives the exact floor.
     divisor, holder = where(b == 0, 1, b), float32 if a.dtype.itemsize < 4 else float64
     x, y = a.to(holder), divisor.to(holder)
-    quotient = Variable(cast(intrinsic("floor", x / y), int64 if holder == float64 else int32))
+    quotient = Variable(intrinsic("floor", x / y).to(int64 if holder == float64 else int32))
     if a.dtype.itemsize == 8:
         with code.when(((abs(x) >= 2.0**53) | (abs(y) >= 2.0**53)).any()):
             negates = (divisor == -1) & (divisor < 0)

@@ -1,5 +1,6 @@
 """Calls that NumPy runs: those too small to be worth a compile, and complex arithmetic."""
 
+import contextvars
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from crosswire.plugin import Call, Kernel, Program, dtypes
 from crosswire.plugin.numpy_backend import quiet
+from crosswire_cpu.device.library import direct
 from crosswire_cpu.device.memory import POOLED_FROM
 
 ELEMENTWISE = 8192
@@ -26,6 +28,9 @@ _REDUCERS = {
 
 _UNLIKE_THE_STANDARD = {("pow", "i"), ("floor_divide", "f"), ("expm1", "c"), ("tanh", "c")}
 """NumPy raises for an integer to a negative power, and differs at infinities in the others."""
+
+_IN_RANGE = contextvars.Context()
+_IN_RANGE.run(np.seterr, all="ignore", over="raise", under="raise")
 
 Function = Callable[..., Any]
 Native = Callable[[Call], Kernel] | None
@@ -53,7 +58,34 @@ def reduction(call: Call, native: Native) -> Kernel | None:
     def run(values: Any, result: Any) -> None:
         quiet().run(reduce, values, axis, dtype, result, keepdims)
 
-    return _kernel(call, run, None, native)
+    def multiply(values: Any, result: Any) -> None:
+        try:
+            _IN_RANGE.copy().run(reduce, values, axis, dtype, result, keepdims)
+        except FloatingPointError:
+            _cast(_scaled_product(call, values), result)
+
+    return _kernel(call, multiply if ufunc is np.multiply else run, None, native)
+
+
+def complex_product(call: Call) -> Kernel:
+    """NumPy's ``prod`` or ``cumulative_prod``, unless a partial product leaves the range."""
+    options = {key: call.params[key] for key in ("axis", "keepdims") if key in call.params}
+    plain = partial(getattr(np, call.op.name), dtype=dtypes.complex128, **options)
+
+    def multiply(values: Any) -> Any:
+        try:
+            product = _IN_RANGE.copy().run(plain, values)
+        except FloatingPointError:
+            product = _scaled_product(call, values)
+        return np.asarray(product, call.outputs[0].dtype)
+
+    return direct(call, multiply, f"numpy.{call.op.name}")
+
+
+def _scaled_product(call: Call, values: Any) -> Any:
+    """The core's way to call a library, which takes many passes."""
+    assert callable(call.op.library)
+    return quiet().run(call.op.library(np, call), values)
 
 
 def _kernel(call: Call, run: Function, make: Function | None, native: Native) -> Kernel:
@@ -67,6 +99,12 @@ def _kernel(call: Call, run: Function, make: Function | None, native: Native) ->
 def _functions(name: str, program: Program) -> tuple[Function | None, Function | None]:
     """A kernel's ``run`` and ``make``, where NumPy has them."""
     step = next((step for step in program.steps if step.op == name), None)
+    if (
+        name == "astype"
+        and step
+        and dtypes.kind(program.inputs[0]) + step.dtype.kind in ("fi", "fu")
+    ):
+        return None, None  # NumPy leaves NaN, and what is out of range, to the processor.
     if step is None or name == "astype":
         return (_cast if program.steps else _copy), None
     given = tuple([program.dtypes[arg] for arg in step.args])
