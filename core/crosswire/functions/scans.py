@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
+from crosswire.functions.casting import astype
 from crosswire.functions.reductions import readable_as
 from crosswire.functions.views import along
 from crosswire.ops import checks
@@ -16,6 +17,10 @@ def _scan(op: Op, x: Array, axis: int | None, dtype: Any, include_initial: bool)
     if dtype is not None:
         dtype = dtypes.as_dtype(dtype)
         x = readable_as(x, dtype)
+        if dtype == dtypes.bool_:
+            # Whether any element so far is true, or all are. A count must not wrap around to 0.
+            counted = dtypes.int8 if op is CUMULATIVE_PROD else dtypes.int64
+            return astype(_scan(op, x, axis, counted, include_initial), dtype)
     if not include_initial:
         return apply(op, x, axis=axis, dtype=dtype)
     spec, axis = _with_initial(op, spec_of(x), checks.hashable_axes(axis), dtype)

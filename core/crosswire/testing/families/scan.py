@@ -1,6 +1,7 @@
 """Running sums and products."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,23 @@ def _sums(dtype: DType, shape: Shape, axis: int, layout: str) -> Case:
     return Case("cumulative_sum", code, x, 8, lambda x: np.cumsum(abs(x * 1.0), axis))
 
 
+def _narrowing(name: str) -> Iterator[Case]:
+    """Each element is cast to ``dtype`` first. Booleans add as ``or`` and multiply as ``and``."""
+    rare = "rng.random(shape) < 0.003" if name.endswith("sum") else "rng.random(shape) > 0.003"
+    sources = {
+        "bool": Sample(float32, (9, 700), f"0.5 * ({rare})"),
+        "int8": Sample(dtypes.int64, (9, 700), "rng.integers(-999, 999, shape) | 1"),
+        "int16": Sample(float32, (9, 700), "rng.choice([-3.7, 1.2, 99.5], shape)"),
+    }
+    for dtype, x in sources.items():
+        right = partial(getattr(np, name), axis=1, dtype=dtype)
+        code = f"y = cw.{name}(x, axis=1, dtype=cw.{dtype}); assert y.dtype == cw.{dtype}; y"
+        yield Case(name, code, {"x": x}, expect=right)
+    # A count of these in 8 bits would wrap around to 0.
+    code = f"cw.{name}(x, dtype=cw.bool)"
+    yield Case(name, code, {"x": Sample(dtypes.bool_, (512,), True)}, expect=True)
+
+
 def cases(full: bool) -> Iterator[Case]:
     some = dtypes.ALL if full else (dtypes.bool_, dtypes.int32, dtypes.bfloat16, dtypes.complex64)
     for dtype, (shape, axis), layout in combinations(full, "scan", some, _SMALL, list(LAYOUTS)):
@@ -46,6 +64,9 @@ def cases(full: bool) -> Iterator[Case]:
         yield Case("cumulative_prod", f"cw.cumulative_prod(x, axis={axis})", x)
     x = {"x": Sample(float32, (9, 20))}
     yield Case("cumulative_prod", "cw.cumulative_prod(x, axis=1, include_initial=True)", x, 20)
+
+    for name in ("cumulative_sum", "cumulative_prod", "sum", "prod"):
+        yield from _narrowing(name)
 
     x = {"x": Sample(float32, (5,), [1, np.inf, 1, -np.inf, 1])}
     yield Case(
