@@ -11,7 +11,7 @@ from crosswire.functions.views import broadcast_to, flip, permute_dims, reshape
 from crosswire.ops import checks
 from crosswire.ops.attention import ATTENTION
 from crosswire.ops.layers import ROPE, ROPE_ANGLES, SILU
-from crosswire.ops.rows import LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
+from crosswire.ops.rows import LAYER_NORM, LEAST_EPS, LOG_SOFTMAX, RMS_NORM, SOFTMAX
 from crosswire.plugin import Shape, dtypes
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import apply, contiguous
@@ -43,7 +43,10 @@ def rms_norm(x: Array, weight: Array | None = None, eps: float = 1e-5) -> Array:
     >>> print(cw.nn.rms_norm(cw.asarray([2.0, -2.0]), eps=0.0))
     [ 1. -1.]
     """
-    return apply(RMS_NORM, x, 1.0 if weight is None else weight, eps, axis=-1)
+    weighted = 1.0 if weight is None else weight
+    if isinstance(eps, Array) or eps < LEAST_EPS:
+        return apply(RMS_NORM, x, weighted, eps, axis=-1, tiny_eps=True)
+    return apply(RMS_NORM, x, weighted, eps, axis=-1)
 
 
 def layer_norm(

@@ -26,7 +26,7 @@ def test_every_elementwise_op_conforms_as_generated_code(python):
 
 @pytest.mark.parametrize("processor", OLDER)
 def test_older_processors_conform(python, processor):
-    assert "passed" in python(WITHOUT_NUMPY.format("astype argmax rms_norm"), **processor)
+    assert "passed" in python(WITHOUT_NUMPY.format("astype argmax rms_norm prod"), **processor)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ must keep its serial chains short: a few thousand additions, joined in a tree.
 from functools import cache
 from typing import NamedTuple
 
-from crosswire.kernels import cgen
+from crosswire.kernels import cgen, folds, moments
 from crosswire.kernels.text import as_macros, read
 from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
@@ -32,8 +32,14 @@ def accumulator(name: str, given: DType, result: DType, position: DType) -> Accu
     searches, spreads = name.startswith("arg"), name in ("var", "std")
     value = dtypes.widened(given if searches or (spreads and given.kind == "c") else result)
     real = dtypes.real_of(value) if value.kind in "fc" else dtypes.float32
-    is_complex = value.kind == "c"
-    macros = {"VALUE(x)": cgen.cast(given, value, cgen.load(given, "x"))}
+    macros, first = {"VALUE(x)": cgen.cast(given, value, cgen.load(given, "x"))}, ""
+    types = {
+        "Element": cgen.storage(given),
+        "Result": cgen.storage(result),
+        "Value": cgen.ctype(value),
+        "Real": cgen.ctype(real),
+        "Position": cgen.ctype(position),
+    }
     if searches:
         size = 2 * max(value.itemsize, position.itemsize)
         macros |= {
@@ -42,28 +48,53 @@ def accumulator(name: str, given: DType, result: DType, position: DType) -> Accu
             "NOWHERE": cgen.identity("min", position),
         }
     elif spreads:
-        size = 4 * real.itemsize
-        macros |= {
-            "SPREAD(x)": "sqrt(x)" if name == "std" else "(x)",
-            "IS_COMPLEX": str(int(is_complex)),
-            "RE(x)": "x.re" if is_complex else "x",
-            "IM(x)": "x.im" if is_complex else "0",
-            "RESULT(x)": cgen.store(result, cgen.cast(real, result, "x")),
-        }
+        size, first = 3 * real.itemsize + value.itemsize, folds.SCALED
+        macros |= _spread(name, value, result)
     else:
-        size = value.itemsize
-        macros |= {
-            "IDENTITY": cgen.identity(fold, value),
-            "COMBINE(a, b)": cgen.combine(fold, value, "a", "b"),
-            "FINISH(x, count)": cgen.finish(fold, value, "x", "count"),
-            "RESULT(x)": cgen.store(result, "x"),
-        }
-    types = {
-        "Element": cgen.storage(given),
-        "Result": cgen.storage(result),
-        "Value": cgen.ctype(value),
-        "Real": cgen.ctype(real),
-        "Position": cgen.ctype(position),
-    }
+        total = folds.fold(fold, value)
+        size, first, types["Total"] = total.nbytes, total.definitions, total.ctype
+        macros |= _total(total, result)
+        if name == "mean" and moments.fills_range(given, value):
+            size *= 2
+            macros |= _shrunk(value)
     typedefs = "".join(f"typedef {ctype} {alias};\n" for alias, ctype in types.items())
-    return Accumulator(typedefs + as_macros(macros.items()) + _FUNCTIONS, real, size)
+    return Accumulator(first + typedefs + as_macros(macros.items()) + _FUNCTIONS, real, size)
+
+
+def _spread(name: str, value: DType, result: DType) -> dict[str, str]:
+    real, is_complex = dtypes.real_of(value), value.kind == "c"
+    return {
+        "SPREAD(x, unit)": "sqrt(x) * unit" if name == "std" else "(x) * unit * unit",
+        "COMPONENTS": "2" if is_complex else "1",
+        "COMPONENT(x, c)": "(c ? x.im : x.re)" if is_complex else "x",
+        "UNIT_OF": f"unit_{cgen.ctype(real)}",
+        "PER_UNIT": f"per_unit_{cgen.ctype(real)}",
+        "RESULT(x)": cgen.store(result, cgen.cast(real, result, "x")),
+    }
+
+
+def _total(total: folds.Fold, result: DType) -> dict[str, str]:
+    macros = {
+        "IDENTITY": total.identity,
+        "TERM(x)": total.term("(x)"),
+        "COMBINE(a, b)": total.combine("a", "b"),
+        "NORMAL(x)": total.normal("x"),
+        "FINISH(x, count)": total.value("x", "count"),
+        "RESULT(x)": cgen.store(result, "x"),
+    }
+    if isinstance(total, folds.Product):
+        macros |= {"TAKES_SEVERAL": "", "ONE_VALUE": cgen.literal(total.dtype, 1)}
+    return macros
+
+
+def _shrunk(value: DType) -> dict[str, str]:
+    def times(factor: float) -> str:
+        by = cgen.literal(dtypes.real_of(value), factor)
+        parts = f"make_{cgen.ctype(value)}(x.re * {by}, x.im * {by})"
+        return parts if value.kind == "c" else f"(x * {by})"
+
+    return {
+        "SHRUNK(x)": times(1 / moments.HEADROOM),
+        "RESTORED(x)": times(moments.HEADROOM),
+        "IS_FINITE(x)": f"({cgen.operation('isfinite', value, 'x')})",
+    }

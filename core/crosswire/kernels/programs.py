@@ -1,9 +1,10 @@
 """What the CUDA C++ and OpenCL C kernels of a `Program` both need, around `cgen`'s steps."""
 
 from collections.abc import Container, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
-from crosswire.kernels import cgen
+from crosswire.kernels import cgen, folds
 from crosswire.plugin import dtypes
 from crosswire.plugin.program import ROW_REDUCTIONS, Program
 
@@ -37,9 +38,26 @@ def uniform(program: Program, walks: Sequence[str]) -> set[int]:
     return found
 
 
+def total(program: Program, value: int) -> folds.Fold:
+    """The total of a reduction."""
+    step = program.step(value)
+    return folds.fold(step.op, step.dtype)
+
+
+def totals(program: Program) -> list[folds.Fold]:
+    """Those of all its reductions."""
+    return [total(program, value) for value in reductions(program)]
+
+
+@lru_cache(maxsize=1024)
+def total_bytes(program: Program) -> int:
+    """The room for any one of its totals, which keeps all that follows it aligned."""
+    return max(dtypes.complex128.itemsize, *[each.nbytes for each in totals(program)])
+
+
 def result(program: Program, value: int, count: str) -> str:
     """The declaration of a reduction's value, from its total ``t<value>`` of ``count`` elements."""
     step = program.step(value)
-    exact = cgen.finish(step.op, step.dtype, f"t{value}", count)
+    exact = total(program, value).value(f"t{value}", count)
     rounded = cgen.cast(dtypes.widened(step.dtype), step.dtype, exact)
     return f"const {cgen.ctype(step.dtype)} v{value} = {rounded};"

@@ -1,7 +1,9 @@
 """Reductions over any axes.
 
 A call's ``axis`` is a sorted tuple, which may be empty, and its input is never empty. The output's
-dtype may be wider than the input's. ``argmin`` and ``argmax`` count in row-major order.
+dtype may be wider than the input's. ``argmin`` and ``argmax`` count in row-major order. A
+``prod``, ``mean``, ``var`` or ``std`` is right wherever it can be represented, whatever becomes of
+its partial results.
 """
 
 import math
@@ -9,7 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from crosswire.ops import checks
+from crosswire.kernels.moments import fills_range
+from crosswire.ops import checks, scaling
 from crosswire.plugin import Call, Device, DType, Op, Spec, dtypes
 
 _TOTALS: dict[str, DType] = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
@@ -75,23 +78,36 @@ def _rule(
 
 def _library(xp: Any, call: Call) -> Callable[[Any], Any]:
     (x,), (out,), name, axes = call.inputs, call.outputs, call.op.name, call.params["axis"]
-    backend, function = call.device.runtime, getattr(xp, name)
-    options = {"correction": call.params["correction"]} if name in ("var", "std") else {}
     working = accumulator_dtype(call) if name in ("sum", "prod", "mean", "var", "std") else x.dtype
-    cast = partial(xp.astype, copy=False)
+    function, stored = _of_rows(xp, call, working), call.device.runtime.library_dtype(working)
     # One last axis suits every library: some reduce one axis only, and some read () as "all".
     order = (*(a for a in range(x.ndim) if a not in axes), *axes)
 
     def reduce(value: Any) -> Any:
         rows = xp.reshape(xp.permute_dims(value, order), (out.size, x.size // out.size))
-        rows = cast(rows, backend.library_dtype(working))
-        if options and dtypes.real_of(working) == dtypes.float32:
-            # The library's own centring then takes out the rounding of this mean.
-            rows = rows - xp.mean(rows, axis=1, keepdims=True)
-        result = function(rows, axis=1, **options)
-        return xp.reshape(result, out.shape)
+        return xp.reshape(function(xp.astype(rows, stored, copy=False)), out.shape)
 
     return reduce
+
+
+def _of_rows(xp: Any, call: Call, working: DType) -> Callable[[Any], Any]:
+    name, extreme = call.op.name, fills_range(call.inputs[0].dtype, working)
+    function = partial(getattr(xp, name), axis=1)
+    if name == "prod" and working.kind in "fc":
+        last = slice(-1, None)
+        return lambda rows: scaling.running_product(xp, call.device, rows, working, last)
+    if name == "mean" and extreme:
+        return partial(scaling.mean, xp)
+    if name not in ("var", "std"):
+        return function
+
+    def spread(rows: Any) -> Any:
+        if dtypes.real_of(working) == dtypes.float32:
+            # The library's own centring then takes out the rounding of this mean.
+            rows = rows - xp.mean(rows, axis=1, keepdims=True)
+        return function(rows, correction=call.params["correction"])
+
+    return (lambda rows: scaling.spread(xp, name, rows, working, spread)) if extreme else spread
 
 
 REDUCTIONS = {name: Op(name, "reduce", _rule, _library) for name in _TABLE}

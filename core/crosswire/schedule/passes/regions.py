@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from crosswire.kernels import moments
 from crosswire.ops.fused import FUSED
 from crosswire.plugin import Call, DType, Program, Shape, Spec, Step, dtypes
 from crosswire.plugin.layout import broadcast_strides, restrided
@@ -225,22 +226,22 @@ def _reduction(call: Call) -> Program | None:
     (x,), (out,), name = call.inputs, call.outputs, call.op.name
     length, working = x.size // out.size, dtypes.widened(out.dtype)
     if name in ROW_REDUCTIONS and out.dtype != dtypes.bool_:
-        return _reducing(name, x.dtype, working, out.dtype)
+        return _reducing(name, x.dtype, working, out.dtype, moments.are_short(out.size, length))
     if name not in ("var", "std") or length > LONGEST_SPREAD:
         return None
     f = Builder([x.dtype])
-    value = f.cast(0, working)
-    # The second round takes out the rounding of the first mean, as in `layer_norm`.
-    for _ in range(2):
-        value = f("subtract", value, f("mean", value))
+    value, per_unit = moments.centred(f, f.cast(0, working), x.dtype, moments.headroom(length))
+    value = f("subtract", value, f("mean", value))
     count = f.constant(length - call.params["correction"], working)
-    value = f("divide", f("sum", f("square", value)), count)
-    return f.finish(f.cast(f("sqrt", value) if name == "std" else value, out.dtype))
+    variance = f("divide", f("sum", f("square", value)), count)
+    return f.finish(f.cast(moments.spread(f, name, variance, per_unit), out.dtype))
 
 
-def _reducing(name: str, given: DType, working: DType, wanted: DType) -> Program:
+def _reducing(name: str, given: DType, working: DType, wanted: DType, short: bool) -> Program:
     f = Builder([given])
-    return f.finish(f.cast(f(name, f.cast(0, working)), wanted))
+    x = f.cast(0, working)
+    value = moments.mean(f, x, given, short) if name == "mean" else f(name, x)
+    return f.finish(f.cast(value, wanted))
 
 
 def _dot(call: Call) -> Program:

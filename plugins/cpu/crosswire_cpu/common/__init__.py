@@ -6,5 +6,6 @@
 | `frame`, `written` | a kernel's arguments and items; a whole stage from a function of one item |
 | `loops` | nested loops over strided operands |
 | `operations`, `accumulators` | the elementwise steps of a program, and its reductions |
+| `scaled` | floats with an exponent of their own, for products |
 | `exponential`, `ufuncs` | ``exp``, ``log`` and ``tanh`` written out; NumPy's loops for the rest |
 """

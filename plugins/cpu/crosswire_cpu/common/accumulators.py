@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from crosswire.plugin import DType, Program, Step, dtypes
+from crosswire_cpu.common import scaled
 from crosswire_cpu.common.code import Code
 from crosswire_cpu.common.operations import cast
 from crosswire_cpu.common.values import Value, maximum, minimum, where
@@ -34,9 +35,7 @@ class Accumulator:
         self.argument = self.step.args[0]
         self.part: tuple[DType, ...] = (dtypes.widened(self.step.dtype),)
         self.position_dtype = self.step.dtype if self.step.op in SEARCHES else dtypes.int64
-        self.overflows = self.step.op == "prod"
-        """Whether a part must hold few values, lest it leave the range of its dtype."""
-        piles_up = self.step.op in ("sum", "mean", "prod") and self.part[0].kind == "f"
+        piles_up = self.step.op in ("sum", "mean") and self.part[0].kind == "f"
         self.total: tuple[DType, ...] = (dtypes.float64,) if piles_up else self.part
 
     def start(self, fields: Sequence[DType], lanes: int) -> State:
@@ -108,9 +107,55 @@ class Search(Accumulator):
         return ~(new <= old if self.step.op == "argmax" else new >= old) & (old == old)
 
 
+class Product(Accumulator):
+    """A product of floats, as a mantissa and an exponent."""
+
+    ROOM = 4
+    """The factors that a mantissa can take before it must be normalised, subnormal ones too."""
+
+    def __init__(self, code: Code, program: Program, number: int) -> None:
+        super().__init__(code, program, number)
+        self.part = self.part[0], scaled.signed(self.part[0])
+        self.total = dtypes.float64, dtypes.int64
+
+    def of(self, x: Value, position: Value, mask: Value | None = None) -> State:
+        x = x.to(self.part[0])
+        return scaled.split(x if mask is None else where(mask, x, 1))
+
+    def join(self, earlier: State, later: State) -> State:
+        return self._normal(self._times(earlier, later))
+
+    def narrowed(self, state: State, lanes: int) -> State:
+        factors = 1
+        while state[0].lanes > lanes:
+            if factors == self.ROOM:
+                state, factors = self._normal(state), 1
+            halves = zip(*[field.halves() for field in state], strict=True)
+            state, factors = self._times(*halves), 2 * factors
+        return state
+
+    def join_unordered(self, a: State, b: State) -> State:
+        """The lanes of one vector, which are normalised and few."""
+        return self._times(a, b)
+
+    def result(self, state: State, count: Value) -> Value:
+        mantissa, exponent = self._normal(state)
+        first, second = scaled.powers(exponent, mantissa.dtype)
+        return cast(mantissa * first * second, self.step.dtype)
+
+    def _times(self, a: State, b: State) -> State:
+        return a[0] * b[0].to(a[0].dtype), a[1] + b[1].to(a[1].dtype)
+
+    def _normal(self, state: State) -> State:
+        mantissa, exponent = scaled.split(state[0])
+        return mantissa, state[1] + exponent
+
+
 def accumulator(code: Code, program: Program, number: int) -> Accumulator:
     """What computes a reduction step."""
-    kind = Search if program.step(number).op in SEARCHES else Accumulator
+    step = program.step(number)
+    multiplies = step.op == "prod" and dtypes.kind(step.dtype) == "f"
+    kind = Product if multiplies else Search if step.op in SEARCHES else Accumulator
     return kind(code, program, number)
 
 

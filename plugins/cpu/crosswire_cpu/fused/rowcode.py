@@ -256,7 +256,7 @@ class Along(_Rows):
 
     def _held(self, reduction: Accumulator) -> tuple[DType, ...]:
         """The dtypes of a row's total while it is in registers."""
-        return reduction.part if self.form.short and not reduction.overflows else reduction.total
+        return reduction.part if self.form.short else reduction.total
 
     @contextmanager
     def _stretches(
@@ -273,7 +273,7 @@ class Along(_Rows):
         if not wider:
             yield run.first, run.last, totals
             return
-        vectors = BLOCK if any(r.overflows for r in wider.values()) else BLOCK * self.unroll
+        vectors = BLOCK * self.unroll
         with self.code.loop(run.first, run.last, vectors * self.lanes) as begin:
             parts = {n: _Running(r.start(r.part, self.lanes)) for n, r in wider.items()}
             yield begin, minimum(begin + vectors * self.lanes, run.last), totals | parts

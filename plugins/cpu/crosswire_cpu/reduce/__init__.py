@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.kernels import moments
 from crosswire.plugin import Answer, Call, DType, Kernel, Program, Spec, Unsupported, dtypes
 from crosswire.plugin.dtypes import bool_, float64, int32, int64, uint8
 from crosswire.plugin.layout import Loops, fold, fold_reduction, memory_order
@@ -25,6 +26,8 @@ _SPREADS = ("var", "std")
 def kernel(call: Call) -> Answer:
     (x,), (out,) = call.inputs, call.outputs
     kinds = x.dtype.kind + out.dtype.kind
+    if out.dtype.kind == "c" and call.op.name == "prod":
+        return small.complex_product(call)
     if "c" in kinds and not (kinds == "cc" and call.op.name in _LINEAR):
         return Unsupported("complex arithmetic is left to NumPy")
     return (x.size <= small.REDUCTION and small.reduction(call, _native)) or _native(call)
@@ -60,12 +63,14 @@ def _as_rows(
     (source, target), (walked,) = kept.strides, reduced.strides
     nowhere, still = (0,) * len(source), (0,) * len(walked)
     if name not in _SPREADS:
-        program = _program(name, given, wanted, reduced.size < INT32_POSITIONS)
+        short = moments.are_short(kept.size, reduced.size)
+        program = _program(name, given, wanted, reduced.size < INT32_POSITIONS, short)
         return program, [x, out], kept, Loops(reduced.shape, (walked, still))
     scale = np.array(reduced.size / (reduced.size - call.params["correction"]))
     across = Loops(kept.shape, (source, source, nowhere, target))
     along = Loops(reduced.shape, (walked, still, still, still))
-    return _spread(name, given, wanted), [x, x, scale, out], across, along
+    room = moments.headroom(reduced.size) if wanted == float64 else 0
+    return _spread(name, given, wanted, room), [x, x, scale, out], across, along
 
 
 def _by_parts(kept: Loops, reduced: Loops) -> tuple[Loops, Loops]:
@@ -76,7 +81,7 @@ def _by_parts(kept: Loops, reduced: Loops) -> tuple[Loops, Loops]:
 
 
 @cache
-def _program(name: str, given: DType, wanted: DType, short: bool) -> Program:
+def _program(name: str, given: DType, wanted: DType, fits_int32: bool, short: bool) -> Program:
     if wanted == given == bool_:
         # As bytes, which are quicker than masks. True counts as 255, so that `any` ends there.
         f = Builder([uint8])
@@ -86,22 +91,23 @@ def _program(name: str, given: DType, wanted: DType, short: bool) -> Program:
     if wanted == bool_:
         return f.finish(f("max" if name in _ANY_OF else "min", f.cast(0, bool_)))
     if name in ("argmin", "argmax"):
-        return f.finish(f.cast(f(name, 0, dtype=int32 if short else int64), wanted))
+        return f.finish(f.cast(f(name, 0, dtype=int32 if fits_int32 else int64), wanted))
     working = wanted if wanted.kind in "iu" else dtypes.widened(dtypes.promote(given, wanted))
-    return f.finish(f.cast(f(name, f.cast(0, working)), wanted))
+    x = f.cast(0, working)
+    value = moments.mean(f, x, given, short) if name == "mean" else f(name, x)
+    return f.finish(f.cast(value, wanted))
 
 
 @cache
-def _spread(name: str, given: DType, wanted: DType) -> Program:
+def _spread(name: str, given: DType, wanted: DType, room: float) -> Program:
     """Its inputs: the array, the first element of each row, and the scale for the correction."""
     f = Builder([given, given, float64])
-    x = f.cast(0, float64)
+    x, per_unit = f.cast(0, float64), None
     if wanted == float64:
-        variance = f("mean", f("square", f("subtract", x, f("mean", x))))
+        offset, per_unit = moments.centred(f, x, given, room)
     else:
         # One walk will do: about a row's own element, float64 has bits to spare for what cancels.
         offset = f("subtract", x, f.cast(1, float64))
-        variance = f("subtract", f("mean", f("square", offset)), f("square", f("mean", offset)))
-        variance = f("maximum", variance, f.constant(0, float64))
-    variance = f("multiply", variance, 2)
-    return f.finish(f.cast(f("sqrt", variance) if name == "std" else variance, wanted))
+    variance = f("subtract", f("mean", f("square", offset)), f("square", f("mean", offset)))
+    variance = f("multiply", f("maximum", variance, f.constant(0, float64)), 2)
+    return f.finish(f.cast(moments.spread(f, name, variance, per_unit), wanted))

@@ -6,7 +6,9 @@ from crosswire.plugin.layout import ceil_div, fold
 from crosswire_cpu.common.loops import flattened, lane_strides
 from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Stage, Workspace, native_kernel, operands
+from crosswire_cpu.fused import small
 from crosswire_cpu.fused.form import Form
+from crosswire_cpu.fused.rowcode import FIELDS
 from crosswire_cpu.fused.rows import LONGEST_ITEM_NS
 from crosswire_cpu.scan import kernels
 
@@ -21,6 +23,8 @@ SEGMENT = 4096
 
 def kernel(call: Call) -> Answer:
     (x,), (out,), axis = call.inputs, call.outputs, call.params["axis"]
+    if out.dtype.kind == "c" and call.op.name == "cumulative_prod":
+        return small.complex_product(call)
     if "c" in (x.dtype.kind, out.dtype.kind):
         return Unsupported("complex arithmetic is left to NumPy")
     strides = [x.strides, out.strides]
@@ -38,7 +42,7 @@ def kernel(call: Call) -> Answer:
     program = Program((x.dtype,), (step,), (1,))
     strided = lane_strides(across) if width > 1 else (1, 1)
     form = Form(program, len(across.shape), 1, strided, (False, False), split)
-    totals = width + target.VECTOR_BYTES  # The last vector reaches past the band.
+    totals = FIELDS * (width + target.VECTOR_BYTES)  # The last vector reaches past the band.
     scratch = (Spec(call.device, int64, (totals,)),) if split else ()
     carries = operands(call, scratch)[-1] if split else Workspace(int64, totals)
     args = [*operands(call), *flattened(across), *flattened(along), carries, width, length]

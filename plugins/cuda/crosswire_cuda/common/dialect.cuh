@@ -22,6 +22,7 @@ typedef double f64;
 #define LOCAL_ID ((i32)threadIdx.x)
 #define GROUP_ID ((i64)blockIdx.x)
 #define ALIGNED(bytes) alignas(bytes)
+#define LARGER(a, b) fmax(a, b)
 #define RATIO(a, b) (sizeof(a) == 4 ? __fdividef(a, b) : (a) / (b))
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)

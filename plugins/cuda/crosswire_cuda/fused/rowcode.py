@@ -8,8 +8,16 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Literal, TypeAlias
 
-from crosswire.kernels import cgen
-from crosswire.kernels.programs import parameters, reductions, result, uniform
+from crosswire.kernels import cgen, folds
+from crosswire.kernels.programs import (
+    parameters,
+    reductions,
+    result,
+    total,
+    total_bytes,
+    totals,
+    uniform,
+)
 from crosswire.plugin import Program, dtypes
 from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire_cuda.device.compile import source
@@ -71,6 +79,8 @@ class _Body:
         scalars = tuple([walk == "scalar" for walk in self.walks[: len(self.program.inputs)]])
         body = " \\\n".join(self.lines)
         return (
+            f"{folds.definitions(totals(self.program))}"
+            f"#define TOTAL_BYTES {total_bytes(self.program)}\n"
             f"#define PARAMETERS {parameters(self.program, scalars)}\n"
             f"#define LEADING_ROW ROW_OF({self._leader()})\n"
             f"#define BODY {body}\n{source('fused/rows.cu')}"
@@ -113,19 +123,18 @@ class _Body:
                 self.lines.append(f"PUT({k}, {cgen.storage(dtype)}, {unit}, {element})")
 
     def total_type(self, value: int) -> str:
-        return cgen.ctype(self.program.dtypes[value])
+        return total(self.program, value).ctype
 
     def start(self, value: int) -> str:
-        step = self.program.step(value)
-        return f"{self.total_type(value)} t{value} = {cgen.identity(step.op, step.dtype)};"
+        return f"{self.total_type(value)} t{value} = {total(self.program, value).identity};"
 
     def add(self, value: int) -> str:
         """What adds the elements held to a total: first to one another, which rounds less."""
-        step = self.program.step(value)
-        (arg,), ctype, wide = step.args, self.total_type(value), dtypes.widened(step.dtype)
-        element = cgen.cast(self.program.dtypes[arg], wide, self._element(arg))
+        (arg,), fold = self.program.step(value).args, total(self.program, value)
+        ctype = fold.ctype
+        element = fold.term(cgen.cast(self.program.dtypes[arg], fold.dtype, self._element(arg)))
         return (
-            f"{{ {ctype} some = {cgen.identity(step.op, wide)};"
+            f"{{ {ctype} some = {fold.identity};"
             f" EACH {{ const {ctype} x = {element};"
             f" if (INSIDE(e)) some = {self._combined(value, 'some', 'x')}; }}"
             f" t{value} = {self._combined(value, f't{value}', 'some')}; }}"
@@ -164,8 +173,7 @@ class _Body:
         return value
 
     def _combined(self, value: int, a: str, b: str) -> str:
-        step = self.program.step(value)
-        return cgen.combine(step.op, step.dtype, a, b)
+        return total(self.program, value).join(a, b)
 
     def _load(self, k: int) -> None:
         dtype, walk = self.program.inputs[k], self.walks[k]

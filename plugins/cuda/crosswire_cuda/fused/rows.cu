@@ -8,8 +8,9 @@
 // Where rows do not start on a pack, the packs follow the alignment of LEADING_ROW, and each
 // thread also holds LOOSE single elements from the row's two ends.
 //
-// rowcode.py defines PARAMETERS, LEADING_ROW and BODY in terms of the macros here. The threads of
-// a group lie STEP apart: 1 where a row's elements are neighbours in memory, else its rows' are.
+// rowcode.py defines PARAMETERS, TOTAL_BYTES, LEADING_ROW and BODY, with the macros here. The
+// threads of a group lie STEP apart: 1 where a row's elements are neighbours in memory, else its
+// rows' are.
 #include "common/loops.cuh"
 #include "common/group.cuh"
 #include "common/peeling.cuh"
@@ -115,7 +116,7 @@ template <class T> struct Held {
          start = (BACKWARD ? pieces - 1 - piece : piece) * PIECE, piece < pieces;            \
          piece += gridDim.y)
 #define TOTAL(T, slot, part)                                                                 \
-    ((T*)(totals + (i64)slot * rows * gridDim.y * 16))                                       \
+    ((T*)(totals + (i64)slot * rows * gridDim.y * TOTAL_BYTES))                              \
         [STEP == 1 ? (i64)row * gridDim.y + part : (i64)part * rows + row]
 #define LEAVE(T, slot, total) if (wanted && member == 0) TOTAL(T, slot, blockIdx.y) = total;
 #define PARTS _Pragma("unroll 4") for (int part = member; part < gridDim.y; part += GROUP)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import in_turn
-from crosswire.kernels.programs import Scalars, reductions
+from crosswire.kernels.programs import Scalars, reductions, total_bytes
 from crosswire.plugin import (
     Answer,
     Call,
@@ -59,8 +59,6 @@ SHORTEST_PEELED_ROW = 16
 """In packs. Rows are peeled where an access would otherwise be narrower than a word."""
 FEWEST_LANES = 4
 """That share a row, unless one thread takes it alone."""
-TOTAL_BYTES = 16
-"""The room for one total of one part, in any dtype."""
 
 
 class _Layout(NamedTuple):
@@ -110,7 +108,7 @@ def kernel(call: Call) -> Answer:
         if len(program.passes) > MOST_CUT_PASSES:
             return Unsupported(f"more than {MOST_CUT_PASSES} passes over rows that fit no block")
         totals = len(reductions(program)) * rows * plan.parts
-        scratch = (Spec(device, dtypes.uint8, (totals * TOTAL_BYTES,)),)
+        scratch = (Spec(device, dtypes.uint8, (totals * total_bytes(program),)),)
     walks, index = layout.walks, index_dtype(call)
     if plan.group == 1 < plan.batch and not peels and len(call.outputs) == 1:
         out = len(scalars)

@@ -180,6 +180,7 @@ def _compiled(
         STEP=plan.block // plan.group if plan.columns else 1,
         PACK=plan.pack,
         BATCH=plan.batch,
+        SEVERAL=plan.batch * (1 if plan.columns else plan.pack),
         TASKS=plan.tasks,
         PEELS=plan.peels,
         SPLIT=split,

@@ -86,6 +86,18 @@ KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) reduce(
         } else {
             FOR_EACH_LOAD UNROLLED(i, PACK) held[t][b].at[i] = SOURCE[i];
         }
+#ifdef TAKES_SEVERAL
+        const int taken = min((body - first - 1) / (GROUP * RUN) + 1, (Index)BATCH);
+        UNROLLED(t, TASKS) UNROLLED(w, WIDTH) {
+            Element own[SEVERAL];
+            bool used[SEVERAL];
+            UNROLLED(b, BATCH) UNROLLED(i, RUN) {
+                own[b * RUN + i] = held[t][b].at[w + i];
+                used[b * RUN + i] = b == 0 || b < taken;
+            }
+            total[t][w] = join(total[t][w], several(own, used, taken * RUN, origin[t][w]));
+        }
+#else
         State some[TASKS][WIDTH];
         FOR_EACH_LOAD UNROLLED(w, WIDTH) {
             const Index position = IN_ORDER ? at : reduced.offset(1, at);
@@ -96,6 +108,7 @@ KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) reduce(
             some[t][w] = b == 0 || b * GROUP * RUN < body - first ? both : some[t][w];
         }
         UNROLLED(t, TASKS) UNROLLED(w, WIDTH) total[t][w] = append(total[t][w], some[t][w]);
+#endif
     }
 
     UNROLLED(t, TASKS) {

@@ -1,6 +1,6 @@
 """Running sums and products along one axis."""
 
-from crosswire.kernels import cgen
+from crosswire.kernels import cgen, folds
 from crosswire.kernels.launches import Run, in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, fold, next_power_of_two
@@ -37,18 +37,19 @@ def kernel(call: Call) -> Answer:
     part_length = ceil_div(length, piece * (parts if parts >= FEWEST_PARTS else 1)) * piece
     parts = ceil_div(length, part_length)
 
-    fold_by = call.op.name.removeprefix("cumulative_")
     wide = out.dtype if out.dtype.kind in "biu" else dtypes.promote(out.dtype, dtypes.float64)
+    total = folds.fold(call.op.name.removeprefix("cumulative_"), wide)
     defines: dict[str, str | int] = {
         "T": cgen.storage(x.dtype),
         "R": cgen.storage(out.dtype),
-        "Value": cgen.ctype(wide),
         "INDEX": cgen.ctype(index),
-        "VALUE(x)": cgen.cast(x.dtype, wide, cgen.load(x.dtype, "x")),
-        "RESULT": cgen.store(out.dtype, cgen.cast(wide, out.dtype, "value")),
-        "COMBINE": cgen.combine(fold_by, wide, "a", "b"),
+        "Value": total.ctype,
+        "VALUE(x)": total.term(cgen.cast(x.dtype, wide, cgen.load(x.dtype, "x"))),
+        "RESULT": cgen.store(out.dtype, cgen.cast(wide, out.dtype, total.value("value"))),
+        "COMBINE": total.combine("a", "b"),
+        "NORMAL(a)": total.normal("(a)"),
         # Adding a negative zero changes nothing, not even another.
-        "IDENTITY": cgen.literal(wide, 1 if fold_by == "prod" else -0j),
+        "IDENTITY": total.identity if total.name == "prod" else cgen.literal(wide, -0j),
         "DEPTH": len(across.shape),
         "UNIT_IN": along.strides[0] == (1,),
         "UNIT_OUT": along.strides[1] == (1,),
@@ -64,7 +65,7 @@ def kernel(call: Call) -> Answer:
     def stage(totals: bool) -> Run:
         code = function(
             device,
-            source("scan/scan.cu"),
+            total.definitions + source("scan/scan.cu"),
             "scan",
             contract=True,
             follows=True,
@@ -75,5 +76,6 @@ def kernel(call: Call) -> Answer:
 
     if parts == 1:
         return Kernel(stage(False), "scan", capturable=True)
-    run, totals = in_turn([stage(True), stage(False)]), Spec(device, wide, (rows * parts,))
+    run = in_turn([stage(True), stage(False)])
+    totals = Spec(device, dtypes.uint8, (rows * parts * total.nbytes,))
     return Kernel(run, "scan in parts", capturable=True, scratch=(totals,))

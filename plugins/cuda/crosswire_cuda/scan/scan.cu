@@ -1,5 +1,6 @@
 // Running sums and products. GROUP threads, STEP apart, walk a row piece by piece and carry its
 // total along; each takes PACK consecutive elements, BATCH times a piece. Floats add up in 64 bits.
+// A product's mantissa then has room for a NORMAL value from each of 256 threads, and a few more.
 //
 // Few long rows are cut into gridDim.y parts, and a launch with TOTALS first adds up each. Unlike
 // a look-back among running blocks, that gives the same bits every time.
@@ -15,6 +16,7 @@ KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) scan(
     const Loops<1, 2> along
 ) {
     const auto join = [](Value a, Value b) { return COMBINE; };
+    static_assert(GROUP <= 256 && PACK <= 4, "a product would leave the range of its mantissa");
     const int member = threadIdx.x / STEP % GROUP;
     const Index own = (Index)blockIdx.x * (BLOCK / GROUP) + group_number<STEP, GROUP>();
     const bool wanted = own < rows;
@@ -27,8 +29,10 @@ KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) scan(
 #if CUT
     totals += (i64)row * gridDim.y;
     if (!TOTALS) {
-        for (int part = member; part < blockIdx.y; part += GROUP) carry = join(carry, totals[part]);
+        for (int part = member; part < blockIdx.y; part += GROUP)
+            carry = NORMAL(join(carry, totals[part]));
         carry = join_group<STEP, GROUP, 2>(carry, join);
+        carry = NORMAL(carry);
     }
 #endif
 
@@ -49,15 +53,15 @@ KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) scan(
                 const Value value = FIRST + i < end ? VALUE(held[b].at[i]) : IDENTITY;
                 running[i] = i ? join(running[i - 1], value) : value;
             }
-            Value before = running[PACK - 1];
+            Value before = NORMAL(running[PACK - 1]);
             if (TOTALS) {
-                carry = join(carry, before);
+                carry = NORMAL(join(carry, before));
                 continue;
             }
             const Value total = b % 2 ? scan_group<STEP, GROUP, 1>(before, IDENTITY, join)
                                       : scan_group<STEP, GROUP, 0>(before, IDENTITY, join);
             before = join(carry, before);
-            carry = join(carry, total);
+            carry = NORMAL(join(carry, total));
             Pack<R, PACK> results;
             UNROLLED(i, PACK) {
                 const Value value = join(before, running[i]);
@@ -76,7 +80,7 @@ KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK) scan(
 #if CUT
     if (TOTALS) {
         carry = join_group<STEP, GROUP, 2>(carry, join);
-        if (wanted && member == 0) totals[blockIdx.y] = carry;
+        if (wanted && member == 0) totals[blockIdx.y] = NORMAL(carry);
     }
 #endif
 }

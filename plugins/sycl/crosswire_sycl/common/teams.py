@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.kernels import cgen
+from crosswire.kernels import cgen, folds
 from crosswire.plugin import Device, DType, HostArray, Shape, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire.plugin.tuning import Threshold
@@ -169,7 +169,14 @@ def join_lanes(reduction: str, dtype: DType, total: str) -> str:
     """What joins a ``sum``, ``mean``, ``prod``, ``min`` or ``max`` over the lanes of a team."""
     ctype = cgen.ctype(dtype)
     if reduction == "prod" or dtype.kind == "c":
-        return f"JOIN_LANES({ctype}, {total}, ({cgen.combine(reduction, dtype, 'a', 'b')}))"
+        both, fold = cgen.combine(reduction, dtype, "a", "b"), folds.fold(reduction, dtype)
+        if not isinstance(fold, folds.Product):
+            return f"JOIN_LANES({ctype}, {total}, ({both}))"
+        return (
+            f"JOIN_LANES({ctype}, {total}.mantissa, ({both})) "
+            f"AMONG_LANES({total}.exponent = sub_group_reduce_add({total}.exponent); "
+            f"{total} = {fold.normal(total)};)"
+        )
     # The built-in functions take a third of the time of shuffles, but no type under 32 bits.
     builtin = reduction if reduction in ("min", "max") else "max" if dtype.kind == "b" else "add"
     joined = f"sub_group_reduce_{builtin}(+{total})"

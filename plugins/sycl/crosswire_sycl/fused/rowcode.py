@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
-from crosswire.kernels import cgen, programs
+from crosswire.kernels import cgen, folds, programs
 from crosswire.plugin import Program, dtypes
 from crosswire_sycl.common.teams import join_lanes
 from crosswire_sycl.device.compile import source
@@ -65,11 +65,12 @@ class _Writer:
         self.slots = self._slots()
 
     def code(self, singly: tuple[int, ...]) -> Code:
-        lines = [f"{self._ctype(value)} t{value};" for value in self.reductions]
+        lines = [f"{self._total(value).ctype} t{value};" for value in self.reductions]
         for number, stage in enumerate(self.stages):
             lines += [f"STAGE({number}) {{", *self._stage(stage), "}"]
         slots, body = len({*self.slots.values()}), " \\\n".join(lines)
         text = (
+            f"{folds.definitions(programs.totals(self.program))}"
             f"#define PARAMETERS {programs.parameters(self.program, self.scalars, singly)}\n"
             f"#define REDUCTIONS {len(self.reductions)}\n"
             f"#define SLOTS {slots}\n#define CUT {int(self.cut)}\n"
@@ -129,10 +130,11 @@ class _Writer:
         start, end, after = [], [], []
         for value in stage.reductions:
             (arg,), types = self.program.step(value).args, self.program.dtypes
-            term = cgen.cast(types[arg], dtypes.widened(types[value]), f"v{arg}")
-            before.append(f"t{value} = {self._identity(value)};")
+            fold = self._total(value)
+            term = fold.term(cgen.cast(types[arg], fold.dtype, f"v{arg}"))
+            before.append(f"t{value} = {fold.identity};")
             for total, added in self._chain(value, term).items():
-                start.append(f"{self._ctype(value)} {total} = {self._identity(value)};")
+                start.append(f"{fold.ctype} {total} = {fold.identity};")
                 each.append(added)
                 end.append(self._add(value, "t", total))
             after.append(self._join(value))
@@ -188,7 +190,7 @@ class _Writer:
     def _result(self, value: int) -> list[str]:
         """What defines a reduction of an earlier stage."""
         gathered = [
-            f"t{value} = {self._identity(value)};",
+            f"t{value} = {self._total(value).identity};",
             f"EACH_PART {self._add(value, 't', f'{self._totals(value)}[part]')}",
             self._join(value),
         ]
@@ -204,15 +206,13 @@ class _Writer:
         return f"KEPT({self._ctype(value)}, {self.slots[value]})"
 
     def _totals(self, value: int) -> str:
-        return f"TOTALS({self._ctype(value)}, {self.reductions.index(value)})"
+        return f"TOTALS({self._total(value).ctype}, {self.reductions.index(value)})"
 
-    def _identity(self, value: int) -> str:
-        step = self.program.step(value)
-        return cgen.identity(step.op, step.dtype)
+    def _total(self, value: int) -> folds.Fold:
+        return programs.total(self.program, value)
 
     def _add(self, value: int, total: str, term: str) -> str:
-        step = self.program.step(value)
-        return f"{total}{value} = {cgen.combine(step.op, step.dtype, f'{total}{value}', term)};"
+        return f"{total}{value} = {self._total(value).join(f'{total}{value}', term)};"
 
     def _join(self, value: int) -> str:
         step = self.program.step(value)

@@ -1,5 +1,6 @@
 """Kernels for programs with reductions along rows: softmax, the norms, and what ``jit`` fuses."""
 
+from crosswire.kernels import programs
 from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
@@ -12,7 +13,6 @@ CACHED_ELEMENTS = 2**18
 """Of a slot that stays in a core's own cache."""
 WORTH_MEMORY = 32
 """The cost from which a value is kept outside the cache, so that no work grows as the square."""
-TOTAL_BYTES = 16
 SMALLEST_WORKSPACE = 4096
 """Bytes. Small shapes then share one spec, and making one takes 3 µs."""
 
@@ -20,7 +20,8 @@ SMALLEST_WORKSPACE = 4096
 def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     program, device, operands = call.program, call.device, (*call.inputs, *call.outputs)
     assert program is not None
-    demands = teams.Demands(arithmetic=steps.total_cost(program), passes=len(program.passes) + 1)
+    arithmetic = steps.row_cost(program, tuple([spec.scalar for spec in call.inputs]))
+    demands = teams.Demands(arithmetic=arithmetic, passes=len(program.passes) + 1)
     plan = teams.plan(device, across, along, demands)
     cut, slot = plan.parts > 1, plan.steps * plan.lanes
     walks = [
@@ -35,7 +36,8 @@ def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     inner = across.shape[-1]
     lines = across.size // inner * ceil_div(inner, plan.lanes if plan.across else 1)
     owners = lines * plan.parts if cut else plan.teams
-    totals_bytes, slot_bytes = cut * across.size * plan.parts * TOTAL_BYTES, slot * code.itemsize
+    totals_bytes = cut * across.size * plan.parts * programs.total_bytes(program)
+    slot_bytes = slot * code.itemsize
     nbytes = code.reductions * totals_bytes + owners * code.slots * slot_bytes
     workspace = Spec(device, dtypes.uint8, (max(nbytes, SMALLEST_WORKSPACE),))
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from crosswire.kernels import cgen
-from crosswire.kernels.programs import Scalars
+from crosswire.kernels.programs import Scalars, reductions, uniform
 from crosswire.plugin import Program
 
 _CHEAP = (
@@ -23,6 +23,14 @@ def cost(op: str) -> int:
 def total_cost(program: Program) -> int:
     """That of all the steps, for one element."""
     return sum(cost(step.op) for step in program.steps)
+
+
+@lru_cache(maxsize=1024)
+def row_cost(program: Program, scalars: Scalars) -> int:
+    """The same with reductions, where what is computed once for a row counts as one such step."""
+    once = uniform(program, ["scalar" if scalar else "near" for scalar in scalars])
+    once -= {*reductions(program)}
+    return COSTLY + sum(cost(step.op) for value, step in program.numbered() if value not in once)
 
 
 def define(program: Program, scalars: Scalars, value: int, at: str = "AT") -> str:

@@ -15,6 +15,8 @@ from crosswire_sycl.device.opencl import LANES
 
 MOST_STEPS = 2048
 """Of a lane in one part: a chain of 256 batches."""
+BATCH = 8
+"""The elements that a lane joins before its total takes them. ``reduce.cl`` is written for 8."""
 STRIP = 64
 """Vectors of floats in a page."""
 LONGEST_SHUFFLED = SHUFFLED_STEPS[-1]
@@ -70,6 +72,7 @@ def _short_rows(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
     singly, ((step,),) = reduced.size > LONGEST_SHUFFLED, reduced.strides
     plan = grid.plan(reduction.device, kept, light=not singly)
     defines = plan.defines | {"LENGTH": reduced.size, "NEIGHBOURS": step == 1, "SINGLY": singly}
+    defines["SEVERAL"] = reduced.size
     run = reduction.launcher("reduce_short", defines, plan.groups, plan.group, step, plan.constant)
     return Kernel(run, "reduce short rows", capturable=True)
 
@@ -80,7 +83,7 @@ def _by_teams(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
     along = Loops(reduced.shape, (*reduced.strides, (0,) * len(reduced.shape)))
     demands = teams.Demands(MOST_STEPS, count, _ARITHMETIC.get(reduction.name, 0), STRIP)
     plan = teams.plan(device, kept, along, demands)
-    defines = plan.defines | {"STRIP": STRIP if on_cpu else 1}
+    defines = plan.defines | {"STRIP": STRIP if on_cpu else 1, "SEVERAL": BATCH}
     reduce = reduction.launcher("reduce", defines, plan.teams, plan.lanes, plan.constant)
     name = "reduce across rows" if plan.across else "reduce along rows"
     if plan.parts == 1:
@@ -106,6 +109,6 @@ def _by_teams(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
 def _code(kernel: str, name: str, given: DType, result: DType, position: DType) -> str:
     join = ""
     if name not in _ARITHMETIC:
-        join = teams.join_lanes(_FOLDS.get(name, name), dtypes.widened(result), "total")
+        join = teams.join_lanes(_FOLDS.get(name, name), dtypes.widened(result), "sum")
     arithmetic = accumulator(name, given, result, position).source
-    return f"{arithmetic}\n#define JOIN_TOTAL {join}\n{source(f'reduce/{kernel}.cl')}"
+    return f"{arithmetic}\n#define JOIN_TOTAL(sum) {join}\n{source(f'reduce/{kernel}.cl')}"

@@ -1,5 +1,5 @@
 // join_lanes(state) for each kind of State in accumulator.h. Shuffling a struct word by word takes
-// ten times as long as these built-in reductions. __init__.py defines JOIN_TOTAL for plain values.
+// ten times as long as these built-in reductions. __init__.py defines JOIN_TOTAL for the others.
 #include "common/teams.cl"
 
 FUNCTION State join_lanes(State total) {
@@ -11,16 +11,22 @@ FUNCTION State join_lanes(State total) {
     total.at = sub_group_reduce_min(is_best ? total.at : NOWHERE);
     if (has_nan) total.best = (Value)NAN;
 #elif ELEMENT_LANES > 1 && defined(SPREAD)
-    const State own = total;
+    const State own = in_unit(total, sub_group_reduce_max(total.unit));
+    total.unit = own.unit;
     total.count = sub_group_reduce_add(own.count);
     const Real share = own.count / total.count;
-    total.re = sub_group_reduce_add(own.re * share);
-    total.im = IS_COMPLEX ? sub_group_reduce_add(own.im * share) : 0;
-    const Real re = own.re - total.re, im = own.im - total.im;
-    const Real apart = re * (re * own.count) + im * (im * own.count);
-    total.squares = sub_group_reduce_add(own.squares + apart);
+    Real squares = own.squares;
+    EACH_COMPONENT(c) {
+        total.mean[c] = sub_group_reduce_add(own.mean[c] * share);
+        const Real apart = own.mean[c] - total.mean[c];
+        squares += apart * (apart * own.count);
+    }
+    total.squares = sub_group_reduce_add(squares);
+#elif defined(SHRUNK)
+    JOIN_TOTAL(total.plain)
+    JOIN_TOTAL(total.shrunk)
 #else
-    JOIN_TOTAL
+    JOIN_TOTAL(total)
 #endif
     return total;
 }

@@ -1,32 +1,51 @@
-// Running sums or products. Operand 0 is the input, and 1 the output. A running value is kept in
-// two pieces, which bounds its rounding error: up to the present chain, and within it.
+// Running sums or products. Operand 0 is the input, and 1 the output. An element is read as a
+// Plain, and a total is a Value, which for a product of floats has an exponent of its own.
 //
 // Where rows are CUT into parts, a first launch leaves each part's total, and the second starts
 // from the totals before it.
 #include "common/teams.cl"
 
-#define CHAIN 64
+FUNCTION Plain plainly(Plain a, Plain b) { return COMBINE_PLAIN; }
+FUNCTION Value both(Value a, Value b) { return NORMAL(COMBINE); }
 
-FUNCTION Value both(Value a, Value b) { return COMBINE; }
+FUNCTION Plain from_lane(Plain own, i64 lane) {
+    AMONG_LANES(SHUFFLE(Plain, own, own, lane))
+    return own;
+}
 
 // Each lane's value, joined with those of the lanes before it.
-FUNCTION Value scan_lanes(Value own) {
+FUNCTION Plain scan_lanes(Plain own) {
 #if ELEMENT_LANES > 1 && ADDS
     own = sub_group_scan_inclusive_add(+own);
 #elif ELEMENT_LANES > 1
     UNROLLED(level, 4) {
-        Value before;
-        SHUFFLE(Value, before, own, (LANE - (1 << level)) & (LANES - 1))
-        if (LANE >= 1 << level) own = both(before, own);
+        const Plain before = from_lane(own, (LANE - (1 << level)) & (LANES - 1));
+        if (LANE >= 1 << level) own = plainly(before, own);
     }
 #endif
     return own;
 }
 
-FUNCTION Value of_last_lane(Value own) {
-    AMONG_LANES(SHUFFLE(Value, own, own, LANES - 1))
-    return own;
-}
+// Takes one chain. ADVANCE is given an element from each lane, and gives each its result.
+#define WALK(ADVANCE)                                                                  \
+    _Pragma("nounroll") for (i64 at = chain; at < CHAIN_END; at += ELEMENT_LANES) {    \
+        const bool inside = AMONG(ELEMENT_LANE, task.stop - at);                       \
+        AHEAD(x, 0)                                                                    \
+        Plain own = PLAIN_IDENTITY;                                                    \
+        if (inside) own = READ(x[AT(0)]);                                              \
+        const Plain value = ADVANCE(&running, own);                                    \
+        if (stores) {                                                                  \
+            AHEAD(out, 1)                                                              \
+            if (inside) out[AT(1)] = RESULT;                                           \
+        }                                                                              \
+    }
+
+// Each defines Running, running_from(total), total_of(running), CHAIN and TAKE_CHAIN.
+#ifdef OF_PLAIN
+#include "scan/products.cl"
+#else
+#include "scan/sums.cl"
+#endif
 
 TEAM_KERNEL scan(
     global const Element* x, global Result* out, global Value* totals, i64 stores, const Plan plan
@@ -36,23 +55,9 @@ TEAM_KERNEL scan(
         if (stores)
             for (i64 part = 0; part < task.part; part++)
                 base = both(base, totals[ROW_NUMBER * plan.parts + part]);
-        EACH_CHAIN {
-            Value within = IDENTITY;
-            _Pragma("nounroll") for (i64 at = chain; at < CHAIN_END; at += ELEMENT_LANES) {
-                const bool inside = AMONG(ELEMENT_LANE, task.stop - at);
-                AHEAD(x, 0)
-                Value own = IDENTITY;
-                if (inside) own = VALUE(x[AT(0)]);
-                own = scan_lanes(own);
-                const Value value = both(base, both(within, own));
-                if (stores) {
-                    AHEAD(out, 1)
-                    if (inside) out[AT(1)] = RESULT;
-                }
-                within = both(within, of_last_lane(own));
-            }
-            base = both(base, within);
-        }
-        if (!stores && ELEMENT_LANE == 0) totals[ROW_NUMBER * plan.parts + task.part] = base;
+        Running running = running_from(base);
+        EACH_CHAIN { TAKE_CHAIN }
+        if (!stores && ELEMENT_LANE == 0)
+            totals[ROW_NUMBER * plan.parts + task.part] = total_of(running);
     }
 }
