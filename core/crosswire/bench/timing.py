@@ -118,7 +118,7 @@ def seconds_per_call(function: Function, wait: Function, arguments: Arguments = 
 
 def settle() -> None:
     """Wait until no thread of this process spins, as it would take a core from the next library."""
-    deadline, pause = time.perf_counter() + SPIN_SECONDS, 0.005
+    deadline, pause = time.perf_counter() + SPIN_SECONDS, 0.01
     while time.perf_counter() < deadline:
         used = time.process_time()
         time.sleep(pause)
