@@ -129,6 +129,20 @@ def test_values_that_no_device_holds_stay_on_the_host(x):
     assert len(seen) == 2
 
 
+def test_dates_are_computed_on_the_host(device):
+    with fallbacks() as seen:
+        days = cw.arange(2) * np.timedelta64(1, "D") + np.datetime64("2020-02-28")
+    assert (days.astype(str).tolist(), len(seen)) == (["2020-02-28", "2020-02-29"], 1)
+
+
+def test_an_estimator_that_centres_its_own_copy_leaves_the_array_alone(far):
+    cluster = pytest.importorskip("sklearn.cluster")
+    with cw.fallback("allow"):
+        centre = cluster.KMeans(1, random_state=0).fit(far).cluster_centers_
+    np.testing.assert_allclose(centre, [[3, 4, 5]])
+    np.testing.assert_array_equal(cw.to_numpy(far), HOST)
+
+
 @pytest.fixture
 def axes():
     return pytest.importorskip("matplotlib.figure").Figure().subplots()

@@ -49,9 +49,11 @@ Method = Callable[[Array, Any], Any]
 
 
 def _decides(other: Any) -> bool:
-    """Whether the other operand of an operator gets its turn: another library's array, or None."""
-    foreign = hasattr(other, "__array_ufunc__") and not isinstance(other, Array | np.ndarray)
-    return foreign or host.is_special(other) or other is None or isinstance(other, str)
+    """Whether the other operand of an operator gets its turn, as it is nothing a device holds."""
+    if isinstance(other, np.ndarray | np.generic):
+        return host.is_special(other) or other.dtype.kind in "mMOSU"
+    foreign = hasattr(other, "__array_ufunc__") and not isinstance(other, Array)
+    return foreign or other is None or isinstance(other, str)
 
 
 def _beside(other: Any, x: Array) -> Any:
@@ -70,12 +72,14 @@ def _repeats(op: Op, x: Array, other: Any) -> bool:
 
 
 def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
-    unchecked = Array if run is not power else None
+    checked = run is power
 
     def method(self: Array, other: Any) -> Any:
         # `binary` written out, as its call would add a sixth to the time of a small op.
-        if type(other) is unchecked and (
-            runner := active().runners.get((op, self._spec, other._spec))
+        if (
+            type(other) is Array
+            and not (checked and other._spec.dtype.kind == "i")
+            and (runner := active().runners.get((op, self._spec, other._spec)))
         ):
             return runner(self, other)
         try:

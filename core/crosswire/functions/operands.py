@@ -1,5 +1,6 @@
 """NumPy's scalars as operands, and the exponents that integers cannot have."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from crosswire.functions import reductions
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ELEMENTWISE
-from crosswire.plugin import Device, Op, Spec, dtypes
+from crosswire.plugin import Device, DType, Op, Spec, dtypes
 from crosswire.runtime import dispatch
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active, filled
@@ -24,8 +25,15 @@ def scalar_array(value: np.generic, device: Device) -> Array:
 
 def with_dtype(value: np.generic, x: Array) -> Any:
     """An operand that promotes with ``x`` as this scalar does in NumPy."""
-    fits = dtypes.promote(x.dtype, dtypes.as_dtype(value.dtype)) == x.dtype
-    return value.item() if fits else scalar_array(value, x.device)
+    number = _number_for(x._spec.dtype, type(value))
+    return number(value) if number else scalar_array(value, x.device)
+
+
+@cache
+def _number_for(dtype: DType, scalar: type) -> type | None:
+    """The type of Python's that can stand in for a scalar, if that leaves the dtype as it is."""
+    own = dtypes.as_dtype(scalar)
+    return None if dtypes.promote(dtype, own) != dtype else complex if own.kind == "c" else int
 
 
 def promoting(*operands: Any) -> tuple[Any, ...]:
@@ -35,17 +43,21 @@ def promoting(*operands: Any) -> tuple[Any, ...]:
 
 
 def binary(op: Op, a: Any, b: Any) -> Array:
-    """`dispatch.binary` of `promoting` operands. A `STRONG` scalar is in no runner's key."""
+    """`dispatch.binary`, where a `STRONG` scalar counts for its dtype. No runner is kept for one."""
     key = op, getattr(a, "_spec", None) or type(a), getattr(b, "_spec", None) or type(b)
     if runner := active().runners.get(key):
         return runner(a, b)
-    return dispatch.binary(op, *promoting(a, b))
+    if type(b) in STRONG and isinstance(a, Array):
+        b = with_dtype(b, a)
+    elif type(a) in STRONG and isinstance(b, Array):
+        a = with_dtype(a, b)
+    return dispatch.binary(op, a, b)
 
 
 def power(op: Op, base: Any, exponent: Any) -> Array:
     """`binary`, for ``pow``."""
     result = binary(op, base, exponent)
-    if result._spec.dtype.kind == "i":
+    if (type(exponent) is not int or exponent < 0) and result._spec.dtype.kind == "i":
         refuse_negative_powers(result, exponent)
     return result
 

@@ -36,7 +36,9 @@ def _asked_of(question: Function) -> Function:
         elif len(ours) == 2 and a.device is b.device and may_overlap(a, b):
             a, b = (_outline(x, a.device.runtime.address(x._handle)) for x in ours)
         else:
-            return False
+            # scikit-learn asks this of `asarray(x)`, and copies before it writes only if it may.
+            stand_in = any(isinstance(v, np.ndarray) and not v.flags.writeable for v in (a, b))
+            return stand_in and question is np.may_share_memory
         return bool(question(a, b, *effort, **options))
 
     return shares
