@@ -283,7 +283,12 @@ NUMPY = {
     **each("empty zeros ones", lambda d: (d.new_shape(),), NEW),
     **each("full", lambda d: (d.new_shape(), d.operand()), NEW),
     **each("empty_like zeros_like ones_like", array, f"{NEW} subok", shape=Draw.new_shape),
-    **each("full_like", lambda d: (d.array(), d.operand()), f"{NEW} subok", shape=Draw.new_shape),
+    **each(
+        "full_like",
+        lambda d: (d.array(dtype=d.pick(*TARGETS)), d.operand()),
+        f"{NEW} subok",
+        shape=Draw.new_shape,
+    ),
     **each("copy", array, "order subok"),
     **each("astype", lambda d: (d.array(), d.dtype()), "device", copy=(True, False)),
     **each(

@@ -67,6 +67,13 @@ def test_an_implicit_copy_is_refused_under_the_strict_policy(far):
         np.asarray(far)
 
 
+def test_a_refused_fallback_writes_nothing(x):
+    host = np.zeros((3, 3))
+    with cw.fallback("error"), pytest.raises(cw.UnsupportedError, match=r"numpy\.add"):
+        host += x
+    assert not host.any()
+
+
 def test_a_copy_that_was_asked_for_is_quiet(far):
     with cw.fallback("error"):
         copies = cw.to_numpy(far), far.to_numpy(), np.from_dlpack(far, device="cpu"), far.tolist()

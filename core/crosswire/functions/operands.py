@@ -18,21 +18,20 @@ STRONG = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"] + 
 that ``x / np.sqrt(2)`` does not take float16 to float64."""
 
 
-def scalar_array(value: np.generic, device: Device) -> Array:
+def scalar_array(value: Any, device: Device) -> Array:
     """A NumPy scalar as an array of its dtype, or in single precision where there is no double."""
     return filled(value, Spec(device, checks.held(device, dtypes.as_dtype(value.dtype)), ()))
 
 
-def with_dtype(value: np.generic, x: Array) -> Any:
+def with_dtype(value: Any, x: Array) -> Any:
     """An operand that promotes with ``x`` as this scalar does in NumPy."""
-    number = _number_for(x._spec.dtype, type(value))
+    number = _number_for(x._spec.dtype, value.dtype)
     return number(value) if number else scalar_array(value, x.device)
 
 
 @cache
-def _number_for(dtype: DType, scalar: type) -> type | None:
-    """The type of Python's that can stand in for a scalar, if that leaves the dtype as it is."""
-    own = dtypes.as_dtype(scalar)
+def _number_for(dtype: DType, own: DType) -> type | None:
+    """The type of Python's that can stand in for a scalar that leaves ``dtype`` as it is."""
     return None if dtypes.promote(dtype, own) != dtype else complex if own.kind == "c" else int
 
 
@@ -43,7 +42,7 @@ def promoting(*operands: Any) -> tuple[Any, ...]:
 
 
 def binary(op: Op, a: Any, b: Any) -> Array:
-    """`dispatch.binary`, where a `STRONG` scalar counts for its dtype. No runner is kept for one."""
+    """`dispatch.binary`, where a `STRONG` scalar counts for its dtype and so has no runner."""
     key = op, getattr(a, "_spec", None) or type(a), getattr(b, "_spec", None) or type(b)
     if runner := active().runners.get(key):
         return runner(a, b)

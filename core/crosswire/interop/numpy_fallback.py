@@ -39,6 +39,8 @@ def refused(
     if no_view or isinstance(refusal, CrosswireError):
         raise refusal
     why = f"Crosswire lacks {refusal}" if isinstance(refusal, Lacking) else str(refusal)
+    if any(isinstance(target, np.ndarray) for target in _targets(function, args, kwargs)):
+        return on_the_host(function, name, why, device, args, kwargs)  # It asks before it writes.
     try:
         call = _HostCall(function, name, device, args, kwargs)
     except TraceError:
@@ -97,7 +99,8 @@ def _place_of_out(function: Function) -> int | None:
 
 def _targets(function: Function, args: Any, kwargs: Any) -> list[Any]:
     """The arguments that a call is known to write."""
-    targets = [kwargs.get("out")]
+    out = kwargs.get("out")
+    targets = [*out] if type(out) is tuple else [out]
     if (place := _place_of_out(function)) is not None:
         targets += args[place : place + 1]
     if function.__name__ in _WRITE_THEIR_FIRST or function is np.ndarray.sort:
@@ -125,7 +128,8 @@ class _HostCall:
         self._hosts: list[HostArray] = []
         self._written: list[Array] = []
         self._args, self._kwargs = _mapped(self._fetched, [args, kwargs])
-        _mapped(self._open, _targets(function, args, kwargs))
+        for target in _targets(function, args, kwargs):
+            self._open(target)
 
     def _fetched(self, leaf: Any) -> Any:
         host = leaf

@@ -107,6 +107,8 @@ def call(
     """A ufunc's call, on a device."""
     if order != "K" or options.keys() - {"axis"}:
         raise Lacking("these keywords")
+    if out is not None and not all(isinstance(target, Array | None) for target in out):
+        raise Lacking("a way to write into NumPy's arrays")
     values = [v if is_number(v) else array(v, device) for v in inputs]
     forms = tuple([v.dtype if isinstance(v, Array) else v.__class__.__name__ for v in values])
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
@@ -149,9 +151,12 @@ def _loop(
     # NumPy does not know that bfloat16 is a kind of float, so Crosswire's promotion holds for it.
     if any(form is dtypes.bfloat16 for form in (*forms, dtype)):
         return None if dtype is None or dtype == dtypes.bool_ else (dtype,) * ufunc.nargs
-    options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    signature = (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    options: dict[str, Any] = {} if dtype is None else {"signature": signature}
     found = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), casting=casting, **options)
     loop = tuple([checks.held(device, dtypes.as_dtype(d)) for d in found])
+    if not all(map(device.holds, loop)):
+        raise Lacking(f"{loop[-1]} here")
     # A comparison of integers is exact as it is, and a cast would not keep it so.
     if loop[-1] == dtypes.bool_ and dtypes.bool_ not in loop[:-1]:
         return None

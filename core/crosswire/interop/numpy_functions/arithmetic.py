@@ -81,6 +81,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     a, b, rtol, atol = operands(a, b, rtol, atol)
     if is_number(a) and is_number(b):
         raise Lacking("two numbers")
+    finite: Any
     if is_number(b):
         b, finite = b + 0.0, cmath.isfinite(b)
     else:

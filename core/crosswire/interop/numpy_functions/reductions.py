@@ -35,7 +35,7 @@ def _working(a: Array, dtype: Any, out: Any) -> Any:
 
 
 def _initial(value: Any, like: Array) -> Array:
-    if value is None or getattr(value, "ndim", 0):
+    if value is None or getattr(value, "shape", ()) != ():
         raise Lacking(f"initial={value!r}")
     return filled(value, Spec(like.device, like.dtype, ()))
 
