@@ -148,6 +148,9 @@ def settled(name, result):
 def assert_close(ours, theirs, rtol):
     for got, expected in zip(leaves(ours), leaves(theirs), strict=True):
         if isinstance(expected, np.ndarray | np.generic) and expected.dtype.kind in "fc":
+            if expected.dtype.kind == "c":
+                # Which component of an infinite result is NaN depends on the order of the steps.
+                got, expected = (np.where(np.isfinite(z), z, np.nan) for z in (got, expected))
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
             np.testing.assert_allclose(got, expected, rtol=rtol, atol=rtol * float(scale))
         else:
@@ -208,8 +211,10 @@ def like(name, device):
 
 def assert_same_values(name, result, ours, expected, theirs):
     """Of the result, and of the arguments, which the call may have written."""
-    if any("in cast" in str(w.message) for w in expected.warned):
-        return  # NaN and infinity have no value as integers.
+    # NumPy leaves open what NaN and infinity are as integers. A ufunc's warning names no cast.
+    sign = "encountered in" if theirs[1].get("casting") == "unsafe" else "in cast"
+    if any(sign in str(w.message) for w in expected.warned):
+        return
     entry, (args, kwargs) = ENTRIES[name], theirs
     # A result in `out` is only as precise as the dtype that it was computed in.
     plain = {key: value for key, value in kwargs.items() if key != "out"}
