@@ -20,6 +20,7 @@ from crosswire.testing import fused
 def test_reductions_compile_along_and_across_rows(compiled, blank, function, dtype):
     x = blank((2**12, 2**10 + 1), dtype)
     assert compiled(function, x, axis=1) == ["reduce by rows"]
+    assert compiled(function, x[:, :50], axis=1) == ["reduce by rows"]
     assert compiled(function, x[:, :8], axis=0)[0].startswith("reduce by columns")
 
 

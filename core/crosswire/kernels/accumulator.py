@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from crosswire.kernels import cgen, folds, moments
 from crosswire.kernels.text import as_macros, read
-from crosswire.plugin import dtypes
+from crosswire.plugin import Call, dtypes
 from crosswire.plugin.dtypes import DType
 
 _FUNCTIONS = read("crosswire.kernels", "accumulator.h")
@@ -26,8 +26,13 @@ class Accumulator(NamedTuple):
 
 
 @cache
-def accumulator(name: str, given: DType, result: DType, position: DType) -> Accumulator:
-    """The reduction ``name`` from one dtype to another, with signed positions of a third."""
+def accumulator(
+    name: str, given: DType, result: DType, position: DType, short: bool = False
+) -> Accumulator:
+    """The reduction ``name`` from one dtype to another, with signed positions of a third.
+
+    ``short`` is what `has_short_means` says of its call.
+    """
     fold = _FOLDED_BY.get(name, name)
     searches, spreads = name.startswith("arg"), name in ("var", "std")
     value = dtypes.widened(given if searches or (spreads and given.kind == "c") else result)
@@ -55,10 +60,16 @@ def accumulator(name: str, given: DType, result: DType, position: DType) -> Accu
         size, first, types["Total"] = total.nbytes, total.definitions, total.ctype
         macros |= _total(total, result)
         if name == "mean" and moments.fills_range(given, value):
-            size *= 2
-            macros |= _shrunk(value)
+            size *= 1 if short else 2
+            macros |= _only_shrunk(total) if short else _also_shrunk(value)
     typedefs = "".join(f"typedef {ctype} {alias};\n" for alias, ctype in types.items())
     return Accumulator(first + typedefs + as_macros(macros.items()) + _FUNCTIONS, real, size)
+
+
+def has_short_means(call: Call) -> bool:
+    """Whether a reduction is a mean of rows that `moments.are_short`."""
+    (x,), (out,) = call.inputs, call.outputs
+    return call.op.name == "mean" and moments.are_short(out.size, x.size // out.size)
 
 
 def _spread(name: str, value: DType, result: DType) -> dict[str, str]:
@@ -87,14 +98,23 @@ def _total(total: folds.Fold, result: DType) -> dict[str, str]:
     return macros
 
 
-def _shrunk(value: DType) -> dict[str, str]:
-    def times(factor: float) -> str:
-        by = cgen.literal(dtypes.real_of(value), factor)
-        parts = f"make_{cgen.ctype(value)}(x.re * {by}, x.im * {by})"
-        return parts if value.kind == "c" else f"(x * {by})"
-
+def _only_shrunk(total: folds.Fold) -> dict[str, str]:
+    mean = f"({total.value('x', 'count')})"
     return {
-        "SHRUNK(x)": times(1 / moments.HEADROOM),
-        "RESTORED(x)": times(moments.HEADROOM),
+        "TERM(x)": _times(total.dtype, "(x)", 1 / moments.SHORT_ROW),
+        "FINISH(x, count)": _times(total.dtype, mean, moments.SHORT_ROW),
+    }
+
+
+def _also_shrunk(value: DType) -> dict[str, str]:
+    return {
+        "SHRUNK(x)": _times(value, "x", 1 / moments.HEADROOM),
+        "RESTORED(x)": _times(value, "x", moments.HEADROOM),
         "IS_FINITE(x)": f"({cgen.operation('isfinite', value, 'x')})",
     }
+
+
+def _times(dtype: DType, x: str, factor: float) -> str:
+    by = cgen.literal(dtypes.real_of(dtype), factor)
+    parts = f"make_{cgen.ctype(dtype)}({x}.re * {by}, {x}.im * {by})"
+    return parts if dtype.kind == "c" else f"({x} * {by})"

@@ -107,12 +107,14 @@ def _times(f: Builder, x: int, factor: float) -> int:
 
 
 def _scaled(f: Builder, x: int, shrunk: int, room: float, least: int | None) -> Scaled:
-    """The unit is the distance from the mean size to the float below it."""
+    """The unit lies as far below the sum of the sizes as the range of their squares allows."""
     dtype = f.dtype(x)
-    floor = f.constant(least_size(dtype), dtype)
+    precision = float(np.finfo(dtype).epsneg)
+    floor = f.constant(least_size(dtype) / precision, dtype)
     if least is not None:
         floor = f("add", floor, _times(f, least, 1 / room))
-    size = f("add", f("mean", f("abs", shrunk)), floor)
-    step = f("subtract", size, _times(f, size, 1 - float(np.finfo(dtype).epsneg)))
-    per_unit = f("divide", f.constant(1 / room, dtype), step)
+    size = f("add", f("sum", f("abs", shrunk)), floor)
+    # The distance to the float below is a power of two.
+    step = f("subtract", size, _times(f, size, 1 - precision))
+    per_unit = f("divide", f.constant(1 / room / precision, dtype), step)
     return Scaled(f("multiply", x, per_unit), per_unit)

@@ -102,7 +102,7 @@ def _of_rows(xp: Any, call: Call, working: DType) -> Callable[[Any], Any]:
         return function
 
     def spread(rows: Any) -> Any:
-        if dtypes.real_of(working) == dtypes.float32:
+        if extreme or dtypes.real_of(working) == dtypes.float32:
             # The library's own centring then takes out the rounding of this mean.
             rows = rows - xp.mean(rows, axis=1, keepdims=True)
         return function(rows, correction=call.params["correction"])

@@ -149,7 +149,7 @@ def _moments(full: bool) -> Iterator[Case]:
         x = {"x": Sample(dtype, (70, 70), f"np.where(np.eye(70), {large}, {small})")}
         right = large * np.sqrt(69) / 70
         yield Case("std", "cw.std(x, axis=0), cw.std(x, axis=1)", x, 64, expect=(right, right))
-        x = {"x": Sample(dtype, (3, 64), 2.0 ** np.floor(np.log2(largest)))}
+        x = {"x": Sample(dtype, (3, 101), largest)}
         yield Case("var", "cw.var(x, axis=1)", x, expect=0)
 
 

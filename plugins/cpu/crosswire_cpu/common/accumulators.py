@@ -58,6 +58,10 @@ class Accumulator:
         """Both, whichever came first in the row."""
         return self.join(a, b)
 
+    def joined(self, parts: Sequence[State]) -> State:
+        """The parts of a whole short row, in order, for its `result`."""
+        return reduce(self.join, parts)
+
     def narrowed(self, state: State, lanes: int) -> State:
         """The lanes of a longer vector, folded onto its first ones."""
         if state[0].lanes == lanes:
@@ -137,6 +141,17 @@ class Product(Accumulator):
     def join_unordered(self, a: State, b: State) -> State:
         """The lanes of one vector, which are normalised and few."""
         return self._times(a, b)
+
+    def joined(self, parts: Sequence[State]) -> State:
+        state = parts[0]
+        for count, part in enumerate(parts[1:], 1):
+            state = self._times(state if count % self.ROOM else self._normal(state), part)
+        return state
+
+    def grouped(self, state: State, size: int) -> State:
+        lanes = state[0].lanes
+        columns = [tuple(f.shuffle(range(k, lanes, size)) for f in state) for k in range(size)]
+        return self.joined(columns)
 
     def result(self, state: State, count: Value) -> Value:
         mantissa, exponent = self._normal(state)

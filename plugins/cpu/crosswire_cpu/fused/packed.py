@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from crosswire.plugin import Program
 from crosswire.plugin.layout import Loops, next_power_of_two
@@ -88,7 +88,7 @@ class Columns(Writer):
                     reduction.of(values[reduction.argument].splat(lanes), code.number(position))
                     for position, values in enumerate(known)
                 ]
-                result = reduction.result(reduce(reduction.join, parts), code.number(length))
+                result = reduction.result(reduction.joined(parts), code.number(length))
                 for values in known:
                     values[number] = result
         outputs = self.plan.row_outputs

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crosswire.kernels import cgen
-from crosswire.kernels.accumulator import accumulator
+from crosswire.kernels.accumulator import accumulator, has_short_means
 from crosswire.plugin import Answer, Call, Device, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import (
     Loops,
@@ -121,7 +121,7 @@ def kernel(call: Call) -> Answer:
 def _reduction(call: Call, kept: Loops, reduced: Loops) -> Kernel:
     (x,), (out,), device = call.inputs, call.outputs, call.device
     reduced, index = _following_memory(reduced), index_dtype(call)
-    arithmetic = accumulator(call.op.name, x.dtype, out.dtype, index)
+    arithmetic = accumulator(call.op.name, x.dtype, out.dtype, index, has_short_means(call))
     outputs, count = out.size, reduced.size
     plan = _plan(device, kept, reduced, x.itemsize, arithmetic.state_bytes)
     width = plan.pack if plan.columns else 1

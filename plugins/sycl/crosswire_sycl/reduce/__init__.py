@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
-from crosswire.kernels.accumulator import accumulator
+from crosswire.kernels.accumulator import accumulator, has_short_means
 from crosswire.kernels.launches import Extent
 from crosswire.plugin import Answer, Call, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, fits_int32, fold_reduction
@@ -47,7 +47,8 @@ class _Reduction:
     def __init__(self, call: Call) -> None:
         position = dtypes.int32 if fits_int32(call) else dtypes.int64
         self.device, self.name, self._brief = call.device, call.op.name, is_brief(call)
-        self._types = (call.op.name, call.inputs[0].dtype, call.outputs[0].dtype, position)
+        (x,), (out,) = call.inputs, call.outputs
+        self._types = (call.op.name, x.dtype, out.dtype, position, has_short_means(call))
         self.arithmetic = accumulator(*self._types)
         self._correction = self.arithmetic.real.type(call.params.get("correction", 0))
 
@@ -106,9 +107,9 @@ def _by_teams(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
 
 
 @cache
-def _code(kernel: str, name: str, given: DType, result: DType, position: DType) -> str:
+def _code(kernel: str, name: str, given: DType, result: DType, position: DType, short: bool) -> str:
     join = ""
     if name not in _ARITHMETIC:
         join = teams.join_lanes(_FOLDS.get(name, name), dtypes.widened(result), "sum")
-    arithmetic = accumulator(name, given, result, position).source
+    arithmetic = accumulator(name, given, result, position, short).source
     return f"{arithmetic}\n#define JOIN_TOTAL(sum) {join}\n{source(f'reduce/{kernel}.cl')}"
