@@ -68,8 +68,9 @@ FUNCTION Task task_of(const Plan* plan, u64 number) {
 
 // Masked loads and stores do not train a CPU's prefetcher: unaided they are up to 5 times slower.
 // `p` is where the lanes are now, and `step` the stride along the row.
+// Half the distance slows a long product by a fifth, and twice it slows rows that leave gaps.
 #if defined(ON_CPU) && LANES > 1
-#define DISTANCE(step) (abs(step) < 64 ? ((step) < 0 ? -512 : 512) : 8 * (step))
+#define DISTANCE(step) (abs(step) < 64 ? ((step) < 0 ? -1024 : 1024) : 8 * (step))
 #define PREFETCH(p, step)                                                                     \
     UNROLLED(line, (LANES * sizeof(*(p)) + 63) / 64)                                          \
         __builtin_prefetch((global char*)((p) + DISTANCE(step)) + 64 * line);
