@@ -44,11 +44,11 @@ FUNCTION Plain advance_plainly(Running* running, Plain x) {
 
 #define TAKE_CHAIN                                                           \
     const Plain before = running.total.mantissa;                             \
-    WALK(advance_plainly)                                                    \
+    WALK(advance_plainly(&running, own))                                     \
     AMONG_LANES(running.strayed = sub_group_any(running.strayed);)           \
     if (running.strayed) {                                                   \
         running.total.mantissa = before;                                     \
         running.total = NORMAL(running.total);                               \
-        WALK(advance_scaled)                                                 \
+        WALK(advance_scaled(&running, own))                                  \
         running = running_from(running.total);                               \
     }

@@ -26,14 +26,14 @@ FUNCTION Plain scan_lanes(Plain own) {
     return own;
 }
 
-// Takes one chain. ADVANCE is given an element from each lane, and gives each its result.
+// Takes one chain. ADVANCE gives each lane the result for its `own` element.
 #define WALK(ADVANCE)                                                                  \
     _Pragma("nounroll") for (i64 at = chain; at < CHAIN_END; at += ELEMENT_LANES) {    \
         const bool inside = AMONG(ELEMENT_LANE, task.stop - at);                       \
         AHEAD(x, 0)                                                                    \
         Plain own = PLAIN_IDENTITY;                                                    \
         if (inside) own = READ(x[AT(0)]);                                              \
-        const Plain value = ADVANCE(&running, own);                                    \
+        const Plain value = ADVANCE;                                                   \
         if (stores) {                                                                  \
             AHEAD(out, 1)                                                              \
             if (inside) out[AT(1)] = RESULT;                                           \

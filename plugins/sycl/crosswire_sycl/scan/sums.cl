@@ -3,17 +3,19 @@
 
 #define CHAIN 64
 
-typedef struct { Value base, within; } Running;
+typedef Value Running;
 
-FUNCTION Running running_from(Value base) { Running running = {base, IDENTITY}; return running; }
+FUNCTION Running running_from(Value total) { return total; }
+FUNCTION Value total_of(Running running) { return running; }
 
-FUNCTION Value total_of(Running running) { return running.base; }
-
-FUNCTION Plain advance(Running* running, Plain own) {
+FUNCTION Plain advance(Value base, Value* within, Plain own) {
     own = scan_lanes(own);
-    const Value value = both(running->base, both(running->within, own));
-    running->within = both(running->within, from_lane(own, LANES - 1));
+    const Value value = both(base, both(*within, own));
+    *within = both(*within, from_lane(own, LANES - 1));
     return value;
 }
 
-#define TAKE_CHAIN WALK(advance) running = running_from(both(running.base, running.within));
+#define TAKE_CHAIN                           \
+    Value within = IDENTITY;                 \
+    WALK(advance(running, &within, own))     \
+    running = both(running, within);
