@@ -95,6 +95,11 @@ class ShardedArray(Array):
         # In the view's elements: one step along the cut axis, and all of that axis.
         inner = math.prod(root.shape[root.axis + 1 :]) * root.itemsize // spec.itemsize
         outer = inner * root.shape[root.axis]
+        if root.shape[root.axis] == 1 and 1 in shape:
+            # Strides cannot tell axes of length 1 apart, and with one part any will do. The view
+            # stays sharded, so that it still meets operands of other devices.
+            part = root.parts[0]._seen_as(Spec(self.device, dtype, shape, spec.strides), offset)
+            return ShardedArray([part], shape.index(1), (root, spec, offset))
         axis = _cut_axis(spec, offset, inner, outer)
         if axis is None and not spec.size:
             return active().empty(Spec(self.device, dtype, shape))
