@@ -34,7 +34,7 @@ def place(
     placed: list[cw.Device] = []
     host = psutil.virtual_memory().total
     for index, device in enumerate(chosen):
-        start, on_host = len(placed), device.info.kind == "cpu"
+        start, on_host = len(placed), device.info.in_host_memory
         free, total = device.memory()
         # Several drivers of one CPU each report the same memory. A total of 0 means unknown.
         room = USABLE * min(free if total else math.inf, host if on_host else math.inf)
@@ -79,7 +79,7 @@ class _Needs:
 
 def _fastest_first(devices: list[cw.Device]) -> list[cw.Device]:
     """GPUs by their measured bandwidth, which bounds generation; then ``cpu``; then the rest."""
-    gpus = [d for d in devices if d.info.kind == "gpu"]
+    gpus = [d for d in devices if d.info.kind == "gpu" and not d.info.after_cpu]
     if len(gpus) > 1:
         gpus.sort(key=_bandwidth, reverse=True)
     return gpus + sorted((d for d in devices if d not in gpus), key=lambda d: d.backend != "cpu")
