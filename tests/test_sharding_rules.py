@@ -26,3 +26,16 @@ def test_functions_of_one_part_give_what_numpy_gives(device, call):
     arrays = {"x": cw.shard(x, [device, "reference"], weights=[1, 1]), "y": cw.asarray(y)}
     result, expected = eval(call, {"xp": cw, **arrays}), eval(call, {"xp": np, "x": x, "y": y})
     np.testing.assert_allclose(cw.to_numpy(result), expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (1, 3), (1, 0), (1, 3, 3)])
+@pytest.mark.parametrize(
+    "call",
+    ["xp.vecdot(x, y)", "xp.vecdot(y, x, axis=0)", "x[None] + y", "xp.einsum('i...,i...', x, y)"],
+)
+def test_a_view_of_a_cut_axis_of_length_1_still_meets_other_devices(device, call, shape):
+    x, y = np.random.default_rng(0).random((2, *shape), "f")
+    sharded, expected = cw.shard(x, [device], weights=[1]), eval(call, {"xp": np, "x": x, "y": y})
+    for other in cw.asarray(y, device="reference"), cw.shard(y, ["reference"]):
+        result = eval(call, {"xp": cw, "x": sharded, "y": other})
+        np.testing.assert_allclose(cw.to_numpy(result), expected, atol=1e-5, strict=True)

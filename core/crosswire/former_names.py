@@ -13,7 +13,7 @@ from crosswire import quant
 from crosswire.interop import pickling
 from crosswire.plugin.quant import Coding, Layout
 from crosswire.quant import QuantizedArray
-from crosswire.schedule.jit import Jitted
+from crosswire.schedule.jit import jit
 
 _PUBLIC = {
     "errors": (
@@ -85,7 +85,7 @@ _PRIVATE = (
     ("interop.exporting", "restore", pickling.restore),
     ("plugin.quant", "Coding", Coding),
     ("plugin.quant", "Layout", Layout),
-    ("schedule.jit", "Jitted", Jitted),
+    ("schedule.jit", "Jitted", lambda function, devices: jit(function, devices=devices)),
 )
 
 

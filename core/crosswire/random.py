@@ -9,13 +9,13 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from crosswire.functions import reductions
-from crosswire.functions.creation import full, generate, new_spec
+from crosswire.functions.creation import generate, new_spec
 from crosswire.functions.datatypes import finfo, iinfo
 from crosswire.functions.joining import concat
 from crosswire.ops import checks
@@ -25,8 +25,7 @@ from crosswire.plugin.dtypes import uint64
 from crosswire.plugin.program import Builder
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array, spec_of
-from crosswire.runtime.dispatch import EAGER, active, moved
-from crosswire.runtime.explain import Rehearsal
+from crosswire.runtime.dispatch import active
 from crosswire.runtime.selection import DeviceLike
 
 __all__ = ["Generator", "default_rng"]
@@ -138,12 +137,12 @@ def _program(formula: _Formula, dtype: DType, *inputs: DType) -> Program:
 class Generator:
     """A stream of random numbers. Make one with `default_rng`.
 
-    Its state is a number, until a jitted function captures it. From then on it is an array that
-    each draw updates in place, so that it advances at each replay.
+    Each draw reserves its part of the stream, also when a jitted function replays it, so threads
+    may share a generator.
     """
 
     def __init__(self, state: int | Array, device: DeviceLike | None = None) -> None:
-        self._state = state
+        self._state = int(state)  # Pickles of format 1 may hold an array.
         self._maker = weakref.ref(active())
         self._device = device
         self._lock = threading.Lock()
@@ -223,20 +222,19 @@ class Generator:
     ) -> Array:
         program = _program(formula, spec.dtype, *inputs)
         words = spec.size * (2 if formula is _many_integers else 1)
+        dispatcher = active()
+        if dispatcher is self._maker():
+            # Also a generator that a trace made, which starts afresh at each replay.
+            return generate(program, spec, self._reserve(words), *operands)
+        state = dispatcher.at_each_call(partial(self._reserve, words))
+        return generate(program, spec, state, *operands)
+
+    def _reserve(self, words: int) -> int:
+        """The state for a draw of so many words, which no other draw gets."""
         with self._lock:
-            state, dispatcher = self._state, active()
-            if type(state) is int:
-                # One that a trace made starts afresh at each call, so its states are constants.
-                if not isinstance(dispatcher, Rehearsal) or dispatcher is self._maker():
-                    values = generate(program, spec, state, *operands)
-                    self._state = (state + words * GAMMA) % 2**64
-                    return values
-                with EAGER.installed():
-                    self._state = state = full((), state, dtype=uint64, device=spec.device)
-            assert isinstance(state, Array)
-            values = generate(program, spec, moved(state, spec.device), *operands)
-            state += words * GAMMA % 2**64
-        return values
+            state = self._state
+            self._state = (state + words * GAMMA) % 2**64
+        return state
 
 
 def default_rng(

@@ -1,5 +1,7 @@
 """Devices of a stranger's backend, and pairs of unlike devices."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -78,3 +80,44 @@ def capped():
     yield cap
     for device in devices:
         device.limit_memory(None)
+
+
+def running_python(function, **options):
+    """``jit`` of a function that no proof covers, so that every call is recorded."""
+
+    @functools.wraps(function)
+    def unprovable(*args, **kwargs):
+        id(args)
+        return function(*args, **kwargs)
+
+    return cw.jit(unprovable, **options)
+
+
+WAYS = {
+    "default": cw.jit,
+    "recorded": running_python,
+    "static": functools.partial(cw.jit, static=True),
+}
+
+
+@pytest.fixture(params=WAYS)
+def jit(request):
+    """Each way in which a jitted function may run."""
+    return WAYS[request.param]
+
+
+@pytest.fixture
+def recorded():
+    return running_python
+
+
+@pytest.fixture
+def kernels():
+    """Gives the names of the kernels and copies of one call."""
+
+    def names(function, *args):
+        with cw.profile() as profile:
+            function(*args)
+        return [event.name for event in profile.events]
+
+    return names

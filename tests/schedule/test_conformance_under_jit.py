@@ -12,6 +12,8 @@ CALLS_TO_REPLAY = 4
 
 
 class Jitted(testing.Case):
+    static = True
+
     def evaluate(self, arrays):
         if cw.device().backend == "reference":
             return super().evaluate(arrays)
@@ -25,7 +27,7 @@ class Jitted(testing.Case):
     def replayed(self, function, arrays):
         written = self.written
 
-        @cw.jit
+        @cw.jit(static=self.static)
         def fed(arrays, true):
             read = {k: cw.where(true, x, x) for k, x in arrays.items() if k not in written}
             return function(arrays | read)
@@ -36,9 +38,14 @@ class Jitted(testing.Case):
         return fed(arrays, true)
 
 
+class Recorded(Jitted):
+    static = False
+
+
 def failures(cases, device):
     # `nonzero` has a shape that depends on its data, which no trace can have.
     jitted = [Jitted(**vars(case)) for case in cases if case.op != "flatnonzero"]
+    jitted += [Recorded(**vars(case)) for case in cases]
     outcomes = [testing.check(case, device) for case in jitted]
     return "\n\n".join(str(outcome) for outcome in outcomes if outcome.status == "failed")
 

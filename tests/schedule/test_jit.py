@@ -1,4 +1,4 @@
-"""What ``jit`` promises on one device."""
+"""What ``jit`` promises on one device, however it runs the function."""
 
 import gc
 import math
@@ -7,7 +7,7 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -23,19 +23,13 @@ def floats(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
 
-def kernels(jitted, *args):
-    with cw.profile() as profile:
-        jitted(*args)
-    return [event.name for event in profile.events]
-
-
 @cw.jit
 def scaled(x):
     return x * SCALE
 
 
-def test_a_softmax_and_a_norm_written_by_hand_are_one_kernel(device):
-    @cw.jit
+def test_a_softmax_and_a_norm_written_by_hand_are_one_kernel(device, jit, kernels):
+    @jit
     def both(x):
         x = (x - cw.mean(x, axis=1, keepdims=True)) / cw.sqrt(cw.var(x, axis=1) + 1e-5)[:, None]
         weights = cw.exp(x - cw.max(x, axis=1, keepdims=True))
@@ -48,39 +42,39 @@ def test_a_softmax_and_a_norm_written_by_hand_are_one_kernel(device):
     assert len(kernels(both, x)) == 1
 
 
-def test_dead_and_repeated_work_is_dropped(device):
-    @cw.jit
+def test_dead_and_repeated_work_is_dropped(device, jit, kernels):
+    @jit
     def wasteful(x):
         cw.sort(x)
         return x @ x, (x @ x)[0]
 
     x = cw.asarray(floats(4, 4))
-    assert kernels(cw.jit(lambda x: wasteful(x)[0] @ wasteful(x)[0]), x) == ["matmul"] * 2
+    assert kernels(jit(lambda x: wasteful(x)[0] @ wasteful(x)[0]), x) == ["matmul"] * 2
     whole, row = wasteful(x)
     whole[...] = 0
     assert cw.to_numpy(row).any(), "two results must not share memory"
 
 
-def test_a_dot_product_is_fused_with_what_follows_it(device):
-    project = cw.jit(lambda x, y: x - (x @ y) / (y @ y) * y)
+def test_a_dot_product_is_fused_with_what_follows_it(device, jit, kernels):
+    project = jit(lambda x, y: x - (x @ y) / (y @ y) * y)
     x, y = floats(2, 50)
     args = cw.asarray(x), cw.asarray(y)
     assert_allclose(cw.to_numpy(project(*args)), x - (x @ y) / (y @ y) * y, atol=1e-6)
     assert len(kernels(project, *args)) == 1
 
 
-def test_a_filled_array_keeps_its_dtype_when_it_becomes_a_number(device):
-    squared = cw.jit(lambda x: x ** cw.full(2, 2, dtype=cw.int8))
+def test_a_filled_array_keeps_its_dtype_when_it_becomes_a_number(device, jit):
+    squared = jit(lambda x: x ** cw.full(2, 2, dtype=cw.int8))
     assert squared(cw.asarray([1.5, 300], dtype=cw.float32)).tolist() == [2.25, 90000]
 
 
-def test_fused_integers_wrap_at_each_step(device):
+def test_fused_integers_wrap_at_each_step(device, jit):
     x = cw.full(3, 100, dtype=cw.int8)
-    assert cw.jit(lambda x: (x + x) // x)(x).tolist() == [-1] * 3
+    assert jit(lambda x: (x + x) // x)(x).tolist() == [-1] * 3
 
 
-def test_a_float_argument_is_a_run_time_value(device):
-    @cw.jit
+def test_a_float_argument_is_a_run_time_value(device, jit):
+    @jit
     def advance(x, dt):
         for _ in range(3):
             x = cw.cumulative_sum(x * (1 - dt / 2)) + np.sqrt(dt)
@@ -97,28 +91,19 @@ def test_a_float_argument_is_a_run_time_value(device):
     assert advance.traces == 1
 
 
-def test_what_is_asked_of_a_float_selects_the_trace():
-    x = cw.ones(2)
-    branch = cw.jit(lambda x, s: x * s if s > 0 else x)
-    assert [float(branch(x, s)[0]) for s in (2.0, -1.0, 3.0, -2.0)] == [2, 1, 3, 1]
-    assert branch.traces == 2
-    root = cw.jit(lambda x, s: x * math.sqrt(s))
-    assert [float(root(x, s)[0]) for s in (4.0, 9.0, 4.0)] == [2, 3, 2]
-
-
-def test_each_kind_of_number_keeps_its_dtype_and_sign():
-    add, times = cw.jit(lambda x, y: x + y), cw.jit(lambda x, y: x * y)
+def test_each_kind_of_number_keeps_its_dtype_and_sign(jit):
+    add, times = jit(lambda x, y: x + y), jit(lambda x, y: x * y)
     x = cw.asarray([True])
     assert [add(x, y).dtype for y in (1, 1.0, True)] == [(x + y).dtype for y in (1, 1.0, True)]
     assert [bool(cw.signbit(times(cw.ones(1), y))) for y in (0.0, -0.0)] == [False, True]
 
 
-def test_arguments_and_results_may_be_nested_and_sparse():
+def test_arguments_and_results_may_be_nested_and_sparse(jit):
     class Pair(NamedTuple):
         first: object
         second: object
 
-    @cw.jit
+    @jit
     def products(given, *, name):
         matrix, (x, y) = given["matrix"], given["vectors"]
         return {name: Pair(matrix @ x, [y + 1, None])}, matrix
@@ -130,15 +115,15 @@ def test_arguments_and_results_may_be_nested_and_sparse():
     assert same.to_scipy().toarray().tolist() == [[0, 2], [3, 0]]
 
 
-def test_writes_are_seen_and_captured_arrays_are_read_anew(device):
+def test_writes_are_seen_and_captured_arrays_are_read_anew(device, jit):
     cache, position = cw.zeros((4, 2), dtype=cw.float32), cw.zeros(1, dtype=cw.int32)
 
-    @cw.jit
+    @jit
     def append(row):
         row += 1
         cache[position] = row
         position[...] += 1
-        return position, cw.sum(cache)
+        return position + 0, cw.sum(cache)
 
     row = cw.zeros(2, dtype=cw.float32)
     results = [append(row) for _ in range(3)]
@@ -146,11 +131,10 @@ def test_writes_are_seen_and_captured_arrays_are_read_anew(device):
     results.append(append(row))
     assert [(int(p[0]), float(s)) for p, s in results] == [(1, 2), (2, 6), (3, 12), (4, 218)]
     assert row.tolist() == [4, 4]
-    assert append.traces == 1
 
 
-def test_no_result_is_overwritten_whether_results_are_kept_or_fed_back(device):
-    step = cw.jit(lambda x: cw.cumulative_sum(cw.cumulative_sum(x % 5) % 7) + 1)
+def test_no_result_is_overwritten_whether_results_are_kept_or_fed_back(device, jit):
+    step = jit(lambda x: cw.cumulative_sum(cw.cumulative_sum(x % 5) % 7) + 1)
     x, expected, kept = cw.arange(6), np.arange(6), []
     for turn in range(60):
         x, expected = step(x), np.cumsum(np.cumsum(expected % 5) % 7) + 1
@@ -159,8 +143,8 @@ def test_no_result_is_overwritten_whether_results_are_kept_or_fed_back(device):
         assert_array_equal(cw.to_numpy(result), truth)
 
 
-def test_an_array_made_inside_is_new_at_each_call():
-    @cw.jit
+def test_an_array_made_inside_is_new_at_each_call(jit):
+    @jit
     def bumped(x):
         counts = cw.asarray([1.0, 2.0])
         counts += x
@@ -170,10 +154,10 @@ def test_an_array_made_inside_is_new_at_each_call():
     assert [y.tolist() for y in bumped(cw.ones(2))] == [[2, 3], [5]]
 
 
-def test_arguments_that_share_memory_behave_as_in_eager_code(device):
+def test_arguments_that_share_memory_behave_as_in_eager_code(device, jit):
     state = cw.zeros(4)
 
-    @cw.jit
+    @jit
     def update(a, b):
         before = b * 1
         a += 1
@@ -187,7 +171,7 @@ def test_arguments_that_share_memory_behave_as_in_eager_code(device):
     assert update(x[:2], x[1:3]).tolist() == [1, 0]
 
 
-def test_two_arrays_over_one_numpy_array_are_known_to_share_it():
+def test_two_arrays_over_one_numpy_array_are_known_to_share_it(jit):
     host = np.zeros(3)
     a, b = (cw.asarray(host, device="reference") for _ in range(2))
 
@@ -196,15 +180,15 @@ def test_two_arrays_over_one_numpy_array_are_known_to_share_it():
         a += 1
         return b - before
 
-    assert cw.jit(update)(a, b).tolist() == [1] * 3
-    assert cw.jit(lambda a: update(a, b))(a).tolist() == [1] * 3
-    assert cw.jit(lambda: update(a, b))().tolist() == [1] * 3
+    assert jit(update)(a, b).tolist() == [1] * 3
+    assert jit(lambda a: update(a, b))(a).tolist() == [1] * 3
+    assert jit(lambda: update(a, b))().tolist() == [1] * 3
     host.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
-        cw.jit(update)(cw.from_dlpack(host, device="reference"), a * 1)
+        jit(update)(cw.from_dlpack(host, device="reference"), a * 1)
 
 
-def test_a_rebound_variable_retraces(monkeypatch):
+def test_a_rebound_variable_is_seen(monkeypatch):
     x, offset = cw.ones(1), cw.ones(1)
     assert float(scaled(x)[0]) == 2
     monkeypatch.setitem(globals(), "SCALE", 3.0)
@@ -219,7 +203,7 @@ def test_a_rebound_variable_retraces(monkeypatch):
     assert (float(shifted(x)[0]), float(kept[0])) == (6, 1)
 
 
-def test_changed_attributes_items_and_numpy_arrays_retrace():
+def test_changed_attributes_items_and_numpy_arrays_are_seen():
     class Model:
         def __init__(self):
             self.layers, self.options = [{"w": cw.ones(1)} for _ in range(300)], {"gain": 1}
@@ -243,88 +227,15 @@ def test_changed_attributes_items_and_numpy_arrays_retrace():
     assert weight() is None
 
 
-def test_shapes_integers_and_the_default_device_select_the_trace_and_much_of_that_warns():
-    seen = []
-
-    @cw.jit
-    def made(n):
-        seen.append(n)
-        return cw.empty(n)
-
-    assert [made(n).shape for n in (1, 2, 1, 2)] == [(1,), (2,)] * 2
-    with cw.use("reference") as reference:
-        assert made(1).device is reference
-    assert seen == [1, 2, 1]
-    with pytest.warns(cw.RetraceWarning, match="made"):
-        for n in range(20):
-            made(n)
-
-
-@pytest.mark.parametrize(
-    "function", [lambda x: x if x[0] > 0 else -x, lambda x: x[x > 0], lambda x: cw.to_numpy(x)]
-)
-def test_what_depends_on_data_is_a_clear_error(function):
-    with pytest.raises(cw.TraceError, match="branch or shape"):
-        cw.jit(function)(cw.ones(3))
-
-
-def test_the_values_of_a_captured_array_cannot_be_read_while_tracing(device):
-    captured = cw.ones(3)
-    for read in (np.asarray, np.from_dlpack, cw.Array.tolist):
-        with pytest.raises(cw.TraceError, match="branch or shape"):
-            cw.jit(lambda read: read(captured))(read)
-
-
-def test_replacing_state_by_a_traced_array_is_an_error_that_leaves_the_state():
-    class Counter:
-        def __init__(self):
-            self.pos = cw.zeros(())
-
-        @cw.jit
-        def step(self):
-            self.pos = self.pos + 1
-
-    counter = Counter()
-    with pytest.raises(cw.TraceError, match=r"pos \+= 1"):
-        counter.step()
-    assert float(counter.pos) == 0
-
-    def replace(state):
-        state["pos"] = state["pos"] + 1
-
-    with pytest.raises(cw.TraceError, match="changed a list or dict"):
-        cw.jit(replace)({"pos": counter.pos})
-
-
-def test_a_traced_array_that_is_kept_cannot_be_used_later():
-    history = [cw.zeros(1)]
-    step = cw.jit(lambda: history.append(history[-1] + 1))
-    step()
-    for use in (step, lambda: history[-1] * 2):
-        with pytest.raises(cw.TraceError, match="after its trace ended"):
-            use()
-
-
-def test_bad_arguments_and_results_are_named():
-    with pytest.raises(TypeError, match=r"ndarray.*asarray"):
-        scaled(np.ones(3))
-    with pytest.raises(cw.TraceError, match="inside a SimpleNamespace"):
-        cw.jit(lambda x: SimpleNamespace(x=x + 1))(cw.ones(1))
-    with pytest.raises(ValueError, match="at least one device"):
-        cw.jit(devices=[])
-    with pytest.raises(cw.DeviceNotFoundError):
-        cw.jit(lambda x: x, devices=["nowhere"])(cw.ones(1))
-
-
-def test_a_random_stream_advances_on_each_replay():
+def test_a_random_stream_advances_on_each_replay(jit):
     jitted, eager = cw.random.default_rng(5), cw.random.default_rng(5)
-    draw = cw.jit(lambda: jitted.random(3))
+    draw = jit(lambda: jitted.random(3))
     assert [draw().tolist() for _ in range(4)] == [eager.random(3).tolist() for _ in range(4)]
     assert draw.traces == 1
 
 
-def test_threads_share_one_trace(device):
-    step = cw.jit(lambda x: cw.cumulative_sum(cw.cumulative_sum(x % 5) % 7) + 1)
+def test_threads_share_one_trace(device, jit):
+    step = jit(lambda x: cw.cumulative_sum(cw.cumulative_sum(x % 5) % 7) + 1)
     hosts = [np.arange(6) * seed for seed in range(4)]
 
     def many(host):
@@ -337,8 +248,8 @@ def test_threads_share_one_trace(device):
     assert step.traces == 1
 
 
-def test_a_chain_that_cannot_be_fused_needs_room_for_three_arrays(device):
-    @cw.jit
+def test_a_chain_that_cannot_be_fused_needs_room_for_three_arrays(device, jit):
+    @jit
     def chain(x):
         for _ in range(50):
             x = cw.roll(x + 1, 1)
@@ -370,14 +281,14 @@ def test_a_jitted_function_of_a_script_pickles_for_a_process_that_lacks_the_scri
     assert pickle.loads(sent)(cw.ones(1)).tolist() == [2]
 
 
-def test_a_plan_of_one_kernel_takes_any_operands_and_gives_new_arrays(device):
+def test_a_plan_of_one_kernel_takes_any_operands_and_gives_new_arrays(device, jit):
     host = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     x, row, offset = cw.asarray(host), cw.asarray(host[0, 0]), cw.ones(4, dtype=cw.float32)
     for program in (
         lambda x, row, by: cw.sum(x * row + offset, axis=-1, keepdims=True),
         lambda x, row, by: (x[1, ::-1] * (1 - by) + row[2]).T[1:],
     ):
-        jitted, fixed = cw.jit(program), cw.jit(partial(program, by=0.25))
+        jitted, fixed = jit(program), jit(partial(program, by=0.25))
         pairs = []
         for by in (0.5, 2.0, 3.0):
             offset[...] += 1
@@ -390,8 +301,8 @@ def test_a_plan_of_one_kernel_takes_any_operands_and_gives_new_arrays(device):
         assert len(profile.events) == 1 or device.backend == "reference"
 
 
-def test_a_single_element_is_read_before_a_write_changes_it(device):
-    @cw.jit
+def test_a_single_element_is_read_before_a_write_changes_it(device, jit):
+    @jit
     def swap(x):
         first = x[0]
         x[0], x[1] = x[1], x[0]
@@ -400,3 +311,63 @@ def test_a_single_element_is_read_before_a_write_changes_it(device):
     x = cw.asarray([1, 2, 3])
     assert [int(swap(x)) for _ in range(3)] == [3, 6, 3]
     assert x.tolist() == [2, 1, 3]
+
+
+def test_bad_arguments_of_jit_are_named():
+    with pytest.raises(ValueError, match="at least one device"):
+        cw.jit(devices=[])
+    with pytest.raises(cw.DeviceNotFoundError):
+        cw.jit(lambda x: x, devices=["nowhere"])(cw.ones(1))
+
+
+def test_results_are_the_objects_and_views_that_eager_code_gives(device, jit):
+    def parts(x, total):
+        y = x * 2
+        total += cw.sum(y)
+        return x, x[1:], y, y, y.T, cw.sum(y), cw.zeros((), dtype=x.dtype)
+
+    jitted = jit(parts)
+    for _ in range(3):
+        x, created, computed = cw.ones((2, 2)), cw.zeros(()), cw.sum(cw.zeros(1))
+        jitted(x, computed)
+        results = same, tail, y, twin, turned, summed, zero = jitted(x, created)
+        assert {type(result) for result in results} == {cw.Array}
+        assert (same is x, twin is y, float(created), float(computed)) == (True, True, 8, 0)
+        tail[...], turned[0, 1] = 5, 7
+        assert (x.tolist(), y.tolist()) == ([[1, 1], [5, 5]], [[2, 2], [7, 2]])
+        before = summed, zero
+        summed += 1
+        zero += 1
+        assert (summed is before[0], zero is before[1]) == (False, True)
+
+
+def test_a_matrix_without_an_answer_raises_under_the_policy_of_each_call(device, jit):
+    invert = jit(lambda x: cw.linalg.inv(x) * 2)
+    for _ in range(2):
+        assert invert(cw.eye(2)).tolist() == [[2, 0], [0, 2]]
+        with pytest.raises(cw.LinAlgError, match="Singular"):
+            invert(cw.zeros((2, 2)))
+        with cw.linalg.errors("nan"):
+            assert math.isnan(invert(cw.zeros((2, 2)))[0, 0])
+
+
+def test_no_draw_repeats_when_threads_share_a_generator(device, jit):
+    rng = cw.random.default_rng(3, device=device)
+    draw = jit(lambda: rng.integers(0, 2**62, size=2) + 0)
+    with ThreadPoolExecutor(4) as pool:
+        draws = [n for pair in pool.map(lambda _: draw().tolist(), range(200)) for n in pair]
+    eager = cw.random.default_rng(3, device=device).integers(0, 2**62, size=400)
+    assert sorted(draws) == sorted(eager.tolist())
+
+
+def test_a_thousand_arguments_are_updated_in_place_even_if_two_are_one(jit):
+    def decay(params):
+        for p in params:
+            p *= 0.5
+
+    hosts = [np.ones(2) for _ in range(500)]
+    params = [*map(cw.asarray, hosts), *[cw.ones(2) for _ in range(500)]]
+    jitted = jit(decay)
+    jitted(params)
+    jitted([*params[:-1], params[0]])
+    assert [float(params[i][0]) for i in (0, 1, -2, -1)] == [0.125, 0.25, 0.25, 0.5]

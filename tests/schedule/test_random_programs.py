@@ -1,4 +1,4 @@
-"""Random programs with views, writes, captured arrays and placements give NumPy's results."""
+"""Random programs with views, aliases, writes, branches and state give NumPy's results."""
 
 import random
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
+from crosswire.schedule.deferring import pieces, record, staying, stepwise
 
 N = 4
 VIEWS = [
@@ -36,8 +37,11 @@ MAKERS = [
 ]
 
 
-def program(seed, length, captured, bring, devices):
-    """A function of (namespace, two matrices, a float). ``bring(x, y)`` puts x where y is."""
+def program(seed, length, captured, bring, devices, state=None):
+    """A function of (namespace, two matrices, a float). ``bring(x, y)`` puts x where y is.
+
+    With ``state``, it also branches on its data, and reads and changes that dict.
+    """
 
     def run(xp, x, y, s):
         rng = random.Random(seed)
@@ -45,7 +49,9 @@ def program(seed, length, captured, bring, devices):
         for _ in range(length):
             a, b = (rng.choice(VIEWS)(rng.choice(values[-4:] + values[-2:] + values)) for _ in "ab")
             kind, part, device = rng.random(), rng.choice(PARTS), rng.choice(devices)
-            if kind < 0.06:
+            if state is not None and rng.random() < 0.3:
+                values.append(stateful(xp, a, state, rng.randrange(5)))
+            elif kind < 0.06:
                 z = rng.choice(VIEWS)(captured[2] if rng.random() < 0.3 else a * (0.5 - 1j))
                 values += [z.real, z.imag]
                 z[part] *= 1j
@@ -66,18 +72,42 @@ def program(seed, length, captured, bring, devices):
     return run
 
 
-def check(seed, homes, devices, placed=False, length=12):
+def stateful(xp, a, state, kind):
+    state["turns"] += 1
+    if kind == 0:
+        # Far from the threshold, so that rounding cannot change the branch.
+        return a + 1 if int(xp.sum(a > 100)) + state["turns"] % 3 else -a
+    if kind == 1:
+        state["gain"] *= -0.75
+        return a * state["gain"]
+    if kind == 2:
+        former, state["kept"] = state.get("kept", a), xp.tanh(a)
+        return former.T
+    if kind == 3:
+        return a * 0.5 if xp.all(xp.isfinite(a)) else a
+    result = a * 1
+    result[state["turns"] % N] = xp.sum(a[a > -100]) / N**2
+    return result
+
+
+def check(seed, homes, devices, jit, placed=False, length=12, dynamic=False):
     rng = np.random.default_rng(seed)
     hosts = [rng.standard_normal((N, N)).astype(np.float32) for _ in range(4)]
     hosts.append(hosts[0] + 1j * hosts[1])
-    arrays = [cw.asarray(host, device=homes[rng.integers(len(homes))], copy=True) for host in hosts]
+    # For odd seeds, devices that compute in NumPy's memory share these.
+    lent = [host.copy() for host in hosts]
+    places = [homes[rng.integers(len(homes))] for _ in hosts]
+    arrays = [
+        cw.asarray(x, device=d, copy=seed % 2 == 0 or None)
+        for x, d in zip(lent, places, strict=True)
+    ]
     hosts = [host + np.float64(0) for host in hosts]
     stay = lambda x, y: x  # noqa: E731
-    oracle = program(seed, length, hosts[2:], stay, devices)
-    ours = program(
-        seed, length, arrays[2:], stay if placed else lambda x, y: x.to_device(y.device), devices
-    )
-    jitted = cw.jit(lambda *args: ours(cw, *args), devices=devices if placed else None)
+    states = [{"turns": 0, "gain": 1.0} if dynamic else None for _ in range(2)]
+    oracle = program(seed, length, hosts[2:], stay, devices, states[0])
+    bring = stay if placed else lambda x, y: x.to_device(y.device)
+    ours = program(seed, length, arrays[2:], bring, devices, states[1])
+    jitted = jit(lambda *args: ours(cw, *args), devices=devices if placed else None)
     view = VIEWS[seed % len(VIEWS)]
     for s in (0.5, -0.25, 0.75, 0.125):
         # An array and its transpose are one memory under two names.
@@ -89,29 +119,51 @@ def check(seed, homes, devices, placed=False, length=12):
             assert np.abs(cw.to_numpy(result) - truth).max() < 1e-4 * scale, f"seed {seed}"
         for host, array in zip(hosts, arrays, strict=True):
             host[...] = cw.to_numpy(array)
-    assert jitted.traces == 1
+    if dynamic:
+        assert states[0]["turns"] == states[1]["turns"]
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_random_program_on_one_device_gives_numpys_results(device, seed):
-    check(seed, [device], [device])
+def test_a_random_program_on_one_device_gives_numpys_results(device, seed, jit):
+    check(seed, [device], [device], jit)
 
 
 @pytest.mark.parametrize("seed", range(10, 14))
-def test_a_random_program_that_moves_its_arrays_gives_numpys_results(unlike, seed):
-    check(seed, unlike, unlike)
+def test_a_random_program_that_moves_its_arrays_gives_numpys_results(unlike, seed, jit):
+    check(seed, unlike, unlike, jit)
 
 
 @pytest.mark.parametrize("seed", range(20, 24))
-def test_a_random_program_placed_at_random_gives_numpys_results(unlike, seed, at_random):
-    check(seed, unlike, unlike, placed=True)
+def test_a_random_program_placed_at_random_gives_numpys_results(unlike, seed, at_random, jit):
+    check(seed, unlike, unlike, jit, placed=True)
+
+
+@pytest.fixture(params=["as shipped", "cut often"])
+def cuts(request, monkeypatch):
+    """The usual thresholds, or ones under which tiny programs take the paths of large ones."""
+    if request.param == "cut often":
+        monkeypatch.setattr(staying, "LARGE", 0)
+        monkeypatch.setattr(record, "LONG", 5)
+        monkeypatch.setattr(pieces, "BUDGET", 2 * pieces.PLAN_COST)
+        monkeypatch.setattr(stepwise, "MOST_HELD", 0)
+
+
+@pytest.mark.parametrize("seed", range(30, 36))
+def test_a_random_program_with_branches_and_state_gives_numpys_results(device, seed, cuts):
+    check(seed, [device], [device], cw.jit, length=20, dynamic=True)
+
+
+@pytest.mark.parametrize("seed", range(40, 46))
+def test_the_same_holds_on_several_devices(unlike, seed, cuts, at_random):
+    check(seed, unlike, unlike, cw.jit, placed=seed % 2, length=20, dynamic=True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 200))
-def test_longer_random_programs_give_numpys_results(unlike, seed, at_random):
+def test_longer_random_programs_give_numpys_results(unlike, seed, at_random, jit, cuts):
     homes = unlike if seed % 3 else [unlike[seed % len(unlike)]]
-    check(seed, homes, homes, placed=seed % 3 == 1, length=30)
+    check(seed, homes, homes, jit, placed=seed % 3 == 1, length=30)
+    check(seed, homes, homes, cw.jit, placed=seed % 3 == 1, length=30, dynamic=True)
 
 
 @pytest.fixture

@@ -116,7 +116,8 @@ class Llama:
         """The tokens in the cache."""
         self.position = cw.zeros(1, dtype=cw.int32, device=self.device)
         """The same number, on the device."""
-        self._last, self._all = cw.jit(self._final), cw.jit(self._logits)
+        self._last = cw.jit(self._final, static=True)
+        self._all = cw.jit(self._logits, static=True)
 
     def rewind(self, length: int = 0) -> None:
         """Forget all but the first tokens."""

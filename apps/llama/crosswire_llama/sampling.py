@@ -51,7 +51,8 @@ class Generator:
         chances = 1 - np.random.default_rng(seed).random(model.context + 1, np.float32)
         self._chances = cw.asarray(chances, device=model.device)
         self._tokens = cw.zeros(model.context + 1, dtype=cw.int32, device=model.device)
-        self._pick, self._step = cw.jit(self._picked), cw.jit(self._stepped)
+        self._pick = cw.jit(self._picked, static=True)
+        self._step = cw.jit(self._stepped, static=True)
         self._burst = 1
 
     def generate(

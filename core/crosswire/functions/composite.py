@@ -58,15 +58,17 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
             runner = active().runners[op, *[x._spec for x in operands], *params.items()]
         except (KeyError, AttributeError, TypeError) as miss:
             frozen = {k: v if hasattr(v, "_spec") else checks.plain(v) for k, v in params.items()}
-            plain = all(type(x) in (Array, Abstract) for x in operands)
+            plain = all(isinstance(x, Array) and not hasattr(x, "parts") for x in operands)
             if (
                 plain
                 and (operands or "device" in params)
                 and not any(hasattr(v, "_spec") for v in frozen.values())
             ):
+                specs = [x._spec for x in operands]
+                new = type(miss) is KeyError and (op, *specs, *frozen.items()) not in EAGER.kept
                 result = apply(op, *operands, **frozen)
-                if active() is EAGER and type(miss) is KeyError:
-                    _script_when_repeated(op, [x._spec for x in operands], frozen)
+                if new and active() is EAGER:
+                    _script_when_repeated(op, specs, frozen)
                 return result
             runner = functools.partial(definition, **frozen)
         return runner(*operands)
@@ -77,7 +79,7 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
 def _script_when_repeated(op: Op, specs: list[Spec], params: dict[str, Any]) -> None:
     """At its second call, a signature that runs by its definition gets a script to run instead."""
     key = op, *specs, *params.items()
-    usual = EAGER.runners.get(key)
+    usual = EAGER.kept.get(key)
     if usual is None:
         return
 
@@ -85,7 +87,7 @@ def _script_when_repeated(op: Op, specs: list[Spec], params: dict[str, Any]) -> 
         script = None
         if explain(apply, op, *operands, **params).routes[0].kind == "portable":
             script = scripted(functools.partial(apply, op, **params), specs)
-        EAGER.runners[key] = runner = script or usual
+        EAGER.kept[key] = runner = script or usual
         return runner(*operands)
 
-    EAGER.runners[key] = second
+    EAGER.kept[key] = second

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 from crosswire.functions.creation import checked_spec
 from crosswire.plugin import Device, HostArray, dtypes
+from crosswire.runtime import pending
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import EAGER, active
+from crosswire.runtime.dispatch import active
 
 SMALL = 4096
 """Elements. From here on, the calls are the lesser part of the time."""
@@ -17,7 +18,7 @@ SMALL = 4096
 
 def small_host_view(x: Array) -> HostArray | None:
     """The array's memory, if it is small, has an axis, and NumPy may work on it right now."""
-    if type(x) is not Array or active() is not EAGER:
+    if not active().takes_shortcuts:
         return None
     spec = x._spec
     backend = spec.device.runtime
@@ -26,8 +27,11 @@ def small_host_view(x: Array) -> HostArray | None:
         or not spec.shape
         or spec.dtype in dtypes.HALVES
         or not hasattr(backend, "borrow")
+        or (type(x) is not Array and hasattr(x, "parts"))
     ):
         return None
+    if pending.OPEN:
+        pending.settle((x,))
     return backend.read(x._handle, spec)
 
 

@@ -16,7 +16,7 @@ from crosswire.functions.elementwise import isfinite, isnan
 from crosswire.functions.triangles import tril
 from crosswire.runtime import linalg_errors
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import EAGER, active
+from crosswire.runtime.dispatch import active
 from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.transfer import host_view
 
@@ -77,7 +77,7 @@ def answered(failure: Failure, result: Array, *inputs: Array) -> Array:
     if linalg_errors.current() == "nan" or not result._spec.size:
         return result
     dispatcher = active()
-    if dispatcher is EAGER:
+    if dispatcher.takes_shortcuts:
         if not _marked(result, failure.axes):
             return result
     elif type(dispatcher).raise_if is Rehearsal.raise_if:
@@ -89,7 +89,7 @@ def answered(failure: Failure, result: Array, *inputs: Array) -> Array:
 
 def _marked(result: Array, axes: int) -> bool:
     """Wait, and say whether any matrix may have failed."""
-    host = host_view(result) if type(result) is Array else None
+    host = None if hasattr(result, "parts") else host_view(result)
     corners: tuple[Any, ...] = (..., *[0] * axes)
     if host is None:
         firsts = result[corners]

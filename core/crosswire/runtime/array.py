@@ -76,8 +76,6 @@ class Array(Declared):
         """`_view`, by its spec. In the real dtype of a complex array, it counts components."""
         root = self if self._base is None else self._base
         offset = self._offset * self._spec.itemsize // spec.itemsize + skip if spec.size else 0
-        if isinstance(root, Abstract):
-            return Abstract(spec, root, offset)
         return Array(spec, spec.device.runtime.view(root._handle, spec, offset), root, offset)
 
     def __len__(self) -> int:
@@ -116,13 +114,32 @@ class ReadOnly(Borrowed):
     _read_only = True
 
 
-class Abstract(Array):
-    """An array that has a spec and no values, as in `explain` and while `jit` traces."""
+class Placeholder(Array):
+    """An array that has no memory. Its views are placeholders too."""
 
-    __slots__ = ("_read_only",)
+    __slots__ = ()
 
     def __init__(self, spec: Spec, base: Array | None = None, offset: int = 0) -> None:
-        self._spec, self._base, self._offset, self._read_only = spec, base, offset, False
+        self._spec, self._base, self._offset = spec, base, offset
+
+    def _seen_as(self, spec: Spec, skip: int = 0) -> Array:
+        offset = self._offset * self._spec.itemsize // spec.itemsize + skip if spec.size else 0
+        return type(self)(spec, self if self._base is None else self._base, offset)
+
+    def _become(self, array: Array) -> None:
+        """Turn into an ordinary array over another's memory. Whoever holds this one sees that."""
+        self._spec, self._base, self._offset = array._spec, array._base, array._offset
+        _set_handle(self, array._handle)
+        self.__class__ = Array  # type: ignore[assignment]
+
+
+_set_handle = vars(Array)["_handle"].__set__
+
+
+class Abstract(Placeholder):
+    """An array that will never have values, as in `explain` and while `jit` traces."""
+
+    __slots__ = ()
 
     @property
     def _handle(self) -> Handle:
@@ -130,6 +147,11 @@ class Abstract(Array):
             f"a traced array ({self._spec}) was used after its trace ended: return it from the "
             "jitted function, or update state in place (`self.pos += 1`, not `self.pos = ...`)"
         )
+
+
+class _SealedAbstract(Abstract):
+    __slots__ = ()
+    _read_only = True
 
 
 def spec_of(x: Array) -> Spec:
@@ -149,7 +171,7 @@ def sealed(new: Any) -> Any:
     if hasattr(new, "parts"):
         return type(new)([sealed(part) for part in new.parts], new.axis)
     if isinstance(root, Abstract):
-        root._read_only = True
+        root.__class__ = _SealedAbstract
         return Abstract(new._spec, root, new._offset)
     return Array(new._spec, new._handle, ReadOnly(root._spec, root._handle), new._offset)
 
@@ -166,8 +188,8 @@ def may_overlap(a: Array, b: Array) -> bool:
         start_a, start_b = a._offset * a.itemsize, b._offset * b.itemsize
     elif (
         not (isinstance(root_a, Borrowed) or isinstance(root_b, Borrowed))
-        or isinstance(root_a, Abstract)
-        or isinstance(root_b, Abstract)
+        or isinstance(root_a, Placeholder)
+        or isinstance(root_b, Placeholder)
     ):
         return False
     else:

@@ -18,7 +18,7 @@ from crosswire.ops.fused import INDEX
 from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.program import ROW_REDUCTIONS
-from crosswire.runtime import policy, runners, transfer
+from crosswire.runtime import pending, policy, runners, transfer
 from crosswire.runtime.array import Array, may_overlap, same_view
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.routing import Route, asking, resolve
@@ -33,8 +33,15 @@ _creator = lru_cache(maxsize=SIGNATURES_KEPT)(runners.creator)
 class Dispatcher:
     """Runs each call at once."""
 
+    defers = False
+    """Whether calls are written down to run later, or never, which only this thread can do."""
+    takes_shortcuts = False
+    """Whether a function may work on small arrays in host memory, without any op."""
+
     def __init__(self) -> None:
         self.runners: dict[tuple[Any, ...], Runner] = {}
+        self.kept = self.runners
+        """The runners that have been built. ``runners`` is where calls look for them."""
 
     @contextmanager
     def installed(self) -> Iterator[Self]:
@@ -66,10 +73,14 @@ class Dispatcher:
 
     def to_host(self, x: Array) -> HostArray:
         """A NumPy copy of a contiguous array."""
+        if pending.OPEN:
+            pending.settle(getattr(x, "parts", (x,)))
         return transfer.download(x)
 
     def move(self, x: Array, device: Device) -> Array:
         """A copy of a contiguous array on another device."""
+        if pending.OPEN:
+            pending.settle((x,))
         target = self.empty(Spec(device, x.dtype, x.shape))
         transfer.copy(x, target)
         return target
@@ -81,6 +92,13 @@ class Dispatcher:
         """Wait for a contiguous array of booleans, and raise ``error()`` if any of them is true."""
         if self.to_host(failed).any():
             raise error()
+
+    def finish(self) -> None:
+        """Start all the work that has been deferred."""
+
+    def at_each_call(self, compute: Callable[[], int]) -> Any:
+        """An unsigned integer that must be computed again if the calls are replayed."""
+        return compute()
 
     def learn(
         self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
@@ -94,13 +112,32 @@ class Dispatcher:
         """Check a signature, ask the plugins, and keep the runner."""
         call = typed_call(op, operands, params)
         with asking(call.device):
-            runner = self.runners.get(key)
-            if runner is None:
-                if len(self.runners) >= SIGNATURES_KEPT:
-                    for old in list(self.runners)[: SIGNATURES_KEPT // 4]:
-                        self.runners.pop(old, None)
-                runner = self.runners[key] = self.build(resolve(call), "out" in params)
+            return self.kept.get(key) or self.keep(key, self.build(resolve(call), "out" in params))
+
+    def keep(self, key: tuple[Any, ...], runner: Runner) -> Runner:
+        """Store a runner, in place of the oldest ones if there are too many."""
+        kept = self.kept
+        if len(kept) >= SIGNATURES_KEPT:
+            for old in list(kept)[: SIGNATURES_KEPT // 4]:
+                kept.pop(old, None)
+        kept[key] = runner
         return runner
+
+
+class Eager(Dispatcher):
+    """The dispatcher of ordinary code.
+
+    While any jitted call has pending work, calls find no runner here. So they reach `learn`, which
+    first runs the work that they depend on, and at other times they pay nothing for that check.
+    """
+
+    takes_shortcuts = True
+
+    def learn(
+        self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
+    ) -> Runner:
+        runner = self.kept.get(key) or super().learn(key, op, operands, params)
+        return pending.settling(runner, op, "out" in params) if pending.OPEN else runner
 
 
 def _taken_over(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Runner | None:
@@ -110,9 +147,11 @@ def _taken_over(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Runn
     return None
 
 
-EAGER = Dispatcher()
+EAGER = Eager()
+NO_RUNNERS: dict[tuple[Any, ...], Runner] = {}
+"""What ``EAGER.runners`` is while `pending.OPEN` has a record."""
 _ACTIVE: ContextVar[Dispatcher] = ContextVar("crosswire_dispatcher", default=EAGER)
-active = _ACTIVE.get
+active, install, uninstall = _ACTIVE.get, _ACTIVE.set, _ACTIVE.reset
 
 
 def apply(op: Op, *operands: Any, **params: Any) -> Any:
@@ -328,8 +367,9 @@ _COMPOSITIONS = {
 
 def _after_fork() -> None:
     # Runners hold the parent's drivers. They are kept alive, so that no finaliser calls one.
-    _INHERITED.append(EAGER.runners)
-    EAGER.runners = {}
+    _INHERITED.append(EAGER.kept)
+    EAGER.kept = {}
+    EAGER.runners = NO_RUNNERS if pending.OPEN else EAGER.kept
     _creator.cache_clear()
 
 

@@ -44,6 +44,8 @@ class Explanation:
 class Rehearsal(Dispatcher):
     """Follows calls on specs alone. Nothing is allocated, computed or written."""
 
+    defers = True
+
     def empty(self, spec: Spec) -> Array:
         root = Abstract(spec.dense())
         return root if spec.contiguous else root._view(spec.shape, spec.strides)
@@ -54,7 +56,7 @@ class Rehearsal(Dispatcher):
     def to_host(self, x: Array) -> HostArray:
         raise TraceError(
             f"the values of a traced array ({x._spec}) are not known yet, so no branch or shape "
-            "can depend on them: use where(), or do this outside the jitted function"
+            "can depend on them: use where(), or leave out static=True"
         )
 
     def move(self, x: Array, device: Device) -> Array:
@@ -62,6 +64,9 @@ class Rehearsal(Dispatcher):
 
     def raise_if(self, failed: Array, error: Callable[[], Exception]) -> None:
         """Without values, nothing can have failed."""
+
+    def at_each_call(self, compute: Callable[[], int]) -> Any:
+        return 0
 
 
 class _Explainer(Rehearsal):

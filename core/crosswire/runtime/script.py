@@ -26,6 +26,7 @@ class _Recorder(Rehearsal):
         super().__init__()
         self.steps: list[tuple[Runner, list[_Getter], int]] = []
         self._roots = list(arguments)
+        self._slots = {id(x): slot for slot, x in enumerate(arguments)}
         self.nbytes = 0
 
     def empty(self, spec: Spec) -> Array:
@@ -55,7 +56,7 @@ class _Recorder(Rehearsal):
     def getter(self, x: Any) -> _Getter:
         if not isinstance(x, Array):
             return lambda arrays: x
-        slot = next((i for i, root in enumerate(self._roots) if root._root is x._root), None)
+        slot = self._slots.get(id(x._root))
         if slot is None:
             raise _Unscriptable
         spec, skip = x._spec, x._offset
@@ -66,6 +67,7 @@ class _Recorder(Rehearsal):
     def _made(self, spec: Spec) -> Array:
         self.nbytes += spec.nbytes
         self._roots.append(super().empty(spec))
+        self._slots[id(self._roots[-1]._root)] = len(self._roots) - 1
         return self._roots[-1]
 
 

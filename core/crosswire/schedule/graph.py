@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from crosswire.ops.elementwise import ASTYPE
-from crosswire.plugin import Call, Device, Kernel, Spec
+from crosswire.plugin import Backend, Call, Device, Kernel, Spec
 from crosswire.runtime.array import Array
 from crosswire.runtime.routing import Route
+from crosswire.schedule.recording.numbers import Tape
 from crosswire.schedule.tables import link
-from crosswire.schedule.tracing.floats import Tape
 
 
 @dataclass(eq=False, slots=True)
@@ -209,6 +209,11 @@ def on(spec: Spec, device: Device) -> Spec:
     return Spec(
         device, spec.dtype, spec.shape, None if spec.contiguous else spec.strides, spec.scalar
     )
+
+
+def queues(device: Device) -> bool:
+    """Whether calls on a device return before it has done their work."""
+    return type(device.runtime).synchronize is not Backend.synchronize
 
 
 def traffic(call: Call) -> int:

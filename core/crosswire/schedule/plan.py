@@ -1,6 +1,8 @@
 """What a jitted call would run, where and why."""
 
 import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -23,6 +25,17 @@ class Entry(NamedTuple):
     source: str
 
 
+class Cut(NamedTuple):
+    """A place where the ops recorded so far are run."""
+
+    position: int
+    """How many entries come before it."""
+    why: str
+    source: str
+    times: int
+    """How often the entries since the cut before ran, as in a loop."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """Print it, or read its ``entries``. Times are predictions from each device's stored rates."""
@@ -31,22 +44,43 @@ class Plan:
     seconds: float
     overlaps: bool
     """Each lane has a thread."""
+    cuts: list[Cut]
+    skips_python: bool
+    why: str
+    """Why a call skips the function's Python, or runs it."""
 
     @classmethod
-    def of(cls, replay: Replay) -> Self:
-        clocks = Clocks()
-        entries = [_entry(node, clocks.add(node)) for run in replay.runs for node in run.nodes]
-        return cls(entries, clocks.end, replay.threaded)
+    def of(cls, pieces: Sequence[tuple[Replay, str, str]], skips_python: bool, why: str) -> Self:
+        """From each replay of a call, with the reason and the line of the cut that ends it."""
+        entries: list[Entry] = []
+        cuts, seconds = [], 0.0
+        for (replay, reason, source), times in Counter(pieces).items():
+            clocks = Clocks()
+            entries += [_entry(node, clocks.add(node)) for run in replay.runs for node in run.nodes]
+            seconds += times * clocks.end
+            if reason:
+                cuts.append(Cut(len(entries), reason, source, times))
+        overlaps = any(replay.threaded for replay, _, _ in pieces)
+        return cls(entries, seconds, overlaps, cuts, skips_python, why)
 
     def __repr__(self) -> str:
         rows = [
             (*e[:4], duration(e.seconds), e.why, os.path.basename(e.source)) for e in self.entries
         ]
+        heads = "where", "op", "kernel", "result", "time", "why", "line"
+        lines = table(heads, rows, "<<<<>").splitlines()
+        for position, why, source, times in reversed(self.cuts):
+            often = f", {times} times" * (times > 1)
+            lines.insert(1 + position, f"-- cut at {os.path.basename(source)}{often}: {why}")
         copies = sum(entry.name == "copy" for entry in self.entries)
-        return (
-            table(("where", "op", "kernel", "result", "time", "why", "line"), rows, "<<<<>")
-            + f"\nkernels: {len(rows) - copies}, copies: {copies}, predicted time: "
-            + f"{duration(self.seconds)}{', with lanes that overlap' * self.overlaps}"
+        python = "is skipped" if self.skips_python else "runs at each call"
+        return "\n".join(
+            [
+                *lines,
+                f"kernels: {len(rows) - copies}, copies: {copies}, predicted time: "
+                f"{duration(self.seconds)}{', with lanes that overlap' * self.overlaps}",
+                f"Python {python}, as {self.why}",
+            ]
         )
 
 

@@ -7,10 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from crosswire.plugin import Device, HostArray
 from crosswire.plugin.abilities import Timed
+from crosswire.runtime import pending
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import Dispatcher
 from crosswire.runtime.routing import Route
@@ -141,12 +143,14 @@ class Profiler(Dispatcher):
             label, device = label_of(call.op.name, route), call.device
         else:
             return runner
-        return lambda *operands: self.profile.time(label, device, runner, *operands)
+        timed = partial(self.profile.time, label, device, runner)
+        return pending.settling(timed, call.op, in_place)
 
     def from_host(self, host: HostArray, device: Device) -> Array:
         return self.time_copy(HOST, device, host.nbytes, super().from_host, host, device)
 
     def to_host(self, x: Array) -> HostArray:
+        pending.settle(getattr(x, "parts", (x,)))  # That work is not the copy's time.
         return self.time_copy(x.device, HOST, x.nbytes, super().to_host, x)
 
     def move(self, x: Array, device: Device) -> Array:

@@ -1,18 +1,22 @@
 """Finds each node's kernel. A node that has none gives way to the ops that it is made of."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from crosswire.plugin import Call
 from crosswire.runtime import policy
-from crosswire.runtime.dispatch import assign
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, assign
 from crosswire.runtime.routing import Route, resolve
-from crosswire.schedule.graph import Compute, Graph, Node
+from crosswire.schedule.graph import Compute, Graph, Node, Ref, Scalar
 from crosswire.schedule.passes import regions
 from crosswire.schedule.passes.fuse import Fusability
 from crosswire.schedule.passes.simplify import simplify
-from crosswire.schedule.tracing.tracer import Tracer
+from crosswire.schedule.recording.numbers import TracedNumber
+from crosswire.schedule.recording.tracer import Trace
 
 SMALL = 1 << 18
 """Bytes. A library's call on fewer costs more than its work, and a recording cannot hold it."""
@@ -30,7 +34,7 @@ def lower(graph: Graph) -> Graph:
 class _Lowering:
     def __init__(self, graph: Graph, waits: Callable[[Call], bool]) -> None:
         self._graph, self._waits = graph, waits
-        self._tracer, self._fusable = Tracer(graph), Fusability()
+        self._fusable = Fusability()
         self._routes: dict[object, Route] = {}
         self._expanded = False
 
@@ -53,7 +57,7 @@ class _Lowering:
 
     def _route(self, call: Call) -> Route:
         key = call.op, call.inputs, call.outputs, call.program, *call.params.items()
-        return self._routes.get(key) or self._routes.setdefault(key, resolve(call))
+        return self._routes.get(key) or self._routes.setdefault(key, route_of(call))
 
     def _generated(self, node: Compute) -> Compute | None:
         """A small node as a program, if the kernel for that can be recorded with its neighbours."""
@@ -65,18 +69,34 @@ class _Lowering:
         return None
 
     def _composition(self, node: Compute, route: Route) -> list[Node]:
-        tracer, call = self._tracer, node.call
+        graph, call = self._graph, node.call
         if route.kind == "host":
-            tracer.graph.fallbacks.append(route)
-        tracer.nodes = []
+            graph.fallbacks.append(route)
+        trace = Trace(graph.tape)
+        refs = [x for x in (*node.inputs, *node.outputs) if type(x) is Ref]
+        arrays = iter([trace.argument(x.spec) for x in refs])
+        operands = [_number(x, graph) if type(x) is Scalar else next(arrays) for x in node.inputs]
         # Each call applies the policy that is then in force.
-        with tracer.installed(), policy.fallback("allow"):
-            compute = tracer.build(route._replace(call=densely(call)), in_place=False)
-            result = compute(*map(tracer.operand, node.inputs))
+        with trace.recording() as tracer, policy.fallback("allow"):
+            result = tracer.build(route._replace(call=densely(call)), in_place=False)(*operands)
             values = (result,) if len(call.outputs) == 1 else result or ()
-            for out, value in zip(node.outputs, values, strict=False):
-                assign(tracer.array(out), value)
-        return tracer.nodes
+            for target, value in zip(arrays, values, strict=False):
+                assign(target, value)
+        return trace.nodes(refs, graph)[0]
+
+
+def _number(x: Scalar, graph: Graph) -> Any:
+    return TracedNumber(graph.tape, x.value, x.spec) if isinstance(x.value, int) else x.constant
+
+
+@lru_cache(maxsize=SIGNATURES_KEPT)
+def route_of(call: Call) -> Route:
+    """`resolve`, once for a call that is both recorded and lowered, or lowered in many graphs."""
+    return resolve(call)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=route_of.cache_clear)
 
 
 def densely(call: Call) -> Call:

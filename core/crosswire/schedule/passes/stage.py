@@ -1,4 +1,4 @@
-"""Puts each float argument into device memory, so that recorded kernels can read its new value."""
+"""Puts each number that changes into device memory, where captured kernels read its new value."""
 
 from dataclasses import replace
 
@@ -31,5 +31,7 @@ def stage(graph: Graph) -> Graph:
 
     replays = {d: isinstance(d.runtime, Replayable) for d in {n.device for n in graph.nodes}}
     nodes = [staged(node) for node in graph.nodes]
-    fills = [assignment(cell, x, why="a float argument") for x, cell in cells.items()]
+    if len(cells) >= len(nodes):  # Storing them would take more launches than it saves.
+        return graph
+    fills = [assignment(cell, x, why="a number that changes") for x, cell in cells.items()]
     return replace(graph, nodes=[*fills, *nodes])

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
+from crosswire.plugin.journal import for_this_thread
+
 _THREADS: dict[str, ThreadPoolExecutor] = {}
 # Callers queue their tasks one caller at a time, so that no two can wait for each other.
 _QUEUEING = threading.Lock()
@@ -27,6 +29,7 @@ def run(tasks: Sequence[Task], *args: Any) -> list[Any]:
     futures: list[Future[Any]] = []
     errors: list[BaseException] = []
 
+    @for_this_thread
     def perform(task: Task) -> Any:
         _IN_A_LANE.set(True)
         wait([futures[earlier] for earlier in task.after])

@@ -8,8 +8,8 @@ from typing import Any
 from crosswire.runtime.array import Array
 from crosswire.schedule.graph import Graph
 from crosswire.schedule.running import memory
+from crosswire.schedule.running.capture import Step
 from crosswire.schedule.running.operands import getter
-from crosswire.schedule.running.recording import Step
 from crosswire.schedule.running.split import split
 from crosswire.schedule.running.steps import Frame
 

@@ -4,8 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from crosswire.plugin import Backend, Device
-from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, traffic
+from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, queues, traffic
 
 LEAST_OVERLAP = 4_000_000
 """Bytes plus operations, about 100 µs of a CPU. Handing runs to threads costs about as much."""
@@ -54,14 +53,10 @@ def _predecessors(nodes: list[Node]) -> dict[Node, set[Node]]:
             writer[buffer] = node
         for buffer in node.reads:
             readers[buffer][node.lane] = node
-        if isinstance(node, Copy) and _queues(node.origin):
+        if isinstance(node, Copy) and queues(node.origin):
             leaving[str(node.origin)].append(node)
         found[node] = {other for other in before if other.lane != node.lane}
     return found
-
-
-def _queues(device: Device) -> bool:
-    return type(device.runtime).synchronize is not Backend.synchronize
 
 
 def _by_lane(nodes: list[Node]) -> list[Run]:

@@ -15,9 +15,9 @@ from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand
 from crosswire.schedule.profile import Profiler, label_of
 from crosswire.schedule.running import lanes
 from crosswire.schedule.running.blame import blaming
+from crosswire.schedule.running.capture import Step, recorded
 from crosswire.schedule.running.memory import Storage
 from crosswire.schedule.running.operands import Env, binder, getter
-from crosswire.schedule.running.recording import Step, recorded
 from crosswire.schedule.running.split import Run
 
 

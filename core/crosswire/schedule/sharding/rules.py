@@ -19,7 +19,6 @@ from crosswire.plugin import Call, Device, Op, Program, Spec, dtypes
 from crosswire.plugin.program import Builder
 from crosswire.runtime.array import Abstract, Array, may_overlap
 from crosswire.runtime.dispatch import active, apply, apply_into, moved, step_by_step
-from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.routing import needs_no_kernel
 from crosswire.runtime.signature import typed_call
 from crosswire.schedule.running import lanes
@@ -125,7 +124,7 @@ def _each(
     # All copies come first, as one would wait for the work of the device that it leaves.
     pieces = [_cut_like(x, axis, lead) for x, axis in zip(operands, axes, strict=True)]
     works = [partial(function, *args) for args in zip(*pieces, strict=True)]
-    if call.nbytes + call.operations < 2 * LEAST_OVERLAP or isinstance(active(), Rehearsal):
+    if call.nbytes + call.operations < 2 * LEAST_OVERLAP or active().defers:
         return [work() for work in works]
     return lanes.run(
         [lanes.Task(str(p.device), [w]) for p, w in zip(lead.parts, works, strict=True)]

@@ -1,4 +1,4 @@
-"""Float arguments, whose values change from call to call while the trace stays.
+"""Numbers whose values change from call to call while the trace stays, such as float arguments.
 
 Arithmetic on them is written on a tape, which each call runs on the host. Whatever else is asked of
 one (``dt > 0``, ``math.sqrt(dt)``) is answered, and the trace then holds for that answer alone.
@@ -18,6 +18,7 @@ from crosswire.plugin import Spec, dtypes
 from crosswire.runtime.reference import REFERENCE
 
 FLOATS = (float, np.floating)
+_FLOAT, _UNSIGNED = (Spec(REFERENCE, d, (), None, True) for d in (dtypes.float64, dtypes.uint64))
 _FAILURES = (ArithmeticError, ValueError)
 
 
@@ -35,14 +36,27 @@ class Tape:
         self.open = True
         self.values: list[Any] = []
         self._entries: list[_Entry] = []
+        self.draws: list[tuple[int, Callable[[], int]]] = []
 
-    def argument(self, value: float) -> TracedFloat:
+    def argument(self, value: Any) -> TracedNumber:
         self.values.append(value)
-        return TracedFloat(self, len(self.values) - 1)
+        return TracedNumber(self, len(self.values) - 1)
+
+    def draw(self, compute: Callable[[], int]) -> TracedNumber:
+        """An unsigned integer that `drawn` computes anew for each call."""
+        place = self._write(int, (), exact=False)
+        self.draws.append((place, compute))
+        return TracedNumber(self, place, _UNSIGNED)
+
+    def drawn(self, values: list[Any]) -> list[Any]:
+        """The values from `run`, completed once it is certain that the trace will be replayed."""
+        for place, compute in self.draws:
+            values[place] = compute()
+        return values
 
     def place_of(self, x: Any) -> int:
         """The number of a traced float of this tape, or of a constant."""
-        if type(x) is not TracedFloat:
+        if type(x) is not TracedNumber:
             return self._write(lambda: x, (), exact=False)
         if x.tape is not self or not self.open:
             raise TraceError(
@@ -54,7 +68,7 @@ class Tape:
     def apply(self, function: Callable[..., Any], *args: Any, exact: bool = False) -> Any:
         """A traced float, or a plain value that the trace relies on from now on."""
         place = self._write(function, tuple(map(self.place_of, args)), exact)
-        return self.values[place] if self._entries[-1].answer else TracedFloat(self, place)
+        return self.values[place] if self._entries[-1].answer else TracedNumber(self, place)
 
     def _write(self, function: Callable[..., Any], args: tuple[int, ...], exact: bool) -> int:
         try:
@@ -82,18 +96,17 @@ class Tape:
         return values
 
 
-class TracedFloat:
-    """Stands in for a float. It is no subclass, as C code would read one's value unseen."""
+class TracedNumber:
+    """Stands in for a number. It is no subclass, as C code would read one's value unseen."""
 
-    __slots__ = ("place", "tape")
-    _spec = Spec(REFERENCE, dtypes.float64, (), None, True)
+    __slots__ = ("_spec", "place", "tape")
 
-    def __init__(self, tape: Tape, place: int) -> None:
-        self.tape, self.place = tape, place
+    def __init__(self, tape: Tape, place: int, spec: Spec = _FLOAT) -> None:
+        self.tape, self.place, self._spec = tape, place, spec
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return float
+        return type(self.tape.values[self.place])
 
     def __float__(self) -> float:
         return self.tape.apply(float, self, exact=True)
@@ -107,7 +120,7 @@ class TracedFloat:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         if method == "__call__" and not options and all(map(_is_number, args)):
             return self.tape.apply(ufunc, *args)
-        plain = [x.__float__() if type(x) is TracedFloat else x for x in args]
+        plain = [x.__float__() if type(x) is TracedNumber else x for x in args]
         return getattr(ufunc, method)(*plain, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -127,7 +140,7 @@ def _is_number(x: Any) -> bool:
 
 
 def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def method(self: TracedFloat, *others: Any) -> Any:
+    def method(self: TracedNumber, *others: Any) -> Any:
         if not all(map(_is_number, others)):
             return NotImplemented
         return self.tape.apply(function, *((*others, self) if reflected else (self, *others)))
@@ -137,9 +150,9 @@ def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[.
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "divmod"):
     _operator = getattr(operator, _name, divmod)
-    setattr(TracedFloat, f"__{_name}__", _method(_operator))
-    setattr(TracedFloat, f"__r{_name}__", _method(_operator, reflected=True))
+    setattr(TracedNumber, f"__{_name}__", _method(_operator))
+    setattr(TracedNumber, f"__r{_name}__", _method(_operator, reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs"):
-    setattr(TracedFloat, f"__{_name}__", _method(getattr(operator, _name)))
+    setattr(TracedNumber, f"__{_name}__", _method(getattr(operator, _name)))
 for _function in (bool, int, round, math.floor, math.ceil, math.trunc):
-    setattr(TracedFloat, f"__{_function.__name__}__", _method(_function))
+    setattr(TracedNumber, f"__{_function.__name__}__", _method(_function))

@@ -8,7 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Spec
 from crosswire.runtime.array import Array
-from crosswire.schedule.tracing.floats import TracedFloat
+from crosswire.schedule.recording.numbers import TracedNumber
 
 Form: TypeAlias = Any
 """What selects a trace: an array's spec, a float's type, or ``(type, static, *children)``."""
@@ -22,26 +22,31 @@ class Leaves(NamedTuple):
     others: list[Any]
 
 
+def form_of(x: Array) -> Form:
+    """``+=`` updates a zero-dimensional view in place, but rebinds a root, so the two differ."""
+    return x._spec if x._base is None or x._spec.ndim else (Array, x._spec)
+
+
 def flatten(x: Any, leaves: Leaves, name: Callable[[Any], Hashable]) -> Form:
     """The form of a value, whose parts are added to ``leaves``. ``name`` stands for an object."""
     kind = type(x)
     if kind is Array:
         leaves.arrays.append(x)
-        return x._spec
-    if kind is float or kind is TracedFloat:
+        return x._spec if x._base is None or x._spec.ndim else form_of(x)
+    if kind is float or kind is TracedNumber:
         leaves.floats.append(x)
         return float
     if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_fields")):
         return kind, None, *[flatten(item, leaves, name) for item in x]
     if kind is dict or kind is OrderedDict:
-        return kind, tuple(x), *[flatten(item, leaves, name) for item in x.values()]
+        return kind, (*x, *map(type, x)), *[flatten(item, leaves, name) for item in x.values()]
     if kind not in _PLAIN:
         if hasattr(kind, "__crosswire_flatten__"):
             arrays, static = x.__crosswire_flatten__()
             return kind, static, *[flatten(item, leaves, name) for item in arrays]
         if isinstance(x, Array):
             leaves.arrays.append(x)
-            return x._spec
+            return form_of(x)
         if isinstance(x, np.floating):
             leaves.floats.append(x)
             return kind
@@ -53,7 +58,7 @@ def unflatten(
     form: Form, arrays: Iterator[Any], floats: Iterator[Any], others: Iterator[Any]
 ) -> Any:
     """A value of this form, with these leaves."""
-    if type(form) is Spec:
+    if type(form) is Spec or (type(form) is tuple and form[0] is Array):
         return next(arrays)
     if type(form) is not tuple:
         return next(floats)
@@ -64,7 +69,7 @@ def unflatten(
     if kind is tuple or kind is list:
         return kind(items)
     if kind is dict or kind is OrderedDict:
-        return kind(zip(static, items, strict=True))
+        return kind(zip(static, items, strict=False))
     if hasattr(kind, "__crosswire_unflatten__"):
         return kind.__crosswire_unflatten__(items, static)
     return kind(*items)

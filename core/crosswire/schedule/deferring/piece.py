@@ -1,0 +1,61 @@
+"""The plan of one record, which later calls replay on their own arrays and numbers."""
+
+from collections.abc import Container, Sequence
+from typing import Any, TypeAlias
+
+from crosswire.plugin import Device
+from crosswire.runtime.array import Array
+from crosswire.schedule.compiled import Compiled, compiling, optimize
+from crosswire.schedule.deferring.constants import Constants
+from crosswire.schedule.graph import Buffer, Graph, Ref
+from crosswire.schedule.recording.graphs import Nodes
+from crosswire.schedule.recording.record import Record, source
+
+Overlaps: TypeAlias = tuple[tuple[Any, ...], ...]
+"""For each input that shares a written root with another: its position, that of the root's first
+input, its offset, and the root's spec."""
+
+
+class Piece:
+    """Each input is an argument of the graph, so a view's offset is a run-time value. Only inputs
+    that share a written root are views of one argument, which the passes keep in order."""
+
+    def __init__(
+        self,
+        record: Record,
+        stored: Sequence[int],
+        overlaps: Overlaps,
+        devices: Sequence[Device],
+        movable: Container[int],
+        earlier: "Piece | None",
+    ) -> None:
+        self.constants: Constants = Constants(
+            record.numbers, earlier.constants if earlier else None
+        )
+        self.length = len(record.entries)
+        inputs = record.inputs
+
+        def argument(x: Array) -> Ref:
+            stays = devices and id(x._root) not in movable
+            return Buffer(x._spec, "captured" if stays else "argument").whole
+
+        with compiling():
+            refs = [argument(x) for x in inputs]
+            roots = {first: argument(inputs[first]._root).buffer for _, first, _, _ in overlaps}
+            for position, first, offset, _ in overlaps:
+                refs[position] = Ref(roots[first], inputs[position]._spec, offset)
+            nodes = Nodes(self.constants.tape)
+            views = nodes.add(record.entries, refs, self.constants.traced, record.sources, source())
+            # An input that no entry has is left from a call that ran at once, and may not recur.
+            used = {buffer for node in nodes.nodes for buffer in node.buffers}
+            self._roots = [first for first, buffer in roots.items() if buffer in used]
+            shared = {position for position, *_ in overlaps}
+            self._own = [i for i, ref in enumerate(refs) if i not in shared and ref.buffer in used]
+            arguments = [refs[i].buffer for i in self._own + self._roots]
+            graph = Graph(self.constants.tape, arguments, nodes.nodes, [views[c] for c in stored])
+            self.compiled = Compiled(optimize(graph, devices))
+
+    def arguments(self, inputs: list[Array]) -> list[Array]:
+        if len(self._own) == len(inputs) and self._own[-1:] == [len(inputs) - 1]:
+            return inputs
+        return [inputs[i] for i in self._own] + [inputs[i]._root for i in self._roots]

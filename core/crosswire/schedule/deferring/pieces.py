@@ -1,0 +1,121 @@
+"""The plans of one function's records, and the choice between making one and going op by op."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from crosswire.errors import OutOfMemoryError
+from crosswire.plugin import Device
+from crosswire.schedule.deferring import stepwise
+from crosswire.schedule.deferring.piece import Piece
+from crosswire.schedule.recording.record import fill_root
+
+if TYPE_CHECKING:
+    from crosswire.schedule.deferring.record import LiveRecord
+
+# Work is counted in bytes plus operations, and the cost of a plan in the ops of its record.
+TINY, SMALL = 64 << 10, 4 << 20
+"""The work of an op that takes about as long as an eager call, and as planning it."""
+FEW = 2
+"""A record of this many tiny ops takes longer to look up than to run op by op."""
+PLAN_COST = 256
+"""What any plan costs beyond its ops."""
+BUDGET = 8192
+"""What a function may spend on plans for small records that it has not seen before. Each replay
+earns 1 back. So the first shapes all get plans, and endless new ones do not."""
+PATIENCE = 3
+"""Once the budget is spent, a small record gets a plan when it has come up this often."""
+MOST_SIGHTINGS = 256
+MOST_IDLE = 64
+"""While records keep being new, at most this many go unrecorded for each that is looked at."""
+MOST_KEPT = 1 << 16
+"""The cost of the plans that a function keeps. The oldest go first."""
+
+
+class Pieces:
+    """Shared by all threads that call the function."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self.devices = devices
+        self.made = 0
+        """How many records have been given a plan."""
+        self.idle = 0
+        """How many of the next records need not be written, if their ops are small."""
+        self.watching = True
+        """Whether to note each op's source line, as its record will probably get a plan."""
+        self._pieces: dict[Hashable, Piece] = {}
+        self._sightings: dict[int, int] = {}
+        self._budget, self._kept, self._novelties = BUDGET, 0, 0
+        self._lock = threading.RLock()
+
+    def run(self, record: LiveRecord, stored: tuple[int, ...], dry: bool = False) -> Piece | None:
+        """Do a record's writes and fill the values ``stored``. Give the plan, if one was used."""
+        entries = record.entries
+        if record.may_step and len(entries) <= FEW:
+            work = entries[0][0].work + entries[-1][0].work
+            if work <= FEW * TINY:
+                stepwise.run(record, stored, work)
+                return None
+        key = (*entries,), stored, record.overlaps(), record.places() if self.devices else ()
+        piece = known = self._pieces.get(key)
+        numbers = piece.constants.operands(record.numbers) if piece else None
+        if piece is not None and numbers is not None:
+            self._novelties, self.watching = 0, False
+            self._budget += self._budget < BUDGET
+        elif (
+            piece is None and record.may_step and (work := self._unworthy(record, key)) is not None
+        ):
+            stepwise.run(record, stored, work)
+            return None
+        else:
+            piece, numbers = self._plan(record, key)
+        if not dry:
+            try:
+                results = piece.compiled(piece.arguments(record.inputs), numbers, record.profiled)
+            except OutOfMemoryError:
+                # The plan was made for the memory that was free then.
+                self._forget(key)
+                if piece is not known or record.written or not self.devices:
+                    raise
+                results = None
+            if results is None:
+                piece = known = None
+                return self.run(record, stored)
+            for code, result in zip(stored, results, strict=True):
+                fill_root(record.values[code], result)
+        return piece
+
+    def _unworthy(self, record: LiveRecord, key: Hashable) -> int | None:
+        """The work of a new record, if it is not worth a plan."""
+        works = [entry[0].work for entry in record.entries]
+        if self._budget > 0 or max(works) > SMALL:
+            return None
+        if len(self._sightings) >= MOST_SIGHTINGS:
+            self._sightings.clear()
+        mark = hash(key)
+        seen = self._sightings[mark] = self._sightings.get(mark, 0) + 1
+        self._novelties = self._novelties + 1 if seen == 1 else 0
+        self.idle, self.watching = min(self._novelties**2 // 4, MOST_IDLE), False
+        return sum(works) if seen < PATIENCE else None
+
+    def _plan(self, record: LiveRecord, key: tuple[Any, ...]) -> tuple[Piece, list[Any]]:
+        with self._lock:
+            earlier = self._pieces.get(key)
+            if earlier and (numbers := earlier.constants.operands(record.numbers)) is not None:
+                return earlier, numbers
+            piece = Piece(record, key[1], key[2], self.devices, record.movable, earlier)
+            cost = piece.length + PLAN_COST
+            self._pieces[key] = piece
+            if earlier is None:
+                self.made += 1
+                self._budget, self._kept = max(self._budget - cost, -cost), self._kept + cost
+            while self._kept > MOST_KEPT:
+                self._forget(next(iter(self._pieces)))
+            return piece, piece.constants.tape.values
+
+    def _forget(self, key: Hashable) -> None:
+        with self._lock:
+            if piece := self._pieces.pop(key, None):
+                self._kept -= piece.length + PLAN_COST

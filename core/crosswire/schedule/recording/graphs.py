@@ -1,0 +1,96 @@
+"""From the entries of a record to the nodes of a graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from crosswire.plugin import Spec
+from crosswire.runtime import runners
+from crosswire.schedule.graph import Buffer, Compute, Copy, Node, Operand, Ref, Scalar
+from crosswire.schedule.recording.numbers import Tape, TracedNumber
+from crosswire.schedule.recording.record import Code, Entry, Signature
+
+
+class Nodes:
+    """Collects the nodes of one graph. ``tape`` has the numbers that change between calls."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.nodes: list[Node] = []
+        self._tape = tape
+        self._pinned: set[Buffer] = set()
+
+    def add(
+        self,
+        entries: Sequence[Entry],
+        inputs: Sequence[Ref],
+        numbers: Sequence[Any],
+        sources: Mapping[int, str],
+        source: str,
+    ) -> list[Ref]:
+        """Add entries, and give the view that each code stands for, indexed by that code.
+
+        ``source`` is the line of the entries that ``sources`` lacks.
+        """
+        made = sum([len(entry[0].outputs) for entry in entries])
+        refs: list[Any] = [None] * (1 + made) + [*reversed(inputs)]
+        remaining, place = iter(numbers), 1
+        for position, entry in enumerate(entries):
+            signature, codes = entry[0], iter(entry[1:])
+            operands = [
+                self._scalar(spec, remaining) if spec.scalar else view(refs, next(codes), spec)
+                for spec in signature.operands
+            ]
+            for root in self._add(signature, operands, sources.get(position, source)):
+                refs[place] = root
+                place += 1
+        return refs
+
+    def _add(self, signature: Signature, operands: list[Any], source: str) -> list[Ref]:
+        """The roots of the results."""
+        if body := signature.body:
+            root = self.add(body.entries, operands, body.numbers, {}, source)[body.result]
+            return [Ref(root.buffer, body.spec, 0)]
+        roots, outputs = [], []
+        for spec in signature.outputs:
+            roots.append(root := Buffer(spec if spec.contiguous else spec.dense()).whole)
+            outputs.append(root if spec.contiguous else Ref(root.buffer, spec, 0))
+        if call := signature.call:
+            if signature.target is not None:
+                outputs = [operands[signature.target]]
+            inputs = tuple(operands[: len(call.inputs)])
+            node = Compute(call=call, inputs=inputs, outputs=tuple(outputs), source=source)
+            pinned = self._pinned
+            if pinned and any(b in pinned and b.spec.device is call.device for b in node.reads):
+                node.pinned = True
+                pinned.update(node.writes)
+            self.nodes.append(node)
+        elif signature.role == "copy":
+            if outputs[0].spec.size:
+                self.nodes.append(Copy(inputs=(*operands,), outputs=(*outputs,), source=source))
+            self._pinned.add(outputs[0].buffer)
+        elif signature.role == "pin":
+            self._pinned.add(operands[0].buffer)
+        return roots
+
+    def _scalar(self, spec: Spec, numbers: Iterator[Any]) -> Operand:
+        number = next(numbers)
+        if type(number) is TracedNumber:
+            return Scalar(spec, self._tape.place_of(number))
+        return _constant(spec, number, repr(number))
+
+
+def view(refs: Sequence[Ref], code: Code, spec: Spec) -> Ref:
+    """The view of this spec that a code stands for."""
+    if isinstance(code, int):
+        base = refs[code]
+        return base if base.spec is spec else Ref(base.buffer, spec, base.offset)
+    base = refs[code[0]]
+    return Ref(base.buffer, spec, base.offset * base.spec.itemsize // spec.itemsize + code[1])
+
+
+@lru_cache(maxsize=1024)
+def _constant(spec: Spec, number: Any, text: str) -> Scalar:
+    """``text`` tells apart numbers that compare equal, such as 0.0 and -0.0."""
+    return Scalar(spec, np.asarray(runners.argument(spec)(number)).tobytes())

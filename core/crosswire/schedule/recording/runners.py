@@ -1,0 +1,74 @@
+"""The hot path of recording: for each signature, a function that writes its entry."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from crosswire.runtime.runners import FORMS_KEPT, Runner
+from crosswire.schedule.recording.record import Signature, local
+
+MOST_OPERANDS = 6
+"""A function is written out for each list of up to this many operands."""
+
+# `Record.append` for the usual call, without its loops. `admit` gives None for an array that needs
+# more care. Nothing between the first change and the last can be interrupted.
+_BINDER = """
+def bind(signature, spec, {checks}):
+    def runner({operands}):
+        record = local.record
+        if len(record.entries) < record.attention:
+            {checking}
+            with record.lock:
+                codes = record.codes
+                {coding}
+                if {coded}:
+                    {making}
+                    {numbering}
+                    record.entries.append((signature, {codes}))
+                    return out
+        return record.attend(signature, ({operands}))
+    return runner
+"""
+_MAKING = (
+    "out = new(record.placeholder); out._spec = spec; out._base = None; out._offset = 0; "
+    "values = record.values; codes[id(out)] = len(values); values.append(out)"
+)
+
+
+def recording(signature: Signature) -> Runner:
+    """The runner that adds a call to the present thread's record."""
+    operands, outputs = signature.operands, signature.outputs
+    if (
+        signature.urgent
+        or len(operands) > MOST_OPERANDS
+        or len(outputs) > 1
+        or (outputs and not outputs[0].contiguous)
+    ):
+        return lambda *operands: local.record.attend(signature, operands)
+    checks = dict(signature.checks)
+    scalars = tuple([spec.scalar for spec in operands])
+    bind = _binder(scalars, signature.target, tuple(checks), bool(outputs))
+    return bind(signature, outputs[0] if outputs else None, *checks.values())
+
+
+@lru_cache(maxsize=FORMS_KEPT)
+def _binder(
+    scalars: tuple[bool, ...], target: int | None, checked: tuple[int, ...], makes: bool
+) -> Callable[..., Runner]:
+    arrays = [i for i, scalar in enumerate(scalars) if not scalar]
+    numbers = [i for i, scalar in enumerate(scalars) if scalar]
+    coding = [f"c{i} = codes.get(id(x{i})) or record.admit(x{i})" for i in arrays]
+    coded = [f"c{i}" for i in arrays] + [f"record.admit_write(x{target})"] * (target is not None)
+    source = _BINDER.format(
+        checks="".join(f"check{i}, " for i in checked),
+        operands="".join(f"x{i}, " for i in range(len(scalars))),
+        checking="; ".join(f"check{i}(x{i})" for i in checked),
+        coding="; ".join(coding),
+        coded=" and ".join(coded) or "True",
+        making=_MAKING if makes else "out = None",
+        numbering="; ".join(f"record.numbers.append(x{i})" for i in numbers),
+        codes="".join(f"c{i}, " for i in arrays),
+    )
+    scope: dict[str, Any] = {"local": local, "new": object.__new__, "__name__": __name__}
+    exec(source, scope)
+    return scope["bind"]

@@ -1,1 +1,0 @@
-"""From a function to a graph, and what must stay true for that graph to hold."""
