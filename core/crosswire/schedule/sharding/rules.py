@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -14,11 +14,13 @@ from crosswire.functions.casting import astype
 from crosswire.functions.joining import concat, stack
 from crosswire.functions.views import reshape
 from crosswire.ops.elementwise import ASTYPE
+from crosswire.ops.fused import FUSED
 from crosswire.ops.reduce import REDUCTIONS
-from crosswire.plugin import Call, Device, Op, Program, Spec, dtypes
+from crosswire.plugin import Call, Device, DType, Op, Program, Spec, dtypes
 from crosswire.plugin.program import Builder
 from crosswire.runtime.array import Abstract, Array, may_overlap
 from crosswire.runtime.dispatch import active, apply, apply_into, moved, step_by_step
+from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.routing import needs_no_kernel
 from crosswire.runtime.signature import typed_call
 from crosswire.schedule.running import lanes
@@ -262,12 +264,12 @@ def _by_reduction(
 def _partials(name: str, call: Call, x: ShardedArray, **params: Any) -> Array:
     """A reduction of each part, stacked on the first device. 16-bit floats are not rounded."""
 
-    def reduce(part: Array) -> Any:
+    def of_part(part: Array) -> Any:
         if name not in ("sum", "prod") and part.dtype in dtypes.HALVES:
             part = apply(ASTYPE, part, dtype=dtypes.float32)
         return apply(REDUCTIONS[name], part, axis=call.params["axis"], keepdims=True, **params)
 
-    return _stacked(_each(call, reduce, [x], [x.axis], x), x)
+    return _stacked(_each(call, of_part, [x], [x.axis], x), x)
 
 
 def _twice(call: Call, x: ShardedArray) -> Array:
@@ -287,14 +289,41 @@ def _mean(call: Call, x: ShardedArray) -> Array:
 
 
 def _spread(call: Call, x: ShardedArray) -> Array:
+    """It works with halves and roots, as a whole distance or a square may overflow."""
     # The parts' means are taken of centred values, as they would cancel if those were offset.
-    centred: Any = x - _mean(call, x)
+    centre = _mean(call, x)
+    centred = apply(FUSED, x, centre, program=_half_distance(x.dtype, centre.dtype), shape=x.shape)
     means = _partials("mean", call, centred)
-    between = elementwise.square(elementwise.abs(means - _weighted(means, x)))
-    variance = _weighted(_partials("var", call, centred, correction=0.0) + between, x)
+    between = elementwise.abs(means - _weighted(means, x))
+    roots = elementwise.hypot(_partials("std", call, centred, correction=0.0), between)
     count = x.size // call.outputs[0].size
-    variance = variance * (count / (count - call.params["correction"]))
-    return elementwise.sqrt(variance) if call.op.name == "std" else variance
+    weight = 4 * count / (count - call.params["correction"]) / x.shape[x.axis]
+    shares = [roots[i] * math.sqrt(weight * length) for i, length in enumerate(x.lengths)]
+    deviation = reduce(elementwise.hypot, shares)
+    return deviation if call.op.name == "std" else elementwise.square(deviation)
+
+
+@cache
+def _half_distance(given: DType, centre: DType) -> Program:
+    f = Builder([given, centre])
+    half = f.constant(0.5, centre)
+    return f.finish(f("subtract", *[f("multiply", f.cast(k, centre), half) for k in (0, 1)]))
+
+
+def _product(call: Call, x: ShardedArray) -> Array:
+    """The parts are gathered if one's product has left the range and another may bring it back."""
+    dtype, axes = dtypes.widened(call.outputs[0].dtype), call.params["axis"]
+    if dtype.kind not in "fc":
+        return _twice(call, x)
+    partials = _partials("prod", call, x, dtype=dtype)
+    sizes = elementwise.abs(partials)
+    least, most = reductions.min(sizes, axis=0), reductions.max(sizes, axis=0)
+    under = (least < float(np.finfo(dtype).smallest_normal)) & (most > 1)
+    # An infinite complex number times any other has a NaN in it.
+    over = elementwise.isinf(most) & ((least < 1) | (dtype.kind == "c"))
+    if isinstance(active(), Rehearsal) or not reductions.any(under | over):
+        return reductions.prod(partials, axis=0)
+    return reductions.prod(x.gather(), axis=axes, dtype=dtype, keepdims=True)
 
 
 def _position(call: Call, x: ShardedArray) -> Array:
@@ -311,7 +340,14 @@ def _position(call: Call, x: ShardedArray) -> Array:
     return reductions.min(elementwise.where(wins, stack(positions), x.size), axis=0)
 
 
-_ACROSS = {"mean": _mean, "var": _spread, "std": _spread, "argmin": _position, "argmax": _position}
+_ACROSS = {
+    "prod": _product,
+    "mean": _mean,
+    "var": _spread,
+    "std": _spread,
+    "argmin": _position,
+    "argmax": _position,
+}
 _RULES: dict[str, Callable[[Call, Callable[..., Any], Sequence[Any], ShardedArray], Any]] = {
     "reduce": _by_reduction,
     "matmul": _by_product,
