@@ -13,7 +13,7 @@ from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, selected_shape
-from crosswire.plugin import Device, Shape, Spec, dtypes
+from crosswire.plugin import Device, NumpyBackend, Shape, Spec, dtypes
 from crosswire.plugin.layout import check_bounds
 from crosswire.runtime.array import Array, may_overlap, same_view
 from crosswire.runtime.dispatch import (
@@ -25,6 +25,7 @@ from crosswire.runtime.dispatch import (
     require_writable,
 )
 
+_NUMPYS_VIEW = NumpyBackend.view
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _NEEDS_NO_CAST = {"b": (bool,), "i": (int,), "u": (int,), "f": (int, float)}
 _NUMBERS = (int, float, complex, np.generic)
@@ -41,6 +42,8 @@ class _Selection(NamedTuple):
 
 
 def getitem(x: Array, key: Any) -> Array:
+    if type(key) is slice and x._spec.shape:
+        return _part(x, key)
     if type(key) is Array and x._spec.shape:
         if key._spec.dtype is dtypes.int64:
             return apply(GATHER, x, key, axis=0)
@@ -67,7 +70,12 @@ def setitem(x: Array, key: Any, value: Any) -> None:
         if _is_plain_scatter(x, key, value):
             apply(SCATTER, x, value, key, axis=0)
             return
-    view, indices, axis = _select(x, key if type(key) is tuple else (key,))
+    parts = key if type(key) is tuple else (key,)
+    indices: list[Array]
+    if _BASIC.issuperset(map(type, parts)):
+        view, indices, axis = _sliced(x, parts), [], 0
+    else:
+        view, indices, axis = _select(x, parts)
     if isinstance(value, _SEQUENCES):
         value = asarray(value, dtype=x.dtype, device=x.device)
     shape = selected_shape(view._spec, [i._spec for i in indices], axis) if indices else view.shape
@@ -128,6 +136,19 @@ def _select(x: Array, parts: tuple[Any, ...]) -> _Selection:
         if isinstance(part, _FANCY):
             return _select_by_arrays(x, parts)
     return _Selection(_sliced(x, parts), [], 0)
+
+
+def _part(x: Array, key: slice) -> Array:
+    """The view that one slice selects. Loops make so many of these that it is written out."""
+    spec = x._spec
+    start, stop, step = key.indices(spec.shape[0])
+    if step != 1 or stop <= start or type(x) is not Array or not spec.size:
+        return _sliced(x, (key,))
+    part, offset = spec.with_length(stop - start), x._offset + start * spec.strides[0]
+    root, backend = x if x._base is None else x._base, spec.device.runtime
+    if type(backend).view is _NUMPYS_VIEW:
+        return Array(part, x._handle[start:stop], root, offset)
+    return Array(part, backend.view(root._handle, part, offset), root, offset)
 
 
 def _sliced(x: Array, parts: tuple[Any, ...]) -> Array:

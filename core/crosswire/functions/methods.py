@@ -76,12 +76,15 @@ def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
 
     def method(self: Array, other: Any) -> Any:
         # `binary` written out, as its call would add a sixth to the time of a small op.
-        if (
-            type(other) is Array
-            and not (checked and other._spec.dtype.kind == "i")
-            and (runner := active().runners.get((op, self._spec, other._spec)))
+        kind, dispatcher = type(other), active()
+        key = op, self._spec, other._spec if kind is Array else getattr(other, "_spec", kind)
+        if not (checked and self._spec.dtype.kind in "biu") and (
+            runner := dispatcher.runners.get(key) or dispatcher.resized(key)
         ):
-            return runner(self, other)
+            try:
+                return runner(self, other)
+            except OverflowError:
+                pass  # A comparison can answer for a number that does not fit.
         try:
             return run(op, self, other)
         except TypeError:
@@ -114,7 +117,7 @@ def _in_place(op: Op, anew: Method) -> Method:
     def update(self: Array, other: Any) -> Any:
         if not self._spec.shape and self._base is None:  # `host.is_scalar`, written out.
             return anew(self, other)
-        if type(other) not in _PLAIN:
+        if type(other) not in _PLAIN and not isinstance(other, Array):
             _, other = promoting(self, _beside(other, self))
         if checked and self.dtype.kind == "i":
             refuse_negative_powers(self, other)
@@ -125,9 +128,9 @@ def _in_place(op: Op, anew: Method) -> Method:
 
 
 def _matmul(self: Array, other: Any) -> Any:
-    if type(other) is Array:
+    if isinstance(other, Array):
         return products.matmul(self, other)
-    if hasattr(other, "__rmatmul__") and not isinstance(other, Array | np.ndarray):
+    if hasattr(other, "__rmatmul__") and not isinstance(other, np.ndarray):
         return NotImplemented
     return products.matmul(self, _beside(other, self))
 

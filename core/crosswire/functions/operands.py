@@ -44,7 +44,7 @@ def promoting(*operands: Any) -> tuple[Any, ...]:
 def binary(op: Op, a: Any, b: Any) -> Array:
     """`dispatch.binary`, where a `STRONG` scalar counts for its dtype and so has no runner."""
     key = op, getattr(a, "_spec", None) or type(a), getattr(b, "_spec", None) or type(b)
-    if runner := active().runners.get(key):
+    if runner := active().runners.get(key) or active().resized(key):
         return runner(a, b)
     if type(b) in STRONG and isinstance(a, Array):
         b = with_dtype(b, a)

@@ -21,7 +21,7 @@ def matmul(x1: Array, x2: Array, /, *, out_dtype: Any = None) -> Array:
     """
     # The key holds the arguments as given, so a call that needs no cast is checked only once.
     key = MATMUL, getattr(x1, "_spec", None), getattr(x2, "_spec", None), out_dtype
-    if runner := active().runners.get(key):
+    if runner := active().runners.get(key) or active().resized(key):
         return runner(x1, x2)
     for x in (x1, x2):
         if not isinstance(x, Array):

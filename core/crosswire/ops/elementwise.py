@@ -145,6 +145,31 @@ def _result(device: Device, specs: tuple[Spec, ...], shape: Shape, dtype: DType)
     return Spec(device, dtype, shape, _shared_order(specs, shape))
 
 
+def _resized(call: Call, inputs: tuple[Spec, ...], out: Spec | None) -> Spec | None:
+    if not (out or inputs):
+        return None
+    lead = out or inputs[0]
+    shape = lead.shape
+    for spec in inputs:
+        if spec.shape != shape and spec.shape:
+            try:
+                shape = checks.broadcast(shape, spec.shape)
+            except ValueError:
+                return None
+    if out is not None:
+        return out if shape == out.shape else None
+    dtype = call.outputs[0].dtype
+    if lead.contiguous and lead.shape == shape:
+        return lead if lead.dtype is dtype else lead.dense(dtype)
+    return _result(call.device, inputs, shape, dtype)
+
+
+def _resized_cast(call: Call, inputs: tuple[Spec, ...], out: Spec | None) -> Spec | None:
+    if out is None and "shape" in call.params:
+        return None
+    return _resized(call, inputs, out)
+
+
 def _shared_order(specs: tuple[Spec, ...], shape: Shape) -> Shape | None:
     """Dense strides in the axis order that all full-size operands share, so none is transposed."""
     full = [spec for spec in specs if spec.shape == shape]
@@ -214,9 +239,10 @@ ELEMENTWISE = {
         partial(_rule, partial(_arithmetic, kinds, result)),
         _library,
         exact=name == "nextafter",
+        resize=_resized,
     )
     for kinds, result, names in _TABLE
     for name in names.split()
 }
-WHERE = Op("where", "elementwise", partial(_rule, _where), _library, exact=True)
-ASTYPE = Op("astype", "elementwise", _astype, _library, exact=True)
+WHERE = Op("where", "elementwise", partial(_rule, _where), _library, exact=True, resize=_resized)
+ASTYPE = Op("astype", "elementwise", _astype, _library, exact=True, resize=_resized_cast)

@@ -29,10 +29,17 @@ def _rule(op: Op, device: Device, a: Spec, b: Spec, *, out_dtype: DType) -> Call
     )
 
 
+def _resized(call: Call, inputs: tuple[Spec, ...], out: Spec | None) -> Spec | None:
+    (a, b), (typed,) = inputs, call.outputs
+    if a.ndim > 2 or b.ndim > 2 or not a.shape[-1] == b.shape[0] > 0:
+        return None
+    return Spec(call.device, typed.dtype, a.shape[:-1] + b.shape[1:]) if typed.ndim else typed
+
+
 def _library(xp: Any, call: Call) -> Callable[[Any, Any], Any]:
     working = dtypes.promote(call.inputs[0].dtype, call.outputs[0].dtype)
     dtype, matmul = call.device.runtime.library_dtype(working), xp.matmul
     return lambda a, b: matmul(xp.astype(a, dtype, copy=False), xp.astype(b, dtype, copy=False))
 
 
-MATMUL = Op("matmul", "matmul", _rule, _library)
+MATMUL = Op("matmul", "matmul", _rule, _library, resize=_resized)

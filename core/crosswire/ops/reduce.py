@@ -76,6 +76,15 @@ def _rule(
     )
 
 
+def _resized(call: Call, inputs: tuple[Spec, ...], out: Spec | None) -> Spec | None:
+    whole = len(call.params["axis"]) == inputs[0].ndim
+    return (
+        call.outputs[0]
+        if whole and inputs[0].size > max(call.params.get("correction", 0), 0)
+        else None
+    )
+
+
 def _library(xp: Any, call: Call) -> Callable[[Any], Any]:
     (x,), (out,), name, axes = call.inputs, call.outputs, call.op.name, call.params["axis"]
     working = accumulator_dtype(call) if name in ("sum", "prod", "mean", "var", "std") else x.dtype
@@ -110,4 +119,4 @@ def _of_rows(xp: Any, call: Call, working: DType) -> Callable[[Any], Any]:
     return (lambda rows: scaling.spread(xp, name, rows, working, spread)) if extreme else spread
 
 
-REDUCTIONS = {name: Op(name, "reduce", _rule, _library) for name in _TABLE}
+REDUCTIONS = {name: Op(name, "reduce", _rule, _library, resize=_resized) for name in _TABLE}

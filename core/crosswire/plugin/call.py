@@ -40,6 +40,10 @@ class Op:
     """It writes into its first input, and has no outputs."""
     samples: Callable[[], Iterable[Any]] | None = None
     """Arguments for the conformance kit, for an op that the kit does not know."""
+    resize: Callable[[Call, tuple[Spec, ...], Spec | None], Spec | None] | None = None
+    """A quick ``rule`` for a call that differs from a typed one only in sizes. From the specs of
+    its array inputs, and of its output if that is given, it gives the output's. For any call that
+    is unusual or wrong it gives None."""
 
     def __post_init__(self) -> None:
         if self.name in OPS and OPS[self.name].family != "custom":
@@ -106,6 +110,10 @@ class Kernel:
     of them."""
     library: bool = False
     """The work is done by the vendor's library, not by the plugin's own code."""
+    resize: Callable[[tuple[Spec, ...], Spec], Kernel | None] | None = None
+    """Saves asking the hook at each new shape. It gets the specs of the array inputs and of the
+    output, for a call that differs from this one only in lengths and strides. It gives the kernel
+    that the hook would, which is often this one, or None to have the hook asked."""
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ class Journal:
         form = self._attribute, arrays, len(call.outputs), len(kernel.scratch), reports
         run, make = _binder(*form)(self, call, kernel.run, kernel.make)
         run.unwatched = call, kernel, reports
-        return replace(kernel, run=run, make=kernel.make and make)
+        return replace(kernel, run=run, make=kernel.make and make, resize=None)
 
     def record(
         self, launches: Sequence[Launch], record: Callable[[list[Launch]], Callable[[], None]]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
+import sys
+import threading
 from functools import lru_cache
-from typing import TypeAlias
-from weakref import WeakValueDictionary
+from itertools import compress
+from typing import Any, TypeAlias
 
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
@@ -14,7 +17,63 @@ Shape: TypeAlias = tuple[int, ...]
 
 RECENT_SPECS = 4096
 
-_INTERNED: WeakValueDictionary[tuple[object, ...], Spec] = WeakValueDictionary()
+
+class Form:
+    """What specs that differ only in lengths and strides share. Equal forms are one object."""
+
+    __slots__ = ("contiguous", "device", "dtype", "itemsize", "ndim", "scalar", "specs")
+
+    def __init__(
+        self, device: Device, dtype: DType, ndim: int, contiguous: bool, scalar: bool
+    ) -> None:
+        self.device, self.dtype, self.itemsize = device, dtype, dtype.itemsize
+        self.ndim, self.contiguous, self.scalar = ndim, contiguous, scalar
+        self.specs: dict[Any, Spec] = {}
+        """By shape, or by shape and strides if they are not contiguous."""
+
+    def add(self, key: Any, shape: Shape, strides: Shape) -> Spec:
+        """The spec for a key that ``specs`` lacked."""
+        global _room
+        spec = _new(Spec)
+        spec.form, spec.device, spec.dtype = self, self.device, self.dtype
+        spec.shape, spec.strides, spec.ndim = shape, strides, self.ndim
+        spec.size = size = _product(shape)
+        spec.itemsize, spec.nbytes = self.itemsize, size * self.itemsize
+        spec.contiguous, spec.scalar = self.contiguous, self.scalar
+        with _LOCK:
+            _room -= 1
+            if _room < 0:
+                _room = _sweep() + 2 * RECENT_SPECS
+            return self.specs.setdefault(key, spec)
+
+
+_FORMS: dict[tuple[Any, ...], Form] = {}
+_LOCK = threading.RLock()
+_room = 2 * RECENT_SPECS
+"""How many more specs may be made before the unused ones are dropped."""
+_new, _product = object.__new__, math.prod
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
+
+
+def _sweep() -> int:
+    """Drop the specs that nothing else refers to, and count the others.
+
+    Weak references would do the same, at three times the cost of making a spec.
+    """
+    kept = 0
+    for form in list(_FORMS.values()):
+        # From here on no thread can take one of these, as a look-up that fails waits for the lock.
+        old, form.specs = form.specs, {}
+        keys, specs = [None, *old], [object(), *old.values()]
+        old.clear()
+        counts = list(map(sys.getrefcount, specs))
+        used = map(counts[0].__lt__, counts)
+        form.specs.update(compress(zip(keys, specs, strict=True), used))  # type: ignore[arg-type]
+        kept += len(form.specs)
+    return kept
 
 
 class Spec:
@@ -29,6 +88,7 @@ class Spec:
         "contiguous",
         "device",
         "dtype",
+        "form",
         "itemsize",
         "nbytes",
         "ndim",
@@ -47,6 +107,7 @@ class Spec:
     nbytes: int
     contiguous: bool
     scalar: bool
+    form: Form
 
     def __new__(
         cls,
@@ -56,18 +117,23 @@ class Spec:
         strides: Shape | None = None,
         scalar: bool = False,
     ) -> Spec:
-        size, dense = math.prod(shape), row_major(shape)
+        dense = row_major(shape)
         if strides is not None:
             # The stride of an axis of length 1 means nothing, so it must not tell specs apart.
             strides = _tidy(shape, strides)
-            if size == 0 or strides == _tidy(shape, dense):
+            if 0 in shape or strides == _tidy(shape, dense):
                 strides = None
-        self = object.__new__(cls)
-        self.device, self.dtype, self.shape, self.size = device, dtype, shape, size
-        self.strides, self.contiguous = strides or dense, strides is None
-        self.ndim, self.itemsize, self.nbytes = len(shape), dtype.itemsize, size * dtype.itemsize
-        self.scalar = scalar
-        return _INTERNED.setdefault((device, dtype, shape, strides, scalar), self)
+        facts = device, dtype, len(shape), strides is None, scalar
+        form = _FORMS.get(facts) or _FORMS.setdefault(facts, Form(*facts))
+        key = shape if strides is None else (shape, strides)
+        return form.specs.get(key) or form.add(key, shape, strides or dense)
+
+    def with_length(self, length: int) -> Spec:
+        """The spec of this many positions along the first axis."""
+        shape = (length,) if self.ndim == 1 else (length, *self.shape[1:])
+        if self.contiguous:
+            return self.form.specs.get(shape) or self.form.add(shape, shape, self.strides)
+        return Spec(self.device, self.dtype, shape, self.strides)
 
     @property
     def repeats(self) -> bool:
@@ -110,6 +176,8 @@ def _tidy(shape: Shape, strides: Shape) -> Shape:
 
 def row_major(shape: Shape) -> Shape:
     """The strides of a contiguous array."""
+    if len(shape) == 1:
+        return (1,)
     strides: Shape = ()
     step = 1
     for length in shape[::-1]:

@@ -18,7 +18,7 @@ from crosswire.ops.fused import INDEX
 from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.program import ROW_REDUCTIONS
-from crosswire.runtime import pending, policy, runners, transfer
+from crosswire.runtime import pending, policy, resizing, runners, transfer
 from crosswire.runtime.array import Array, may_overlap, same_view
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.routing import Route, asking, resolve
@@ -26,6 +26,8 @@ from crosswire.runtime.runners import Runner
 from crosswire.runtime.signature import typed_call
 
 SIGNATURES_KEPT = 4096
+KEPT_OF_RESIZED = 5
+"""One in so many of the runners for new sizes is stored."""
 
 _creator = lru_cache(maxsize=SIGNATURES_KEPT)(runners.creator)
 
@@ -100,6 +102,10 @@ class Dispatcher:
         """An unsigned integer that must be computed again if the calls are replayed."""
         return compute()
 
+    def resized(self, key: tuple[Any, ...]) -> Runner | None:
+        """A quick way to the runner of a key that ``runners`` lacks, if there is one."""
+        return None
+
     def learn(
         self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
     ) -> Runner:
@@ -132,6 +138,38 @@ class Eager(Dispatcher):
     """
 
     takes_shortcuts = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.resizers: dict[tuple[Any, ...], resizing.Resizer] = {}
+        self._resized = 0
+
+    def resized(self, key: tuple[Any, ...], settled: bool = False) -> Runner | None:
+        """``settled`` says that the caller sees to pending work."""
+        if pending.OPEN and not settled:
+            return None
+        resize = self.resizers.get(resizing.form_of(key))
+        if resize is None or (runner := resize(key)) is None:
+            return None
+        # Storing each would be a waste where no shape recurs. One that does recur is soon stored.
+        self._resized = count = (self._resized + 1) % KEPT_OF_RESIZED
+        return runner if count else self.keep(key, runner)
+
+    def prepare(
+        self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
+    ) -> Runner:
+        if runner := self.resized(key, settled=True):
+            return runner
+        call, in_place = typed_call(op, operands, params), "out" in params
+        with asking(call.device):
+            if runner := self.kept.get(key):
+                return runner
+            runner = self.build(route := resolve(call), in_place)
+            if resizer := resizing.resizer(key, route, in_place, runner):
+                if len(self.resizers) >= SIGNATURES_KEPT:
+                    self.resizers.clear()
+                self.resizers[resizing.form_of(key)] = resizer
+            return self.keep(key, runner)
 
     def learn(
         self, key: tuple[Any, ...], op: Op, operands: Sequence[Any], params: dict[str, Any]
@@ -167,14 +205,17 @@ def apply(op: Op, *operands: Any, **params: Any) -> Any:
         params = {name: checks.plain(value) for name, value in params.items()}
         key = (op, *forms, *params.items())
         runner = dispatcher.runners.get(key)
-    return (runner or dispatcher.learn(key, op, operands, params))(*operands)
+    runner = runner or dispatcher.resized(key) or dispatcher.learn(key, op, operands, params)
+    return runner(*operands)
 
 
 def unary(op: Op, x: Any) -> Array:
     """`apply` for one operand and no parameters."""
     try:
         runner = active().runners[op, x._spec]
-    except (KeyError, AttributeError):
+    except KeyError:
+        runner = active().resized((op, x._spec)) or partial(apply, op)
+    except AttributeError:
         runner = partial(apply, op)
     return runner(x)
 
@@ -197,14 +238,12 @@ def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
             x = converted(x, x._spec.dense())
         sources.append(x)
         forms.append(getattr(x, "_spec", None) or type(x))
-    params["out"] = spec
-    key = (op, *forms, *params.items())
+    key = (apply_into, op, *forms, *params.items(), spec)
     dispatcher = active()
-    runner = (
-        dispatcher.runners.get(key)
-        or _taken_over(op, [target], params)
-        or dispatcher.learn(key, op, sources, params)
-    )
+    runner = dispatcher.runners.get(key) or dispatcher.resized(key)
+    if runner is None:
+        params["out"] = spec
+        runner = _taken_over(op, [target], params) or dispatcher.learn(key, op, sources, params)
     runner(*sources, target)
 
 
@@ -236,7 +275,7 @@ def assign(target: Array, value: Any) -> None:
 def filled(value: Any, spec: Spec) -> Array:
     """A new array of a contiguous spec, that holds a number or a broadcast array."""
     key = filled, getattr(value, "_spec", None) or type(value), spec
-    runner = active().runners.get(key)
+    runner = active().runners.get(key) or active().resized(key)
     if runner is None:
         params = {"dtype": spec.dtype, "shape": spec.shape, "device": spec.device}
         runner = active().learn(key, ASTYPE, (value,), params)
@@ -367,8 +406,8 @@ _COMPOSITIONS = {
 
 def _after_fork() -> None:
     # Runners hold the parent's drivers. They are kept alive, so that no finaliser calls one.
-    _INHERITED.append(EAGER.kept)
-    EAGER.kept = {}
+    _INHERITED.append((EAGER.kept, EAGER.resizers))
+    EAGER.kept, EAGER.resizers = {}, {}
     EAGER.runners = NO_RUNNERS if pending.OPEN else EAGER.kept
     _creator.cache_clear()
 

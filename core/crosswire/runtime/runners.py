@@ -1,7 +1,7 @@
 """The hot path: functions of arrays that allocate the outputs and call one kernel."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -46,15 +46,27 @@ def creator(spec: Spec) -> Callable[[], Array]:
 def for_kernel(call: Call, kernel: Kernel, in_place: bool) -> Runner:
     """The runner of a kernel. It returns new arrays or, in place, writes its last operand."""
     outputs, allocator = () if in_place else call.outputs, call.device.runtime.allocator
+    scalars, bound = _numbers(call)
+    if kernel.make and outputs and all(map(_CONTIGUOUS, outputs)):
+        return _making(scalars, len(outputs))(kernel.make, *bound, *outputs)
+    bind = _running(scalars + (False,) * in_place, len(outputs), len(kernel.scratch))
+    return bind(kernel.run, *bound, *map(creator, outputs), *map(allocator, kernel.scratch))
+
+
+def making(call: Call, kernel: Kernel) -> Callable[[Spec], Runner] | None:
+    """What gives the runner of a kernel's ``make``, for one contiguous output of any spec."""
+    scalars, bound = _numbers(call)
+    return partial(_making(scalars, 1), kernel.make, *bound) if kernel.make else None
+
+
+def _numbers(call: Call) -> tuple[tuple[bool, ...], list[Callable[[Any], Any]]]:
+    """Whether each input is a scalar, and the `argument` of each that is."""
     scalars, bound = [], []
     for spec in call.inputs:
         scalars.append(spec.scalar)
         if spec.scalar:
             bound.append(argument(spec))
-    if kernel.make and outputs and all(map(_CONTIGUOUS, outputs)):
-        return _making(tuple(scalars), len(outputs))(kernel.make, *bound, *outputs)
-    bind = _running(tuple(scalars + [False] * in_place), len(outputs), len(kernel.scratch))
-    return bind(kernel.run, *bound, *map(creator, outputs), *map(allocator, kernel.scratch))
+    return tuple(scalars), bound
 
 
 # Runners are written out for each list of operands, as a loop over those would double their time.

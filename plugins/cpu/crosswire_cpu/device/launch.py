@@ -24,6 +24,7 @@ COARSENING = 8
 """How many times longer, at most."""
 WHOLE = (int, np.integer)
 """The arguments that a stage gets as numbers."""
+_WORD = struct.Struct("q")
 
 
 class Operand(NamedTuple):
@@ -95,6 +96,22 @@ def runner(stages: Sequence[Stage], count: int) -> Callable[..., None]:
     plan = Plan(struct.pack(f"{len(head) + len(words)}q", *head, *words))
     plan.stages = stages
     return entry.function(plan)
+
+
+def varying(stage: Stage, place: int, count: int) -> Callable[[int], Callable[..., None]]:
+    """What quickly gives the `runner` of one stage, for any number at a place in its ``args``."""
+    model: Plan = runner([stage], count).__self__  # type: ignore[attr-defined]
+    start = _WORD.size * (entry.Head.END + entry.Field.END + 2 * place + 1)
+    before, after = model[:start], model[start + _WORD.size :]
+    left, right = stage.args[:place], stage.args[place + 1 :]
+
+    def with_number(number: int) -> Callable[..., None]:
+        plan = Plan(before + _WORD.pack(number) + after)
+        args = [*left, number, *right]
+        plan.stages = [Stage(stage.function, args, stage.items, stage.cost, stage.fail)]
+        return entry.function(plan)
+
+    return with_number
 
 
 def _words(stage: Stage) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.plugin import Call, Kernel, Program, dtypes
+from crosswire.plugin import Call, Kernel, Program, Spec, dtypes
 from crosswire.plugin.numpy_backend import quiet
 from crosswire_cpu.device.library import direct
 from crosswire_cpu.device.memory import POOLED_FROM
@@ -43,7 +43,16 @@ def elementwise(call: Call, native: Native) -> Kernel | None:
     (out,) = call.outputs
     # NumPy's own result must be an array, in row-major order, that the pool need not count.
     suits = out.ndim and out.nbytes < POOLED_FROM and all(s.contiguous for s in call.inputs)
-    return _kernel(call, run, make if suits else None, native) if run else None
+    if not run:
+        return None
+    kernel = _kernel(call, run, make if suits else None, native)
+    pooled = out.nbytes >= POOLED_FROM
+
+    def resize(inputs: tuple[Spec, ...], out: Spec) -> Kernel | None:
+        return kernel if out.size <= ELEMENTWISE and (out.nbytes >= POOLED_FROM) == pooled else None
+
+    kernel.resize = resize if out.size <= ELEMENTWISE else None
+    return kernel
 
 
 def reduction(call: Call, native: Native) -> Kernel | None:

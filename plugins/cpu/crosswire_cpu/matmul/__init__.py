@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from crosswire.kernels.products import blocks
-from crosswire.plugin import Answer, Call, HostArray, Kernel, dtypes
+from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, dtypes
 from crosswire.plugin.gemm import Gemm, adding, folded
 from crosswire.plugin.numpy_backend import quiet
 
@@ -37,7 +37,27 @@ def kernel(call: Call) -> Answer:
         quiet().run(np.matmul, a, b, c)
 
     run.native = partial(_native, call, gemm)  # type: ignore[attr-defined]
-    return Kernel(run, "numpy.matmul", capturable=True, library=True)
+
+    def resize(inputs: tuple[Spec, ...], out: Spec) -> Kernel | None:
+        """For vectors and matrices. Where their layout would decide, the hook is asked."""
+        a, b = inputs
+        plain = dtype.kind == "f" and _suits_blas(a) and _suits_blas(b)
+        most = _SMALL_OPERATIONS if plain else _SMALL_OPERATIONS_WITHOUT_BLAS
+        few = 2 * out.size * a.shape[-1] <= most and a.size + b.size + out.size <= _SMALL_ELEMENTS
+        return small if few else None
+
+    small = Kernel(run, "numpy.matmul", capturable=True, library=True, resize=resize)
+    return small
+
+
+def _suits_blas(x: Spec) -> bool:
+    """Whether `Operand.storage` is sure to accept a vector or a matrix."""
+    if x.contiguous:
+        return True
+    if x.ndim == 1:
+        return x.strides[0] > 0
+    (rows, columns), (row_step, column_step) = x.shape, x.strides
+    return (column_step == 1 and row_step >= columns) or (row_step == 1 and column_step >= rows)
 
 
 def _native(call: Call, gemm: Gemm) -> Kernel:

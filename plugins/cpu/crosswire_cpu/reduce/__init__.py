@@ -13,6 +13,7 @@ from crosswire.plugin.layout import Loops, fold, fold_reduction, memory_order
 from crosswire.plugin.program import Builder
 from crosswire.plugin.spec import row_major
 from crosswire_cpu.fused import small
+from crosswire_cpu.reduce import vectors
 
 TRANSPOSED_FROM = 4
 """Elements of a row. Beside so many, copying its result once more costs little."""
@@ -31,10 +32,22 @@ def kernel(call: Call) -> Answer:
         return small.complex_product(call)
     if "c" in kinds and not (kinds == "cc" and call.op.name in _LINEAR):
         return Unsupported("complex arithmetic is left to NumPy")
-    return (x.size <= small.REDUCTION and small.reduction(call, _native)) or _native(call)
+    if x.size <= small.REDUCTION:
+        return small.reduction(call, _native) or _native(call)
+    whole_vector = x.ndim == 1 == len(call.params["axis"]) and x.size <= small.ELEMENTWISE
+    if whole_vector and "c" not in kinds and call.op.name not in _SPREADS:
+        return vectors.kernel(call, _stages)
+    return _native(call)
 
 
 def _native(call: Call) -> Kernel:
+    from crosswire_cpu.device import launch
+
+    name, stages, scratch = _stages(call)
+    return launch.native_kernel(name, call, *stages, scratch=scratch)
+
+
+def _stages(call: Call) -> tuple[str, list[Any], tuple[Spec, ...]]:
     from crosswire_cpu.device import launch
     from crosswire_cpu.fused import elementwise, rows
 
@@ -53,7 +66,7 @@ def _native(call: Call) -> Kernel:
         last.append(elementwise.copy(out, final, loops))
         kept = fold(shape, [source, in_order])
     name, stages = rows.stages(call, *_as_rows(call, x, out, kept, reduced), scratch)
-    return launch.native_kernel(name, call, *stages, *last, scratch=tuple(scratch))
+    return name, [*stages, *last], tuple(scratch)
 
 
 def _as_rows(
