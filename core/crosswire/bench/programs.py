@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
-from crosswire.bench import cases, construction, copies, matrices, peers, shapes, together
+from crosswire.bench import (
+    cases,
+    construction,
+    copies,
+    matrices,
+    peers,
+    recording,
+    shapes,
+    together,
+)
 from crosswire.bench.peers import Library
 from crosswire.bench.timing import OURS, Function, Loop, Row, heat, in_turn, settle
 from crosswire.plugin import Device, HostArray, Shape, dtypes
@@ -145,6 +154,7 @@ PROGRAMS: dict[str, Callable[[Device], Iterable[Row]]] = {
     "fusion": by_hand,
     "construction": lambda device: construction.rows(peers.contestants(device)),
     "shapes": shapes.rows,
+    "recording": recording.rows,
     "copy": copies.rows,
     "place": added_device,
     "overlap": together.overlapped,
