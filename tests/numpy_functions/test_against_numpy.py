@@ -52,11 +52,6 @@ ENTRIES = {
 TAKE_LIKE = {"empty", "zeros", "ones", "full", "array", "asarray", "asanyarray", "arange", "eye"}
 COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
 BY_POSITION = {"a_min", "a_max", "stop", "step", "x", "y"}
-READ_VALUES = {
-    *("allclose", "array_equal", "eig", "eigvals", "flatnonzero", "nonzero", "repeat", "where"),
-    *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
-    *("shares_memory", "may_share_memory"),
-}
 
 
 def mapped(change, value):
@@ -275,9 +270,9 @@ def test_each_does_so_on_every_device(count, recipes, double):
 
 
 def test_each_does_so_under_jit(recipes):
-    names = [name for name, entry in ENTRIES.items() if entry.recipe not in READ_VALUES]
     reference = cw.device("reference")
-    assert sum(compare(name, recipes, reference, 4, check_under_jit) for name in names) > len(names)
+    runs = [compare(name, recipes, reference, 4, check_under_jit) for name in ENTRIES]
+    assert sum(runs) > len(ENTRIES)
 
 
 def test_each_keyword_of_numpys_has_cases(recipes):

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Spec
 from crosswire.runtime.array import Abstract, Array
-from crosswire.runtime.dispatch import EAGER, active, apply
+from crosswire.runtime.dispatch import EAGER, active, apply, filled
 from crosswire.runtime.explain import Rehearsal, explain
 from crosswire.runtime.runners import Runner
 from crosswire.runtime.script import scripted
@@ -69,11 +69,21 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
                 result = apply(op, *operands, **frozen)
                 if new and active() is EAGER:
                     _script_when_repeated(op, specs, frozen)
-                return result
+                return _as_computed(result)
             runner = functools.partial(definition, **frozen)
-        return runner(*operands)
+        result = runner(*operands)
+        return result if result._base is None else _as_computed(result)
 
     return function
+
+
+def _as_computed(x: Array) -> Array:
+    """A zero-dimensional result as a root, so that ``+=`` rebinds it as it does any other."""
+    base = x._base
+    if x._spec.shape or base is None:
+        return x
+    whole = type(base) is Array and base._spec.size == 1 and base._spec.dtype is x._spec.dtype
+    return Array(x._spec, x._handle) if whole else filled(x, x._spec)
 
 
 def _script_when_repeated(op: Op, specs: list[Spec], params: dict[str, Any]) -> None:

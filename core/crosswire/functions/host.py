@@ -6,6 +6,7 @@ import numpy as np
 
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ASTYPE
+from crosswire.ops.saturation import saturated
 from crosswire.plugin import Device, DType, HostArray, Spec, dtypes
 from crosswire.plugin.numpy_backend import quiet
 from crosswire.runtime import backends, capsules, selection, sharing
@@ -166,8 +167,19 @@ def _from_array(x: Array, dtype: DType | None, device: Device, copy: bool | None
     return x if x.dtype == dtype else converted(x, x._spec.dense(dtype))
 
 
+def _cast_on_host(obj: Any, dtype: DType) -> HostArray:
+    """As NumPy casts, except that an array's floats saturate, as they do on a device."""
+    if dtype.kind in "iu" and not isinstance(_first_leaf(obj), _LITERALS):
+        given = np.asarray(obj)
+        if given.dtype.kind in "fc" or given.dtype == dtypes.bfloat16:
+            # NumPy warns here if that drops an imaginary part.
+            floats = given.astype(dtypes.float64)
+            obj = saturated(REFERENCE.runtime, floats, dtypes.float64, dtype).astype(dtype)
+    return np.asarray(obj, dtype)
+
+
 def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None) -> Array:
-    host = np.asarray(obj) if dtype is None else quiet().run(np.asarray, obj, dtype)
+    host = np.asarray(obj) if dtype is None else quiet().run(_cast_on_host, obj, dtype)
     stored = dtypes.as_dtype(host.dtype)
     literal = host is not obj and isinstance(obj, _LITERALS)
     if literal and dtype is None and stored in (dtypes.float64, dtypes.complex128):
@@ -223,6 +235,7 @@ def synchronize(*targets: Array | DeviceLike) -> None:
 
     >>> cw.synchronize(cw.ones(3) * 2)
     """
+    active().finish()
     parts = [part for target in targets for part in getattr(target, "parts", [target])]
     chosen = [selection.device(getattr(p, "device", p)) for p in parts]
     for device in dict.fromkeys(chosen or backends.started()):

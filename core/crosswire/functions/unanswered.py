@@ -14,7 +14,7 @@ from crosswire.errors import LinAlgError
 from crosswire.functions import reductions
 from crosswire.functions.elementwise import isfinite, isnan
 from crosswire.functions.triangles import tril
-from crosswire.runtime import linalg_errors
+from crosswire.runtime import linalg_errors, pending
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.explain import Rehearsal
@@ -89,6 +89,8 @@ def answered(failure: Failure, result: Array, *inputs: Array) -> Array:
 
 def _marked(result: Array, axes: int) -> bool:
     """Wait, and say whether any matrix may have failed."""
+    if pending.OPEN:
+        pending.settle((result,))
     host = None if hasattr(result, "parts") else host_view(result)
     corners: tuple[Any, ...] = (..., *[0] * axes)
     if host is None:

@@ -8,15 +8,15 @@ from crosswire.functions.host import asarray, to_numpy
 from crosswire.interop.flags import is_read_only
 from crosswire.interop.pickling import restore  # noqa: F401 - pickles of format 1 name it here
 from crosswire.plugin import HostArray, dtypes
-from crosswire.runtime import capsules, policy, sharing, transfer
-from crosswire.runtime.array import Array
+from crosswire.runtime import capsules, pending, policy, sharing, transfer
+from crosswire.runtime.array import Abstract, Array
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.explain import Rehearsal
 
 
 def _may_share(x: Array) -> bool:
     """A traced or sharded array has no memory of its own, and a trace must not read any."""
-    real = type(x) is Array and not isinstance(active(), Rehearsal)
+    real = not (hasattr(x, "parts") or isinstance(x, Abstract) or isinstance(active(), Rehearsal))
     return real and sharing.exchange(x.device) is not None
 
 
@@ -30,10 +30,15 @@ def as_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> HostArray
 
     A copy that stands in for a view is read-only, as a write to it would be lost.
     """
-    if in_host_memory(x) and (shared := transfer.host_view(x)) is not None:
-        if x._base is not None and is_read_only(x):
-            shared.flags.writeable = False
-        return np.asarray(shared, dtype, copy=copy)
+    if in_host_memory(x):
+        if copy:
+            pending.settle((x,))
+        else:
+            pending.export(x)
+        if (shared := transfer.host_view(x)) is not None:
+            if x._base is not None and is_read_only(x):
+                shared.flags.writeable = False
+            return np.asarray(shared, dtype, copy=copy)
     if copy is False:
         raise ValueError(f"copy=False, but an array on {x.device} must be copied to the host")
     if x.size and not isinstance(active(), Rehearsal):

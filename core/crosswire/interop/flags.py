@@ -3,8 +3,10 @@
 import weakref
 
 from crosswire.errors import UnsupportedError
+from crosswire.runtime import pending
 from crosswire.runtime.array import Array, ReadOnly
-from crosswire.runtime.dispatch import EAGER, active
+from crosswire.runtime.dispatch import active
+from crosswire.runtime.explain import Rehearsal
 
 _SHORT = {"c": "c_contiguous", "f": "f_contiguous", "w": "writeable", "o": "owndata"}
 
@@ -50,11 +52,15 @@ class Flags:
 
     @writeable.setter
     def writeable(self, wanted: bool) -> None:
-        x, root = self._array, self._array._root
+        x = self._array
         if bool(wanted) == self.writeable:
             return
-        if active() is not EAGER or hasattr(x, "parts"):
-            raise UnsupportedError("the writeable flag cannot be set under jit, or when sharded")
+        if isinstance(active(), Rehearsal) or hasattr(x, "parts"):
+            raise UnsupportedError(
+                "the writeable flag cannot be set under jit(static=True), or when sharded"
+            )
+        pending.export(x)  # Its memory gets a second root, as if another library had it.
+        root = x._root
         if not wanted:
             x._base = locked = _Locked(root._spec, root._handle)
             locked.of, locked.former = weakref.ref(x), None if root is x else root

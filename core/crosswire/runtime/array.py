@@ -10,7 +10,6 @@ import numpy as np
 
 from crosswire.errors import TraceError
 from crosswire.plugin import Device, DType, Handle, NumpyBackend, Shape, Spec
-from crosswire.plugin.abilities import Addressable
 from crosswire.runtime.declared import Declared
 
 Number: TypeAlias = bool | int | float | complex | np.generic
@@ -184,17 +183,19 @@ def same_view(a: Array, b: Array) -> bool:
 def may_overlap(a: Array, b: Array) -> bool:
     """Whether two arrays of one device may share an element."""
     root_a, root_b = a if a._base is None else a._base, b if b._base is None else b._base
-    if root_a is root_b:
-        start_a, start_b = a._offset * a.itemsize, b._offset * b.itemsize
-    elif (
+    if root_a is not root_b and (
         not (isinstance(root_a, Borrowed) or isinstance(root_b, Borrowed))
         or isinstance(root_a, Placeholder)
         or isinstance(root_b, Placeholder)
     ):
         return False
+    # A root that is made read-only gets a twin, over the same handle.
+    if root_a is root_b or root_a._handle is root_b._handle:
+        start_a, start_b = a._offset * a._spec.itemsize, b._offset * b._spec.itemsize
+    elif address := getattr(a._spec.device.runtime, "address", None):
+        start_a, start_b = address(a._handle), address(b._handle)
     else:
-        backend: Addressable = a.device.runtime  # type: ignore[assignment]
-        start_a, start_b = backend.address(a._handle), backend.address(b._handle)
+        return False
     (low_a, high_a), (low_b, high_b) = byte_range(a, start_a), byte_range(b, start_b)
     return low_a < high_b and low_b < high_a
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Device, Handle, HostArray, Spec, dtypes
 from crosswire.plugin.exchange import INTERFACES
-from crosswire.runtime import backends, capsules, selection
+from crosswire.runtime import backends, capsules, pending, selection
 from crosswire.runtime.array import Array, Borrowed, ReadOnly
 from crosswire.runtime.dispatch import active
 
@@ -82,10 +82,11 @@ def borrowed(producer: Any, device: Device, writable: bool = True) -> Array:
     """An array over a DLPack producer's memory, which is on ``device``."""
     way = exchange(device)
     stream = way.dlpack_stream(device)
+    export = device.runtime.select(producer.__dlpack__, device)
     try:
-        capsule = producer.__dlpack__(stream=stream, max_version=capsules.VERSION)
+        capsule = export(stream=stream, max_version=capsules.VERSION)
     except TypeError:  # How a producer says that it is older than DLPack 1.
-        capsule = producer.__dlpack__(stream=stream)
+        capsule = export(stream=stream)
     contents = capsules.read(capsule)
     dtype = contents.dtype
     device.require(dtype)
@@ -103,6 +104,7 @@ def borrowed(producer: Any, device: Device, writable: bool = True) -> Array:
 
 def lent(x: Array, export: Callable[[Any], Any]) -> Any:
     """What ``export`` makes of a library array over ``x``, with bfloat16 as uint16."""
+    pending.export(x)
     device, spec = x.device, x._spec
     if spec.dtype == dtypes.bfloat16:
         spec = Spec(device, dtypes.uint16, spec.shape, spec.strides)

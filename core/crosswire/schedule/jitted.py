@@ -35,6 +35,8 @@ TRACE_COST = 256
 """Calls. Without ``static=True``, a function earns one attempt to skip its Python in this many."""
 FIRST_TRACES = 8
 """The attempts that it starts with. One that fails ends them."""
+MOST_DEBT = 64 * TRACE_COST
+"""Each failure in a row delays the next attempt further, by at most this many calls."""
 
 _EVERY: weakref.WeakSet[Jitted[..., Any]] = weakref.WeakSet()
 _INHERITED: list[object] = []
@@ -57,8 +59,9 @@ class Jitted(Inlined, Generic[P, R]):
         self._devices: list[Device] = []  # Found at the first call.
         self._traces = Traces(self._function, self._devices)
         self._pieces, self._seal = Pieces(self._devices), Seal(self._function)
+        self._idle: list[LiveRecord] = []
         self._has_direct = False
-        self._credit = FIRST_TRACES * TRACE_COST
+        self._credit, self._debt = FIRST_TRACES * TRACE_COST, 0
         self._why = ""
 
     @property
@@ -93,7 +96,7 @@ class Jitted(Inlined, Generic[P, R]):
                 # The plan was made for the memory that was free then.
                 self._traces.by_key.pop(key, None)
                 raise
-        return self._run(self._function, args, kwargs, self._record(args, kwargs, dispatcher))
+        return self._run(self._function, args, kwargs, dispatcher)
 
     def _nested(self, dispatcher: Dispatcher, args: Any, kwargs: Any) -> Any:
         """Inside another jitted function, its ops join that one's, unless it has options."""
@@ -134,7 +137,7 @@ class Jitted(Inlined, Generic[P, R]):
         if self._static:
             found = self._traces.trace(key, leaves, None)
         else:
-            credit, self._credit = min(self._credit, FIRST_TRACES * TRACE_COST), 0
+            credit, self._credit = min(self._credit, FIRST_TRACES * TRACE_COST), -self._debt
             try:
                 proof = Proof(self._function, args, kwargs)
                 self._seal.offer(proof)
@@ -142,30 +145,39 @@ class Jitted(Inlined, Generic[P, R]):
                     raise Unprovable(proof.effect)
                 found = self._traces.trace(key, leaves, proof)
             except Exception as error:
+                self._debt = min(4 * self._debt + TRACE_COST, MOST_DEBT)
                 # A proven function has done nothing yet. Running it raises any error of its own.
                 plain = isinstance(error, Unprovable | TraceError) and str(error).startswith("it ")
                 self._why = str(error) if plain or type(error) is Unprovable else _failure(error)
                 return None
-            self._credit = credit - TRACE_COST
+            self._credit, self._debt = credit - TRACE_COST, 0
         self._has_direct |= found[0].direct is not None
         return found
 
-    def _record(
-        self, args: Any, kwargs: Any, outer: Dispatcher, log: list[Ran] | None = None
-    ) -> LiveRecord:
-        sealed = self._seal.reached is not None and self._seal.holds(args, kwargs)
-        record = LiveRecord(self._pieces, outer, sealed, log)
+    def _run(
+        self,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        outer: Dispatcher,
+        log: list[Ran] | None = None,
+    ) -> Any:
+        """Call the function's Python, and record its ops."""
+        idle, seal = self._idle, self._seal
+        try:
+            record = idle.pop()
+        except IndexError:
+            record = LiveRecord(self._pieces)
+        record.begin(outer, seal.reached is not None and seal.holds(args, kwargs), log)
         if self._devices:
             leaves = Leaves([], [], [])
             flatten((args, kwargs), leaves, id)
-            record.movable.update([id(x._root) for x in leaves.arrays])
-        return record
-
-    def _run(self, function: Callable[..., Any], args: Any, kwargs: Any, record: LiveRecord) -> Any:
+            record.movable = {id(x._root) for x in leaves.arrays}
         result = calling.call(function, args, kwargs, record, bool(self._devices))
         self._pieces.watching = False
         if record.met_shared and not record.sealed:
-            self._seal.examine(args, kwargs)
+            seal.examine(args, kwargs)
+        idle.append(record)
         return result
 
     def plan(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
@@ -179,8 +191,7 @@ class Jitted(Inlined, Generic[P, R]):
                 why = "static=True" if self._static else "its code and data are unchanged and known"
                 return Plan.of([(traced[2][0].compiled.replay, "", "")], True, why)
             log: list[Ran] = []
-            record = self._record(args, kwargs, EAGER, log)
-            self._run(calling.rehearsing(self._function, record), args, kwargs, record)
+            self._run(calling.rehearsing(self._function), args, kwargs, EAGER, log)
             pieces = [(p.compiled.replay, "" if why is RETURN else why, at) for p, why, at in log]
             return Plan.of(pieces, False, self._why)
 

@@ -10,6 +10,7 @@ from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER, NO_RUNNERS, install, uninstall
 from crosswire.runtime.pending import OPEN
 from crosswire.runtime.routing import Route
+from crosswire.runtime.runners import Runner
 from crosswire.schedule.deferring.record import RETURN, LiveRecord
 from crosswire.schedule.passes.fuse import Fusability
 from crosswire.schedule.passes.lower import route_of
@@ -40,6 +41,15 @@ class Deferring(Recorder):
         if record.credit:
             record.resume()
         return record.outer.to_host(x)
+
+    def resized(self, key: tuple[Any, ...]) -> Runner | None:
+        """Where small ops are running at once, a new shape need not be typed for a record."""
+        record = local.record
+        if isinstance(record, LiveRecord) and record.credit and len(OPEN) == 1:
+            runner = EAGER.resized(key, settled=True)
+            if runner and record.at_once(0):
+                return runner
+        return None
 
     def finish(self) -> None:
         if isinstance(record := local.record, LiveRecord):
@@ -84,7 +94,7 @@ def call(
         local.record = outer
         uninstall(token)
         try:
-            if record.entries:
+            if record.entries or record.inputs:
                 record.cut(RETURN)
         finally:
             OPEN.remove(record)
@@ -92,11 +102,12 @@ def call(
                 EAGER.runners = EAGER.kept
 
 
-def rehearsing(function: Callable[..., Any], record: LiveRecord) -> Callable[..., None]:
+def rehearsing(function: Callable[..., Any]) -> Callable[..., None]:
     """The function for `call` in ``plan``. If it reads no value and keeps no array, no op runs."""
 
     def rehearsal(*args: Any, **kwargs: Any) -> None:
-        result = function(*args, **kwargs)
+        result, record = function(*args, **kwargs), local.record
+        assert isinstance(record, LiveRecord)
         with record.lock:
             stored = record.live()
             del result

@@ -82,19 +82,13 @@ class _Everything:
 
 
 class LiveRecord(Record):
-    """The pending ops of one call. ``outer`` is the dispatcher that the call was made under."""
+    """The pending ops of one call. It is empty when that ends, and then serves another."""
 
     placeholder = Deferred
 
-    def __init__(
-        self, pieces: Pieces, outer: Dispatcher, sealed: bool, log: list[Ran] | None = None
-    ) -> None:
+    def __init__(self, pieces: Pieces) -> None:
         super().__init__()
-        self.outer, self.sealed, self.log = outer, sealed, log
-        self.profiled = outer is not EAGER
-        self.may_step = not (self.profiled or pieces.devices or log is not None)
-        """Whether ops may run without a plan where that is quicker."""
-        self.met_shared = False
+        self._pieces = pieces
         self.movable: set[int] = set()
         """With ``devices``, the roots of the arguments and of what the call has made."""
         self.written: set[int] = set()
@@ -102,13 +96,21 @@ class LiveRecord(Record):
         """For each root, the code of its first input."""
         self.touched: Container[int] = self._firsts
         self._aliased: set[int] = set()
-        self._pieces = pieces
         self._snapshots: shared.Snapshots | None = None
         self._running = False
-        self._carried = self._uploaded = self._short_cuts = self._limit = 0
+        self._carried = self._uploaded = self._limit = 0
         self.credit = 0
         """How many more ops of at most ``_limit`` work run at once. No entry is then pending."""
-        self._length, self._site = LONG, None
+
+    def begin(self, outer: Dispatcher, sealed: bool, log: list[Ran] | None = None) -> None:
+        """Prepare for a call. ``outer`` is the dispatcher that it was made under."""
+        self.outer, self.sealed, self.log = outer, sealed, log
+        self.profiled = outer is not EAGER
+        self.may_step = not (self.profiled or self._pieces.devices or log is not None)
+        """Whether ops may run without a plan where that is quicker."""
+        self.met_shared = False
+        self._short_cuts, self._length = 0, LONG
+        self._site: object = None
         self.resume()
 
     def resume(self) -> None:
@@ -121,10 +123,7 @@ class LiveRecord(Record):
             self.credit, self._limit = LONG, SMALL
         else:
             self.credit, self._limit = SHORT_RUN * (self._short_cuts >= SHORT_CUTS), TINY
-        self._record_again()
-
-    def _record_again(self) -> None:
-        watching = self._pieces.watching or self.log is not None
+        watching = pieces.watching or self.log is not None
         self.attention = 0 if self.credit or watching else self._carried + self._length
 
     def at_once(self, work: int) -> bool:
@@ -132,8 +131,7 @@ class LiveRecord(Record):
         if not self.credit:
             return False
         if work > self._limit:
-            self.credit = 0
-            self._record_again()
+            self.credit, self.attention = 0, self._length
             return False
         self.credit -= 1
         if not self.credit:
@@ -157,7 +155,11 @@ class LiveRecord(Record):
             for other in tuple(OPEN):
                 if other is not self and id(root) in other.written:
                     return None
-        return self._code(x)
+        self.lock.acquire()  # Half the time of `with`.
+        try:
+            return self._code(x)
+        finally:
+            self.lock.release()
 
     def admit_write(self, x: Array) -> bool:
         """Mark an admitted array as written, unless `attend` must look at it."""
@@ -165,7 +167,8 @@ class LiveRecord(Record):
         if type(root) is not Deferred and id(root) not in self.written:
             if len(OPEN) > 1:
                 return False
-            self.written.add(id(root))
+            with self.lock:
+                self.written.add(id(root))
         return True
 
     def _code(self, x: Array) -> Code:
@@ -273,10 +276,9 @@ class LiveRecord(Record):
 
     def cut(self, why: str, wanted: Collection[Any] | None = None) -> None:
         with self.lock:
-            if self._running or not self.entries:
-                if not self._running:
-                    self._clear()
+            if self._running:
                 return
+            self.open_codes = None
             stored = self.live()
             later: dict[int, staying.Recipe] = {}
             if wanted is not None:
@@ -304,7 +306,7 @@ class LiveRecord(Record):
             self.touched = _Everything()  # So other threads wait until the marks are right again.
         token = install(self.outer) if self.profiled else None
         try:
-            if stored or self.written:
+            if self.entries and (stored or self.written):
                 piece = self._pieces.run(self, stored, dry)
                 self._short_cuts = 0 if piece else self._short_cuts + 1
                 if piece and self.log is not None:
@@ -324,9 +326,12 @@ class LiveRecord(Record):
                 operands = list(recipe.operands(values, inputs))
                 self.append(recipe.entry[0], operands, self._code, [values[code]])
             self._carried, self.touched, self._running = len(later), self._firsts, False
+            self.open_codes = self.codes
 
     def _clear(self) -> None:
         self.entries, self.values, self.inputs, self.numbers = [], [object()], [], []
-        self.codes, self.sources, self.written, self._aliased = {}, {}, set(), set()
+        self.codes = {}
         self._firsts.clear()
+        if self.written or self._aliased or self.sources:
+            self.sources, self.written, self._aliased = {}, set(), set()
         self._snapshots, self._uploaded, self._carried = None, 0, 0

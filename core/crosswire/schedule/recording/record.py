@@ -83,6 +83,8 @@ class Record:
         self.numbers: list[Any] = []
         self.codes: dict[int, int] = {}
         """By the `id` of each value and input. The lists keep those alive."""
+        self.open_codes: dict[int, int] | None = self.codes
+        """The same dict, but None during a cut. Each cut makes a new one."""
         self.views: list[weakref.ref[Placeholder]] = []
         self.sources: dict[int, str] = {}
         """The user's file and line, by the position of each entry that has been traced to one."""

@@ -11,28 +11,32 @@ MOST_OPERANDS = 6
 """A function is written out for each list of up to this many operands."""
 
 # `Record.append` for the usual call, without its loops. `admit` gives None for an array that needs
-# more care. Nothing between the first change and the last can be interrupted.
+# more care. The lock would add a sixth to the time, so the runner instead checks at the last moment
+# that no other thread has begun a cut. From that check on it calls only `list.append`, after which
+# Python neither switches threads nor raises for Ctrl-C.
 _BINDER = """
 def bind(signature, spec, {checks}):
     def runner({operands}):
         record = local.record
-        if len(record.entries) < record.attention:
+        codes = record.codes
+        entries = record.entries
+        if len(entries) < record.attention:
             {checking}
-            with record.lock:
-                codes = record.codes
-                {coding}
-                if {coded}:
-                    {making}
-                    {numbering}
-                    record.entries.append((signature, {codes}))
-                    return out
+            {coding}
+            {making}
+            if {coded} and record.open_codes is codes:
+                {storing}
+                {numbering}
+                entries.append((signature, {codes}))
+                return out
         return record.attend(signature, ({operands}))
     return runner
 """
 _MAKING = (
     "out = new(record.placeholder); out._spec = spec; out._base = None; out._offset = 0; "
-    "values = record.values; codes[id(out)] = len(values); values.append(out)"
+    "values = record.values; key, code = id(out), len(values)"
 )
+_STORING = "codes[key] = code; values.append(out)"
 
 
 def recording(signature: Signature) -> Runner:
@@ -66,6 +70,7 @@ def _binder(
         coding="; ".join(coding),
         coded=" and ".join(coded) or "True",
         making=_MAKING if makes else "out = None",
+        storing=_STORING if makes else "",
         numbering="; ".join(f"record.numbers.append(x{i})" for i in numbers),
         codes="".join(f"c{i}, " for i in arrays),
     )

@@ -60,7 +60,7 @@ def clash(arrays: Sequence[Array], written: Container[int] | None = None) -> boo
         if spec.size:
             start = address(x._handle) if address else x._offset * spec.itemsize
             low, high = (start, start + spec.nbytes) if spec.contiguous else byte_range(x, start)
-            spaces[device if address else id(root)].append(
+            spaces[device if address else id(root._handle)].append(
                 (low, high, written is None or i in written)
             )
     for spans in spaces.values():
