@@ -180,7 +180,7 @@ from crosswire.schedule.profile import profile
 from crosswire.schedule.sharding.array import ShardedArray
 from crosswire.schedule.sharding.shard import shard
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 __array_api_version__ = "2025.12"
 newaxis = None
 
