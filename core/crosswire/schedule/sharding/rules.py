@@ -311,7 +311,10 @@ def _half_distance(given: DType, centre: DType) -> Program:
 
 
 def _product(call: Call, x: ShardedArray) -> Array:
-    """The parts are gathered if one's product has left the range and another may bring it back."""
+    """The parts are gathered if one's product has left the range and another may bring it back.
+
+    A trace cannot look, and always gathers them.
+    """
     dtype, axes = dtypes.widened(call.outputs[0].dtype), call.params["axis"]
     if dtype.kind not in "fc":
         return _twice(call, x)
@@ -321,7 +324,7 @@ def _product(call: Call, x: ShardedArray) -> Array:
     under = (least < float(np.finfo(dtype).smallest_normal)) & (most > 1)
     # An infinite complex number times any other has a NaN in it.
     over = elementwise.isinf(most) & ((least < 1) | (dtype.kind == "c"))
-    if isinstance(active(), Rehearsal) or not reductions.any(under | over):
+    if not isinstance(active(), Rehearsal) and not reductions.any(under | over):
         return reductions.prod(partials, axis=0)
     return reductions.prod(x.gather(), axis=axes, dtype=dtype, keepdims=True)
 
