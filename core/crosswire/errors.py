@@ -28,7 +28,7 @@ class LinAlgError(CrosswireError, np.linalg.LinAlgError):
 
 
 class TraceError(CrosswireError):
-    """A traced function needs values that exist only when it runs."""
+    """A function with ``static=True`` reads a value, or keeps an array."""
 
 
 class PluginError(CrosswireError):
@@ -48,7 +48,7 @@ class FallbackWarning(UserWarning):
 
 
 class RetraceWarning(UserWarning):
-    """A jitted function is traced again and again, which is slower than running it eagerly."""
+    """A function with ``static=True`` is traced again and again, which is slower than eager code."""
 
 
 class PluginWarning(UserWarning):

@@ -216,7 +216,9 @@ def concat(matrices: Sequence[QuantizedArray]) -> QuantizedArray:
 def _finished(words: Array) -> Array:
     """Wait for the kernel that wrote these words, as a product may read ahead of its turn."""
     if isinstance(words, Abstract):
-        raise TraceError("quantised weights cannot be joined under jit: call quant.concat before")
+        raise TraceError(
+            "quantised weights cannot be joined with static=True: call quant.concat before"
+        )
     synchronize(words)
     return words
 

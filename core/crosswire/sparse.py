@@ -139,7 +139,9 @@ class csr_array:
 
     def _to_host(self) -> tuple[HostArray, HostArray, HostArray]:
         if isinstance(self._arrays[0], Abstract):
-            raise TraceError("a traced sparse matrix has no values: convert it outside of jit")
+            raise TraceError(
+                "a traced sparse matrix has no values: convert it before, or leave out static=True"
+            )
         data, columns, structure = map(to_numpy, self._arrays)
         parts = data, *csr.unpack(columns, structure, self._layout)
         return _transposed(*parts, self._layout.cols) if self._flipped else parts

@@ -165,7 +165,9 @@ def _sliced(x: Array, parts: tuple[Any, ...]) -> Array:
     for part in parts:
         if type(part) is slice:
             start, stop, step = part.indices(lengths[axis])
-            shape.append(len(range(start, stop, step)))
+            shape.append(
+                stop - start if step == 1 and stop > start else len(range(start, stop, step))
+            )
             strides.append(steps[axis] * step)
             skip += start * steps[axis]
             axis += 1

@@ -74,7 +74,7 @@ def on_the_host(
 def _untraceable(name: str, why: str) -> TraceError:
     return TraceError(
         f"{name} runs on the host ({why}), and the values of a traced array are not known yet: "
-        "call it outside the traced function"
+        "call it outside the function, or leave out static=True"
     )
 
 
