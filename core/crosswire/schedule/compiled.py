@@ -11,7 +11,7 @@ from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
 from crosswire.schedule.graph import Graph
 from crosswire.schedule.passes.absorb import absorb
-from crosswire.schedule.passes.fuse import fuse
+from crosswire.schedule.passes.fuse import Fusability, fuse
 from crosswire.schedule.passes.lower import inline, lower
 from crosswire.schedule.passes.simplify import simplify
 from crosswire.schedule.passes.stage import stage
@@ -37,10 +37,11 @@ def compiling() -> Iterator[None]:
 def optimize(graph: Graph, devices: Sequence[Device]) -> Graph:
     """All passes, in order."""
     try:
-        graph = simplify(graph)
+        graph, fusable = simplify(graph), Fusability()
         if devices:
-            graph = place(fuse(graph, min(memory.room(d, 1 / 3) for d in devices)), devices)
-        return lower(stage(fuse(inline(absorb(graph)))))
+            most_read = min(memory.room(device, 1 / 3) for device in devices)
+            graph = place(fuse(graph, fusable, most_read), devices)
+        return lower(stage(fuse(inline(absorb(graph), fusable), fusable)), fusable)
     finally:
         graph.tape.open = False
 

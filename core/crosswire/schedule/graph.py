@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Backend, Call, Device, Kernel, Spec
+from crosswire.plugin.abilities import Replayable
+from crosswire.plugin.spec import RECENT_SPECS
 from crosswire.runtime.array import Array
 from crosswire.runtime.routing import Route
 from crosswire.schedule.recording.numbers import Tape
 from crosswire.schedule.tables import link
 
 
-@dataclass(eq=False, slots=True)
+Kind: TypeAlias = Literal["temporary", "argument", "captured", "constant"]
+
+_new_tuple = tuple.__new__  # It takes half the time of a named tuple's constructor.
+
+
 class Buffer:
     """Memory. Only an argument's spec may have strides, and views count from its first element."""
 
-    spec: Spec
-    kind: Literal["temporary", "argument", "captured", "constant"] = "temporary"
+    __slots__ = ("external", "kind", "spec")
+
+    def __init__(self, spec: Spec, kind: Kind = "temporary") -> None:
+        self.spec, self.kind = spec, kind
+        self.external = kind != "temporary"
+        """Whether it exists before the call and after it."""
 
     @property
     def whole(self) -> Ref:
-        return Ref(self, self.spec, 0)
-
-    @property
-    def external(self) -> bool:
-        """Whether it exists before the call and after it."""
-        return self.kind != "temporary"
+        return _new_tuple(Ref, (self, self.spec, 0))
 
 
 class Ref(NamedTuple):
@@ -48,11 +54,11 @@ class Ref(NamedTuple):
     @property
     def narrowed(self) -> Ref:
         """The same elements, with length 1 on each axis that is broadcast."""
-        spec = self.spec
-        if spec.contiguous:
-            return self
-        shape = tuple([n if s else 1 for n, s in zip(spec.shape, spec.strides, strict=True)])
-        return Ref(self.buffer, Spec(spec.device, spec.dtype, shape, spec.strides), self.offset)
+        return self if self.spec.contiguous else self.seen_as(narrowed(self.spec))
+
+    def seen_as(self, spec: Spec) -> Ref:
+        """Another view that starts at the same element."""
+        return _new_tuple(Ref, (self.buffer, spec, self.offset))
 
 
 class Scalar(NamedTuple):
@@ -74,34 +80,38 @@ class Scalar(NamedTuple):
 Operand: TypeAlias = Ref | Scalar
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True)
 class Node:
     """One step. An op that updates its first input has that as its output too."""
 
     inputs: tuple[Operand, ...]
     outputs: tuple[Ref, ...]
-    scratch: tuple[Ref, ...] = ()
-    source: str = ""
+    source: str
     """The user's file and line."""
+    _: KW_ONLY
+    scratch: tuple[Ref, ...] = ()
     why: str = ""
     """The reason for its device."""
     reads: list[Buffer] = field(init=False)
     writes: list[Buffer] = field(init=False)
     buffers: list[Buffer] = field(init=False)
+    overwrites: bool = field(init=False)
+    """Whether nothing is left of what its outputs' buffers held."""
+    device: Device = field(init=False)
 
     def __post_init__(self) -> None:
-        self.reads = [x.buffer for x in self.inputs if type(x) is Ref]
-        self.writes = [out.buffer for out in self.outputs]
-        self.buffers = self.reads + self.writes + [ref.buffer for ref in self.scratch]
-
-    @property
-    def overwrites(self) -> bool:
-        """Whether nothing is left of what its outputs' buffers held."""
-        return all(out.covers for out in self.outputs)
-
-    @property
-    def device(self) -> Device:
-        return self.outputs[0].spec.device
+        # This runs for every op, and on so few items a loop is quicker than a comprehension.
+        reads, writes, overwrites = [], [], True
+        for x in self.inputs:
+            if type(x) is Ref:
+                reads.append(x.buffer)
+        for out in self.outputs:
+            writes.append(out.buffer)
+            overwrites = overwrites and out.covers
+        self.reads, self.writes, self.buffers = reads, writes, reads + writes
+        self.overwrites, self.device = overwrites, self.outputs[0].spec.device
+        for ref in self.scratch:
+            self.buffers.append(ref.buffer)
 
     @property
     def lane(self) -> str:
@@ -117,10 +127,13 @@ class Node:
         if names.keys().isdisjoint(self.buffers):
             return self
         inputs = tuple([rename(x, names) if type(x) is Ref else x for x in self.inputs])
-        return replace(self, inputs=inputs, outputs=tuple([rename(x, names) for x in self.outputs]))
+        return self.with_operands(inputs, tuple([rename(x, names) for x in self.outputs]))
+
+    def with_operands(self, inputs: tuple[Operand, ...], outputs: tuple[Ref, ...]) -> Self:
+        return replace(self, inputs=inputs, outputs=outputs)
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True)
 class Compute(Node):
     """An op on one device."""
 
@@ -130,6 +143,17 @@ class Compute(Node):
     fused: tuple[str, ...] = ()
     """The ops that it stands for, if it is several."""
     route: Route | None = None
+
+    def __post_init__(self) -> None:
+        Node.__post_init__(self)
+        if self.call.op.updates:
+            self.overwrites = False
+
+    def with_operands(self, inputs: tuple[Operand, ...], outputs: tuple[Ref, ...]) -> Self:
+        # `replace` takes three times as long.
+        node = type(self)(inputs, outputs, self.source, self.call, self.pinned, self.fused)
+        node.why, node.route = self.why, self.route
+        return node
 
     @property
     def kernel(self) -> Kernel:
@@ -142,16 +166,12 @@ class Compute(Node):
         return *self.inputs, *(() if self.call.op.updates else self.outputs), *self.scratch
 
     @property
-    def overwrites(self) -> bool:
-        return not self.call.op.updates and all(out.covers for out in self.outputs)
-
-    @property
     def name(self) -> str:
         names = list(dict.fromkeys(self.fused)) or [self.call.op.name]
         return "+".join(names if len(names) < 6 else [*names[:4], "...", names[-1]])
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True)
 class Copy(Node):
     """A contiguous array's way to another device."""
 
@@ -192,14 +212,23 @@ class Graph:
             yield len(self.nodes), result.buffer
 
     def last_uses(self) -> dict[Buffer, int]:
-        return {buffer: position for position, buffer in self.touches()}
+        found = {b: position for position, node in enumerate(self.nodes) for b in node.buffers}
+        return found | {result.buffer: len(self.nodes) for result in self.results}
 
     def last_writes(self) -> dict[Buffer, int]:
         return {b: position for position, node in enumerate(self.nodes) for b in node.writes}
 
 
 def rename(ref: Ref, names: dict[Buffer, Buffer]) -> Ref:
-    return Ref(names[ref.buffer], ref.spec, ref.offset) if ref.buffer in names else ref
+    buffer = names.get(ref.buffer)
+    return _new_tuple(Ref, (buffer, ref.spec, ref.offset)) if buffer else ref
+
+
+@lru_cache(maxsize=RECENT_SPECS)
+def narrowed(spec: Spec) -> Spec:
+    """The same elements, with length 1 on each axis that is broadcast."""
+    shape = tuple([n if s else 1 for n, s in zip(spec.shape, spec.strides, strict=True)])
+    return Spec(spec.device, spec.dtype, shape, spec.strides)
 
 
 def on(spec: Spec, device: Device) -> Spec:
@@ -216,6 +245,12 @@ def queues(device: Device) -> bool:
     return type(device.runtime).synchronize is not Backend.synchronize
 
 
+@lru_cache(maxsize=256)
+def replays(device: Device) -> bool:
+    """Whether a device can run several kernels as one unit. Asking a protocol is slow."""
+    return isinstance(device.runtime, Replayable)
+
+
 def traffic(call: Call) -> int:
     """The bytes that a call moves. Of an indexed array, that is only what is picked."""
     if call.op.name in ("gather", "scatter"):
@@ -225,8 +260,11 @@ def traffic(call: Call) -> int:
     return call.nbytes
 
 
-def assignment(target: Ref, value: Operand, **details: Any) -> Compute:
+def assignment(target: Ref, value: Operand, source: str = "", **details: Any) -> Compute:
     """The node for ``target[...] = value``, on one device."""
-    spec = target.spec
-    call = ASTYPE.rule(ASTYPE, spec.device, value.spec, dtype=spec.dtype, out=spec)
-    return Compute(call=call, inputs=(value,), outputs=(target,), **details)
+    return Compute((value,), (target,), source, _assigning(target.spec, value.spec), **details)
+
+
+@lru_cache(maxsize=RECENT_SPECS)
+def _assigning(target: Spec, value: Spec) -> Call:
+    return ASTYPE.rule(ASTYPE, target.device, value, dtype=target.dtype, out=target)

@@ -4,9 +4,13 @@ A region stays open, and later nodes may join it, until something else needs wha
 changes what it reads. So open regions never depend on each other, and any two can be joined.
 """
 
+from __future__ import annotations
+
 import math
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Call, Device
@@ -14,7 +18,7 @@ from crosswire.runtime import discovery
 from crosswire.runtime.routing import resolve
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, Scalar
 from crosswire.schedule.passes import regions
-from crosswire.schedule.passes.regions import Region
+from crosswire.schedule.passes.regions import Member, Region
 from crosswire.schedule.passes.simplify import prune
 from crosswire.schedule.running import memory
 
@@ -24,14 +28,18 @@ LARGE_REDUCTION = 1 << 20
 """Bytes. From here on the kernel made for a reduction is worth more than saving a launch."""
 
 
-def fuse(graph: Graph, most_read: float = math.inf) -> Graph:
+def fuse(graph: Graph, fusable: Fusability, most_read: float = math.inf) -> Graph:
     """``most_read`` bounds the bytes of a kernel's inputs, which must be on one device at once."""
     fuser = _Fuser(graph, most_read)
     for position, node in enumerate(graph.nodes):
-        fuser.add(node, position)
-    while fuser.open:
-        fuser.close(next(iter(fuser.open)))
-    return prune(replace(graph, nodes=fuser.nodes))
+        if type(node) is Compute and fusable[node.call]:
+            fuser.join(node, position)
+        else:
+            fuser.keep(node)
+    for region in list(fuser.open):
+        fuser.close(region)
+    graph = replace(graph, nodes=fuser.nodes)
+    return prune(graph) if fuser.fills else graph
 
 
 def fuses(device: Device) -> bool:
@@ -48,117 +56,167 @@ class Fusability(dict[Call, bool]):
     """Whether each call may be fused. One that another plugin has a kernel for keeps it."""
 
     def __init__(self) -> None:
-        self._plugins: dict[tuple[Device, str], list[str]] = {}
-
-    def _asked(self, device: Device, family: str) -> list[str]:
-        if (device, family) not in self._plugins:
-            self._plugins[device, family] = _answering(device, family)
-        return self._plugins[device, family]
+        self._plugins: dict[tuple[Device, str], tuple[bool, set[str]]] = {}
 
     def __missing__(self, call: Call) -> bool:
-        fusing = self._asked(call.device, "fused")
-        others = set(self._asked(call.device, call.op.family)) - set(fusing)
-        fusable = bool(fusing) and regions.fusable(call)
-        self[call] = fusable and not (others and resolve(call).plugin in others)
-        return self[call]
+        key = call.device, call.op.family
+        if key not in self._plugins:
+            fusing = _answering(call.device, "fused")
+            self._plugins[key] = bool(fusing), set(_answering(*key)).difference(fusing)
+        fused, others = self._plugins[key]
+        fusable = fused and regions.fusable(call)
+        self[call] = fusable = fusable and not (others and resolve(call).plugin in others)
+        return fusable
 
 
 class _Fuser:
     def __init__(self, graph: Graph, most_read: float) -> None:
-        allowances = map(memory.allowance, {node.device for node in graph.nodes})
-        self._most_held = 0 if graph.tight else min([MOST_HELD, *allowances])
-        self._most_read = most_read
+        self._graph, self._most_read = graph, most_read
         self.nodes: list[Node] = []
-        self.open: dict[Region, int] = {}  # Oldest first, each with the bytes that it holds.
+        self.open: dict[Region, int | None] = {}
+        """In the order of their last changes, each with the bytes that it holds, once counted."""
         self._held = 0
         self._writer: dict[Buffer, Region] = {}
-        self._readers: defaultdict[Buffer, dict[Region, None]] = defaultdict(dict)
-        self._fills: dict[Buffer, Scalar] = {}
-        self._fusable = Fusability()
+        self._readers: defaultdict[Buffer, list[Region]] = defaultdict(list)
+        """Of the buffers that are yet to be written. Some of the regions are no longer open."""
+        self.fills: dict[Buffer, Scalar] = {}
         self._last_writes = graph.last_writes()
-        self._touches = Counter(buffer for _, buffer in graph.touches())
+        self._touches = Counter(chain.from_iterable([node.buffers for node in graph.nodes]))
+        self._touches.update([result.buffer for result in graph.results])
         self._seen: set[Buffer] = set()
 
-    def add(self, node: Node, position: int) -> None:
-        reads, writes = node.reads, node.writes
-        self._seen.update(reads)
-        in_place = not node.overwrites or any(b.external or b in self._seen for b in writes)
-        self._seen.update(writes)
-        if not isinstance(node, Compute) or not self._fusable[node.call]:
-            self._settle(node)
-            while self._held > self._most_held:
-                self.close(next(iter(self.open)))
-            return self.nodes.append(node)
+    @cached_property
+    def _most_held(self) -> int:
+        allowances = map(memory.allowance, {node.device for node in self._graph.nodes})
+        return 0 if self._graph.tight else min([MOST_HELD, *allowances])
 
-        users = {buffer: self._touches[buffer] - 1 for buffer in writes}
-        region = regions.region_of(node, self._fills, users)
-        feeding = dict.fromkeys(self._writer[b] for b in region.reads if b in self._writer)
-        for other in sorted(feeding, key=lambda other: other.axis is None):
-            joined = regions.join(other, region)
-            if joined and self._fits(joined) and (not in_place or _may_write(joined, other, node)):
-                self._forget(other)
-                region = joined
-            else:
-                self.close(other)
-        if in_place:
-            self._settle(node, reading=False)
-            return self._emit(region)
-        first = node.inputs[0] if node.call.op is ASTYPE else None
-        if type(first) is Scalar and self._last_writes[writes[0]] == position:
-            self._fills[writes[0]] = first
-        return self._remember(region)
-
-    def _fits(self, region: Region) -> bool:
-        bounded = self._most_read < math.inf
-        return not bounded or sum(b.spec.nbytes for b in set(region.reads)) <= self._most_read
-
-    def _settle(self, node: Node, reading: bool = True) -> None:
-        """Close the regions that must run before a node."""
-        for buffer in (*(node.reads if reading else ()), *node.writes):
+    def keep(self, node: Node) -> None:
+        """Add a node that cannot be fused."""
+        self._seen.update(node.buffers)
+        for buffer in node.reads:
             if buffer in self._writer:
                 self.close(self._writer[buffer])
+        self._before_writes(node)
+        if self.open:
+            self._bound_memory()
+        self.nodes.append(node)
+
+    def join(self, node: Compute, position: int) -> None:
+        """Add a node to the regions that feed it, and close those that it cannot join."""
+        seen, writer, last_writes = self._seen, self._writer, self._last_writes
+        feeding: list[Region] = []
+        changing = []
+        for buffer in node.reads:
+            seen.add(buffer)
+            other = writer.get(buffer)
+            if other and other not in feeding and buffer not in self.fills:
+                feeding.append(other)
+            if last_writes.get(buffer, -1) > position:
+                changing.append(buffer)
+        in_place = not node.overwrites
         for buffer in node.writes:
-            for region in list(self._readers.get(buffer, ())):
-                self.close(region)
+            in_place = in_place or buffer.external or buffer in seen
+            seen.add(buffer)
 
-    def _remember(self, region: Region) -> None:
-        reads = set(region.reads)
-        for buffer in reads:
-            self._readers[buffer][region] = None
-        self._writer.update(dict.fromkeys(region.values, region))
-        kept = sum(buffer.spec.nbytes for buffer in reads if not buffer.external)
-        self.open[region] = max(0, kept - sum(buffer.spec.nbytes for buffer in region.values))
-        self._held += self.open[region]
+        member, region = regions.member_of(node, self.fills), None
+        if len(feeding) > 1:
+            feeding.sort(key=lambda other: other.axis is None)
+        for other in feeding:
+            joined = regions.aligned(other, region, member)
+            if joined and self._may_add(*joined, in_place):
+                self._held -= self.open.pop(other) or 0
+                region, member = joined
+            else:
+                self.close(other)
+        if region is None:
+            region = regions.region_of(member, self._touches)
+        else:
+            if region is not other:
+                # It is a new one, which stands for those that it was made of.
+                writer.update(dict.fromkeys(region.values, region))
+                changing += [b for b in region.reads if last_writes.get(b, -1) >= position]
+            region.add(member, self._touches)
+        if in_place:
+            return self._end(region, node)
+        self.open[region] = None
+        for buffer in node.writes:
+            writer[buffer] = region
+        for buffer in changing:
+            self._readers[buffer].append(region)
+        first = node.inputs[0] if node.call.op is ASTYPE else None
+        if type(first) is Scalar and last_writes[node.writes[0]] == position:
+            self.fills[node.writes[0]] = first
+        return None
 
-    def _forget(self, region: Region) -> None:
-        self._held -= self.open.pop(region)
-        for buffer in region.reads:
-            self._readers[buffer].pop(region, None)
+    def _may_add(self, region: Region, member: Member, in_place: bool) -> bool:
+        if not region.admits(member, self._touches):
+            return False
+        if not in_place and self._most_read == math.inf:
+            return True
+        joined = region.extended(member, self._touches)
+        if in_place and not _may_write(joined, region, member):
+            return False
+        bounded = self._most_read < math.inf
+        return not bounded or sum(b.spec.nbytes for b in joined.reads) <= self._most_read
+
+    def _end(self, region: Region, last: Node) -> None:
+        """Emit a region that is not open, and whose last node writes a buffer in use."""
         for buffer in region.values:
-            del self._writer[buffer]
-
-    def close(self, region: Region) -> None:
-        self._forget(region)
+            if buffer not in last.writes:
+                del self._writer[buffer]
+        self._before_writes(last)
         self._emit(region)
 
+    def _before_writes(self, node: Node) -> None:
+        """Close the regions that use what a node writes."""
+        for buffer in node.writes:
+            if buffer in self._writer:
+                self.close(self._writer[buffer])
+            for region in self._readers.pop(buffer, ()):
+                self.close(region)
+
+    def _bound_memory(self) -> None:
+        for region in reversed(self.open):
+            if self.open[region] is not None:
+                break
+            kept = sum([buffer.spec.nbytes for buffer in region.reads if not buffer.external])
+            self.open[region] = held = max(0, kept - sum([b.spec.nbytes for b in region.values]))
+            self._held += held
+        while self._held and self._held > self._most_held:
+            self.close(next(iter(self.open)))
+
+    def close(self, region: Region) -> None:
+        """Emit a region, if it is still open."""
+        if region in self.open:
+            self._held -= self.open.pop(region) or 0
+            for buffer in region.values:
+                del self._writer[buffer]
+            self._emit(region)
+
     def _emit(self, region: Region) -> None:
-        full = [member.node.call for member in region.members if not member.per_row]
-        reduces_only = len(full) == 1 and full[0].op.family == "reduce"
-        alone = len(region.members) == 1 and not region.members[0].rewritten
-        if alone or (reduces_only and full[0].nbytes >= LARGE_REDUCTION):
-            for member in region.members:
-                for buffer in member.node.reads:
-                    if buffer in self._fills and buffer in self._writer:
+        members = region.members
+        if (len(members) == 1 and not members[0].rewritten) or _is_large_reduction(region):
+            for member in members:
+                for buffer in member.node.reads if self.fills else ():
+                    if buffer in self.fills and buffer in self._writer:
                         self.close(self._writer[buffer])
                 self.nodes.append(member.node)
         else:
             self.nodes.append(regions.as_node(region))
 
 
-def _may_write(joined: Region, feeding: Region, node: Compute) -> bool:
-    """Whether a kernel can do the work of a region that ends with a write into a buffer in use."""
-    if len(node.outputs) > 1 or node.writes[0] in feeding.values:
+def _is_large_reduction(region: Region) -> bool:
+    """Whether its only work on every element is one large reduction."""
+    if region.axis is None:
         return False
-    target = joined.members[-1].outputs[0]
+    full = [member.node.call for member in region.members if not member.per_row]
+    return len(full) == 1 and full[0].op.family == "reduce" and full[0].nbytes >= LARGE_REDUCTION
+
+
+def _may_write(joined: Region, feeding: Region, last: Member) -> bool:
+    """Whether a kernel can do the work of a region that ends with a write into a buffer in use."""
+    target = last.outputs[0]
+    if len(last.outputs) > 1 or target.buffer in feeding.values:
+        return False
     own = [x for x in joined.inputs if type(x) is Ref and x.buffer is target.buffer]
     return not own or (own == [target] and joined.axis is None and len(joined.values) == 1)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -22,51 +22,56 @@ SMALL = 1 << 18
 """Bytes. A library's call on fewer costs more than its work, and a recording cannot hold it."""
 
 
-def inline(graph: Graph) -> Graph:
+def inline(graph: Graph, fusable: Fusability) -> Graph:
     """`lower`, but for the nodes that may yet be fused: their own kernels are never built."""
-    return _Lowering(graph, Fusability().__getitem__).finish()
+    return _Lowering(graph, fusable, waits=True).finish()
 
 
-def lower(graph: Graph) -> Graph:
-    return _Lowering(graph, lambda call: False).finish()
+def lower(graph: Graph, fusable: Fusability) -> Graph:
+    return _Lowering(graph, fusable, waits=False).finish()
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, waits: Callable[[Call], bool]) -> None:
-        self._graph, self._waits = graph, waits
-        self._fusable = Fusability()
+    def __init__(self, graph: Graph, fusable: Fusability, waits: bool) -> None:
+        self._graph, self._fusable, self._waits = graph, fusable, waits
         self._routes: dict[object, Route] = {}
+        self._nodes: list[Node] = []
         self._expanded = False
 
     def finish(self) -> Graph:
-        nodes = [part for node in self._graph.nodes for part in self._parts(node)]
-        graph = replace(self._graph, nodes=nodes)
+        self._add(self._graph.nodes)
+        graph = replace(self._graph, nodes=self._nodes)
         return simplify(graph) if self._expanded else graph
 
-    def _parts(self, node: Node) -> Iterator[Node]:
-        if not isinstance(node, Compute) or node.route or self._waits(node.call):
-            yield node
-        elif (route := self._route(node.call)).kernel:
-            generated = None if route.kernel.capturable else self._generated(node)
-            yield generated or replace(node, route=route)
-        else:
-            self._expanded = True
-            for part in self._composition(node, route):
-                part.source, part.why = node.source, node.why
-                yield from self._parts(part)
+    def _add(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if type(node) is not Compute or node.route or (self._waits and self._fusable[node.call]):
+                self._nodes.append(node)
+            elif (route := self._routes.get(node.call) or self._route(node.call)).kernel:
+                node.route = route  # It follows from the call, so it holds in every graph.
+                self._nodes.append(node if route.kernel.capturable else self._generated(node))
+            else:
+                self._expanded = True
+                parts = self._composition(node, route)
+                for part in parts:
+                    part.source, part.why = node.source, node.why
+                self._add(parts)
 
     def _route(self, call: Call) -> Route:
         key = call.op, call.inputs, call.outputs, call.program, *call.params.items()
-        return self._routes.get(key) or self._routes.setdefault(key, route_of(call))
+        route = self._routes.get(key) or route_of(call)
+        self._routes[call] = self._routes[key] = route
+        return route
 
-    def _generated(self, node: Compute) -> Compute | None:
+    def _generated(self, node: Compute) -> Compute:
         """A small node as a program, if the kernel for that can be recorded with its neighbours."""
-        if len(self._graph.nodes) > 1 and node.call.nbytes < SMALL and self._fusable[node.call]:
-            generated = regions.as_node(regions.region_of(node, {}, defaultdict(int)))
-            route = self._route(generated.call)
+        if len(self._graph.nodes) > 1 and self._fusable[node.call] and node.call.nbytes < SMALL:
+            alone = regions.region_of(regions.member_of(node, {}), defaultdict(int))
+            generated = regions.as_node(alone)
+            generated.route = route = self._route(generated.call)
             if route.kernel and route.kernel.capturable:
-                return replace(generated, route=route)
-        return None
+                return generated
+        return node
 
     def _composition(self, node: Compute, route: Route) -> list[Node]:
         graph, call = self._graph, node.call

@@ -7,17 +7,21 @@ stays inside the kernel if it is read through the very view that it was written 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import islice
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from crosswire.kernels import moments
 from crosswire.ops.fused import FUSED
 from crosswire.plugin import Call, DType, Program, Shape, Spec, Step, dtypes
 from crosswire.plugin.layout import broadcast_strides, restrided
 from crosswire.plugin.program import ROW_REDUCTIONS, Builder
-from crosswire.schedule.graph import Buffer, Compute, Operand, Ref, Scalar
+from crosswire.plugin.spec import RECENT_SPECS
+from crosswire.runtime.dispatch import SIGNATURES_KEPT
+from crosswire.schedule.graph import Buffer, Compute, Operand, Ref, Scalar, narrowed
 
 MOST_STEPS = 256
 MOST_OPERANDS = 32
@@ -28,70 +32,146 @@ MOST_PASSES = 4
 LONGEST_SPREAD = 1 << 18
 """Elements. A variance takes three passes in a program, which pays while a row stays in a cache."""
 
-_Change = Callable[[Spec], Spec | None]
+Value: TypeAlias = tuple[Ref, int, int]
+"""What a region writes that something outside it uses: its view, the walks along a row that it
+takes, and how many uses are left."""
+_Part = TypeVar("_Part", "Member", "Region")
+_FIRST, _SPEC, _DTYPE = itemgetter(0), attrgetter("spec"), attrgetter("dtype")
 
 
-class Member(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Member:
+    """A node as a program, with its operands in the shape of a region."""
+
     node: Compute
     program: Program
     inputs: tuple[Operand, ...]
     outputs: tuple[Ref, ...]
+    shape: Shape
+    axis: int | None
     per_row: bool = False
     """It has one element for each row of the region."""
 
     @property
     def rewritten(self) -> bool:
         """Whether it has fewer operands to read than its node."""
-        return [*map(type, self.inputs)] != [*map(type, self.node.inputs)]
+        own = self.node.inputs
+        return self.inputs is not own and [*map(type, self.inputs)] != [*map(type, own)]
 
-
-class Value(NamedTuple):
-    """What a region writes that something outside it uses."""
-
-    ref: Ref
-    passes: int
-    """The walks along a row that it takes."""
-    users: int
+    def seen_as(self, shape: Shape, rows_along: int | None) -> Member | None:
+        """In another shape: with the same elements, or with one for each row along an axis."""
+        per_row = rows_along is not None
+        if per_row and self.program.counts:
+            return None
+        operands: list[Any] = []
+        for x in (*self.inputs, *self.outputs):
+            if type(x) is Ref:
+                if (spec := _fitted(x.spec, shape, rows_along)) is None:
+                    return None
+                x = x.seen_as(spec)
+            operands.append(x)
+        count = len(self.inputs)
+        inputs, outputs = tuple(operands[:count]), tuple(operands[count:])
+        return Member(self.node, self.program, inputs, outputs, shape, None, per_row)
 
 
 @dataclass(eq=False, slots=True)
 class Region:
+    """Members in an order in which they can run. It grows in place."""
+
     shape: Shape
     axis: int | None
     members: list[Member]
     inputs: dict[Operand, None]
     values: dict[Buffer, Value]
-    steps: int
+    steps: int = 0
+    passes: int = 0
+    """The most that any member's result takes."""
 
     @property
-    def reads(self) -> Iterator[Buffer]:
-        return (x.buffer for x in self.inputs if type(x) is Ref)
+    def reads(self) -> set[Buffer]:
+        return {x.buffer for x in self.inputs if type(x) is Ref}
 
-    @property
-    def counts(self) -> bool:
-        """Whether it uses the positions of elements."""
-        return any(step.op == "index" for m in self.members for step in m.program.steps)
+    def add(self, member: Member, touches: Mapping[Buffer, int]) -> None:
+        """``touches`` counts the uses of each buffer in the whole graph."""
+        values, passes = self.values, 0
+        for x in member.inputs:
+            if type(x) is Ref and x.buffer in values:
+                ref, taken, users = values[x.buffer]
+                if users > 1:
+                    values[x.buffer] = ref, taken, users - 1
+                else:
+                    del values[x.buffer]
+                if taken > passes:
+                    passes = taken
+            else:
+                self.inputs[x] = None
+        if member.axis is not None:
+            passes += len(member.program.passes)
+            self.axis, self.passes = member.axis, max(self.passes, passes)
+        for out in member.outputs:
+            values[out.buffer] = out, passes, touches[out.buffer] - 1
+        self.members.append(member)
+        self.steps += len(member.program.steps)
 
-    def seen_as(self, shape: Shape, change: _Change, per_row: bool = False) -> Region | None:
-        """This region without reductions in another shape, if every operand can be seen so."""
-        specs = {x.spec for m in self.members for x in (*m.inputs, *m.outputs) if type(x) is Ref}
-        changed = {spec: new for spec in specs if (new := change(spec))}
-        if len(changed) < len(specs):
+    def admits(self, member: Member, touches: Mapping[Buffer, int]) -> bool:
+        """Whether one kernel can do its work and that of an `aligned` member."""
+        values, axis = self.values, self.axis if member.axis is None else member.axis
+        if self.steps + len(member.program.steps) > MOST_STEPS:
+            return False
+        for x in member.inputs:
+            if type(x) is Ref and x.buffer in values and values[x.buffer][0] != x:
+                return False
+        # Upper bounds settle most cases, without the copy that the exact answer takes.
+        operands = len(self.inputs) + len(values) + len(member.inputs) + len(member.outputs)
+        if operands <= MOST_OPERANDS and (
+            axis is None
+            or (
+                self.passes + len(member.program.passes) <= _most_passes(self.shape[axis])
+                and _are_dense(member.outputs)
+                and self._stores_densely()
+            )
+        ):
+            return True
+        trial = self.extended(member, touches)
+        return len(trial.inputs) + len(trial.values) <= MOST_OPERANDS and (
+            axis is None
+            or (trial.passes <= _most_passes(self.shape[axis]) and trial._stores_densely())
+        )
+
+    def extended(self, member: Member, touches: Mapping[Buffer, int]) -> Region:
+        """The operands and totals that `add` would leave. Its only member is the new one."""
+        inputs, values = self.inputs.copy(), self.values.copy()
+        trial = Region(self.shape, self.axis, [], inputs, values, self.steps, self.passes)
+        trial.add(member, touches)
+        return trial
+
+    def _stores_densely(self) -> bool:
+        return _are_dense(map(_FIRST, self.values.values()))
+
+    def seen_as(self, shape: Shape, rows_along: int | None) -> Region | None:
+        """This region without reductions in another shape, if every member can be seen so."""
+        members = [seen for m in self.members if (seen := m.seen_as(shape, rows_along))]
+        if len(members) < len(self.members):
             return None
 
-        def view(ref: Ref) -> Ref:
-            return Ref(ref.buffer, changed[ref.spec], ref.offset)
+        def view(x: Any) -> Any:
+            return x.seen_as(_fitted(x.spec, shape, rows_along)) if type(x) is Ref else x
 
-        def operand(x: Operand) -> Operand:
-            return view(x) if type(x) is Ref else x
-
-        members = [
-            Member(m.node, m.program, (*map(operand, m.inputs),), (*map(view, m.outputs),), per_row)
-            for m in self.members
-        ]
-        values = {b: value._replace(ref=view(value.ref)) for b, value in self.values.items()}
-        inputs = dict.fromkeys(map(operand, self.inputs))
+        values = {b: (view(ref), taken, users) for b, (ref, taken, users) in self.values.items()}
+        inputs = dict.fromkeys(map(view, self.inputs))
         return Region(shape, None, members, inputs, values, self.steps)
+
+
+def _most_passes(length: int) -> int:
+    return MOST_PASSES_IF_SHORT if length <= SHORT_ROW else MOST_PASSES
+
+
+def _are_dense(refs: Iterable[Ref]) -> bool:
+    for ref in refs:  # noqa: SIM110 - a generator would take twice as long
+        if not (ref.spec.contiguous or narrowed(ref.spec).contiguous):
+            return False
+    return True
 
 
 def fusable(call: Call) -> bool:
@@ -99,79 +179,89 @@ def fusable(call: Call) -> bool:
     return _as_program(call) is not None
 
 
-def region_of(node: Compute, fills: dict[Buffer, Scalar], users: dict[Buffer, int]) -> Region:
-    """The region of one fusable node. A buffer that is filled with a number becomes that number."""
+def member_of(node: Compute, fills: Mapping[Buffer, Scalar]) -> Member:
+    """A fusable node in its own shape. A buffer that is filled with a number becomes that number."""
     form = _as_program(node.call)
     assert form is not None
-    program, shape, axis, specs = form
-    operands = [
-        fills.get(x.buffer) or Ref(x.buffer, spec, x.offset) if type(x) is Ref else x
-        for x, spec in zip(node.inputs, specs, strict=False)
-    ]
-    if node.call.op.name == "pow" and _is_two(operands[1]):
-        program, operands = _squaring(program), operands[:1]
-    outputs = [
-        Ref(out.buffer, spec, out.offset)
-        for out, spec in zip(node.outputs, specs[len(node.inputs) :], strict=True)
-    ]
-    values = {out.buffer: Value(out, len(program.passes), users[out.buffer]) for out in outputs}
-    member = Member(node, program, tuple(operands), tuple(outputs))
-    return Region(shape, axis, [member], dict.fromkeys(operands), values, len(program.steps))
+    program, shape, axis, input_specs, output_specs = form
+    inputs, outputs = node.inputs, node.outputs
+    if input_specs:
+        inputs = _seen_as(inputs, input_specs)
+    if output_specs:
+        outputs = _seen_as(outputs, output_specs)
+    if fills and not fills.keys().isdisjoint(node.reads):
+        inputs = tuple([fills.get(x.buffer, x) if type(x) is Ref else x for x in inputs])
+    if node.call.op.name == "pow" and _is_two(inputs[1]):
+        program, inputs = _squaring(program), inputs[:1]
+    return Member(node, program, inputs, outputs, shape, axis)
 
 
-def join(first: Region, second: Region) -> Region | None:
-    """One region of both, where the last member of ``second`` reads values of ``first``."""
-    aligned = _aligned(first, second)
-    if aligned is None or first.steps + second.steps > MOST_STEPS:
+def _seen_as(operands: Sequence[Any], specs: Sequence[Spec]) -> tuple[Any, ...]:
+    return tuple([x if x.spec is s else x.seen_as(s) for x, s in zip(operands, specs)])  # noqa: B905
+
+
+def region_of(member: Member, touches: Mapping[Buffer, int]) -> Region:
+    """The region of one member."""
+    region = Region(member.shape, None, [], {}, {})
+    region.add(member, touches)
+    return region
+
+
+def aligned(first: Region, rest: Region | None, last: Member) -> tuple[Region, Member] | None:
+    """One region of ``first`` and ``rest``, and the member that reads both, in one shape.
+
+    ``rest`` and ``last`` are aligned already. None of the three is changed.
+    """
+    if first.members[0].node.device is not last.node.device:
         return None
-    first, second = aligned
-    last, values, passes = second.members[-1], dict(first.values), 0
-    for x in last.inputs:
-        if type(x) is Ref and (value := values.get(x.buffer)):
-            if value.ref != x:
-                return None
-            values[x.buffer] = value._replace(users=value.users - 1)
-            passes = max(passes, value.passes + len(last.program.passes))
-    inputs = [x for x in second.inputs if type(x) is not Ref or x.buffer not in values]
-    values = {buffer: value for buffer, value in values.items() if value.users} | second.values
-    for out in last.outputs:
-        values[out.buffer] = values[out.buffer]._replace(
-            passes=max(passes, values[out.buffer].passes)
-        )
-    axis = second.axis if first.axis is None else first.axis
-    members, steps = first.members + second.members, first.steps + second.steps
-    joined = Region(first.shape, axis, members, first.inputs | dict.fromkeys(inputs), values, steps)
-    if len(joined.inputs) + len(values) > MOST_OPERANDS:
-        return None
-    if axis is not None:
-        most = MOST_PASSES_IF_SHORT if joined.shape[axis] <= SHORT_ROW else MOST_PASSES
-        if passes > most or not all(v.ref.narrowed.spec.contiguous for v in values.values()):
+    shape, axis = last.shape, rest.axis if rest and last.axis is None else last.axis
+    if first.shape != shape:
+        if axis is None and (fitted := _following(first, rest, last)):
+            rest, last = fitted
+        elif first.axis is None and (seen := _seen_in(first, shape, axis)):
+            first = seen
+        else:
             return None
-    return joined
-
-
-def _aligned(a: Region, b: Region) -> tuple[Region, Region] | None:
-    """Both regions in one shape."""
-    if a.members[0].node.device is not b.members[0].node.device:
+    elif not (axis is None or first.axis is None or first.axis == axis):
         return None
-    if a.shape == b.shape:
-        return (a, b) if a.axis is None or b.axis in (None, a.axis) else None
-    if b.axis is None and (fitted := _fitted(b, a)):
-        return a, fitted
-    if a.axis is None and (fitted := _fitted(a, b)):
-        return fitted, b
-    return None
+    if rest is None:
+        return first, last
+    both = Region(
+        first.shape,
+        rest.axis if first.axis is None else first.axis,
+        first.members + rest.members,
+        first.inputs | rest.inputs,
+        first.values | rest.values,
+        first.steps + rest.steps,
+        max(first.passes, rest.passes),
+    )
+    return both, last
 
 
-def _fitted(region: Region, other: Region) -> Region | None:
-    """A region in the other's shape: with the same elements, or with one for each row."""
-    shape, axis = other.shape, other.axis
-    if math.prod(region.shape) == math.prod(shape):
-        return region.seen_as(shape, lambda spec: _reshaped(spec, shape))
-    if axis is None or math.prod(region.shape) * shape[axis] != math.prod(shape) or region.counts:
+def _following(
+    first: Region, rest: Region | None, last: Member
+) -> tuple[Region | None, Member] | None:
+    """``rest`` and ``last`` in the shape of ``first``."""
+    if (member := _seen_in(last, first.shape, first.axis)) is None:
         return None
-    rows = (*shape[:axis], 1, *shape[axis + 1 :])
-    return region.seen_as(shape, lambda s: (r := _reshaped(s, rows)) and _spread(r, shape), True)
+    region = rest and _seen_in(rest, first.shape, first.axis)
+    return (region, member) if region or not rest else None
+
+
+def _seen_in(part: _Part, shape: Shape, axis: int | None) -> _Part | None:
+    """In another region's shape: with the same elements, or with one for each row."""
+    own, size = math.prod(part.shape), math.prod(shape)
+    if own == size:
+        return part.seen_as(shape, None)
+    return part.seen_as(shape, axis) if axis is not None and own * shape[axis] == size else None
+
+
+@lru_cache(maxsize=RECENT_SPECS)
+def _fitted(spec: Spec, shape: Shape, rows_along: int | None) -> Spec | None:
+    if rows_along is None:
+        return _reshaped(spec, shape)
+    rows = _reshaped(spec, (*shape[:rows_along], 1, *shape[rows_along + 1 :]))
+    return rows and _spread(rows, shape)
 
 
 def _reshaped(spec: Spec, shape: Shape) -> Spec | None:
@@ -191,11 +281,12 @@ class _Form(NamedTuple):
     program: Program
     shape: Shape
     axis: int | None
-    specs: list[Spec]
-    """The inputs and then the outputs, in that shape."""
+    inputs: Sequence[Spec]
+    outputs: Sequence[Spec]
+    """The specs in that shape. Either is empty if it would be the call's own."""
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=SIGNATURES_KEPT)
 def _as_program(call: Call) -> _Form | None:
     program, full, outputs = call.program, call.shape, call.outputs
     axes = (call.params["axis"],) if program and program.reduces else ()
@@ -218,8 +309,12 @@ def _as_program(call: Call) -> _Form | None:
     specs = [
         s if s.scalar else _reshaped(_spread(s, full), shape) for s in (*call.inputs, *outputs)
     ]
-    found = [spec for spec in specs if spec]
-    return _Form(program, shape, axis, found) if len(found) == len(specs) else None
+    found = tuple([spec for spec in specs if spec])
+    if len(found) < len(specs):
+        return None
+    read, written = found[: len(call.inputs)], found[len(call.inputs) :]
+    read, written = () if read == call.inputs else read, () if written == call.outputs else written
+    return _Form(program, shape, axis, read, written)
 
 
 def _reduction(call: Call) -> Program | None:
@@ -254,6 +349,7 @@ def _is_two(x: Operand) -> bool:
     return type(x) is Scalar and not x.changes and bool(x.constant == 2)
 
 
+@lru_cache(maxsize=256)
 def _squaring(power: Program) -> Program:
     f = Builder(power.inputs[:1])
     squared = f("square", f.cast(0, next(s.dtype for s in power.steps if s.op == "pow")))
@@ -262,35 +358,58 @@ def _squaring(power: Program) -> Program:
 
 def as_node(region: Region) -> Compute:
     """The one node that does the work of a region."""
-    numbers: dict[Operand, int] = {x: i for i, x in enumerate(region.inputs)}
-    f = Builder(x.spec.dtype for x in region.inputs)
-    known: dict[tuple[Step, str], int] = {}
+    numbers: dict[Operand, int] = {}
+    inputs = []
+    for x in region.inputs:
+        numbers[x] = len(numbers)
+        inputs.append(x.narrowed if type(x) is Ref else x)
+    wiring: list[Program | int] = []
+    names: list[str] = []
+    count, pinned = len(numbers), False
     for member in region.members:
-        own = [numbers[x] for x in member.inputs]
-        for op, args, dtype, constant in member.program.steps:
-            step = Step(op, tuple([own[arg] for arg in args]), dtype, constant)
-            key = step, repr(constant)
-            own.append(known[key] if key in known else known.setdefault(key, f.add(step)))
-        numbers.update(zip(member.outputs, [own[v] for v in member.program.outputs], strict=True))
-    stored: dict[int, Ref] = {}
+        node = member.node
+        wiring.append(member.program)
+        for x in member.inputs:
+            wiring.append(numbers[x])
+        for out in member.outputs:
+            numbers[out], count = count, count + 1
+        names += node.fused or (node.call.op.name,)
+        pinned |= node.pinned
+    outputs = []
     for ref, _, _ in region.values.values():
-        value = numbers[ref]
-        stored[f("astype", value) if value in stored else value] = ref.narrowed
-    inputs = tuple([x.narrowed if type(x) is Ref else x for x in region.inputs])
-    nodes = [member.node for member in region.members]
-    specs = [tuple([x.spec for x in operands]) for operands in (inputs, stored.values())]
-    return Compute(
-        call=_fused_call(f.finish(*stored), region.shape, region.axis, *specs),
-        inputs=inputs,
-        outputs=tuple(stored.values()),
-        source=nodes[-1].source,
-        why=nodes[-1].why,
-        pinned=any(node.pinned for node in nodes),
-        fused=tuple([name for node in nodes for name in node.fused or [node.call.op.name]]),
-    )
+        wiring.append(numbers[ref])
+        outputs.append(ref.narrowed)
+    read, written = tuple(map(_SPEC, inputs)), tuple(map(_SPEC, outputs))
+    program = _linked(tuple(map(_DTYPE, read)), len(region.members), tuple(wiring))
+    call = _fused_call(program, region.shape, region.axis, read, written)
+    joined = Compute(tuple(inputs), tuple(outputs), node.source, call, pinned, tuple(names))
+    joined.why = node.why
+    return joined
 
 
 @lru_cache(maxsize=1024)
+def _linked(inputs: tuple[DType, ...], count: int, wiring: tuple[Any, ...]) -> Program:
+    """One program of ``count`` others, with each step once. A loop asks for the same many times.
+
+    ``wiring`` has each program followed by what it reads, and then what is stored. Its numbers
+    count the inputs, and then the programs' outputs.
+    """
+    f, words, values = Builder(inputs), iter(wiring), list(range(len(inputs)))
+    known: dict[tuple[Step, str], int] = {}
+    for program in islice(words, count):
+        own = [values[next(words)] for _ in program.inputs]
+        for op, args, dtype, constant in program.steps:
+            step = Step(op, tuple([own[arg] for arg in args]), dtype, constant)
+            key = step, repr(constant)
+            own.append(known[key] if key in known else known.setdefault(key, f.add(step)))
+        values += [own[value] for value in program.outputs]
+    stored: list[int] = []
+    for value in map(values.__getitem__, words):
+        stored.append(f("astype", value) if value in stored else value)
+    return f.finish(*stored)
+
+
+@lru_cache(maxsize=SIGNATURES_KEPT)
 def _fused_call(
     program: Program,
     shape: Shape,

@@ -1,6 +1,6 @@
 """Gives each value a buffer of its own, and drops work that is repeated, needless or dead."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
@@ -18,9 +18,11 @@ def prune(graph: Graph) -> Graph:
     needed = {result.buffer for result in graph.results}
     kept = []
     for node in reversed(graph.nodes):
-        if any(buffer.external or buffer in needed for buffer in node.writes):
-            needed.update(node.reads)
-            kept.append(node)
+        for buffer in node.writes:
+            if buffer in needed or buffer.external:
+                needed.update(node.reads)
+                kept.append(node)
+                break
     return replace(graph, nodes=kept[::-1])
 
 
@@ -32,21 +34,34 @@ def _separate(graph: Graph) -> Graph:
     nodes = []
     for node in graph.nodes:
         used.update(node.reads)
-        changed = node.renamed(names)
-        if node.overwrites and any(b.external or b in used for b in node.writes):
-            for buffer in node.writes:
-                if buffer.external and final[buffer] is node:
-                    names.pop(buffer, None)
-                else:
-                    names[buffer] = Buffer(buffer.spec)
-            changed = replace(changed, outputs=tuple([rename(x, names) for x in node.outputs]))
+        changed = node.renamed(names) if names else node
+        for buffer in node.writes if node.overwrites else ():
+            if buffer.external and final[buffer] is node:
+                if names.pop(buffer, None) is None:
+                    continue
+            elif buffer.external or buffer in used:
+                names[buffer] = Buffer(buffer.spec)
+            else:
+                continue
+            changed = changed.with_operands(changed.inputs, _renamed(node.outputs, names))
         used.update(node.writes)
         nodes.append(changed)
-    return replace(graph, nodes=nodes, results=[rename(x, names) for x in graph.results])
+    return replace(graph, nodes=nodes, results=_renamed(graph.results, names))
+
+
+def _renamed(refs: Sequence[Ref], names: dict[Buffer, Buffer]) -> tuple[Ref, ...]:
+    return tuple([rename(ref, names) for ref in refs])
 
 
 def _read_elements_in_place(graph: Graph) -> Graph:
     """Indexing copies a single element, which matters only if it is returned or either changes."""
+    copies = {
+        node
+        for node in graph.nodes
+        if type(node) is Compute and node.call.op is ASTYPE and node.writes[0].spec.size == 1
+    }
+    if not copies:
+        return graph
     written, returned = graph.last_writes(), {result.buffer for result in graph.results}
     origins: dict[Buffer, Ref] = {}
     nodes = []
@@ -58,13 +73,14 @@ def _read_elements_in_place(graph: Graph) -> Graph:
         return Ref(origin.buffer, x.spec, start + x.offset)
 
     for position, node in enumerate(graph.nodes):
+        copies_one = node in copies
         if not origins.keys().isdisjoint(node.reads):
-            node = replace(node, inputs=tuple(map(at_origin, node.inputs)))
+            node = node.with_operands(tuple(map(at_origin, node.inputs)), node.outputs)
         nodes.append(node)
-        if isinstance(node, Compute) and node.call.op is ASTYPE:
+        if copies_one:
             (x,), (out,) = node.inputs, node.outputs
             copy = out.buffer
-            one = type(x) is Ref and x.spec is out.spec is copy.spec and copy.spec.size == 1
+            one = type(x) is Ref and x.spec is out.spec is copy.spec
             private = not copy.external and copy not in returned and written[copy] == position
             if isinstance(x, Ref) and one and private and written.get(x.buffer, -1) < position:
                 origins[copy] = x
@@ -75,8 +91,8 @@ def _share(graph: Graph) -> Graph:
     """Let a copy, or a value that was computed before, be the buffer that already holds it."""
     used, written, end = graph.last_uses(), graph.last_writes(), len(graph.nodes)
     names: dict[Buffer, Buffer] = {}
-    versions: Counter[Buffer] = Counter()
-    known: dict[Any, list[Buffer]] = {}
+    latest: dict[Buffer, int] = {}
+    known: dict[Any, tuple[Node, int]] = {}
     nodes = []
 
     def can_stand_for(old: Buffer, new: Buffer, position: int) -> bool:
@@ -84,36 +100,46 @@ def _share(graph: Graph) -> Graph:
         both_seen = used[new] == end and (old.external or used[old] == end)
         return written.get(old, -1) < position == written[new] and not both_seen
 
+    def holders(node: Node, position: int, source: Buffer | None, key: Any) -> list[Buffer]:
+        if any(buffer.external for buffer in node.writes):
+            return []
+        if source:
+            spent = not source.external and used[source] == position
+            return [source] if spent or can_stand_for(source, node.writes[0], position) else []
+        earlier, then = known[key]
+        same = (
+            all(latest.get(buffer, -1) < then for buffer in node.reads)
+            and [out[1:] for out in earlier.outputs] == [out[1:] for out in node.outputs]
+            and all(map(can_stand_for, earlier.writes, node.writes, repeat(position)))
+        )
+        return earlier.writes if same else []
+
     for position, node in enumerate(graph.nodes):
-        node = node.renamed(names)
-        writes = node.writes
-        same: list[Buffer] = []
-        if node.overwrites and not any(b.external for b in writes):
-            layouts = [out[1:] for out in node.outputs]
-            work = (node.call, node.pinned) if isinstance(node, Compute) else None
-            key = work, *node.inputs, *layouts, *map(versions.get, node.reads)
-            source = _copied(node)
-            same = [source] if source else known.get(key, [])
-            spent = source and not source.external and used[source] == position
-            if not (spent or all(map(can_stand_for, same, writes, repeat(position)))):
-                same = []
-            if not same and all(written[buffer] == position for buffer in writes):
-                known[key] = writes
-        if not same:
-            versions.update(writes)
-            nodes.append(node)
+        if names:
+            node = node.renamed(names)
+        key: Any = node.inputs
+        source = None
+        if type(node) is Compute:
+            key = node.call, node.pinned, node.inputs
+            source = _copied(node) if node.call.op is ASTYPE else None
+        lasts = node.overwrites
+        if lasts and (source or key in known) and (same := holders(node, position, source, key)):
+            for old, new in zip(same, node.writes, strict=True):
+                names[new], used[old] = old, max(used[old], used[new])
+                if written[new] > position:
+                    written[old] = end
             continue
-        for old, new in zip(same, writes, strict=True):
-            names[new], used[old] = old, max(used[old], used[new])
-            if written[new] > position:
-                written[old] = end
-    return replace(graph, nodes=nodes, results=[rename(x, names) for x in graph.results])
+        for buffer in node.writes:
+            latest[buffer] = position
+            lasts = lasts and not buffer.external and written[buffer] == position
+        if lasts:
+            known[key] = node, position
+        nodes.append(node)
+    return replace(graph, nodes=nodes, results=_renamed(graph.results, names))
 
 
-def _copied(node: Node) -> Buffer | None:
-    """The buffer that a node copies, element for element."""
-    if not isinstance(node, Compute) or node.call.op is not ASTYPE:
-        return None
+def _copied(node: Compute) -> Buffer | None:
+    """The buffer that an ``astype`` copies, element for element."""
     (x,), (out,) = node.inputs, node.outputs
     if type(x) is Ref and x[1:] == out[1:] and x.covers and x.buffer.spec.device is node.device:
         return x.buffer

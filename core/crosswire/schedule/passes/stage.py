@@ -1,10 +1,11 @@
 """Puts each number that changes into device memory, where captured kernels read its new value."""
 
 from dataclasses import replace
+from functools import lru_cache
 
-from crosswire.plugin import Spec
-from crosswire.plugin.abilities import Replayable
-from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, Scalar, assignment
+from crosswire.plugin import Call, Spec
+from crosswire.runtime.dispatch import SIGNATURES_KEPT
+from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, Scalar, assignment, replays
 
 FEWEST_NODES = 4
 """With fewer, launching each with its numbers is quicker than one more launch and a replay."""
@@ -16,22 +17,31 @@ def stage(graph: Graph) -> Graph:
     cells: dict[Scalar, Ref] = {}
 
     def stored(x: Operand) -> Operand:
-        if type(x) is Scalar and x.changes:
-            return cells.setdefault(x, Buffer(Spec(x.spec.device, x.spec.dtype, ())).whole)
-        return x
+        if type(x) is not Scalar or not x.changes:
+            return x
+        if x not in cells:
+            cells[x] = Buffer(Spec(x.spec.device, x.spec.dtype, ())).whole
+        return cells[x]
 
     def staged(node: Node) -> Node:
-        if not isinstance(node, Compute) or node.call.program is None:
+        if type(node) is not Compute or len(node.reads) == len(node.inputs):
             return node
-        inputs = tuple(map(stored, node.inputs)) if replays[node.device] else node.inputs
-        if inputs == node.inputs:
+        if node.call.program is None or not replays(node.device):
             return node
-        call = replace(node.call, inputs=tuple([x.spec for x in inputs]))
-        return replace(node, call=call, inputs=inputs, route=None)
+        if (inputs := tuple(map(stored, node.inputs))) == node.inputs:
+            return node
+        node = node.with_operands(inputs, node.outputs)
+        node.call, node.route = _reading(node.call, tuple([x.spec for x in inputs])), None
+        return node
 
-    replays = {d: isinstance(d.runtime, Replayable) for d in {n.device for n in graph.nodes}}
     nodes = [staged(node) for node in graph.nodes]
     if len(cells) >= len(nodes):  # Storing them would take more launches than it saves.
         return graph
     fills = [assignment(cell, x, why="a number that changes") for x, cell in cells.items()]
     return replace(graph, nodes=[*fills, *nodes])
+
+
+@lru_cache(maxsize=SIGNATURES_KEPT)
+def _reading(call: Call, inputs: tuple[Spec, ...]) -> Call:
+    """Equal calls are one object, so that its kernel is looked for once."""
+    return replace(call, inputs=inputs)

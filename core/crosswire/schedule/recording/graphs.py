@@ -1,6 +1,6 @@
 """From the entries of a record to the nodes of a graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Spec
 from crosswire.runtime import runners
-from crosswire.schedule.graph import Buffer, Compute, Copy, Node, Operand, Ref, Scalar
+from crosswire.schedule.graph import Buffer, Compute, Copy, Node, Ref, Scalar
 from crosswire.schedule.recording.numbers import Tape, TracedNumber
 from crosswire.schedule.recording.record import Code, Entry, Signature
 
@@ -37,11 +37,13 @@ class Nodes:
         refs: list[Any] = [None] * (1 + made) + [*reversed(inputs)]
         remaining, place = iter(numbers), 1
         for position, entry in enumerate(entries):
-            signature, codes = entry[0], iter(entry[1:])
-            operands = [
-                self._scalar(spec, remaining) if spec.scalar else view(refs, next(codes), spec)
-                for spec in signature.operands
-            ]
+            signature, operands, at = entry[0], [], 0
+            for spec in signature.operands:
+                if spec.scalar:
+                    operands.append(self._scalar(spec, next(remaining)))
+                else:
+                    at += 1
+                    operands.append(view(refs, entry[at], spec))
             for root in self._add(signature, operands, sources.get(position, source)):
                 refs[place] = root
                 place += 1
@@ -55,42 +57,45 @@ class Nodes:
         roots, outputs = [], []
         for spec in signature.outputs:
             roots.append(root := Buffer(spec if spec.contiguous else spec.dense()).whole)
-            outputs.append(root if spec.contiguous else Ref(root.buffer, spec, 0))
+            outputs.append(root if spec.contiguous else root.seen_as(spec))
         if call := signature.call:
             if signature.target is not None:
                 outputs = [operands[signature.target]]
-            inputs = tuple(operands[: len(call.inputs)])
-            node = Compute(call=call, inputs=inputs, outputs=tuple(outputs), source=source)
-            pinned = self._pinned
-            if pinned and any(b in pinned and b.spec.device is call.device for b in node.reads):
-                node.pinned = True
-                pinned.update(node.writes)
+                del operands[len(call.inputs) :]
+            node = Compute(tuple(operands), tuple(outputs), source, call)
+            if self._pinned:
+                self._pass_on_pins(node)
             self.nodes.append(node)
         elif signature.role == "copy":
             if outputs[0].spec.size:
-                self.nodes.append(Copy(inputs=(*operands,), outputs=(*outputs,), source=source))
+                self.nodes.append(Copy(tuple(operands), tuple(outputs), source))
             self._pinned.add(outputs[0].buffer)
         elif signature.role == "pin":
             self._pinned.add(operands[0].buffer)
         return roots
 
-    def _scalar(self, spec: Spec, numbers: Iterator[Any]) -> Operand:
-        number = next(numbers)
+    def _pass_on_pins(self, node: Compute) -> None:
+        if any(b in self._pinned and b.spec.device is node.call.device for b in node.reads):
+            node.pinned = True
+            self._pinned.update(node.writes)
+
+    def _scalar(self, spec: Spec, number: Any) -> Scalar:
         if type(number) is TracedNumber:
             return Scalar(spec, self._tape.place_of(number))
-        return _constant(spec, number, repr(number))
+        return _constant(spec, number, "" if type(number) is float and number else repr(number))
 
 
 def view(refs: Sequence[Ref], code: Code, spec: Spec) -> Ref:
     """The view of this spec that a code stands for."""
-    if isinstance(code, int):
+    if type(code) is int:
         base = refs[code]
-        return base if base.spec is spec else Ref(base.buffer, spec, base.offset)
+        return base if base.spec is spec else base.seen_as(spec)
+    assert isinstance(code, tuple)
     base = refs[code[0]]
     return Ref(base.buffer, spec, base.offset * base.spec.itemsize // spec.itemsize + code[1])
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _constant(spec: Spec, number: Any, text: str) -> Scalar:
     """``text`` tells apart numbers that compare equal, such as 0.0 and -0.0."""
     return Scalar(spec, np.asarray(runners.argument(spec)(number)).tobytes())
