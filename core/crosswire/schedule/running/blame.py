@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from crosswire.schedule.graph import Node
-from crosswire.schedule.running.capture import Step
-from crosswire.schedule.running.operands import Env
+from crosswire.schedule.running.operands import Env, Step
 
 MOST_NAMED = 3
 

@@ -1,13 +1,12 @@
 """Hands several kernels to their backend as one unit, kept by the addresses of their arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from crosswire.plugin import Device
 from crosswire.plugin.abilities import Launch, Replayable
-from crosswire.schedule.running.operands import Env
-
-Step: TypeAlias = Callable[[Env], object]
+from crosswire.schedule.graph import Node
+from crosswire.schedule.running.blame import blame
+from crosswire.schedule.running.operands import Env, Step
 
 MOST_RECORDINGS = 16
 MOST_SIGHTINGS = 256
@@ -18,11 +17,13 @@ def recorded(
     places: Sequence[int],
     launches: Callable[[Env], list[Launch]],
     otherwise: Sequence[Step],
+    suspects: Sequence[Node],
 ) -> Step:
     """The step that replays ``launches``, which use the arrays at these places of a call.
 
     Pools give a loop the same few addresses again and again. Until some have come up twice, the
-    steps ``otherwise`` do the work, so a caller who keeps every result pays for no recording.
+    steps ``otherwise`` do the work, so a caller who keeps every result pays for no recording. An
+    error of a recording names the ``suspects``.
     """
     backend: Replayable = device.runtime  # type: ignore[assignment]
     address = backend.address
@@ -31,10 +32,16 @@ def recorded(
     patience = 2
 
     def step(env: Env) -> None:
-        key = tuple([address(env[place]._handle) for place in places])
-        replay = recordings.get(key) or learn(key, env)
-        if replay is not None:
-            return replay()
+        addresses = []
+        for place in places:
+            addresses.append(address(env[place]._handle))
+        key = tuple(addresses)
+        try:
+            if (replay := recordings.get(key) or learn(key, env)) is not None:
+                return replay()
+        except Exception as error:
+            blame(error, suspects)
+            raise
         for part in otherwise:
             part(env)
         return None

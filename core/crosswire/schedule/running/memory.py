@@ -8,12 +8,12 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 from crosswire.plugin import Device, Spec
-from crosswire.plugin.abilities import Replayable
 from crosswire.plugin.layout import next_power_of_two
-from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node
+from crosswire.plugin.spec import RECENT_SPECS
+from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, replays
 
 LARGEST_SLOT = 16 << 20
 """Bytes. A kernel on more than this takes longer than its launch, even on a large GPU."""
@@ -24,13 +24,15 @@ SHARE_OF_DEVICE = 32
 
 def with_scratch(graph: Graph) -> Graph:
     """The graph, with a buffer for each kernel's workspace."""
+    nodes = [
+        _equipped(node) if type(node) is Compute and node.kernel.scratch else node
+        for node in graph.nodes
+    ]
+    return replace(graph, nodes=nodes)
 
-    def equipped(node: Node) -> Node:
-        if isinstance(node, Compute) and node.kernel.scratch:
-            return replace(node, scratch=tuple(Buffer(s).whole for s in node.kernel.scratch))
-        return node
 
-    return replace(graph, nodes=[equipped(node) for node in graph.nodes])
+def _equipped(node: Compute) -> Compute:
+    return replace(node, scratch=tuple([Buffer(spec).whole for spec in node.kernel.scratch]))
 
 
 def allowance(device: Device) -> int:
@@ -59,8 +61,10 @@ class Storage:
         self.born: defaultdict[Node | None, list[Buffer]] = defaultdict(list)
         """What is allocated before each node; under None, before all."""
         self.dying: defaultdict[Node, list[int]] = defaultdict(list)
-        self._kept = {b: i for i, b in enumerate(dict.fromkeys([*graph.arguments, *results]))}
+        self.kept = {b: i for i, b in enumerate(dict.fromkeys([*graph.arguments, *results]))}
+        """The places of the arrays that last as long as a call. They come first."""
         self._passing: defaultdict[Buffer, dict[str, int]] = defaultdict(dict)
+        self._by_lane: dict[str, dict[Buffer, int]] = {}
 
         first: dict[Buffer, Node | None] = {}
         last: dict[int, Node] = {}
@@ -70,50 +74,56 @@ class Storage:
                     continue
                 # No lane can be the one to allocate an array that is read before any write.
                 first.setdefault(buffer, None if buffer in node.reads else node)
-                if buffer not in self._kept:
-                    unused = len(self._kept) + len(last)
-                    last[self._passing[buffer].setdefault(node.lane, unused)] = node
+                if buffer not in self.kept:
+                    unused, lane = len(self.kept) + len(last), node.lane
+                    place = self._passing[buffer].setdefault(lane, unused)
+                    if lane not in self._by_lane:
+                        self._by_lane[lane] = self.kept.copy()
+                    self._by_lane[lane][buffer], last[place] = place, node
         for buffer, user in (dict.fromkeys(results) | first).items():
             self.born[user].append(buffer)
         for place, node in last.items():
             self.dying[node].append(place)
-        self.size = len(self._kept) + len(last)
+        self.size = len(self.kept) + len(last)
 
-    def place(self, buffer: Buffer, lane: str = "") -> int | None:
-        """Where a lane finds a buffer's array, unless that is the same for all calls."""
-        return self._passing[buffer][lane] if buffer in self._passing else self._kept.get(buffer)
+    def seen_from(self, lane: str) -> dict[Buffer, int]:
+        """Where a lane finds each buffer's array, but for those that are the same for all calls."""
+        return self._by_lane.get(lane, self.kept)
 
     def places(self, buffer: Buffer) -> list[int]:
-        return [self._kept[buffer]] if buffer in self._kept else [*self._passing[buffer].values()]
-
-    def is_passing(self, buffer: Buffer) -> bool:
-        return buffer in self._passing
+        return [self.kept[buffer]] if buffer in self.kept else [*self._passing[buffer].values()]
 
 
 def _slots(nodes: Sequence[Node], results: set[Buffer]) -> dict[Buffer, Buffer]:
     """The slot of each temporary that gets one. A slot is a flat buffer of the same dtype."""
-    last = {buffer: node for node in nodes for buffer in node.buffers}
+    last = {buffer: node for node in nodes for buffer in node.buffers if not buffer.external}
     # A link's thread may still use a buffer when its device's thread is further on.
-    copied = {buffer for node in nodes if isinstance(node, Copy) for buffer in node.buffers}
-    allowed = cache(lambda d: allowance(d) if isinstance(d.runtime, Replayable) else 0)
-    taken: Counter[Device] = Counter()
+    copied = {buffer for node in nodes if type(node) is Copy for buffer in node.buffers}
+    left: dict[Device, int] = {}
     idle: defaultdict[Spec, list[Buffer]] = defaultdict(list)
     found: dict[Buffer, Buffer] = {}
-    seen = set(results)
-    for node in nodes:
-        buffers = [b for b in dict.fromkeys(node.buffers) if not b.external]
-        for buffer in buffers:
-            if buffer in seen:
+    unseen = last.keys() - results
+    for node in nodes if unseen else ():
+        for buffer in node.buffers:
+            if buffer not in unseen:
                 continue
-            seen.add(buffer)
-            device = buffer.spec.device
-            spec = Spec(device, buffer.spec.dtype, (next_power_of_two(buffer.spec.size),))
+            unseen.remove(buffer)
+            spec = _slot_for(buffer.spec)
             if idle[spec] and buffer not in copied:
                 found[buffer] = idle[spec].pop()
-            elif spec.nbytes <= min(LARGEST_SLOT, allowed(device) - taken[device]):
+                continue
+            if (device := spec.device) not in left:
+                left[device] = allowance(device) if replays(device) else 0
+            if spec.nbytes <= min(LARGEST_SLOT, left[device]):
                 found[buffer] = Buffer(spec)
-                taken[device] += spec.nbytes
-        for buffer in buffers:
-            if last[buffer] is node and buffer in found and buffer not in copied:
+                left[device] -= spec.nbytes
+        for buffer in node.buffers:
+            if last.get(buffer) is node and buffer in found and buffer not in copied:
+                del last[buffer]
                 idle[found[buffer].spec].append(found[buffer])
     return found
+
+
+@lru_cache(maxsize=RECENT_SPECS)
+def _slot_for(spec: Spec) -> Spec:
+    return Spec(spec.device, spec.dtype, (next_power_of_two(spec.size),))

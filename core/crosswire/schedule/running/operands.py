@@ -1,6 +1,6 @@
 """Finds a node's arrays and numbers among those of a call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -8,13 +8,16 @@ from typing import Any, TypeAlias
 from crosswire.plugin import Handle
 from crosswire.runtime import runners
 from crosswire.runtime.array import Array
-from crosswire.schedule.graph import Buffer, Operand, Ref, Scalar
+from crosswire.schedule.graph import Buffer, Operand, Ref
 
 Env: TypeAlias = list[Any]
 """What one call has: its arguments, results and large temporaries, then the values of the tape."""
+Step: TypeAlias = Callable[[Env], object]
+Arguments: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+"""Gives a kernel's arguments, from an `Env`."""
 
 
-def getter(ref: Ref, place: int | None, fixed: dict[Buffer, Array]) -> Callable[[Env], Array]:
+def getter(ref: Ref, place: int | None, fixed: Mapping[Buffer, Array]) -> Callable[[Env], Array]:
     """What gives a view's array, of a buffer that is at a place of each call, or else fixed."""
     if place is None:
         whole = fixed[ref.buffer]
@@ -22,29 +25,51 @@ def getter(ref: Ref, place: int | None, fixed: dict[Buffer, Array]) -> Callable[
     return itemgetter(place) if ref == ref.buffer.whole else lambda env: _view(env[place], ref)
 
 
-def binder(
-    operands: Sequence[Operand],
-    place_of: Callable[[Buffer], int | None],
-    fixed: dict[Buffer, Array],
-    tape_start: int,
-) -> Callable[[Sequence[Any]], list[Any]]:
-    """What gives a kernel's arguments. Most are known now."""
-    known: list[Any] = [None] * len(operands)
-    whole: list[tuple[int, int]] = []
-    others: list[tuple[int, int, Callable[[Any], Any]]] = []
-    for i, x in enumerate(operands):
-        if isinstance(x, Scalar):
-            if isinstance(x.value, int):
-                others.append((i, tape_start + x.value, runners.argument(x.spec)))
-            else:
-                known[i] = x.constant
-        elif (place := place_of(x.buffer)) is None:
-            known[i] = _view(fixed[x.buffer], x)._handle
-        elif x == x.buffer.whole:
-            whole.append((i, place))
-        else:
-            others.append((i, place, partial(_handle, x)))
+class Binder:
+    """Works out once the arguments that are the same at every call, for many kernels."""
 
+    def __init__(self, fixed: Mapping[Buffer, Array], tape_start: int) -> None:
+        self._fixed, self._tape_start = fixed, tape_start
+        self._known: dict[Any, Any] = {}
+
+    def bind(
+        self, operands: Sequence[Operand], places: Mapping[Buffer, int]
+    ) -> tuple[Arguments, list[int]]:
+        """What gives a kernel's arguments, and the places of the `Env` that it takes some from."""
+        known: list[Any] = []
+        whole: list[tuple[int, int]] = []
+        others: list[tuple[int, int, Callable[[Any], Any]]] = []
+        used = []
+        for i, x in enumerate(operands):
+            value = place = None
+            if isinstance(x, Ref):
+                if (place := places.get(x.buffer)) is None:
+                    value = self._fixed_handle(x)
+                elif x.spec is x.buffer.spec and not x.offset:
+                    whole.append((i, place))
+                else:
+                    others.append((i, place, partial(_handle, x)))
+            elif isinstance(x.value, int):
+                others.append((i, place := self._tape_start + x.value, runners.argument(x.spec)))
+            elif (value := self._known.get(x)) is None:
+                value = self._known[x] = x.constant
+            known.append(value)
+            if place is not None:
+                used.append(place)
+        return _arguments(known, whole, others), used
+
+    def _fixed_handle(self, ref: Ref) -> Handle:
+        # Many buffers take turns in one slot, mostly through the same view.
+        array = self._fixed[ref.buffer]
+        key = id(array), ref.spec, ref.offset
+        if (handle := self._known.get(key)) is None:
+            handle = self._known[key] = _view(array, ref)._handle
+        return handle
+
+
+def _arguments(
+    known: list[Any], whole: list[tuple[int, int]], others: list[tuple[int, int, Any]]
+) -> Arguments:
     def arguments(env: Sequence[Any]) -> list[Any]:
         args = known.copy()
         for i, place in whole:

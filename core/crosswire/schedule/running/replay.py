@@ -8,8 +8,7 @@ from typing import Any
 from crosswire.runtime.array import Array
 from crosswire.schedule.graph import Graph
 from crosswire.schedule.running import memory
-from crosswire.schedule.running.capture import Step
-from crosswire.schedule.running.operands import getter
+from crosswire.schedule.running.operands import Step, getter
 from crosswire.schedule.running.split import split
 from crosswire.schedule.running.steps import Frame
 
@@ -27,7 +26,7 @@ class Replay:
         self.runs, self.threaded = split(graph)
         storage = memory.Storage(graph, [node for run in self.runs for node in run.nodes])
         self._storage, self._blank = storage, [None] * (storage.size - len(graph.arguments))
-        self._results = [getter(x, storage.place(x.buffer), graph.captured) for x in graph.results]
+        self._results = [getter(x, storage.kept.get(x.buffer), graph.captured) for x in graph.results]
         self._frames: tuple[list[list[Step]], ...] = ([], [])
 
     def __call__(self, arrays: list[Array], numbers: list[Any], profiled: bool) -> list[Array]:
@@ -43,10 +42,15 @@ class Replay:
         for step in frame:
             step(env)
         frames.append(frame)
-        return [get(env) for get in self._results]
+        results = []
+        for get in self._results:  # A comprehension would add a tenth to a small replay.
+            results.append(get(env))
+        return results
 
     def _make_room(self) -> None:
         """Take the slots of the oldest traces away, where all together hold too much."""
+        if not self._storage.held:
+            return
         _HOLDING.pop(self, None)
         others = [other for ref in reversed(_HOLDING.keyrefs()) if (other := ref())]
         _HOLDING[self] = None

@@ -20,6 +20,8 @@ class Run:
 
 def split(graph: Graph) -> tuple[list[Run], bool]:
     """Runs in an order that is right, and whether to give each lane's to a thread."""
+    if len({node.device for node in graph.nodes}) == 1 and Copy not in map(type, graph.nodes):
+        return [Run(graph.nodes[0].lane, list(graph.nodes))], False
     in_turn = [Run(lane, list(run)) for lane, run in groupby(graph.nodes, lambda node: node.lane)]
     if len(in_turn) < 2 or graph.tight:
         return in_turn, False

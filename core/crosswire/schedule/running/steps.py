@@ -1,24 +1,37 @@
 """Turns nodes into the functions that a call runs, with all that is known beforehand bound."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
-from typing import Any
+from itertools import chain, groupby
+from operator import attrgetter
 
-from crosswire.plugin import Handle
-from crosswire.plugin.abilities import Launch, Replayable
+from crosswire.plugin import Handle, Kernel
+from crosswire.plugin.abilities import Launch
 from crosswire.runtime import runners, transfer
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.reference import REFERENCE
-from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand, Ref, Scalar
+from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Ref, replays
 from crosswire.schedule.profile import Profiler, label_of
 from crosswire.schedule.running import lanes
-from crosswire.schedule.running.blame import blaming
-from crosswire.schedule.running.capture import Step, recorded
+from crosswire.schedule.running.blame import blame, blaming
+from crosswire.schedule.running.capture import recorded
 from crosswire.schedule.running.memory import Storage
-from crosswire.schedule.running.operands import Env, binder, getter
+from crosswire.schedule.running.operands import Arguments, Binder, Env, Step, getter
 from crosswire.schedule.running.split import Run
+
+
+@dataclass(slots=True)
+class _Bound:
+    """A node, with what gives its kernel's arguments."""
+
+    node: Compute
+    kernel: Kernel
+    arguments: Arguments
+    places: list[int]
+    """Where in a call's `Env` it finds those that differ from call to call."""
+    recordable: bool
 
 
 class Frame:
@@ -30,74 +43,79 @@ class Frame:
             slot: runners.creator(slot.spec)() for slot in dict.fromkeys(storage.slots.values())
         }
         self._fixed = graph.captured | {b: slots[slot] for b, slot in storage.slots.items()}
-        devices = {node.device for node in graph.nodes}
-        self._replays = {device for device in devices if isinstance(device.runtime, Replayable)}
+        self._binder = Binder(self._fixed, storage.size)
 
     def steps(self, runs: Sequence[Run], threaded: bool) -> list[Step]:
         first = self._allocations(self._storage.born[None])
         if not threaded:
-            return first + [step for run in runs for step in self._steps(run.nodes)]
-        tasks = [lanes.Task(run.lane, self._steps(run.nodes), (*run.after,)) for run in runs]
+            return first + [step for run in runs for step in self._steps(run)]
+        tasks = [lanes.Task(run.lane, self._steps(run), (*run.after,)) for run in runs]
         return [*first, partial(lanes.run, tasks)]
 
-    def _steps(self, nodes: list[Node]) -> list[Step]:
+    def _steps(self, run: Run) -> list[Step]:
+        places, born = self._storage.seen_from(run.lane), self._storage.born
+        if type(run.nodes[0]) is Copy:  # The lane of a link has nothing else.
+            return [step for node in run.nodes for step in self._copying(node, places)]
         steps: list[Step] = []
-        for recordable, group in groupby(nodes, self._recordable):
+        for recordable, group in groupby(self._bound(run, places), attrgetter("recordable")):
             batch = list(group)
             if recordable and len(batch) > 1:
-                steps += self._allocations(
-                    [b for n in batch for b in self._storage.born.get(n, ())]
-                )
-                steps.append(self._batch([node for node in batch if isinstance(node, Compute)]))
+                steps += self._allocations([b for x in batch for b in born.get(x.node, ())])
+                steps.append(self._batch(batch))
             else:
-                steps += [step for node in batch for step in self._alone(node)]
+                for bound in batch:
+                    steps += self._alone(bound, places)
         return steps
 
-    def _recordable(self, node: Node) -> bool:
-        return (
-            isinstance(node, Compute)
-            and node.kernel.capturable
-            and node.device in self._replays
-            and not self._profiled
-            and not any(type(x) is Scalar and x.changes for x in node.inputs)
-            and not any(map(self._storage.is_passing, node.buffers))
-        )
+    def _bound(self, run: Run, places: dict[Buffer, int]) -> Iterator[_Bound]:
+        may_record = replays(run.nodes[0].device) and not self._profiled
+        # Large temporaries and changing numbers, which no recording can hold, come after these.
+        lasting = len(self._storage.kept)
+        for node in run.nodes:
+            assert isinstance(node, Compute)
+            kernel = node.kernel
+            arguments, used = self._binder.bind(node.operands, places)
+            recordable = may_record and kernel.capturable and not (used and max(used) >= lasting)
+            yield _Bound(node, kernel, arguments, used, recordable)
 
-    def _places(self, node: Node) -> list[int]:
-        places = [self._storage.place(buffer, node.lane) for buffer in node.buffers]
-        return [place for place in places if place is not None]
-
-    def _batch(self, nodes: list[Compute]) -> Step:
+    def _batch(self, batch: list[_Bound]) -> Step:
         """One recording. Without one, those of the stretches that use only fixed memory."""
-        places = list(dict.fromkeys(place for node in nodes for place in self._places(node)))
+        places = list(dict.fromkeys(chain.from_iterable([bound.places for bound in batch])))
         otherwise: list[Step] = []
-        for varies, group in groupby(nodes, lambda node: bool(self._places(node))):
+        for varies, group in groupby(batch, lambda bound: bool(bound.places)):
             stretch = list(group)
             if places and not varies and len(stretch) > 1:
                 otherwise.append(self._batch(stretch))
             else:
-                otherwise += map(self._launch, stretch)
+                otherwise.append(partial(_launch, stretch))
 
         def launches(env: Env) -> list[Launch]:
-            return [Launch(n.kernel, (*self._arguments(n, n.operands)(env),)) for n in nodes]
+            return [Launch(bound.kernel, tuple(bound.arguments(env))) for bound in batch]
 
-        step = recorded(nodes[0].device, places, launches, otherwise)
+        nodes = [bound.node for bound in batch]
         # Only an op that takes indices can fail on its values.
-        return blaming([n for n in nodes if n.call.op.family == "index"] or nodes, step)
+        suspects = [node for node in nodes if node.call.op.family == "index"] or nodes
+        return recorded(nodes[0].device, places, launches, otherwise, suspects)
 
-    def _alone(self, node: Node) -> Iterator[Step]:
-        born = self._storage.born.get(node, [])
-        if isinstance(node, Copy):
-            yield from self._allocations(born, node)
-            yield self._copy(node)
-        elif isinstance(node, Compute):
-            if node.kernel.make and [*node.outputs] == [buffer.whole for buffer in born]:
-                yield self._make(node, node.kernel.make)
-            else:
-                yield from self._allocations(born, node)
-                yield self._launch(node)
-        for place in self._storage.dying.get(node, ()):
-            yield partial(_drop, place)
+    def _alone(self, bound: _Bound, places: dict[Buffer, int]) -> list[Step]:
+        node, make = bound.node, bound.kernel.make
+        born = self._storage.born.get(node)
+        if born and make and [*node.outputs] == [buffer.whole for buffer in born]:
+            steps = [self._make(node, make, places)]
+        else:
+            steps = self._allocations(born, node) if born else []
+            steps.append(self._timed(node, partial(_launch, [bound])))
+        return steps + self._drops(node) if node in self._storage.dying else steps
+
+    def _copying(self, node: Node, places: dict[Buffer, int]) -> list[Step]:
+        refs = [x for x in (*node.inputs, *node.outputs) if type(x) is Ref]
+        source, target = (getter(x, places.get(x.buffer), self._fixed) for x in refs)
+        step = blaming([node], lambda env: transfer.copy(source(env), target(env)))
+        allocations = self._allocations(self._storage.born.get(node, []), node)
+        return [*allocations, self._timed(node, step), *self._drops(node)]
+
+    def _drops(self, node: Node) -> list[Step]:
+        return [partial(_drop, place) for place in self._storage.dying.get(node, ())]
 
     def _allocations(self, buffers: list[Buffer], node: Node | None = None) -> list[Step]:
         made = [(runners.creator(b.spec), self._storage.places(b)) for b in buffers]
@@ -110,13 +128,9 @@ class Frame:
 
         return [blaming([node], allocate) if node else allocate] if made else []
 
-    def _launch(self, node: Compute) -> Step:
-        run, arguments = node.kernel.run, self._arguments(node, node.operands)
-        return self._guarded(node, lambda env: run(*arguments(env)))
-
-    def _make(self, node: Compute, make: Callable[..., Handle]) -> Step:
+    def _make(self, node: Compute, make: Callable[..., Handle], seen: dict[Buffer, int]) -> Step:
         """A library's function allocates its own result, which saves copying that."""
-        arguments = self._arguments(node, node.inputs)
+        arguments, _ = self._binder.bind(node.inputs, seen)
         outputs = [(out.spec, self._storage.places(out.buffer)) for out in node.outputs]
 
         def step(env: Env) -> None:
@@ -128,31 +142,28 @@ class Frame:
                 for place in places:
                     env[place] = array
 
-        return self._guarded(node, step)
+        return self._timed(node, blaming([node], step))
 
-    def _copy(self, node: Copy) -> Step:
-        refs = [x for x in (*node.inputs, *node.outputs) if type(x) is Ref]
-        source, target = (
-            getter(x, self._storage.place(x.buffer, node.lane), self._fixed) for x in refs
-        )
-        return self._guarded(node, lambda env: transfer.copy(source(env), target(env)))
+    def _timed(self, node: Node, step: Step) -> Step:
+        if not self._profiled:
+            return step
+        return partial(_time, node, step, node.device is REFERENCE and bool(self._graph.fallbacks))
 
-    def _guarded(self, node: Node, step: Step) -> Step:
-        if self._profiled:
-            leaves = node.device is REFERENCE and self._graph.fallbacks
-            step = partial(_timed, node, step, bool(leaves))
-        return blaming([node], step)
 
-    def _arguments(self, node: Node, operands: Sequence[Operand]) -> Callable[[Env], list[Any]]:
-        place_of = partial(self._storage.place, lane=node.lane)
-        return binder(operands, place_of, self._fixed, self._storage.size)
+def _launch(kernels: list[_Bound], env: Env) -> None:
+    for bound in kernels:
+        try:
+            bound.kernel.run(*bound.arguments(env))
+        except Exception as error:
+            blame(error, [bound.node])
+            raise
 
 
 def _drop(place: int, env: Env) -> None:
     env[place] = None
 
 
-def _timed(node: Node, step: Step, fallback: bool, env: Env) -> None:
+def _time(node: Node, step: Step, fallback: bool, env: Env) -> None:
     profiler = active()
     assert isinstance(profiler, Profiler)
     if isinstance(node, Compute) and node.route:
