@@ -1,32 +1,79 @@
-"""Records many kernels as one plan, which runs without returning to Python between them."""
+"""Records many kernels as one plan, which runs without returning to Python between them.
 
+The kernels' own plans are joined, with a fixed address in the place of each operand's number.
+"""
+
+import struct
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
+from crosswire.plugin import Kernel
 from crosswire.plugin.abilities import Launch
-from crosswire_cpu.device.launch import Argument, Operand, Stage, runner
-from crosswire_cpu.device.memory import address
+from crosswire_cpu.device import entry
+from crosswire_cpu.device.entry import Field, Head
+from crosswire_cpu.device.launch import CHUNK_NS, Plan
+from crosswire_cpu.device.memory import PAYLOAD, address
+
+KERNELS_KEPT = 4096
+
+
+class _Recording(bytes):
+    """A plan without operands."""
+
+    kept_alive: list[object]
+
+
+class _Template(NamedTuple):
+    """The stages of one kernel."""
+
+    plan: Plan
+    words: list[int]
+    gaps: list[tuple[int, int]]
+    """Each word that lacks an operand's address, counted from the end, and that operand."""
+    nanoseconds: float
+    most_words: int
 
 
 def record(launches: Sequence[Launch]) -> Callable[[], None]:
-    stages = []
+    words = [0] * Head.END
+    kept_alive: list[object] = []
+    stages, most_words, nanoseconds = 0, 0, 0.0
     for kernel, handles in launches:
-        for stage in _stages_of(kernel):
-            args = [_bound(a, handles[a.number]) if type(a) is Operand else a for a in stage.args]
-            stages.append(replace(stage, args=args))
-    return runner(stages, 0)
+        plan, own, gaps, duration, most = _template(kernel)
+        words += own
+        for word, operand in gaps:
+            if isinstance(handle := handles[operand], np.ndarray):
+                words[word] += address(handle)
+            else:
+                words[word] += id(handle) + PAYLOAD
+                kept_alive.append(handle)
+        kept_alive.append(plan)
+        stages += len(plan.stages)
+        nanoseconds += duration
+        most_words = most if most > most_words else most_words
+    words[Head.STAGES], words[Head.MOST_WORDS] = stages, most_words
+    words[Head.LONG] = nanoseconds > 2 * CHUNK_NS
+    recording = _Recording(struct.pack(f"{len(words)}q", *words))
+    recording.kept_alive = kept_alive
+    return entry.function(recording)
 
 
-def _stages_of(kernel: Any) -> Sequence[Stage]:
+@lru_cache(maxsize=KERNELS_KEPT)
+def _template(kernel: Kernel) -> _Template:
     # A small call runs in NumPy, and has a native twin that is compiled only to be recorded.
     twin = getattr(kernel.run, "native", None)
-    return (twin() if twin else kernel).run.__self__.stages
-
-
-def _bound(operand: Operand, handle: Any) -> Argument:
-    if isinstance(handle, np.ndarray):
-        return address(handle) + operand.offset
-    return np.frombuffer(handle.tobytes(), np.uint8)[operand.offset :]
+    plan: Plan = (twin() if twin else kernel).run.__self__  # type: ignore[union-attr]
+    words = memoryview(plan).cast("q").tolist()
+    gaps, end = [], int(Head.END)
+    for _ in plan.stages:
+        start = end + Field.END
+        end = start + 2 * words[end + Field.PAIRS]
+        for pair in range(start, end, 2):
+            if words[pair]:
+                gaps.append((pair + 1 - len(words), words[pair] - 1))
+                words[pair] = 0
+    nanoseconds = sum([stage.items * stage.cost for stage in plan.stages])
+    return _Template(plan, words[Head.END :], gaps, nanoseconds, words[Head.MOST_WORDS])
