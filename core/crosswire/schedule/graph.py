@@ -18,7 +18,6 @@ from crosswire.runtime.routing import Route
 from crosswire.schedule.recording.numbers import Tape
 from crosswire.schedule.tables import link
 
-
 Kind: TypeAlias = Literal["temporary", "argument", "captured", "constant"]
 
 _new_tuple = tuple.__new__  # It takes half the time of a named tuple's constructor.

@@ -45,7 +45,11 @@ class _Lowering:
 
     def _add(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            if type(node) is not Compute or node.route or (self._waits and self._fusable[node.call]):
+            if (
+                type(node) is not Compute
+                or node.route
+                or (self._waits and self._fusable[node.call])
+            ):
                 self._nodes.append(node)
             elif (route := self._routes.get(node.call) or self._route(node.call)).kernel:
                 node.route = route  # It follows from the call, so it holds in every graph.

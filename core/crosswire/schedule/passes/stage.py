@@ -5,7 +5,17 @@ from functools import lru_cache
 
 from crosswire.plugin import Call, Spec
 from crosswire.runtime.dispatch import SIGNATURES_KEPT
-from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, Scalar, assignment, replays
+from crosswire.schedule.graph import (
+    Buffer,
+    Compute,
+    Graph,
+    Node,
+    Operand,
+    Ref,
+    Scalar,
+    assignment,
+    replays,
+)
 
 FEWEST_NODES = 4
 """With fewer, launching each with its numbers is quicker than one more launch and a replay."""

@@ -26,7 +26,9 @@ class Replay:
         self.runs, self.threaded = split(graph)
         storage = memory.Storage(graph, [node for run in self.runs for node in run.nodes])
         self._storage, self._blank = storage, [None] * (storage.size - len(graph.arguments))
-        self._results = [getter(x, storage.kept.get(x.buffer), graph.captured) for x in graph.results]
+        self._results = [
+            getter(x, storage.kept.get(x.buffer), graph.captured) for x in graph.results
+        ]
         self._frames: tuple[list[list[Step]], ...] = ([], [])
 
     def __call__(self, arrays: list[Array], numbers: list[Any], profiled: bool) -> list[Array]:

@@ -12,8 +12,15 @@ the same values.
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from functools import lru_cache, partial
+from types import (
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -278,6 +285,10 @@ class Proof:
         """An attribute of a module, a class or a plain object, whose look-up runs no code."""
         variable, holder = path
         kind = type(holder)
+        if kind is ModuleType and name in vars(holder) and not hasattr(ModuleType, name):
+            # Most paths are such as `cw.exp`, where the general rule below takes ten times as long.
+            self._require(f"type({variable})", kind)
+            return self._path(f"{variable}.{name}", vars(holder)[name])
         found = inspect.getattr_static(holder, name, _MISSING)
         on_class = inspect.getattr_static(kind, name, None)
         methods = ("__getattribute__", "__setattr__") if written else ("__getattribute__",)
@@ -333,5 +344,11 @@ def _updates_in_place(value: Any, use: Use) -> bool:
 
 
 def _compiled(lines: list[str], constants: dict[str, Any]) -> Check:
-    exec(_CHECK.format(body="\n        ".join(lines)), constants)
+    exec(_code("\n        ".join(lines)), constants)
     return constants.pop("check")
+
+
+@lru_cache(maxsize=256)
+def _code(body: str) -> CodeType:
+    """A function has the same check at each new shape, and compiling it takes most of a proof."""
+    return compile(_CHECK.format(body=body), "<check>", "exec")
