@@ -1,15 +1,28 @@
 """Reads from a function's bytecode which names it uses, and along which constant paths.
 
-It knows the instructions of CPython 3.11 to 3.14. One that it does not know is a reason to say no.
+It knows the instructions of CPython 3.11 to 3.15. One that it does not know is a reason to say no.
 """
 
 import dis
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+import sys
+from functools import cache, lru_cache
+from itertools import compress, count
 from types import CodeType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+_KNOWN_VERSION = sys.version_info < (3, 16)
+"""A later one may pack the arguments of its instructions in other ways."""
+_ARGUMENTS = {
+    **dict.fromkeys(("LOAD_METHOD", "STORE_ATTR", "STORE_GLOBAL"), "name"),
+    "LOAD_ATTR": "flagged name" if sys.version_info >= (3, 12) else "name",
+    "LOAD_GLOBAL": "flagged name",
+    "LOAD_CONST": "constant",
+}
+"""What the arguments that matter here number, besides variables. A flag is their lowest bit."""
+_SUBSCRIPT = 26
+"""The argument of ``BINARY_OP`` for ``[]``, since 3.14."""
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _SKIPPED = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PUSH_NULL", "RESUME"}
 _PAIR = re.compile(r"(\w+_FAST)(?:_BORROW)?_(\w+_FAST)(?:_BORROW)?")
 _ALIASES = {
@@ -18,6 +31,7 @@ _ALIASES = {
     "LOAD_METHOD": "LOAD_ATTR",
     "LOAD_SMALL_INT": "LOAD_CONST",
 }
+_ON_PATHS = {"COPY", "LOAD_ATTR", "LOAD_CONST", "STORE_ATTR"}
 # These work on the values that the function already has, and reach no others.
 _ON_VALUES = re.compile(
     r"(BINARY|BUILD|CALL|JUMP|POP|UNARY|UNPACK|FORMAT|LIST|END)(_\w+)?"
@@ -60,47 +74,78 @@ class Summary(NamedTuple):
     """What it does that may reach any value."""
 
 
-class _Instruction(NamedTuple):
-    name: str
-    argument: Any
-    is_target: bool
+_Instruction: TypeAlias = tuple[str, Any, bool]
+"""Its name, its argument, and whether a jump leads to it."""
 
 
-def _instructions(code: CodeType) -> Iterator[_Instruction]:
-    """In one spelling for all versions."""
-    target = False
-    for found in dis.get_instructions(code):
-        name, target = found.opname, target or found.is_jump_target
-        if name in _SKIPPED:
+@cache
+def _spelling(opcode: int) -> tuple[str, str, str]:
+    """An instruction's name, what its argument numbers, and the name of any second half."""
+    name = dis.opname[opcode]
+    if pair := _PAIR.fullmatch(name):
+        return pair[1], "variables", pair[2]
+    kind = "variable" if opcode in dis.haslocal + dis.hasfree else _ARGUMENTS.get(name, "")
+    return _ALIASES.get(name, name), "nothing" if name in _SKIPPED else kind, ""
+
+
+def _instructions(code: CodeType) -> list[_Instruction]:
+    """In one spelling for all versions. `dis.get_instructions` takes longer than a whole plan."""
+    raw, names, constants = code.co_code, code.co_names, code.co_consts
+    cells = [name for name in code.co_cellvars if name not in code.co_varnames]
+    variables = (*code.co_varnames, *cells, *code.co_freevars)
+    opcodes = raw[::2]
+    targets = set() if _JUMPS.isdisjoint(opcodes) else set(dis.findlabels(raw))
+    program: list[_Instruction] = []
+    target, high = False, 0
+    for offset in compress(count(0, 2), opcodes):  # Inline caches are zeros.
+        name, kind, second = _spelling(raw[offset])
+        argument: Any = high | raw[offset + 1]
+        high = argument << 8 if name == "EXTENDED_ARG" else 0
+        target = target or offset in targets
+        if kind == "variable":
+            argument = variables[argument]
+        elif kind == "constant":
+            argument = constants[argument]
+        elif kind == "name":
+            argument = names[argument]
+        elif kind == "flagged name":
+            argument = names[argument >> 1]
+        elif kind == "variables":
+            program.append((name, variables[argument >> 4], target))
+            name, argument, target = second, variables[argument & 15], False
+        elif kind == "nothing":
             continue
-        if pair := _PAIR.fullmatch(name):
-            yield _Instruction(pair[1], found.argval[0], target)
-            yield _Instruction(pair[2], found.argval[1], False)
-        else:
-            subscript = name == "BINARY_OP" and found.argrepr == "[]"
-            name = "BINARY_SUBSCR" if subscript else _ALIASES.get(name, name)
-            yield _Instruction(name, found.argval, target)
+        elif name == "BINARY_OP" and argument == _SUBSCRIPT:
+            name = "BINARY_SUBSCR"
+        program.append((name, argument, target))
         target = False
+    return program
+
+
+@cache
+def _is_on_values(name: str) -> bool:
+    return bool(_ON_VALUES.fullmatch(name))
 
 
 def _path(program: list[_Instruction], at: int) -> tuple[tuple[Step, ...], Any, int]:
     """The steps that start at this position, what is done to the last, and the position after."""
     steps: list[Step] = []
-    while at < len(program) and not program[at].is_target:
-        this, following = program[at], program[min(at + 1, len(program) - 1)]
-        if this.name == "STORE_ATTR":
-            return (*steps, Step(True, this.argument)), "assign", at + 1
-        if this.name == "LOAD_ATTR":
-            steps.append(Step(True, this.argument))
-            at += 1
-        elif following.is_target:
+    while at < len(program):
+        name, argument, is_target = program[at]
+        if is_target or name not in _ON_PATHS:
             break
-        elif this[:2] == ("COPY", 1) and following.name == "LOAD_ATTR":
-            return (*steps, Step(True, following.argument)), "update", at + 2
-        elif this.name == "LOAD_CONST" and following.name == "BINARY_SUBSCR":
-            if type(this.argument) not in (int, str):
-                break
-            steps.append(Step(False, this.argument))
+        following, key, joins = program[min(at + 1, len(program) - 1)]
+        if name == "STORE_ATTR":
+            return (*steps, Step(True, argument)), "assign", at + 1
+        if name == "LOAD_ATTR":
+            steps.append(Step(True, argument))
+            at += 1
+        elif joins:
+            break
+        elif name == "COPY" and argument == 1 and following == "LOAD_ATTR":
+            return (*steps, Step(True, key)), "update", at + 2
+        elif name == "LOAD_CONST" and following == "BINARY_SUBSCR" and type(argument) in (int, str):
+            steps.append(Step(False, argument))
             at += 2
         else:
             break
@@ -109,9 +154,12 @@ def _path(program: list[_Instruction], at: int) -> tuple[tuple[Step, ...], Any, 
 
 @lru_cache(maxsize=1024)
 def summary(code: CodeType) -> Summary:
-    program = list(_instructions(code))
+    if not _KNOWN_VERSION:
+        return Summary(frozenset(), frozenset(), frozenset(), "", "its bytecode is too new")
+    program = _instructions(code)
+    loaded = {argument for name, argument, _ in program if name == "LOAD_ATTR"}
     cells = {*code.co_cellvars, *code.co_freevars}
-    uses: set[Use] = set()
+    own: set[tuple[Any, ...]] = set()
     attributes: set[str] = set()
     assigned: set[str] = set()
     effect = unknown = ""
@@ -123,22 +171,23 @@ def summary(code: CodeType) -> Summary:
             continue  # It passes the cell to an inner function, whose uses are found below.
         if name in ("LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF"):
             steps, how, at = _path(program, at)
-            uses.add(Use(name == "LOAD_GLOBAL", argument, steps, how))
+            own.add((name == "LOAD_GLOBAL", argument, steps, how))
         elif name in ("STORE_FAST", "STORE_DEREF", "DELETE_FAST"):
             assigned.add(argument)
         elif name == "LOAD_ATTR":
             attributes.add(argument)
-        elif name == "STORE_GLOBAL" or (name == "STORE_ATTR" and before.name != "SWAP"):
+        elif name == "STORE_GLOBAL" or (name == "STORE_ATTR" and before[0] != "SWAP"):
             effect = f"it assigns {argument}"
-        elif name == "PUSH_EXC_INFO" and program[at].name != "WITH_EXCEPT_START":
+        elif name == "PUSH_EXC_INFO" and program[at][0] != "WITH_EXCEPT_START":
             effect = "it handles exceptions"
         elif name == "IS_OP" and before != ("LOAD_CONST", None, False):
             effect = "it compares identities"
         elif name == "STORE_ATTR":
-            if not any(i.name == "LOAD_ATTR" and i.argument == argument for i in program):
+            if argument not in loaded:
                 effect = f"it assigns {argument}"
-        elif name not in ("PUSH_EXC_INFO", "IS_OP") and not _ON_VALUES.fullmatch(name):
+        elif name not in ("PUSH_EXC_INFO", "IS_OP") and not _is_on_values(name):
             unknown = f"its code has the instruction {name}"
+    uses = set(map(Use._make, own))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner, free = summary(constant), constant.co_freevars
