@@ -180,7 +180,7 @@ def fusable(call: Call) -> bool:
 
 
 def member_of(node: Compute, fills: Mapping[Buffer, Scalar]) -> Member:
-    """A fusable node in its own shape. A buffer that is filled with a number becomes that number."""
+    """A fusable node in its own shape. A buffer filled with a number becomes that number."""
     form = _as_program(node.call)
     assert form is not None
     program, shape, axis, input_specs, output_specs = form

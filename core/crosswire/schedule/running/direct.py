@@ -19,7 +19,7 @@ def direct(graph: Graph) -> Callable[[Sequence[Any]], Any] | None:
     if not fills_new or not all(buffer.external for buffer in node.reads):
         return None
     places = {buffer: place for place, buffer in enumerate(graph.arguments)}
-    arguments, _ = Binder(graph.captured, len(places)).bind(node.inputs, places)
+    arguments = Binder(graph.captured, len(places)).bind(node.inputs, places).of
     spec, make, run, as_written = out.spec, node.kernel.make, node.kernel.run, result == out
     allocators = [node.device.runtime.allocator(s) for s in (spec, *node.kernel.scratch)]
     first_output = len(node.inputs)

@@ -1,6 +1,7 @@
 """Finds a node's arrays and numbers among those of a call."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -13,8 +14,6 @@ from crosswire.schedule.graph import Buffer, Operand, Ref
 Env: TypeAlias = list[Any]
 """What one call has: its arguments, results and large temporaries, then the values of the tape."""
 Step: TypeAlias = Callable[[Env], object]
-Arguments: TypeAlias = Callable[[Sequence[Any]], list[Any]]
-"""Gives a kernel's arguments, from an `Env`."""
 
 
 def getter(ref: Ref, place: int | None, fixed: Mapping[Buffer, Array]) -> Callable[[Env], Array]:
@@ -25,6 +24,27 @@ def getter(ref: Ref, place: int | None, fixed: Mapping[Buffer, Array]) -> Callab
     return itemgetter(place) if ref == ref.buffer.whole else lambda env: _view(env[place], ref)
 
 
+@dataclass(slots=True)
+class Arguments:
+    """Those of one kernel."""
+
+    known: list[Any]
+    """With None for those that differ from call to call."""
+    whole: list[tuple[int, int]]
+    """The position of each that is a whole array of the `Env`, and its place there."""
+    converted: list[tuple[int, int, Callable[[Any], Any]]]
+    """The same for views and numbers, with what makes the argument."""
+    places: list[int]
+
+    def of(self, env: Sequence[Any]) -> list[Any]:
+        args = self.known.copy()
+        for i, place in self.whole:
+            args[i] = env[place]._handle
+        for i, place, convert in self.converted:
+            args[i] = convert(env[place])
+        return args
+
+
 class Binder:
     """Works out once the arguments that are the same at every call, for many kernels."""
 
@@ -32,10 +52,8 @@ class Binder:
         self._fixed, self._tape_start = fixed, tape_start
         self._known: dict[Any, Any] = {}
 
-    def bind(
-        self, operands: Sequence[Operand], places: Mapping[Buffer, int]
-    ) -> tuple[Arguments, list[int]]:
-        """What gives a kernel's arguments, and the places of the `Env` that it takes some from."""
+    def bind(self, operands: Sequence[Operand], places: Mapping[Buffer, int]) -> Arguments:
+        """``places`` has the buffers that are not fixed."""
         known: list[Any] = []
         whole: list[tuple[int, int]] = []
         others: list[tuple[int, int, Callable[[Any], Any]]] = []
@@ -56,7 +74,7 @@ class Binder:
             known.append(value)
             if place is not None:
                 used.append(place)
-        return _arguments(known, whole, others), used
+        return Arguments(known, whole, others, used)
 
     def _fixed_handle(self, ref: Ref) -> Handle:
         # Many buffers take turns in one slot, mostly through the same view.
@@ -65,20 +83,6 @@ class Binder:
         if (handle := self._known.get(key)) is None:
             handle = self._known[key] = _view(array, ref)._handle
         return handle
-
-
-def _arguments(
-    known: list[Any], whole: list[tuple[int, int]], others: list[tuple[int, int, Any]]
-) -> Arguments:
-    def arguments(env: Sequence[Any]) -> list[Any]:
-        args = known.copy()
-        for i, place in whole:
-            args[i] = env[place]._handle
-        for i, place, convert in others:
-            args[i] = convert(env[place])
-        return args
-
-    return arguments
 
 
 def _view(whole: Array, ref: Ref) -> Array:

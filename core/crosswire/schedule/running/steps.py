@@ -29,8 +29,6 @@ class _Bound:
     node: Compute
     kernel: Kernel
     arguments: Arguments
-    places: list[int]
-    """Where in a call's `Env` it finds those that differ from call to call."""
     recordable: bool
 
 
@@ -74,15 +72,16 @@ class Frame:
         for node in run.nodes:
             assert isinstance(node, Compute)
             kernel = node.kernel
-            arguments, used = self._binder.bind(node.operands, places)
+            arguments = self._binder.bind(node.operands, places)
+            used = arguments.places
             recordable = may_record and kernel.capturable and not (used and max(used) >= lasting)
-            yield _Bound(node, kernel, arguments, used, recordable)
+            yield _Bound(node, kernel, arguments, recordable)
 
     def _batch(self, batch: list[_Bound]) -> Step:
         """One recording. Without one, those of the stretches that use only fixed memory."""
-        places = list(dict.fromkeys(chain.from_iterable([bound.places for bound in batch])))
+        places = list(dict.fromkeys(chain.from_iterable([x.arguments.places for x in batch])))
         otherwise: list[Step] = []
-        for varies, group in groupby(batch, lambda bound: bool(bound.places)):
+        for varies, group in groupby(batch, lambda bound: bool(bound.arguments.places)):
             stretch = list(group)
             if places and not varies and len(stretch) > 1:
                 otherwise.append(self._batch(stretch))
@@ -90,7 +89,7 @@ class Frame:
                 otherwise.append(partial(_launch, stretch))
 
         def launches(env: Env) -> list[Launch]:
-            return [Launch(bound.kernel, tuple(bound.arguments(env))) for bound in batch]
+            return [Launch(bound.kernel, tuple(bound.arguments.of(env))) for bound in batch]
 
         nodes = [bound.node for bound in batch]
         # Only an op that takes indices can fail on its values.
@@ -130,7 +129,7 @@ class Frame:
 
     def _make(self, node: Compute, make: Callable[..., Handle], seen: dict[Buffer, int]) -> Step:
         """A library's function allocates its own result, which saves copying that."""
-        arguments, _ = self._binder.bind(node.inputs, seen)
+        arguments = self._binder.bind(node.inputs, seen).of
         outputs = [(out.spec, self._storage.places(out.buffer)) for out in node.outputs]
 
         def step(env: Env) -> None:
@@ -153,7 +152,7 @@ class Frame:
 def _launch(kernels: list[_Bound], env: Env) -> None:
     for bound in kernels:
         try:
-            bound.kernel.run(*bound.arguments(env))
+            bound.kernel.run(*bound.arguments.of(env))
         except Exception as error:
             blame(error, [bound.node])
             raise

@@ -63,15 +63,7 @@ class StaticCall:
             """A trace whose arrays the function has kept. It is run once, to give them values."""
             self._results = results
             with compiling():
-                graph = Graph(self.tape, [Buffer(x._spec, "argument") for x in given.arrays])
-                nodes, refs = trace.nodes([buffer.whole for buffer in graph.arguments], graph)
-                graph = replace(graph, nodes=nodes, results=[refs[code] for code in results])
-                aliasing = Aliasing(graph)
-                if proof and self._checks and aliasing.possible:
-                    raise TraceError("it writes arrays, and may raise for their values")
-                graph = optimize(graph, devices)
-                self.watched = _hold_weakly(graph) if proof else []
-                self.compiled = Compiled(graph)
+                aliasing = self._compile(trace, given.arrays, devices, proven=bool(proof))
         finally:
             self.tape.open = False
         self._aliasing = aliasing
@@ -81,6 +73,21 @@ class StaticCall:
         self._one = whole and type(self._form) is Spec and not self._checks
         alone = self._one and not (self.kept or self.tape.draws)
         self.direct = self.compiled.direct if alone else None
+
+    def _compile(
+        self, trace: Trace, arrays: list[Array], devices: Sequence[Device], proven: bool
+    ) -> Aliasing:
+        """Its first graph is freed when this returns, before the garbage collector can walk it."""
+        graph = Graph(self.tape, [Buffer(x._spec, "argument") for x in arrays])
+        nodes, refs = trace.nodes([buffer.whole for buffer in graph.arguments], graph)
+        graph = replace(graph, nodes=nodes, results=[refs[code] for code in self._results])
+        aliasing = Aliasing(graph)
+        if proven and self._checks and aliasing.possible:
+            raise TraceError("it writes arrays, and may raise for their values")
+        graph = optimize(graph, devices)
+        self.watched = _hold_weakly(graph) if proven else []
+        self.compiled = Compiled(graph)
+        return aliasing
 
     def _trace(
         self,
