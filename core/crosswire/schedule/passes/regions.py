@@ -156,7 +156,8 @@ class Region:
             return None
 
         def view(x: Any) -> Any:
-            return x.seen_as(_fitted(x.spec, shape, rows_along)) if type(x) is Ref else x
+            spec = _fitted(x.spec, shape, rows_along) if type(x) is Ref else None
+            return x.seen_as(spec) if spec else x
 
         values = {b: (view(ref), taken, users) for b, (ref, taken, users) in self.values.items()}
         inputs = dict.fromkeys(map(view, self.inputs))

@@ -8,7 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Spec
 from crosswire.runtime import runners
-from crosswire.schedule.graph import Buffer, Compute, Copy, Node, Ref, Scalar
+from crosswire.schedule.graph import Buffer, Compute, Copy, Node, Operand, Ref, Scalar
 from crosswire.schedule.recording.numbers import Tape, TracedNumber
 from crosswire.schedule.recording.record import Code, Entry, Signature
 
@@ -37,7 +37,8 @@ class Nodes:
         refs: list[Any] = [None] * (1 + made) + [*reversed(inputs)]
         remaining, place = iter(numbers), 1
         for position, entry in enumerate(entries):
-            signature, operands, at = entry[0], [], 0
+            signature, at = entry[0], 0
+            operands: list[Operand] = []
             for spec in signature.operands:
                 if spec.scalar:
                     operands.append(self._scalar(spec, next(remaining)))

@@ -94,7 +94,8 @@ def _instructions(code: CodeType) -> list[_Instruction]:
     cells = [name for name in code.co_cellvars if name not in code.co_varnames]
     variables = (*code.co_varnames, *cells, *code.co_freevars)
     opcodes = raw[::2]
-    targets = set() if _JUMPS.isdisjoint(opcodes) else set(dis.findlabels(raw))
+    jumps = not _JUMPS.isdisjoint(opcodes)
+    targets = set(dis.findlabels(raw) if jumps else ())  # type: ignore[arg-type]
     program: list[_Instruction] = []
     target, high = False, 0
     for offset in compress(count(0, 2), opcodes):  # Inline caches are zeros.
