@@ -63,7 +63,7 @@ class Holdings:
     def read(self, x: Operand, device: Device, source: str = "", why: str = "") -> Operand:
         """An operand on a device, after a copy if one is needed."""
         if isinstance(x, Scalar):
-            return x._replace(spec=on(x.spec, device))
+            return x if x.spec.device is device else Scalar(on(x.spec, device), x.value)
         held = self.of(x.buffer)
         if device not in held:
             part, origin = _travelling(x), self.home(x.buffer)
@@ -79,7 +79,8 @@ class Holdings:
     def write(self, out: Ref, device: Device) -> Ref:
         """An output on a device. What other devices hold of its buffer is then stale."""
         held = self.of(out.buffer, device)
-        self._free([held.pop(other) for other in list(held) if other is not device])
+        if len(held) > 1:
+            self._free([held.pop(other) for other in list(held) if other is not device])
         return Ref(held[device], on(out.spec, device), out.offset)
 
     def evict(self, buffer: Buffer, device: Device) -> None:

@@ -14,7 +14,7 @@ from typing import Literal
 from crosswire.errors import UnsupportedError
 from crosswire.plugin import Call, Device, Spec
 from crosswire.runtime.array import Abstract
-from crosswire.runtime.dispatch import active
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, active
 from crosswire.runtime.explain import explain
 from crosswire.runtime.routing import resolve
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, assignment, on
@@ -74,8 +74,7 @@ class _Facts:
         self.uses: defaultdict[Buffer, list[int]] = defaultdict(list)
         for position, buffer in graph.touches():
             self.uses[buffer].append(position)
-        self.moved = cache(_moved)
-        self.runs = cache(lambda call, device: _runs(self.moved(call, device, None)))
+        self.runs = cache(lambda call, device: _runs(_moved(call, device, None)))
 
 
 class _Placement:
@@ -106,8 +105,9 @@ class _Placement:
         self._make_room(node, device, position)
         inputs = tuple([self.holdings.read(x, device, node.source) for x in node.inputs])
         outputs = tuple([self.holdings.write(out, device) for out in node.outputs])
-        call = self._facts.moved(node.call, device, tuple([x.spec for x in inputs]))
-        self._emit(replace(node, call=call, inputs=inputs, outputs=outputs, why=why))
+        placed = node.with_operands(inputs, outputs)
+        placed.call, placed.why = _moved(node.call, device, tuple([x.spec for x in inputs])), why
+        self._emit(placed)
 
     def _choose(self, node: Compute) -> tuple[Device, str]:
         facts, holdings, call = self._facts, self.holdings, node.call
@@ -177,7 +177,9 @@ class _Placement:
         return Ref(holdings.of(ref.buffer)[device], on(ref.spec, device), ref.offset)
 
 
+@lru_cache(maxsize=SIGNATURES_KEPT)
 def _moved(call: Call, device: Device, inputs: tuple[Spec, ...] | None) -> Call:
+    """Equal calls are one object, so that each one's kernel is looked for once."""
     inputs = inputs or tuple([on(spec, device) for spec in call.inputs])
     if device is call.device and inputs == call.inputs:
         return call

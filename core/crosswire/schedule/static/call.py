@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from crosswire.errors import TraceError
@@ -101,16 +102,15 @@ class StaticCall:
         arrays = [_stand_in(x, trace) for x in given.arrays]
         floats = [self.tape.argument(value) for value in given.floats]
         args, kwargs = unflatten(form, iter(arrays), iter(floats), iter(given.others))
+        before = _contents(args, kwargs)
         result = function(*args, **kwargs)
-        after, returned = Leaves([], [], []), Leaves([], [], [])
-        if flatten((args, kwargs), after, id)[2:] != _forms(form, arrays, floats, given) or [
-            *map(id, (*arrays, *floats, *given.others))
-        ] != [id(leaf) for leaves in after for leaf in leaves]:
+        if _contents(args, kwargs) != before:
             raise TraceError(
                 "a function with static=True changed a list or dict that it was given, which its "
                 "caller would not see: update the arrays in place (`state['x'] += 1`), or return "
                 "a new one"
             )
+        returned = Leaves([], [], [])
         self._form = flatten(result, returned, id)
         self._floats = [self.tape.place_of(x) for x in returned.floats]
         self._others = returned.others
@@ -186,10 +186,10 @@ def _stand_in(x: Array, trace: Trace) -> Array:
     return root if x._base is None or x._spec.ndim else root._seen_as(x._spec)
 
 
-def _forms(form: Form, arrays: list[Array], floats: list[Any], given: Leaves) -> Form:
-    """The forms of the stand-in arguments as they were made."""
-    fresh = unflatten(form, iter(arrays), iter(floats), iter(given.others))
-    return flatten(fresh, Leaves([], [], []), id)[2:]
+def _contents(args: Any, kwargs: Any) -> tuple[Form, list[int]]:
+    """The form of the arguments, and the identity of each of their leaves."""
+    leaves = Leaves([], [], [])
+    return flatten((args, kwargs), leaves, id), [*map(id, chain(*leaves))]
 
 
 def _refuse_differences(result: Any, arguments: Any, proof: Proof, ops: int) -> None:
