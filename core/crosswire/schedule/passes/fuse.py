@@ -86,9 +86,13 @@ class _Fuser:
         self._seen: set[Buffer] = set()
 
     @cached_property
-    def _most_held(self) -> int:
-        allowances = map(memory.allowance, {node.device for node in self._graph.nodes})
-        return 0 if self._graph.tight else min([MOST_HELD, *allowances])
+    def _most_held(self) -> float:
+        """It is infinite where the graph's temporaries could never reach the limit."""
+        graph = self._graph
+        allowances = map(memory.allowance, {node.device for node in graph.nodes})
+        most = 0 if graph.tight else min([MOST_HELD, *allowances])
+        total = sum([b.spec.nbytes * uses for b, uses in self._touches.items() if not b.external])
+        return most if total > most else math.inf
 
     def keep(self, node: Node) -> None:
         """Add a node that cannot be fused."""
@@ -97,7 +101,7 @@ class _Fuser:
             if buffer in self._writer:
                 self.close(self._writer[buffer])
         self._before_writes(node)
-        if self.open:
+        if self.open and self._most_held < math.inf:
             self._bound_memory()
         self.nodes.append(node)
 
@@ -105,7 +109,7 @@ class _Fuser:
         """Add a node to the regions that feed it, and close those that it cannot join."""
         seen, writer, last_writes = self._seen, self._writer, self._last_writes
         feeding: list[Region] = []
-        changing = []
+        changing: list[Buffer] = []
         for buffer in node.reads:
             seen.add(buffer)
             other = writer.get(buffer)
@@ -134,7 +138,8 @@ class _Fuser:
             if region is not other:
                 # It is a new one, which stands for those that it was made of.
                 writer.update(dict.fromkeys(region.values, region))
-                changing += [b for b in region.reads if last_writes.get(b, -1) >= position]
+                if self._readers:
+                    changing += self._readers.keys() & region.reads
             region.add(member, self._touches)
         if in_place:
             return self._end(region, node)
@@ -182,7 +187,7 @@ class _Fuser:
             kept = sum([buffer.spec.nbytes for buffer in region.reads if not buffer.external])
             self.open[region] = held = max(0, kept - sum([b.spec.nbytes for b in region.values]))
             self._held += held
-        while self._held and self._held > self._most_held:
+        while self._held > self._most_held:
             self.close(next(iter(self.open)))
 
     def close(self, region: Region) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from crosswire.ops.elementwise import ASTYPE
@@ -28,6 +29,9 @@ def prune(graph: Graph) -> Graph:
 
 def _separate(graph: Graph) -> Graph:
     """Turn each write of a whole buffer into a new value, but for the last that the caller sees."""
+    written = [buffer for node in graph.nodes for buffer in node.writes]
+    if len(set(written)) == len(written) and not any(map(attrgetter("external"), written)):
+        return graph
     final = {b: node for node in graph.nodes if node.overwrites for b in node.writes}
     names: dict[Buffer, Buffer] = {}
     used: set[Buffer] = set()
