@@ -86,7 +86,7 @@ class Frame:
             if places and not varies and len(stretch) > 1:
                 otherwise.append(self._batch(stretch))
             else:
-                otherwise.append(partial(_launch, stretch))
+                otherwise.append(_launching(stretch))
 
         def launches(env: Env) -> list[Launch]:
             return [Launch(bound.kernel, tuple(bound.arguments.of(env))) for bound in batch]
@@ -103,7 +103,7 @@ class Frame:
             steps = [self._make(node, make, places)]
         else:
             steps = self._allocations(born, node) if born else []
-            steps.append(self._timed(node, partial(_launch, [bound])))
+            steps.append(self._timed(node, _launching([bound])))
         return steps + self._drops(node) if node in self._storage.dying else steps
 
     def _copying(self, node: Node, places: dict[Buffer, int]) -> list[Step]:
@@ -149,13 +149,16 @@ class Frame:
         return partial(_time, node, step, node.device is REFERENCE and bool(self._graph.fallbacks))
 
 
-def _launch(kernels: list[_Bound], env: Env) -> None:
-    for bound in kernels:
-        try:
-            bound.kernel.run(*bound.arguments.of(env))
-        except Exception as error:
-            blame(error, [bound.node])
-            raise
+def _launching(kernels: list[_Bound]) -> Step:
+    def launch(env: Env) -> None:
+        for bound in kernels:
+            try:
+                bound.kernel.run(*bound.arguments.of(env))
+            except Exception as error:
+                blame(error, [bound.node])
+                raise
+
+    return launch
 
 
 def _drop(place: int, env: Env) -> None:

@@ -70,10 +70,24 @@ class StaticCall:
         self._aliasing = aliasing
         self.aliased = aliasing.found if aliasing.possible else None
         self._captured = [] if proof else trace.inputs[len(given.arrays) :]  # For their `id`.
-        whole = bool(results) and self._outputs == [_Output(0)]
-        self._one = whole and type(self._form) is Spec and not self._checks
-        alone = self._one and not (self.kept or self.tape.draws)
+        self._pack = self._packing()
+        alone = self._pack is _only and not self.tape.draws
         self.direct = self.compiled.direct if alone else None
+
+    def _packing(self) -> Callable[[list[Array]], Any] | None:
+        """A short way from the graph's results to the function's, if they are just those."""
+        form, count = self._form, len(self._results)
+        in_order = self._outputs == [*map(_Output, range(count))] and len(self._order) == count
+        if self.kept or self._checks or not in_order:
+            return None
+        if type(form) is Spec:
+            return _only
+        if form == (None, (type(None), None)):
+            return lambda results: None
+        flat = type(form) is tuple and form[0] in (tuple, list)
+        if flat and all(type(child) is Spec for child in form[2:]):
+            return lambda results: form[0](map(_as_root, results))
+        return None
 
     def _compile(
         self, trace: Trace, arrays: list[Array], devices: Sequence[Device], proven: bool
@@ -151,8 +165,8 @@ class StaticCall:
         if pending.OPEN:
             self._settle(arrays)
         results = self.compiled(arrays, self.tape.drawn(numbers), profiled)
-        if self._one and results[0]._base is None and not self.kept:
-            return results[0]
+        if self._pack:
+            return self._pack(results)
         if self.kept:
             raise _filled(self.kept, arrays, dict(zip(self._results, results, strict=True)))
         pool = [*map(_as_root, results), *arrays, *self._fixed]
@@ -175,6 +189,10 @@ class StaticCall:
         aliasing = self._aliasing
         pending.settle(arrays, [arrays[i] for i in aliasing.arguments])
         pending.settle_roots(aliasing.captured.ids, aliasing.targets.ids)
+
+
+def _only(results: list[Array]) -> Array:
+    return results[0] if results[0]._base is None else _as_root(results[0])
 
 
 def _as_root(x: Array) -> Array:
