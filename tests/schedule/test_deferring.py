@@ -170,6 +170,19 @@ def test_an_array_that_numpy_has_been_given_is_shared_from_then_on(host, size):
     assert [interleave() for _ in range(3)] == [(2, 7, 3)] * 3
 
 
+def test_a_numpy_array_that_a_known_function_makes_is_shared_too(host):
+    lent = np.ones(2)
+
+    @cw.jit
+    def interleave(x):
+        made = np.exp([0.0, 0.0])
+        before = cw.asarray(made) * x + 1 - 1
+        made += 1
+        return before
+
+    assert [interleave(cw.asarray(lent)).tolist() for _ in range(2)] == [[1, 1]] * 2
+
+
 def test_an_upload_copies_at_its_line(device):
     @cw.jit
     def total(chunks):

@@ -1,8 +1,8 @@
 """The record of a call whose Python runs: it is cut, and run, wherever deferring would show.
 
 An entry never reads memory that another library can write. Such an operand is replaced by a
-snapshot, or else the op runs at once. The exception is a call that is ``sealed``: its code is known
-to reach no such memory except through Crosswire.
+snapshot, or else the op runs at once. The exception is the roots that are ``sealed``: the call's
+code is known to reach them only through Crosswire.
 """
 
 from __future__ import annotations
@@ -102,7 +102,7 @@ class LiveRecord(Record):
         self.credit = 0
         """How many more ops of at most ``_limit`` work run at once. No entry is then pending."""
 
-    def begin(self, outer: Dispatcher, sealed: bool, log: list[Ran] | None = None) -> None:
+    def begin(self, outer: Dispatcher, sealed: Container[int], log: list[Ran] | None = None) -> None:
         """Prepare for a call. ``outer`` is the dispatcher that it was made under."""
         self.outer, self.sealed, self.log = outer, sealed, log
         self.profiled = outer is not EAGER
@@ -146,8 +146,7 @@ class LiveRecord(Record):
             if isinstance(root, Placeholder):
                 return (code, x._offset) if (code := self.codes.get(id(root))) else None
             if shared.is_shared(root):
-                self.met_shared = True
-                if not self.sealed:
+                if id(root) not in self.sealed:
                     return None
             else:
                 self._uploaded += root._spec.nbytes
@@ -183,6 +182,11 @@ class LiveRecord(Record):
         return code
 
     def attend(self, signature: Signature, operands: Sequence[Any]) -> Any:
+        if self._running:
+            with self.lock:  # If it still runs then, a finaliser or a kernel has made this call.
+                reentered = self._running
+            if reentered:
+                return self._run_now(signature, operands)
         if len(OPEN) > 1:
             pending.settle(operands, signature.written(operands), but=self)
         if self.credit and self.at_once(signature.work):
@@ -194,11 +198,10 @@ class LiveRecord(Record):
         if len(self.entries) >= self._carried + self._length and self._cut_if_long():
             return self.attend(signature, operands)
         why = signature.urgent
-        if not self.sealed:
-            for x in operands:
-                if isinstance(x, Array) and shared.is_shared(x if x._base is None else x._base):
-                    why, operands = self._without_shared(signature, operands)
-                    break
+        for x in operands:
+            if isinstance(x, Array) and type(x) is not Deferred and self._is_exposed(x):
+                why, operands = self._without_shared(signature, operands)
+                break
         if why and self.log is None and not self._pieces.devices:
             return self._run_now(signature, operands)
         with self.lock:
@@ -223,6 +226,10 @@ class LiveRecord(Record):
         self.cut("the record is long", ())
         return True
 
+    def _is_exposed(self, x: Array) -> bool:
+        root = x if x._base is None else x._base
+        return id(root) not in self.sealed and shared.is_shared(root)
+
     def _without_shared(
         self, signature: Signature, operands: Sequence[Any]
     ) -> tuple[str, Sequence[Any]]:
@@ -231,7 +238,7 @@ class LiveRecord(Record):
         places = [
             i
             for i, x in enumerate(operands)
-            if isinstance(x, Array) and x._spec.size and shared.is_shared(x._root)
+            if isinstance(x, Array) and x._spec.size and self._is_exposed(x)
         ]
         if signature.urgent:
             return signature.urgent, operands

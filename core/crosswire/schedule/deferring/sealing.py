@@ -4,7 +4,7 @@ Without this, each op on a NumPy array that its owner still holds would take a s
 once. With it, such inputs fuse like any others.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from crosswire.runtime.array import Array
@@ -40,13 +40,14 @@ class Seal:
             except data.Unprovable:
                 self.reached = None
 
-    def holds(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        """Whether this call reaches only data, in which no two roots overlap."""
+    def roots(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Container[int]:
+        """The `id` of each root that a call reaches, if it reaches only data and no two overlap."""
         values = self.reached and self.reached(self._function, args, kwargs)
         try:
-            return values is not None and not clash(_roots(data.contents(values, MOST_VALUES)))
+            roots = _roots(data.contents(values or [], MOST_VALUES))
         except data.Unprovable:
-            return False
+            return ()
+        return () if clash(roots) else set(map(id, roots))
 
 
 def _roots(values: list[Any]) -> list[Array]:
