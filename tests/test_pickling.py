@@ -27,8 +27,6 @@ STORED = {
     for file in sorted(RELEASED.glob("*.pickle"))
     for label, entry in pickle.loads(file.read_bytes()).items()
 }
-# These name their device by `cw.device` itself, which `load_on` leaves alone.
-NAME_A_DEVICE = ("dd2c51e: device", "dd2c51e: generator")
 HOST = np.arange(12, dtype=np.float32).reshape(3, 4)
 BLOCKS = cw.quant.random_blocks("Q4_K", (19, 256))
 
@@ -109,13 +107,13 @@ def test_a_stored_pickle_loads_on_the_devices_that_it_names(label):
         assert_holds(thing, expected)
 
 
-@pytest.mark.parametrize("label", [label for label in STORED if label not in NAME_A_DEVICE])
+@pytest.mark.parametrize("label", STORED)
 def test_a_stored_pickle_loads_on_a_named_device_without_its_own(label, device):
     data, expected = STORED[label]
     with cw.load_on(device):
         thing = pickle.loads(data.replace(b"cpu:0", b"npu:0").replace(b"sycl:0", b"none:0"))
-    if hasattr(thing, "device"):
-        assert devices_of(thing) == {device}
+    if hasattr(thing, "device") or label.endswith(": generator"):
+        assert devices_of(copy.copy(thing)) == {device}
     assert_holds(thing, device if isinstance(thing, cw.Device) else expected)
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 from crosswire.plugin import Device
 from crosswire.runtime import selection
-from crosswire.runtime.selection import DeviceLike
+from crosswire.runtime.selection import LOAD_ON, DeviceLike
 
-_TARGET: ContextVar[Device | None] = ContextVar("crosswire_load_on", default=None)
 _home: Device | None = None
 
 
@@ -23,11 +21,11 @@ def load_on(device: DeviceLike) -> Iterator[Device]:
     Array([0, 1, 2], dtype=int64, device=reference:0)
     """
     chosen = selection.device(device)
-    token = _TARGET.set(chosen)
+    token = LOAD_ON.set(chosen)
     try:
         yield chosen
     finally:
-        _TARGET.reset(token)
+        LOAD_ON.reset(token)
 
 
 def settle_on(device: Device) -> None:
@@ -41,7 +39,7 @@ def settle_on(device: Device) -> None:
 
 def target() -> Device | None:
     """The device that replaces those that a pickle names, if there is one."""
-    return _TARGET.get() or _home
+    return LOAD_ON.get() or _home
 
 
 def stored_name(device: DeviceLike | None) -> str | None:

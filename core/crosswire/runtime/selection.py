@@ -20,6 +20,8 @@ DeviceLike: TypeAlias = Device | str
 _IN_USE: ContextVar[Device | None] = ContextVar("crosswire_device", default=None)
 in_use = _IN_USE.get
 """The device of the innermost `use`, or None."""
+LOAD_ON: ContextVar[Device | None] = ContextVar("crosswire_load_on", default=None)
+"""The device of the innermost `load_on`."""
 
 
 def devices(kind: str | None = None, backend: str | None = None) -> list[Device]:
@@ -50,7 +52,13 @@ def device(spec: DeviceLike | None = None) -> Device:
         return spec
     if not isinstance(spec, str):
         raise TypeError(f"a device is a Device or a name such as 'cpu:0', not {spec!r}")
-    return _named(spec)
+    try:
+        return _named(spec)
+    except DeviceNotFoundError:
+        # A pickle of format 1 gets a device by calling this function with its full name.
+        if ":" in spec and (stand_in := LOAD_ON.get()):
+            return stand_in
+        raise
 
 
 @contextmanager
