@@ -17,6 +17,9 @@ ALIGNMENT = 128
 HUGE_PAGES_FROM = 4 << 20
 """Bytes. A smaller block need not hold a whole page of 2 MiB."""
 
+arrivals = [0]
+"""How many allocations have come into use. A new one may have the address of one that was freed."""
+
 
 class Region:
     """An allocation of dpctl's, from ``offset`` bytes on."""
@@ -50,6 +53,7 @@ class Adopted:
 
     def __init__(self, block: Region, retired: list[Region]) -> None:
         self.block, self.__del__ = block, partial(retired.append, block)
+        arrivals[0] += 1
 
 
 def allocate(queue: dpctl.SyclQueue, nbytes: int, shared: bool) -> Region:
@@ -61,6 +65,7 @@ def allocate(queue: dpctl.SyclQueue, nbytes: int, shared: bool) -> Region:
         region = Region(usm(nbytes, alignment=ALIGNMENT, queue=queue))
     except USMAllocationError as error:
         raise MemoryError(str(error)) from None
+    arrivals[0] += 1
     if shared and nbytes >= HUGE_PAGES_FROM and sys.platform == "linux":
         # As NumPy does for its own arrays. Where Linux refuses, the pages are as they were.
         start = region.address // mmap.PAGESIZE * mmap.PAGESIZE

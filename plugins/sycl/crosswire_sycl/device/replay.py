@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import groupby
 
 from crosswire.plugin import Device, Handle
 from crosswire.plugin.abilities import Launch
-from crosswire_sycl.device import chain
-from crosswire_sycl.device.card import Card, Prepared, card
+from crosswire_sycl.device import chain, opencl
+from crosswire_sycl.device.card import Card, card
 from crosswire_sycl.device.launch import Recorded
+from crosswire_sycl.device.memory import Region, arrivals
 
 
 def record(device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
@@ -26,7 +26,7 @@ def record(device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
                 tables.append(chain.enqueue(device, neighbours))
             else:
                 joined += neighbours
-    return partial(_replay, on, [launch.prepared for launch in joined], _brief(joined), tables)
+    return _Replay(on, joined, tables)
 
 
 @contextmanager
@@ -43,6 +43,29 @@ def _brief(launches: Sequence[Recorded]) -> bool:
     return all(launch.brief for launch in launches)
 
 
-def _replay(on: Card, prepared: list[Prepared], brief: bool, kept_alive: list[Handle]) -> None:
-    with on.lock:
-        on.submit(prepared, brief)
+class _Replay:
+    """A kernel object refers to the driver's record of an allocation, and not just to its address.
+
+    That record dies with the allocation, so the pointers are set again whenever another allocation
+    may have taken its place.
+    """
+
+    def __init__(self, on: Card, launches: Sequence[Recorded], kept_alive: list[Handle]) -> None:
+        self._on, self._brief, self._kept_alive = on, _brief(launches), kept_alive
+        self._prepared = [launch.prepared for launch in launches]
+        self._pointers = [
+            (launch.prepared[0], place, argument.pointer)
+            for launch in launches
+            for place, argument in enumerate(launch.arguments)
+            if isinstance(argument, Region)
+        ]
+        self._arrivals = arrivals[0]
+
+    def __call__(self) -> None:
+        on = self._on
+        with on.lock:
+            if self._arrivals != (now := arrivals[0]):
+                for kernel, place, pointer in self._pointers:
+                    opencl.check(on.stream.set_pointer(kernel, place, pointer))
+                self._arrivals = now
+            on.submit(self._prepared, self._brief)
