@@ -40,6 +40,8 @@ def kernel(call: Call) -> Answer:
     """For the ops that CuPy's function of that name does not serve as it is."""
     build = {"cholesky": _cholesky, "inv": _inv, "solve": _solve, "svdvals": _svdvals}
     x, *others = call.inputs
+    if call.op.name in ("det", "slogdet") and x.dtype.kind == "c":
+        return _complex_determinant(call)
     if call.op.name in ("inv", "solve") and not x.contiguous:
         return Convert(x.dense(), *others)
     return build[call.op.name](call) if call.op.name in build else None
@@ -100,6 +102,21 @@ def _svdvals(call: Call) -> Kernel:
         return cupy.linalg.svd(x / scale, compute_uv=False) * scale[..., 0]
 
     return library_kernel(call, matrices.guarded(cupy, call, svdvals), "cupy.linalg.svd")
+
+
+def _complex_determinant(call: Call) -> Kernel:
+    """Each row is scaled to about 1, as the library's complex arithmetic squares its operands."""
+    real = dtypes.real_of(call.inputs[0].dtype)
+    most = int(np.finfo(real).maxexp) - 3
+
+    def determinant(x: Any) -> Any:
+        sizes = cupy.maximum(cupy.abs(x.real), cupy.abs(x.imag)).max(axis=-1, keepdims=True)
+        exponents = cupy.frexp(sizes)[1].clip(-most, most)
+        sign, logarithm = cupy.linalg.slogdet(x * cupy.ldexp(cupy.ones_like(sizes), -exponents))
+        logarithm = logarithm + exponents.sum(axis=(-2, -1)) * math.log(2)
+        return sign * cupy.exp(logarithm) if call.op.name == "det" else (sign, logarithm)
+
+    return library_kernel(call, determinant, "cupy.linalg.slogdet")
 
 
 def _column_major(spec: Spec) -> Spec:
