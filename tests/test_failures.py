@@ -51,6 +51,7 @@ def test_cached_blocks_make_way_and_then_a_full_device_gives_the_sizes(device, l
 @eager_and_jitted
 def test_a_matrix_is_not_copied_for_each_of_a_batch_that_it_multiplies(leave_free, mode):
     batch, matrix = (cw.ones(shape, dtype=cw.float32) for shape in ((1000, 4, 512), (512, 512)))
+    batch[0] @ matrix, matrix @ matrix  # A library allocates its workspace at its first call.
     leave_free(64 * MIB)  # The copies would take 1,000 MiB.
     assert (cw.to_numpy(mode(cw.matmul)(batch, matrix)) == 512).all()
 

@@ -107,7 +107,7 @@ def test_operators_leave_strangers_their_turn(x):
 def test_a_trace_cannot_read_a_captured_arrays_memory(x):
     for read in (np.asarray, np.from_dlpack):
         with pytest.raises(cw.TraceError):
-            cw.jit(lambda y, read=read: y + float(read(x)[0, 0]))(x)
+            cw.jit(lambda y, read=read: y + float(read(x)[0, 0]), static=True)(x)
 
 
 def test_pickles_and_copies_keep_device_and_values_but_not_memory(x):

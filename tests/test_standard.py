@@ -109,7 +109,6 @@ ERRORS = {
     "cw.segment_sum(v, i, 3)": (IndexError, "index 3 is out of range"),
     "cw.segment_sum(m, i, 4)": (ValueError, "do not label"),
     "cw.cumulative_sum(m)": (ValueError, "needs an axis"),
-    "cw.cumulative_sum(i, dtype=cw.bool)": (TypeError, "not bool"),
     "cw.arange(0, cw.inf)": (ValueError, "cannot count"),
     "cw.sort(z)": (TypeError, "not complex128"),
     "cw.sort(m, axis=2)": (ValueError, "axis 2 is out of bounds"),

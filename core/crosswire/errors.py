@@ -48,7 +48,7 @@ class FallbackWarning(UserWarning):
 
 
 class RetraceWarning(UserWarning):
-    """A function with ``static=True`` is traced again and again, which is slower than eager code."""
+    """A function with ``static=True`` is traced again and again, which is slow."""
 
 
 class PluginWarning(UserWarning):

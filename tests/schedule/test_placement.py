@@ -160,7 +160,7 @@ def test_a_profile_has_a_lane_for_each_device_and_link(pair, tmp_path):
     here, there = pair
     x = cw.asarray(HOST, device=here)
     with cw.profile() as profile:
-        np.asarray(cw.jit(lambda x: (x @ x).to_device(there) + 1)(x).to_device(here) * 2)
+        cw.to_numpy(cw.jit(lambda x: (x @ x).to_device(there) + 1)(x).to_device(here) * 2)
     profile.save(tmp_path / "trace.json")
     saved = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     names = {e["tid"]: e["args"]["name"] for e in saved if e["ph"] == "M"}

@@ -119,6 +119,7 @@ class _Solver:
 def _under_jit(device: Device) -> Iterator[Row]:
     def raced(label: str, ours: Function, eager: Function, *args: Any, per: int = 1) -> Row:
         wait = lambda result: cw.synchronize(device)  # noqa: E731
+        ours(*args)  # It compiles, which `Loop` would take for the time of a slow call.
         times = in_turn([Loop(f, wait, [args]) for f in (ours, eager)])
         seconds = dict(zip((OURS, "eager"), [t / per for t in times], strict=True))
         return Row("recording", label, str(device), seconds)

@@ -6,7 +6,6 @@ import numpy as np
 
 from crosswire.functions.host import asarray, to_numpy
 from crosswire.interop.flags import is_read_only
-from crosswire.interop.pickling import restore  # noqa: F401 - pickles of format 1 name it here
 from crosswire.plugin import HostArray, dtypes
 from crosswire.runtime import capsules, pending, policy, sharing, transfer
 from crosswire.runtime.array import Abstract, Array

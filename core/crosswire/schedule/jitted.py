@@ -137,7 +137,6 @@ class Jitted(Inlined, Generic[P, R]):
         if self._static:
             found = self._traces.trace(key, leaves, None)
         else:
-            credit, self._credit = min(self._credit, FIRST_TRACES * TRACE_COST), -self._debt
             try:
                 proof = Proof(self._function, args, kwargs)
                 self._seal.offer(proof)
@@ -145,12 +144,13 @@ class Jitted(Inlined, Generic[P, R]):
                     raise Unprovable(proof.effect)
                 found = self._traces.trace(key, leaves, proof)
             except Exception as error:
+                self._credit = -self._debt
                 self._debt = min(4 * self._debt + TRACE_COST, MOST_DEBT)
                 # A proven function has done nothing yet. Running it raises any error of its own.
                 plain = isinstance(error, Unprovable | TraceError) and str(error).startswith("it ")
                 self._why = str(error) if plain or type(error) is Unprovable else _failure(error)
                 return None
-            self._credit, self._debt = credit - TRACE_COST, 0
+            self._credit, self._debt = min(self._credit, FIRST_TRACES * TRACE_COST) - TRACE_COST, 0
         self._has_direct |= found[0].direct is not None
         return found
 

@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+import numpy as np
+
 from crosswire import linalg
 from crosswire.functions import casting, elementwise, reductions, unanswered, views
 from crosswire.functions.datatypes import finfo
@@ -75,8 +77,9 @@ def _lower(a: Any, triangle: Any) -> Array:
 
 
 def _all_real(a: Array, values: Array) -> bool:
-    """Whether NumPy gives real eigenvalues. It waits for the device."""
-    return a.dtype.kind != "c" and not reductions.any(values.imag)
+    """Whether NumPy gives real eigenvalues, as it may before version 2.5. That needs a wait."""
+    may_be_real = a.dtype.kind != "c" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
+    return may_be_real and not reductions.any(values.imag)
 
 
 def _eig(a: Array) -> EigResult:

@@ -102,7 +102,9 @@ class LiveRecord(Record):
         self.credit = 0
         """How many more ops of at most ``_limit`` work run at once. No entry is then pending."""
 
-    def begin(self, outer: Dispatcher, sealed: Container[int], log: list[Ran] | None = None) -> None:
+    def begin(
+        self, outer: Dispatcher, sealed: Container[int], log: list[Ran] | None = None
+    ) -> None:
         """Prepare for a call. ``outer`` is the dispatcher that it was made under."""
         self.outer, self.sealed, self.log = outer, sealed, log
         self.profiled = outer is not EAGER

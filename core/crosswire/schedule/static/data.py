@@ -87,7 +87,7 @@ def is_named_tuple(kind: type) -> bool:
     )
 
 
-_GENERATED = frozenset(vars(namedtuple("Empty", "")))
+_GENERATED = frozenset({*vars(namedtuple("Empty", "")), "__annotate_func__"})
 
 
 def is_data(x: Any) -> bool:
