@@ -9,7 +9,8 @@ from crosswire.schedule.compiled import Compiled, compiling, optimize
 from crosswire.schedule.deferring.constants import Constants
 from crosswire.schedule.graph import Buffer, Graph, Ref
 from crosswire.schedule.recording.graphs import Nodes
-from crosswire.schedule.recording.record import Record, source
+from crosswire.schedule.recording.record import Record
+from crosswire.schedule.recording.sources import source
 
 Overlaps: TypeAlias = tuple[tuple[Any, ...], ...]
 """For each input that shares a written root with another: its position, that of the root's first
@@ -54,6 +55,7 @@ class Piece:
             arguments = [refs[i].buffer for i in self._own + self._roots]
             graph = Graph(self.constants.tape, arguments, nodes.nodes, [views[c] for c in stored])
             self.compiled = Compiled(optimize(graph, devices))
+            del nodes, views, used, graph  # Before the garbage collector can walk them.
 
     def arguments(self, inputs: list[Array]) -> list[Array]:
         if len(self._own) == len(inputs) and self._own[-1:] == [len(inputs) - 1]:

@@ -25,9 +25,8 @@ from crosswire.schedule.recording.record import (
     Signature,
     fill_view,
     local,
-    source,
-    user_frame,
 )
+from crosswire.schedule.recording.sources import source, user_frame
 
 LONG = 512
 """Entries. A longer record is cut where the last was, so that the pieces of a loop are equal, or
@@ -125,8 +124,8 @@ class LiveRecord(Record):
             self.credit, self._limit = LONG, SMALL
         else:
             self.credit, self._limit = SHORT_RUN * (self._short_cuts >= SHORT_CUTS), TINY
-        watching = pieces.watching or self.log is not None
-        self.attention = 0 if self.credit or watching else self._carried + self._length
+        self.watching = pieces.watching or self.log is not None
+        self.attention = 0 if self.credit else self._carried + self._length
 
     def at_once(self, work: int) -> bool:
         """Whether an op of this much work is to run now, which spends one credit."""
@@ -207,7 +206,7 @@ class LiveRecord(Record):
         if why and self.log is None and not self._pieces.devices:
             return self._run_now(signature, operands)
         with self.lock:
-            if self._pieces.watching or self.log is not None:
+            if self.watching:
                 self.sources[len(self.entries)] = source()
             if signature.target is not None and not self.owns(x := operands[signature.target]):
                 self.written.add(id(x._root))

@@ -20,7 +20,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress, count
-from types import FrameType
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from crosswire.plugin import Call, Spec
@@ -75,8 +74,10 @@ class Record:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.attention = 0
+        self.attention: float = 0
         """Once there are this many entries, runners leave each call to `attend`."""
+        self.watching = False
+        """Whether each entry's line is noted in ``sources``."""
         self.entries: list[Entry] = []
         self.values: list[Any] = [object()]  # So that no code is 0. It is also `live`'s yardstick.
         self.inputs: list[Array] = []
@@ -168,16 +169,3 @@ class _Local(threading.local):
 
 
 local = _Local()
-
-
-def user_frame() -> FrameType:
-    """The innermost frame that is not Crosswire's own."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("crosswire."):
-        frame = frame.f_back
-    return frame
-
-
-def source() -> str:
-    frame = user_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

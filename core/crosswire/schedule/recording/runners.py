@@ -6,6 +6,7 @@ from typing import Any
 
 from crosswire.runtime.runners import FORMS_KEPT, Runner
 from crosswire.schedule.recording.record import Signature, local
+from crosswire.schedule.recording.sources import source
 
 MOST_OPERANDS = 6
 """A function is written out for each list of up to this many operands."""
@@ -21,6 +22,8 @@ def bind(signature, spec, {checks}):
         codes = record.codes
         entries = record.entries
         if len(entries) < record.attention:
+            if record.watching:
+                record.sources[len(entries)] = source()
             {checking}
             {coding}
             {making}
@@ -63,7 +66,7 @@ def _binder(
     numbers = [i for i, scalar in enumerate(scalars) if scalar]
     coding = [f"c{i} = codes.get(id(x{i})) or record.admit(x{i})" for i in arrays]
     coded = [f"c{i}" for i in arrays] + [f"record.admit_write(x{target})"] * (target is not None)
-    source = _BINDER.format(
+    text = _BINDER.format(
         checks="".join(f"check{i}, " for i in checked),
         operands="".join(f"x{i}, " for i in range(len(scalars))),
         checking="; ".join(f"check{i}(x{i})" for i in checked),
@@ -75,5 +78,6 @@ def _binder(
         codes="".join(f"c{i}, " for i in arrays),
     )
     scope: dict[str, Any] = {"local": local, "new": object.__new__, "__name__": __name__}
-    exec(source, scope)
+    scope["source"] = source
+    exec(text, scope)
     return scope["bind"]

@@ -16,8 +16,9 @@ from crosswire.runtime.explain import Rehearsal
 from crosswire.schedule.graph import Buffer, Graph, Node, Ref
 from crosswire.schedule.recording.graphs import Nodes
 from crosswire.schedule.recording.numbers import Tape
-from crosswire.schedule.recording.record import Body, Code, Record, Signature, local, source
+from crosswire.schedule.recording.record import Body, Code, Record, Signature, local
 from crosswire.schedule.recording.recorder import Recorder
+from crosswire.schedule.recording.sources import source
 
 
 class Traced(Abstract):
@@ -39,7 +40,7 @@ class Trace(Record):
 
     def __init__(self, tape: Tape, limit: float = math.inf) -> None:
         super().__init__()
-        self.tape, self._limit = tape, limit
+        self.tape, self.attention, self.watching = tape, limit, True
         self.constants: set[int] = set()
         """The `id` of each input that was uploaded during the trace."""
         self.written: set[int] = set()
@@ -62,8 +63,8 @@ class Trace(Record):
             local.record = outer
 
     def attend(self, signature: Signature, operands: Sequence[Any]) -> Any:
-        if len(self.entries) >= self._limit:
-            raise TraceError(f"it has more than {self._limit:,} ops")
+        if len(self.entries) >= self.attention:
+            raise TraceError(f"it has more than {self.attention:,} ops")
         for position, check in signature.checks:
             check(operands[position])
         self.written.update([id(x._root) for x in signature.written(operands)])
@@ -77,6 +78,12 @@ class Trace(Record):
         root = x._root
         code = self.codes.get(id(root)) or self.add_input(root)
         return code if x is root else (code, x._offset)
+
+    admit = code
+
+    def admit_write(self, x: Array) -> bool:
+        self.written.add(id(x._root))
+        return True
 
     def nodes(self, arguments: Sequence[Ref], graph: Graph) -> tuple[list[Node], list[Ref]]:
         """The nodes on these arguments, and each code's view. It adds to ``graph.captured``."""
