@@ -92,6 +92,31 @@ class Replayable(Addressable, Protocol):
         """
 
 
+class Parameter(NamedTuple):
+    """In a `Launch`, stands for an argument that each call of the linked kernels is given."""
+
+    number: int
+    offset: int = 0
+    """In bytes from an array's first element."""
+
+
+@runtime_checkable
+class Linking(Protocol):
+    """It can join kernels into one function, whose arrays and scalars differ from call to call.
+
+    Unlike a recording, that serves any addresses, so the core links kernels at their first use.
+    """
+
+    def can_link(self, kernel: Kernel) -> bool:
+        """Whether `link` takes this capturable kernel."""
+
+    def link(self, device: Device, launches: Sequence[Launch], count: int) -> Callable[..., None]:
+        """What runs the launches, given a handle or a scalar for each of ``count`` parameters.
+
+        It keeps alive the handles that are no parameters, and is called by one thread at a time.
+        """
+
+
 @runtime_checkable
 class Timed(Protocol):
     """It can time work on the device without waiting for it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -11,7 +11,7 @@ import numpy as np
 
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Backend, Call, Device, Kernel, Spec
-from crosswire.plugin.abilities import Replayable
+from crosswire.plugin.abilities import Linking, Replayable
 from crosswire.plugin.spec import RECENT_SPECS
 from crosswire.runtime.array import Array
 from crosswire.runtime.routing import Route
@@ -247,7 +247,12 @@ def queues(device: Device) -> bool:
 @lru_cache(maxsize=256)
 def replays(device: Device) -> bool:
     """Whether a device can run several kernels as one unit. Asking a protocol is slow."""
-    return isinstance(device.runtime, Replayable)
+    return isinstance(device.runtime, Replayable | Linking)
+
+
+def linker(device: Device) -> Callable[[Kernel], bool] | None:
+    """The backend's `Linking.can_link`, if it has that ability."""
+    return getattr(device.runtime, "can_link", None)
 
 
 def traffic(call: Call) -> int:

@@ -138,6 +138,8 @@ def _einsum(
         raise Lacking("subscripts as lists")
     terms = arrays(*given)
     if len(terms) == 1 and out is None and (view := einsum.view(subscripts, *terms)) is not None:
+        if dtype is not None and dtypes.as_dtype(dtype) != view.dtype:
+            raise Lacking("a dtype for a view, which NumPy's versions treat differently")
         return computed(view)
     everything = [*terms, out] if isinstance(out, Array) else terms
     dtype = common_dtype(*everything) if dtype is None else dtypes.as_dtype(dtype)

@@ -14,6 +14,7 @@ from crosswire.schedule.graph import (
     Ref,
     Scalar,
     assignment,
+    linker,
     replays,
 )
 
@@ -36,7 +37,7 @@ def stage(graph: Graph) -> Graph:
     def staged(node: Node) -> Node:
         if type(node) is not Compute or len(node.reads) == len(node.inputs):
             return node
-        if node.call.program is None or not replays(node.device):
+        if node.call.program is None or not replays(node.device) or linker(node.device):
             return node
         if (inputs := tuple(map(stored, node.inputs))) == node.inputs:
             return node

@@ -134,6 +134,6 @@ def definition(op: Op, specs: Sequence[Spec], params: dict[str, Any], mixing: bo
     root, spec = result._root, result._spec
     whole = spec.contiguous and spec.nbytes == root.nbytes and spec.dtype == root.dtype
     code = trace.codes[id(root)]
-    if code < 0 or not whole or not (spec.shape or result is root):
+    if code < 0 or not whole:
         return None
     return Body(trace.entries, trace.numbers, code, spec)

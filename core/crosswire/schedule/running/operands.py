@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from crosswire.plugin import Handle
+from crosswire.plugin import Handle, Spec
 from crosswire.runtime import runners
 from crosswire.runtime.array import Array
 from crosswire.schedule.graph import Buffer, Operand, Ref
@@ -32,17 +32,25 @@ class Arguments:
     """With None for those that differ from call to call."""
     whole: list[tuple[int, int]]
     """The position of each that is a whole array of the `Env`, and its place there."""
-    converted: list[tuple[int, int, Callable[[Any], Any]]]
-    """The same for views and numbers, with what makes the argument."""
+    views: list[tuple[int, int, Ref]]
+    """The same for views of those."""
+    numbers: list[tuple[int, int, Spec]]
     places: list[int]
+    """Of the arrays."""
 
     def of(self, env: Sequence[Any]) -> list[Any]:
         args = self.known.copy()
         for i, place in self.whole:
             args[i] = env[place]._handle
-        for i, place, convert in self.converted:
-            args[i] = convert(env[place])
+        for i, place, ref in self.views:
+            args[i] = env[place]._seen_as(ref.spec, ref.offset)._handle
+        for i, place, spec in self.numbers:
+            args[i] = converter(spec)(env[place])
         return args
+
+
+converter = cache(runners.argument)
+"""By the spec of a scalar, of which there are few."""
 
 
 class Binder:
@@ -56,7 +64,8 @@ class Binder:
         """``places`` has the buffers that are not fixed."""
         known: list[Any] = []
         whole: list[tuple[int, int]] = []
-        others: list[tuple[int, int, Callable[[Any], Any]]] = []
+        views: list[tuple[int, int, Ref]] = []
+        numbers: list[tuple[int, int, Spec]] = []
         used = []
         for i, x in enumerate(operands):
             value = place = None
@@ -66,15 +75,15 @@ class Binder:
                 elif x.spec is x.buffer.spec and not x.offset:
                     whole.append((i, place))
                 else:
-                    others.append((i, place, partial(_handle, x)))
+                    views.append((i, place, x))
             elif isinstance(x.value, int):
-                others.append((i, place := self._tape_start + x.value, runners.argument(x.spec)))
+                numbers.append((i, self._tape_start + x.value, x.spec))
             elif (value := self._known.get(x)) is None:
                 value = self._known[x] = x.constant
             known.append(value)
             if place is not None:
                 used.append(place)
-        return Arguments(known, whole, others, used)
+        return Arguments(known, whole, views, numbers, used)
 
     def _fixed_handle(self, ref: Ref) -> Handle:
         # Many buffers take turns in one slot, mostly through the same view.
@@ -90,7 +99,3 @@ def _view(whole: Array, ref: Ref) -> Array:
     if ref.spec is whole._spec and not ref.offset and type(whole) is Array:
         return whole
     return whole._seen_as(ref.spec, ref.offset)
-
-
-def _handle(ref: Ref, whole: Array) -> Handle:
-    return whole._seen_as(ref.spec, ref.offset)._handle

@@ -12,11 +12,12 @@ from crosswire.runtime import runners, transfer
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.reference import REFERENCE
-from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Ref, replays
+from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Ref, linker, replays
 from crosswire.schedule.profile import Profiler, label_of
 from crosswire.schedule.running import lanes
 from crosswire.schedule.running.blame import blame, blaming
 from crosswire.schedule.running.capture import recorded
+from crosswire.schedule.running.linking import linked
 from crosswire.schedule.running.memory import Storage
 from crosswire.schedule.running.operands import Arguments, Binder, Env, Step, getter
 from crosswire.schedule.running.split import Run
@@ -66,19 +67,31 @@ class Frame:
         return steps
 
     def _bound(self, run: Run, places: dict[Buffer, int]) -> Iterator[_Bound]:
-        may_record = replays(run.nodes[0].device) and not self._profiled
-        # Large temporaries and changing numbers, which no recording can hold, come after these.
+        device = run.nodes[0].device
+        may_record, can_link = replays(device) and not self._profiled, linker(device)
+        # Large temporaries, which go back to the pool between two kernels, come after these.
         lasting = len(self._storage.kept)
         for node in run.nodes:
             assert isinstance(node, Compute)
             kernel = node.kernel
             arguments = self._binder.bind(node.operands, places)
             used = arguments.places
-            recordable = may_record and kernel.capturable and not (used and max(used) >= lasting)
-            yield _Bound(node, kernel, arguments, recordable)
+            joins = (
+                may_record
+                and kernel.capturable
+                and (can_link(kernel) if can_link else not arguments.numbers)
+                and not (used and max(used) >= lasting)
+            )
+            yield _Bound(node, kernel, arguments, joins)
 
     def _batch(self, batch: list[_Bound]) -> Step:
-        """One recording. Without one, those of the stretches that use only fixed memory."""
+        """One unit. Until a recording exists, those of the stretches that use only fixed memory."""
+        nodes = [bound.node for bound in batch]
+        device = nodes[0].device
+        # Only an op that takes indices can fail on its values.
+        suspects = [node for node in nodes if node.call.op.family == "index"] or nodes
+        if linker(device):
+            return linked(device, [(bound.kernel, bound.arguments) for bound in batch], suspects)
         places = list(dict.fromkeys(chain.from_iterable([x.arguments.places for x in batch])))
         otherwise: list[Step] = []
         for varies, group in groupby(batch, lambda bound: bool(bound.arguments.places)):
@@ -91,10 +104,7 @@ class Frame:
         def launches(env: Env) -> list[Launch]:
             return [Launch(bound.kernel, tuple(bound.arguments.of(env))) for bound in batch]
 
-        nodes = [bound.node for bound in batch]
-        # Only an op that takes indices can fail on its values.
-        suspects = [node for node in nodes if node.call.op.family == "index"] or nodes
-        return recorded(nodes[0].device, places, launches, otherwise, suspects)
+        return recorded(device, places, launches, otherwise, suspects)
 
     def _alone(self, bound: _Bound, places: dict[Buffer, int]) -> list[Step]:
         node, make = bound.node, bound.kernel.make

@@ -11,6 +11,7 @@ from crosswire.plugin import (
     DeviceInfo,
     Handle,
     HostArray,
+    Kernel,
     Memory,
     NumpyBackend,
     Spec,
@@ -54,10 +55,16 @@ class CpuBackend(NumpyBackend):
     def block(self, handle: Handle) -> Block | None:
         return memory.block_of(handle)
 
-    def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
+    def can_link(self, kernel: Kernel) -> bool:
+        # Another plugin's kernel may be any Python function.
+        return hasattr(kernel.run, "native") or hasattr(
+            getattr(kernel.run, "__self__", 0), "stages"
+        )
+
+    def link(self, device: Device, launches: Sequence[Launch], count: int) -> Callable[..., None]:
         from crosswire_cpu.device import replay
 
-        return replay.record(launches)
+        return replay.link(launches, count)
 
     def mark(self, device: Device) -> object:
         return time.perf_counter()

@@ -1,6 +1,7 @@
-"""Records many kernels as one plan, which runs without returning to Python between them.
+"""Links many kernels into one plan, which runs without returning to Python between them.
 
-The kernels' own plans are joined, with a fixed address in the place of each operand's number.
+The kernels' own plans are joined, with a fixed address, or a parameter of the whole, in the place
+of each operand.
 """
 
 import struct
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crosswire.plugin import Kernel
-from crosswire.plugin.abilities import Launch
+from crosswire.plugin.abilities import Launch, Parameter
 from crosswire_cpu.device import entry
 from crosswire_cpu.device.entry import Field, Head
 from crosswire_cpu.device.launch import CHUNK_NS, Plan
@@ -20,8 +21,8 @@ from crosswire_cpu.device.memory import PAYLOAD, address
 KERNELS_KEPT = 4096
 
 
-class _Recording(bytes):
-    """A plan without operands."""
+class _Linked(bytes):
+    """The plan of many kernels."""
 
     kept_alive: list[object]
 
@@ -37,7 +38,7 @@ class _Template(NamedTuple):
     most_words: int
 
 
-def record(launches: Sequence[Launch]) -> Callable[[], None]:
+def link(launches: Sequence[Launch], count: int) -> Callable[..., None]:
     words = [0] * Head.END
     kept_alive: list[object] = []
     stages, most_words, nanoseconds = 0, 0, 0.0
@@ -45,8 +46,12 @@ def record(launches: Sequence[Launch]) -> Callable[[], None]:
         plan, own, gaps, duration, most = _template(kernel)
         words += own
         for word, operand in gaps:
-            if isinstance(handle := handles[operand], np.ndarray):
+            if type(handle := handles[operand]) is Parameter:
+                words[word - 1] = handle.number + 1
+                words[word] += handle.offset
+            elif isinstance(handle, np.ndarray):
                 words[word] += address(handle)
+                kept_alive.append(handle)
             else:
                 words[word] += id(handle) + PAYLOAD
                 kept_alive.append(handle)
@@ -54,16 +59,16 @@ def record(launches: Sequence[Launch]) -> Callable[[], None]:
         stages += len(plan.stages)
         nanoseconds += duration
         most_words = most if most > most_words else most_words
-    words[Head.STAGES], words[Head.MOST_WORDS] = stages, most_words
+    words[Head.OPERANDS], words[Head.STAGES], words[Head.MOST_WORDS] = count, stages, most_words
     words[Head.LONG] = nanoseconds > 2 * CHUNK_NS
-    recording = _Recording(struct.pack(f"{len(words)}q", *words))
-    recording.kept_alive = kept_alive
-    return entry.function(recording)
+    linked = _Linked(struct.pack(f"{len(words)}q", *words))
+    linked.kept_alive = kept_alive
+    return entry.function(linked)
 
 
 @lru_cache(maxsize=KERNELS_KEPT)
 def _template(kernel: Kernel) -> _Template:
-    # A small call runs in NumPy, and has a native twin that is compiled only to be recorded.
+    # A small call runs in NumPy, and has a native twin that is compiled only to be linked.
     twin = getattr(kernel.run, "native", None)
     plan: Plan = (twin() if twin else kernel).run.__self__  # type: ignore[union-attr]
     words = memoryview(plan).cast("q").tolist()
