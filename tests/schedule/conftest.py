@@ -7,6 +7,7 @@ import pytest
 
 import crosswire as cw
 from crosswire.plugin import Backend, Device, DeviceInfo
+from crosswire.schedule.deferring import pieces
 
 
 class Stranger(Backend):
@@ -101,13 +102,16 @@ WAYS = {
 
 
 @pytest.fixture(params=WAYS)
-def jit(request):
+def jit(request, monkeypatch):
     """Each way in which a jitted function may run."""
+    if request.param == "recorded":  # Else the small records of a test would get no plan.
+        monkeypatch.setattr(pieces, "SLIGHT", 0)
     return WAYS[request.param]
 
 
 @pytest.fixture
-def recorded():
+def recorded(monkeypatch):
+    monkeypatch.setattr(pieces, "SLIGHT", 0)
     return running_python
 
 

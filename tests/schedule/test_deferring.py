@@ -13,7 +13,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 import crosswire as cw
-from crosswire.schedule.deferring import record
+from crosswire.schedule.deferring import pacing, pieces
+from crosswire.schedule.recording.record import local
+
+
+@pytest.fixture(params=["as shipped", "always planned"], autouse=True)
+def planning(request, monkeypatch):
+    """Small records go op by op, so each test also runs as one with larger ones would."""
+    if request.param == "always planned":
+        monkeypatch.setattr(pieces, "SLIGHT", 0)
 
 
 @pytest.fixture(params=[4, 1 << 16], ids=["small", "large"])
@@ -303,7 +311,7 @@ def test_a_long_loop_is_cut_into_a_few_equal_pieces(device, recorded):
         longest = 0
         for _ in range(turns):
             x = (x * 3 + 1) % 1000
-            longest = max(longest, len(record.local.record.entries))
+            longest = max(longest, len(local.record.entries))
         return x, longest
 
     jitted, expected = recorded(walk), 1
@@ -311,7 +319,21 @@ def test_a_long_loop_is_cut_into_a_few_equal_pieces(device, recorded):
         expected = (expected * 3 + 1) % 1000
     x, longest = jitted(cw.ones(2, dtype=cw.int32), 3000)
     assert x.tolist() == [expected] * 2
-    assert longest <= 2 * record.LONG and jitted.traces <= 4
+    assert longest <= 2 * pacing.LONG and jitted.traces <= 4
+
+
+def test_the_same_call_gives_the_same_bits_from_the_first_on(device):
+    x = cw.random.default_rng(0).standard_normal(1000, cw.float32)
+    for ops in (1, 5, 40):
+
+        @cw.jit
+        def mix(x, ops=ops):
+            time.time()
+            for _ in range(ops):
+                x = cw.sin(x) - cw.mean(x)
+            return x
+
+        assert len({cw.to_numpy(mix(x)).tobytes() for _ in range(12)}) == 1
 
 
 def test_numbers_are_operands_of_one_plan(device, recorded):
@@ -332,8 +354,8 @@ def test_offsets_are_operands_of_one_plan(device, recorded):
     assert (out.tolist(), jitted.traces) == ((x + 1).tolist(), 1)
 
 
-def test_endless_new_shapes_stop_getting_plans_but_a_frequent_one_gets_its_own(host):
-    total, x = cw.jit(lambda x, n: cw.sum(x[:n] * 2 + 1)), cw.ones(600)
+def test_endless_new_shapes_stop_getting_plans_but_a_frequent_one_gets_its_own(host, recorded):
+    total, x = recorded(lambda x, n: cw.sum(x[:n] * 2 + 1)), cw.ones(600)
     assert [float(total(x, n)) for n in range(1, 500)] == [3 * n for n in range(1, 500)]
     before = total.traces
     assert before < 50

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
-from crosswire.schedule.deferring import pieces, record, staying, stepwise
+from crosswire.schedule.deferring import pacing, pieces, staying, stepwise
 
 N = 4
 VIEWS = [
@@ -138,13 +138,16 @@ def test_a_random_program_placed_at_random_gives_numpys_results(unlike, seed, at
     check(seed, unlike, unlike, jit, placed=True)
 
 
-@pytest.fixture(params=["as shipped", "cut often"])
+@pytest.fixture(params=["as shipped", "always planned", "cut often"])
 def cuts(request, monkeypatch):
     """The usual thresholds, or ones under which tiny programs take the paths of large ones."""
+    if request.param == "always planned":
+        monkeypatch.setattr(pieces, "SLIGHT", 0)
     if request.param == "cut often":
         monkeypatch.setattr(staying, "LARGE", 0)
-        monkeypatch.setattr(record, "LONG", 5)
+        monkeypatch.setattr(pacing, "LONG", 5)
         monkeypatch.setattr(pieces, "BUDGET", 2 * pieces.PLAN_COST)
+        monkeypatch.setattr(pieces, "SLIGHT", 1)
         monkeypatch.setattr(stepwise, "MOST_HELD", 0)
 
 

@@ -16,8 +16,10 @@ PASSES = 5
 OPS = 200
 LONG_LOOP = 10**6
 ARGUMENTS = 1000
-GRID = 64
-"""The side of the solver's grid."""
+GRIDS = (64, 512)
+"""The sides of the solver's grids."""
+TURNS = 100
+"""After so many the solver gives up, which on these grids is before it converges."""
 
 
 def rows(device: Device) -> Iterator[Row]:
@@ -95,7 +97,7 @@ class _Solver:
     """Conjugate gradients on a grid, with a convergence test and its state in attributes."""
 
     def __init__(self, b: cw.Array) -> None:
-        self.b, self.padded = b, cw.zeros((GRID + 2, GRID + 2), dtype=b.dtype, device=b.device)
+        self.b, self.padded = b, cw.zeros([n + 2 for n in b.shape], dtype=b.dtype, device=b.device)
 
     def push(self, p: cw.Array) -> cw.Array:
         u = self.padded
@@ -105,7 +107,7 @@ class _Solver:
     def solve(self) -> cw.Array:
         self.x, self.r, self.p, self.turns = cw.zeros_like(self.b), self.b, self.b, 0
         squared = cw.sum(self.r * self.r)
-        while squared > 1e-4:
+        while squared > 1e-6 and self.turns < TURNS:
             pushed = self.push(self.p)
             alpha = squared / cw.sum(self.p * pushed)
             self.x += alpha * self.p
@@ -137,6 +139,7 @@ def _under_jit(device: Device) -> Iterator[Row]:
     yield raced(f"{ARGUMENTS:,} written arguments", cw.jit(_decay), _decay, params)
     label = "a branch on each element, for each"
     yield raced(label, cw.jit(_single_elements), _single_elements, x, per=len(x))
-    solver = _Solver(draw((GRID, GRID)))
-    label = f"a solver with a convergence test, {GRID}² unknowns"
-    yield raced(label, cw.jit(_Solver.solve), _Solver.solve, solver)
+    for side in GRIDS:
+        label = f"a turn of a solver with a convergence test, {side}²"
+        solver = _Solver(draw((side, side)))
+        yield raced(label, cw.jit(_Solver.solve), _Solver.solve, solver, per=TURNS)

@@ -15,7 +15,7 @@ from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, selected_shape
 from crosswire.plugin import Device, NumpyBackend, Shape, Spec, dtypes
 from crosswire.plugin.layout import check_bounds
-from crosswire.runtime.array import Array, may_overlap, same_view
+from crosswire.runtime.array import Array, Placeholder, may_overlap, same_view
 from crosswire.runtime.dispatch import (
     apply,
     apply_into,
@@ -44,7 +44,7 @@ class _Selection(NamedTuple):
 def getitem(x: Array, key: Any) -> Array:
     if type(key) is slice and x._spec.shape:
         return _part(x, key)
-    if type(key) is Array and x._spec.shape:
+    if (type(key) is Array or isinstance(key, Placeholder)) and x._spec.shape:
         if key._spec.dtype is dtypes.int64:
             return apply(GATHER, x, key, axis=0)
         if key._spec.dtype is dtypes.bool_ and key._spec.shape == x._spec.shape:
@@ -179,9 +179,15 @@ def _sliced(x: Array, parts: tuple[Any, ...]) -> Array:
             strides += steps[axis : axis + spare]
             axis += spare
         else:
-            skip += _position(part, lengths[axis]) * steps[axis]
+            usual = type(part) is int and 0 <= part < lengths[axis]
+            skip += (part if usual else _position(part, lengths[axis])) * steps[axis]
             axis += 1
-    return x._view((*shape, *lengths[axis:]), (*strides, *steps[axis:]), skip)
+    device, dtype = x._spec.device, x._spec.dtype
+    spec = Spec(device, dtype, (*shape, *lengths[axis:]), (*strides, *steps[axis:]))
+    if type(x) is Array and spec.ndim and spec.size and type(device.runtime).view is _NUMPYS_VIEW:
+        # NumPy's own indexing makes the handle in a quarter of the time.
+        return Array(spec, x._handle[parts], x if x._base is None else x._base, x._offset + skip)
+    return x._seen_as(spec, skip)
 
 
 def _position(part: Any, length: int) -> int:

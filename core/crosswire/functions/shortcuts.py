@@ -31,7 +31,7 @@ def small_host_view(x: Array) -> HostArray | None:
     ):
         return None
     if pending.OPEN:
-        pending.settle((x,))
+        active().will_read(x)
     return backend.read(x._handle, spec)
 
 

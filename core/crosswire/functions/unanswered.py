@@ -90,7 +90,7 @@ def answered(failure: Failure, result: Array, *inputs: Array) -> Array:
 def _marked(result: Array, axes: int) -> bool:
     """Wait, and say whether any matrix may have failed."""
     if pending.OPEN:
-        pending.settle((result,))
+        active().will_read(result)
     host = None if hasattr(result, "parts") else host_view(result)
     corners: tuple[Any, ...] = (..., *[0] * axes)
     if host is None:

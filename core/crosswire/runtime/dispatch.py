@@ -76,13 +76,17 @@ class Dispatcher:
     def to_host(self, x: Array) -> HostArray:
         """A NumPy copy of a contiguous array."""
         if pending.OPEN:
-            pending.settle(getattr(x, "parts", (x,)))
+            self.will_read(x)
         return transfer.download(x)
+
+    def will_read(self, x: Array) -> None:
+        """Run any deferred work that an array's values depend on."""
+        pending.settle(getattr(x, "parts", (x,)))
 
     def move(self, x: Array, device: Device) -> Array:
         """A copy of a contiguous array on another device."""
         if pending.OPEN:
-            pending.settle((x,))
+            self.will_read(x)
         target = self.empty(Spec(device, x.dtype, x.shape))
         transfer.copy(x, target)
         return target

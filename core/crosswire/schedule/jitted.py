@@ -168,13 +168,14 @@ class Jitted(Inlined, Generic[P, R]):
             record = idle.pop()
         except IndexError:
             record = LiveRecord(self._pieces)
-        record.begin(outer, seal.roots(args, kwargs) if seal.reached else (), log)
+        record.begin(
+            outer, seal.roots(args, kwargs) if seal.reached and not self._pieces.slight else (), log
+        )
         if self._devices:
             leaves = Leaves([], [], [])
             flatten((args, kwargs), leaves, id)
             record.movable = {id(x._root) for x in leaves.arrays}
         result = calling.call(function, args, kwargs, record, bool(self._devices))
-        self._pieces.watching = False
         if record.met_shared:
             seal.examine(args, kwargs)
         idle.append(record)

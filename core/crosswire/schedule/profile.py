@@ -150,7 +150,7 @@ class Profiler(Dispatcher):
         return self.time_copy(HOST, device, host.nbytes, super().from_host, host, device)
 
     def to_host(self, x: Array) -> HostArray:
-        pending.settle(getattr(x, "parts", (x,)))  # That work is not the copy's time.
+        self.will_read(x)  # That work is not the copy's time.
         return self.time_copy(x.device, HOST, x.nbytes, super().to_host, x)
 
     def move(self, x: Array, device: Device) -> Array:

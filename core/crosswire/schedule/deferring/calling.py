@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crosswire.plugin import Call, Device, HostArray, Op, Spec
+from crosswire.runtime import transfer
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER, NO_RUNNERS, install, uninstall
 from crosswire.runtime.pending import OPEN
@@ -35,12 +36,16 @@ class Deferring(Recorder):
         return array
 
     def to_host(self, x: Array) -> HostArray:
+        outer = getattr(local.record, "outer", EAGER)
+        self.will_read(x)
+        return transfer.download(x) if outer is EAGER else outer.to_host(x)
+
+    def will_read(self, x: Array) -> None:
         record = local.record
-        if not isinstance(record, LiveRecord):
-            return EAGER.to_host(x)
-        if record.credit:
+        if record.credit and isinstance(record, LiveRecord):
             record.resume()
-        return record.outer.to_host(x)
+        if record.entries or len(OPEN) != isinstance(record, LiveRecord):
+            super().will_read(x)
 
     def resized(self, key: tuple[Any, ...]) -> Runner | None:
         """Where small ops are running at once, a new shape need not be typed for a record."""
@@ -94,8 +99,7 @@ def call(
         local.record = outer
         uninstall(token)
         try:
-            if record.entries or record.inputs:
-                record.cut(RETURN)
+            record.end()
         finally:
             OPEN.remove(record)
             if not OPEN:  # Python switches threads only at calls, so none can open a record here.

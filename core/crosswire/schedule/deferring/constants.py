@@ -31,6 +31,7 @@ class Constants:
                 before = earlier._leaders.get(i, repr(self._first[i]))
                 self._leaders[i] = groups.setdefault((before, repr(x)), i)
         self._operands = sorted(set(self._leaders.values()))
+        self._plain = not (self._signed or self._leaders or 0 in numbers)
         self.tape = Tape()
         stand_ins = {i: self.tape.argument(numbers[i]) for i in self._operands}
         self.traced = [
@@ -40,6 +41,8 @@ class Constants:
 
     def operands(self, numbers: list[Any]) -> list[Any] | None:
         """The values of the tape for a call's numbers, or None if the guess is wrong for them."""
+        if self._plain and numbers == self._first and not self.tape.values:
+            return []
         expected = self._first
         if self._leaders:
             expected = expected.copy()

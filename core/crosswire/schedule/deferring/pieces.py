@@ -10,7 +10,7 @@ from crosswire.errors import OutOfMemoryError
 from crosswire.plugin import Device
 from crosswire.schedule.deferring import stepwise
 from crosswire.schedule.deferring.piece import Piece
-from crosswire.schedule.recording.record import fill_root
+from crosswire.schedule.recording.record import Entry, fill_root
 
 if TYPE_CHECKING:
     from crosswire.schedule.deferring.record import LiveRecord
@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 # Work is counted in bytes plus operations, and the cost of a plan in the ops of its record.
 TINY, SMALL = 64 << 10, 4 << 20
 """The work of an op that takes about as long as an eager call, and as planning it."""
-FEW = 2
-"""A record of this many tiny ops takes longer to look up than to run op by op."""
+SLIGHT, SLIGHT_LAUNCHES = 24, 2
+"""A record of up to this many tiny ops gains nothing from a plan: on the host, and where each is a
+launch. The solver of `crosswire bench recording` set them."""
 PLAN_COST = 256
 """What any plan costs beyond its ops."""
 BUDGET = 8192
@@ -43,6 +44,8 @@ class Pieces:
         """How many records have been given a plan."""
         self.idle = 0
         """How many of the next records need not be written, if their ops are small."""
+        self.slight = 0
+        """The most ops between two reads, if the last call had slight records alone."""
         self.watching = True
         """Whether to note each op's source line, as its record will probably get a plan."""
         self._pieces: dict[Hashable, Piece] = {}
@@ -52,17 +55,11 @@ class Pieces:
 
     def run(self, record: LiveRecord, stored: tuple[int, ...], dry: bool = False) -> Piece | None:
         """Do a record's writes and fill the values ``stored``. Give the plan, if one was used."""
-        entries = record.entries
-        if record.may_step and len(entries) <= FEW:
-            work = entries[0][0].work + entries[-1][0].work
-            if work <= FEW * TINY:
-                stepwise.run(record, stored, work)
-                return None
-        key = (*entries,), stored, record.overlaps(), record.places() if self.devices else ()
+        key = (*record.entries,), stored, record.overlaps(), record.places() if self.devices else ()
         piece = known = self._pieces.get(key)
         numbers = piece.constants.operands(record.numbers) if piece else None
         if piece is not None and numbers is not None:
-            self._novelties, self.watching = 0, False
+            self._novelties, self.watching = 0, record.log is not None
             self._budget += self._budget < BUDGET
         elif (
             piece is None and record.may_step and (work := self._unworthy(record, key)) is not None
@@ -83,8 +80,9 @@ class Pieces:
             if results is None:
                 piece = known = None
                 return self.run(record, stored)
-            for code, result in zip(stored, results, strict=True):
-                fill_root(record.values[code], result)
+            values = record.values
+            for place, code in enumerate(stored):
+                fill_root(values[code], results[place])
         return piece
 
     def _unworthy(self, record: LiveRecord, key: Hashable) -> int | None:
@@ -119,3 +117,15 @@ class Pieces:
         with self._lock:
             if piece := self._pieces.pop(key, None):
                 self._kept -= piece.length + PLAN_COST
+
+
+def is_slight(entries: Sequence[Entry]) -> bool:
+    """Whether a record is quicker op by op than by any plan."""
+    if len(entries) > SLIGHT:
+        return False
+    launches = 0
+    for entry in entries:
+        launches += entry[0].launches
+        if entry[0].work > TINY or launches > SLIGHT_LAUNCHES:
+            return False
+    return True

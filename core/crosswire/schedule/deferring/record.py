@@ -7,64 +7,29 @@ code is known to reach them only through Crosswire.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Collection, Container, Sequence
 from typing import Any, NamedTuple
 
-from crosswire.plugin import Handle, Spec
 from crosswire.runtime import pending
 from crosswire.runtime.array import Array, Placeholder
 from crosswire.runtime.dispatch import EAGER, Dispatcher, install, uninstall
 from crosswire.runtime.pending import EXPORTED, OPEN
-from crosswire.schedule.deferring import shared, staying
+from crosswire.schedule.deferring import shared, staying, stepwise
+from crosswire.schedule.deferring.deferred import Deferred
+from crosswire.schedule.deferring.pacing import PacedRecord
 from crosswire.schedule.deferring.piece import Overlaps, Piece
-from crosswire.schedule.deferring.pieces import SMALL, TINY, Pieces
+from crosswire.schedule.deferring.pieces import SLIGHT, TINY, Pieces, is_slight
 from crosswire.schedule.recording.record import (
     Code,
-    Record,
     Signature,
-    fill_view,
     local,
 )
-from crosswire.schedule.recording.sources import source, user_frame
+from crosswire.schedule.recording.sources import source
 
-LONG = 512
-"""Entries. A longer record is cut where the last was, so that the pieces of a loop are equal, or
-else at twice this length."""
 MOST_UPLOADED = 64 << 20
 """Bytes that were uploaded for pending ops, which keep them alive."""
-SHORT_CUTS, SHORT_RUN = 4, 8
-"""After so many records in a row that needed no plan, this many tiny ops after each read run at
-once. A loop over single elements then costs about what it does in eager code."""
 
 RETURN = "the call returns"
-
-
-class Deferred(Placeholder):
-    """The result of a recorded op, or a view of it, until the op runs. It then is an `Array`."""
-
-    __slots__ = ()
-
-    @property
-    def _handle(self) -> Handle:
-        pending.settle((self,))
-        if isinstance(self._root, Placeholder):
-            pending.settle((), (self,))  # It may be between two records of another thread.
-        if isinstance(self._root, Placeholder):
-            raise RuntimeError(
-                f"this array ({self._spec}) has no values, as an error or an interrupt ended the "
-                "work of the jitted call that made it"
-            )
-        if isinstance(self, Placeholder):
-            fill_view(self)
-        return self._handle
-
-    def _seen_as(self, spec: Spec, skip: int = 0) -> Array:
-        view: Any = Placeholder._seen_as(self, spec, skip)
-        # One that another thread makes is filled at its first use instead.
-        if local.record.owns(view):
-            local.record.views.append(weakref.ref(view))
-        return view
 
 
 class Ran(NamedTuple):
@@ -80,14 +45,29 @@ class _Everything:
         return True
 
 
-class LiveRecord(Record):
+class LiveRecord(PacedRecord):
     """The pending ops of one call. It is empty when that ends, and then serves another."""
 
+    # Python reads the attributes of an object more slowly once it has more than thirty.
+    __slots__ = (
+        "_aliased",
+        "_firsts",
+        "_running",
+        "_snapshots",
+        "_uploaded",
+        "log",
+        "met_shared",
+        "movable",
+        "outer",
+        "profiled",
+        "sealed",
+        "touched",
+        "written",
+    )
     placeholder = Deferred
 
     def __init__(self, pieces: Pieces) -> None:
-        super().__init__()
-        self._pieces = pieces
+        super().__init__(pieces)
         self.movable: set[int] = set()
         """With ``devices``, the roots of the arguments and of what the call has made."""
         self.written: set[int] = set()
@@ -95,80 +75,61 @@ class LiveRecord(Record):
         """For each root, the code of its first input."""
         self.touched: Container[int] = self._firsts
         self._aliased: set[int] = set()
-        self._snapshots: shared.Snapshots | None = None
+        self._snapshots = shared.Snapshots()
         self._running = False
-        self._carried = self._uploaded = self._limit = 0
-        self.credit = 0
-        """How many more ops of at most ``_limit`` work run at once. No entry is then pending."""
+        self._uploaded = 0
 
     def begin(
         self, outer: Dispatcher, sealed: Container[int], log: list[Ran] | None = None
     ) -> None:
         """Prepare for a call. ``outer`` is the dispatcher that it was made under."""
         self.outer, self.sealed, self.log = outer, sealed, log
-        self.profiled = outer is not EAGER
-        self.may_step = not (self.profiled or self._pieces.devices or log is not None)
-        """Whether ops may run without a plan where that is quicker."""
-        self.met_shared = False
-        self._short_cuts, self._length = 0, LONG
-        self._site: object = None
-        self.resume()
-
-    def resume(self) -> None:
-        """Decide how the ops up to the next read are taken."""
-        pieces = self._pieces
-        if self.entries or not self.may_step:
-            self.credit = 0
-        elif pieces.idle > 0:
-            pieces.idle -= 1
-            self.credit, self._limit = LONG, SMALL
-        else:
-            self.credit, self._limit = SHORT_RUN * (self._short_cuts >= SHORT_CUTS), TINY
-        self.watching = pieces.watching or self.log is not None
-        self.attention = 0 if self.credit else self._carried + self._length
-
-    def at_once(self, work: int) -> bool:
-        """Whether an op of this much work is to run now, which spends one credit."""
-        if not self.credit:
-            return False
-        if work > self._limit:
-            self.credit, self.attention = 0, self._length
-            return False
-        self.credit -= 1
-        if not self.credit:
-            self._short_cuts = 0
-            self.resume()
-        return True
+        self.profiled, self.met_shared = outer is not EAGER, False
+        self._pieces.watching |= log is not None
+        self._start(may_step=not (self.profiled or self._pieces.devices or log is not None))
 
     def admit(self, x: Array) -> Code | None:
         """The code of an array that has none yet, or None if `attend` must look at it."""
-        root = x if x._base is None else x._base
-        if type(root) is not Array or id(root) in EXPORTED:
+        codes, root = self.codes, x if x._base is None else x._base
+        key, root_key, code = id(x), id(root), ~len(self.inputs)
+        if type(root) is not Array or root_key in EXPORTED:
             if isinstance(root, Placeholder):
-                return (code, x._offset) if (code := self.codes.get(id(root))) else None
-            if shared.is_shared(root):
-                if id(root) not in self.sealed:
-                    return None
-            else:
+                return (codes[root_key], x._offset) if root_key in codes else None
+            if root_key not in self.sealed:
+                if shared.is_shared(root):
+                    return self._admit_snapshot(x)
                 self._uploaded += root._spec.nbytes
-        if len(OPEN) > 1:
-            for other in tuple(OPEN):
-                if other is not self and id(root) in other.written:
-                    return None
-        self.lock.acquire()  # Half the time of `with`.
-        try:
-            return self._code(x)
-        finally:
-            self.lock.release()
+        if len(OPEN) > 1 and self._is_contested(root_key):
+            return None
+        # `_code`, without the lock, in the way that `recording.runners` describes.
+        if self.open_codes is not codes:
+            return None
+        codes[key] = code
+        self.inputs.append(x)
+        if root_key in self._firsts:
+            self._aliased.add(root_key)
+        else:
+            self._firsts[root_key] = code
+        return code
+
+    def _admit_snapshot(self, x: Array) -> Code | None:
+        spec = x._spec
+        if not spec.contiguous or not 0 < spec.nbytes <= shared.SMALL or len(OPEN) > 1:
+            return None
+        self.met_shared = True
+        snapshot = self._snapshots.of(x)
+        return self.codes.get(id(snapshot)) or self.admit(snapshot)
+
+    def _is_contested(self, root: int) -> bool:
+        return any(other is not self and root in other.written for other in tuple(OPEN))
 
     def admit_write(self, x: Array) -> bool:
         """Mark an admitted array as written, unless `attend` must look at it."""
         root = x if x._base is None else x._base
         if type(root) is not Deferred and id(root) not in self.written:
-            if len(OPEN) > 1:
+            if len(OPEN) > 1 or id(x) not in self.codes:  # As where a snapshot was admitted.
                 return False
-            with self.lock:
-                self.written.add(id(root))
+            self.written.add(id(root))
         return True
 
     def _code(self, x: Array) -> Code:
@@ -191,12 +152,13 @@ class LiveRecord(Record):
         if len(OPEN) > 1:
             pending.settle(operands, signature.written(operands), but=self)
         if self.credit and self.at_once(signature.work):
-            if signature.urgent and self._limit == TINY:
+            if signature.urgent and self.limit == TINY:
                 self.resume()
             return signature.run(EAGER, operands)
         for position, check in signature.checks:
             check(operands[position])
-        if len(self.entries) >= self._carried + self._length and self._cut_if_long():
+        if self._is_long():
+            self.cut("the record is long", ())
             return self.attend(signature, operands)
         why = signature.urgent
         for x in operands:
@@ -204,28 +166,29 @@ class LiveRecord(Record):
                 why, operands = self._without_shared(signature, operands)
                 break
         if why and self.log is None and not self._pieces.devices:
-            return self._run_now(signature, operands)
+            results = self._run_now(signature, operands)
+            if self.may_step and signature.work <= TINY and not self.entries:
+                self._note_slight(1 if signature.launches else SLIGHT)
+                self.resume()
+            return results
         with self.lock:
             if self.watching:
                 self.sources[len(self.entries)] = source()
             if signature.target is not None and not self.owns(x := operands[signature.target]):
                 self.written.add(id(x._root))
-            results = self.append(signature, operands, self._admitted)
+            results = self.append(signature, operands, self._code)
             if why:
                 self.cut(why, results if isinstance(results, tuple) else [results])
         return results
 
-    def _admitted(self, x: Array) -> Code:
-        return self.admit(x) or self._code(x)
-
-    def _cut_if_long(self) -> bool:
-        frame, length = user_frame(), len(self.entries) - self._carried
-        site: Any = frame.f_code, frame.f_lasti
-        if self._site not in (None, site) and length < 2 * LONG:
-            return False
-        self._length, self._site = length if site == self._site else LONG, site
-        self.cut("the record is long", ())
-        return True
+    def end(self) -> None:
+        """Run what is pending, as the call has ended."""
+        if self.entries or self.inputs or self.written:
+            self.cut(RETURN)
+        pieces = self._pieces
+        pieces.watching = False
+        if self.may_step:
+            pieces.slight = self._longest if self._only_slight else 0
 
     def _is_exposed(self, x: Array) -> bool:
         root = x if x._base is None else x._base
@@ -247,8 +210,6 @@ class LiveRecord(Record):
             return "it writes memory that another library has", operands
         if not all(shared.worth_copying(operands[i], signature) for i in places):
             return "it reads much memory that another library has", operands
-        if self._snapshots is None:
-            self._snapshots = shared.Snapshots()
         private = list(operands)
         for i in places:
             private[i] = self._snapshots.of(operands[i])
@@ -269,7 +230,7 @@ class LiveRecord(Record):
         self._uploaded += nbytes
 
     def overlaps(self) -> Overlaps:
-        if not self._aliased or not (roots := self._aliased & self.written):
+        if not (self._aliased and self.written) or not (roots := self._aliased & self.written):
             return ()
         firsts, found = self._firsts, []
         for position, x in enumerate(self.inputs):
@@ -314,9 +275,13 @@ class LiveRecord(Record):
             self.touched = _Everything()  # So other threads wait until the marks are right again.
         token = install(self.outer) if self.profiled else None
         try:
-            if self.entries and (stored or self.written):
+            needed = self.entries and (stored or self.written)
+            if needed and self.may_step and is_slight(self.entries):
+                self._note_slight(len(self.entries))
+                stepwise.run(self, stored, 0)
+            elif needed:
+                self._slight_cuts, self._only_slight = 0, False
                 piece = self._pieces.run(self, stored, dry)
-                self._short_cuts = 0 if piece else self._short_cuts + 1
                 if piece and self.log is not None:
                     self.log.append(Ran(piece, why, source()))
                 if self._pieces.devices:
@@ -330,7 +295,7 @@ class LiveRecord(Record):
             if self.views:
                 self.fill_views()
             self._clear()
-            for code, recipe in later.items():
+            for code, recipe in later.items() if later else ():
                 operands = list(recipe.operands(values, inputs))
                 self.append(recipe.entry[0], operands, self._code, [values[code]])
             self._carried, self.touched, self._running = len(later), self._firsts, False
@@ -342,4 +307,5 @@ class LiveRecord(Record):
         self._firsts.clear()
         if self.written or self._aliased or self.sources:
             self.sources, self.written, self._aliased = {}, set(), set()
-        self._snapshots, self._uploaded, self._carried = None, 0, 0
+        self._snapshots.clear()
+        self._uploaded = self._carried = 0

@@ -26,6 +26,7 @@ from crosswire.plugin import Call, Spec
 from crosswire.runtime import pending
 from crosswire.runtime.array import Array, Placeholder
 from crosswire.runtime.dispatch import EAGER, Dispatcher
+from crosswire.runtime.runners import Runner
 from crosswire.schedule.graph import on
 
 Code: TypeAlias = int | tuple[int, int]
@@ -50,18 +51,30 @@ class Signature:
     """For an op in place, the last is the array that it writes."""
     outputs: tuple[Spec, ...]
     """The new arrays."""
-    run: Callable[[Dispatcher, Sequence[Any]], Any]
-    """Does the call at once, on operands that no pending work affects."""
+    find: Callable[[Dispatcher, Sequence[Any]], Runner]
+    """Gives the runner of a dispatcher that does not record."""
     work: int = 0
     """Bytes plus operations."""
+    launches: bool = False
+    """Its device queues work, so an eager call takes several times as long as on the host."""
     target: int | None = None
     """The position of the operand that it writes."""
     checks: tuple[tuple[int, Callable[[Any], Any]], ...] = ()
     """For each number that may not fit its dtype, its position and a function that then raises."""
     urgent: str = ""
     """Why the call cannot be deferred, if it cannot."""
+    eager: Runner | None = None
+    """That of ordinary code, once `run` has found it."""
     call: Call | None = None
     body: Body | None = None
+
+    def run(self, dispatcher: Dispatcher, operands: Sequence[Any]) -> Any:
+        """Do the call at once, on operands that no pending work affects."""
+        if dispatcher is not EAGER or self.body:  # A composite's runner changes as it is used.
+            return self.find(dispatcher, operands)(*operands)
+        if self.eager is None:
+            self.eager = self.find(EAGER, operands)
+        return self.eager(*operands)
 
     def written(self, operands: Sequence[Any]) -> tuple[Array, ...]:
         return () if self.target is None else (operands[self.target],)
@@ -70,12 +83,29 @@ class Signature:
 class Record:
     """The entries of one thread. ``lock`` guards them, as another thread may need to run them."""
 
+    __slots__ = (
+        "attention",
+        "codes",
+        "credit",
+        "entries",
+        "inputs",
+        "limit",
+        "lock",
+        "numbers",
+        "open_codes",
+        "sources",
+        "values",
+        "views",
+        "watching",
+    )
     placeholder: ClassVar[type[Placeholder]] = Placeholder
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.attention: float = 0
         """Once there are this many entries, runners leave each call to `attend`."""
+        self.credit = self.limit = 0
+        """How many more ops of at most ``limit`` work run at once. No entry is then pending."""
         self.watching = False
         """Whether each entry's line is noted in ``sources``."""
         self.entries: list[Entry] = []

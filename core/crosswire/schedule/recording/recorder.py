@@ -38,7 +38,7 @@ class Recorder(Dispatcher):
     def empty(self, spec: Spec) -> Array:
         runner = self.runners.get(("empty", spec)) or self.keep(
             ("empty", spec),
-            recording(Signature("empty", (), (spec,), lambda eager, _: eager.empty(spec))),
+            recording(Signature("empty", (), (spec,), lambda eager, _: partial(eager.empty, spec))),
         )
         return runner()
 
@@ -46,15 +46,15 @@ class Recorder(Dispatcher):
         key = "copy", x._spec, device
         if (runner := self.runners.get(key)) is None:
             outputs = (Spec(device, x.dtype, x.shape),)
-            run = lambda eager, operands: eager.move(*operands, device)  # noqa: E731
-            signature = Signature("copy", (x._spec,), outputs, run, 2 * x.nbytes)
+            find = lambda eager, _: partial(eager.move, device=device)  # noqa: E731
+            signature = Signature("copy", (x._spec,), outputs, find, 2 * x.nbytes)
             runner = self.keep(key, recording(signature))
         return runner(x)
 
     def stay(self, x: Array) -> None:
         if self.mixing:
             key = "pin", x._spec
-            signature = Signature("pin", (x._spec,), (), lambda eager, operands: None)
+            signature = Signature("pin", (x._spec,), (), lambda eager, _: eager.stay)
             (self.runners.get(key) or self.keep(key, recording(signature)))(x)
 
     def prepare(self, key: Key, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Runner:
@@ -75,15 +75,18 @@ class Recorder(Dispatcher):
         return None
 
     def _runner(self, key: Key, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Runner:
-        run = partial(_run, key, op, params)
+        find = partial(_eager_runner, key, op, params)
         if op.family == "composite" and op.portable:
             specs = tuple([x._spec for x in operands])
             if (body := self.definition(op, specs, params)) is None:
                 return partial(op.portable, **params)
             parts: list[Signature] = [entry[0] for entry in body.entries]
             work, urgent = sum(p.work for p in parts), max(p.urgent for p in parts)
+            launches = queues(body.spec.device)
             return recording(
-                Signature("composite", specs, (body.spec,), run, work, urgent=urgent, body=body)
+                Signature(
+                    "composite", specs, (body.spec,), find, work, launches, urgent=urgent, body=body
+                )
             )
         typed = _on_one_device(operands, params) if self.mixing else operands
         call, in_place = typed_call(op, typed, params), "out" in params
@@ -102,8 +105,9 @@ class Recorder(Dispatcher):
             "op",
             call.inputs + call.outputs * in_place,
             () if in_place or op.updates else call.outputs,
-            run,
+            find,
             work=call.nbytes + call.operations,
+            launches=queues(call.device),
             target=0 if op.updates else len(call.inputs) if in_place else None,
             checks=tuple(checks),
             urgent="" if self.mixing else _urgency(call, route),
@@ -120,14 +124,13 @@ def _urgency(call: Call, route: Route | None) -> str:
     return f"{call.op} may raise for its values" if fallible and not queues(call.device) else ""
 
 
-def _run(
+def _eager_runner(
     key: Key, op: Op, params: dict[str, Any], eager: Dispatcher, operands: Sequence[Any]
-) -> Any:
+) -> Runner:
     in_place = "out" in params
-    runner = eager.kept.get(key) or eager.prepare(
+    return eager.kept.get(key) or eager.prepare(
         key, op, operands[:-1] if in_place else operands, params
     )
-    return runner(*operands)
 
 
 def _plain(value: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from crosswire.runtime.pending import OPEN
 from crosswire.runtime.runners import FORMS_KEPT, Runner
 from crosswire.schedule.recording.record import Signature, local
 from crosswire.schedule.recording.sources import source
@@ -32,6 +33,10 @@ def bind(signature, spec, {checks}):
                 {numbering}
                 entries.append((signature, {codes}))
                 return out
+        elif record.credit > 1 and signature.work <= record.limit and len(OPEN) == 1:
+            if eager := signature.eager:
+                record.credit -= 1
+                return eager({operands})
         return record.attend(signature, ({operands}))
     return runner
 """
@@ -77,7 +82,12 @@ def _binder(
         numbering="; ".join(f"record.numbers.append(x{i})" for i in numbers),
         codes="".join(f"c{i}, " for i in arrays),
     )
-    scope: dict[str, Any] = {"local": local, "new": object.__new__, "__name__": __name__}
+    scope: dict[str, Any] = {
+        "local": local,
+        "OPEN": OPEN,
+        "new": object.__new__,
+        "__name__": __name__,
+    }
     scope["source"] = source
     exec(text, scope)
     return scope["bind"]

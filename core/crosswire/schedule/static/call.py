@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from crosswire.errors import TraceError
+from crosswire.ops.sparse import CSR_RMATMUL
 from crosswire.plugin import Device, Spec
 from crosswire.runtime import pending
 from crosswire.runtime.array import Array, Placeholder
@@ -129,7 +130,7 @@ class StaticCall:
         self._floats = [self.tape.place_of(x) for x in returned.floats]
         self._others = returned.others
         if proof:
-            _refuse_differences(result, (args, kwargs), proof, len(trace.entries))
+            _refuse_differences(result, (args, kwargs), proof, trace)
         else:
             # No later call may overwrite a result, as it would if that were its state.
             returned.arrays[:] = [
@@ -210,10 +211,16 @@ def _contents(args: Any, kwargs: Any) -> tuple[Form, list[int]]:
     return flatten((args, kwargs), leaves, id), [*map(id, chain(*leaves))]
 
 
-def _refuse_differences(result: Any, arguments: Any, proof: Proof, ops: int) -> None:
+def _refuse_differences(result: Any, arguments: Any, proof: Proof, trace: Trace) -> None:
     """Raise where a replay would not give what the function gives, or would be slower."""
-    if len(proof.captured) + len(proof.given) > VALUES_PER_OP * ops + FREE_VALUES:
-        raise TraceError("checking what it reaches takes longer than running it")
+    if len(proof.captured) + len(proof.given) > VALUES_PER_OP * len(trace.entries) + FREE_VALUES:
+        raise TraceError(
+            "it reaches so many values that checking them takes longer than running it"
+        )
+    if any(entry[0].call and entry[0].call.op is CSR_RMATMUL for entry in trace.entries):
+        raise TraceError(
+            "it transposes a sparse argument, which keeps its transpose if Python runs"
+        )
     parts, seen = _parts(result), {id(x) for x in (*_parts(arguments), *proof.captured)}
     mutable = [
         id(x) for x in parts if type(x) in (list, dict) or hasattr(x, "__crosswire_flatten__")

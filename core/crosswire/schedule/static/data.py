@@ -60,6 +60,12 @@ def trusted() -> dict[int, Any]:
     return {id(x): x for x in (*known, *_CONSTANTS) if callable(x) and x not in (str, bytes)}
 
 
+def is_untrusted(function: FunctionType) -> bool:
+    """Whether it is one of Crosswire's own that no proof covers."""
+    ours = function.__globals__.get("__name__", "").startswith("crosswire.")
+    return ours and function.__name__ in _UNTRUSTED.split()
+
+
 def has_effects(function: Any) -> bool:
     """Whether it is one of the functions that reach only their arguments, but must really run."""
     if type(function) is np.ufunc:  # It may warn or raise, as `numpy.errstate` says.

@@ -189,7 +189,7 @@ class Proof:
     def _function(self, path: _Path, positional: list[_Path], named: dict[str, _Path]) -> None:
         function: FunctionType = path.value
         code = function.__code__
-        if function.__globals__.get("__name__", "").startswith("crosswire."):
+        if data.is_untrusted(function):
             raise Unprovable(f"it uses {function.__name__}")
         facts = summary(code)
         resumable = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
