@@ -24,6 +24,8 @@ def form_of(key: Key) -> Key:
     if len(key) == 3 and type(key[1]) is Spec:  # Half the time of the loop, for an operator.
         op, a, b = key
         return op, a.form, b.form if type(b) is Spec else b
+    if len(key) == 4 and type(key[1]) is type(key[2]) is Spec and key[3] is None:  # And for `@`.
+        return key[0], key[1].form, key[2].form, None
     return tuple([part.form if type(part) is Spec else part for part in key])
 
 

@@ -24,7 +24,8 @@ def kernel(call: Call) -> Answer:
     if dtype.kind == "c":
         return None
     gemm = folded(call)
-    blas = dtype.kind == "f" and gemm.a.storage(gemm.k) and gemm.b.storage(gemm.k)
+    floats = dtype.kind == "f"
+    blas = floats and gemm.a.storage(gemm.k) and gemm.b.storage(gemm.k)
     if (
         dtype in dtypes.HALVES
         or call.operations > (_SMALL_OPERATIONS if blas else _SMALL_OPERATIONS_WITHOUT_BLAS)
@@ -33,15 +34,19 @@ def kernel(call: Call) -> Answer:
     ):
         return _native(call, gemm)
 
-    def run(a: HostArray, b: HostArray, c: HostArray) -> None:
+    def product(a: HostArray, b: HostArray, c: HostArray) -> None:
         quiet().run(np.matmul, a, b, c)
 
+    def dot(a: HostArray, b: HostArray, c: HostArray) -> None:
+        c[()] = quiet().run(a.dot, b)  # Half the time of `matmul`.
+
+    run = product if call.outputs[0].ndim else dot
     run.native = partial(_native, call, gemm)  # type: ignore[attr-defined]
 
     def resize(inputs: tuple[Spec, ...], out: Spec) -> Kernel | None:
         """For vectors and matrices. Where their layout would decide, the hook is asked."""
         a, b = inputs
-        plain = dtype.kind == "f" and _suits_blas(a) and _suits_blas(b)
+        plain = floats and ((a.contiguous and b.contiguous) or all(map(_suits_blas, inputs)))
         most = _SMALL_OPERATIONS if plain else _SMALL_OPERATIONS_WITHOUT_BLAS
         few = 2 * out.size * a.shape[-1] <= most and a.size + b.size + out.size <= _SMALL_ELEMENTS
         return small if few else None
