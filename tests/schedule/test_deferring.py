@@ -359,7 +359,7 @@ def test_endless_new_shapes_stop_getting_plans_but_a_frequent_one_gets_its_own(h
     assert [float(total(x, n)) for n in range(1, 500)] == [3 * n for n in range(1, 500)]
     before = total.traces
     assert before < 50
-    assert {float(total(x, 555)) for _ in range(200)} == {1665}
+    assert {float(total(x, 555)) for _ in range(800)} == {1665}
     assert total.traces > before
 
 

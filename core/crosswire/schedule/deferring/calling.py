@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any
 
 from crosswire.plugin import Call, Device, HostArray, Op, Spec
@@ -19,11 +20,15 @@ from crosswire.schedule.recording.record import Body, local
 from crosswire.schedule.recording.recorder import Recorder
 from crosswire.schedule.recording.tracer import definition
 
+TYPED_OF_REPEATED = 61
+"""One in so many uses of a shape that has come up before is typed, so a frequent one soon is."""
+
 
 class Deferring(Recorder):
     """The dispatcher of every call that runs its Python. The record is the present thread's."""
 
     takes_shortcuts = True
+    _repeats = cycle(range(TYPED_OF_REPEATED))
 
     def from_host(self, host: HostArray, device: Device) -> Array:
         record = local.record
@@ -36,7 +41,11 @@ class Deferring(Recorder):
         return array
 
     def to_host(self, x: Array) -> HostArray:
-        outer = getattr(local.record, "outer", EAGER)
+        record = local.record
+        if record.renewal and len(OPEN) == 1:  # A loop over single elements reads at each turn.
+            record.credit = record.renewal
+            return transfer.download(x)
+        outer = getattr(record, "outer", EAGER)
         self.will_read(x)
         return transfer.download(x) if outer is EAGER else outer.to_host(x)
 
@@ -50,7 +59,9 @@ class Deferring(Recorder):
     def resized(self, key: tuple[Any, ...]) -> Runner | None:
         """Where small ops are running at once, a new shape need not be typed for a record."""
         record = local.record
-        if isinstance(record, LiveRecord) and record.credit and len(OPEN) == 1:
+        if key in EAGER.kept and not next(self._repeats):
+            return None
+        if record.credit and len(OPEN) == 1 and isinstance(record, LiveRecord):
             runner = EAGER.resized(key, settled=True)
             if runner and record.at_once(0):
                 return runner

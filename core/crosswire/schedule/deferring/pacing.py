@@ -33,6 +33,8 @@ class PacedRecord(Record):
     def __init__(self, pieces: Pieces) -> None:
         super().__init__()
         self._pieces = pieces
+        self._site: object = None
+        """The instruction at which a long record was last cut."""
         self._carried = 0
         """How many entries stayed at the last cut."""
 
@@ -41,21 +43,21 @@ class PacedRecord(Record):
         self.may_step, self._only_slight = may_step, True
         self._longest = self._pieces.slight
         self._slight_cuts = SLIGHT_CUTS if self._longest else 0
-        self._length = LONG
-        self._site: object = None
+        self._length, self._site = LONG, None
         self.resume()
 
     def resume(self) -> None:
         """Decide how the ops up to the next read are taken."""
-        pieces = self._pieces
+        pieces, self.renewal = self._pieces, 0
         if self.entries or not self.may_step:
             self.credit = 0
         elif pieces.idle > 0:
             pieces.idle -= 1
-            self.credit, self.limit = LONG, SMALL
+            self.credit, self.limit, self._site = LONG, SMALL, None
         else:
             slight = self._slight_cuts >= SLIGHT_CUTS
-            self.credit, self.limit = (self._longest + SPARE_OPS) * slight, TINY
+            self.credit = self.renewal = (self._longest + SPARE_OPS) * slight
+            self.limit = TINY
         self.watching = pieces.watching
         self.attention = 0 if self.credit else self._carried + self._length
 
@@ -64,7 +66,8 @@ class PacedRecord(Record):
         if not self.credit:
             return False
         if work > self.limit:
-            self.credit, self.attention, self._slight_cuts = 0, self._length, 0
+            self.credit = self.renewal = self._slight_cuts = 0
+            self.attention = self._length
             return False
         self.credit -= 1
         if not self.credit:

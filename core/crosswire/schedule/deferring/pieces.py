@@ -27,7 +27,11 @@ BUDGET = 8192
 """What a function may spend on plans for small records that it has not seen before. Each replay
 earns 1 back. So the first shapes all get plans, and endless new ones do not."""
 PATIENCE = 3
-"""Once the budget is spent, a small record gets a plan when it has come up this often."""
+"""Once the budget is spent, a small record gets a plan when it has come up this often, and when
+the function has run ``REPAYMENT`` ops without a plan for each unit of that plan's cost."""
+REPAYMENT = 128
+RECORD_OPS = 64
+"""What a record counts for in that sum, beyond its ops."""
 MOST_SIGHTINGS = 256
 MOST_IDLE = 64
 """While records keep being new, at most this many go unrecorded for each that is looked at."""
@@ -50,7 +54,7 @@ class Pieces:
         """Whether to note each op's source line, as its record will probably get a plan."""
         self._pieces: dict[Hashable, Piece] = {}
         self._sightings: dict[int, int] = {}
-        self._budget, self._kept, self._novelties = BUDGET, 0, 0
+        self._budget, self._kept, self._novelties, self._unplanned = BUDGET, 0, 0, 0
         self._lock = threading.RLock()
 
     def run(self, record: LiveRecord, stored: tuple[int, ...], dry: bool = False) -> Piece | None:
@@ -94,9 +98,14 @@ class Pieces:
             self._sightings.clear()
         mark = hash(key)
         seen = self._sightings[mark] = self._sightings.get(mark, 0) + 1
-        self._novelties = self._novelties + 1 if seen == 1 else 0
-        self.idle, self.watching = min(self._novelties**2 // 4, MOST_IDLE), False
-        return sum(works) if seen < PATIENCE else None
+        self.watching, price = False, REPAYMENT * (len(works) + PLAN_COST)
+        if seen >= PATIENCE and self._unplanned >= price:
+            self._novelties = self._unplanned = 0
+            return None
+        self._novelties += 1
+        self.idle = min(self._novelties**2 // 4, MOST_IDLE)
+        self._unplanned += (len(works) + RECORD_OPS) * (1 + self.idle)
+        return sum(works)
 
     def _plan(self, record: LiveRecord, key: tuple[Any, ...]) -> tuple[Piece, list[Any]]:
         with self._lock:

@@ -93,6 +93,7 @@ class Record:
         "lock",
         "numbers",
         "open_codes",
+        "renewal",
         "sources",
         "values",
         "views",
@@ -104,6 +105,8 @@ class Record:
         self.lock = threading.RLock()
         self.attention: float = 0
         """Once there are this many entries, runners leave each call to `attend`."""
+        self.renewal = 0
+        """What a read sets ``credit`` to, if that needs no new decision."""
         self.credit = self.limit = 0
         """How many more ops of at most ``limit`` work run at once. No entry is then pending."""
         self.watching = False
