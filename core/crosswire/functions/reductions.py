@@ -5,20 +5,30 @@ from typing import Any
 from crosswire.functions.casting import astype
 from crosswire.ops.checks import Axes, hashable_axes
 from crosswire.ops.reduce import REDUCTIONS
-from crosswire.plugin import DType, dtypes
+from crosswire.plugin import DType, Op, dtypes
 from crosswire.runtime.array import Array, spec_of
-from crosswire.runtime.dispatch import apply
+from crosswire.runtime.dispatch import active, apply
 
 
-def _reduce(name: str, x: Array, axis: Axes, keepdims: bool, **params: Any) -> Array:
-    return apply(REDUCTIONS[name], x, axis=hashable_axes(axis), keepdims=keepdims, **params)
+def _reduce(name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
+    op = REDUCTIONS[name]
+    if (axis is None or type(axis) is int) and type(keepdims) is bool:
+        # `apply` written out, as its keywords would add a third to the time of a small call.
+        key = op, getattr(x, "_spec", None), ("axis", axis), ("keepdims", keepdims)
+        if runner := active().runners.get(key):
+            return runner(x)
+    return _reduce_with(op, x, axis, keepdims)
+
+
+def _reduce_with(op: Op, x: Array, axis: Axes, keepdims: bool, **params: Any) -> Array:
+    return apply(op, x, axis=hashable_axes(axis), keepdims=keepdims, **params)
 
 
 def _total(name: str, x: Array, axis: Axes, dtype: Any, keepdims: bool) -> Array:
     if dtype is None:
-        return apply(REDUCTIONS[name], x, axis=hashable_axes(axis), keepdims=keepdims)
+        return _reduce(name, x, axis, keepdims)
     dtype = dtypes.as_dtype(dtype)
-    return _reduce(name, readable_as(x, dtype), axis, keepdims, dtype=dtype)
+    return _reduce_with(REDUCTIONS[name], readable_as(x, dtype), axis, keepdims, dtype=dtype)
 
 
 def readable_as(x: Array, dtype: DType) -> Array:
@@ -63,7 +73,7 @@ def var(
     >>> print(cw.var(cw.asarray([[0, 2], [3, 4]]), axis=1))
     [1.   0.25]
     """
-    return _reduce("var", x, axis, keepdims, correction=correction)
+    return _reduce_with(REDUCTIONS["var"], x, axis, keepdims, correction=correction)
 
 
 def std(
@@ -74,7 +84,7 @@ def std(
     >>> print(cw.std(cw.asarray([[0, 2], [3, 4]]), axis=1))
     [1.  0.5]
     """
-    return _reduce("std", x, axis, keepdims, correction=correction)
+    return _reduce_with(REDUCTIONS["std"], x, axis, keepdims, correction=correction)
 
 
 def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
