@@ -77,7 +77,14 @@ def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
     def method(self: Array, other: Any) -> Any:
         # `binary` written out, as its call would add a sixth to the time of a small op.
         kind, dispatcher = type(other), active()
-        key = op, self._spec, other._spec if kind is Array else getattr(other, "_spec", kind)
+        form = (
+            other._spec
+            if kind is Array
+            else kind
+            if kind is float
+            else getattr(other, "_spec", kind)
+        )
+        key = op, self._spec, form
         if not (checked and self._spec.dtype.kind in "biu") and (
             runner := dispatcher.runners.get(key) or dispatcher.resized(key)
         ):

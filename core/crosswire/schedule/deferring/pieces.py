@@ -37,6 +37,7 @@ MOST_IDLE = 64
 """While records keep being new, at most this many go unrecorded for each that is looked at."""
 MOST_KEPT = 1 << 16
 """The cost of the plans that a function keeps. The oldest go first."""
+_NO_PIECE: tuple[Hashable, Piece | None] = None, None
 
 
 class Pieces:
@@ -53,6 +54,7 @@ class Pieces:
         self.watching = True
         """Whether to note each op's source line, as its record will probably get a plan."""
         self._pieces: dict[Hashable, Piece] = {}
+        self._last = _NO_PIECE
         self._sightings: dict[int, int] = {}
         self._budget, self._kept, self._novelties, self._unplanned = BUDGET, 0, 0, 0
         self._lock = threading.RLock()
@@ -60,7 +62,11 @@ class Pieces:
     def run(self, record: LiveRecord, stored: tuple[int, ...], dry: bool = False) -> Piece | None:
         """Do a record's writes and fill the values ``stored``. Give the plan, if one was used."""
         key = (*record.entries,), stored, record.overlaps(), record.places() if self.devices else ()
-        piece = known = self._pieces.get(key)
+        last_key, piece = self._last
+        if key != last_key:  # Comparing takes half as long as a look-up, which hashes too.
+            piece = self._pieces.get(key)
+            self._last = (key, piece) if piece else _NO_PIECE
+        known = piece
         numbers = piece.constants.operands(record.numbers) if piece else None
         if piece is not None and numbers is not None:
             self._novelties, self.watching = 0, record.log is not None
@@ -114,7 +120,7 @@ class Pieces:
                 return earlier, numbers
             piece = Piece(record, key[1], key[2], self.devices, record.movable, earlier)
             cost = piece.length + PLAN_COST
-            self._pieces[key] = piece
+            self._pieces[key], self._last = piece, _NO_PIECE
             if earlier is None:
                 self.made += 1
                 self._budget, self._kept = max(self._budget - cost, -cost), self._kept + cost
@@ -126,6 +132,7 @@ class Pieces:
         with self._lock:
             if piece := self._pieces.pop(key, None):
                 self._kept -= piece.length + PLAN_COST
+                self._last = _NO_PIECE
 
 
 def is_slight(entries: Sequence[Entry]) -> bool:

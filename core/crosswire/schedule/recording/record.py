@@ -169,6 +169,8 @@ class Record:
     def live(self, arrays: list[Any] | None = None) -> tuple[int, ...]:
         """The positions of the values that anything but this record refers to, or a view of."""
         counts = list(map(sys.getrefcount, self.values if arrays is None else arrays))
+        if counts.count(counts[0]) == len(counts) - 1 and counts[-1] > counts[0]:
+            return (len(counts) - 1,)  # The usual answer, in a tenth of the time.
         return tuple(compress(count(), map(counts[0].__lt__, counts)))
 
     def fill_views(self) -> None:

@@ -26,6 +26,8 @@ def bind(signature, spec, {checks}):
             if record.watching:
                 record.sources[len(entries)] = source()
             {checking}
+            values = record.values
+            last = len(values) - 1
             {coding}
             {making}
             if {coded} and record.open_codes is codes:
@@ -40,9 +42,10 @@ def bind(signature, spec, {checks}):
         return record.attend(signature, ({operands}))
     return runner
 """
+_CODING = "c{i} = last if x{i} is values[last] else codes.get(id(x{i})) or record.admit(x{i})"
 _MAKING = (
     "out = new(record.placeholder); out._spec = spec; out._base = None; out._offset = 0; "
-    "values = record.values; key, code = id(out), len(values)"
+    "key, code = id(out), len(values)"
 )
 _STORING = "codes[key] = code; values.append(out)"
 
@@ -69,7 +72,7 @@ def _binder(
 ) -> Callable[..., Runner]:
     arrays = [i for i, scalar in enumerate(scalars) if not scalar]
     numbers = [i for i, scalar in enumerate(scalars) if scalar]
-    coding = [f"c{i} = codes.get(id(x{i})) or record.admit(x{i})" for i in arrays]
+    coding = [_CODING.format(i=i) for i in arrays]
     coded = [f"c{i}" for i in arrays] + [f"record.admit_write(x{target})"] * (target is not None)
     text = _BINDER.format(
         checks="".join(f"check{i}, " for i in checked),
