@@ -25,11 +25,17 @@ from crosswire_cuda.device.compile import source
 Walk: TypeAlias = Literal["scalar", "still", "unit", "strided", "short"]
 """How an operand moves along a row. A short output is dense, and a thread has a whole row."""
 
+MOST_TOGETHER = 4
+"""Totals that are joined at once."""
 
-def whole(program: Program, walks: tuple[Walk, ...]) -> str:
-    """The kernel for rows that fit in registers."""
-    body = _Body(program, walks)
-    for value in program.needed(program.outputs):
+
+def whole(program: Program, walks: tuple[Walk, ...], step: int) -> str:
+    """The kernel for rows that fit in registers, whose threads lie ``step`` apart."""
+    body, needed = _Body(program, walks), program.needed(program.outputs)
+    # Where threads interleave, shared memory has room for only one total of each.
+    for current in program.passes if step == 1 else ():
+        body.join_together(sorted({*current} & {*needed}))
+    for value in needed:
         # Inputs wait for their first use, so that a norm's weights take no registers until then.
         if value >= len(program.inputs):
             body.define(value)
@@ -74,6 +80,17 @@ class _Body:
         self.uniform = uniform(program, walks)
         self._defined: set[int] = set()
         self._turns = cycle((0, 1))
+        self._together: dict[int, list[int]] = {}
+
+    def join_together(self, values: Iterable[int]) -> None:
+        """Let independent reductions of one type share their shuffles and barriers."""
+        groups: dict[str, list[int]] = {}
+        for value in values:
+            ctype = self.total_type(value)
+            if len(groups.setdefault(ctype, [])) == MOST_TOGETHER:
+                groups[ctype] = []
+            groups[ctype].append(value)
+            self._together[value] = groups[ctype]
 
     def kernel(self) -> str:
         scalars = tuple([walk == "scalar" for walk in self.walks[: len(self.program.inputs)]])
@@ -93,12 +110,10 @@ class _Body:
         if value < len(self.program.inputs):
             return self._load(value)
         step = self.program.step(value)
+        if step.op in ROW_REDUCTIONS:
+            return self._reduce(self._together.get(value, [value]))
         for arg in step.args:
             self.define(arg)
-        if step.op in ROW_REDUCTIONS:
-            self.lines += [self.start(value), self.add(value)]
-            self.join(value)
-            return self.lines.append(result(self.program, value, "width"))
         statement = cgen.statement(self.program, value, "POSITION")
         if value not in self.uniform:
             statement = (
@@ -106,6 +121,14 @@ class _Body:
                 f"EACH {{ {self._taken(step.args)} {statement} w{value}[e] = v{value}; }}"
             )
         self.lines.append(statement)
+
+    def _reduce(self, values: list[int]) -> None:
+        self._defined.update(values)
+        for value in values:
+            self.define(*self.program.step(value).args)
+            self.lines += [self.start(value), self.add(value)]
+        self.join(*values)
+        self.lines += [result(self.program, value, "width") for value in values]
 
     def store(self, outputs: Iterable[int]) -> None:
         for i in outputs:
@@ -140,10 +163,18 @@ class _Body:
             f" t{value} = {self._combined(value, f't{value}', 'some')}; }}"
         )
 
-    def join(self, value: int) -> None:
-        combined = self._combined(value, "a", "b")
+    def join(self, *values: int) -> None:
+        """Join the threads' totals of reductions that have one type."""
+        held = ", ".join([f"t{value}" for value in values])
+        both = [
+            f"a.at[{i}] = {self._combined(value, f'a.at[{i}]', f'b.at[{i}]')};"
+            for i, value in enumerate(values)
+        ]
+        taken = " ".join([f"t{value} = all.at[{i}];" for i, value in enumerate(values)])
         self.lines.append(
-            f"JOIN({next(self._turns)}, {self.total_type(value)}, t{value}, ({combined}))"
+            f"{{ typedef Totals<{self.total_type(values[0])}, {len(values)}> All; "
+            f"const auto join = [](All a, All b) {{ {' '.join(both)} return a; }}; "
+            f"All all = {{{{{held}}}}}; JOIN({next(self._turns)}, all, join) {taken} }}"
         )
 
     def collect(self, value: int, slot: int) -> None:

@@ -103,12 +103,10 @@ template <class T> struct Held {
 
 #define PUT_ONCE(k, value) if (wanted && member == 0 && blockIdx.y == 0) *ROW_OF(k) = value;
 
-#define JOIN(TURN, T, total, COMBINE)                                                        \
-    {                                                                                        \
-        const auto join = [](T a, T b) { return COMBINE; };                                  \
-        total = join_group<STEP, GROUP, TURN>(total, join);                                  \
-        total = join_cluster<TURN>(total, join, member);                                     \
-    }
+template <class T, int N> struct Totals { T at[N]; };
+
+#define JOIN(TURN, all, join)                                                                \
+    all = join_cluster<TURN>(join_group<STEP, GROUP, TURN>(all, join), join, member);
 
 // Every other launch walks backward, so that it starts on what the cache still holds.
 #define PIECES(BACKWARD)                                                                     \

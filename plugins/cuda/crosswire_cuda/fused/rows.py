@@ -159,7 +159,9 @@ def _compiled(
         "CLUSTER": plan.cluster,
         "CUT": bool(plan.parts),
     }
-    codes = rowcode.cut(program, walks) if plan.parts else [rowcode.whole(program, walks)]
+    codes = (
+        rowcode.cut(program, walks) if plan.parts else [rowcode.whole(program, walks, plan.step)]
+    )
     return [function(device, code, "rows", contract=False, follows=True, **sizes) for code in codes]
 
 
