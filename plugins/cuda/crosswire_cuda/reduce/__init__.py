@@ -58,6 +58,8 @@ SHORTEST_PEELED_ROW, SHORTEST_NARROW_PEELED_ROW = 8, 3
 MOST_TASKS = 4
 MOST_STATE_BYTES = 64
 """That a thread keeps for all its outputs."""
+COSTLY_STATE_BYTES = 16
+"""Joining such states takes as long as many loads, so a row gets no more threads than it needs."""
 FEWEST_ROUNDS = Threshold("reduce rounds before a split", 2, (1, 4, 8))
 """Of loads by each thread, for a split to pay for its joining."""
 MOST_ROUNDS = 512
@@ -222,6 +224,8 @@ def _rows(work: _Work, peels: bool) -> _Plan:
     each = max(1, min(loads, work.outputs * packs // threads))
     block = _block(_to_fill(work.outputs, threads), work.outputs, work.device)
     group = min(max(next_power_of_two(ceil_div(packs, each)), FEWEST_LANES), block)
+    if work.state_bytes >= COSTLY_STATE_BYTES:
+        group = min(group, max(WARP, _to_fill(work.outputs, threads)))
     nbytes = work.pack * work.itemsize
     short = nbytes < ACCESS_BYTES and packs * nbytes <= LONGEST_LONE_ROW and each > 1
     if not peels and (packs <= 2 or short):
