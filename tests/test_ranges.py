@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
+from crosswire.kernels.moments import MODERATE
 
 FAR = [np.nan, np.inf, -np.inf, 1e30, -1e30, -0.9, 100.5]
 
@@ -72,3 +73,18 @@ def test_norms_across_parts_are_right_at_any_scale(device, scale):
     results = [cw.to_numpy(norm(x, eps=0.0)) for norm in (cw.nn.rms_norm, cw.nn.layer_norm)]
     right = host / np.sqrt(np.mean(host**2)), (host - host.mean()) / host.std()
     np.testing.assert_allclose(results, right, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", sorted(MODERATE))
+@pytest.mark.parametrize("overwritten", [False, True])
+def test_a_fused_mean_is_right_after_an_op_that_shrinks_its_values(device, name, overwritten):
+    def mean(x):
+        y = cw.atan2(x, x) if name == "atan2" else getattr(cw.nn if "soft" in name else cw, name)(x)
+        if overwritten:
+            y[8:] = 3e38
+        return cw.mean(y) + 1
+
+    size = 0.9 if name in ("acos", "asin", "atanh") else 3e38
+    x = cw.full(64, size, dtype=cw.float32)
+    assert np.isfinite(right := float(mean(x)))
+    assert float(cw.jit(mean)(x)) == pytest.approx(right, rel=1e-5)

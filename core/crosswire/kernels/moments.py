@@ -19,6 +19,11 @@ SHORT_ROW = 2.0**8
 """Elements. Up to here, joining the lanes of one more sum adds a quarter to a norm's time."""
 MANY_ROWS = 1024
 """With fewer short rows, the call itself takes longer than that."""
+MODERATE = frozenset(
+    {"acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "sin", "tanh"}
+    | {"log", "log10", "log1p", "log2", "sign", "softmax", "sqrt"}
+)
+"""Ops whose finite results are so far below the largest float that no sum of them overflows."""
 
 
 def headroom(length: int) -> float:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
+from crosswire.kernels.moments import MODERATE
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Call, Device
 from crosswire.runtime import discovery
@@ -84,6 +85,8 @@ class _Fuser:
         self._touches = Counter(chain.from_iterable([node.buffers for node in graph.nodes]))
         self._touches.update([result.buffer for result in graph.results])
         self._seen: set[Buffer] = set()
+        self._moderate: set[Buffer] = set()
+        """Those that hold the results of a `moments.MODERATE` op from here on."""
 
     @cached_property
     def _most_held(self) -> float:
@@ -122,7 +125,7 @@ class _Fuser:
             in_place = in_place or buffer.external or buffer in seen
             seen.add(buffer)
 
-        member, region = regions.member_of(node, self.fills), None
+        member, region = regions.member_of(node, self.fills, self._moderate), None
         if len(feeding) > 1:
             feeding.sort(key=lambda other: other.axis is None)
         for other in feeding:
@@ -148,6 +151,8 @@ class _Fuser:
             writer[buffer] = region
         for buffer in changing:
             self._readers[buffer].append(region)
+        if node.call.op.name in MODERATE and last_writes[node.writes[0]] == position:
+            self._moderate.add(node.writes[0])
         first = node.inputs[0] if node.call.op is ASTYPE else None
         if type(first) is Scalar and last_writes[node.writes[0]] == position:
             self.fills[node.writes[0]] = first

@@ -7,9 +7,9 @@ stays inside the kernel if it is read through the very view that it was written 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -180,8 +180,13 @@ def fusable(call: Call) -> bool:
     return _as_program(call) is not None
 
 
-def member_of(node: Compute, fills: Mapping[Buffer, Scalar]) -> Member:
-    """A fusable node in its own shape. A buffer filled with a number becomes that number."""
+def member_of(
+    node: Compute, fills: Mapping[Buffer, Scalar], moderate: Container[Buffer] = ()
+) -> Member:
+    """A fusable node in its own shape. A buffer filled with a number becomes that number.
+
+    ``moderate`` has buffers whose sums cannot overflow, so that a mean needs no second sum.
+    """
     form = _as_program(node.call)
     assert form is not None
     program, shape, axis, input_specs, output_specs = form
@@ -194,6 +199,8 @@ def member_of(node: Compute, fills: Mapping[Buffer, Scalar]) -> Member:
         inputs = tuple([fills.get(x.buffer, x) if type(x) is Ref else x for x in inputs])
     if node.call.op.name == "pow" and _is_two(inputs[1]):
         program, inputs = _squaring(program), inputs[:1]
+    elif node.call.op.name == "mean" and node.reads[0] in moderate:
+        program = _plain_mean(*program.inputs, outputs[0].spec.dtype)
     return Member(node, program, inputs, outputs, shape, axis)
 
 
@@ -338,6 +345,12 @@ def _reducing(name: str, given: DType, working: DType, wanted: DType, short: boo
     x = f.cast(0, working)
     value = moments.mean(f, x, given, short) if name == "mean" else f(name, x)
     return f.finish(f.cast(value, wanted))
+
+
+@cache
+def _plain_mean(given: DType, wanted: DType) -> Program:
+    f = Builder([given])
+    return f.finish(f.cast(f("mean", f.cast(0, dtypes.widened(wanted))), wanted))
 
 
 def _dot(call: Call) -> Program:
