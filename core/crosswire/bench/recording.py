@@ -16,7 +16,7 @@ PASSES = 5
 OPS = 200
 LONG_LOOP = 10**6
 ARGUMENTS = 1000
-GRIDS = (64, 512)
+GRIDS = (64, 512, 2048)
 """The sides of the solver's grids."""
 TURNS = 100
 """After so many the solver gives up, which on these grids is before it converges."""

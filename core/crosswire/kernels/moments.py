@@ -51,11 +51,14 @@ def are_short(rows: int, length: int) -> bool:
     return length <= SHORT_ROW and rows >= MANY_ROWS
 
 
-def mean(f: Builder, x: int, given: DType, short: bool = False) -> int:
-    """The mean of values that were cast from ``given``. See `are_short`."""
+def mean(f: Builder, x: int, given: DType, short: bool = False, room: float = HEADROOM) -> int:
+    """The mean of values that were cast from ``given``. See `are_short`.
+
+    With the row's own `headroom`, it shares a sum with a variance of the same values.
+    """
     if not fills_range(given, f.dtype(x)):
         return f("mean", x)
-    room = SHORT_ROW if short else HEADROOM
+    room = SHORT_ROW if short else min(room, HEADROOM)
     restored = _times(f, f("mean", _times(f, x, 1 / room)), room)
     if short:
         return restored

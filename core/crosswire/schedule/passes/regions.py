@@ -329,7 +329,10 @@ def _reduction(call: Call) -> Program | None:
     (x,), (out,), name = call.inputs, call.outputs, call.op.name
     length, working = x.size // out.size, dtypes.widened(out.dtype)
     if name in ROW_REDUCTIONS and out.dtype != dtypes.bool_:
-        return _reducing(name, x.dtype, working, out.dtype, moments.are_short(out.size, length))
+        f, short = Builder([x.dtype]), moments.are_short(out.size, length)
+        value, room = f.cast(0, working), moments.headroom(length)
+        value = moments.mean(f, value, x.dtype, short, room) if name == "mean" else f(name, value)
+        return f.finish(f.cast(value, out.dtype))
     if name not in ("var", "std") or length > LONGEST_SPREAD:
         return None
     f = Builder([x.dtype])
@@ -338,13 +341,6 @@ def _reduction(call: Call) -> Program | None:
     count = f.constant(length - call.params["correction"], working)
     variance = f("divide", f("sum", f("square", value)), count)
     return f.finish(f.cast(moments.spread(f, name, variance, per_unit), out.dtype))
-
-
-def _reducing(name: str, given: DType, working: DType, wanted: DType, short: bool) -> Program:
-    f = Builder([given])
-    x = f.cast(0, working)
-    value = moments.mean(f, x, given, short) if name == "mean" else f(name, x)
-    return f.finish(f.cast(value, wanted))
 
 
 @cache

@@ -8,7 +8,8 @@ from crosswire.schedule.graph import Node
 from crosswire.schedule.running.blame import blame
 from crosswire.schedule.running.operands import Env, Step
 
-MOST_RECORDINGS = 16
+MOST_RECORDINGS = 64
+"""The six results of a solver's turn go round between 16 and 64 sets of addresses."""
 MOST_SIGHTINGS = 256
 
 
