@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from crosswire.functions.host import asarray
+from crosswire.functions.host import asarray, created, is_scalar
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import DType, dtypes
@@ -27,7 +27,10 @@ def astype(
     if device is not None:
         return asarray(x, dtype=dtype, device=device, copy=copy or None)
     dtype = dtypes.as_dtype(dtype)
-    return x if not copy and dtype == spec_of(x).dtype else apply(ASTYPE, x, dtype=dtype)
+    if not copy and dtype == spec_of(x).dtype:
+        return x
+    result = apply(ASTYPE, x, dtype=dtype)
+    return result if result._spec.shape or is_scalar(x) else created(result)
 
 
 def floating(x: Array) -> Array:

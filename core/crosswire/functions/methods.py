@@ -154,12 +154,12 @@ def _matmul_in_place(self: Array, other: Array) -> Array:
 
 def _transposed(self: Array) -> Array:
     spec = self._spec
-    return self._view(spec.shape[::-1], spec.strides[::-1])
+    return self if host.is_scalar(self) else self._view(spec.shape[::-1], spec.strides[::-1])
 
 
 def _component(function: Callable[[Array], Array]) -> property:
     def store(self: Array, value: Any) -> None:
-        function(self)[...] = value
+        function(host.created(self))[...] = value
 
     return property(function, store)
 

@@ -1,17 +1,18 @@
-"""Other ways of seeing the same memory. Only `reshape` ever copies."""
+"""Other ways of seeing the same memory. Only `reshape` ever copies more than one element."""
 
 import math
 import operator
 from collections.abc import Sequence
 from functools import lru_cache
 
+from crosswire.functions.host import is_scalar
 from crosswire.ops import checks
 from crosswire.ops.checks import ShapeLike, as_shape
 from crosswire.ops.elementwise import WHERE
 from crosswire.plugin import Shape, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, restrided
 from crosswire.runtime.array import Array, sealed, spec_of
-from crosswire.runtime.dispatch import SIGNATURES_KEPT, apply, converted
+from crosswire.runtime.dispatch import SIGNATURES_KEPT, apply, converted, filled
 
 Geometry = tuple[Spec, int]
 """A view's spec, and the elements from the array's first to the view's."""
@@ -251,7 +252,7 @@ def real(x: Array, /) -> Array:
     [1.]
     """
     spec = spec_of(x)
-    return x._seen_as(_components(spec)) if spec.dtype.kind == "c" else x
+    return _component(x, 0) if spec.dtype.kind == "c" else x
 
 
 def imag(x: Array, /) -> Array:
@@ -262,8 +263,15 @@ def imag(x: Array, /) -> Array:
     """
     spec = spec_of(x)
     if spec.dtype.kind == "c":
-        return x._seen_as(_components(spec), 1)
-    return sealed(apply(WHERE, False, x, False))
+        return _component(x, 1)
+    zeros = apply(WHERE, False, x, False)
+    return zeros if is_scalar(x) else sealed(zeros)
+
+
+def _component(x: Array, which: int) -> Array:
+    """A part of a computed scalar is one too, so that ``+=`` rebinds it and spares the whole."""
+    view = x._seen_as(_components(x._spec), which)
+    return filled(view, view._spec) if is_scalar(x) else view
 
 
 @_remembered

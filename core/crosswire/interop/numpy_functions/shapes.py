@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from crosswire.functions import datatypes, views
-from crosswire.functions.host import created
+from crosswire.functions.host import created, is_scalar
 from crosswire.interop.numpy_functions.arguments import (
     Function,
     Lacking,
@@ -47,6 +47,11 @@ def _transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
     return a.T if axes is None else views.permute_dims(a, axes)
 
 
+def _squeeze(a: Array, axis: Any = None) -> Array:
+    view = views.squeeze(a, one_or_tuple(axis))
+    return a if is_scalar(a) else view
+
+
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     order = list(range(a.ndim))
     first, second = (checks.one_axis(axis, a.ndim) for axis in (axis1, axis2))
@@ -77,7 +82,7 @@ FUNCTIONS: dict[str, Function] = {
     "ravel": _ravel,
     "transpose": _transpose,
     "swapaxes": _swapaxes,
-    "squeeze": lambda a, axis=None: views.squeeze(a, one_or_tuple(axis)),
+    "squeeze": _squeeze,
     "diagonal": diagonal,
     "matrix_transpose": views.matrix_transpose,
     "moveaxis": lambda a, source, destination: views.moveaxis(a, source, destination),
