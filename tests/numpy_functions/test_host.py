@@ -129,6 +129,15 @@ def test_an_array_that_is_marked_read_only_refuses_writes_until_the_mark_is_lift
     np.testing.assert_array_equal(cw.to_numpy(x).ravel(), [-2, *range(1, 8), -1])
 
 
+def test_setflags_sets_and_lifts_the_mark(x):
+    x.setflags(write=False)
+    x.setflags()
+    with pytest.raises(ValueError, match="read-only"):
+        x[0] = 1
+    x.setflags(write=True)
+    x[0] = 1
+
+
 def test_values_that_no_device_holds_stay_on_the_host(x):
     with fallbacks() as seen:
         words, texts = np.where(x[0] > 0, "up", "down"), x[0].astype(str)

@@ -55,6 +55,12 @@ def _conjugate(a: Array) -> Array:
     return elementwise.conj(a) if a.dtype.kind == "c" else a
 
 
+def _setflags(a: Array, write: bool | None = None) -> None:
+    """As ``numpy.ndarray.setflags``, for the one flag that can be set."""
+    if write is not None:
+        a.flags.writeable = write
+
+
 def _rounded(a: Array, ndigits: int | None = None) -> Array | int:
     """Python's ``round``, which takes one value, and without digits gives an integer."""
     if a.ndim:
@@ -93,6 +99,7 @@ def _method(name: str, ours: Function) -> Function:
 
 METHODS: dict[str, Function] = {
     **{name: _method(name, ours) for name, ours in OF_NDARRAY.items()},
+    "setflags": _setflags,
     "__round__": _rounded,
     "__copy__": creation.copied,
     "__deepcopy__": lambda a, memo: creation.copied(a),
