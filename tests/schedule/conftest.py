@@ -54,6 +54,13 @@ def stranger():
 
 
 @pytest.fixture
+def host():
+    """A device that computes in NumPy's memory."""
+    with cw.use(next((d for d in cw.devices() if d.backend == "cpu"), "reference")) as device:
+        yield device
+
+
+@pytest.fixture
 def unlike(stranger):
     """Every device of this machine, and a stranger's."""
     return [*cw.devices(), stranger()]

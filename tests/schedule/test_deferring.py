@@ -29,13 +29,6 @@ def size(request):
     return request.param
 
 
-@pytest.fixture
-def host():
-    """A device that computes in NumPy's memory."""
-    with cw.use(next((d for d in cw.devices() if d.backend == "cpu"), "reference")) as device:
-        yield device
-
-
 class Solver:
     """Conjugate gradients, as people write it."""
 

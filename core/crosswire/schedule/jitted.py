@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from crosswire.errors import OutOfMemoryError, TraceError
@@ -52,6 +54,7 @@ class Jitted(Inlined, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._wanted, self._static = function, devices, static
         self._transparent = not (devices or static)
+        self._binds = _binds(function)
         self._start()
         _EVERY.add(self)
 
@@ -69,7 +72,7 @@ class Jitted(Inlined, Generic[P, R]):
         """How many plans the function has had. One that only runs op by op counts that as one."""
         return self._traces.made + self._pieces.made or int(bool(self._why))
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         dispatcher = active()
         if dispatcher is not EAGER:
             if not isinstance(dispatcher, Profiler):
@@ -181,7 +184,7 @@ class Jitted(Inlined, Generic[P, R]):
         idle.append(record)
         return result
 
-    def plan(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
+    def plan(self, /, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """What a call with these arguments runs, where and why.
 
         Unless its Python is skipped, the function is called. Its ops run only if it reads a value
@@ -197,7 +200,7 @@ class Jitted(Inlined, Generic[P, R]):
             return Plan.of(pieces, False, self._why)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _Bound(self, instance)
+        return self if instance is None or not self._binds else _Bound(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name: str = getattr(self, "__qualname__", "")
@@ -210,6 +213,16 @@ class Jitted(Inlined, Generic[P, R]):
         return pickling.of_jitted(self._function, self._wanted, static=self._static)
 
 
+def _binds(function: Any) -> bool:
+    """Whether a callable that is an attribute of a class takes the instance as first argument."""
+    if isinstance(function, Jitted):
+        return function._binds
+    if isinstance(function, functools.partial):
+        return sys.version_info >= (3, 14)
+    unbound = isinstance(function, staticmethod | MethodType)
+    return hasattr(type(function), "__get__") and not unbound
+
+
 def _failure(error: Exception) -> str:
     if isinstance(error, TraceError):
         return "it reads an array's values"
@@ -219,7 +232,17 @@ def _failure(error: Exception) -> str:
 class _Bound(functools.partial[Any]):
     """A jitted method of one object."""
 
-    def plan(self, *args: Any, **kwargs: Any) -> Plan:
+    @property
+    def __self__(self) -> Any:
+        return self.args[0]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Bound and self.func is other.func and self.args[0] is other.args[0]
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.args[0])))
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         return self.func.plan(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
 
 

@@ -68,7 +68,11 @@ class Tape:
     def apply(self, function: Callable[..., Any], *args: Any, exact: bool = False) -> Any:
         """A traced float, or a plain value that the trace relies on from now on."""
         place = self._write(function, tuple(map(self.place_of, args)), exact)
-        return self.values[place] if self._entries[-1].answer else TracedNumber(self, place)
+        if self._entries[-1].answer:
+            return self.values[place]
+        if function is operator.pow:  # A power of a negative float may be complex.
+            self._write(isinstance, (place, self.place_of(complex)), exact=True)
+        return TracedNumber(self, place)
 
     def _write(self, function: Callable[..., Any], args: tuple[int, ...], exact: bool) -> int:
         try:

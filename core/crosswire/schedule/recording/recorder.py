@@ -119,9 +119,14 @@ class Recorder(Dispatcher):
 def _urgency(call: Call, route: Route | None) -> str:
     if route and route.kind == "host":
         return f"{call.op} runs on the host"
+    return f"{call.op} may raise for its values" if may_raise(call) else ""
+
+
+def may_raise(call: Call) -> bool:
+    """Whether eager code raises at this call for some values of its operands."""
     # A device that queues work reports a bad index at the next wait, in eager code too.
     fallible = call.op.family in ("index", "custom") or call.op.name == "quant_rows"
-    return f"{call.op} may raise for its values" if fallible and not queues(call.device) else ""
+    return fallible and not queues(call.device)
 
 
 def _eager_runner(

@@ -28,10 +28,9 @@ _PAIR = re.compile(r"(\w+_FAST)(?:_BORROW)?_(\w+_FAST)(?:_BORROW)?")
 _ALIASES = {
     "LOAD_FAST_BORROW": "LOAD_FAST",
     "LOAD_FAST_CHECK": "LOAD_FAST",
-    "LOAD_METHOD": "LOAD_ATTR",
     "LOAD_SMALL_INT": "LOAD_CONST",
 }
-_ON_PATHS = {"COPY", "LOAD_ATTR", "LOAD_CONST", "STORE_ATTR"}
+_ON_PATHS = {"COPY", "LOAD_ATTR", "LOAD_CONST", "LOAD_METHOD", "STORE_ATTR"}
 # These work on the values that the function already has, and reach no others.
 _ON_VALUES = re.compile(
     r"(BINARY|BUILD|CALL|JUMP|POP|UNARY|UNPACK|FORMAT|LIST|END)(_\w+)?"
@@ -56,7 +55,7 @@ class Use(NamedTuple):
     is_global: bool
     name: str
     steps: tuple[Step, ...]
-    how: Literal["read", "assign", "update"]
+    how: Literal["read", "call", "assign", "update"]
     """What is done to the path's last attribute. ``update`` is an augmented assignment."""
 
 
@@ -110,6 +109,7 @@ def _instructions(code: CodeType) -> list[_Instruction]:
         elif kind == "name":
             argument = names[argument]
         elif kind == "flagged name":
+            name = "LOAD_METHOD" if name == "LOAD_ATTR" and argument & 1 else name
             argument = names[argument >> 1]
         elif kind == "variables":
             program.append((name, variables[argument >> 4], target))
@@ -138,6 +138,8 @@ def _path(program: list[_Instruction], at: int) -> tuple[tuple[Step, ...], Any, 
         following, key, joins = program[min(at + 1, len(program) - 1)]
         if name == "STORE_ATTR":
             return (*steps, Step(True, argument)), "assign", at + 1
+        if name == "LOAD_METHOD":
+            return (*steps, Step(True, argument)), "call", at + 1
         if name == "LOAD_ATTR":
             steps.append(Step(True, argument))
             at += 1
@@ -175,7 +177,7 @@ def summary(code: CodeType) -> Summary:
             own.add((name == "LOAD_GLOBAL", argument, steps, how))
         elif name in ("STORE_FAST", "STORE_DEREF", "DELETE_FAST"):
             assigned.add(argument)
-        elif name == "LOAD_ATTR":
+        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             attributes.add(argument)
         elif name == "STORE_GLOBAL" or (name == "STORE_ATTR" and before[0] != "SWAP"):
             effect = f"it assigns {argument}"

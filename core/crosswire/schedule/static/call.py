@@ -15,9 +15,11 @@ from crosswire.runtime import pending
 from crosswire.runtime.array import Array, Placeholder
 from crosswire.runtime.dispatch import active, converted
 from crosswire.schedule.compiled import Compiled, compiling, optimize
-from crosswire.schedule.graph import Buffer, Graph, on
-from crosswire.schedule.recording.numbers import Tape
+from crosswire.schedule.graph import Buffer, Compute, Graph, on
+from crosswire.schedule.passes.simplify import prune
+from crosswire.schedule.recording.numbers import Tape, TracedNumber
 from crosswire.schedule.recording.record import fill_root
+from crosswire.schedule.recording.recorder import may_raise
 from crosswire.schedule.recording.tracer import Trace
 from crosswire.schedule.static import data
 from crosswire.schedule.static.aliasing import Aliasing
@@ -100,6 +102,10 @@ class StaticCall:
         aliasing = Aliasing(graph)
         if proven and self._checks and aliasing.possible:
             raise TraceError("it writes arrays, and may raise for their values")
+        if proven and self._checks and self.tape.draws:
+            raise TraceError("it draws random numbers, and may raise for an array's values")
+        if proven and _drops_a_check(graph):
+            raise TraceError("it never uses the result of an op that may raise for its values")
         graph = optimize(graph, devices)
         self.watched = _hold_weakly(graph) if proven else []
         self.compiled = Compiled(graph)
@@ -231,6 +237,16 @@ def _refuse_differences(result: Any, arguments: Any, proof: Proof, trace: Trace)
         # A string may show an array's values, and a generator is no value that can be copied.
         if not (isinstance(x, float) or data.is_data(x)) or isinstance(x, str | bytes | slice):
             raise TraceError(f"it returns {data.described(x)}")
+        if isinstance(x, dict) and TracedNumber in map(type, _parts([*x])):
+            raise TraceError("it returns a dict with a float argument as a key")
+        if isinstance(x, Array) and trace.owns(x) and x._root._read_only:
+            raise TraceError("it returns a new array that is read-only")
+
+
+def _drops_a_check(graph: Graph) -> bool:
+    """Whether dead work includes an op that eager code could fail in, as for a bad index."""
+    fallible = {node for node in graph.nodes if type(node) is Compute and may_raise(node.call)}
+    return bool(fallible) and not fallible.issubset(prune(graph).nodes)
 
 
 def _parts(x: Any) -> list[Any]:

@@ -82,12 +82,14 @@ def safe_attributes() -> frozenset[str]:
 
 
 def is_named_tuple(kind: type) -> bool:
-    """Whether a class is a named tuple without methods of its own."""
+    """Whether a class is a named tuple without methods or public attributes of its own."""
     return (
         kind.__bases__ == (tuple,)
         and hasattr(kind, "_fields")
         and not any(
-            hasattr(member, "__get__") and name not in kind._fields and name not in _GENERATED
+            (hasattr(member, "__get__") or not name.startswith("_"))
+            and name not in kind._fields
+            and name not in _GENERATED
             for name, member in vars(kind).items()
         )
     )
@@ -102,7 +104,8 @@ def is_data(x: Any) -> bool:
     return (
         kind in _CONSTANTS
         or kind in (tuple, list, dict, slice)
-        or isinstance(x, (*HOLDERS, np.dtype))
+        or kind in HOLDERS  # A user's subclass may run any code.
+        or isinstance(x, Array | np.dtype)
         or is_named_tuple(kind)
     )
 

@@ -46,6 +46,8 @@ _MISSING = object()
 _IMMUTABLE = 1 << 8
 """The flag of a class whose members cannot be changed."""
 _PLAIN_ACCESS = (object, SimpleNamespace, ModuleType, type)
+_HARMLESS = {"__call__", "__init__", "__new__", "__post_init__", "__repr__"}
+"""The special methods that a callable object may have if the function uses it as a value."""
 
 
 class _Path(NamedTuple):
@@ -76,6 +78,8 @@ class Proof:
         self._data: dict[str, _Path] = {}
         self._given: dict[str, _Path] = {}
         self._attributes: set[str] = set()
+        self._callables: dict[str, Any] = {}
+        """Those that become values in the function, which may then do more than call them."""
         self._covered: dict[tuple[int, ...], list[_Path]] = {}
         self._shape = f"len(args) == {len(args)} and list(kwargs) == {list(kwargs)!r}"
         positional = [self._argument(f"args[{i}]", x) for i, x in enumerate(args)]
@@ -89,6 +93,9 @@ class Proof:
         fields = {name for x in tuples for name in getattr(x, "_fields", ())}
         if odd := self._attributes - data.safe_attributes() - fields - self._fields:
             raise Unprovable(f"it reads the attribute {min(odd)} of a value that it computes")
+        for value in self._callables.values():
+            if name := _other_use(value, self._attributes):
+                raise Unprovable(f"it may use {name} of {data.described(value)}")
 
     def unchanged(self) -> Check:
         """The check that a call with arguments of the same form reaches the same values."""
@@ -136,7 +143,7 @@ class Proof:
             self._asserted.add(line)
             self._lines.append(line)
 
-    def _value(self, path: _Path) -> None:
+    def _value(self, path: _Path, only_called: bool = False) -> None:
         """Cover a value that the function computes with, or calls."""
         if path.variable in self._given:
             return
@@ -144,6 +151,8 @@ class Proof:
             self._data[path.variable] = path
         else:
             self._callable(path, [], {})
+            if not only_called and id(path.value) not in data.trusted():
+                self._callables[path.variable] = path.value
 
     def _callable(self, path: _Path, positional: list[_Path], named: dict[str, _Path]) -> None:
         """Cover a callable, some of whose arguments are known."""
@@ -274,12 +283,13 @@ class Proof:
             elif not step.attribute:
                 raise Unprovable(f"it indexes {data.described(value)}")
             else:
-                path = self._attribute(path, step.key, written=last and use.how != "read")
-                if last and use.how != "read" and not _updates_in_place(path.value, use):
+                written = last and use.how in ("assign", "update")
+                path = self._attribute(path, step.key, written)
+                if written and not _updates_in_place(path.value, use):
                     self.effect = f"it assigns {step.key}"
                     if use.how == "assign":
                         return
-        self._value(path)
+        self._value(path, only_called=use.how == "call")
 
     def _attribute(self, path: _Path, name: str, written: bool) -> _Path:
         """An attribute of a module, a class or a plain object, whose look-up runs no code."""
@@ -329,6 +339,18 @@ def _call_method(x: Any) -> Any:
     method = inspect.getattr_static(type(x), "__call__", None)
     instance = not isinstance(x, Inlined | type)
     return method if instance and isinstance(method, FunctionType | Inlined) else None
+
+
+def _other_use(x: Any, attributes: set[str]) -> str:
+    """A member of a callable that an operator or a read of these attributes would reach."""
+    special = [
+        name
+        for owner in (type(x).__mro__[:-1] if _call_method(x) else ())
+        for name, member in vars(owner).items()
+        if name.startswith("__") and name.endswith("__") and callable(member)
+    ]
+    members = object.__dir__(x.__func__ if type(x) is MethodType else x)
+    return min(attributes.intersection(members) | (set(special) - _HARMLESS), default="")
 
 
 def _has(container: Any, key: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import threading
 import warnings
 import weakref
@@ -20,7 +19,7 @@ from crosswire.runtime.array import Array
 from crosswire.schedule.static import data
 from crosswire.schedule.static.call import StaticCall
 from crosswire.schedule.static.proof import Proof
-from crosswire.schedule.static.trees import Form, Leaves, flatten, form_of
+from crosswire.schedule.static.trees import Form, Leaves, flatten, form_of, types_of
 
 TRACES_KEPT = 64
 MANY_TRACES = 16
@@ -140,20 +139,11 @@ def _name(x: Any) -> Hashable:
     if _by_identity(x) and not isinstance(x, list | dict | set | np.ndarray):
         return id(x)
     if _hashable(x):
-        return x, _types(x)
+        return x, types_of(x)
     raise TypeError(
         f"with static=True, an argument cannot be a {type(x).__name__}: pass Crosswire arrays "
         "(see asarray), numbers, hashable values, or tuples, lists and dicts of those"
     )
-
-
-def _types(x: Any) -> Hashable:
-    """What tells apart values that compare equal, such as 2 and 2.0, also inside a dataclass."""
-    if dataclasses.is_dataclass(x) and not isinstance(x, type):
-        return tuple([_types(getattr(x, field.name)) for field in dataclasses.fields(x)])
-    if isinstance(x, tuple):
-        return tuple(map(_types, x))
-    return repr(x) if isinstance(x, float | complex | np.generic) else id(type(x))
 
 
 def _proven_name(x: Any) -> Hashable:

@@ -1,5 +1,6 @@
 """Arguments and results: nested tuples, lists and dicts, taken apart and put together again."""
 
+import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -27,6 +28,15 @@ def form_of(x: Array) -> Form:
     return x._spec if x._base is None or x._spec.ndim else (Array, x._spec)
 
 
+def types_of(x: Any) -> Hashable:
+    """What tells apart values that compare equal, such as 2 and 2.0, also inside a dataclass."""
+    if dataclasses.is_dataclass(x) and not isinstance(x, type):
+        return tuple([types_of(getattr(x, field.name)) for field in dataclasses.fields(x)])
+    if isinstance(x, tuple):
+        return tuple(map(types_of, x))
+    return repr(x) if isinstance(x, float | complex | np.generic) else id(type(x))
+
+
 def flatten(x: Any, leaves: Leaves, name: Callable[[Any], Hashable]) -> Form:
     """The form of a value, whose parts are added to ``leaves``. ``name`` stands for an object."""
     kind = type(x)
@@ -39,7 +49,8 @@ def flatten(x: Any, leaves: Leaves, name: Callable[[Any], Hashable]) -> Form:
     if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_fields")):
         return kind, None, *[flatten(item, leaves, name) for item in x]
     if kind is dict or kind is OrderedDict:
-        return kind, (*x, *map(type, x)), *[flatten(item, leaves, name) for item in x.values()]
+        keys = (*x, *map(type if _PLAIN.issuperset(map(type, x)) else types_of, x))
+        return kind, keys, *[flatten(item, leaves, name) for item in x.values()]
     if kind not in _PLAIN:
         if hasattr(kind, "__crosswire_flatten__"):
             arrays, static = x.__crosswire_flatten__()
@@ -72,4 +83,4 @@ def unflatten(
         return kind(zip(static, items, strict=False))
     if hasattr(kind, "__crosswire_unflatten__"):
         return kind.__crosswire_unflatten__(items, static)
-    return kind(*items)
+    return tuple.__new__(kind, items)  # Its own constructor may convert the fields again.
