@@ -39,3 +39,12 @@ def test_a_view_of_a_cut_axis_of_length_1_still_meets_other_devices(device, call
     for other in cw.asarray(y, device="reference"), cw.shard(y, ["reference"]):
         result = eval(call, {"xp": cw, "x": sharded, "y": other})
         np.testing.assert_allclose(cw.to_numpy(result), expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("call", ["xp.vecdot(x, y)", "x + y", "y * x", "xp.where(y > 0.5, x, y)"])
+def test_a_cut_axis_of_length_1_is_broadcast_against_another_devices_array(device, call):
+    x, y = (np.random.default_rng(rows).random((rows, 3), "f") for rows in (1, 4))
+    sharded, expected = cw.shard(x, [device], weights=[1]), eval(call, {"xp": np, "x": x, "y": y})
+    for other in cw.asarray(y, device="reference"), cw.shard(y, ["reference", device]):
+        result = eval(call, {"xp": cw, "x": sharded, "y": other})
+        np.testing.assert_allclose(cw.to_numpy(result), expected, atol=1e-5, strict=True)

@@ -21,7 +21,7 @@ from crosswire.runtime.explain import Rehearsal
 from crosswire.runtime.transfer import host_view
 
 _MATRIX = (-2, -1)
-_REMEDY = "Inside `with crosswire.linalg.errors('nan'):` such a matrix gives NaN instead."
+_REMEDY = "Inside `with crosswire.linalg.errors('nan'):` such a matrix gives NaN, or rank -1."
 
 
 class Failure(NamedTuple):

@@ -159,7 +159,10 @@ def _by_program(
     if across and not _is_total(call):
         return step_by_step(call, operands)
     if lead.shape[lead.axis] != call.shape[axis]:
-        return run(*[x.gather() if x is lead else x for x in operands])
+        whole = [x.gather() if x is lead else x for x in operands]
+        if not any(isinstance(x, ShardedArray) for x in whole):
+            whole = [moved(x, lead.device) if isinstance(x, Array) else x for x in whole]
+        return run(*whole)
     axes = _aligned(operands, lead)
     cut = next(i for i, x in enumerate(operands) if x is lead)
 
