@@ -99,3 +99,25 @@ def test_a_jitted_attribute_binds_as_its_function_does():
     assert [f(x).item() for f in (model.first, model.second, model.third, model.method)] == [2] * 4
     assert model.method in {model.method} and model.method != Model().method
     assert model.method.__self__ is model
+
+
+def test_the_text_of_an_array_has_its_values():
+    scaled = cw.jit(lambda x: x * len(f"{x}"))
+    assert [scaled(cw.asarray([value])).item() for value in (1.0, 20.0, 3.0)] == [4, 100, 12]
+
+
+@pytest.mark.parametrize("bad", [1e300, float("nan"), 2.0**31])
+def test_a_float_that_fits_no_integer_raises_after_the_writes_before_it(bad):
+    @cw.jit
+    def step(calls, slot, value):
+        calls[...] += 1
+        slot[0] = value
+
+    calls, slot = cw.zeros(1), cw.zeros(2, dtype=cw.int32)
+    for value in 1.5, 2.5:
+        step(calls, slot, value)
+    assert step.traces == 1 and step.plan(calls, slot, 3.5).skips_python
+    with pytest.raises((OverflowError, ValueError)):
+        step(calls, slot, bad)
+    step(calls, slot, 7.5)
+    assert (calls.item(), slot.tolist()) == (4, [7, 0])

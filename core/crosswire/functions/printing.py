@@ -14,7 +14,7 @@ MOST_FETCHED = 10_000
 def _values(x: Array, separator: str, prefix: str) -> str:
     options = np.get_printoptions()
     if isinstance(x, Abstract):
-        return "<traced>"
+        return x._shown()
     if x.size <= options["threshold"]:
         return np.array2string(to_numpy(x), separator=separator, prefix=prefix)
     # One more at each end than is shown, so that NumPy still has something to leave out.

@@ -147,6 +147,10 @@ class Abstract(Placeholder):
             "jitted function, or update state in place (`self.pos += 1`, not `self.pos = ...`)"
         )
 
+    def _shown(self) -> str:
+        """The text that stands for its values."""
+        return "<traced>"
+
 
 class _SealedAbstract(Abstract):
     __slots__ = ()

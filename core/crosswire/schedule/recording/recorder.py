@@ -1,7 +1,7 @@
 """What the dispatchers that record have in common: a signature and a runner for each call."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -96,10 +96,9 @@ class Recorder(Dispatcher):
         if route and route.kind in ("convert", "portable"):
             return self.build(route, in_place)
         checks = [
-            (i, runners.argument(spec) if spec.dtype.kind in "iu" else float)
+            (i, check)
             for i, (spec, x) in enumerate(zip(call.inputs, operands, strict=True))
-            if spec.scalar and type(x) is not TracedNumber
-            if spec.dtype.kind in "iu" or (type(x) is int and spec.dtype.kind != "b")
+            if spec.scalar and (check := _check(spec, x))
         ]
         signature = Signature(
             "op",
@@ -114,6 +113,19 @@ class Recorder(Dispatcher):
             call=call,
         )
         return recording(signature)
+
+
+def _check(spec: Spec, number: Any) -> Callable[[Any], Any] | None:
+    """What raises for a number of this type that does not fit the spec, if one may not."""
+    if spec.dtype.kind not in "iu":
+        return float if type(number) is int and spec.dtype.kind != "b" else None
+    convert = runners.argument(spec)
+    if type(number) is not TracedNumber:
+        return convert
+    if number._spec.dtype.kind != "f":
+        return None
+    # The trace then holds only for numbers that fit, so no replay fails half-way.
+    return lambda x: x.tape.apply(lambda value: convert(value) is not None, x)
 
 
 def _urgency(call: Call, route: Route | None) -> str:

@@ -32,6 +32,11 @@ class Traced(Abstract):
             local.record.views.append(weakref.ref(view))
         return view
 
+    def _shown(self) -> str:
+        if isinstance(local.record, Trace):
+            local.record.made_text = True
+        return super()._shown()
+
 
 class Trace(Record):
     """Its inputs are the stand-ins, and then the roots of the real arrays that it has captured."""
@@ -47,6 +52,8 @@ class Trace(Record):
         """The `id` of each root that it writes in place."""
         self.checks: list[tuple[Array, Callable[[], Exception]]] = []
         """The arguments of each `Dispatcher.raise_if`."""
+        self.made_text = False
+        """Whether a traced array was turned into a string, which lacks its values."""
 
     def argument(self, spec: Spec) -> Traced:
         """A stand-in for an array that each replay is given."""

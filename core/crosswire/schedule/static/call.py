@@ -227,6 +227,8 @@ def _refuse_differences(result: Any, arguments: Any, proof: Proof, trace: Trace)
         raise TraceError(
             "it transposes a sparse argument, which keeps its transpose if Python runs"
         )
+    if trace.made_text:
+        raise TraceError("it makes text of an array")
     parts, seen = _parts(result), {id(x) for x in (*_parts(arguments), *proof.captured)}
     mutable = [
         id(x) for x in parts if type(x) in (list, dict) or hasattr(x, "__crosswire_flatten__")
