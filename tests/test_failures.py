@@ -37,6 +37,7 @@ def every_device_works():
 
 @eager_and_jitted
 def test_cached_blocks_make_way_and_then_a_full_device_gives_the_sizes(device, leave_free, mode):
+    device.limit_memory(None)  # It empties the pool, so that the row pins no larger block.
     row = cw.ones(MIB // 4, dtype=cw.float32)
     table = mode(lambda row, count: cw.broadcast_to(row, (count, row.size)) + 1)
     leave_free(12 * MIB)

@@ -96,7 +96,7 @@ def test_a_function_of_arrays_numbers_and_constant_paths_skips_its_python(expres
         ("weights", "container"),
         ("x is weights[0]", "identities"),
         ("f'{x}'", "text"),
-        ("x, 'done'", "returns"),
+        ("(x, 'done')", "returns"),
         ("x * x.device.memory().free", "attribute"),
         ("x.__class__", "attribute"),
         ("np.exp(x)", "exp"),
