@@ -3,6 +3,7 @@
 import collections
 import functools
 
+import numpy as np
 import pytest
 
 import crosswire as cw
@@ -27,6 +28,15 @@ def counted(layer, x):
     return x
 def stepped(function, x): return x * function.step
 layer, stack, scaled, model, rng = Layer(), Stack(), Scaled(1), Model(), cw.random.default_rng(0)
+def decayed():
+    for w in weights: w *= 0.5
+def unlocked(w):
+    w.setflags(write=True)
+    return w + 1
+def cleared(state):
+    state["log"] = []
+    return x + 1
+weights, state = [cw.ones(2), cw.ones(2)], {"log": []}
 model.layer, model.stack, x = layer, stack, cw.arange(3)
 """
 
@@ -44,6 +54,19 @@ PROGRAMS = {
     "a keyword called self": ("lambda self: x + self", "", "f(self=i)"),
     "an unused bad index": ("lambda k: (x[k], x + 1)[1]", "", "f(cw.asarray([i]))"),
     "a read-only result": ("lambda: cw.imag(x + 1.0)", "", "f().flags.writeable"),
+    "a locked array in a list": ("decayed", "weights[1].flags.writeable = i < 3", "f(), weights"),
+    "an unlocked argument": ("unlocked", "x.flags.writeable = i < 3; f(x)", "x.flags.writeable"),
+    "a view of a captured array": ("lambda: (x[1:], x + 1)", "", "f()[0] is f()[0]"),
+    "a list replaced by an equal one": (
+        "cleared",
+        "y = state['log']; f(state)",
+        "y is state['log']",
+    ),
+    "unseeded random blocks": (
+        "lambda: cw.asarray(cw.quant.random_blocks('Q8_0', (1, 32), None)) + 1",
+        "",
+        "cw.all(f() == f())",
+    ),
     "a draw after an error": (
         "lambda m: cw.linalg.inv(m) + rng.random(2)",
         "f(cw.eye(2) * (i % 2))",
@@ -64,7 +87,7 @@ def test_a_program_gives_what_eager_code_gives(host, name):
             try:
                 exec(change, scope)
                 yield repr(eval(result, scope))
-            except (IndexError, cw.linalg.LinAlgError) as error:
+            except (IndexError, ValueError, cw.linalg.LinAlgError) as error:
                 yield type(error)
 
     assert list(outcomes(cw.jit)) == list(outcomes(lambda f: f))
@@ -75,6 +98,21 @@ def test_an_attribute_that_is_only_called_may_have_any_other_members():
     exec(SETTING, scope)
     function = eval("lambda x: model.stack(model.layer(x)) + cw.finfo(x.dtype).eps", scope)
     assert cw.jit(function).plan(cw.ones(3)).skips_python
+
+
+def test_a_numpy_view_that_the_function_takes_sees_writes_in_program_order(host):
+    @cw.jit
+    def step(x):
+        view = np.float64(x)
+        doubled = x * 2
+        view += 1
+        x += 1
+        return doubled, view[0]
+
+    x = cw.asarray(shared := np.zeros(20_000))
+    for turn in range(4):
+        doubled, seen = step(x)
+        assert (doubled[0].item(), seen, shared[0]) == (4 * turn, 2 * turn + 2, 2 * turn + 2)
 
 
 def test_a_named_tuple_is_not_constructed_again():

@@ -16,6 +16,9 @@ from crosswire.runtime.array import Array, Borrowed, Placeholder
 class Pending(Protocol):
     """The ops that one jitted call has recorded and not yet run. Roots are known by their `id`."""
 
+    sealed: Container[int]
+    """The shared roots that the call is known to reach only through Crosswire."""
+
     @property
     def touched(self) -> Container[int]:
         """The roots that they read or write."""
@@ -75,6 +78,9 @@ def settling(runner: Callable[..., Any], op: Op, in_place: bool) -> Callable[...
 def export(x: Array) -> None:
     """Prepare for another library to get an array's memory, which it may then use at any time."""
     if OPEN:
+        for record in list(OPEN):
+            if id(x._root) in record.sealed:  # As by `numpy.float64(x)`, which is a view.
+                record.sealed = ()
         settle((), (x,))
     root = x._root
     if not isinstance(root, Borrowed | Placeholder) and (key := id(root)) not in EXPORTED:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
+from operator import is_
 from typing import Any, NamedTuple
 
 from crosswire.errors import TraceError
@@ -123,9 +124,12 @@ class StaticCall:
         arrays = [_stand_in(x, trace) for x in given.arrays]
         floats = [self.tape.argument(value) for value in given.floats]
         args, kwargs = unflatten(form, iter(arrays), iter(floats), iter(given.others))
-        before = _contents(args, kwargs)
+        before, parts = _contents(args, kwargs), _parts((args, kwargs))[1:]
         result = function(*args, **kwargs)
-        if _contents(args, kwargs) != before:
+        # An inner list may also have been replaced by an equal one, as in `state["log"] = []`.
+        if _contents(args, kwargs) != before or (
+            proof and not all(map(is_, parts, _parts((args, kwargs))[1:]))
+        ):
             raise TraceError(
                 "a function with static=True changed a list or dict that it was given, which its "
                 "caller would not see: update the arrays in place (`state['x'] += 1`), or return "
@@ -155,11 +159,14 @@ class StaticCall:
         results = {code: i for i, code in enumerate(dict.fromkeys(c for c in codes if c > 0))}
         self._count, self._fixed = len(results), []
         self._outputs = []
+        captured = set(map(id, proof.captured)) if proof else None
         for x in distinct.values():
             if not trace.owns(x):
                 trace.code(x)
                 self._fixed.append(x)
-                self._outputs.append(_Output(-len(self._fixed)))
+                # A view that the function takes is a new object at each call, with its own flags.
+                taken = captured is not None and x._base is not None and id(x) not in captured
+                self._outputs.append(_Output(-len(self._fixed), x._spec if taken else None))
                 continue
             code = trace.codes[id(x._root)]
             origin = results[code] if code > 0 else len(results) + ~code

@@ -36,7 +36,7 @@ _BUILTINS = (
 # These read the machine's state, hand out memory, or call a function that they are given.
 _UNTRUSTED = (
     "apply csr_array default_rng device devices explain fallback from_dlpack from_gguf jit load_on "
-    "plugins profile shard synchronize to_numpy unpickle"
+    "plugins profile random_blocks shard synchronize to_numpy unpickle"
 )
 _ATTRIBUTES = (
     "backend bits eps kind max min name smallest_normal start step stop type "
@@ -78,7 +78,8 @@ def safe_attributes() -> frozenset[str]:
     """The attributes that lead from these values to nothing but such values."""
     kinds = (*HOLDERS, list, dict, tuple, float, complex)
     names = {name for kind in kinds for name in dir(kind) if not name.startswith("_")}
-    return frozenset({*names, *_ATTRIBUTES.split(), "parts"} - {"flags", "format", "to_scipy"})
+    unsafe = {"flags", "format", "setflags", "to_scipy"}
+    return frozenset({*names, *_ATTRIBUTES.split(), "parts"} - unsafe)
 
 
 def is_named_tuple(kind: type) -> bool:
@@ -150,9 +151,17 @@ class _Container(NamedTuple):
     items: list[Any]
 
 
+class FrozenArray(NamedTuple):
+    ref: weakref.ref[Array]
+    base: type
+    """The type of its base, which changes when the array is made read-only."""
+
+
 def frozen(x: Any) -> Any:
     """What `is_unchanged` compares a value with. It keeps no array alive."""
-    if isinstance(x, HOLDERS) and type(x).__weakrefoffset__:
+    if isinstance(x, Array):
+        return FrozenArray(weakref.ref(x), type(x._base))
+    if isinstance(x, HOLDERS):
         return weakref.ref(x)
     if isinstance(x, tuple | list | dict | slice):
         return _Container(type(x), list(map(frozen, items(x))))
@@ -161,6 +170,8 @@ def frozen(x: Any) -> Any:
 
 def is_unchanged(x: Any, before: Any) -> bool:
     kind = type(before)
+    if kind is FrozenArray:
+        return x is before.ref() and x is not None and type(x._base) is before.base
     if kind is weakref.ref:
         return x is before() and x is not None
     if kind is _Container:

@@ -102,11 +102,12 @@ class Proof:
         constants, tests = dict(self._constants), ["True"]
         for variable, value in self._data.values():
             constants[f"was_{variable}"] = before = data.frozen(value)
-            if type(before) is weakref.ref:
+            if type(before) is data.FrozenArray:
+                constants[f"was_{variable}"], constants[f"base_{variable}"] = before
                 tests.append(f"{variable} is was_{variable}() is not None")
-                if isinstance(value, Array):  # Its base changes when it is made read-only.
-                    constants[f"base_{variable}"] = type(value._base)
-                    tests.append(f"type({variable}._base) is base_{variable}")
+                tests.append(f"type({variable}._base) is base_{variable}")
+            elif type(before) is weakref.ref:
+                tests.append(f"{variable} is was_{variable}() is not None")
             else:
                 slow = f"is_unchanged({variable}, was_{variable})"
                 tests.append(f"({variable} is was_{variable} or {slow})")
