@@ -159,3 +159,11 @@ def test_a_float_that_fits_no_integer_raises_after_the_writes_before_it(bad):
         step(calls, slot, bad)
     step(calls, slot, 7.5)
     assert (calls.item(), slot.tolist()) == (4, [7, 0])
+
+
+@pytest.mark.parametrize("text", ["f'{r / 3!s}'", "f'{r / 3!r}'", "f'{r / 3}'", "'%s' % (r / 3,)"])
+def test_the_text_of_a_numpy_float_has_its_own_digits(text):
+    function = eval(f"lambda x, r: x * len({text})")
+    jitted, x = cw.jit(function), cw.ones(1)
+    for r in map(np.float32, (1, 3, 1)):
+        assert jitted(x, r).item() == function(x, r).item()

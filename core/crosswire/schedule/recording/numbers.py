@@ -133,10 +133,13 @@ class TracedNumber:
         return found
 
     def __format__(self, form: str) -> str:
-        return format(self.__float__(), form)
+        return self.tape.apply(format, self, form, exact=True)
+
+    def __str__(self) -> str:
+        return self.tape.apply(str, self, exact=True) if self.tape.open else repr(self)
 
     def __repr__(self) -> str:
-        return repr(self.__float__()) if self.tape.open else "<a traced float>"
+        return self.tape.apply(repr, self, exact=True) if self.tape.open else "<a traced float>"
 
 
 def _is_number(x: Any) -> bool:
