@@ -28,6 +28,7 @@ from crosswire.schedule.recording.sources import source
 
 MOST_UPLOADED = 64 << 20
 """Bytes that were uploaded for pending ops, which keep them alive."""
+MOST_UNDIVIDED = 256
 
 RETURN = "the call returns"
 
@@ -54,6 +55,7 @@ class LiveRecord(PacedRecord):
         "_firsts",
         "_running",
         "_snapshots",
+        "_undivided",
         "_uploaded",
         "log",
         "met_shared",
@@ -77,6 +79,8 @@ class LiveRecord(PacedRecord):
         self._aliased: set[int] = set()
         self._snapshots = shared.Snapshots()
         self._running = False
+        self._undivided: set[int] = set()
+        """The hashes of records in which no array could stay deferred."""
         self._uploaded = 0
 
     def begin(
@@ -263,7 +267,16 @@ class LiveRecord(PacedRecord):
         self, live: tuple[int, ...], wanted: Collection[Any]
     ) -> tuple[tuple[int, ...], dict[int, staying.Recipe]]:
         codes = {self.codes.get(id(x._root), 0) for x in wanted if isinstance(x, Array)}
-        return staying.divided(self, live, codes, self._carried, self.written)
+        # The analysis would take a quarter of a solver's turn, and each turn has the same answer.
+        mark, undivided = hash((*self.entries, live, *codes)), self._undivided
+        if mark in undivided:
+            return live, {}
+        stored, later = staying.divided(self, live, codes, self._carried, self.written)
+        if not later:
+            if len(undivided) >= MOST_UNDIVIDED:
+                undivided.clear()
+            undivided.add(mark)
+        return stored, later
 
     def run(
         self, why: str, stored: tuple[int, ...], later: dict[int, staying.Recipe], dry: bool = False
