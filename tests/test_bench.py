@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import crosswire as cw
-from crosswire.bench import cases, cliffs, library_functions, matrices, peers, race, report, timing
+from crosswire.bench import cases, cliffs, functions, matrices, peers, race, report, timing
 from crosswire.cli import main
 
 MATRIX = b"%%MatrixMarket matrix coordinate real general\n2 3 2\n1 1 1.5\n2 3 -2\n"
@@ -206,7 +206,7 @@ def test_timing_waits_for_threads_that_use_the_cores(monkeypatch):
 
 
 def test_every_function_races_numpy_wherever_it_shares_the_cores(device):
-    small, _ = library_functions.rows(device, ["abs"])
+    small, _ = functions.rows(device, ["abs"])
     assert ("numpy" in small.seconds) == (device.info.kind == "cpu")
     assert peers.own_library(device)[0] in small.seconds
     assert not small.failures

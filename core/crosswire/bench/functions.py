@@ -1,4 +1,4 @@
-"""Every public function, small and large, beside the backend's own library."""
+"""Every public function, small and large, beside each library with NumPy's names."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.bench import cases, race
+from crosswire.bench import cases, peers, race
 from crosswire.bench.peers import Library
 from crosswire.bench.timing import OURS, Loop, Row, heat
 from crosswire.ops.elementwise import ELEMENTWISE
@@ -207,25 +207,35 @@ EXEMPTIONS = {
 _UNCOMPARED = ("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_")
 
 
-def rows(device: Device, libraries: Sequence[Library], names: Sequence[str]) -> Iterator[Row]:
-    """Two rows for each function. ``libraries`` is Crosswire and the backend's library."""
+def rows(device: Device, names: Sequence[str]) -> Iterator[Row]:
+    """Two rows for each function. Crosswire is checked against each library, and timed with it."""
+    ours, *others = peers.contestants(device, peers.own_library(device))
+    libraries = [ours, *[library for library in others if library.runs("functions")]]
     sides = {"small": SMALL_SIDE, "large": LARGE_SIDE.get(device.info.kind, LARGE_SIDE["gpu"])}
     for size, side in sides.items():
         inputs = Inputs(side)
         for name in names:
             row, results = Row(size, name, str(device)), {}
-            with libraries[0].xp.use(device), heat(row, device) as enter:
+            with ours.xp.use(device), heat(row, device) as enter:
                 for library in libraries:
                     with row.attempt(library.name):
                         results[library.name], loop = _prepared(library, name, inputs)
                         enter(library.name, loop)
-            if len(results) == 2 and not name.startswith(_UNCOMPARED):
-                row.error = cases.distance(*results.values())
-                if not row.error <= AGREEMENT:
-                    row.failures[OURS] = f"differs from the library by {row.error:.1e}"
+            if OURS in results and not name.startswith(_UNCOMPARED):
+                _compare(row, results.pop(OURS), list(results.values()))
             if 1 < shortfall(row) < math.inf:
                 row.exemption = EXEMPTIONS.get((device.backend, size, name), "")
             yield row
+
+
+def _compare(row: Row, ours: HostArray, theirs: Sequence[HostArray]) -> None:
+    """Any library's result can fail the row, which shows the distance to the first."""
+    errors = [cases.distance(ours, result) for result in theirs]
+    if errors:
+        row.error = errors[0]
+    for error in errors:
+        if not error <= AGREEMENT:
+            row.failures[OURS] = f"differs from the library by {error:.1e}"
 
 
 def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, Loop]:

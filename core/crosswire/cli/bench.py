@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
 
-from crosswire.bench import cliffs, functions, library_functions, peers, programs, report, workloads
+from crosswire.bench import cliffs, functions, peers, programs, report, workloads
 from crosswire.bench.cases import Case
 from crosswire.bench.race import race
 from crosswire.bench.timing import OURS, Row
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 def groups(args: argparse.Namespace, device: Device) -> Iterator[tuple[str, Iterable[Row]]]:
     """The title and the rows of each table that these arguments ask for."""
     if args.all:
-        rows = library_functions.rows(device, _checked(args.names, functions.RECIPES))
+        rows = functions.rows(device, _checked(args.names, functions.RECIPES))
         for size, group in groupby(rows, lambda row: row.workload):
             yield f"every function, {size}", group
         return
