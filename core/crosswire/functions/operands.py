@@ -9,7 +9,6 @@ from crosswire.functions import reductions
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ELEMENTWISE
 from crosswire.plugin import Device, DType, Op, Spec, dtypes
-from crosswire.runtime import dispatch
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active, filled
 
@@ -42,15 +41,15 @@ def promoting(*operands: Any) -> tuple[Any, ...]:
 
 
 def binary(op: Op, a: Any, b: Any) -> Array:
-    """`dispatch.binary`, where a `STRONG` scalar counts for its dtype and so has no runner."""
+    """`apply` for two operands. A `STRONG` scalar counts for its dtype, and so has no runner."""
     key = op, getattr(a, "_spec", None) or type(a), getattr(b, "_spec", None) or type(b)
     if runner := active().runners.get(key) or active().resized(key):
         return runner(a, b)
     if type(b) in STRONG and isinstance(a, Array):
-        b = with_dtype(b, a)
-    elif type(a) in STRONG and isinstance(b, Array):
-        a = with_dtype(a, b)
-    return dispatch.binary(op, a, b)
+        return binary(op, a, with_dtype(b, a))
+    if type(a) in STRONG and isinstance(b, Array):
+        return binary(op, with_dtype(a, b), b)
+    return active().learn(key, op, (a, b), {})(a, b)
 
 
 def power(op: Op, base: Any, exponent: Any) -> Array:

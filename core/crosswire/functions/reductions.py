@@ -4,7 +4,7 @@ from typing import Any
 
 from crosswire.functions.casting import astype
 from crosswire.ops.checks import Axes, hashable_axes
-from crosswire.ops.reduce import REDUCTIONS
+from crosswire.ops.reduce import REDUCTIONS, widens
 from crosswire.plugin import DType, Op, dtypes
 from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.dispatch import active, apply
@@ -33,9 +33,7 @@ def _total(name: str, x: Array, axis: Axes, dtype: Any, keepdims: bool) -> Array
 
 def readable_as(x: Array, dtype: DType) -> Array:
     """What a kernel can total in ``dtype``. It widens within a kind; any other cast comes first."""
-    own = spec_of(x).dtype
-    widens = dtypes.kind(own) == dtypes.kind(dtype) and dtypes.promote(own, dtype) == dtype
-    return x if widens else astype(x, dtype)
+    return x if widens(spec_of(x).dtype, dtype) else astype(x, dtype)
 
 
 def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:

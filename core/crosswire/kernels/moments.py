@@ -74,18 +74,16 @@ class Scaled(NamedTuple):
     """The reciprocal of the unit, or None for 1."""
 
 
-def scaled(f: Builder, x: int, given: DType, room: float, least: int | None = None) -> Scaled:
-    """The values in a unit in which their squares can be added up. ``room`` is a `headroom`.
-
-    Rows that are smaller than ``least`` get its unit.
-    """
-    return _scaled(f, x, _times(f, x, 1 / room), room, least) if _wide(f, x, given) else Scaled(x)
+def scaled(f: Builder, x: int, given: DType, room: float) -> Scaled:
+    """The values in a unit in which their squares can be added up. ``room`` is a `headroom`."""
+    return _scaled(f, x, _times(f, x, 1 / room), room, None) if _wide(f, x, given) else Scaled(x)
 
 
 def centred(f: Builder, x: int, given: DType, room: float, least: int | None = None) -> Scaled:
     """As `scaled`, for the distances from a first estimate of the mean.
 
     The caller takes their mean out too: the estimate's rounding is large in an offset row.
+    Rows that are smaller than ``least`` get its unit.
     """
     if not _wide(f, x, given):
         return Scaled(f("subtract", x, f("mean", x)))

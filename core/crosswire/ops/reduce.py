@@ -23,6 +23,11 @@ def total_dtype(device: Device, dtype: DType) -> DType:
     return _TOTALS.get(dtype.kind, dtype)
 
 
+def widens(given: DType, wanted: DType) -> bool:
+    """Whether a kernel can total one dtype in another: that is of its kind, and holds it."""
+    return dtypes.kind(given) == dtypes.kind(wanted) and dtypes.promote(given, wanted) == wanted
+
+
 def accumulator_dtype(call: Call) -> DType:
     """What a library is to add in. It may add one by one, where a float32 total stalls at 2^24."""
     (x,), (out,) = call.inputs, call.outputs

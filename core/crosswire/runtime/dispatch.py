@@ -224,13 +224,6 @@ def unary(op: Op, x: Any) -> Array:
     return runner(x)
 
 
-def binary(op: Op, a: Any, b: Any) -> Array:
-    """`apply` for two operands and no parameters."""
-    key = op, getattr(a, "_spec", None) or type(a), getattr(b, "_spec", None) or type(b)
-    runner = active().runners.get(key) or active().learn(key, op, (a, b), {})
-    return runner(a, b)
-
-
 def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
     """Run an elementwise op or a scan into ``target``, as if the operands were read first."""
     spec = target._spec

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from crosswire.errors import OutOfMemoryError, PluginError, PluginWarning, UnsupportedError
 from crosswire.log import log
+from crosswire.ops.reduce import widens
 from crosswire.plugin import (
     Call,
     Convert,
@@ -29,15 +30,10 @@ Refusals = list[tuple[str, str]]
 
 _SIZE = attrgetter("size")
 
-
-def _holds(given: DType, result: DType) -> bool:
-    return dtypes.kind(given) == dtypes.kind(result) and dtypes.promote(given, result) == result
-
-
 _RESULT_DTYPES: dict[str, tuple[str, Callable[[DType, DType], bool]]] = {
     "matmul": ("out_dtype", lambda given, result: result in (given, dtypes.widened(given))),
-    "reduce": ("dtype", _holds),
-    "scan": ("dtype", _holds),
+    "reduce": ("dtype", widens),
+    "scan": ("dtype", widens),
 }
 """By family: the parameter that names the result's dtype, and whether it suits an input's."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from crosswire.errors import UnsupportedError
 from crosswire.functions import creation, views
 from crosswire.functions.casting import astype as cast_to
-from crosswire.functions.host import asarray, created, is_scalar
+from crosswire.functions.host import asarray
 from crosswire.interop.numpy_functions.arguments import (
     Function,
     Lacking,
@@ -107,8 +107,7 @@ def astype(
         require_cast(a.dtype, dtype, casting)
     if order != "K" and not _is_in(order, a):
         a, copy = copied(a, order), False
-    result = cast_to(a, dtype, copy=copy, device=device)
-    return result if a.ndim or is_scalar(a) else created(result)
+    return cast_to(a, dtype, copy=copy, device=device)
 
 
 def _array(

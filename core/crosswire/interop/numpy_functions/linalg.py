@@ -140,11 +140,11 @@ def _matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Ar
         fold: Function = {2: reductions.max, -2: reductions.min, "nuc": reductions.sum}[ord]
         norm: Array = fold(values, axis=-1)
         return views.expand_dims(norm, (-2, -1)) if keepdims else norm
-    return computed(linalg.matrix_norm(x, keepdims=keepdims, ord="fro" if ord is None else ord))
+    return linalg.matrix_norm(x, keepdims=keepdims, ord="fro" if ord is None else ord)
 
 
 def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    return computed(linalg.vector_norm(x, axis=one_or_tuple(axis), keepdims=keepdims, ord=ord))
+    return linalg.vector_norm(x, axis=one_or_tuple(axis), keepdims=keepdims, ord=ord)
 
 
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
@@ -185,7 +185,7 @@ FUNCTIONS: dict[str, Function] = {
     "cross": _of_pair(linalg.cross),
     "outer": _of_pair(linalg.outer),
     "tensordot": lambda x1, x2, /, *, axes=2: tensordot(x1, x2, axes),
-    "trace": lambda x, /, **options: computed(linalg.trace(x, **options)),
+    "trace": linalg.trace,
     "diagonal": linalg.diagonal,
     "matrix_transpose": linalg.matrix_transpose,
 }

@@ -12,7 +12,6 @@ from crosswire.interop.numpy_functions.arguments import (
     array,
     at_least,
     cast,
-    computed,
     flattened,
     mask_of,
     one_or_tuple,
@@ -242,7 +241,7 @@ def _running(function: Function) -> Function:
 
 
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return computed(searching.count_nonzero(array(a), axis=one_or_tuple(axis), keepdims=keepdims))
+    return searching.count_nonzero(array(a), axis=one_or_tuple(axis), keepdims=keepdims)
 
 
 _cumulative_sum, _cumulative_prod = map(_cumulative, (scans.cumulative_sum, scans.cumulative_prod))

@@ -1,15 +1,12 @@
 """The array that a recorded op gives, until the op has run."""
 
-import weakref
-from typing import Any
-
-from crosswire.plugin import Handle, Spec
+from crosswire.plugin import Handle
 from crosswire.runtime import pending
-from crosswire.runtime.array import Array, Placeholder
-from crosswire.schedule.recording.record import fill_view, local
+from crosswire.runtime.array import Placeholder
+from crosswire.schedule.recording.record import Recorded, fill_view
 
 
-class Deferred(Placeholder):
+class Deferred(Recorded):
     """The result of a recorded op, or a view of it, until the op runs. It then is an `Array`."""
 
     __slots__ = ()
@@ -27,10 +24,3 @@ class Deferred(Placeholder):
         if isinstance(self, Placeholder):
             fill_view(self)
         return self._handle
-
-    def _seen_as(self, spec: Spec, skip: int = 0) -> Array:
-        view: Any = Placeholder._seen_as(self, spec, skip)
-        # One that another thread makes is filled at its first use instead.
-        if local.record.owns(view):
-            local.record.views.append(weakref.ref(view))
-        return view

@@ -58,6 +58,6 @@ class Piece:
             del nodes, views, used, graph  # Before the garbage collector can walk them.
 
     def arguments(self, inputs: list[Array]) -> list[Array]:
-        if len(self._own) == len(inputs) and self._own[-1:] == [len(inputs) - 1]:
+        if len(self._own) == len(inputs):
             return inputs
         return [inputs[i] for i in self._own] + [inputs[i]._root for i in self._roots]

@@ -185,6 +185,19 @@ class Record:
         self.views = waiting
 
 
+class Recorded(Placeholder):
+    """A placeholder whose views the present thread's record fills when their root gets memory."""
+
+    __slots__ = ()
+
+    def _seen_as(self, spec: Spec, skip: int = 0) -> Array:
+        view: Any = Placeholder._seen_as(self, spec, skip)
+        # One that another thread makes is filled at its first use instead.
+        if local.record.owns(view):
+            local.record.views.append(weakref.ref(view))
+        return view
+
+
 def fill_view(view: Placeholder) -> None:
     """Give memory to a view whose root has some, which placement may have put on any device."""
     root = view._root
@@ -193,10 +206,14 @@ def fill_view(view: Placeholder) -> None:
 
 def fill_root(root: Placeholder, result: Array) -> None:
     """Give a value the memory of a result, which is a whole buffer but may be seen reshaped."""
-    if result._base is not None and not result._spec.shape:
-        # `+=` rebinds a zero-dimensional result only if it is a root.
-        result = Array(result._spec, result._handle)
-    root._become(result)
+    root._become(as_root(result))
+
+
+def as_root(result: Array) -> Array:
+    """A result that ``+=`` rebinds if it is zero-dimensional, which it does only to a root."""
+    if result._base is None or result._spec.ndim:
+        return result
+    return Array(result._spec, result._handle)
 
 
 class _Local(threading.local):

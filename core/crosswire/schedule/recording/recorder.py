@@ -54,8 +54,10 @@ class Recorder(Dispatcher):
     def stay(self, x: Array) -> None:
         if self.mixing:
             key = "pin", x._spec
-            signature = Signature("pin", (x._spec,), (), lambda eager, _: eager.stay)
-            (self.runners.get(key) or self.keep(key, recording(signature)))(x)
+            if (runner := self.runners.get(key)) is None:
+                signature = Signature("pin", (x._spec,), (), lambda eager, _: eager.stay)
+                runner = self.keep(key, recording(signature))
+            runner(x)
 
     def prepare(self, key: Key, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Runner:
         if any(type(value) is TracedNumber for value in params.values()):

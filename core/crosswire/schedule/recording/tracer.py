@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,21 +15,15 @@ from crosswire.runtime.explain import Rehearsal
 from crosswire.schedule.graph import Buffer, Graph, Node, Ref
 from crosswire.schedule.recording.graphs import Nodes
 from crosswire.schedule.recording.numbers import Tape
-from crosswire.schedule.recording.record import Body, Code, Record, Signature, local
+from crosswire.schedule.recording.record import Body, Code, Record, Recorded, Signature, local
 from crosswire.schedule.recording.recorder import Recorder
 from crosswire.schedule.recording.sources import source
 
 
-class Traced(Abstract):
+class Traced(Recorded, Abstract):
     """An argument or a result of a `Trace`."""
 
     __slots__ = ()
-
-    def _seen_as(self, spec: Spec, skip: int = 0) -> Array:
-        view: Any = super()._seen_as(spec, skip)
-        if local.record.owns(view):
-            local.record.views.append(weakref.ref(view))
-        return view
 
     def _shown(self) -> str:
         if isinstance(local.record, Trace):

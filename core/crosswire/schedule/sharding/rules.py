@@ -161,7 +161,7 @@ def _by_program(
     if lead.shape[lead.axis] != call.shape[axis]:
         whole = [x.gather() if x is lead else x for x in operands]
         if not any(isinstance(x, ShardedArray) for x in whole):
-            whole = [moved(x, lead.device) if isinstance(x, Array) else x for x in whole]
+            whole = _as_plain(whole, lead.device)
         return run(*whole)
     axes = _aligned(operands, lead)
     cut = next(i for i, x in enumerate(operands) if x is lead)

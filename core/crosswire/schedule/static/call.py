@@ -19,7 +19,7 @@ from crosswire.schedule.compiled import Compiled, compiling, optimize
 from crosswire.schedule.graph import Buffer, Compute, Graph, on
 from crosswire.schedule.passes.simplify import prune
 from crosswire.schedule.recording.numbers import Tape, TracedNumber
-from crosswire.schedule.recording.record import fill_root
+from crosswire.schedule.recording.record import as_root, fill_root
 from crosswire.schedule.recording.recorder import may_raise
 from crosswire.schedule.recording.tracer import Trace
 from crosswire.schedule.static import data
@@ -90,7 +90,7 @@ class StaticCall:
             return lambda results: None
         flat = type(form) is tuple and form[0] in (tuple, list)
         if flat and all(type(child) is Spec for child in form[2:]):
-            return lambda results: form[0](map(_as_root, results))
+            return lambda results: form[0](map(as_root, results))
         return None
 
     def _compile(
@@ -157,8 +157,7 @@ class StaticCall:
         self._order = [places[id(x)] for x in outputs]
         codes = [trace.codes[id(x._root)] for x in distinct.values() if trace.owns(x)]
         results = {code: i for i, code in enumerate(dict.fromkeys(c for c in codes if c > 0))}
-        self._count, self._fixed = len(results), []
-        self._outputs = []
+        self._fixed, self._outputs = [], []
         captured = set(map(id, proof.captured)) if proof else None
         for x in distinct.values():
             if not trace.owns(x):
@@ -183,7 +182,7 @@ class StaticCall:
             return self._pack(results)
         if self.kept:
             raise _filled(self.kept, arrays, dict(zip(self._results, results, strict=True)))
-        pool = [*map(_as_root, results), *arrays, *self._fixed]
+        pool = [*map(as_root, results), *arrays, *self._fixed]
         made = [
             pool[origin]
             if spec is None
@@ -206,11 +205,7 @@ class StaticCall:
 
 
 def _only(results: list[Array]) -> Array:
-    return results[0] if results[0]._base is None else _as_root(results[0])
-
-
-def _as_root(x: Array) -> Array:
-    return x if x._base is None or x._spec.ndim else Array(x._spec, x._handle)
+    return results[0] if results[0]._base is None else as_root(results[0])
 
 
 def _stand_in(x: Array, trace: Trace) -> Array:

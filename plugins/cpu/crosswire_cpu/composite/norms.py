@@ -1,22 +1,18 @@
 """NumPy's norms, computed again with a scale where one of their powers leaves the dtype's range."""
 
-import contextvars
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from crosswire.plugin import HostArray, dtypes
-
-# The processor's flags tell, so a call that stays in range pays nothing for a check.
-_IN_RANGE = contextvars.Context()
-_IN_RANGE.run(np.seterr, all="ignore", over="raise", under="raise")
+from crosswire_cpu.device.library import in_range
 
 
 def vector_norm(x: HostArray, **options: Any) -> Any:
     unscaled: Callable[..., Any] = np.linalg.vector_norm
     try:
-        return _IN_RANGE.copy().run(unscaled, x, **options)
+        return in_range().run(unscaled, x, **options)
     except FloatingPointError:
         return _scaled(x, **options)
 
@@ -24,7 +20,7 @@ def vector_norm(x: HostArray, **options: Any) -> Any:
 def matrix_norm(x: HostArray, keepdims: bool = False, ord: Any = "fro") -> Any:
     if ord == "fro":
         try:
-            return _IN_RANGE.copy().run(np.linalg.norm, x, ord, (-2, -1), keepdims)
+            return in_range().run(np.linalg.norm, x, ord, (-2, -1), keepdims)
         except FloatingPointError:
             return _scaled(x, (-2, -1), keepdims)
     return np.linalg.norm(x, ord, (-2, -1), keepdims)

@@ -1,5 +1,6 @@
 """Kernels that are one function of NumPy's arrays, with the least around that call."""
 
+import contextvars
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,13 @@ from crosswire.plugin import Call, Handle, Kernel, Spec
 from crosswire.plugin.library import within_memory
 from crosswire.plugin.numpy_backend import quiet
 from crosswire_cpu.device.memory import POOLED_FROM
+
+_IN_RANGE = contextvars.Context()
+_IN_RANGE.run(np.seterr, all="ignore", over="raise", under="raise")
+
+in_range = _IN_RANGE.copy
+"""As `quiet`, but an overflow or an underflow raises `FloatingPointError`. The processor's flags
+tell, so a call that stays in range pays nothing for a check."""
 
 
 def direct(call: Call, function: Callable[..., Any], name: str) -> Kernel:

@@ -1,6 +1,5 @@
 """Calls that NumPy runs: those too small to be worth a compile, and complex arithmetic."""
 
-import contextvars
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from crosswire.plugin import Call, Kernel, Program, Spec, dtypes
 from crosswire.plugin.numpy_backend import quiet
-from crosswire_cpu.device.library import direct
+from crosswire_cpu.device.library import direct, in_range
 from crosswire_cpu.device.memory import POOLED_FROM
 
 ELEMENTWISE = 8192
@@ -28,9 +27,6 @@ _REDUCERS = {
 
 _UNLIKE_THE_STANDARD = {("pow", "i"), ("floor_divide", "f"), ("expm1", "c"), ("tanh", "c")}
 """NumPy raises for an integer to a negative power, and differs at infinities in the others."""
-
-_IN_RANGE = contextvars.Context()
-_IN_RANGE.run(np.seterr, all="ignore", over="raise", under="raise")
 
 Function = Callable[..., Any]
 Native = Callable[[Call], Kernel] | None
@@ -69,7 +65,7 @@ def reduction(call: Call, native: Native) -> Kernel | None:
 
     def multiply(values: Any, result: Any) -> None:
         try:
-            _IN_RANGE.copy().run(reduce, values, axis, dtype, result, keepdims)
+            in_range().run(reduce, values, axis, dtype, result, keepdims)
         except FloatingPointError:
             _cast(_scaled_product(call, values), result)
 
@@ -83,7 +79,7 @@ def complex_product(call: Call) -> Kernel:
 
     def multiply(values: Any) -> Any:
         try:
-            product = _IN_RANGE.copy().run(plain, values)
+            product = in_range().run(plain, values)
         except FloatingPointError:
             product = _scaled_product(call, values)
         return np.asarray(product, call.outputs[0].dtype)
