@@ -27,6 +27,21 @@ def device(request):
         yield chosen
 
 
+@pytest.fixture
+def leave_free(device):
+    """Caps the device's memory, so that some bytes are left."""
+    if device.backend == "reference":
+        pytest.skip("its memory cannot be capped")
+
+    def cap(nbytes):
+        device.limit_memory(1 << 30)
+        free, total = device.memory()
+        device.limit_memory(total - free + nbytes)
+
+    yield cap
+    device.limit_memory(None)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _example_names(doctest_namespace):
     doctest_namespace["cw"] = cw

@@ -26,15 +26,10 @@ def test_attention_gives_what_pytorch_gives(lead, group, tokens, causal):
     np.testing.assert_allclose(cw.to_numpy(ours), theirs.numpy(), atol=1e-5, strict=True)
 
 
-def test_a_long_prompt_needs_no_matrix_of_all_scores(device):
+def test_a_long_prompt_needs_no_matrix_of_all_scores(leave_free):
     x = cw.zeros((1, 2048, 64), dtype=cw.float32)
-    device.limit_memory(1 << 30)
-    free, total = device.memory()
-    device.limit_memory(total - free + 2048**2 * 4 * 3 // 4)
-    try:
-        assert float(cw.min(cw.nn.attention(x, x, x + 1, causal=True))) == pytest.approx(1, 1e-5)
-    finally:
-        device.limit_memory(None)
+    leave_free(2048**2 * 4 * 3 // 4)
+    assert float(cw.min(cw.nn.attention(x, x, x + 1, causal=True))) == pytest.approx(1, 1e-5)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -16,21 +16,6 @@ MIB = 2**20
 eager_and_jitted = pytest.mark.parametrize("mode", [lambda f: f, cw.jit], ids=["eager", "jit"])
 
 
-@pytest.fixture
-def leave_free(device):
-    """Caps the device's memory, so that some bytes are left."""
-    if device.backend == "reference":
-        pytest.skip("its memory cannot be capped")
-
-    def cap(nbytes):
-        device.limit_memory(1 << 30)
-        free, total = device.memory()
-        device.limit_memory(total - free + nbytes)
-
-    yield cap
-    device.limit_memory(None)
-
-
 def every_device_works():
     return all(int(cw.sum(cw.arange(4, device=device))) == 6 for device in cw.devices())
 

@@ -29,6 +29,11 @@ class Entry(NamedTuple):
     function: object
 
 
+def public_type(error):
+    """NumPy raises private subclasses, such as that for a failed cast."""
+    return next(t for t in type(error).__mro__ if "._" not in t.__module__)
+
+
 def _method(name):
     return lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
 
@@ -188,7 +193,7 @@ def check(name, call, device):
         got = outcome(function, ours[0], ours[1] | like(name, device))
     fell_back = any(w.category is cw.FallbackWarning for w in got.warned)
     if expected.error:
-        public = next(t for t in type(expected.error).__mro__ if "._" not in t.__module__)
+        public = public_type(expected.error)
         assert isinstance(got.error, public), f"{got.error!r}, not {expected.error!r}"
         return False
     if got.error:
@@ -264,9 +269,7 @@ def test_it_does_what_numpy_does(name, recipes):
 
 @pytest.mark.parametrize("count", [2, pytest.param(40, marks=pytest.mark.slow)])
 def test_each_does_so_on_every_device(count, recipes, double):
-    """New kernels are compiled for most calls, so the quick run leaves out those of ufuncs."""
-    names = [name for name, entry in ENTRIES.items() if count > 1 or entry.home != "ufunc"]
-    assert sum(compare(name, recipes, double, count) for name in names) > len(names) * count / 3
+    assert sum(compare(name, recipes, double, count) for name in ENTRIES) > len(ENTRIES) * count / 3
 
 
 def test_each_does_so_under_jit(recipes):
@@ -313,7 +316,7 @@ def test_an_operator_promotes_and_refuses_as_numpys_does(name, recipes):
             ours = realised(call, cw.asarray)[0]
         expected, got = outcome(function, (a, b), {}), outcome(function, ours, {})
         if expected.error:
-            public = next(t for t in type(expected.error).__mro__ if "._" not in t.__module__)
+            public = public_type(expected.error)
             assert isinstance(got.error, public), (seed, a, b)
             continue
         assert got.error is None, (seed, a, b)

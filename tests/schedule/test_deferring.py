@@ -267,7 +267,7 @@ def test_a_copied_context_records_nothing_in_another_thread_or_after_the_call(de
     assert (result.tolist(), context.run(lambda: cw.ones(1) * 3).tolist()) == ([-2], [3])
 
 
-def test_a_print_does_not_store_a_huge_array_that_has_a_name(device):
+def test_a_print_does_not_store_a_huge_array_that_has_a_name(leave_free):
     @cw.jit
     def spread(x):
         gaps = x[:, None] - x
@@ -278,13 +278,8 @@ def test_a_print_does_not_store_a_huge_array_that_has_a_name(device):
 
     x = cw.zeros(4096, dtype=cw.float32)
     gc.collect()
-    device.limit_memory(1 << 30)
-    try:
-        free, total = device.memory()
-        device.limit_memory(total - free + (32 << 20))
-        assert float(spread(x)[0]) == 4096
-    finally:
-        device.limit_memory(None)
+    leave_free(32 << 20)
+    assert float(spread(x)[0]) == 4096
 
 
 def test_a_large_array_that_stays_deferred_is_computed_before_its_input_changes(device):

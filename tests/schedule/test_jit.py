@@ -248,7 +248,7 @@ def test_threads_share_one_trace(device, jit):
     assert step.traces == 1
 
 
-def test_a_chain_that_cannot_be_fused_needs_room_for_three_arrays(device, jit):
+def test_a_chain_that_cannot_be_fused_needs_room_for_three_arrays(leave_free, jit):
     @jit
     def chain(x):
         for _ in range(50):
@@ -257,13 +257,8 @@ def test_a_chain_that_cannot_be_fused_needs_room_for_three_arrays(device, jit):
 
     nbytes = 1 << 21
     gc.collect()
-    device.limit_memory(1 << 30)
-    try:
-        free, total = device.memory()
-        device.limit_memory(total - free + 3 * nbytes + 4096)
-        assert float(chain(cw.zeros(nbytes // 4, dtype=cw.float32))[0]) == 50
-    finally:
-        device.limit_memory(None)
+    leave_free(3 * nbytes + 4096)
+    assert float(chain(cw.zeros(nbytes // 4, dtype=cw.float32))[0]) == 50
 
 
 def test_a_jitted_function_pickles():
