@@ -64,3 +64,13 @@ def test_one_system_is_solved_and_a_bad_one_gives_nan(sycl, dtype):
         spoilt = [cw.linalg.inv(zeros), cw.linalg.solve(zeros, cw.asarray(b))]
         spoilt += [cw.linalg.cholesky(cw.asarray(-square)), *cw.linalg.svd(lower)]
         assert all(np.isnan(cw.to_numpy(result)).all() for result in spoilt)
+
+
+def test_own_kernels_wait_for_routines_that_run_as_host_tasks(sycl):
+    # A queue's barrier may end before such a task, in about one call of 200.
+    host = np.random.default_rng(0).standard_normal((7, 50, 50)).astype(np.float32)
+    x, expected = cw.asarray(host, device=sycl), np.linalg.svdvals(host).sum(-1)
+    for _ in range(2000):
+        np.testing.assert_allclose(
+            cw.to_numpy(cw.sum(cw.linalg.svdvals(x), axis=-1)), expected, 1e-5
+        )

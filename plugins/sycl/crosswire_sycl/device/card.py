@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import dpctl
 from dpctl.memory import MemoryUSMHost
+from dpctl.utils import SequentialOrderManager
 
 from crosswire.plugin import Device
 from crosswire.plugin.journal import Journal
@@ -121,7 +122,9 @@ class Card:
 
     def _finish_library(self) -> None:
         if waiter.interruptible():
-            event, complete = self.queue.submit_barrier(), dpctl.event_status_type.complete
+            # A barrier alone does not wait for host tasks, which oneMKL's routines are on a CPU.
+            event = self.queue.submit_barrier(SequentialOrderManager[self.queue].submitted_events)
+            complete = dpctl.event_status_type.complete
             waiter.wait(lambda: event.execution_status == complete, self.queue.wait)
         else:
             self.queue.wait()
