@@ -9,11 +9,12 @@ PLUGINS ?= cpu $(if $(CUDA),cuda) $(SYCL)
 comma := ,
 chosen := $(sort $(subst $(comma), ,$(PLUGINS)))
 plugin.cpu := -e plugins/cpu
+plugin.opencl := -e plugins/opencl
 plugin.sycl := -e "plugins/sycl[cpu]"
 # Without a driver, the tests still compile every CUDA kernel.
 plugin.cuda := $(if $(CUDA),-e "plugins/cuda[cu$(CUDA)]",-e "plugins/cuda[compile]")
-packages = $(foreach name,$(1),$(or $(plugin.$(name)),$(error no plugin '$(name)': choose from cpu, cuda, sycl)))
-tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda),$(chosen))
+packages = $(foreach name,$(1),$(or $(plugin.$(name)),$(error no plugin '$(name)': choose from cpu, cuda, opencl, sycl)))
+tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda opencl),$(chosen))
 
 BIN := .venv/bin
 

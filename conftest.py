@@ -1,11 +1,14 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
+import dataclasses
+import functools
 import os
 
 import hypothesis
 import pytest
 
 import crosswire as cw
+from crosswire.plugin import Device, dtypes
 
 # SciPy reads this when it is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
@@ -45,3 +48,46 @@ def leave_free(device):
 @pytest.fixture(autouse=True, scope="session")
 def _example_names(doctest_namespace):
     doctest_namespace["cw"] = cw
+
+
+# Each stands for a kind of GPU. The sizes make small inputs fill the device.
+GPU_MODELS = {
+    "wide": {"sub_group_size": 32, "work_group_size": 1024, "local_memory": 48 << 10},
+    "narrow": {"sub_group_size": 8, "work_group_size": 256, "local_memory": 64 << 10},
+    "bare": {
+        "sub_group_size": 1,
+        "work_group_size": 256,
+        "local_memory": 32 << 10,
+        "dtypes": tuple(d for d in dtypes.ALL if dtypes.real_of(d) != dtypes.float64),
+    },
+}
+
+
+@functools.cache
+def described_gpu(model):
+    """The first OpenCL device, with the limits of one of `GPU_MODELS`."""
+    try:
+        real = cw.device("opencl:0")
+    except cw.DeviceNotFoundError as error:
+        pytest.skip(str(error))
+    facts = GPU_MODELS[model]
+    if (
+        real.info.kind == "gpu" or real.info.sub_group_size == 1
+    ):  # Its sub-groups are what they are.
+        sizes = {
+            key: min(facts[key], getattr(real.info, key))
+            for key in ("work_group_size", "local_memory")
+        }
+        facts = (
+            facts
+            | sizes
+            | ({} if model == "bare" else {"sub_group_size": real.info.sub_group_size})
+        )
+    return Device(real.runtime, real.index, dataclasses.replace(real.info, **facts))
+
+
+@pytest.fixture(params=GPU_MODELS)
+def gpu_model(request):
+    """Each described GPU in turn, as the device that new arrays go to."""
+    with cw.use(described_gpu(request.param)) as chosen:
+        yield chosen

@@ -31,6 +31,10 @@ class TraceError(CrosswireError):
     """A function with ``static=True`` reads a value, or keeps an array."""
 
 
+class KernelError(CrosswireError):
+    """A kernel cannot be compiled. The message shows the line that is the cause."""
+
+
 class PluginError(CrosswireError):
     """A plugin failed or broke the contract."""
 

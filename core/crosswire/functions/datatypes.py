@@ -9,6 +9,7 @@ import numpy as np
 
 from crosswire.ops import checks
 from crosswire.plugin import Device, DType, dtypes
+from crosswire.plugin.promotion import with_number
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.selection import DeviceLike
@@ -123,7 +124,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     dtype = dtypes.promote(*strong)
     for kind in weak:
         number = default_dtype(device, kind) if device else _WIDEST[kind]
-        dtype = checks.with_number(dtype, number)
+        dtype = with_number(dtype, number)
     return checks.held(device, dtype) if device else dtype
 
 

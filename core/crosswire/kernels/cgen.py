@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from crosswire.kernels.text import read
+from crosswire.lang.conversions import largest_within
 from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.program import Program, Step
@@ -165,13 +166,6 @@ def cast(source: DType, target: DType, value: str) -> str:
     elif dtypes.kind(source) == "f" and target.kind in "iu":
         return _saturated(dtypes.widened(source), target, f"({value})")
     return load(target, store(target, f"({ctype(target)})({value})"))
-
-
-def largest_within(floating: DType, integer: DType) -> int:
-    """The largest float that is no greater than an integer dtype's maximum."""
-    high = int(np.iinfo(integer).max)
-    dropped = max(high.bit_length() - np.finfo(floating).nmant - 1, 0)
-    return high >> dropped << dropped
 
 
 def _saturated(source: DType, target: DType, x: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from crosswire.plugin import Device, DType, Op, Shape, Spec, dtypes
+from crosswire.plugin.promotion import with_number
 
 Axes = int | Sequence[int] | None
 ShapeLike = int | Sequence[int]
 
-_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _KIND_NAMES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
 
 
@@ -101,13 +101,6 @@ def common_dtype(device: Device, specs: Iterable[Spec]) -> DType:
         if spec.scalar:
             dtype = with_number(dtype, spec.dtype)
     return held(device, dtype)
-
-
-def with_number(dtype: DType, number: DType) -> DType:
-    """The dtype of an array combined with a number, whose own default dtype is ``number``."""
-    if _RANK[dtypes.kind(number)] <= _RANK[dtypes.kind(dtype)]:
-        return dtype
-    return dtypes.promote(dtype, dtypes.complex64) if dtypes.kind(dtype) == "f" else number
 
 
 def held(device: Device, dtype: DType) -> DType:

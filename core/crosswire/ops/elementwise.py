@@ -2,37 +2,18 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crosswire.ops import checks
 from crosswire.ops.saturation import saturated, saturates
-from crosswire.plugin import Call, Device, DType, Op, Program, Shape, Spec, dtypes
+from crosswire.plugin import Call, Device, DType, Op, Program, Shape, Spec, dtypes, promotion
 from crosswire.plugin.layout import memory_order
 from crosswire.plugin.program import Builder
 from crosswire.plugin.spec import row_major
 
-Result = Literal["same", "floating", "bool", "real"]
-
 PROGRAMS_KEPT = 4096
-
-# Kinds accepted, result, names. "floating" takes integers too, as the default float.
-_TABLE: tuple[tuple[str, Result, str], ...] = (
-    ("biufc", "same", "add multiply conj"),
-    ("iufc", "same", "subtract negative positive square pow sign round"),
-    ("biuf", "same", "maximum minimum clip ceil floor trunc"),
-    ("iuf", "same", "floor_divide remainder"),
-    ("biu", "same", "bitwise_and bitwise_or bitwise_xor bitwise_invert"),
-    ("iu", "same", "bitwise_left_shift bitwise_right_shift"),
-    ("biufc", "floating", "divide reciprocal sqrt exp expm1 log log1p log2 log10"),
-    ("biufc", "floating", "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"),
-    ("biuf", "floating", "atan2 hypot copysign logaddexp nextafter"),
-    ("biufc", "bool", "equal not_equal isnan isinf isfinite"),
-    ("biufc", "bool", "logical_and logical_or logical_xor logical_not"),
-    ("biuf", "bool", "less less_equal greater greater_equal signbit"),
-    ("biufc", "real", "abs"),
-)
 
 
 class _Typing(NamedTuple):
@@ -42,19 +23,16 @@ class _Typing(NamedTuple):
     gives: DType
 
 
-def _arithmetic(kinds: str, result: Result, op: Op, device: Device, *specs: Spec) -> _Typing:
+def _arithmetic(op: Op, device: Device, *specs: Spec) -> _Typing:
     if all(spec.scalar for spec in specs):
         checks.require_arrays(op, *specs)
+    kinds, result = promotion.RULES[op.name]
     dtype = checks.common_dtype(device, specs)
     checks.require_kind(op, dtype, kinds)
     compares = result == "bool" and not op.name.startswith("logical")
     if compares and dtype.kind == "f" and {spec.dtype.kind for spec in specs} == {"i", "u"}:
         raise OverflowError(f"no dtype holds both {specs[0].dtype} and {specs[1].dtype}")
-    if result == "floating" or op.name == "signbit":
-        dtype = checks.floating(device, dtype)
-    if op.name.startswith("logical"):
-        dtype = dtypes.bool_
-    gives = {"bool": dtypes.bool_, "real": dtypes.real_of(dtype)}.get(result, dtype)
+    dtype, gives = promotion.signature(op.name, dtype, device.default_float)
     return _Typing((dtype,) * len(specs), gives)
 
 
@@ -236,13 +214,12 @@ ELEMENTWISE = {
     name: Op(
         name,
         "elementwise",
-        partial(_rule, partial(_arithmetic, kinds, result)),
+        partial(_rule, _arithmetic),
         _library,
         exact=name == "nextafter",
         resize=_resized,
     )
-    for kinds, result, names in _TABLE
-    for name in names.split()
+    for name in promotion.RULES
 }
 WHERE = Op("where", "elementwise", partial(_rule, _where), _library, exact=True, resize=_resized)
 ASTYPE = Op("astype", "elementwise", _astype, _library, exact=True, resize=_resized_cast)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.kernels.cgen import largest_within
+from crosswire.lang.conversions import largest_within
 from crosswire.plugin import Backend, DType, dtypes
 
 

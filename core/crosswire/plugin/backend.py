@@ -10,7 +10,7 @@ import numpy as np
 
 from crosswire.errors import UnsupportedError
 from crosswire.plugin import dtypes
-from crosswire.plugin.call import Call, Handle
+from crosswire.plugin.call import Answer, Call, Handle
 from crosswire.plugin.device import Device, DeviceInfo, Memory
 from crosswire.plugin.dtypes import DType
 from crosswire.plugin.spec import Spec
@@ -28,7 +28,7 @@ class Backend(ABC):
 
     name: ClassVar[str]
     namespace: Any
-    """A module that follows the array API standard. Ops without a kernel call it."""
+    """A module that follows the array API standard, which ops without a kernel call. Or None."""
     fork_safe: ClassVar[bool] = False
     """Its devices still work in a child made by ``fork``."""
 
@@ -57,6 +57,10 @@ class Backend(ABC):
     def limit_memory(self, device: Device, nbytes: int | None) -> None:
         """Raise `OutOfMemoryError` from now on, where arrays would take more than this."""
         raise UnsupportedError(f"the {self.name} backend cannot limit its memory")
+
+    def kernel(self, call: Call) -> Answer:
+        """The backend's own answer for a call that no plugin's hook has taken."""
+        return None
 
     def declines(self, call: Call) -> str | None:
         """Why the namespace's function must not run this call, if it is wrong or absent there."""

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from crosswire import settings
@@ -67,6 +68,15 @@ def store(key: Sequence[object], data: bytes) -> None:
             _UNCHECKED[root] = _sweep(root)
     except OSError as error:
         log("info", "cache entry not stored", reason=str(error))
+
+
+def digest(*packages: str) -> str:
+    """A hash of the Python source of some packages, for the key of what their code generates."""
+    found = hashlib.sha256()
+    for package in packages:
+        for path in sorted(Path(import_module(package).__path__[0]).rglob("*.py")):
+            found.update(path.read_bytes())
+    return found.hexdigest()
 
 
 def folder() -> Path:

@@ -23,6 +23,7 @@ from crosswire.plugin import (
     dtypes,
     library_kernel,
 )
+from crosswire.plugin.journal import watched
 from crosswire.runtime import discovery
 from crosswire.runtime.reference import REFERENCE
 
@@ -132,6 +133,14 @@ def _best_answer(call: Call, declined: Refusals) -> tuple[str, Kernel | Convert 
             winner, best = plugin.name, offer
         else:
             declined.append((plugin.name, "outranked"))
+    if best is None or best.priority < 0:
+        # An error here is raised, as the host cannot stand in for a backend's copies.
+        own = call.device.runtime.kernel(call)
+        if isinstance(own, Unsupported):
+            declined.append((call.device.backend, own.reason))
+        elif own is not None:
+            winner = call.device.backend
+            best = watched(call, own) if isinstance(own, Kernel) else own
     return winner, best
 
 
@@ -167,9 +176,8 @@ def _ask(plugin: str, hook: Any, call: Call) -> Kernel | Convert | Unsupported |
 
 def _from_library(call: Call, declined: Refusals) -> Kernel | None:
     backend, library = call.device.runtime, call.op.library
-    if library is None:
+    if library is None or (xp := backend.namespace) is None:
         return None
-    xp = backend.namespace
     reason = backend.declines(call)
     if reason is None:
         try:

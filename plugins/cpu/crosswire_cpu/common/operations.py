@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from crosswire.kernels.cgen import largest_within
+from crosswire.lang.conversions import largest_within
 from crosswire.plugin import DType, Program, Step, dtypes
 from crosswire.plugin.dtypes import HALVES, float32, float64, int32, int64, uint32, uint64
 from crosswire_cpu.common import ufuncs

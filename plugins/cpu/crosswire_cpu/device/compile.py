@@ -9,18 +9,14 @@ import sys
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-import crosswire.kernels
-import crosswire.plugin
-import crosswire_cpu
 from crosswire.log import log
-from crosswire.plugin.cache import cached
+from crosswire.plugin.cache import cached, digest
 from crosswire_cpu.common import ufuncs
 from crosswire_cpu.device import devices, target
 
@@ -94,11 +90,7 @@ def _text(part: Any) -> str:
 @cache
 def _digest() -> str:
     """A hash of all the source that can write a kernel: all that a plugin may import for that."""
-    digest = hashlib.sha256()
-    for package in (crosswire_cpu, crosswire.kernels, crosswire.plugin):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return digest("crosswire_cpu", "crosswire.kernels", "crosswire.lang", "crosswire.plugin")
 
 
 @cache

@@ -4,15 +4,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
+from cupy.cuda import nvrtc
 
-from crosswire.plugin import Backend, Device, DeviceInfo, DType, Handle, HostArray, Memory, Spec
+from crosswire.gpu import Dialect, GpuBackend, Source
+from crosswire.plugin import (
+    Answer,
+    Call,
+    Device,
+    DeviceInfo,
+    DType,
+    Handle,
+    HostArray,
+    Memory,
+    Shape,
+    Spec,
+)
 from crosswire.plugin.abilities import Launch
-from crosswire_cuda.device import copies, devices, library, memory, replay
-from crosswire_cuda.device.card import STARTED, journal, on, thread, wait_for
+from crosswire.plugin.journal import Journal
+from crosswire_cuda.device import compile, copies, devices, launch, library, memory, replay
+from crosswire_cuda.device.card import STARTED, card, journal, on, thread, wait_for
 from crosswire_cuda.device.exchange import Exchange
 
 
-class CudaBackend(Exchange, Backend):
+class CudaBackend(Exchange, GpuBackend):
     """Every card that the CUDA driver shows."""
 
     name = "cuda"
@@ -23,11 +37,37 @@ class CudaBackend(Exchange, Backend):
         self.count = len(found)
         return [devices.describe(index) for index in found]
 
+    def dialect(self, device: Device) -> Dialect:
+        return compile.dialect(device)
+
+    def compiler(self, device: Device) -> object:
+        return nvrtc.getVersion()
+
+    def compile(self, device: Device, source: Source) -> bytes:
+        return compile.build(device, source.text, source.name, source.contract)
+
+    def load(self, device: Device, binary: bytes, source: Source) -> Any:
+        return compile.Function(device, binary, source.name, follows=True), source
+
+    def launcher(
+        self, device: Device, function: Any, groups: Shape
+    ) -> Callable[[Sequence[Handle], bytes], None]:
+        loaded, source = function
+        return launch.of_source(loaded, source, groups)
+
+    def arrivals(self, device: Device) -> Handle:
+        return card(device).arrivals
+
+    def kernel(self, call: Call) -> Answer:
+        # The plugin's own hooks and CuPy serve the built-in ops.
+        return super().kernel(call) if call.op.family == "kernel" else None
+
     def synchronize(self, device: Device) -> None:
         if device in STARTED:
             journal(device).wait()
 
-    journal = staticmethod(journal)
+    def journal(self, device: Device) -> Journal:
+        return journal(device)
 
     def memory(self, device: Device) -> Memory:
         return on(device, memory.measure)(device)

@@ -4,11 +4,12 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from cupy.cuda import Module, Stream, driver, nvrtc, runtime
 
 from crosswire.errors import PluginError
+from crosswire.gpu import Dialect, dialects
 from crosswire.kernels import cgen
 from crosswire.kernels.text import as_macros, read
 from crosswire.plugin import Device
@@ -66,6 +67,12 @@ def generation(device: Device) -> int:
     return int(device.info.architecture.removeprefix("sm_"))
 
 
+@cache
+def dialect(device: Device) -> Dialect:
+    """What the core writes its kernels in."""
+    return dialects.cuda(generation(device))
+
+
 @lru_cache(maxsize=FUNCTIONS_KEPT)
 def function(
     device: Device,
@@ -85,14 +92,8 @@ def function(
     ``RESTRICT`` pointers, as the compiler may move those loads ahead of the call.
     """
     text = whole_text(code, name, defines)
-    options = (
-        _target(device),
-        "--std=c++17",
-        "--disable-warnings",
-        f"--fmad={str(contract).lower()}",
-    )
-    key = ("cuda", nvrtc.getVersion(), options, text)
-    return Function(device, cached(key, lambda: _build(text, name, options)), name, follows)
+    key = ("cuda", nvrtc.getVersion(), _target(device), contract, text)
+    return Function(device, cached(key, lambda: build(device, text, name, contract)), name, follows)
 
 
 def whole_text(code: str, name: str, defines: Mapping[str, str | int]) -> str:
@@ -112,7 +113,14 @@ def _target(device: Device) -> str:
     return f"--gpu-architecture=compute_{max(earlier)}"
 
 
-def _build(text: str, name: str, options: tuple[str, ...]) -> bytes:
+def build(device: Device, text: str, name: str, contract: bool) -> bytes:
+    """Machine code, or PTX. ``contract`` lets ``a * b + c`` become one rounding."""
+    options = (
+        _target(device),
+        "--std=c++17",
+        "--disable-warnings",
+        f"--fmad={str(contract).lower()}",
+    )
     program = nvrtc.createProgram(text, f"{name}.cu", (), ())
     try:
         nvrtc.compileProgram(program, options)

@@ -4,15 +4,16 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from cupy.cuda import runtime
 
 from crosswire.errors import UnsupportedError
+from crosswire.gpu import Source
 from crosswire.kernels.launches import Extent, Run, by_value, three
-from crosswire.plugin import DType, Handle, HostArray, Spec, dtypes
+from crosswire.plugin import DType, Handle, HostArray, Shape, Spec, dtypes
 from crosswire_cuda.device.card import thread
 from crosswire_cuda.device.compile import Function
 from crosswire_cuda.device.contexts import check, current, driver, on
@@ -97,6 +98,24 @@ def launcher(
     return on(function.device, bind(function, shared, pack, sizes, nbytes, tail))
 
 
+def of_source(
+    function: Function, source: Source, grid: Shape
+) -> Callable[[Sequence[Handle], bytes], None]:
+    """`GpuBackend.launcher`: the parameters are pointers, and then one struct."""
+    nbytes, shared = 8 * source.buffers + source.number_bytes, source.dynamic_shared_bytes
+    if nbytes > MOST_ARGUMENT_BYTES:
+        raise UnsupportedError(f"{function.name} has over {MOST_ARGUMENT_BYTES} bytes of arguments")
+    pack = _packer("Q" * source.buffers, source.number_bytes)
+    sizes = _SIZES.pack(*grid, source.group_size, 1, 1, shared)
+    bind = _source_binder(source.buffers)
+    return on(function.device, bind(function, shared, pack, sizes, nbytes, None))
+
+
+@cache
+def _source_binder(buffers: int) -> Callable[..., Run]:
+    return _written("handles, tail", "".join(f"handles[{k}].ptr, " for k in range(buffers)))
+
+
 def zeroer(spec: Spec) -> Run:
     """What enqueues the zeroing of its last argument, a contiguous array."""
     nbytes = spec.nbytes
@@ -117,10 +136,13 @@ def _binder(scalars: tuple[DType | None, ...]) -> tuple[Callable[..., Run], str,
         layout += f"{-offset % size}x{code}"
         offset += -offset % size + size
         values += f"a{k}{value}, "
-    names = ", ".join(f"a{k}" for k in range(len(scalars)))
+    return _written(", ".join(f"a{k}" for k in range(len(scalars))), values), layout, offset
+
+
+def _written(names: str, values: str) -> Callable[..., Run]:
     scope: dict[str, Any] = {"scratch": _scratch, "thread": thread, "load": _load, "check": check}
     exec(_BINDER.format(names=names, values=values), scope)
-    return scope["bind"], layout, offset
+    return scope["bind"]
 
 
 @lru_cache(maxsize=1024)

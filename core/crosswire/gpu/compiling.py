@@ -1,0 +1,75 @@
+"""From a kernel's IR to a function on a device, through two caches on disk.
+
+One holds the driver's binary for a text. The other holds the text of each of Crosswire's own
+kernels, which saves tracing it in every process.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+from crosswire.errors import UnsupportedError
+from crosswire.lang.builder import Builder
+from crosswire.lang.render import Source, render
+from crosswire.lang.signature import traced
+from crosswire.plugin import Device, DType
+from crosswire.plugin import cache as disk
+
+FUNCTIONS_KEPT = 4096
+"""Besides those that a kernel in use holds. Each takes memory on the host and on its device."""
+
+
+def source_of(
+    device: Device,
+    kernel: Callable[..., None],
+    forms: tuple[Any, ...],
+    constants: tuple[tuple[str, Any], ...],
+    group_size: int,
+    index: DType,
+    contract: bool,
+) -> Source:
+    """The text of a group-level kernel in the device's dialect."""
+    dialect = device.runtime.dialect(device)  # type: ignore[attr-defined]
+
+    def write() -> Source:
+        builder = Builder(dialect.target, group_size, index)
+        return render(traced(kernel, forms, dict(constants), builder), dialect, contract)
+
+    identity = repr((kernel.__module__, kernel.__qualname__, forms, constants))
+    # Only then does the key name all that the text depends on.
+    if (
+        not kernel.__module__.startswith("crosswire.")
+        or "<locals>" in identity
+        or " at 0x" in identity
+    ):
+        return write()
+    key = "source", identity, group_size, index, contract, dialect.identity, _own_code()
+    return Source(*json.loads(disk.cached(key, lambda: json.dumps(write()).encode())))
+
+
+@lru_cache(maxsize=FUNCTIONS_KEPT)
+def loaded(device: Device, source: Source) -> Any:
+    """What the backend's ``load`` gives for a text."""
+    backend: Any = device.runtime
+    info = device.info
+    if source.shared_bytes > info.local_memory or source.group_size > info.work_group_size:
+        raise UnsupportedError(
+            f"the kernel {source.name} needs groups of {source.group_size} with "
+            f"{source.shared_bytes} bytes of shared memory, and {device} allows "
+            f"{info.work_group_size} with {info.local_memory}"
+        )
+    key = (
+        device.backend,
+        info.name,
+        info.architecture,
+        info.driver,
+        backend.compiler(device),
+        source,
+    )
+    return backend.load(device, disk.cached(key, lambda: backend.compile(device, source)), source)
+
+
+@cache
+def _own_code() -> str:
+    return disk.digest("crosswire.gpu", "crosswire.lang", "crosswire.kernels", "crosswire.plugin")

@@ -1,0 +1,30 @@
+"""Finds the shared kernel for a call. Each family's package is imported at its first call."""
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from crosswire.errors import UnsupportedError
+from crosswire.plugin import Answer, Call, Unsupported
+
+
+def kernel(call: Call) -> Answer:
+    """The answer of the call's family, or else that for its program."""
+    answer = _ask(call.op.family, call)
+    if call.program and call.op.family != "fused" and (not answer or type(answer) is Unsupported):
+        return _ask("fused", call) or answer
+    return answer
+
+
+def _ask(family: str, call: Call) -> Answer:
+    try:
+        return (package := _package(family)) and package.kernel(call)
+    except UnsupportedError as error:  # The kernel exceeds a limit of the device.
+        return Unsupported(str(error))
+
+
+@cache
+def _package(family: str) -> Any:
+    name = f"crosswire.gpu.{family}"
+    return find_spec(name) and import_module(name)

@@ -1,0 +1,155 @@
+"""Binds a group-level kernel to its arguments, as a function that `Kernel.run` can be."""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crosswire.gpu import compiling
+from crosswire.kernels.launches import Extent, Run, in_turn, three
+from crosswire.lang.render import layout
+from crosswire.lang.signature import Operand as Operand
+from crosswire.lang.signature import passed_as
+from crosswire.plugin import Call, Device, DType, Kernel, Spec, dtypes, journal
+
+REPORT = Operand(-1, dtypes.int64)
+"""Where a kernel of `journal.TAKE_INDICES` leaves an index out of range, and the axis's length."""
+ARRIVALS = Operand(-2, dtypes.uint32)
+"""`ARRIVAL_COUNTERS` zeros, which a kernel must leave as zeros. Groups count themselves in there to
+find the last of them, on a target that has ``fence``."""
+ARRIVAL_COUNTERS = 1 << 16
+
+# Written out for each list of operands, as a loop over them would add a fifth to a launch.
+_BINDER = """
+def bind(launch, pack, device, {constants}):
+    {fixed}
+    def run(*handles):
+        {pointers}
+        launch(({names}), {numbers})
+    return run
+"""
+
+
+class Bound(NamedTuple):
+    """A loaded kernel, and what passes its arguments."""
+
+    function: Any
+    bind: Callable[..., Run]
+    pack: Callable[..., bytes]
+
+    def launcher(self, device: Device, groups: Extent, numbers: Sequence[Any]) -> Run:
+        """``numbers`` are those of the arguments that are the same at each call."""
+        enqueue = device.runtime.launcher(device, self.function, three(groups))  # type: ignore[attr-defined]
+        return self.bind(enqueue, self.pack, device, *numbers)
+
+
+def operands(call: Call, *scratch: Spec) -> list[Operand]:
+    """The inputs, the outputs and the scratch arrays of a call, in that order."""
+    specs = (*call.inputs, *call.outputs, *scratch)
+    return [Operand(number, spec.dtype, spec.scalar) for number, spec in enumerate(specs)]
+
+
+def launch(
+    device: Device,
+    kernel: Callable[..., None],
+    groups: Extent,
+    group_size: int,
+    /,
+    *args: Any,
+    index: DType = dtypes.int32,
+    contract: bool = False,
+    **constants: Any,
+) -> Run:
+    """What enqueues ``kernel(*args, **constants)``, given all the arguments of ``Kernel.run``.
+
+    An `Operand` among ``args`` arrives as a `Pointer` or a `Value`. An ``int`` arrives as a value
+    of the ``index`` dtype, and a NumPy scalar as one of its own. Tuples of these keep their type,
+    and None stays None. The kernel is compiled for each set of ``constants``, which are hashable
+    and told apart by their ``repr``. ``contract`` lets the compiler round ``a * b + c`` once.
+    """
+    numbers: list[Any] = []
+    forms = _form(args, numbers, index)[1:]
+    bound = _bound(device, kernel, forms, tuple(constants.items()), group_size, index, contract)
+    return bound.launcher(device, groups, numbers)
+
+
+def kernel(name: str, *launches: Run, scratch: tuple[Spec, ...] = ()) -> Kernel:
+    """The kernel that makes these launches in turn."""
+    return Kernel(in_turn(launches), name, capturable=True, scratch=scratch)
+
+
+def _form(arg: Any, numbers: list[Any], index: DType) -> Any:
+    """What `signature.traced` takes for an argument. Its numbers are added to the list."""
+    kind = type(arg)
+    if kind is int:
+        numbers.append(arg)
+        return index
+    if kind is Operand or arg is None:
+        return arg
+    if isinstance(arg, tuple | list):
+        return kind, *[_form(item, numbers, index) for item in arg]
+    if not isinstance(arg, np.generic | bool):
+        raise TypeError(f"a launch takes operands, integers, NumPy scalars and tuples, not {arg!r}")
+    numbers.append(arg)
+    return dtypes.bool_ if isinstance(arg, bool) else arg.dtype
+
+
+@lru_cache(maxsize=compiling.FUNCTIONS_KEPT)
+def _bound(device: Device, kernel: Callable[..., None], forms: tuple[Any, ...], *how: Any) -> Bound:
+    source = compiling.source_of(device, kernel, forms, *how)
+    return bound(device, compiling.loaded(device, source), _leaves((tuple, *forms)))
+
+
+def bound(device: Device, function: Any, parameters: Sequence[Operand | DType]) -> Bound:
+    """A loaded kernel whose parameters are these operands and numbers."""
+    offsets = device.runtime.dialect(device).offsets  # type: ignore[attr-defined]
+    return Bound(function, *_binder(tuple(parameters), offsets))
+
+
+def _leaves(form: Any) -> list[Any]:
+    if type(form) is tuple:
+        return [leaf for item in form[1:] for leaf in _leaves(item)]
+    return [] if form is None else [form]
+
+
+@lru_cache(maxsize=1024)
+def _binder(
+    parameters: tuple[Operand | DType, ...], offsets: bool
+) -> tuple[Callable[..., Run], Callable[..., bytes]]:
+    special = {
+        REPORT.number: "thread.report.handle",
+        ARRIVALS.number: "device.runtime.arrivals(device)",
+    }
+    pointers, constants, values = list[str](), list[str](), list[str]()
+    types, varies = list[DType](), offsets
+    for each in parameters:
+        if not isinstance(each, Operand):
+            constants.append(value := f"number{len(constants)}")
+        else:
+            value = special.get(each.number, f"handles[{each.number}]")
+            if not each.scalar:
+                pointers.append(value)
+                continue
+            varies = True
+        dtype = each.dtype if isinstance(each, Operand) else each
+        types += passed_as(dtype)
+        values += {"c": [f"{value}.real", f"{value}.imag"], "b": [f"int({value})"]}.get(
+            dtype.kind, [value]
+        )
+    names = [f"pointer{k}" for k in range(len(pointers))]
+    fields = [f"{name}.block.offset" for name in names] * offsets + values
+    packed = f"pack({', '.join(fields) or 0})"
+    text = _BINDER.format(
+        constants=", ".join(constants),
+        fixed="" if varies else f"numbers = {packed}",
+        pointers="; ".join(
+            f"{name} = {value}" for name, value in zip(names, pointers, strict=True)
+        ),
+        names="".join(f"{name}, " for name in names),
+        numbers=packed if varies else "numbers",
+    )
+    scope: dict[str, Any] = {"thread": journal.thread, "__name__": __name__}
+    exec(text, scope)
+    return scope["bind"], struct.Struct(layout(types, len(pointers) * offsets)).pack

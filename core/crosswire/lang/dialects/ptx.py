@@ -1,0 +1,37 @@
+"""NVIDIA's instructions as inline assembly, which CUDA C++ and NVIDIA's OpenCL C both take."""
+
+from crosswire.lang.dialects.dialect import Dialect
+
+_TYPES = {"f": "float", "r": "unsigned", "h": "unsigned short"}
+"""By the letter of a register's constraint."""
+
+
+def assembly(name: str, text: str, registers: str) -> dict[str, str]:
+    """The ``preamble`` of a function of one instruction. The first register is its result."""
+    result, given = registers[0], registers[1:]
+    parameters = ", ".join(f"{_TYPES[letter]} x{k}" for k, letter in enumerate(given))
+    inputs = ", ".join(f'"{letter}"(x{k})' for k, letter in enumerate(given))
+    keyword = "asm volatile" if ".sync" in text else "asm"
+    body = f'{_TYPES[result]} r; {keyword}("{text}" : "={result}"(r) : {inputs}); return r;'
+    return {name: f"FUNCTION {_TYPES[result]} {name}({parameters}) {{ {body} }}"}
+
+
+def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
+    """Adds what a compute capability, such as 90, has for arithmetic."""
+    if generation >= 61:
+        dot = assembly("ptx_dot4", "dp4a.s32.s32 %0, %1, %2, %3;", "rrrr")
+        dialect = dialect.extended({"dot4": "(int)ptx_dot4({0}, {1}, {2})"}, preamble=dot)
+    if generation >= 80:
+        operations = {
+            "maximum.float32": "ptx_max({0}, {1})",
+            "minimum.float32": "ptx_min({0}, {1})",
+            "to_bfloat16": "({type})ptx_bfloat16({0})",
+        }
+        preamble = {
+            **assembly("ptx_max", "max.NaN.f32 %0, %1, %2;", "fff"),
+            **assembly("ptx_min", "min.NaN.f32 %0, %1, %2;", "fff"),
+            # The instruction for a pair has four times the rate of that for one.
+            **assembly("ptx_bfloat16", "cvt.rn.bf16x2.f32 %0, %1, %1;", "rf"),
+        }
+        dialect = dialect.extended(operations, preamble=preamble)
+    return dialect

@@ -1,0 +1,67 @@
+"""Operations that processors have and arrays do not."""
+
+from functools import partial
+from typing import Any
+
+from crosswire.lang.builder import current
+from crosswire.lang.complexes import make_complex
+from crosswire.lang.conversions import cast, typed, unsigned, value_of
+from crosswire.lang.elementwise import apply
+from crosswire.lang.values import Value, primitive, promoted, type_of
+from crosswire.plugin.dtypes import int8, int32, uint32
+
+rsqrt, sinpi, cospi = (partial(apply, name) for name in ("rsqrt", "sinpi", "cospi"))
+approximate_divide = partial(apply, "approximate_divide")
+"""``a / b`` to within 2 ulp, for a divisor between 2^-126 and 2^126."""
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c``. Real floats are rounded once, and integers wrap."""
+    common = promoted(*map(type_of, (a, b, c)))
+    if common.dtype.kind in "biu":
+        return apply("add", apply("multiply", a, b), c)
+    if common.dtype.kind != "c":
+        return apply("fma", a, b, c)
+    if type_of(b).dtype.kind != "c":
+        a, b = b, a
+    is_real, (a, b, c) = type_of(a).dtype.kind != "c", (typed(x, common) for x in (a, b, c))
+    real, imag = fma(a.real, b.real, c.real), fma(a.real, b.imag, c.imag)
+    if not is_real:
+        real, imag = fma(-a.imag, b.imag, real), fma(a.imag, b.real, imag)
+    return make_complex(real, imag)
+
+
+def multiply_high(a: Any, b: Any) -> Any:
+    """The upper half of the product of two integers of 32 or 64 bits, taken as unsigned."""
+    dtype = promoted(type_of(a), type_of(b)).dtype
+    return cast(
+        primitive("multiply_high", cast(a, unsigned(dtype)), cast(b, unsigned(dtype))), dtype
+    )
+
+
+def count_ones(x: Any) -> Any:
+    """The bits that are set in an integer of 32 or 64 bits, as an int32."""
+    return primitive("count_ones", _bits(x), dtype=int32)
+
+
+def leading_zeros(x: Any) -> Any:
+    """The zeros above the highest set bit of an integer of 32 or 64 bits, as an int32."""
+    return primitive("leading_zeros", _bits(x), dtype=int32)
+
+
+def _bits(x: Any) -> Any:
+    return cast(x, unsigned(value_of(x).dtype))
+
+
+def dot4(a: Any, b: Any, total: Any) -> Any:
+    """An int32 ``total`` plus the products of the four signed bytes of two 32-bit words."""
+    a, b, total = (cast(x, int32) for x in (a, b, total))
+    if current().target.has("dot4"):
+        return primitive("dot4", a, b, total)
+    for shift in range(0, 32, 8):
+        total += _byte(a, shift) * _byte(b, shift)
+    return total
+
+
+def _byte(word: Value, shift: int) -> Any:
+    return (word.astype(uint32) >> shift).astype(int8).astype(int32)

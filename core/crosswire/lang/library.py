@@ -1,0 +1,213 @@
+"""What Python's built-ins, `math` and NumPy's scalar functions mean for a kernel's values."""
+
+import builtins
+import cmath
+import math
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from crosswire.lang.builder import current
+from crosswire.lang.complexes import make_complex
+from crosswire.lang.control import Range, truth
+from crosswire.lang.conversions import cast, typed, value_of
+from crosswire.lang.elementwise import apply, where
+from crosswire.lang.values import NUMBERS, Value, known, type_of, weak
+from crosswire.plugin import dtypes, promotion
+
+_RENAMED = {"fabs": "abs", "gamma": "tgamma", "absolute": "abs", "power": "pow", "rint": "round"}
+_RENAMED |= {"conjugate": "conj", "invert": "bitwise_invert", "true_divide": "divide"}
+_RENAMED |= {f"{side}_shift": f"bitwise_{side}_shift" for side in ("left", "right")}
+_RENAMED |= {
+    f"arc{name}": f"a{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]
+}
+_MATH = (
+    "sqrt exp exp2 expm1 log1p log2 log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh "
+    "atanh atan2 copysign nextafter erf erfc gamma lgamma cbrt fmod fabs pow isnan isinf isfinite"
+)
+
+
+def as_range(items: Any) -> Range | None:
+    """What a loop over these items counts through, unless the loop is to be unrolled."""
+    if isinstance(items, range):
+        return Range(items.start, items.stop, items.step)
+    find = getattr(type(items), "as_range", None)
+    return items if isinstance(items, Range) else find(items) if find else None
+
+
+def make_range(*bounds: Any) -> Any:
+    if all(known(bound) is not None for bound in bounds):
+        return range(*bounds)
+    return Range(*bounds) if bounds[1:] else Range(0, *bounds)
+
+
+def _reversed(items: Any) -> Any:
+    numbers = as_range(items)
+    return reversed(items) if numbers is None else numbers.__reversed__()
+
+
+def _zip(*lists: Any, strict: bool = False) -> Any:
+    ranges = [as_range(items) for items in lists]
+    if not all(ranges):
+        return zip(*lists, strict=strict)
+    counted = [numbers.counted() for numbers in ranges if numbers]
+    length = _extreme(min, *[numbers.stop for numbers in counted])
+    return Range(0, length, item=lambda i: tuple([numbers.item(i) for numbers in counted]))
+
+
+def _enumerate(items: Any, start: Any = 0) -> Any:
+    if (numbers := as_range(items)) is None:
+        return enumerate(items, start)
+    counted = numbers.counted()
+    return Range(0, counted.stop, item=lambda i: (start + i, counted.item(i)))
+
+
+def _len(items: Any) -> Any:
+    numbers = None if isinstance(items, range) else as_range(items)
+    return len(items) if numbers is None else _extreme(max, numbers.counted().stop, 0)
+
+
+def _extreme(native: Any, *args: Any, **named: Any) -> Any:
+    items = list(args if args[1:] else args[0])
+    if named or not any(map(_is_traced, items)):
+        return native(items, **named)
+    return reduce(partial(_extreme_of_two, native.__name__), items)
+
+
+def _extreme_of_two(name: str, a: Any, b: Any) -> Any:
+    for own, other in (a, b), (b, a):
+        if hasattr(type(own), "reduces"):
+            return own.reduces(f"{name}imum", other)
+    if "f" not in (dtypes.kind(type_of(a).dtype), dtypes.kind(type_of(b).dtype)):
+        return apply(f"{name}imum", a, b)
+    if not current().checked:
+        return apply(f"f{name}", a, b)
+    return where(b > a if name == "max" else b < a, b, a)
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, Value) or hasattr(type(x), "refuse")
+
+
+def _folded(join: Callable[[Any, Any], Any], start: bool, items: Iterable[Any]) -> Any:
+    return reduce(join, map(truth, items), start)
+
+
+def _whole(x: Any) -> Any:
+    if type_of(x).dtype.kind in "iu" and not current().checked:
+        return x
+    return typed(value_of(x).astype(weak("i").dtype), weak("i"))
+
+
+def _rounded(name: str, x: Any, digits: Any = None) -> Any:
+    if digits is None:
+        return _whole(apply(name, x))
+    return apply(name, x * 10.0**digits) / 10.0**digits
+
+
+def _floating(x: Any) -> Any:
+    return x if dtypes.kind(type_of(x).dtype) == "f" else typed(x, weak("f"))
+
+
+def _real_function(name: str, *args: Any) -> Any:
+    if any(type_of(arg).dtype.kind == "c" for arg in args):
+        raise TypeError("the functions of math take real numbers: use cmath")
+    return apply(name, *map(_floating, args))
+
+
+def _log(function: Callable[..., Any], x: Any, base: Any = None) -> Any:
+    return function("log", x) if base is None else function("log", x) / function("log", base)
+
+
+def _complex_function(name: str, z: Any) -> Any:
+    return apply(name, z if type_of(z).dtype.kind == "c" else make_complex(z, 0))
+
+
+def _complex(real: Any, imag: Any = 0) -> Any:
+    return (
+        real + 1j * imag
+        if "c" in (value_of(real).kind, value_of(imag).kind)
+        else make_complex(real, imag)
+    )
+
+
+_ALWAYS: dict[Any, Callable[..., Any]] = {
+    range: make_range,
+    reversed: _reversed,
+    zip: _zip,
+    enumerate: _enumerate,
+    len: _len,
+    min: partial(_extreme, min),
+    max: partial(_extreme, max),
+    any: partial(_folded, operator.or_, False),
+    all: partial(_folded, operator.and_, True),
+}
+_OF_NUMBERS: dict[Any, Callable[..., Any]] = {
+    bool: truth,
+    int: _whole,
+    float: lambda x: typed(x, weak("f")),
+    complex: _complex,
+    round: partial(_rounded, "round"),
+    divmod: lambda a, b: (value_of(a) // b, value_of(a) % b),
+    builtins.pow: lambda a, b: value_of(a) ** b,
+    **{
+        getattr(math, name): partial(_real_function, _RENAMED.get(name, name))
+        for name in _MATH.split()
+    },
+    **{getattr(math, name): partial(_rounded, name) for name in ("floor", "ceil", "trunc")},
+    math.log: partial(_log, _real_function),
+    math.hypot: lambda *args: reduce(partial(_real_function, "hypot"), args),
+    math.radians: lambda x: _floating(x) * (math.pi / 180),
+    math.degrees: lambda x: _floating(x) * (180 / math.pi),
+    **{
+        getattr(cmath, name): partial(_complex_function, name)
+        for name in _MATH.split()
+        if hasattr(cmath, name)
+    },
+    cmath.log: partial(_log, _complex_function),
+    cmath.phase: lambda z: apply("atan2", z.imag, z.real),
+    cmath.rect: lambda size, angle: make_complex(
+        size * apply("cos", angle), size * apply("sin", angle)
+    ),
+    np.where: where,
+    np.clip: partial(apply, "clip"),
+    np.round: partial(apply, "round"),
+    np.real: operator.attrgetter("real"),
+    np.imag: operator.attrgetter("imag"),
+    **{dtype.type: lambda x, dtype=dtype: value_of(x).astype(dtype) for dtype in dtypes.ALL},
+}
+
+
+def replacement(function: Any) -> Any:
+    """What a kernel calls in the place of a function of Python or NumPy, or None."""
+    if isinstance(function, np.dtype):
+        return lambda x: x.astype(function) if isinstance(x, Value) else cast(x, function)
+    if isinstance(function, np.ufunc):
+        name = _RENAMED.get(function.__name__, function.__name__)
+        known_op = name in promotion.RULES or name in ("exp2", "cbrt", "fmod", "fmin", "fmax")
+        return partial(_on_numbers, function, partial(apply, name)) if known_op else None
+    try:
+        if function in _OF_NUMBERS:
+            return partial(_on_numbers, function, _OF_NUMBERS[function])
+        return _ALWAYS.get(function)
+    except TypeError:  # It cannot be hashed.
+        return None
+
+
+def _on_numbers(native: Any, traced: Any, *args: Any, **named: Any) -> Any:
+    """Constants go to the function itself. Where that raises, they get the device's result."""
+    if any(map(_is_traced, args)):
+        return traced(*args, **named)
+    try:
+        with np.errstate(all="ignore"):
+            result = native(*args, **named)
+    except (ArithmeticError, ValueError):
+        if not all(isinstance(arg, NUMBERS) for arg in args):
+            raise
+        return traced(*args, **named)
+    # NumPy's functions of Python's numbers give its own, which would no longer be weak.
+    stays_weak = isinstance(native, np.ufunc) and not any(isinstance(a, np.generic) for a in args)
+    return result.item() if stays_weak and isinstance(result, np.generic) else result

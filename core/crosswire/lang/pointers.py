@@ -1,0 +1,132 @@
+"""Memory, as a group-level kernel sees it: pointers to global, shared and private elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from crosswire.lang import ir
+from crosswire.lang.builder import constant, current
+from crosswire.lang.complexes import make_complex
+from crosswire.lang.conversions import cast, decoded, encoded, stored, value_of
+from crosswire.lang.values import Value, known, type_of
+from crosswire.plugin import DType, dtypes
+
+VECTOR_BYTES = 16
+"""The widest load or store of one work-item."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """The address of an element. No index is checked, and a store converts to ``dtype``."""
+
+    base: ir.Node
+    dtype: DType
+    offset: Any = 0
+
+    @property
+    def nodes(self) -> tuple[ir.Node]:
+        return (self.base,)
+
+    def taken_apart(self) -> tuple[Any, ...]:
+        """How `state` joins pointers: they may differ in their offsets."""
+        return (self.base, self.dtype), (self.offset,), lambda new: replace(self, offset=new[0])
+
+    def __add__(self, offset: Any) -> Pointer:
+        return Pointer(self.base, self.dtype, self.offset + offset)
+
+    def __sub__(self, offset: Any) -> Pointer:
+        return Pointer(self.base, self.dtype, self.offset - offset)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self + index).load(1)[0]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        (self + index).store([value])
+
+    __iter__ = None
+
+    def load(self, count: int) -> list[Any]:
+        """A power of two of neighbours in one access, or few. The pointer `is_aligned` for them."""
+        builder, kind, parts = current(), stored(self.dtype), []
+        for index, width in self._accesses(count):
+            node = builder.emit("load", kind, self.base, index, count=width)
+            picks = [constant(k, dtypes.int32) for k in range(width)]
+            nodes = (
+                [builder.emit("component", kind, node, k) for k in picks] if width > 1 else [node]
+            )
+            parts += [Value(kind, part) for part in nodes]
+        if self.dtype.kind == "c":
+            return list(map(make_complex, parts[::2], parts[1::2]))
+        return [decoded(part, self.dtype) for part in parts]
+
+    def store(self, values: Sequence[Any]) -> None:
+        """Write a power of two of neighbours. The pointer `is_aligned` for them."""
+        builder, parts = current(), list[ir.Node]()
+        for value in values:
+            parts += self._parts(value)
+        for index, width in self._accesses(len(values)):
+            builder.emit("store", stored(self.dtype), self.base, index, *parts[:width], count=width)
+            del parts[:width]
+
+    def view(self, dtype: Any) -> Pointer:
+        """The same address as a pointer to another dtype, for which it must be aligned."""
+        dtype = dtypes.as_dtype(dtype)
+        return self if dtype == self.dtype else Pointer(self._moved(stored(dtype)), dtype)
+
+    @property
+    def address(self) -> Any:
+        """As a uint64. Only global memory has one."""
+        node = current().emit("address", dtypes.uint64, self._moved(self.base.dtype))
+        return Value(dtypes.uint64, node)
+
+    def is_aligned(self, count: int) -> Any:
+        """Whether `load` and `store` may move this many elements here, in global memory."""
+        nbytes = min(count * self.dtype.itemsize, VECTOR_BYTES)
+        return count == 1 or self.address.astype(dtypes.uint32) & (nbytes - 1) == 0
+
+    def index(self, skip: int = 0) -> ir.Node:
+        """The offset in the units of ``base``, which are halves of a complex number."""
+        if type_of(self.offset).dtype.kind not in "biu":
+            raise TypeError(f"an index is an integer, not {type_of(self.offset).dtype}")
+        index = value_of((self.offset * 2 if self.dtype.kind == "c" else self.offset) + skip)
+        return (index.astype(dtypes.int32) if index.kind == "b" else index).node
+
+    def _moved(self, kind: DType) -> ir.Node:
+        if known(self.offset) == 0 and kind == self.base.dtype:
+            return self.base
+        return current().emit("offset", kind, self.base, self.index(), space=self.base.space)
+
+    def _accesses(self, count: int) -> list[tuple[ir.Node, int]]:
+        if count & (count - 1):
+            raise ValueError(f"a vector has a power of two of elements, not {count}")
+        count *= 2 if self.dtype.kind == "c" else 1
+        widest = 1 if self.base.space == "private" else VECTOR_BYTES // self.base.dtype.itemsize
+        return [(self.index(skip), min(count, widest)) for skip in range(0, count, widest)]
+
+    def _parts(self, value: Any) -> tuple[ir.Node, ...]:
+        if self.dtype.kind == "c":
+            return cast(value, self.dtype).nodes
+        # Storing a 16-bit float rounds it, so a float32 needs no cast first.
+        if self.dtype not in dtypes.HALVES or type_of(value).dtype != dtypes.float32:
+            value = cast(value, self.dtype)
+        return (encoded(value_of(value), self.dtype).node,)
+
+
+def shared(dtype: Any, length: int) -> Pointer:
+    """Unwritten memory of the work-group, aligned for any vector. Each call gives its own."""
+    return _allocated("shared", dtypes.as_dtype(dtype), length)
+
+
+def private(dtype: Any, length: int) -> Pointer:
+    """Unwritten memory of the work-item. It lives in registers if every index is a constant."""
+    return _allocated("private", dtypes.as_dtype(dtype), length)
+
+
+def _allocated(space: ir.Space, dtype: DType, length: int) -> Pointer:
+    parts = max(1, length.__index__()) * (2 if dtype.kind == "c" else 1)
+    buffer = ir.Buffer(stored(dtype), parts, space=space)
+    if space == "private":
+        current().body.append(buffer)
+    return Pointer(buffer, dtype)
