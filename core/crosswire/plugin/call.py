@@ -114,6 +114,9 @@ class Kernel:
     """Saves asking the hook at each new shape. It gets the specs of the array inputs and of the
     output, for a call that differs from this one only in lengths and strides. It gives the kernel
     that the hook would, which is often this one, or None to have the hook asked."""
+    reports: bool = False
+    """It checks indices on the device, so each launch needs a report from the device's journal.
+    Kernels of Crosswire's own ops that take indices get one without this."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ Args = ParamSpec("Args")
 Result = TypeVar("Result")
 
 TAKE_INDICES = ("gather", "scatter", "segment_sum", "quant_rows")
-"""The ops whose kernels are given a report."""
+"""The ops whose kernels are all given a report. See `gets_report` for the others."""
 REPORT_BYTES = 16
 REPORTS_AT_ONCE = 256
 MOST_NOTES = 4096
@@ -157,11 +157,35 @@ class Journal:
     def watch(self, call: Call, kernel: Kernel) -> Kernel:
         """A kernel that does the same, and takes notes."""
         arrays = tuple([not spec.scalar for spec in call.inputs])
-        reports = call.op.name in TAKE_INDICES and not kernel.library
-        form = self._attribute, arrays, len(call.outputs), len(kernel.scratch), reports
-        run, make = _binder(*form)(self, call, kernel.run, kernel.make)
+        resize = kernel.resize and partial(self._resized, call, arrays, kernel.resize)
+        run, make = self._noting(call, arrays, kernel)
+        return replace(kernel, run=run, make=make, resize=resize)
+
+    def _noting(self, call: Call, arrays: tuple[bool, ...], kernel: Kernel) -> tuple[Any, Any]:
+        """The kernel's ``run`` and ``make``, which take notes."""
+        reports = gets_report(call, kernel)
+        bind = _binder(self._attribute, arrays, len(call.outputs), len(kernel.scratch), reports)
+        run, make = bind(self, call, kernel.run, kernel.make)
         run.unwatched = call, kernel, reports
-        return replace(kernel, run=run, make=kernel.make and make, resize=None)
+        return run, kernel.make and make
+
+    def _resized(
+        self,
+        call: Call,
+        arrays: tuple[bool, ...],
+        resize: Callable[[tuple[Spec, ...], Spec], Kernel | None],
+        inputs: tuple[Spec, ...],
+        output: Spec,
+    ) -> Kernel | None:
+        """`Kernel.resize`. Notes hold the sizes of arrays, so each size gets its own kernel."""
+        found = resize(inputs, output)
+        if found is None or _takes_notes(found):
+            return found
+        if len(inputs) < len(arrays):
+            given = iter(inputs)
+            inputs = tuple([spec if spec.scalar else next(given) for spec in call.inputs])
+        run, make = self._noting(Call(call.op, call.device, inputs, (output,)), arrays, found)
+        return Kernel(run, found.name, found.priority, found.capturable, found.scratch, make)
 
     def record(
         self, launches: Sequence[Launch], record: Callable[[list[Launch]], Callable[[], None]]
@@ -263,8 +287,16 @@ def watched(call: Call, kernel: Kernel) -> Kernel:
     return journal.watch(call, kernel) if journal and not _takes_notes(kernel) else kernel
 
 
+def gets_report(call: Call, kernel: Kernel) -> bool:
+    """Whether each launch of this kernel has a report, for an index that is out of range."""
+    op = call.op
+    return (
+        kernel.reports or op.family == "kernel" or (op.name in TAKE_INDICES and not kernel.library)
+    )
+
+
 def reporting(launch: Callable[..., object]) -> Callable[..., None]:
-    """A launch, for one of `TAKE_INDICES`, whose last operand is the handle of its report."""
+    """A launch, of a kernel that `gets_report`, whose last operand is the handle of its report."""
 
     def run(*handles: Handle) -> None:
         launch(*handles, thread.report.handle)
