@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.lang import complexes, reals
+from crosswire.lang import complexes, reals, transcendentals
 from crosswire.lang.builder import current
 from crosswire.lang.conversions import cast, typed, view
 from crosswire.lang.folding import COMPARISONS
@@ -140,7 +140,7 @@ _BY_KIND: dict[str, dict[str, Callable[..., Any]]] = {
     "i": reals.WHOLE,
     "u": reals.WHOLE,
     "f": reals.FLOATING,
-    "c": complexes.COMPLEX,
+    "c": complexes.COMPLEX | transcendentals.TRANSCENDENTAL,
 }
 OPERATORS.update({name: partial(_operate, name) for name in promotion.RULES})
 OPERATORS["astype"] = lambda x, dtype: cast(x, dtype, saturate=current().checked)
