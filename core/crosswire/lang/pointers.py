@@ -75,6 +75,17 @@ class Pointer:
         dtype = dtypes.as_dtype(dtype)
         return self if dtype == self.dtype else Pointer(self._moved(stored(dtype)), dtype)
 
+    def or_else(self, other: Pointer, *, only_if: Any) -> Pointer:
+        """This pointer if a condition holds, and else ``other``, which may be another array's."""
+        kind, space = self.base.dtype, self.base.space
+        if (other.dtype, other.base.space) != (self.dtype, space):
+            raise TypeError("two pointers to choose between must have one dtype and kind of memory")
+        test = cast(only_if, dtypes.bool_).node
+        node = current().emit(
+            "select", kind, test, self._moved(kind), other._moved(kind), space=space
+        )
+        return Pointer(node, self.dtype)
+
     @property
     def address(self) -> Any:
         """As a uint64. Only global memory has one."""
