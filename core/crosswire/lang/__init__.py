@@ -34,6 +34,7 @@ from crosswire.lang.groups import (
 )
 from crosswire.lang.intrinsics import (
     approximate_divide,
+    approximate_reciprocal,
     cospi,
     count_ones,
     dot4,
@@ -54,6 +55,7 @@ __all__ = [
     "Value",
     "apply",
     "approximate_divide",
+    "approximate_reciprocal",
     "atomic_add",
     "atomic_compare_exchange",
     "atomic_exchange",

@@ -15,6 +15,15 @@ approximate_divide = partial(apply, "approximate_divide")
 """``a / b`` to within 2 ulp, for a divisor between 2^-126 and 2^126."""
 
 
+def approximate_reciprocal(x: Value) -> Any:
+    """``1 / x`` to within 3 ulp, if both are normal numbers of 32 or 64 bits.
+
+    An exact division has a branch for special cases, so its neighbours cannot overlap it.
+    """
+    has = current().target.has("approximate_reciprocal", x.dtype)
+    return primitive("approximate_reciprocal", x) if has else 1 / x
+
+
 def fma(a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``. Real floats are rounded once, and integers wrap."""
     common = promoted(*map(type_of, (a, b, c)))

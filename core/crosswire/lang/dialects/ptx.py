@@ -2,7 +2,7 @@
 
 from crosswire.lang.dialects.dialect import Dialect
 
-_TYPES = {"f": "float", "r": "unsigned", "h": "unsigned short"}
+_TYPES = {"f": "float", "d": "double", "r": "unsigned", "h": "unsigned short"}
 """By the letter of a register's constraint."""
 
 
@@ -16,8 +16,23 @@ def assembly(name: str, text: str, registers: str) -> dict[str, str]:
     return {name: f"FUNCTION {_TYPES[result]} {name}({parameters}) {{ {body} }}"}
 
 
+_RECIPROCALS = {
+    **assembly("ptx_reciprocal", "rcp.approx.ftz.f32 %0, %1;", "ff"),
+    # This one gives 20 bits, and a step of third order gives the rest.
+    **assembly("ptx_rough_reciprocal", "rcp.approx.ftz.f64 %0, %1;", "dd"),
+    "refined_reciprocal": "FUNCTION double refined_reciprocal(double x) "
+    "{ const double y = ptx_rough_reciprocal(x), e = fma(-x, y, 1.0); "
+    "return fma(y, fma(e, e, e), y); }",
+}
+
+
 def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
     """Adds what a compute capability, such as 90, has for arithmetic."""
+    reciprocals = {
+        "approximate_reciprocal.float32": "ptx_reciprocal({0})",
+        "approximate_reciprocal.float64": "refined_reciprocal({0})",
+    }
+    dialect = dialect.extended(reciprocals, preamble=_RECIPROCALS)
     if generation >= 61:
         dot = assembly("ptx_dot4", "dp4a.s32.s32 %0, %1, %2, %3;", "rrrr")
         dialect = dialect.extended({"dot4": "(int)ptx_dot4({0}, {1}, {2})"}, preamble=dot)
