@@ -69,10 +69,27 @@ def launch(
     and None stays None. The kernel is compiled for each set of ``constants``, which are hashable
     and told apart by their ``repr``. ``contract`` lets the compiler round ``a * b + c`` once.
     """
+    found, numbers = prepare(device, kernel, group_size, args, index, contract, constants)
+    return found.launcher(device, groups, numbers)
+
+
+def prepare(
+    device: Device,
+    kernel: Callable[..., None],
+    group_size: int,
+    args: tuple[Any, ...],
+    index: DType,
+    contract: bool,
+    constants: dict[str, Any],
+) -> tuple[Bound, list[Any]]:
+    """The first half of `launch`: the loaded kernel, and the numbers among ``args`` in order.
+
+    A `Kernel.resize` keeps the first, and asks its `Bound.launcher` with other groups and numbers.
+    """
     numbers: list[Any] = []
     forms = _form(args, numbers, index)[1:]
-    bound = _bound(device, kernel, forms, tuple(constants.items()), group_size, index, contract)
-    return bound.launcher(device, groups, numbers)
+    found = _bound(device, kernel, forms, tuple(constants.items()), group_size, index, contract)
+    return found, numbers
 
 
 def kernel(name: str, *launches: Run, scratch: tuple[Spec, ...] = ()) -> Kernel:

@@ -1,33 +1,36 @@
 """Programs without reductions: one op, a copy, or a chain that ``jit`` has fused.
 
 A work-item takes ``width`` neighbours in the output's memory order. It loads all their inputs
-before it stores, as an output may be one of them.
+before it stores, as an output may be one of them. Inputs that lie across that order go to `tiled`.
 """
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, Literal, TypeAlias
 
 from crosswire import gpu, lang
 from crosswire.gpu.common.nests import Nest, index_dtype, nest
-from crosswire.gpu.common.steps import evaluate
+from crosswire.gpu.common.steps import evaluate_outputs
 from crosswire.gpu.common.vectors import load_vector, store_vector
+from crosswire.gpu.fused import tiled
+from crosswire.gpu.fused.sizes import most_unrolled
+from crosswire.gpu.launching import Bound, prepare
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.plugin import Call, Kernel, Program, Shape, Spec
+from crosswire.plugin import Call, Kernel, Program, Shape, Spec, dtypes
 from crosswire.plugin.call import OPS
-from crosswire.plugin.layout import ceil_div, fold_program
+from crosswire.plugin.layout import Loops, ceil_div, fold_program
 from crosswire.plugin.spec import row_major
 
-Access: TypeAlias = Literal["dense", "unit", "repeated", "strided"]
-"""The offset is the position; or a vector lies in one row, where the stride is 1, or 0; or none."""
+Access: TypeAlias = Literal["dense", "single", "unit", "repeated", "strided"]
+"""The offset is the position, or 0. Or a vector lies in one row, with a stride of 1, or of 0."""
 
 # The sizes were set by copies and sums of 2^24 values on an H200.
 GROUP = 256
 FILLING_GROUP = 512
 """Without loads, groups of the usual size end faster than the device starts them."""
-LONG_PROGRAM = 24
-"""Steps past which arithmetic hides the loads, so that unrolling only slows the compiler."""
-LONG_PROGRAM_WIDTH = 4
+NARROW_REACH = 2**30
+"""Below this offset, `index_dtype` gives int32."""
 
 
 def elementwise(
@@ -45,67 +48,38 @@ def elementwise(
     left, count = size - first, len(program.inputs)
 
     def offset(k: int, i: Any) -> Any:
+        if accesses[k] == "single":
+            return 0
         return first + i if accesses[k] == "dense" else loops.offset(k, first + i)
 
     def fetch(k: int) -> list[Any]:
         if not isinstance(operands[k], Pointer):
             return [operands[k]] * width
-        if accesses[k] == "repeated":
+        if accesses[k] in ("single", "repeated"):
             return [operands[k][offset(k, 0)]] * width
         if accesses[k] == "strided":
-            return [operands[k][offset(k, lang.where(i < left, i, 0))] for i in range(width)]
+            places = [i and lang.where(i < left, i, 0) for i in range(width)]
+            return [operands[k][offset(k, i)] for i in places]
         return load_vector(
             operands[k] + offset(k, 0), width, left if accesses[k] == "dense" else None
         )
 
-    inputs = [fetch(k) for k in range(count)]
-    results = [
-        evaluate(
-            program,
-            program.outputs,
-            {k: inputs[k][i] for k in range(count)},
-            partial(offset, len(operands), i),
-        )
-        for i in range(width)
-    ]
-    for k, number in enumerate(program.outputs, count):
-        values = [result[number] for result in results]
+    inputs, position = [fetch(k) for k in range(count)], partial(offset, len(operands))
+    outputs = evaluate_outputs(program, inputs, width, position, accesses[-1] == "dense")
+    for k, values in enumerate(outputs, count):
         if accesses[k] in ("dense", "unit"):
             store_vector(
                 operands[k] + offset(k, 0), values, left if accesses[k] == "dense" else None
             )
         else:
             for i in lang.unrolled(width):
-                if i < left:
+                if i == 0 or i < left:
                     operands[k][offset(k, i)] = values[i]
 
 
 def kernel(call: Call) -> Kernel:
-    assert call.program is not None
     loops, _ = fold_program(call)
-    sizes = [spec.itemsize for spec in (*call.inputs, *call.outputs) if not spec.scalar]
-    group = FILLING_GROUP if len(sizes) == len(call.outputs) else GROUP
-    group, width = min(group, gpu.limits(call.device).group), VECTOR_BYTES // max(sizes)
-    if len(call.program.steps) > LONG_PROGRAM:
-        width = min(width, LONG_PROGRAM_WIDTH)
-    dense, index = row_major(loops.shape), index_dtype(call)
-    accesses = [
-        "dense" if own == dense else _access(loops.shape, own, width) for own in loops.strides
-    ]
-    run = gpu.launch(
-        call.device,
-        elementwise,
-        ceil_div(loops.size, group * width),
-        group,
-        gpu.operands(call),
-        loops.size,
-        nest(loops, index),
-        index=index,
-        program=call.program,
-        accesses=tuple(accesses),
-        width=width,
-    )
-    return gpu.kernel("elementwise", run)
+    return tiled.kernel(call, loops) or _flat(call, loops)
 
 
 @lru_cache(maxsize=256)
@@ -115,9 +89,59 @@ def copier(given: Spec, target: Spec) -> Kernel:
     return kernel(astype.rule(astype, target.device, given, dtype=target.dtype, out=target))
 
 
+def _flat(call: Call, loops: Loops) -> Kernel:
+    program, device, size = call.program, call.device, loops.size
+    assert program is not None
+    sizes = [spec.itemsize for spec in (*call.inputs, *call.outputs) if not spec.scalar]
+    group = FILLING_GROUP if len(sizes) == len(call.outputs) else GROUP
+    group = min(group, gpu.limits(device).group)
+    width = min(VECTOR_BYTES // max(sizes), most_unrolled(program))
+    dense, index = row_major(loops.shape), index_dtype(call)
+    accesses = [
+        "dense" if own == dense else _access(loops.shape, own, width) for own in loops.strides
+    ]
+    for k, spec in enumerate(call.inputs):
+        if spec.scalar:
+            accesses[k] = "single"
+    is_plain = {"dense", "single"}.issuperset(accesses)
+    args = gpu.operands(call), size, None if is_plain else nest(loops, index)
+    constants = {"program": program, "accesses": tuple(accesses), "width": width}
+    bound, numbers = prepare(device, elementwise, group, args, index, False, constants)
+    run = bound.launcher(device, ceil_div(size, group * width), numbers)
+    resize = None
+    if call.op.resize and len(dense) == 1 < size and index == dtypes.int32:
+        resize = _resizer(call, loops, bound, group * width, numbers[1:])
+    return Kernel(run, "elementwise", capturable=True, resize=resize)
+
+
 def _access(shape: Shape, strides: Shape, width: int) -> Access:
     if shape == (1,):
         return "dense"
-    if not any(strides) or (strides[-1] == 0 and shape[-1] % width == 0):
-        return "repeated"
-    return "unit" if strides[-1] == 1 and shape[-1] % width == 0 else "strided"
+    if not any(strides):
+        return "single"
+    if shape[-1] % width or strides[-1] not in (0, 1):
+        return "strided"
+    return "unit" if strides[-1] else "repeated"
+
+
+def _resizer(
+    call: Call, loops: Loops, bound: Bound, per_group: int, strides: list[int]
+) -> Callable[[tuple[Spec, ...], Spec], Kernel | None]:
+    """`Kernel.resize` for a call with one loop. It takes those whose loop has the same strides."""
+    device, specs = call.device, (*call.inputs, *call.outputs)
+    steps = [own[0] for own, spec in zip(loops.strides, specs, strict=False) if not spec.scalar]
+    longest = (NARROW_REACH - 1) // max(1, *map(abs, steps))
+
+    def resize(inputs: tuple[Spec, ...], output: Spec) -> Kernel | None:
+        size = output.size
+        if size > longest:
+            return None
+        for spec, step in zip((*inputs, output), steps, strict=True):
+            if spec.size != (size if step else 1):
+                return None
+            if step and not (step == 1 if spec.contiguous else spec.strides == (step,)):
+                return None
+        run = bound.launcher(device, -(-size // per_group), (size, *strides))
+        return Kernel(run, "elementwise", 0, True)
+
+    return resize
