@@ -2,14 +2,16 @@
 
 from crosswire.gpu.backend import GpuBackend
 from crosswire.gpu.launching import Operand, kernel, launch, operands
-from crosswire.gpu.limits import Limits, limits
+from crosswire.gpu.limits import Limits, limits, shortfall
 from crosswire.gpu.memory import Region
+from crosswire.gpu.replay import Dispatch
 from crosswire.lang import dialects
 from crosswire.lang.dialects import Dialect
 from crosswire.lang.render import Source
 
 __all__ = [
     "Dialect",
+    "Dispatch",
     "GpuBackend",
     "Limits",
     "Operand",
@@ -20,4 +22,5 @@ __all__ = [
     "launch",
     "limits",
     "operands",
+    "shortfall",
 ]

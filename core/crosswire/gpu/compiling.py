@@ -7,9 +7,9 @@ kernels, which saves tracing it in every process.
 import json
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
-from crosswire.errors import UnsupportedError
+from crosswire.errors import CrosswireError, PluginError, UnsupportedError
 from crosswire.lang.builder import Builder
 from crosswire.lang.render import Source, render
 from crosswire.lang.signature import traced
@@ -67,7 +67,20 @@ def loaded(device: Device, source: Source) -> Any:
         backend.compiler(device),
         source,
     )
-    return backend.load(device, disk.cached(key, lambda: backend.compile(device, source)), source)
+    step = "compile"
+    try:
+        binary = disk.cached(key, lambda: backend.compile(device, source))
+        step = "load"
+        return backend.load(device, binary, source)
+    except Exception as error:
+        blamed(error, device, f"{step} the kernel {source.name}")
+
+
+def blamed(error: Exception, device: Device, attempt: str) -> NoReturn:
+    """Raise a driver's error as one that names the device, and says what was asked of it."""
+    if isinstance(error, CrosswireError):
+        raise error
+    raise PluginError(f"{device} could not {attempt}: {type(error).__name__}: {error}") from error
 
 
 @cache

@@ -3,12 +3,15 @@
 from functools import cache
 from typing import NamedTuple
 
+from crosswire.errors import PluginError
 from crosswire.lang.ir import Target
-from crosswire.plugin import Device
+from crosswire.plugin import Device, DeviceInfo, dtypes
 
 THREADS_PER_UNIT = 2048
 """The work-items that fill a compute unit, on the GPUs that hold the most."""
 LARGEST_GROUP = 1024
+SMALLEST_GROUP, LEAST_SHARED_BYTES = 64, 16 << 10
+"""What every kernel may count on."""
 
 
 class Limits(NamedTuple):
@@ -27,9 +30,27 @@ class Limits(NamedTuple):
     target: Target
 
 
+def shortfall(info: DeviceInfo) -> str:
+    """Why the shared kernels cannot run on such a device, as `DeviceInfo.unusable` takes it."""
+    if info.work_group_size < SMALLEST_GROUP:
+        return f"has a work_group_size of {info.work_group_size}, and kernels need {SMALLEST_GROUP}"
+    if info.local_memory < LEAST_SHARED_BYTES:
+        return (
+            f"has {info.local_memory} bytes of local_memory, and kernels need {LEAST_SHARED_BYTES}"
+        )
+    return ""
+
+
 @cache
 def limits(device: Device) -> Limits:
     info, target = device.info, device.runtime.dialect(device).target  # type: ignore[attr-defined]
+    if reason := shortfall(info):
+        raise PluginError(f"{device} ({info.name}) {reason}: see its backend's devices()")
+    if dtypes.float64 in info.dtypes and not target.float64:
+        raise PluginError(
+            f"the dialect of {device} has no float64: its backend's devices() must leave float64 "
+            "and complex128 out of dtypes"
+        )
     group = min(LARGEST_GROUP, 1 << info.work_group_size.bit_length() - 1)
     threads = info.compute_units * min(THREADS_PER_UNIT, 4 * group)
     return Limits(info.compute_units, threads, group, target.sub_group, info.local_memory, target)

@@ -1,16 +1,16 @@
-"""The opencl backend: one context and one in-order queue for each device."""
+"""The opencl backend: a bare driver under the kernels that every GPU shares."""
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl as cl
 
-from crosswire.errors import PluginError
-from crosswire.gpu import Dialect, GpuBackend, Region, Source
+from crosswire.gpu import Dialect, Dispatch, GpuBackend, Region, Source
 from crosswire.plugin import Device, DeviceInfo, HostArray, Shape
 from crosswire.plugin.lazy import PerDevice
 from crosswire_opencl import devices
+from crosswire_opencl.programs import Compiler
+from crosswire_opencl.queues import Function, Memory, Queue
 
 
 class OpenclBackend(GpuBackend):
@@ -19,60 +19,65 @@ class OpenclBackend(GpuBackend):
     name = "opencl"
 
     def __init__(self) -> None:
-        self._contexts = PerDevice(lambda d: cl.Context([self._found[d.index]]))
-        self._queues = PerDevice(lambda d: cl.CommandQueue(self._contexts[d]))
-        self._dialects = PerDevice(lambda d: devices.dialect(self._found[d.index], d.info))
-        self._lock = threading.Lock()
+        self._queues = PerDevice(lambda device: Queue(device, self.native(device)))
+        self._compilers = PerDevice(lambda device: Compiler(device, self.native(device)))
 
     def devices(self) -> Sequence[DeviceInfo]:
         self._found = devices.find()
-        return [devices.describe(device) for device in self._found]
+        return [info for _, info in self._found]
+
+    def native(self, device: Device) -> cl.Device:
+        """PyOpenCL's object for a device."""
+        return self._found[device.index].device
 
     def dialect(self, device: Device) -> Dialect:
-        return self._dialects[device]
+        return self._compilers[device].dialect
+
+    def compiler(self, device: Device) -> object:
+        return self.native(device).platform.version, self._compilers[device].options
 
     def compile(self, device: Device, source: Source) -> bytes:
-        try:
-            program = cl.Program(self._contexts[device], source.text).build(["-w"], cache_dir=None)
-        except cl.RuntimeError as error:
-            raise PluginError(
-                f"the OpenCL kernel {source.name!r} did not build:\n{error}"
-            ) from None
-        return bytes(program.binaries[0])
+        return self._compilers[device].compile(self._queues[device], source)
 
-    def load(self, device: Device, binary: bytes, source: Source) -> Any:
-        queue = self._queues[device]
-        program = cl.Program(self._contexts[device], [queue.device], [binary]).build(["-w"])
-        return cl.Kernel(program, source.name), source.group_size
+    def load(self, device: Device, binary: bytes, source: Source) -> Function:
+        return self._compilers[device].load(self._queues[device], binary, source)
 
-    def allocate(self, device: Device, nbytes: int) -> Any:
-        try:
-            return cl.Buffer(self._contexts[device], cl.mem_flags.READ_WRITE, nbytes)
-        except cl.Error as error:
-            raise MemoryError(str(error)) from None
+    def largest_allocation(self, device: Device) -> int:
+        return self.native(device).max_mem_alloc_size
 
-    def copy_in(self, device: Device, host: HostArray, memory: Any, offset: int) -> None:
-        cl.enqueue_copy(self._queues[device], memory, host, dst_offset=offset)
+    def allocate(self, device: Device, nbytes: int) -> Memory:
+        return self._queues[device].allocate(nbytes)
 
-    def copy_out(self, device: Device, memory: Any, offset: int, host: HostArray) -> None:
-        cl.enqueue_copy(self._queues[device], host, memory, src_offset=offset)
+    def copy_in(self, device: Device, host: HostArray, memory: Memory, offset: int) -> None:
+        self._queues[device].copy_in(host, memory, offset)
+
+    def copy_out(self, device: Device, memory: Memory, offset: int, host: HostArray) -> None:
+        self._queues[device].copy_out(memory, offset, host)
 
     def launch(
         self,
         device: Device,
-        function: Any,
+        function: Function,
         groups: Shape,
         buffers: Sequence[Region],
         numbers: bytes,
     ) -> None:
-        kernel, size = function
-        with self._lock:
-            for place, buffer in enumerate(buffers):
-                kernel.set_arg(place, buffer.memory)
-            kernel.set_arg(len(buffers), numbers)
-            cl.enqueue_nd_range_kernel(
-                self._queues[device], kernel, groups, (size, 1, 1), g_times_l=True
-            )
+        queue = function.queue
+        with queue.lock:
+            queue.submit((function.prepared(groups, buffers, numbers),))
+
+    def batch(self, device: Device, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
+        return self._queues[device].batch(dispatches)
 
     def wait(self, device: Device) -> None:
-        self._queues[device].finish()
+        self._queues[device].wait()
+
+    def poller(self, device: Device) -> Callable[[], bool] | None:
+        return self._queues[device].poller()
+
+    def mark(self, device: Device) -> object:
+        return device, self._queues[device].mark()
+
+    def elapsed(self, start: Any, end: Any) -> float:
+        self.drain(start[0])
+        return float(end[1].profile.end - start[1].profile.end) / 1e9
