@@ -1,0 +1,23 @@
+"""Sorting, searching, and the positions of a mask. ``top_k`` is built from these."""
+
+from crosswire.gpu.sort import compaction, radix, search, short
+from crosswire.plugin import Answer, Call, Convert, Kernel
+
+
+def _sort(call: Call) -> Kernel:
+    return short.kernel(call) or radix.kernel(call)
+
+
+_KERNELS = {
+    "sort": _sort,
+    "argsort": _sort,
+    "searchsorted": search.kernel,
+    "flatnonzero": compaction.kernel,
+}
+
+
+def kernel(call: Call) -> Answer:
+    if call.op.name not in _KERNELS:
+        return None
+    dense = tuple([spec.dense() for spec in call.inputs])
+    return _KERNELS[call.op.name](call) if dense == call.inputs else Convert(*dense)
