@@ -13,7 +13,7 @@ from crosswire.gpu.common.nests import Divisor, Nest, divisor, index_dtype, nest
 from crosswire.gpu.common.steps import evaluate
 from crosswire.gpu.common.vectors import WORD_BYTES, as_stored, unpacked
 from crosswire.gpu.fused.sizes import most_unrolled
-from crosswire.lang import Pointer, Value
+from crosswire.lang import Pointer
 from crosswire.plugin import Call, Kernel, Program, Shape
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
 from crosswire.plugin.spec import row_major

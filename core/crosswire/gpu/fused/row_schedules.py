@@ -1,0 +1,179 @@
+"""Chooses how work-items share the rows of a program with reductions."""
+
+import math
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
+
+from crosswire import gpu
+from crosswire.gpu.common.vectors import SECTOR_BYTES, WORD_BYTES
+from crosswire.gpu.fused.row_totals import bytes_joined_at_once
+from crosswire.lang.pointers import VECTOR_BYTES
+from crosswire.plugin import Call, Program
+from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
+from crosswire.plugin.tuning import Threshold
+
+Walk: TypeAlias = Literal["still", "unit", "strided"]
+"""How an operand moves along a row: with a stride of 0, of 1, or any other."""
+
+# The sizes were set by the softmax of 2^24 values, in rows of each length, on an H200.
+GROUP = 256
+SMALLEST_GROUP = 64
+USUAL_HELD_BYTES = Threshold("rows bytes held", 64, (32, 128))
+"""The bytes of each value that one work-item holds, once the device is full."""
+MOST_HELD_BYTES = 128
+"""Half of the registers that a work-item of the largest group has."""
+COALESCED = 32
+"""The work-items whose accesses a GPU combines, with or without shuffles among them."""
+STREAMED_APART = 16
+"""The rows side by side in a group, where they are too long to hold and lie across memory."""
+MOST_PIECES = 1024
+"""The most pieces that one work-item adds up in turn, which bounds the rounding error."""
+MOST_PARTS = 65535
+"""The most groups along the second axis of a launch."""
+SHORTEST_PEELED_ROW = 16
+"""In vectors. Rows are peeled where an access would otherwise be narrower than a word."""
+SMALLEST_TEAM = 4
+"""The fewest work-items that share a row, unless one takes it alone."""
+
+
+class Schedule(NamedTuple):
+    """A ``team`` of work-items shares a row, and each holds some ``vectors`` of ``width`` elements.
+
+    The members lie ``apart`` by 1 where a row's elements are neighbours in memory. Otherwise that
+    many rows lie side by side. What a team holds at once is a piece.
+    """
+
+    group: int
+    team: int
+    apart: int
+    width: int
+    vectors: int
+    peels: bool
+    """Rows may start anywhere, so their vectors start at an aligned element, between loose ones."""
+    streams: bool = False
+    """A row has several pieces, so each pass loads it again."""
+    stages: bool = False
+    """Each work-item holds a whole row of the one dense output, and stores it by shared memory."""
+
+
+class _Layout(NamedTuple):
+    """What follows from how the operands lie, whatever the numbers of rows and columns."""
+
+    widest: int
+    narrowest: int
+    """The item sizes of the operands that move along a row."""
+    held: int
+    """The bytes of the widest value in registers."""
+    apart: int
+    least_apart: int
+    """The rows that neighbouring work-items should take side by side, and how few would do."""
+    width: int
+    """The widest vector that the operands allow."""
+    largest_group: int
+
+
+def walks_of(along: Loops) -> tuple[Walk, ...]:
+    return tuple(["unit" if s == 1 else "strided" if s else "still" for (s,) in along.strides])
+
+
+def peeled_body(length: int, width: int) -> int:
+    """The elements in a peeled row's vectors. They are the same number wherever the row starts.
+
+    At least ``width - 1`` loose elements lie on either side, so that an operand which is out of
+    step with the others may read past the ends of a vector.
+    """
+    return (length - 3 * (width - 1)) & -width
+
+
+def schedule(
+    call: Call, across: Loops, along: Loops, walks: tuple[Walk, ...]
+) -> tuple[Schedule, int]:
+    """The schedule of a call, and the number of groups among which each row is split."""
+    program, limits, rows, length = call.program, gpu.limits(call.device), across.size, along.size
+    pairs = zip(across.strides, along.strides, strict=True)
+    lies = tuple([(0 < abs(outer[-1]) < abs(step), any(outer)) for outer, (step,) in pairs])
+    neighbours = min(next_power_of_two(across.shape[-1]), COALESCED)
+    layout = _layout(limits, program, walks, lies, neighbours)
+    usual_bytes = USUAL_HELD_BYTES.on(call.device)
+    width, peels = _vector(layout, length, usual_bytes)
+    count = (peeled_body(length, width) if peels else length) // width
+    usual, most = (size // layout.held // width for size in (usual_bytes, MOST_HELD_BYTES))
+    # Narrow elements would leave too few bytes in flight. But a short peeled row needs many
+    # work-items, or each would hold many of its loose elements.
+    if layout.widest < WORD_BYTES and width > 1 and not (peels and count <= COALESCED * usual):
+        usual = min(2 * usual, most)
+
+    largest, apart = layout.largest_group, layout.apart
+    if count > most * largest // layout.least_apart:
+        apart = min(neighbours, STREAMED_APART) if apart > 1 else 1
+        pieces = ceil_div(count, largest // apart * usual)
+        filling = limits.threads // largest // ceil_div(rows, apart)
+        parts = min(max(filling, ceil_div(pieces, MOST_PIECES)), pieces, MOST_PARTS)
+        return Schedule(largest, largest // apart, apart, width, usual, peels, streams=True), parts
+
+    # Few rows are done soonest by many work-items each.
+    each = max(1, min(usual, rows * count * 4 // limits.threads))
+    team = min(_team(layout, count, width, each, usual), largest // layout.least_apart)
+    group = min(GROUP, largest)
+    if apart > 1:
+        apart = min(max(apart, group // team), largest // team)
+    group, out = max(group, team * apart), len(call.inputs)
+    stages = (
+        team == 1 < count
+        and not peels
+        and len(call.outputs) == 1
+        and (walks[out], across.strides[out]) == ("unit", (length,))
+        and group * length * call.outputs[0].itemsize <= limits.shared_bytes
+    )
+    return Schedule(group, team, apart, width, ceil_div(count, team), peels, stages=stages), 1
+
+
+@lru_cache(maxsize=1024)
+def _layout(
+    limits: gpu.Limits,
+    program: Program,
+    walks: tuple[Walk, ...],
+    lies: tuple[tuple[bool, bool], ...],
+    neighbours: int,
+) -> _Layout:
+    """``lies`` says of each operand whether its rows lie closer than their elements, and differ."""
+    kinds = (*program.inputs, *[program.dtypes[value] for value in program.outputs])
+    crosses, differs = zip(*lies[: len(kinds)], strict=True)
+    moving = [k for k in range(len(kinds)) if walks[k] != "still"]
+    sizes = [kinds[k].itemsize for k in moving] or [WORD_BYTES]
+    # A value takes a register at least, whatever its dtype.
+    held = max(WORD_BYTES, *[dtype.itemsize for dtype in program.dtypes])
+    apart = neighbours if any(crosses) else 1
+    least_apart, width = min(apart, SECTOR_BYTES // max(sizes)), 1
+    if not any(crosses) or not all(crosses[k] for k in moving if differs[k]):
+        # Where operands lie both ways, a sub-group's patch has whole sectors in both directions.
+        apart = least_apart
+        if all(walks[k] == "unit" for k in moving if k >= len(program.inputs)):
+            width = VECTOR_BYTES // max(sizes)
+    # A team has two sets of slots, each with one for every sub-group and one for the result.
+    lanes, largest = limits.sub_group if apart == 1 else 1, limits.group
+    room = 3 * bytes_joined_at_once(program, lanes > 1)
+    while largest > SMALLEST_GROUP and largest // lanes * room > limits.shared_bytes:
+        largest //= 2
+    return _Layout(max(sizes), min(sizes), held, apart, least_apart, width, largest)
+
+
+def _vector(layout: _Layout, length: int, usual_bytes: int) -> tuple[int, bool]:
+    """The elements of a vector, and whether rows are peeled to have such vectors."""
+    most = min(layout.width, usual_bytes // layout.held)
+    even = math.gcd(most, length)
+    narrow = layout.narrowest * even < WORD_BYTES <= layout.narrowest * most
+    peels = narrow and layout.apart == 1 and length >= SHORTEST_PEELED_ROW * most
+    return most if peels else even, peels
+
+
+def _team(layout: _Layout, count: int, width: int, each: int, usual: int) -> int:
+    """The work-items that share a row of ``count`` vectors, where each should hold ``each``."""
+    if count == 1 or (count <= usual and width * layout.held < VECTOR_BYTES):
+        return 1
+    wanted = ceil_div(count, each)
+    if layout.apart == 1:
+        # A team's store should fill two sectors, if that leaves each member enough to do.
+        filling = min(count // SMALLEST_TEAM, 2 * SECTOR_BYTES // (width * layout.held))
+        wanted = max(wanted, min(count, max(SMALLEST_TEAM, filling)))
+    return next_power_of_two(wanted)
