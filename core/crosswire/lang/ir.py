@@ -100,12 +100,16 @@ class Target:
     float64: bool = True
     optional: frozenset[str] = frozenset()
     """The ops that not every device has, each as ``name`` or ``name.dtype``."""
+    fast_float64: bool = False
+    """Whether float64 runs at half the rate of float32, so that it is the cheapest way to more
+    digits. Most GPUs are 32 or 64 times slower in it."""
 
     def has(self, op: str, dtype: DType | None = None) -> bool:
         return op in self.optional or f"{op}.{dtype}" in self.optional
 
     def __repr__(self) -> str:
-        return f"Target({self.sub_group}, {self.float64}, {sorted(self.optional)})"
+        facts = self.sub_group, self.float64, sorted(self.optional), self.fast_float64
+        return f"Target{facts}"
 
 
 @dataclass(eq=False, slots=True)

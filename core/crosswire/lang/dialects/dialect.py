@@ -46,6 +46,8 @@ class Dialect:
     sub_group: int = 1
     """How many work-items the shuffles span. With 1, ``operations`` need none."""
     float64: bool = True
+    fast_float64: bool = False
+    """See `ir.Target`."""
     preamble: Mapping[str, str] = field(default_factory=dict)
     """Declarations, each with the word that calls for it. That of ``""`` is always there."""
     vector_declaration: str = ""
@@ -62,7 +64,7 @@ class Dialect:
 
     @cached_property
     def target(self) -> ir.Target:
-        return ir.Target(self.sub_group, self.float64, frozenset(self.operations))
+        return ir.Target(self.sub_group, self.float64, frozenset(self.operations), self.fast_float64)
 
     @cached_property
     def identity(self) -> str:
