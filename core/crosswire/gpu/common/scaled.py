@@ -3,6 +3,7 @@
 Zeros, infinities and NaNs stay in the mantissa, where they multiply as they always do.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from crosswire import lang
 from crosswire.lang import Value
 from crosswire.plugin import DType, dtypes
+
+_ROOM = 2.0**100
+"""A plain product within this factor of 1 is far enough from the ends of a float32's range."""
 
 
 class Scaled(NamedTuple):
@@ -27,9 +31,10 @@ class Scaled(NamedTuple):
         own = split(self.mantissa)
         return Scaled(own.mantissa, self.exponent + own.exponent)
 
-    def value(self) -> Any:
-        """The number as a float, rounded once."""
+    def value(self, factor: Any = None) -> Any:
+        """The number as a float, rounded once. ``factor`` is one of the sound `plain_products`."""
         mantissa, exponent = self.normal()
+        mantissa = mantissa if factor is None else mantissa * factor
         real = dtypes.real_of(mantissa.dtype)
         # Beyond the reach of two factors, the result is zero or infinite anyway.
         most = 2 * _bias(real) - 2
@@ -44,6 +49,21 @@ def split(x: Value, exponent: DType = dtypes.int32) -> Scaled:
     factor = per_unit(size)
     biased = (_bits(factor) >> np.finfo(factor.dtype).nmant).astype(dtypes.int32)
     return Scaled(stretched(x, factor), (_bias(factor.dtype) - biased).astype(exponent))
+
+
+def plain_products(factors: Sequence[Value]) -> tuple[list[Any], Any]:
+    """The running products as plain floats, and whether they are sound.
+
+    Sound ones have lost nothing to the ends of the range, and can take a mantissa. This costs less
+    than half of what `split` does for each factor, and nearly always suffices.
+    """
+    products = [factors[0]]
+    least = greatest = _size(factors[0])
+    for factor in factors[1:]:
+        products.append(products[-1] * factor)
+        least = lang.apply("fmin", least, _size(products[-1]))
+        greatest = lang.apply("fmax", greatest, _size(products[-1]))
+    return products, (least > 1 / _ROOM) & (greatest < _ROOM)
 
 
 def unit(x: Value) -> Any:
@@ -64,7 +84,21 @@ def two_to(exponent: Value, real: DType) -> Any:
 
 def stretched(x: Value, by: Any) -> Any:
     """``x`` times a real number. An infinite component does not spoil the other one."""
-    return lang.make_complex(x.real * by, x.imag * by) if x.kind == "c" else x * by
+    return assembled([part * by for part in components(x)])
+
+
+def components(x: Value) -> list[Any]:
+    """A real number itself, or the two parts of a complex one."""
+    return [x.real, x.imag] if x.kind == "c" else [x]
+
+
+def assembled(parts: Sequence[Any]) -> Any:
+    """The number that has these `components`."""
+    return lang.make_complex(*parts) if len(parts) == 2 else parts[0]
+
+
+def _size(x: Value) -> Any:
+    return abs(x.real) + abs(x.imag) if x.kind == "c" else abs(x)
 
 
 def _coarse(bits: Value, real: DType) -> Any:

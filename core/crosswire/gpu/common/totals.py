@@ -17,7 +17,7 @@ results can be represented.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -32,8 +32,6 @@ State: TypeAlias = Any
 
 MOST_NARROW_FACTORS = 1 << 19
 """The exponents of this many float64 or complex128 factors add up within an int32."""
-_ROOM = 2.0**100
-"""A plain product within this factor of 1 has lost nothing, and can take one more mantissa."""
 _MOST_SQUARES = 2.0**40
 """New squares up to this sum, in the unit of a spread, need no larger unit."""
 
@@ -51,8 +49,10 @@ class Total:
     dtype: DType
     """What it computes in, which is no 16-bit float."""
 
-    is_costly: ClassVar[bool] = False
-    """Whether a join takes as long as many loads."""
+    @property
+    def ignores_repeats(self) -> bool:
+        """Whether an element may be taken twice."""
+        return self.op in ("minimum", "maximum")
 
     @property
     def parts(self) -> tuple[DType, ...]:
@@ -190,13 +190,9 @@ class Product(Total):
         factors = [cast(x, self.dtype) for x in xs]
         if used is not None:
             factors = [where(is_used, x, 1) for is_used, x in zip(used, factors, strict=True)]
-        product, least = factors[0], _size(factors[0])
-        for factor in factors[1:]:
-            product *= factor
-            least = lang.apply("fmin", least, _size(product))
-        # An overflow on the way shows at the end, as an infinity or a NaN.
-        if (least > 1 / _ROOM) & (_size(product) < _ROOM):
-            return Scaled(state.mantissa * product, state.exponent).normal()
+        products, is_sound = scaled.plain_products(factors)
+        if is_sound:
+            return Scaled(state.mantissa * products[-1], state.exponent).normal()
         for start in lang.unrolled(0, len(factors), 4):
             some = tree([scaled.split(x) for x in factors[start : start + 4]], Scaled.times)
             state = self.join(state, some)
@@ -248,8 +244,6 @@ class Spread(Total):
     """
 
     takes_root: bool
-
-    is_costly = True
 
     @property
     def parts(self) -> tuple[DType, ...]:
@@ -323,10 +317,10 @@ class Spread(Total):
 
     def _half_distances(self, xs: Sequence[Value], origin: Value) -> list[list[Any]]:
         """A list for each component."""
-        values = [_components(cast(x, self.dtype)) for x in xs]
+        values = [scaled.components(cast(x, self.dtype)) for x in xs]
         return [
             [lang.fma(value[c], 0.5, start * -0.5) for value in values]
-            for c, start in enumerate(_components(cast(origin, self.dtype)))
+            for c, start in enumerate(scaled.components(cast(origin, self.dtype)))
         ]
 
     def _count(self, used: Any, length: int) -> Any:
@@ -442,14 +436,6 @@ def _masked(values: list[Any], used: Any) -> list[Any]:
     return values if used is None else [where(u, x, 0) for u, x in zip(used, values, strict=True)]
 
 
-def _components(x: Value) -> list[Any]:
-    return [x.real, x.imag] if x.kind == "c" else [x]
-
-
-def _size(x: Value) -> Any:
-    return abs(x.real) + abs(x.imag) if x.kind == "c" else abs(x)
-
-
 def _larger(a: Value, b: Value) -> Any:
     return lang.apply("fmax", a, b)
 
@@ -463,5 +449,4 @@ def _times(x: Value, factor: float) -> Any:
 
 
 def _over(x: Value, count: Any) -> Any:
-    parts = [part / cast(count, part.dtype) for part in _components(x)]
-    return lang.make_complex(*parts) if x.kind == "c" else parts[0]
+    return scaled.assembled([part / cast(count, part.dtype) for part in scaled.components(x)])

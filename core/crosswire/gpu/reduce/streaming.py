@@ -1,0 +1,404 @@
+"""Any loop program that reduces, in one pass over its inputs. `Schedule` names the sizes.
+
+A team walks the reduced loops round by round, and loads a whole round before it computes. Loads
+past the end repeat the last, so that none is conditional. With few results, several groups share
+each. Their parts are joined in a fixed order: by the last group to arrive where the target has a
+fence, and otherwise by a second launch. So every call gives the same bits.
+"""
+
+from functools import lru_cache, partial
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from crosswire import gpu, lang
+from crosswire.gpu.common.loop_programs import LoopCall, LoopProgram
+from crosswire.gpu.common.nests import Nest, nest
+from crosswire.gpu.common.totals import (
+    MOST_NARROW_FACTORS,
+    Mean,
+    Search,
+    Spread,
+    State,
+    Total,
+    chosen,
+    load_state,
+    state_bytes,
+    store_state,
+    total_of,
+)
+from crosswire.gpu.common.vectors import store_vector
+from crosswire.gpu.launching import ARRIVALS
+from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Schedule, schedule
+from crosswire.kernels import moments
+from crosswire.lang import Pointer, Value
+from crosswire.plugin import DType, Kernel, Spec, dtypes
+from crosswire.plugin.layout import ceil_div
+
+Access: TypeAlias = Literal["fixed", "dense", "unit", "repeated", "strided"]
+"""How the prologue reads an input. It is the same all along the reduced loops; or its offset there
+is the position; or the stride within a vector is 1, or 0, or anything."""
+
+RESIDENT_ITEMS = 1024
+"""The work-items that should fit on a compute unit, which bounds the registers of each."""
+
+
+class Sizes(NamedTuple):
+    results: Any
+    length: Any
+    """The elements that make one result."""
+    used: Any
+    """The teams of a group that have work."""
+    correction: Any
+
+
+class Reducing(NamedTuple):
+    """All that the kernels are compiled for."""
+
+    program: LoopProgram
+    totals: tuple[Total, ...]
+    schedule: Schedule
+    accesses: tuple[Access, ...]
+    """Of the inputs that the prologue reads."""
+    lead: int
+    in_order: bool
+    is_one_round: bool
+
+
+class _Task:
+    """One result of a team, or ``across`` neighbouring ones. Its states are by result and total."""
+
+    def __init__(
+        self, number: int, operands: Any, sizes: Sizes, kept: Nest, along: Nest, how: Reducing
+    ) -> None:
+        self.operands, self.sizes, self.kept, self.along = operands, sizes, kept, along
+        self.how, plan, team = how, how.schedule, how.schedule.team.number
+        own = (lang.group_id() * plan.tasks + number) * sizes.used + team
+        self.is_wanted = (team < sizes.used) & (own * plan.across < sizes.results)
+        # Spare teams repeat a result whose elements their neighbours load anyway.
+        spare = lang.apply("maximum", team + 1 - sizes.used, 0)
+        self.result = lang.apply(
+            "minimum", (own - spare) * plan.across, sizes.results - plan.across
+        )
+        self.head, self.body = 0, sizes.length
+        if plan.peels:
+            row = self.row(how.lead)
+            skew = (row.address // row.dtype.itemsize).astype(sizes.length.dtype)
+            self.head = -(skew & plan.width - 1) & plan.width - 1
+            self.body = sizes.length - (plan.width - 1) & -plan.width
+
+    def row(self, k: int) -> Pointer:
+        """An operand's first element for this task."""
+        row = self.operands[k] + self.kept.offset(k, self.result)
+        return row
+
+    def first_elements(self, k: int) -> list[Any]:
+        """An input at the first reduced element, for each result."""
+        across = self.how.schedule.across
+        if not isinstance(self.operands[k], Pointer):
+            return [self.operands[k]] * across
+        return [self.row(k)[i * self.kept.step(k)] for i in range(across)]
+
+    def is_aligned(self) -> Any:
+        """Whether its vectors are, in all the inputs that have some."""
+        how, aligned = self.how, True
+        for k, access in zip(how.program.read_before, how.accesses, strict=True):
+            if access in ("dense", "unit") and not (how.schedule.peels and k == how.lead):
+                aligned &= (self.row(k) + self.head).is_aligned(how.schedule.width)
+        return aligned
+
+    def load(self, at: Any, width: int, is_aligned: bool = False) -> dict[int, list[Any]]:
+        """A vector of each input that varies, at a position in the reduced loops."""
+        how, vectors = self.how, {}
+        for k, access in zip(how.program.read_before, how.accesses, strict=True):
+            if access != "fixed":
+                start = self.row(k) + (at if access == "dense" else self.along.offset(k, at))
+                if access == "repeated":
+                    vectors[k] = [start[0]] * width
+                elif access == "strided":
+                    vectors[k] = [start[i * self._step(k)] for i in range(width)]
+                else:
+                    vectors[k] = (
+                        start.load(width) if is_aligned else [start[i] for i in range(width)]
+                    )
+        return vectors
+
+    @lang.compile_time
+    def terms(self, fixed: Any, vectors: Any, at: Any, i: int) -> list[Any]:
+        """The term of each total, from element ``i`` of the vectors that were loaded ``at``."""
+        inputs = {k: values[i % len(values)] for k, values in (fixed | vectors).items()}
+        return self.how.program.terms(inputs, partial(self._counted, len(self.operands), at, i))
+
+    def position(self, at: Any, i: int) -> Any:
+        """What a search gives for that element."""
+        if self.how.in_order:
+            return at if self.how.schedule.by_columns else at + i
+        return self._counted(len(self.along.strides) - 1, at, i)
+
+    def store(self, states: list[Any]) -> None:
+        """Run the epilogue on the finished totals, and write its outputs."""
+        program, sizes = self.how.program, self.sizes
+        inputs = {k: self.first_elements(k) for k in program.read_after}
+        outputs = [
+            program.outputs(
+                {k: values[i] for k, values in inputs.items()},
+                [
+                    total.finish(state, sizes.length, sizes.correction)
+                    for total, state in zip(self.how.totals, own, strict=True)
+                ],
+                partial(self._counted, len(self.operands), 0, i),
+            )
+            for i, own in enumerate(states)
+        ]
+        for k, values in enumerate(zip(*outputs, strict=True), len(program.prologue.inputs)):
+            if len(values) == 1 or self.kept.step(k) == 1:
+                store_vector(self.row(k), values)
+            else:
+                for i, value in enumerate(values):
+                    self.row(k)[i * self.kept.step(k)] = value
+
+    def _step(self, k: int) -> Any:
+        return (self.kept if self.how.schedule.by_columns else self.along).step(k)
+
+    def _counted(self, k: int, at: Any, i: int) -> Any:
+        within = self.along.offset(k, at) if isinstance(at, Value) else 0
+        return self.kept.offset(k, self.result) + within + i * self._step(k)
+
+
+def reduce(
+    operands: list[Any],
+    parts: Pointer | None,
+    arrivals: Pointer | None,
+    sizes: Sizes,
+    kept: Nest,
+    along: Nest,
+    *,
+    how: Reducing,
+    reserved: int,
+) -> None:
+    """With ``parts``, the groups along axis 1 share their results."""
+    plan, member = how.schedule, how.schedule.team.member
+    lang.keep_resident(RESIDENT_ITEMS // plan.group)
+    tasks = [_Task(number, operands, sizes, kept, along, how) for number in range(plan.tasks)]
+    states = [_joined(own, how) for own in _walked(tasks, parts is not None)]
+    if parts is None:
+        for task, own in zip(tasks, states, strict=True):
+            if task.is_wanted and member == 0:
+                task.store(own)
+        return
+    splits = lang.group_count(1)
+    if member == 0:
+        store_state(parts, _slot(plan, splits, lang.group_id(1)), states[0])
+        if arrivals is not None:
+            lang.fence()
+    if arrivals is not None and _is_last(arrivals + lang.group_id(), splits, reserved):
+        _join_parts(tasks[0], parts, splits)
+
+
+def join_parts(
+    operands: list[Any],
+    parts: Pointer,
+    splits: Value,
+    sizes: Sizes,
+    kept: Nest,
+    along: Nest,
+    *,
+    how: Reducing,
+) -> None:
+    _join_parts(_Task(0, operands, sizes, kept, along, how), parts, splits)
+
+
+def _walked(tasks: list[_Task], is_split: bool) -> list[Any]:
+    """The states of this work-item's own elements, for each task."""
+    how, body = tasks[0].how, tasks[0].body
+    plan, reads = how.schedule, zip(how.program.read_before, how.accesses, strict=True)
+    member, stride = plan.team.member, plan.team_size * plan.run
+    unvarying = [k for k, access in reads if access == "fixed"]
+    fixed = [{k: task.first_elements(k) for k in unvarying} for task in tasks]
+    origins = [_origins(task, own) for task, own in zip(tasks, fixed, strict=True)]
+    loose = [_loose(task, is_split) for task in tasks]
+    is_aligned = True
+    for task in tasks:
+        is_aligned &= task.is_aligned()
+
+    states = [_empty(how) for _ in tasks]
+    start = member * plan.run + (lang.group_id(1) * plan.piece if is_split else 0)
+    step = plan.piece * (lang.group_count(1) if is_split else 1)
+    for first in lang.loop(start, body, step, unroll=1):
+        places = [first, *[min(first + b * stride, body - plan.run) for b in range(1, plan.batch)]]
+        used = [True, *[b * stride < body - first for b in range(1, plan.batch)]]
+        ats = [[task.head + place for place in places] for task in tasks]
+        held = _loaded(tasks, ats, True) if is_aligned else _loaded(tasks, ats, False)
+        for t, task in enumerate(tasks):
+            states[t] = _extended(task, states[t], fixed[t], origins[t], held[t], ats[t], used)
+
+    for t, task in enumerate(tasks):
+        for at, is_used, vectors in loose[t]:
+            terms = task.terms(fixed[t], vectors, at, 0)
+            for n, total in enumerate(how.totals):
+                one = total.one(terms[n], task.position(at, 0), origins[t][0][n])
+                states[t][0][n] = chosen(is_used, total.join(states[t][0][n], one), states[t][0][n])
+    return states
+
+
+def _loaded(tasks: list[_Task], ats: list[Any], is_aligned: bool) -> list[Any]:
+    width = tasks[0].how.schedule.width
+    return [
+        [task.load(at, width, is_aligned) for at in own]
+        for task, own in zip(tasks, ats, strict=True)
+    ]
+
+
+def _origins(task: _Task, fixed: Any) -> list[Any]:
+    """The terms at the first reduced element, for each result."""
+    how, across = task.how, task.how.schedule.across
+    if Spread not in map(type, how.totals):
+        return [[None] * len(how.totals)] * across
+    first = {k: task.first_elements(k) for k in how.program.read_before}
+    return [task.terms(fixed, first, 0, i) for i in range(across)]
+
+
+def _loose(task: _Task, is_split: bool) -> list[Any]:
+    """This work-item's elements before and after the vectors of a peeled row.
+
+    They are loaded with the first round, and added last.
+    """
+    plan, count, found = task.how.schedule, task.sizes.length - task.body, []
+    for turn in lang.unrolled(ceil_div(2 * (plan.width - 1), plan.team_size) * plan.peels):
+        number = turn * plan.team_size + plan.team.member
+        is_used = (number < count) & (not is_split or lang.group_id(1) == 0)
+        at = lang.where(number < task.head, number, min(number, count - 1) + task.body)
+        found.append((at, is_used, task.load(at, 1)))
+    return found
+
+
+def _extended(
+    task: _Task, states: Any, fixed: Any, origins: Any, held: Any, ats: Any, used: Any
+) -> list[Any]:
+    """A task's states after one more round."""
+    how, run, new = task.how, task.how.schedule.run, []
+    for result, own in enumerate(states):
+        elements = [(b, result + i) for b in range(len(held)) for i in range(run)]
+        terms = [task.terms(fixed, held[b], ats[b], i) for b, i in elements]
+        new.append([])
+        for n, total in enumerate(how.totals):
+            xs, state, origin = [each[n] for each in terms], own[n], origins[result][n]
+            mask = None if total.ignores_repeats else [used[b] for b, _ in elements]
+            is_search = isinstance(total, Search)
+            places = [task.position(ats[b], i) for b, i in elements] if is_search else None
+            if is_search and not how.in_order:
+                for i in lang.unrolled(0, len(xs), run):
+                    some = total.several(xs[i : i + run], None, places[i : i + run])
+                    state = total.join(state, some)
+            elif how.is_one_round:
+                state = total.several(xs, mask, places, origin)
+            else:
+                state = total.extended(state, xs, mask, places, origin)
+            new[result].append(state)
+    return new
+
+
+def _empty(how: Reducing) -> list[list[State]]:
+    return [[total.empty() for total in how.totals] for _ in range(how.schedule.across)]
+
+
+def _joined(states: list[Any], how: Reducing) -> list[Any]:
+    """Member 0 gets the team's states. They go one by one, so that they share the same memory."""
+    team = how.schedule.team
+    return [
+        [team.reduce(own[n], total.join, to_all=False) for n, total in enumerate(how.totals)]
+        for own in states
+    ]
+
+
+def _slot(plan: Schedule, splits: Value, split: Value) -> Any:
+    return (lang.group_id().astype(dtypes.int64) * splits + split) * plan.teams + plan.team.number
+
+
+def _is_last(arrivals: Pointer, groups: Value, reserved: int) -> Any:
+    """Whether the other groups have all arrived. The last one leaves the count at 0 again."""
+    verdict = lang.shared(dtypes.bool_, reserved)
+    lang.barrier()
+    if lang.local_id() == 0:
+        is_last = lang.atomic_add(arrivals, 1).astype(groups.dtype) == groups - 1
+        if is_last:
+            arrivals[0] = 0
+            lang.fence()
+        verdict[0] = is_last
+    lang.barrier()
+    return verdict[0]
+
+
+def _join_parts(task: _Task, parts: Pointer, splits: Value) -> None:
+    how, plan = task.how, task.how.schedule
+    states = _empty(how)
+    for split in lang.loop(plan.team.member, splits, plan.team_size, unroll=4):
+        others = load_state(parts, _slot(plan, splits, split), states)
+        states = [
+            [total.join(own[n], other[n]) for n, total in enumerate(how.totals)]
+            for own, other in zip(states, others, strict=True)
+        ]
+    states = _joined(states, how)
+    if task.is_wanted and plan.team.member == 0:
+        task.store(states)
+
+
+def kernel(work: LoopCall) -> Kernel:
+    device, program, index = work.device, work.program, work.index
+    results, length = work.kept.size, work.along.size
+    totals, parts, real = _totals(
+        program, moments.are_short(results, length), length <= MOST_NARROW_FACTORS, index
+    )
+    plan, grid = schedule(work, state_bytes(parts))
+    accesses = tuple([_access(work, plan, k) for k in program.read_before])
+    # Only a spread gains enough from this to be worth compiling twice.
+    is_one_round = real is not None and length <= plan.piece
+    how = Reducing(program, totals, plan, accesses, work.lead, work.in_order, is_one_round)
+    operands = [gpu.Operand(k, spec.dtype, spec.scalar) for k, spec in enumerate(work.specs)]
+    sizes = Sizes(results, length, grid.used, None if real is None else real.type(work.correction))
+    loops = sizes, nest(work.kept, index), nest(work.along, index)
+    name = "reduce by columns" if plan.by_columns else "reduce by rows"
+    launch = partial(gpu.launch, device, index=index, how=how)
+    if grid.splits == 1:
+        run = launch(reduce, grid.tiles, plan.group, operands, None, None, *loops, reserved=0)
+        return gpu.kernel(name, run)
+
+    slots = grid.tiles * grid.splits * plan.teams
+    scratch = Spec(device, dtypes.uint8, (slots * state_bytes(parts * plan.across),))
+    memory, limits = gpu.Operand(len(operands), dtypes.uint8), gpu.limits(device)
+    first = partial(launch, reduce, (grid.tiles, grid.splits), plan.group, operands, memory)
+    if limits.target.has("fence"):
+        # Unused memory keeps a group that starts early from being a third on its compute unit.
+        reserved = limits.shared_bytes // (SPLIT_GROUPS_A_UNIT + 1) + 1 if grid.is_one_wave else 1
+        runs = [first(ARRIVALS, *loops, reserved=reserved)]
+    else:
+        second = launch(join_parts, grid.tiles, plan.group, operands, memory, grid.splits, *loops)
+        runs = [first(None, *loops, reserved=0), second]
+    return gpu.kernel(f"{name}, split", *runs, scratch=(scratch,))
+
+
+@lru_cache(maxsize=1024)
+def _totals(
+    program: LoopProgram, are_short: bool, has_few_factors: bool, index: DType
+) -> tuple[tuple[Total, ...], tuple[DType, ...], DType | None]:
+    """The totals, the dtypes of all their states, and that of the correction if one needs it."""
+    rows, length = moments.MANY_ROWS, moments.SHORT_ROW if are_short else MOST_NARROW_FACTORS
+    totals = [
+        Mean("add", dtypes.widened(each.dtype), (1,))
+        if each.name == "mean" and not each.may_overflow
+        else total_of(each.name, given, each.dtype, length + (not has_few_factors), rows, index)
+        for each, given in zip(program.reductions, program.term_dtypes, strict=True)
+    ]
+    reals = [total.parts[0] for total in totals if isinstance(total, Spread)]
+    parts = tuple([part for total in totals for part in total.parts])
+    return tuple(totals), parts, dtypes.promote(*reals) if reals else None
+
+
+def _access(work: LoopCall, plan: Schedule, k: int) -> Access:
+    along = work.along.strides[k]
+    if not any(along) and (k != work.lead or work.specs[k].scalar):
+        return "fixed"
+    if along == (1,) and not plan.by_columns:
+        return "dense"
+    step, others = (work.kept.strides[k][-1], along) if plan.by_columns else (along[-1], along[:-1])
+    if plan.width == 1 or step == 0:
+        return "repeated"
+    return "unit" if step == 1 and not any(s % plan.width for s in others) else "strided"
