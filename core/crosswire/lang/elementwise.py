@@ -76,8 +76,18 @@ def _computed(name: str, dtype: DType, gives: DType, args: list[Value], promised
         exact = reals.FLOATING[name](*[cast(arg, dtypes.float32) for arg in args])
         return exact if name in _KEEP_ROUNDED else cast(exact, gives)
     if promised and dtype.kind in "iu" and name in _PROMISED:
-        return primitive(_PROMISED[name], *args)
+        return _as_promised(_PROMISED[name], *args)
     return _BY_KIND[dtype.kind][name](*args)
+
+
+def _as_promised(op: str, *args: Value) -> Any:
+    """A compiler cannot tell that a dividend is not negative, and would correct for it."""
+    divisor = known(args[-1]) if op in ("divide", "modulo") else None
+    if divisor is None or divisor < 1 or divisor & (divisor - 1):
+        return primitive(op, *args)
+    if op == "divide":
+        return primitive("shift_right", args[0], divisor.bit_length() - 1)
+    return primitive("and", args[0], divisor - 1)
 
 
 def _exactly(name: str, args: tuple[Any, ...], dtype: DType, promised: bool) -> Any:
