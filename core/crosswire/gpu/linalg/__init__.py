@@ -2,10 +2,25 @@
 
 from importlib import import_module
 
-from crosswire.plugin import Answer, Call
+from crosswire.plugin import Answer, Call, Convert, Unsupported, dtypes
+
+_MODULES = {
+    "cholesky": "cholesky",
+    "qr": "qr",
+}
 
 
 def kernel(call: Call) -> Answer:
-    if call.op.name in ("eigh", "eigvalsh"):
+    name = call.op.name
+    if name in ("eigh", "eigvalsh"):
         return import_module("crosswire.gpu.linalg.eigh").kernel(call)
-    return None
+    if name in ("eig", "eigvals"):
+        return Unsupported("no GPU kernel finds the eigenvalues of a matrix that is not Hermitian")
+    if name not in _MODULES:
+        return None
+    dense = tuple([spec.dense(dtypes.widened(spec.dtype)) for spec in call.inputs])
+    if dense != call.inputs:
+        return Convert(*dense)
+    from crosswire.gpu.linalg.pipeline import Pipeline
+
+    return import_module(f"{__name__}.{_MODULES[name]}").kernel(Pipeline(call))
