@@ -34,6 +34,7 @@ from crosswire.lang.groups import (
 )
 from crosswire.lang.intrinsics import (
     approximate_divide,
+    approximate_exp2,
     approximate_reciprocal,
     cospi,
     count_ones,
@@ -55,6 +56,7 @@ __all__ = [
     "Value",
     "apply",
     "approximate_divide",
+    "approximate_exp2",
     "approximate_reciprocal",
     "atomic_add",
     "atomic_compare_exchange",

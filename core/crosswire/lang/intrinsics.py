@@ -24,6 +24,13 @@ def approximate_reciprocal(x: Value) -> Any:
     return primitive("approximate_reciprocal", x) if has else 1 / x
 
 
+def approximate_exp2(x: Any) -> Any:
+    """``2 ** x`` to within 3 ulp. A result too small to be a normal number may be zero."""
+    x = value_of(x)
+    has = current().target.has("approximate_exp2", x.dtype)
+    return primitive("approximate_exp2", x) if has else apply("exp2", x)
+
+
 def fma(a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``. Real floats are rounded once, and integers wrap."""
     common = promoted(*map(type_of, (a, b, c)))

@@ -33,6 +33,8 @@ def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
         "approximate_reciprocal.float64": "refined_reciprocal({0})",
     }
     dialect = dialect.extended(reciprocals, preamble=_RECIPROCALS)
+    power = assembly("ptx_exp2", "ex2.approx.ftz.f32 %0, %1;", "ff")
+    dialect = dialect.extended({"approximate_exp2.float32": "ptx_exp2({0})"}, preamble=power)
     if generation >= 61:
         dot = assembly("ptx_dot4", "dp4a.s32.s32 %0, %1, %2, %3;", "rrrr")
         dialect = dialect.extended({"dot4": "(int)ptx_dot4({0}, {1}, {2})"}, preamble=dot)
