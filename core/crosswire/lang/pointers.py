@@ -75,6 +75,10 @@ class Pointer:
         dtype = dtypes.as_dtype(dtype)
         return self if dtype == self.dtype else Pointer(self._moved(stored(dtype)), dtype)
 
+    def computed(self) -> Pointer:
+        """The same address, worked out here. Constant offsets from it then cost no instruction."""
+        return Pointer(self._moved(self.base.dtype), self.dtype)
+
     def or_else(self, other: Pointer, *, only_if: Any) -> Pointer:
         """This pointer if a condition holds, and else ``other``, which may be another array's."""
         kind, space = self.base.dtype, self.base.space
