@@ -57,7 +57,7 @@ def cholesky(count: Value, sizes: Any, x: Matrix, out: Matrix, *, workers: Worke
 def kernel(pipeline: Pipeline) -> Kernel:
     x, out = pipeline.operands()
     if fits_alone(pipeline.dtype, x.rows, x.rows):
-        pipeline.launch_alone(cholesky, x.count, (x.rows,), x, out)
+        pipeline.launch_alone(cholesky, x.count, (x.rows,), None, x, out)
         return pipeline.kernel("cholesky by work-items")
     if x.rows <= LARGEST and _by_groups(pipeline, x, out):
         return pipeline.kernel("cholesky by groups")

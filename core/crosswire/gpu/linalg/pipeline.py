@@ -141,10 +141,10 @@ class Pipeline:
         *args: Any,
         **constants: Any,
     ) -> None:
-        """Give each matrix a work-item. The kernel's first arguments are ``count`` and ``sizes``."""
-        groups, workers = ceil_div(count, GROUP_ALONE), Workers(sizes=sizes)
+        """Give each matrix a work-item. The kernel's first argument is ``count``."""
         group = max(GROUP_ALONE, self.limits.sub_group)
-        self.launch(kernel, groups, group, count, None, *args, workers=workers, **constants)
+        groups, workers = ceil_div(count, group), Workers(sizes=sizes)
+        self.launch(kernel, groups, group, count, *args, workers=workers, **constants)
 
     def multiply(self, a: Matrices, b: Matrices, out: Matrices) -> None:
         """``out = a @ b``."""

@@ -70,7 +70,7 @@ def qr_panel(a: Matrix, taus: Matrix, m: Value, n: Value, *, workers: Workers) -
 def kernel(pipeline: Pipeline) -> Kernel:
     x, q, r = pipeline.operands()
     if fits_alone(pipeline.dtype, x.rows, x.columns):
-        pipeline.launch_alone(qr, x.count, (x.rows, x.columns, r.rows), x, q, r)
+        pipeline.launch_alone(qr, x.count, (x.rows, x.columns, r.rows), None, x, q, r)
         return pipeline.kernel("qr by work-items")
     return pipeline.kernel(f"qr {factorise(pipeline, x, q, r)}")
 
