@@ -54,8 +54,9 @@ def rows_in_registers(
         columns = row.elements(piece, held, _reduced(program, reductions))
         states = [total.several(xs, piece.used) for total, xs in zip(totals, columns, strict=True)]
         row.finish(reductions, totals, joined(row.team, totals, states, to_all=True))
-    row.store_elements(piece, held)
-    row.store_per_row()
+    if plan.stages or row.is_wanted:
+        row.store_elements(piece, held)
+        row.store_per_row()
 
 
 def rows_streamed(
@@ -102,6 +103,8 @@ def rows_streamed(
                 store_state(scratch[walk], slot(part), states)
             return
         row.finish(reductions, totals, states)
+    if not row.is_wanted:
+        return
     row.compute_uniform(program.outputs)
     if row.moving_outputs:
         for number in lang.loop(part, pieces, parts, unroll=1):
@@ -158,13 +161,17 @@ class _Row:
     ) -> list[list[Any]]:
         """Each target's elements in a piece. ``held`` keeps the values of each element."""
         self.compute_uniform(targets)
-        for k in self.program.needed(targets, held[0].keys() | self.values.keys()):
-            if k < len(self.program.inputs):
-                for values, x in zip(held, piece.load(*self._access(k)), strict=True):
-                    values[k] = x
-        for values, place in zip(held, piece.places, strict=True):
-            position = partial(self._position, place)
-            values.update(evaluate(self.program, targets, values | self.values, position))
+        needed = self.program.needed(targets, held[0].keys() | self.values.keys())
+        inputs, steps = len(self.program.inputs), list[int]()
+        # The first pass has all its loads in flight at once. Later ones are short of registers.
+        for number in _by_first_use(self.program, needed) if held[0] else needed:
+            if number < inputs:
+                self._evaluate(piece, held, steps)
+                for values, x in zip(held, piece.load(*self._access(number)), strict=True):
+                    values[number] = x
+            else:
+                steps.append(number)
+        self._evaluate(piece, held, targets)
         return [[values[target] for values in held] for target in targets]
 
     @lang.compile_time
@@ -180,16 +187,21 @@ class _Row:
             if self.plan.stages:
                 whole = self.operands[k] - self.operands[k].offset
                 store_staged(whole, self.rows.count, values)
-            elif self.is_wanted:
+            else:
                 piece.store(*self._access(k), values)
 
     def store_per_row(self) -> None:
         """Write the other outputs."""
         stored = {k: number for k, number in self.outputs.items() if k not in self.moving_outputs}
         self.compute_uniform(stored.values())
-        if self.is_wanted & (self.team.member == 0):
+        if self.team.member == 0:
             for k, number in stored.items():
                 self.operands[k][0] = self.values[number]
+
+    def _evaluate(self, piece: Piece, held: list[dict[int, Any]], targets: Sequence[int]) -> None:
+        for values, place in zip(held, piece.places, strict=True) if targets else ():
+            position = partial(self._position, place)
+            values.update(evaluate(self.program, targets, values | self.values, position))
 
     def _access(self, k: int) -> tuple[Pointer, Any, bool]:
         step = None if self.walks[k] == "unit" else self.rows.steps[k]
@@ -215,6 +227,23 @@ def _passes(program: Program) -> list[list[int]]:
     """The program's passes, without the reductions that no output needs."""
     needed = set(program.needed(program.outputs))
     return [kept for each in program.passes if (kept := [n for n in each if n in needed])]
+
+
+def _by_first_use(program: Program, needed: list[int]) -> list[int]:
+    """The same values, where each input and its cast come just before the first step on them."""
+    inputs = {n for n in needed if n < len(program.inputs)}
+    casts = {
+        n: program.step(n).args
+        for n in needed
+        if n not in inputs and program.step(n).op == "astype" and program.step(n).args[0] in inputs
+    }
+    order: list[int] = []
+    for number in needed:
+        if number not in inputs and number not in casts:
+            for arg in program.step(number).args:
+                order += [*casts.get(arg, ()), arg] if arg in inputs or arg in casts else []
+            order.append(number)
+    return list(dict.fromkeys(order + needed))
 
 
 def _reduced(program: Program, reductions: Sequence[int]) -> list[int]:

@@ -72,20 +72,24 @@ def tiled(
         x, y, dx, dy = spot(e, downward)
         return (dx < plane.width - left - x) & (dy < plane.height - top - y)
 
-    def offset(k: int, e: int, downward: bool = False) -> Any:
-        (x, y, dx, dy), (in_x, in_y) = spot(e, downward), plane.strides[k]
+    def offsets(k: int, downward: bool = False) -> list[Any]:
+        (x, y, _, _), (in_x, in_y) = spot(0, downward), plane.strides[k]
         corner = outer.offset(k, slab) + (left + x) * in_x + (top + y) * in_y
-        return corner + (dx * in_x + dy * in_y)
+        steps = [spot(e, downward)[2:] for e in held]
+        return [corner + (dx * in_x + dy * in_y) for dx, dy in steps]
 
     def fetch(k: int) -> list[Any]:
         given, down = as_stored(operands[k]), k in transposed
-        zero = lang.cast(0, given.dtype)
-        return [given[offset(k, e, down)] if is_inside(e, down) else zero for e in held]
+        zero, places = lang.cast(0, given.dtype), offsets(k, down)
+        return [given[places[e]] if is_inside(e, down) else zero for e in held]
 
     def in_tile(k: int, e: int, downward: bool = False) -> Any:
         x, y, dx, dy = spot(e, downward)
         pitch = _pitch(tall, operands[k].dtype.itemsize)
         return x * pitch + y + (dx * pitch + dy)
+
+    def position(e: int) -> Any:
+        return stores[len(operands)][e]
 
     loaded = {k: fetch(k) for k in range(count) if isinstance(operands[k], Pointer)}
     tiles = {
@@ -98,15 +102,16 @@ def tiled(
     lang.barrier()
     for k in transposed:
         loaded[k] = [tiles[k][in_tile(k, e)] for e in held]
+    stores = {k: offsets(k) for k in lang.unrolled(count, len(plane.strides))}
     for e in held:
         if is_inside(e):
             inputs = {
                 k: unpacked([loaded[k][e]], program.inputs[k], 1)[0] if k in loaded else operands[k]
                 for k in range(count)
             }
-            values = evaluate(program, program.outputs, inputs, partial(offset, len(operands), e))
+            values = evaluate(program, program.outputs, inputs, partial(position, e))
             for k, number in enumerate(program.outputs, count):
-                operands[k][offset(k, e)] = values[number]
+                operands[k][stores[k][e]] = values[number]
 
 
 def kernel(call: Call, loops: Loops) -> Kernel | None:
