@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from crosswire import gpu
+from crosswire.gpu.common.teams import fitting_group
 from crosswire.gpu.common.vectors import SECTOR_BYTES, WORD_BYTES
 from crosswire.gpu.fused.row_totals import bytes_joined_at_once
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.plugin import Call, Program
+from crosswire.plugin import Call, Device, Program
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
 from crosswire.plugin.tuning import Threshold
 
@@ -17,7 +18,6 @@ Walk: TypeAlias = Literal["still", "unit", "strided"]
 
 # The sizes were set by the softmax of 2^24 values, in rows of each length, on an H200.
 GROUP = 256
-SMALLEST_GROUP = 64
 USUAL_HELD_BYTES = Threshold("rows bytes held", 64, (32, 128))
 """The bytes of each value that one work-item holds, once the device is full."""
 MOST_HELD_BYTES = 128
@@ -93,7 +93,7 @@ def schedule(
     pairs = zip(across.strides, along.strides, strict=True)
     lies = tuple([(0 < abs(outer[-1]) < abs(step), any(outer)) for outer, (step,) in pairs])
     neighbours = min(next_power_of_two(across.shape[-1]), COALESCED)
-    layout = _layout(limits, program, walks, lies, neighbours)
+    layout = _layout(call.device, program, walks, lies, neighbours)
     usual_bytes = USUAL_HELD_BYTES.on(call.device)
     width, peels = _vector(layout, length, usual_bytes)
     count = (peeled_body(length, width) if peels else length) // width
@@ -130,7 +130,7 @@ def schedule(
 
 @lru_cache(maxsize=1024)
 def _layout(
-    limits: gpu.Limits,
+    device: Device,
     program: Program,
     walks: tuple[Walk, ...],
     lies: tuple[tuple[bool, bool], ...],
@@ -150,11 +150,11 @@ def _layout(
         apart = least_apart
         if all(walks[k] == "unit" for k in moving if k >= len(program.inputs)):
             width = VECTOR_BYTES // max(sizes)
-    # A team has two sets of slots, each with one for every sub-group and one for the result.
-    lanes, largest = limits.sub_group if apart == 1 else 1, limits.group
-    room = 3 * bytes_joined_at_once(program, lanes > 1)
-    while largest > SMALLEST_GROUP and largest // lanes * room > limits.shared_bytes:
-        largest //= 2
+    # Teams that interleave at all may end up a whole sub-group apart.
+    limits = gpu.limits(device)
+    spread = limits.sub_group if apart > 1 else 1
+    state_bytes = bytes_joined_at_once(program, spread < limits.sub_group)
+    largest = fitting_group(device, limits.group, spread, state_bytes)
     return _Layout(max(sizes), min(sizes), held, apart, least_apart, width, largest)
 
 

@@ -3,7 +3,8 @@
 A team of work-items shares each row. If the row fits in their registers, memory is read and written
 once. A longer row is streamed: each pass loads it again, piece by piece. Where such rows are too
 few to fill the device, each is split into parts for several groups. A pass is then a launch, which
-leaves its totals in scratch memory for the later launches to join.
+leaves its totals in scratch memory for the later launches to join. A program whose outputs all come
+from the totals of one pass holds nothing, so it goes to the kernel of the ``reduce`` family.
 
 Spare teams repeat the last row, as they must reach every barrier, and store nothing. A work-item
 stores an element only after its last load of it, so an output may be one of the inputs.
@@ -14,6 +15,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
+from crosswire.gpu import reduce
 from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.common.steps import evaluate
 from crosswire.gpu.common.totals import State, load_state, state_bytes, store_state
@@ -256,6 +258,8 @@ def kernel(call: Call) -> Answer:
     across, along = fold_program(call)
     if across.size * along.size >= WORTH_TRANSPOSING and (copies := _copies(call, across, along)):
         return copies
+    if streamed := reduce.of_row_totals(call):
+        return streamed
     walks, index = row_schedules.walks_of(along), index_dtype(call)
     plan, parts = row_schedules.schedule(call, across, along, walks)
     groups = ceil_div(across.size, plan.group // plan.team), parts
