@@ -1,7 +1,22 @@
-"""Dense matrix products."""
+"""Dense matrix products: the choice among the kernels for dots, thin products and tiles."""
 
+from crosswire.gpu.matmul import dot, thin, tiled, tiles
+from crosswire.gpu.matmul.sums import accumulator
 from crosswire.plugin import Answer, Call
+from crosswire.plugin.gemm import folded
+
+BRIEF_US = 4
+"""A shorter product waits on latency, of which the thin kernel has less. Reasoned, not timed."""
 
 
 def kernel(call: Call) -> Answer:
-    return None
+    a, b = call.inputs
+    if a.ndim == b.ndim == 1:
+        return dot.kernel(call.inputs, call.outputs[0])
+    gemm, total = folded(call), accumulator(a.dtype)
+    m, n = gemm.a.lines, gemm.b.lines
+    if min(m, n) > thin.TILE and (thin_us := thin.duration(call.device, gemm, total)) > BRIEF_US:
+        tiling = tiles.quickest(call.device, total, m, n, gemm.k, gemm.batch.size, may_split=True)
+        if tiling.microseconds < thin_us:
+            return tiled.kernel(call, gemm, tiling)
+    return thin.kernel(call, gemm)

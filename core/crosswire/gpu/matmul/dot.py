@@ -1,0 +1,68 @@
+"""The product of two vectors. Its launch has so few arguments that a new length is cheap.
+
+Work-items take vectors of elements in turn, and a work-group adds up its work-items' sums. If there
+are several groups, a second launch adds up theirs.
+"""
+
+import operator
+from typing import Any
+
+from crosswire import gpu, lang
+from crosswire.gpu.matmul import thin
+from crosswire.gpu.matmul.sums import accumulator
+from crosswire.kernels.launches import in_turn
+from crosswire.lang import Pointer, Value
+from crosswire.lang.pointers import VECTOR_BYTES
+from crosswire.plugin import Kernel, Spec, dtypes
+
+
+def dot(a: Pointer, b: Pointer, out: Pointer, k: Value, a_stride: Value, b_stride: Value) -> None:
+    dtype, total, width = a.dtype, accumulator(a.dtype), _width(a.dtype.itemsize)
+    begin = (lang.group_id() * lang.group_size() + lang.local_id()) * width
+    step, own = lang.group_count() * (lang.group_size() * width), lang.cast(0, total)
+
+    def advanced(own: Any, left: Any, right: Any) -> Any:
+        for x, y in zip(left, right, strict=True):
+            own = lang.fma(x.astype(total), y.astype(total), own)
+        return own
+
+    def gathered(x: Pointer, stride: Value, at: Any) -> Any:
+        zero = lang.cast(0, dtype)
+        return [x[(at + i) * stride] if i == 0 or at + i < k else zero for i in range(width)]
+
+    if a_stride == 1 and b_stride == 1 and a.is_aligned(width) and b.is_aligned(width):
+        for at in lang.loop(begin, k - (width - 1), step, unroll=thin.MOST_AHEAD):
+            own, begin = advanced(own, (a + at).load(width), (b + at).load(width)), at + step
+    for at in lang.loop(begin, k, step, unroll=2):
+        own = advanced(own, gathered(a, a_stride, at), gathered(b, b_stride, at))
+    own = lang.Team(lang.group_size()).reduce(own, operator.add, to_all=False)
+    if lang.local_id() == 0:
+        out[lang.group_id()] = own
+
+
+def kernel(inputs: tuple[Spec, ...], out: Spec) -> Kernel:
+    """It is also its own `Kernel.resize`."""
+    (a, b), device = inputs, out.device
+    (k,), (a_stride,), (b_stride,), limits = a.shape, a.strides, b.strides, gpu.limits(device)
+    group, parts = min(thin.GROUP, limits.group), 1
+    steps = k // (group * _width(a.itemsize))
+    if steps > thin.LONGEST_WALK:
+        filling = thin.ITEMS_PER_UNIT.on(device) * limits.units // group
+        parts = min(filling, steps // (2 * thin.SHORTEST_WALK))
+    scratch, adding = thin.adding(out, parts)
+    first = gpu.Operand(3, scratch[0].dtype) if scratch else gpu.Operand(2, out.dtype)
+    narrow = k * max(abs(a_stride), abs(b_stride), 1) < 2**30
+    run = gpu.launch(
+        device,
+        dot,
+        parts,
+        group,
+        *(gpu.Operand(0, a.dtype), gpu.Operand(1, b.dtype), first, k, a_stride, b_stride),
+        index=dtypes.int32 if narrow else dtypes.int64,
+    )
+    name = "dot in parts" if scratch else "dot"
+    return Kernel(in_turn([run, *adding]), name, capturable=True, scratch=scratch, resize=kernel)
+
+
+def _width(itemsize: int) -> int:
+    return min(VECTOR_BYTES // itemsize, 2 * thin.TILE)
