@@ -69,13 +69,19 @@ def _bits(x: Any) -> Any:
     return cast(x, unsigned(value_of(x).dtype))
 
 
-def dot4(a: Any, b: Any, total: Any) -> Any:
-    """An int32 ``total`` plus the products of the four signed bytes of two 32-bit words."""
+def dot4(a: Any, b: Any, total: Any, *, unsigned_a: bool = False) -> Any:
+    """An int32 ``total`` plus the products of the four signed bytes of two 32-bit words.
+
+    With ``unsigned_a``, the bytes of ``a`` have no sign.
+    """
     a, b, total = (cast(x, int32) for x in (a, b, total))
-    if current().target.has("dot4"):
-        return primitive("dot4", a, b, total)
+    op, target = "mixed_dot4" if unsigned_a else "dot4", current().target
+    if target.has(op):
+        return primitive(op, a, b, total)
+    if target.has("dot4"):  # With its top bit flipped, a byte is signed and 128 less.
+        return dot4(a.view(uint32) ^ 0x80808080, b, total) + 128 * dot4(0x01010101, b, 0)
     for shift in range(0, 32, 8):
-        total += _byte(a, shift) * _byte(b, shift)
+        total += (a >> shift & 255 if unsigned_a else _byte(a, shift)) * _byte(b, shift)
     return total
 
 

@@ -38,6 +38,9 @@ def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
     if generation >= 61:
         dot = assembly("ptx_dot4", "dp4a.s32.s32 %0, %1, %2, %3;", "rrrr")
         dialect = dialect.extended({"dot4": "(int)ptx_dot4({0}, {1}, {2})"}, preamble=dot)
+        dot = assembly("ptx_mixed_dot4", "dp4a.u32.s32 %0, %1, %2, %3;", "rrrr")
+        operations = {"mixed_dot4": "(int)ptx_mixed_dot4({0}, {1}, {2})"}
+        dialect = dialect.extended(operations, preamble=dot)
     if generation >= 80:
         operations = {
             "maximum.float32": "ptx_max({0}, {1})",
