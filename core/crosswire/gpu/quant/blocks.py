@@ -1,0 +1,96 @@
+"""Decodes the blocks of every format, as `crosswire.plugin.quant` lays them out."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from crosswire import lang
+from crosswire.gpu.common.nests import index_dtype
+from crosswire.lang import Pointer, Value
+from crosswire.plugin import Call
+from crosswire.plugin.dtypes import float16, float32, int8, int32, uint16, uint32
+from crosswire.plugin.quant import BLOCK, Coding, Layout
+
+QUAD = 4
+QUADS = BLOCK // QUAD
+EACH_BYTE = 0x01010101
+
+
+class Block(NamedTuple):
+    """32 weights, each of which is ``scale * factor * (code - zero)``, less a floor.
+
+    ``low`` and ``high`` are pointers to the words of its codes, or lists once it is `loaded`.
+    Making one only starts its loads, and nothing waits for them before a method is called.
+    """
+
+    coding: Coding
+    low: Any
+    high: Any
+    scales: Any
+    factors: Any
+
+    def loaded(self) -> "Block":
+        """With all its codes in registers. A quad's number must then be a constant."""
+        coding = self.coding
+        high = self.high.load(coding.high_bits) if coding.high_bits else None
+        return self._replace(low=self.low.load(coding.low_bits), high=high)
+
+    def codes(self, quad: Any) -> Any:
+        """The codes of four columns, one in each byte."""
+        low = _field(self.low, self.coding.low_bits, quad)
+        bits = self.coding.high_bits
+        return low | _field(self.high, bits, quad) << 4 if bits else low
+
+    def weights(self, quad: Any) -> list[Any]:
+        """The exact values of four columns."""
+        codes, factor = self.codes(quad), self._factor(quad // (QUADS // 2))
+        steps = [(codes >> 8 * i & 255).astype(int32) - self.coding.zero for i in range(QUAD)]
+        return [self._scaled(factor * step, 1) for step in steps]
+
+    def applied(self, dots: list[Value], total: Value) -> Any:
+        """Its product with integers, from their ``total`` and each half's with ``code - zero``."""
+        return self._scaled(dots[0] * self._factor(0) + dots[1] * self._factor(1), total)
+
+    def _factor(self, half: Any) -> Any:
+        if self.factors is None:
+            return 1
+        byte = 0 if self.coding.offsets else half
+        return (self.factors >> 8 * byte).astype(int8).astype(int32)
+
+    def _scaled(self, exact: Value, floors: Any) -> Any:
+        value = _half(self.scales) * exact.astype(float32)
+        if self.coding.offsets:
+            value -= _half(self.scales >> 16) * ((self.factors >> 8) * floors).astype(float32)
+        return value
+
+
+def _field(words: Any, bits: int, quad: Any) -> Any:
+    shift = lang.cast(quad // bits * bits, uint32)
+    return words[quad % bits] >> shift & EACH_BYTE * ((1 << bits) - 1)
+
+
+def _half(word: Value) -> Any:
+    return word.astype(uint16).view(float16).astype(float32)
+
+
+def block_of(row: Pointer, layout: Layout, number: Any, skip: int = 0) -> Block:
+    """Block ``number + skip`` of a row. ``skip``, a whole number of spans, costs no instruction."""
+    coding = layout.coding
+
+    def place(section: int, dtype: Any, each: int, blocks: int = 1) -> Pointer:
+        first = row.view(dtype) + number // blocks * each
+        return first.computed() + (section * 4 // dtype.itemsize + skip // blocks * each)
+
+    scales = place(layout.scales, uint32 if coding.offsets else uint16, 1, coding.span // BLOCK)
+    return Block(
+        coding,
+        place(0, uint32, coding.low_bits),
+        place(layout.high, uint32, coding.high_bits),
+        scales[0].astype(uint32),
+        place(layout.factors, uint16, 1)[0].astype(int32) if coding.span > BLOCK else None,
+    )
+
+
+def compiled_for(call: Call) -> dict[str, Any]:
+    """The keywords of a launch. Matrices that differ only in their rows share a kernel."""
+    layout = replace(call.params["layout"], rows=0)
+    return {"index": index_dtype(call), "contract": True, "layout": layout}

@@ -1,0 +1,187 @@
+"""Quantised weights times a few tokens, at the speed of memory, with a layer's norm, gate and sum.
+
+A work-group has a run of the rows. A team of its work-items takes a few rows at each turn, and
+each member has every ``lanes``-th block of those, so that a team's vector loads are contiguous.
+A member asks for a batch of blocks at once, and for its next batch as soon as it has used them.
+
+A single token is rounded to int8 by every group for itself, in shared memory, while its first
+batch of weights is on the way. So a layer's product is one launch. Several tokens, or one that is
+too long, are rounded by a kernel of their own. The grid's second axis then runs over the tokens.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crosswire import gpu, lang
+from crosswire.gpu.quant.blocks import Block, block_of, compiled_for
+from crosswire.gpu.quant.tokens import Rounded, Rounding, each_sum, token_words
+from crosswire.lang import Pointer, Team, Value
+from crosswire.plugin import Call, Kernel, Spec, dtypes
+from crosswire.plugin.layout import ceil_div, next_power_of_two
+from crosswire.plugin.quant import BLOCK, Layout
+
+GROUP = 512
+"""With one group for each compute unit. It was set by 1B to 70B models on an H200."""
+MOST_TOKENS = 4
+"""That go through the weights together."""
+
+# These were chosen by counting registers, not by timing.
+BATCH_WORDS = 64
+"""The registers that may hold weights in flight. Narrow sub-groups have half as many, and twice
+the groups. An H200 needs some 32 KiB in flight for each multiprocessor, and Q4_K gets 72 KiB."""
+MOST_SUMS = 8
+"""Of a work-item, for all its rows and tokens. A team has a member to store each."""
+LANES_WITHOUT_SHUFFLES = 32
+
+
+class Neighbours(NamedTuple):
+    """What a ``quant_layer`` has besides its product. An absent array is None."""
+
+    norm: Any
+    eps: Any
+    residual: Any
+
+
+class Turn(NamedTuple):
+    """A team takes ``rows`` by ``tokens``, and a batch is ``depth`` blocks of each row a member."""
+
+    lanes: int
+    rows: int
+    tokens: int
+    depth: int
+    gated: bool
+    """The second half of a turn's rows lies in the second half of the matrix."""
+
+    @property
+    def outputs(self) -> int:
+        """For each token."""
+        return self.rows >> self.gated
+
+
+def quant_streamed(
+    x: Pointer,
+    words: Pointer,
+    around: Neighbours,
+    out: Pointer,
+    rounded: Pointer | None,
+    tokens: Value,
+    length: Value,
+    share: Value,
+    *,
+    layout: Layout,
+    turn: Turn,
+) -> None:
+    """``out`` is ``tokens`` by ``length``, and each group has ``share`` of its columns."""
+    team, blocks, size = Team(turn.lanes), layout.cols // BLOCK, token_words(layout.cols)
+    stride, batch = lang.group_size() // turn.lanes * turn.outputs, turn.lanes * turn.depth
+    top, first_token = lang.group_id() * share, lang.group_id(1) * turn.tokens
+    end, skips = min(top + share, length), lang.unrolled(0, batch, turn.lanes)
+    lang.keep_resident(GROUP // lang.group_size())
+
+    def place(start: Any, skip: int) -> tuple[Any, int]:
+        """A member's block, in two terms. Past the end of a row, its last block stands in."""
+        if blocks % batch:
+            return min(start + team.member + skip, blocks - 1), 0
+        return start + team.member, skip
+
+    def load(first: Any, start: Any) -> list[list[Block]]:
+        own = [min(first + i, end - 1) for i in range(turn.outputs)]
+        rows = [words + row * layout.words for row in own + [i + length for i in own] * turn.gated]
+        return [[block_of(row, layout, *place(start, j)).loaded() for row in rows] for j in skips]
+
+    rounding = Rounding(x, around.norm, layout.cols) if rounded is None else None
+    packed = load(top + team.number * turn.outputs, 0)
+    if rounding is not None:
+        memory = lang.shared(dtypes.int32, size)
+        rounding.finish(Rounded(memory, blocks), around.eps)
+        lang.barrier()
+
+    def token(t: Any) -> Rounded:
+        if rounded is None:
+            return Rounded(memory, blocks)
+        return Rounded(rounded + min(first_token + t, tokens - 1) * size, blocks)
+
+    own_token, own_output = team.member // turn.outputs, team.member % turn.outputs
+    factor = 1 if around.norm is None else token(own_token).factor()[0]
+    for base in lang.loop(top, end, stride, unroll=1):
+        first = base + team.number * turn.outputs
+        stores = (own_token < min(turn.tokens, tokens - first_token)) & (first + own_output < end)
+        index, residual = (first_token + own_token) * length + first + own_output, 0.0
+        if around.residual is not None and stores:
+            residual = around.residual[index].astype(dtypes.float32)
+        sums = [[lang.cast(0, dtypes.float32)] * turn.rows for _ in range(turn.tokens)]
+        for start in lang.loop(0, lang.where(first < end, blocks, 0), batch, unroll=1):
+            for skip, column in zip(skips, packed, strict=True):
+                inside = blocks % batch == 0 or start + team.member + skip < blocks
+                for t in lang.unrolled(turn.tokens):
+                    activations = token(t).load(*place(start, skip))
+                    more = each_sum(sums[t], [activations.times(block) for block in column])
+                    sums[t] = more if inside else sums[t]
+            wraps = start + batch >= blocks
+            following = lang.where(wraps, first + stride, first)
+            if following < end:
+                packed = load(following, lang.where(wraps, 0, start + batch))
+        sums = team.reduce(sums, each_sum)
+        result = _own(team, [x for line in sums for x in line[-turn.outputs :]]) * factor
+        if turn.gated:
+            gate = _own(team, [x for line in sums for x in line[: turn.outputs]]) * factor
+            result *= gate * lang.approximate_reciprocal(1 + lang.apply("exp", -gate))
+        if stores:
+            out[index] = result if around.residual is None else result + residual
+
+
+def _own(team: Team, values: list[Value]) -> Any:
+    """The value that has this member's number."""
+    own = values[0]
+    for i in lang.unrolled(1, len(values)):
+        own = lang.where(team.member == i, values[i], own)
+    return own
+
+
+def quant_round(x: Pointer, around: Neighbours, rounded: Pointer, *, layout: Layout) -> None:
+    cols, token = layout.cols, lang.group_id()
+    target = Rounded(rounded + token * token_words(cols), cols // BLOCK)
+    Rounding(x + token * cols, around.norm, cols).finish(target, around.eps)
+
+
+def kernel(call: Call) -> Kernel:
+    device, limits, how = call.device, gpu.limits(call.device), compiled_for(call)
+    (tokens, length), size = call.outputs[0].shape, token_words(how["layout"].cols)
+    group, plenty = min(GROUP, limits.group), limits.sub_group >= 32
+    passes = ceil_div(tokens, MOST_TOKENS)
+    groups = max(1, limits.units * GROUP // group * (1 if plenty else 2) // passes)
+    turn = _turn(call, ceil_div(tokens, passes), groups * group, BATCH_WORDS // (2 - plenty))
+    share = ceil_div(length, groups * turn.outputs) * turn.outputs
+    # Teams that span sub-groups join their sums in shared memory.
+    slots = (MOST_SUMS + 4) * (group // limits.sub_group + group // turn.lanes)
+    alone = tokens == 1 and 4 * (size + slots) <= limits.shared_bytes
+    scratch = () if alone else (Spec(device, dtypes.int32, (tokens, size)),)
+
+    x, words, *others = gpu.operands(call, *scratch)
+    rounded, out, eps = others.pop() if scratch else None, others.pop(), call.params.get("eps")
+    norm = None if eps is None else others[0]
+    around = Neighbours(
+        norm, np.float32(eps or 0), others[-1] if call.params.get("added") else None
+    )
+    args = x, words, around, out, rounded, tokens, length, share
+    grid = ceil_div(length, share), passes
+    product = gpu.launch(device, quant_streamed, grid, group, *args, **how, turn=turn)
+    if alone:
+        return gpu.kernel("streamed weights", product)
+    rounding = gpu.launch(device, quant_round, tokens, group, x, around, rounded, **how)
+    return gpu.kernel("rounded tokens, streamed weights", rounding, product, scratch=scratch)
+
+
+def _turn(call: Call, tokens: int, items: int, registers: int) -> Turn:
+    """The turn that has the most in flight, while each of ``items`` work-items still gets rows."""
+    layout, sub_group = call.params["layout"], gpu.limits(call.device).sub_group
+    blocks, coding, tokens = layout.cols // BLOCK, layout.coding, next_power_of_two(tokens)
+    widest = LANES_WITHOUT_SHUFFLES if sub_group == 1 else sub_group
+    lanes = max(MOST_SUMS, min(widest, next_power_of_two(blocks)))
+    held = registers // next_power_of_two(coding.bits + 1 + (coding.span > BLOCK))
+    each = ceil_div(blocks, lanes)
+    depth, rows = ceil_div(each, ceil_div(each, held // 2)), 2
+    while 2 * rows <= min(held // depth, MOST_SUMS // tokens, layout.rows * lanes // items):
+        rows *= 2
+    return Turn(lanes, rows, tokens, depth, call.params.get("gated", False))
