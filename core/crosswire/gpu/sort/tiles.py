@@ -64,28 +64,31 @@ def distribute(sweep: Pass, cursors: list[Any]) -> None:
     own_counts, masks = counts + team * DIGITS, staged[0].view(uint32) + team * DIGITS
     first = team * (size * each) + item % size
 
-    items = sweep.read(part.clamped(part.begin + first, size, each))
-    for start in lang.loop(part.begin, part.end, tile, unroll=1):
+    # A tile is read during the turn before its own, to hide the wait. The first turn only reads.
+    items = [[lang.cast(0, array.dtype) for array in staged] for _ in range(each)]
+    for start in lang.loop(part.begin - tile, part.end, tile, unroll=1):
         held = min(part.end - start, tile).astype(int32)
-        digits = [
-            lang.where(first + k * size < held, sweep.digit(items[k]), DIGITS - 1)
-            for k in range(each)
-        ]
-        marks = _marks(digits, own_counts, masks)
-        lang.barrier()
-        cursors = _lay_out(counts, teams, cursors, shifts)
-        lang.barrier()
-        for mark, numbers in zip(marks, items, strict=True):
-            slot = own_counts[mark & DIGITS - 1] + (mark >> DIGIT_BITS)
-            for array, number in zip(staged, numbers, strict=True):
-                array[slot] = number
+        if start >= part.begin:
+            digits = [
+                lang.where(k * size < held - first, sweep.digit(items[k]), DIGITS - 1)
+                for k in range(each)
+            ]
+            marks = _marks(digits, own_counts, masks)
+            lang.barrier()
+            cursors = _lay_out(counts, teams, cursors, shifts)
+            lang.barrier()
+            for mark, numbers in zip(marks, items, strict=True):
+                slot = own_counts[mark & DIGITS - 1] + (mark >> DIGIT_BITS)
+                for array, number in zip(staged, numbers, strict=True):
+                    array[slot] = number
         if start + tile < part.end:
             items = sweep.read(part.clamped(start + tile + first, size, each))
         lang.barrier()
-        for k in lang.unrolled(each):
-            if k * group + item < held:
-                numbers = [array[k * group + item] for array in staged]
-                sweep.write(shifts[sweep.digit(numbers)] + (k * group + item), numbers)
+        left = lang.where(start >= part.begin, held - item, 0)
+        for k in lang.unrolled(0, tile, group):
+            if k < left:
+                numbers = [array[k + item] for array in staged]
+                sweep.write(shifts[sweep.digit(numbers)] + item + k, numbers)
 
 
 def _marks(digits: list[Any], counts: Pointer, masks: Pointer) -> list[Any]:
