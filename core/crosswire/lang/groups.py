@@ -65,6 +65,15 @@ def fence() -> None:
     current().emit("fence", bool_)
 
 
+def keep_apart() -> None:
+    """End one arm of a branch, so that the compiler does not share its last store with the other.
+
+    NVIDIA's compiler would otherwise take the last element out of a vector store for that.
+    """
+    if target().has("keep_apart"):
+        current().emit("keep_apart", bool_)
+
+
 def unrolled(*bounds: int) -> tuple[int, ...]:
     """A ``range`` whose loop is written out pass by pass, so that its counter is a constant."""
     return tuple(range(*bounds))

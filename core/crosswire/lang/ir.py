@@ -85,7 +85,7 @@ MATH = frozenset(
 ATOMICS = frozenset(
     f"atomic_{name}" for name in ("add", "min", "max", "or", "exchange", "compare_exchange")
 )
-EFFECTS = ATOMICS | {"store", "barrier", "sub_group_barrier", "fence", "fail"}
+EFFECTS = ATOMICS | {"store", "barrier", "sub_group_barrier", "fence", "keep_apart", "fail"}
 """These ops stay even if nothing uses their result."""
 PINNED = EFFECTS | {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot"}
 """These ops may be neither moved nor shared with an equal one."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from crosswire.lang import Pointer, Value, cast, compile_time, unrolled, where
 from crosswire.lang.conversions import decoded, stored, unsigned
+from crosswire.lang.groups import keep_apart
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import uint32, uint64
 
@@ -32,6 +33,8 @@ def store_vector(pointer: Pointer, values: Sequence[Any], left: Any = None) -> N
     width = len(values)
     if _is_whole(pointer, width, left):
         pointer.store(values)
+        if left is None and width > 1:
+            keep_apart()
     else:
         for i in unrolled(width):
             if left is None or i == 0 or i < left:

@@ -31,6 +31,7 @@ _CUDA = Dialect(
         "barrier": "__syncthreads()",
         "sub_group_barrier": "__syncwarp()",
         "fence": "__threadfence()",
+        "keep_apart": 'asm volatile("")',
         "shuffle": "__shfl_sync(0xffffffffu, {0}, {1})",
         "shuffle_xor": "__shfl_xor_sync(0xffffffffu, {0}, {1})",
         "shuffle_up": "__shfl_up_sync(0xffffffffu, {0}, {1})",
