@@ -16,6 +16,7 @@ from crosswire.lang.complexes import make_complex
 from crosswire.lang.conversions import cast
 from crosswire.lang.elementwise import apply, where
 from crosswire.lang.groups import (
+    agreeing,
     ballot,
     barrier,
     fence,
@@ -54,6 +55,7 @@ __all__ = [
     "Pointer",
     "Team",
     "Value",
+    "agreeing",
     "apply",
     "approximate_divide",
     "approximate_exp2",

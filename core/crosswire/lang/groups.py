@@ -10,7 +10,7 @@ from crosswire.lang import ir, trees
 from crosswire.lang.builder import constant, current
 from crosswire.lang.control import Range
 from crosswire.lang.conversions import cast, value_of
-from crosswire.lang.values import Value, primitive
+from crosswire.lang.values import Value, primitive, select
 from crosswire.plugin.dtypes import bool_, float32, int32, uint32, uint64
 
 
@@ -104,6 +104,15 @@ def ballot(condition: Any) -> Any:
     if target().sub_group == 1:
         return cast(cast(condition, bool_), uint32)
     return primitive("ballot", cast(condition, bool_), dtype=uint32)
+
+
+def agreeing(word: Any) -> Any:
+    """A `ballot` of the lanes whose 32-bit word is 0 if this one's is, and is not if it is not."""
+    word = cast(word, uint32)
+    if target().has("agreeing"):
+        return primitive("agreeing", word)
+    votes, lanes = ballot(word != 0), (1 << min(target().sub_group, 32)) - 1
+    return select(word != 0, votes, votes ^ lanes)
 
 
 def _shuffled(op: str, value: Any, lane: Any) -> Any:

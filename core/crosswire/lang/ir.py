@@ -87,7 +87,7 @@ ATOMICS = frozenset(
 )
 EFFECTS = ATOMICS | {"store", "barrier", "sub_group_barrier", "fence", "keep_apart", "fail"}
 """These ops stay even if nothing uses their result."""
-PINNED = EFFECTS | {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot"}
+PINNED = EFFECTS | {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot", "agreeing"}
 """These ops may be neither moved nor shared with an equal one."""
 
 

@@ -24,6 +24,11 @@ _RECIPROCALS = {
     "{ const double y = ptx_rough_reciprocal(x), e = fma(-x, y, 1.0); "
     "return fma(y, fma(e, e, e), y); }",
 }
+# Given as C, the test is computed twice and the complement becomes a choice of two masks.
+_AGREEING = (
+    "{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; "
+    "@!p not.b32 %0, %0; }"
+)
 
 
 def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
@@ -35,6 +40,8 @@ def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
     dialect = dialect.extended(reciprocals, preamble=_RECIPROCALS)
     power = assembly("ptx_exp2", "ex2.approx.ftz.f32 %0, %1;", "ff")
     dialect = dialect.extended({"approximate_exp2.float32": "ptx_exp2({0})"}, preamble=power)
+    agreeing = assembly("ptx_agreeing", _AGREEING, "rr")
+    dialect = dialect.extended({"agreeing": "ptx_agreeing({0})"}, preamble=agreeing)
     if generation >= 61:
         dot = assembly("ptx_dot4", "dp4a.s32.s32 %0, %1, %2, %3;", "rrrr")
         dialect = dialect.extended({"dot4": "(int)ptx_dot4({0}, {1}, {2})"}, preamble=dot)
