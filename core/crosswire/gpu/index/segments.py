@@ -19,6 +19,7 @@ from crosswire.gpu.common.indices import resolved
 from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.index.clearing import clearer
 from crosswire.gpu.launching import REPORT
+from crosswire.gpu.limits import THREADS_PER_UNIT
 from crosswire.lang import Pointer, Value
 from crosswire.lang.conversions import unsigned
 from crosswire.plugin import Call, DType, Kernel, Spec, dtypes
@@ -52,6 +53,8 @@ class Terms(NamedTuple):
     def each(self, use: Callable[[Value, Value], None]) -> None:
         """Call ``use(term, cell)`` for this work-item's terms."""
         group, loops = lang.group_size(), self.loops
+        if self.x.dtype.itemsize <= 4:  # Wider terms would spill.
+            lang.keep_resident(THREADS_PER_UNIT // GROUP)
         first, step = lang.group_id() * (group * BATCH), lang.group_count() * (group * BATCH)
         for start in lang.loop(first + lang.local_id(), self.size, step, unroll=1):
             places = [min(start + b * group, self.size - 1) for b in range(BATCH)]

@@ -32,7 +32,7 @@ def _run_bits(mask: Pointer, tile: Value, size: Value) -> Any:
             tops = ((word & 0x7F7F7F7F) + 0x7F7F7F7F | word) & 0x80808080
             bits |= tops * 0x00204081 >> 28 << 4 * k
     else:
-        for i in range(min(size - first, RUN).astype(int32)):
+        for i in lang.loop(0, min(size - first, RUN).astype(int32), unroll=4):
             bits |= mask[first + i].astype(uint32) << i.astype(uint32)
     return bits
 
@@ -69,7 +69,7 @@ def compact(
                 found[slot] = item * RUN + i
                 slot += 1
         lang.barrier()
-        for i in range(item, min(total, room - place), group):
+        for i in lang.loop(item, min(total, room - place), group, unroll=4):
             out[place + i] = tile + found[i]
         place += total
         # A scan that needs shared memory starts with a barrier of its own.

@@ -111,7 +111,7 @@ def _surveyed(lines: Lines, part: Part, order: Order, counts: Pointer) -> list[A
 
 def _surveyed_pass(lines: Lines, ranges: Pointer, order: Order, number: Value) -> Pass:
     part, extremes = lines.own_part(), _no_range(order)
-    for other in range(lang.local_id(), lines.parts, lang.group_size()):
+    for other in lang.loop(lang.local_id(), lines.parts, lang.group_size(), unroll=1):
         extremes = widest(extremes, (ranges + 2 * (part.first_group + other)).load(2))
     least, most = lang.Team(lang.group_size()).reduce(extremes, widest)
     return _pass(lines, part, order, least, most, number)
@@ -124,7 +124,7 @@ def _count_again(sweep: Pass, counts: Pointer) -> None:
 def _count(part: Part, counts: Pointer, digits_at: Callable[[list[Any]], list[Any]]) -> None:
     """Its first barrier also lets a pass read what the one before it wrote in the same launch."""
     item, group = lang.local_id(), lang.group_size()
-    for digit in range(item, DIGITS, group):
+    for digit in lang.loop(item, DIGITS, group, unroll=1):
         counts[digit] = 0
     lang.barrier()
     for first in lang.loop(part.begin + item, part.end, group * BATCH, unroll=1):
@@ -135,7 +135,7 @@ def _count(part: Part, counts: Pointer, digits_at: Callable[[list[Any]], list[An
 
 
 def _publish(counts: Pointer, censuses: Pointer) -> None:
-    for digit in range(lang.local_id(), DIGITS, lang.group_size()):
+    for digit in lang.loop(lang.local_id(), DIGITS, lang.group_size(), unroll=1):
         censuses[lang.group_id() * DIGITS + digit] = counts[digit]
 
 

@@ -7,7 +7,8 @@ members set their bits in a word of shared memory for the digit, between barrier
 the part a team takes the last digit, which leaves those items at the end of the tile.
 """
 
-from operator import add
+from functools import reduce
+from operator import add, and_
 from typing import Any
 
 from crosswire import lang
@@ -109,7 +110,7 @@ def _marks(digits: list[Any], counts: Pointer, masks: Pointer) -> list[Any]:
     meet()
     marks = []
     for digit in digits:
-        peers = _voters(digit, size) if by_votes else _signers(masks + digit, own_bit)
+        peers = _voters(digit) if by_votes else _signers(masks + digit, own_bit)
         before, ahead = counts[digit].astype(int32), lang.count_ones(peers & own_bit - 1)
         meet()
         if ahead == 0:
@@ -123,14 +124,9 @@ def _marks(digits: list[Any], counts: Pointer, masks: Pointer) -> list[Any]:
     return marks
 
 
-def _voters(digit: Value, size: int) -> Any:
+def _voters(digit: Value) -> Any:
     """A bit for each member with this digit. On an H200 it beats the instruction that matches."""
-    peers = lang.cast((1 << size) - 1, uint32)
-    for bit in lang.unrolled(DIGIT_BITS):
-        is_set = digit >> bit & 1 != 0
-        ballot = lang.ballot(is_set)
-        peers &= lang.where(is_set, ballot, ~ballot)
-    return peers
+    return reduce(and_, [lang.agreeing(digit & 1 << bit) for bit in range(DIGIT_BITS)])
 
 
 def _signers(mask: Pointer, own_bit: Value) -> Any:
