@@ -1,7 +1,7 @@
 """Quantised weights: streamed past a few tokens, decoded into tiles for many, or read as rows."""
 
 from crosswire import gpu
-from crosswire.gpu.quant import rows, streamed
+from crosswire.gpu.quant import rows, streamed, tiled
 from crosswire.plugin import Answer, Call, Unsupported
 
 # Both were chosen by counting instructions, not by timing.
@@ -19,4 +19,4 @@ def kernel(call: Call) -> Answer:
     has_dot4 = gpu.limits(call.device).target.has("dot4")
     if call.inputs[0].shape[0] <= (FEW_TOKENS if has_dot4 else FEW_TOKENS_WITHOUT_DOT4):
         return streamed.kernel(call)
-    return None
+    return tiled.kernel(call) if call.op.name == "quant_linear" else None

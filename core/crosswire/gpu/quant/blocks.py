@@ -40,11 +40,10 @@ class Block(NamedTuple):
         bits = self.coding.high_bits
         return low | _field(self.high, bits, quad) << 4 if bits else low
 
-    def weights(self, quad: Any) -> list[Any]:
-        """The exact values of four columns."""
-        codes, factor = self.codes(quad), self._factor(quad // (QUADS // 2))
-        steps = [(codes >> 8 * i & 255).astype(int32) - self.coding.zero for i in range(QUAD)]
-        return [self._scaled(factor * step, 1) for step in steps]
+    def weight(self, quad: Any, byte: Any) -> Any:
+        """The exact value of one column."""
+        code = (self.codes(quad) >> lang.cast(8 * byte, uint32) & 255).astype(int32)
+        return self._scaled(self._factor(quad // (QUADS // 2)) * (code - self.coding.zero), 1)
 
     def applied(self, dots: list[Value], total: Value) -> Any:
         """Its product with integers, from their ``total`` and each half's with ``code - zero``."""

@@ -29,7 +29,7 @@ def quant_rows(
     row, valid = resolved(indices[item // across], rows, report)
     if valid:
         block = block_of(words + row * layout.words, layout, item % across // QUADS)
-        store_vector(out + item * QUAD, block.weights(item % QUADS))
+        store_vector(out + item * QUAD, [block.weight(item % QUADS, i) for i in range(QUAD)])
 
 
 def kernel(call: Call) -> Kernel:
