@@ -1,7 +1,7 @@
 """The Cholesky factor of matrices of any size, from their lower triangles.
 
 A matrix that fits a work-item or a work-group takes one launch, in which a row has one work-item.
-A larger one has its columns halved until they fit a panel, so most of the arithmetic is in products.
+A larger one has its columns halved until they fit a panel, so that products do most of the work.
 Every element is squared on its way to the diagonal, so one that is not finite shows there.
 """
 

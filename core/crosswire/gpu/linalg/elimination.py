@@ -10,8 +10,10 @@ alone tell whether a system has a solution, and a right side that is not finite 
 from typing import Any
 
 from crosswire import lang
+from crosswire.gpu.linalg import determinants
+from crosswire.gpu.linalg.determinants import signed, times
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
-from crosswire.gpu.linalg.scalars import Product, blank, is_finite, magnitude
+from crosswire.gpu.linalg.scalars import blank, is_finite, magnitude
 from crosswire.gpu.linalg.workers import (
     Block,
     Line,
@@ -59,20 +61,6 @@ def divisor(pivot: Value) -> Any:
     return where(pivot == 0, 1, pivot)
 
 
-def signed(pivot: Value, swapped: Any) -> Product:
-    """A pivot as a factor of the determinant, given whether its row has changed places."""
-    return Product.of(where(swapped, -pivot, pivot))
-
-
-def store_determinant(outputs: tuple[Matrix, ...], number: Any, product: Product) -> None:
-    """Write a determinant, or its sign and its logarithm. Adding zero clears a zero's sign."""
-    if len(outputs) == 1:
-        outputs[0].data[number] = product.value() + 0
-    else:
-        outputs[0].data[number] = lang.apply("sign", product.fraction) + 0
-        outputs[1].data[number] = product.logarithm()
-
-
 def eliminate_alone(
     count: Value,
     x: Matrix,
@@ -100,14 +88,14 @@ def eliminate_alone(
     if sides is None:
         product = signed(columns[0][0], pivots[0] != 0)
         for k in unrolled(1, n):
-            product = product.times(signed(columns[k][k], pivots[k] != k))
-        store_determinant(outputs, workers.number(), product)
+            product = times(product, signed(columns[k][k], pivots[k] != k))
+        determinants.store(outputs, workers.number(), product)
         return
     sides = n if b is None else sides
     out, good = workers.block(outputs[0], n, sides), True
     for k in unrolled(n):
         good &= magnitude(columns[k][k]) > 0
-    for j in range(sides):
+    for j in range(n) if b is None else lang.loop(0, sides, unroll=1):
         y = [
             lang.cast(i == j, given.dtype) if b is None else workers.block(b, n, sides)[i, j]
             for i in range(n)
@@ -163,8 +151,8 @@ def eliminate(
         if lang.local_id() == 0:
             product = signed(a[0, 0], swaps % 2)
             for k in range(1, n):
-                product = product.times(Product.of(a[k, k]))
-            store_determinant(outputs, workers.number(), product)
+                product = times(product, signed(a[k, k]))
+            determinants.store(outputs, workers.number(), product)
         return
     item, lanes = lang.local_id(), lang.target().sub_group
     if lanes > 1 and sides * lanes <= lang.group_size():

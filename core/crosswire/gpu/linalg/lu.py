@@ -7,11 +7,11 @@ in them as it goes. One work-group factorises each panel. What fits a group goes
 from typing import Any
 
 from crosswire import gpu, lang
-from crosswire.gpu.linalg import elimination, triangular
+from crosswire.gpu.linalg import determinants, elimination, triangular
 from crosswire.gpu.linalg.copies import checked, copy, fill
-from crosswire.gpu.linalg.elimination import divisor, find_pivot, signed, store_determinant
+from crosswire.gpu.linalg.determinants import signed, times
+from crosswire.gpu.linalg.elimination import divisor, find_pivot
 from crosswire.gpu.linalg.pipeline import PANEL, WIDE_PANEL, Matrices, Pipeline
-from crosswire.gpu.linalg.scalars import Product
 from crosswire.gpu.linalg.workers import Block, Line, Workers, block, group_for, subtract_multiple
 from crosswire.gpu.matmul.tiled import Matrix
 from crosswire.lang import Pointer, Value, where
@@ -97,12 +97,12 @@ def multiply_pivots(x: Matrix, pivots: Pointer, outputs: tuple[Matrix, ...], n: 
     """A group finds the determinant of a matrix from its factors."""
     workers, number = Workers(lang.group_size()), lang.group_id()
     a = block(x, number)
-    product = Product.of(lang.cast(1, a.dtype))
+    product = signed(lang.cast(1, a.dtype))
     for k in workers.elements(n):
-        product = product.times(signed(a[k, k], pivots[number * n + k] != k))
-    product = workers.team.reduce(product, lang.function(Product.times), to_all=False)
+        product = times(product, signed(a[k, k], pivots[number * n + k] != k))
+    product = workers.team.reduce(product, times, to_all=False)
     if lang.local_id() == 0:
-        store_determinant(outputs, number, product)
+        determinants.store(outputs, number, product)
 
 
 def factorise(pipeline: Pipeline, a: Matrices) -> gpu.Operand:

@@ -38,7 +38,7 @@ SLAB_RATIO = 8
 def qr(
     count: Value, sizes: Any, x: Matrix, q: Matrix | None, r: Matrix, *, workers: Workers
 ) -> None:
-    """Q has ``width`` columns. The memory holds the matrix, a column for each team, and the taus."""
+    """Q has ``width`` columns. Memory holds the matrix, the taus, and a column for each team."""
     m, n, width = workers.sizes or sizes
     if workers.alone and workers.number() >= count:
         return

@@ -7,19 +7,14 @@ the product of the reflectors from the first to the last.
 
 import math
 import operator
+from functools import partial
 from typing import Any
 
 from crosswire import lang
+from crosswire.gpu.common.scaled import per_unit, stretched, unit
 from crosswire.gpu.linalg import triangular
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
-from crosswire.gpu.linalg.scalars import (
-    divided,
-    exponent_of,
-    magnitude,
-    power_of_two,
-    scaled,
-    squared,
-)
+from crosswire.gpu.linalg.scalars import divided, magnitude, squared
 from crosswire.gpu.linalg.workers import (
     Block,
     Line,
@@ -32,35 +27,35 @@ from crosswire.lang import Pointer
 
 
 def scaled_squares(workers: Workers, column: Line, start: Any, stop: Any, least: Any) -> Any:
-    """A team's sum of the squares of ``column / 2^exponent``, and that exponent.
+    """A team's sum of the squares of ``column / unit(most)``, none of which overflows or vanishes.
 
-    It is that of the largest element or of ``least``, so that no square overflows or vanishes.
+    It comes with ``most``, which is the largest magnitude, or else ``least``.
     """
     most = least
     for i in workers.rows(start, stop):
         most = max(most, magnitude(column[i]))
-    exponent = exponent_of(workers.team.reduce(most, lambda a, b: lang.apply("fmax", a, b)))
-    scale, squares = power_of_two(-exponent, least.dtype), lang.cast(0, least.dtype)
+    most = workers.team.reduce(most, partial(lang.apply, "fmax"))
+    scale, squares = per_unit(most), lang.cast(0, least.dtype)
     for i in workers.rows(start, stop):
-        squares += squared(scaled(column[i], scale))
-    return workers.team.reduce(squares, operator.add), exponent
+        squares += squared(stretched(column[i], scale))
+    return workers.team.reduce(squares, operator.add), most
 
 
 def make_reflector(workers: Workers, column: Line, taus: Pointer, k: Any, m: Any) -> None:
     """One team leaves ``v`` below row ``k`` of a column, and in that row what remains of it."""
     team_barrier(workers.team)
     given = column[k]
-    squares, exponent = scaled_squares(workers, column, k + 1, m, magnitude(given))
-    scale = power_of_two(-exponent, given.dtype)
-    first, is_clear = scaled(given, scale), (squares == 0) & (given.imag == 0)
+    squares, most = scaled_squares(workers, column, k + 1, m, magnitude(given))
+    scale = per_unit(most)
+    first, is_clear = stretched(given, scale), (squares == 0) & (given.imag == 0)
     diagonal = -math.copysign(math.sqrt(squared(first) + squares), first.real)
     factor = lang.where(is_clear, 0, 1 / (first - diagonal))
     rows = workers.rows(k + 1, m)
-    update(rows, lambda i: scaled(column[i], scale) * factor, column.__setitem__, workers.ahead)
+    update(rows, lambda i: stretched(column[i], scale) * factor, column.__setitem__, workers.ahead)
     team_barrier(workers.team)
     if workers.has_row(k):
         taus[k] = lang.where(is_clear, 0, divided(diagonal - first, diagonal))
-        column[k] = lang.where(is_clear, given, diagonal * power_of_two(exponent, given.dtype))
+        column[k] = lang.where(is_clear, given, diagonal * unit(most))
 
 
 def reflect(workers: Workers, column: Line, v: Line, tau: Any, k: Any, m: Any) -> None:
@@ -114,8 +109,8 @@ def apply(
     """Replace ``c`` by ``Q @ c``, or by ``Q^H @ c``, for a block of any number of reflectors.
 
     The columns of ``v`` hold their zeros and ones too, and ``taus`` is a column. ``Q`` is
-    ``I - V T V^H``. The inverse of ``T`` is the upper triangle of ``V^H V`` with ``1 / taus`` on its
-    diagonal, so a triangular solve takes the place of forming ``T``.
+    ``I - V T V^H``. The inverse of ``T`` is the upper triangle of ``V^H V`` with ``1 / taus`` on
+    its diagonal, so a triangular solve takes the place of forming ``T``.
     """
     if not c.size:
         return

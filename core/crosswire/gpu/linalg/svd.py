@@ -13,18 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire import lang
+from crosswire.gpu.common.scaled import per_unit, stretched, unit
 from crosswire.gpu.linalg import qr, reflectors
 from crosswire.gpu.linalg.copies import checked, copy
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
-from crosswire.gpu.linalg.scalars import (
-    divided,
-    exponent_of,
-    is_finite,
-    magnitude,
-    power_of_two,
-    scaled,
-    squared,
-)
+from crosswire.gpu.linalg.scalars import divided, is_finite, magnitude, squared
 from crosswire.gpu.linalg.workers import (
     Block,
     Line,
@@ -73,7 +66,7 @@ class Rotation(NamedTuple):
         tangent = approximate_divide(math.copysign(1, ratio), abs(ratio) + square * rsqrt(square))
         cosine = rsqrt(1 + tangent * tangent)
         half = approximate_divide(cosine * tangent, 1 + cosine)
-        half = scaled(dot, half / size) if dot.kind == "c" else half
+        half = stretched(dot, half / size) if dot.kind == "c" else half
         sine = divided(half + half, 1 + squared(half))
         orthogonal = 2 * float(np.finfo(left.dtype).eps)
         turns = (abs(size) * rsqrt(left) * rsqrt(right) > orthogonal) & (magnitude(sine) > 0)
@@ -145,7 +138,7 @@ def jacobi_svd(
     rotating: int = 1,
     transposed: bool = False,
 ) -> None:
-    """The matrix, or else its transpose, is ``m`` by ``n`` with ``m >= n``. U has ``width`` columns.
+    """The matrix, or its transpose, is ``m`` by ``n`` with ``m >= n``. U has ``width`` columns.
 
     The memory holds the columns that are rotated, each with its column of V below it, and then what
     `qr.qr` needs. Teams of ``rotating`` lanes rotate a pair.
@@ -161,6 +154,8 @@ def jacobi_svd(
 
     given, below = own(x, m, n), n if vectors else 0
     pitch, lengths = _layout(m, n, below, rotating, workers.teams if vectors else 0)
+    if workers.alone:
+        pitch = m + below  # Private memory has no banks, and this allows vector loads.
     rotated, taus, columns, spare = workers.memory(given.dtype, *lengths, workspace=workspace)
     a = Block(rotated, 1, pitch)
     most = zero = lang.cast(0, given.dtype).real
@@ -175,9 +170,8 @@ def jacobi_svd(
     most = workers.everyone.reduce(most, partial(lang.apply, "maximum"))
     # All results are multiplied by this, which makes them NaN unless the matrix is finite.
     one = where(is_finite(most), lang.cast(1, most.dtype), math.nan)
-    exponent = exponent_of(most)
     for position in workers.elements(m * n):
-        value = scaled(a[place_of(position)], power_of_two(-exponent, most.dtype))
+        value = stretched(a[place_of(position)], per_unit(most))
         a[place_of(position)] = where(is_finite(most), value, 0)
     for position in workers.elements(below * n):
         j, i = divmod(position, n)
@@ -187,25 +181,26 @@ def jacobi_svd(
         if not _sweep(workers._replace(lanes=rotating), a, m, n, below):
             break
     for j in workers.columns(0, n):
-        squares, own_exponent = reflectors.scaled_squares(workers, a.column(j), 0, m, zero)
+        squares, largest = reflectors.scaled_squares(workers, a.column(j), 0, m, zero)
         if workers.has_row(0):
-            taus[j] = math.sqrt(squares) * power_of_two(own_exponent, most.dtype)
+            taus[j] = math.sqrt(squares) * unit(largest)
     workers.barrier()
-    ordered = Block(columns, 1, m | 1)
+    ordered = Block(columns, 1, m if workers.alone else m | 1)
     for j in workers.columns(0, n):
         place, length = 0, taus[j].real
         for k in workers.steps(0, n, unroll=AHEAD):
             place += where(k < j, taus[k].real >= length, taus[k].real > length)
         if workers.has_row(0):
-            workers.block(values, n, 1)[place, 0] = one * length * power_of_two(exponent, one.dtype)
+            workers.block(values, n, 1)[place, 0] = one * length * unit(most)
         if vectors:
             vh = own(vectors[1], n, n)
             for i in workers.rows(0, n):
-                vh[place, i] = scaled(a[m + i, j].conj(), one)
-            # Registers cannot be indexed, so a work-item that is alone tries each place.
-            for target in lang.unrolled(n) if workers.alone else (place,):
+                vh[place, i] = stretched(a[m + i, j].conj(), one)
+            # Registers cannot be indexed, so a matrix that lies in them tries each place.
+            in_registers = workers.alone and n <= MOST_UNROLLED
+            for target in lang.unrolled(n) if in_registers else (place,):
                 for i in workers.rows(0, m):
-                    kept = ordered[i, target] if workers.alone and j else 0
+                    kept = ordered[i, target] if in_registers and j else 0
                     ordered[i, target] = where(target == place, a[i, j], kept)
     if vectors:
         workers.barrier()
@@ -216,7 +211,7 @@ def jacobi_svd(
             reflectors.column_of_q(workers, column, ordered, taus, j, m, n)
             sign = -one if j < n and ordered[j, j].real < 0 else one
             for i in workers.rows(0, m):
-                u[i, j] = scaled(column[i], sign)
+                u[i, j] = stretched(column[i], sign)
 
 
 def _layout(m: Any, n: Any, below: Any, rotating: int, teams: int) -> tuple[Any, tuple[Any, ...]]:

@@ -19,7 +19,7 @@ from crosswire.gpu.limits import Limits
 from crosswire.gpu.matmul.tiled import Matrix
 from crosswire.lang import Pointer, Team
 from crosswire.plugin import DType, Shape
-from crosswire.plugin.layout import next_power_of_two
+from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 LARGEST_ALONE = 8
 """The most rows or columns of a matrix that fits one work-item's registers."""
@@ -30,6 +30,7 @@ GROUP_ALONE = 64
 SMALLEST_GROUP = 32
 LEAST_ROOM_BYTES = 4 << 10
 """Less shared memory would let no more groups be resident, and only add kernels to compile."""
+ROWS_UNROLLED = 4
 AHEAD_IN_GLOBAL = 8
 """The elements that a work-item loads from global memory before it stores any. Not timed."""
 
@@ -152,7 +153,7 @@ class Workers(NamedTuple):
 
     def rows(self, start: Any, stop: Any) -> Any:
         """A loop that the members of a team share."""
-        return self.steps(self.first_row(start), stop, self.lanes, unroll=min(self.ahead, 4))
+        return self.steps(self.first_row(start), stop, self.lanes, unroll=ROWS_UNROLLED)
 
     def first_row(self, start: Any) -> Any:
         return start if self.lanes == 1 else start + (self.team.member - start & self.lanes - 1)
@@ -225,11 +226,10 @@ def group_for(limits: Limits, items: int) -> int:
 def room_for(limits: Limits, group: int, dtype: DType, elements: int) -> int:
     """The shared memory to compile for, in elements, or 0 if so many do not fit.
 
-    It is two or three times a power of two, so that matrices of similar sizes share a kernel.
+    It is rounded up by at most a quarter, so that matrices of similar sizes share a kernel.
     """
     for_teams = (group // limits.sub_group + 4) * (4 * dtype.itemsize + 16)
     most = (limits.shared_bytes - for_teams) // dtype.itemsize
-    room = next_power_of_two(max(elements, LEAST_ROOM_BYTES // dtype.itemsize))
-    if max(elements, LEAST_ROOM_BYTES // dtype.itemsize) <= room // 4 * 3:
-        room = room // 4 * 3
-    return min(room, most) if elements <= most else 0
+    room = max(elements, LEAST_ROOM_BYTES // dtype.itemsize)
+    step = next_power_of_two(room) // 8
+    return min(ceil_div(room, step) * step, most) if elements <= most else 0
