@@ -64,7 +64,9 @@ class Dialect:
 
     @cached_property
     def target(self) -> ir.Target:
-        return ir.Target(self.sub_group, self.float64, frozenset(self.operations), self.fast_float64)
+        return ir.Target(
+            self.sub_group, self.float64, frozenset(self.operations), self.fast_float64
+        )
 
     @cached_property
     def identity(self) -> str:
