@@ -51,19 +51,21 @@ def split(x: Value, exponent: DType = dtypes.int32) -> Scaled:
     return Scaled(stretched(x, factor), (_bias(factor.dtype) - biased).astype(exponent))
 
 
-def plain_products(factors: Sequence[Value]) -> tuple[list[Any], Any]:
-    """The running products as plain floats, and whether they are sound.
+def plain_products(factors: Sequence[Value], wants_all: bool = False) -> tuple[list[Any], Any]:
+    """The running products as plain floats, and whether the last is sound, or all of them are.
 
-    Sound ones have lost nothing to the ends of the range, and can take a mantissa. This costs less
-    than half of what `split` does for each factor, and nearly always suffices.
+    A sound one has lost nothing to the ends of the range, and can take a mantissa. This costs half
+    of what `split` does for each factor, and nearly always suffices.
     """
-    products = [factors[0]]
-    least = greatest = _size(factors[0])
+    products, least = [factors[0]], _size(factors[0])
     for factor in factors[1:]:
         products.append(products[-1] * factor)
         least = lang.apply("fmin", least, _size(products[-1]))
-        greatest = lang.apply("fmax", greatest, _size(products[-1]))
-    return products, (least > 1 / _ROOM) & (greatest < _ROOM)
+    is_sound = least > 1 / _ROOM
+    # An overflow on the way shows in the last, as an infinity or a NaN.
+    for product in products if wants_all else products[-1:]:
+        is_sound &= _size(product) < _ROOM
+    return products, is_sound
 
 
 def unit(x: Value) -> Any:

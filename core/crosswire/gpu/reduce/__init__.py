@@ -2,8 +2,8 @@
 
 from crosswire.gpu.common import loop_programs
 from crosswire.gpu.common.loop_programs import LoopCall, loop_call
+from crosswire.gpu.common.vectors import SECTOR_BYTES
 from crosswire.gpu.reduce import streaming
-from crosswire.gpu.reduce.schedules import SECTOR_BYTES
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, fold
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from crosswire import lang
 from crosswire.gpu.common.loop_programs import LoopCall
-from crosswire.gpu.common.teams import fitting_group
+from crosswire.gpu.common.teams import COALESCED, fitting_group
+from crosswire.gpu.common.vectors import SECTOR_BYTES, WORD_BYTES
 from crosswire.gpu.launching import ARRIVAL_COUNTERS
 from crosswire.gpu.limits import limits
 from crosswire.lang.pointers import VECTOR_BYTES
@@ -14,12 +15,7 @@ from crosswire.plugin import Device
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.tuning import Threshold
 
-WORD_BYTES = 4
-SECTOR_BYTES = 32
-"""The least that a sub-group moves to or from memory."""
 LINE_BYTES = 4 * SECTOR_BYTES
-COALESCED = 32
-"""The most neighbouring work-items whose loads are served together."""
 COARSE_BITS = 6
 """A work-item has at most 32 loads in flight, so a schedule loses nothing by rounding to these."""
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from crosswire import gpu, lang
 from crosswire.gpu.common.loop_programs import LoopCall, LoopProgram
 from crosswire.gpu.common.nests import Nest, nest
+from crosswire.gpu.common.teams import RESIDENT_ITEMS
 from crosswire.gpu.common.totals import (
     MOST_NARROW_FACTORS,
     Mean,
@@ -25,7 +26,7 @@ from crosswire.gpu.common.totals import (
     store_state,
     total_of,
 )
-from crosswire.gpu.common.vectors import store_vector
+from crosswire.gpu.common.vectors import as_stored, load_parts, packed, store_vector, unpacked
 from crosswire.gpu.launching import ARRIVALS
 from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Schedule, schedule
 from crosswire.kernels import moments
@@ -36,9 +37,7 @@ from crosswire.plugin.layout import ceil_div
 Access: TypeAlias = Literal["fixed", "dense", "unit", "repeated", "strided"]
 """How the prologue reads an input. It is the same all along the reduced loops; or its offset there
 is the position; or the stride within a vector is 1, or 0, or anything."""
-
-RESIDENT_ITEMS = 1024
-"""The work-items that should fit on a compute unit, which bounds the registers of each."""
+_VECTORS = ("dense", "unit")
 
 
 class Sizes(NamedTuple):
@@ -101,25 +100,32 @@ class _Task:
         """Whether its vectors are, in all the inputs that have some."""
         how, aligned = self.how, True
         for k, access in zip(how.program.read_before, how.accesses, strict=True):
-            if access in ("dense", "unit") and not (how.schedule.peels and k == how.lead):
+            if access in _VECTORS and not (how.schedule.peels and k == how.lead):
                 aligned &= (self.row(k) + self.head).is_aligned(how.schedule.width)
         return aligned
 
     def load(self, at: Any, width: int, is_aligned: bool = False) -> dict[int, list[Any]]:
-        """A vector of each input that varies, at a position in the reduced loops."""
+        """A vector of each input that varies, as it is stored, at a place in the reduced loops."""
         how, vectors = self.how, {}
         for k, access in zip(how.program.read_before, how.accesses, strict=True):
             if access != "fixed":
                 start = self.row(k) + (at if access == "dense" else self.along.offset(k, at))
-                if access == "repeated":
-                    vectors[k] = [start[0]] * width
-                elif access == "strided":
-                    vectors[k] = [start[i * self._step(k)] for i in range(width)]
+                if access in _VECTORS and is_aligned:
+                    vectors[k] = load_parts(start, width)
                 else:
-                    vectors[k] = (
-                        start.load(width) if is_aligned else [start[i] for i in range(width)]
-                    )
+                    step = 1 if access in _VECTORS else self._step(k)
+                    count = 1 if access == "repeated" else width
+                    vectors[k] = packed([as_stored(start)[i * step] for i in range(count)])
         return vectors
+
+    @lang.compile_time
+    def values(self, vectors: dict[int, list[Any]], width: int) -> dict[int, list[Any]]:
+        """The values of what `load` gave. A repeated input has just one."""
+        accesses = dict(zip(self.how.program.read_before, self.how.accesses, strict=True))
+        return {
+            k: unpacked(parts, self.operands[k].dtype, 1 if accesses[k] == "repeated" else width)
+            for k, parts in vectors.items()
+        }
 
     @lang.compile_time
     def terms(self, fixed: Any, vectors: Any, at: Any, i: int) -> list[Any]:
@@ -228,11 +234,12 @@ def _walked(tasks: list[_Task], is_split: bool) -> list[Any]:
         ats = [[task.head + place for place in places] for task in tasks]
         held = _loaded(tasks, ats, True) if is_aligned else _loaded(tasks, ats, False)
         for t, task in enumerate(tasks):
-            states[t] = _extended(task, states[t], fixed[t], origins[t], held[t], ats[t], used)
+            values = [task.values(vectors, plan.width) for vectors in held[t]]
+            states[t] = _extended(task, states[t], fixed[t], origins[t], values, ats[t], used)
 
     for t, task in enumerate(tasks):
         for at, is_used, vectors in loose[t]:
-            terms = task.terms(fixed[t], vectors, at, 0)
+            terms = task.terms(fixed[t], task.values(vectors, 1), at, 0)
             for n, total in enumerate(how.totals):
                 one = total.one(terms[n], task.position(at, 0), origins[t][0][n])
                 states[t][0][n] = chosen(is_used, total.join(states[t][0][n], one), states[t][0][n])

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from crosswire import gpu, lang
 from crosswire.gpu.common.loop_programs import LoopCall, LoopProgram
 from crosswire.gpu.common.nests import Nest, nest
-from crosswire.gpu.common.teams import fitting_group
+from crosswire.gpu.common.teams import COALESCED, RESIDENT_ITEMS, fitting_group
 from crosswire.gpu.common.totals import MOST_NARROW_FACTORS, load_state, state_bytes, store_state
 from crosswire.gpu.common.vectors import load_vector, store_vector
 from crosswire.gpu.scan.running import LARGEST_TEAM, Running, running_of
@@ -28,15 +28,14 @@ Access: TypeAlias = Literal["fixed", "dense", "strided"]
 
 # The sizes were set on an H200.
 GROUP = LARGEST_TEAM
-RESIDENT_ITEMS = 1024
-"""The work-items that should fit on a compute unit, which bounds the registers of each."""
 WIDTH = 4
 BYTES_IN_FLIGHT = 64
 """For each work-item."""
+TOGETHER = 2
+"""A scan by a team of several sub-groups takes two barriers, which this many vectors share. More
+would not fit in the registers."""
 FEWEST_PARTS = 4
 """Fewer do not make up for reading the input twice."""
-COALESCED = 32
-"""The most neighbouring work-items whose loads are served together."""
 
 
 class Sizes(NamedTuple):
@@ -55,6 +54,8 @@ class Scanning(NamedTuple):
     team: lang.Team
     width: int
     batch: int
+    together: int
+    """How many vectors of a batch share the barriers of one scan by the team."""
 
 
 class _Part:
@@ -175,13 +176,21 @@ def scan(
     for start in part.pieces():
         firsts = part.firsts(start)
         held = [part.load(inputs, first) for first in firsts]
-        for first, elements in zip(firsts, held, strict=True):
-            terms = part.terms(elements, first)
-            before, whole = team.scan(part.of_vectors(terms), part.empty(), part.join)
-            before, carry = part.join(carry, before), part.carried(carry, whole)
-            if part.is_wanted and first < part.end:
-                results = [total.results(before[n], terms[n]) for n, total in enumerate(how.totals)]
-                part.store(elements, results, first)
+        for begin in lang.unrolled(0, how.batch, how.together):
+            some = lang.unrolled(begin, begin + how.together)
+            terms = [part.terms(held[b], firsts[b]) for b in some]
+            befores, wholes = team.scan(
+                [part.of_vectors(each) for each in terms],
+                [part.empty()] * how.together,
+                lambda a, b: list(map(part.join, a, b)),
+            )
+            for b, own, before, whole in zip(some, terms, befores, wholes, strict=True):
+                before, carry = part.join(carry, before), part.carried(carry, whole)
+                if part.is_wanted and firsts[b] < part.end:
+                    results = [
+                        total.results(before[n], own[n]) for n, total in enumerate(how.totals)
+                    ]
+                    part.store(held[b], results, firsts[b])
 
 
 def kernel(work: LoopCall) -> Kernel:
@@ -200,7 +209,9 @@ def kernel(work: LoopCall) -> Kernel:
 
     # Where a row's results are not neighbours, neighbouring work-items take neighbouring rows.
     apart = 1 if steps[count] == 1 else min(next_power_of_two(work.kept.shape[-1]), COALESCED)
-    group = fitting_group(device, min(GROUP, limits.group), COALESCED if apart > 1 else 1, nbytes)
+    group = fitting_group(
+        device, min(GROUP, limits.group), COALESCED if apart > 1 else 1, nbytes * TOGETHER
+    )
     width = WIDTH if max([out.itemsize for out in work.specs[count:]]) < 8 else WIDTH // 2
     vectors = next_power_of_two(ceil_div(length, width))
     # A sub-group scans without barriers, so a row gets more only where that fills the device.
@@ -208,6 +219,8 @@ def kernel(work: LoopCall) -> Kernel:
     size = min(vectors, group // apart, max(fewest, next_power_of_two(ceil_div(threads, rows))))
     loaded = sum([max(spec.itemsize, 4) for spec in work.specs[:count] if not spec.scalar])
     batch = max(1, min(vectors // size, BYTES_IN_FLIGHT // (width * max(loaded, 4))))
+    batch = 1 << batch.bit_length() - 1
+    together = 1 if size * apart <= limits.sub_group else min(batch, TOGETHER)
     tiles, piece = ceil_div(rows, group // size), size * batch * width
     parts = min(threads // group // tiles, ceil_div(length, piece))
     part_length = ceil_div(length, piece * (parts if parts >= FEWEST_PARTS else 1)) * piece
@@ -215,7 +228,7 @@ def kernel(work: LoopCall) -> Kernel:
 
     accesses = tuple([_ACCESSES.get(step, "strided") for step in steps])
     team = lang.Team(size, group // size if apart > 1 else 1)
-    how = Scanning(program, totals, accesses, team, width, batch)
+    how = Scanning(program, totals, accesses, team, width, batch, together)
     operands = [gpu.Operand(k, spec.dtype, spec.scalar) for k, spec in enumerate(work.specs)]
     loops = Sizes(rows, length, parts, part_length), nest(work.kept, work.index), steps
     launch = partial(gpu.launch, device, index=work.index, how=how)

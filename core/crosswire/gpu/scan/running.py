@@ -130,7 +130,8 @@ class RunningProduct(Running):
         return values
 
     def _plain_products(self, xs: Sequence[Value]) -> tuple[list[Any], Any]:
-        products, is_sound = scaled.plain_products([cast(x, self.total.dtype) for x in xs])
+        factors = [cast(x, self.total.dtype) for x in xs]
+        products, is_sound = scaled.plain_products(factors, wants_all=True)
         # Four floats of a narrower range cannot leave this one.
         is_narrower = xs[0].kind in "fc" and not fills_range(xs[0].dtype, self.total.dtype)
         return products, is_narrower or is_sound
