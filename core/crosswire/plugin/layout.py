@@ -9,6 +9,9 @@ import numpy as np
 from crosswire.plugin.call import Call
 from crosswire.plugin.spec import Shape, Spec, row_major
 
+NARROW_REACH = 2**30
+"""Below this many elements, 32-bit indices have room for a loop to step past the end."""
+
 
 class Loops(NamedTuple):
     """Nested loops, outermost first and at least one, with each operand's stride in each."""
@@ -141,7 +144,7 @@ def fits_int32(call: Call) -> bool:
             reach = spec.size
         if not spec.contiguous:
             reach = max(reach, *map(abs, spec.extent))
-    return reach < 2**30
+    return reach < NARROW_REACH
 
 
 def check_bounds(index: np.ndarray[Any, Any], length: int) -> None:

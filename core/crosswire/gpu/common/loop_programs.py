@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from crosswire.gpu.common.nests import index_dtype
 from crosswire.gpu.common.steps import evaluate
+from crosswire.gpu.launching import Operand
 from crosswire.lang import Value, cast, compile_time
 from crosswire.plugin import Call, Device, DType, Program, Shape, Spec, dtypes
-from crosswire.plugin.layout import Loops, broadcast_strides, fold, memory_order
+from crosswire.plugin.layout import NARROW_REACH, Loops, broadcast_strides, fold, memory_order
 from crosswire.plugin.program import Builder
 from crosswire.plugin.spec import row_major
 
@@ -114,6 +115,11 @@ class LoopCall(NamedTuple):
     """Of ``var`` and ``std``."""
 
     @property
+    def operands(self) -> list[Operand]:
+        """The ``specs``, for a launch."""
+        return [Operand(k, spec.dtype, spec.scalar) for k, spec in enumerate(self.specs)]
+
+    @property
     def in_order(self) -> bool:
         """Whether a search's result is its position in the loops ``along``."""
         return len(self.along.strides) == len(self.specs) + self.program.counts
@@ -169,7 +175,7 @@ def loop_call(call: Call, program: LoopProgram, shape: Shape, axes: Sequence[int
         fold(shape, strides, memory_order(strides[guide], others)),
         fold(shape, strides, order),
         lead,
-        index_dtype(call) if math.prod(shape) < 2**30 else dtypes.int64,
+        index_dtype(call) if math.prod(shape) < NARROW_REACH else dtypes.int64,
         call.params.get("correction", 0),
     )
 

@@ -4,8 +4,9 @@ from crosswire.gpu.common import loop_programs
 from crosswire.gpu.common.loop_programs import LoopCall, loop_call
 from crosswire.gpu.common.vectors import SECTOR_BYTES
 from crosswire.gpu.reduce import streaming
-from crosswire.plugin import Call, Kernel, Spec, dtypes
-from crosswire.plugin.layout import Loops, fold
+from crosswire.gpu.reduce.resizing import resizer
+from crosswire.plugin import Call, Kernel, Spec
+from crosswire.plugin.layout import fold
 
 WORTH_TRANSPOSING = 1 << 19
 """The results from which a transposing copy takes less time on an H200 than a sector for each."""
@@ -16,25 +17,8 @@ def kernel(call: Call) -> Kernel:
     program = loop_programs.plain(call.op.name, x.dtype, out.dtype)
     work = loop_call(call, program, x.shape, axes)
     found = of_loops(work)
-
-    def resize(inputs: tuple[Spec, ...], output: Spec) -> Kernel | None:
-        (x,) = inputs
-        if x.size < 2 or not (x.contiguous or x.ndim == 1):
-            return None
-        stride = 1 if x.contiguous else x.strides[0]
-        if x.size * max(abs(stride), 1) >= 2**30:
-            return None
-        along = Loops((x.size,), ((stride,), (0,)))
-        specs, index = (x, output), dtypes.int32
-        return streaming.kernel(
-            LoopCall(call.device, program, specs, _ONE_RESULT, along, 0, index, work.correction)
-        )
-
-    found.resize = resize if len(axes) == x.ndim else None
+    found.resize = resizer(work) if len(axes) == x.ndim else None
     return found
-
-
-_ONE_RESULT = Loops((1,), ((0,), (0,)))
 
 
 def of_row_totals(call: Call) -> Kernel | None:

@@ -69,6 +69,10 @@ class Schedule(NamedTuple):
     """Rows start anywhere, so their vectors lie between loose elements."""
 
     @property
+    def name(self) -> str:
+        return "reduce by columns" if self.by_columns else "reduce by rows"
+
+    @property
     def team(self) -> lang.Team:
         return lang.Team(self.team_size, self.teams if self.by_columns else 1)
 
@@ -128,20 +132,17 @@ def schedule(work: LoopCall, state_bytes: int) -> tuple[Schedule, Grid]:
     sizes = [work.specs[k].itemsize for k in work.program.read_before if any(reduced.strides[k])]
     itemsize = max(sizes or [work.specs[work.lead].itemsize])
     results, count = kept.size, reduced.size
-    widest, width, peels, length = VECTOR_BYTES // itemsize, 1, False, count
+    widest, width, peels, length = VECTOR_BYTES // itemsize, 1, False, _coarse(count)
     by_columns = count == 1 or 0 < abs(across[-1]) < (abs(along[-1]) or math.inf)
     if by_columns and across[-1] == 1:
         widest = min(widest, max(1, MOST_STATE_BYTES // next_power_of_two(state_bytes)))
         width = math.gcd(widest, kept.shape[-1], *across[:-1], *along)
     elif not by_columns and along[-1] == 1:
-        width = math.gcd(widest, reduced.shape[-1], *across, *along[:-1])
-        narrow = width * itemsize < WORD_BYTES
-        shortest = SHORTEST_NARROW_PEELED_ROW if narrow else SHORTEST_PEELED_ROW
-        peels = len(along) == 1 and width < widest <= count // shortest
-        width, length = (widest, (count + 1) // widest - 1) if peels else (width, count // width)
+        whole = math.gcd(widest, reduced.shape[-1], *across, *along[:-1])
+        width, peels, length = row_vectors(count, whole, widest if len(along) == 1 else 1)
     # Two inputs get twice the bytes, as they have twice the work. More than that share them.
     in_flight = BYTES_IN_FLIGHT.on(device) // next_power_of_two(ceil_div(len(sizes), 2))
-    load = _Load(device, _coarse(results), _coarse(length), width, itemsize, state_bytes, in_flight)
+    load = _Load(device, _coarse(results), length, width, itemsize, state_bytes, in_flight)
     chosen, used, may_split = (
         _columns(load, _coarse(kept.shape[-1] // width)) if by_columns else _rows(load, peels)
     )
@@ -153,6 +154,18 @@ def schedule(work: LoopCall, state_bytes: int) -> tuple[Schedule, Grid]:
         return chosen, Grid(tiles, 1, used, False)
     splits, is_one_wave = _splits(device, chosen.group, tiles, rounds, may_split)
     return chosen, Grid(tiles, splits, used, is_one_wave)
+
+
+def row_vectors(count: int, whole: int, widest: int) -> tuple[int, bool, int]:
+    """The width of a row's vectors, whether it is peeled, and the `_coarse` number of vectors.
+
+    Every row is made of aligned vectors of ``whole`` elements. A peeled one has the ``widest``.
+    """
+    is_narrow = whole * VECTOR_BYTES < WORD_BYTES * widest
+    shortest = SHORTEST_NARROW_PEELED_ROW if is_narrow else SHORTEST_PEELED_ROW
+    if whole < widest <= count // shortest:
+        return widest, True, _coarse((count + 1) // widest - 1)
+    return whole, False, _coarse(count // whole)
 
 
 @lru_cache(maxsize=1024)

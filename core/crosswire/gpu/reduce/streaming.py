@@ -6,8 +6,9 @@ each. Their parts are joined in a fixed order: by the last group to arrive where
 fence, and otherwise by a second launch. So every call gives the same bits.
 """
 
+import math
 from functools import lru_cache, partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any
 
 from crosswire import gpu, lang
 from crosswire.gpu.common.loop_programs import LoopCall, LoopProgram
@@ -26,147 +27,13 @@ from crosswire.gpu.common.totals import (
     store_state,
     total_of,
 )
-from crosswire.gpu.common.vectors import as_stored, load_parts, packed, store_vector, unpacked
-from crosswire.gpu.launching import ARRIVALS
-from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Schedule, schedule
+from crosswire.gpu.launching import ARRIVALS, Bound, prepare
+from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Grid, Schedule, schedule
+from crosswire.gpu.reduce.tasks import Access, Reducing, Sizes, Task
 from crosswire.kernels import moments
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import DType, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div
-
-Access: TypeAlias = Literal["fixed", "dense", "unit", "repeated", "strided"]
-"""How the prologue reads an input. It is the same all along the reduced loops; or its offset there
-is the position; or the stride within a vector is 1, or 0, or anything."""
-_VECTORS = ("dense", "unit")
-
-
-class Sizes(NamedTuple):
-    results: Any
-    length: Any
-    """The elements that make one result."""
-    used: Any
-    """The teams of a group that have work."""
-    correction: Any
-
-
-class Reducing(NamedTuple):
-    """All that the kernels are compiled for."""
-
-    program: LoopProgram
-    totals: tuple[Total, ...]
-    schedule: Schedule
-    accesses: tuple[Access, ...]
-    """Of the inputs that the prologue reads."""
-    lead: int
-    in_order: bool
-    is_one_round: bool
-
-
-class _Task:
-    """One result of a team, or ``across`` neighbouring ones. Its states are by result and total."""
-
-    def __init__(
-        self, number: int, operands: Any, sizes: Sizes, kept: Nest, along: Nest, how: Reducing
-    ) -> None:
-        self.operands, self.sizes, self.kept, self.along = operands, sizes, kept, along
-        self.how, plan, team = how, how.schedule, how.schedule.team.number
-        own = (lang.group_id() * plan.tasks + number) * sizes.used + team
-        self.is_wanted = (team < sizes.used) & (own * plan.across < sizes.results)
-        # Spare teams repeat a result whose elements their neighbours load anyway.
-        spare = lang.apply("maximum", team + 1 - sizes.used, 0)
-        self.result = lang.apply(
-            "minimum", (own - spare) * plan.across, sizes.results - plan.across
-        )
-        self.head, self.body = 0, sizes.length
-        if plan.peels:
-            row = self.row(how.lead)
-            skew = (row.address // row.dtype.itemsize).astype(sizes.length.dtype)
-            self.head = -(skew & plan.width - 1) & plan.width - 1
-            self.body = sizes.length - (plan.width - 1) & -plan.width
-
-    def row(self, k: int) -> Pointer:
-        """An operand's first element for this task."""
-        row = self.operands[k] + self.kept.offset(k, self.result)
-        return row
-
-    def first_elements(self, k: int) -> list[Any]:
-        """An input at the first reduced element, for each result."""
-        across = self.how.schedule.across
-        if not isinstance(self.operands[k], Pointer):
-            return [self.operands[k]] * across
-        return [self.row(k)[i * self.kept.step(k)] for i in range(across)]
-
-    def is_aligned(self) -> Any:
-        """Whether its vectors are, in all the inputs that have some."""
-        how, aligned = self.how, True
-        for k, access in zip(how.program.read_before, how.accesses, strict=True):
-            if access in _VECTORS and not (how.schedule.peels and k == how.lead):
-                aligned &= (self.row(k) + self.head).is_aligned(how.schedule.width)
-        return aligned
-
-    def load(self, at: Any, width: int, is_aligned: bool = False) -> dict[int, list[Any]]:
-        """A vector of each input that varies, as it is stored, at a place in the reduced loops."""
-        how, vectors = self.how, {}
-        for k, access in zip(how.program.read_before, how.accesses, strict=True):
-            if access != "fixed":
-                start = self.row(k) + (at if access == "dense" else self.along.offset(k, at))
-                if access in _VECTORS and is_aligned:
-                    vectors[k] = load_parts(start, width)
-                else:
-                    step = 1 if access in _VECTORS else self._step(k)
-                    count = 1 if access == "repeated" else width
-                    vectors[k] = packed([as_stored(start)[i * step] for i in range(count)])
-        return vectors
-
-    @lang.compile_time
-    def values(self, vectors: dict[int, list[Any]], width: int) -> dict[int, list[Any]]:
-        """The values of what `load` gave. A repeated input has just one."""
-        accesses = dict(zip(self.how.program.read_before, self.how.accesses, strict=True))
-        return {
-            k: unpacked(parts, self.operands[k].dtype, 1 if accesses[k] == "repeated" else width)
-            for k, parts in vectors.items()
-        }
-
-    @lang.compile_time
-    def terms(self, fixed: Any, vectors: Any, at: Any, i: int) -> list[Any]:
-        """The term of each total, from element ``i`` of the vectors that were loaded ``at``."""
-        inputs = {k: values[i % len(values)] for k, values in (fixed | vectors).items()}
-        return self.how.program.terms(inputs, partial(self._counted, len(self.operands), at, i))
-
-    def position(self, at: Any, i: int) -> Any:
-        """What a search gives for that element."""
-        if self.how.in_order:
-            return at if self.how.schedule.by_columns else at + i
-        return self._counted(len(self.along.strides) - 1, at, i)
-
-    def store(self, states: list[Any]) -> None:
-        """Run the epilogue on the finished totals, and write its outputs."""
-        program, sizes = self.how.program, self.sizes
-        inputs = {k: self.first_elements(k) for k in program.read_after}
-        outputs = [
-            program.outputs(
-                {k: values[i] for k, values in inputs.items()},
-                [
-                    total.finish(state, sizes.length, sizes.correction)
-                    for total, state in zip(self.how.totals, own, strict=True)
-                ],
-                partial(self._counted, len(self.operands), 0, i),
-            )
-            for i, own in enumerate(states)
-        ]
-        for k, values in enumerate(zip(*outputs, strict=True), len(program.prologue.inputs)):
-            if len(values) == 1 or self.kept.step(k) == 1:
-                store_vector(self.row(k), values)
-            else:
-                for i, value in enumerate(values):
-                    self.row(k)[i * self.kept.step(k)] = value
-
-    def _step(self, k: int) -> Any:
-        return (self.kept if self.how.schedule.by_columns else self.along).step(k)
-
-    def _counted(self, k: int, at: Any, i: int) -> Any:
-        within = self.along.offset(k, at) if isinstance(at, Value) else 0
-        return self.kept.offset(k, self.result) + within + i * self._step(k)
 
 
 def reduce(
@@ -183,7 +50,7 @@ def reduce(
     """With ``parts``, the groups along axis 1 share their results."""
     plan, member = how.schedule, how.schedule.team.member
     lang.keep_resident(RESIDENT_ITEMS // plan.group)
-    tasks = [_Task(number, operands, sizes, kept, along, how) for number in range(plan.tasks)]
+    tasks = [Task(number, operands, sizes, kept, along, how) for number in range(plan.tasks)]
     states = [_joined(own, how) for own in _walked(tasks, parts is not None)]
     if parts is None:
         for task, own in zip(tasks, states, strict=True):
@@ -209,10 +76,10 @@ def join_parts(
     *,
     how: Reducing,
 ) -> None:
-    _join_parts(_Task(0, operands, sizes, kept, along, how), parts, splits)
+    _join_parts(Task(0, operands, sizes, kept, along, how), parts, splits)
 
 
-def _walked(tasks: list[_Task], is_split: bool) -> list[Any]:
+def _walked(tasks: list[Task], is_split: bool) -> list[Any]:
     """The states of this work-item's own elements, for each task."""
     how, body = tasks[0].how, tasks[0].body
     plan, reads = how.schedule, zip(how.program.read_before, how.accesses, strict=True)
@@ -246,7 +113,7 @@ def _walked(tasks: list[_Task], is_split: bool) -> list[Any]:
     return states
 
 
-def _loaded(tasks: list[_Task], ats: list[Any], is_aligned: bool) -> list[Any]:
+def _loaded(tasks: list[Task], ats: list[Any], is_aligned: bool) -> list[Any]:
     width = tasks[0].how.schedule.width
     return [
         [task.load(at, width, is_aligned) for at in own]
@@ -254,7 +121,7 @@ def _loaded(tasks: list[_Task], ats: list[Any], is_aligned: bool) -> list[Any]:
     ]
 
 
-def _origins(task: _Task, fixed: Any) -> list[Any]:
+def _origins(task: Task, fixed: Any) -> list[Any]:
     """The terms at the first reduced element, for each result."""
     how, across = task.how, task.how.schedule.across
     if Spread not in map(type, how.totals):
@@ -263,7 +130,7 @@ def _origins(task: _Task, fixed: Any) -> list[Any]:
     return [task.terms(fixed, first, 0, i) for i in range(across)]
 
 
-def _loose(task: _Task, is_split: bool) -> list[Any]:
+def _loose(task: Task, is_split: bool) -> list[Any]:
     """This work-item's elements before and after the vectors of a peeled row.
 
     They are loaded with the first round, and added last.
@@ -278,7 +145,7 @@ def _loose(task: _Task, is_split: bool) -> list[Any]:
 
 
 def _extended(
-    task: _Task, states: Any, fixed: Any, origins: Any, held: Any, ats: Any, used: Any
+    task: Task, states: Any, fixed: Any, origins: Any, held: Any, ats: Any, used: Any
 ) -> list[Any]:
     """A task's states after one more round."""
     how, run, new = task.how, task.how.schedule.run, []
@@ -334,7 +201,7 @@ def _is_last(arrivals: Pointer, groups: Value, reserved: int) -> Any:
     return verdict[0]
 
 
-def _join_parts(task: _Task, parts: Pointer, splits: Value) -> None:
+def _join_parts(task: Task, parts: Pointer, splits: Value) -> None:
     how, plan = task.how, task.how.schedule
     states = _empty(how)
     for split in lang.loop(plan.team.member, splits, plan.team_size, unroll=4):
@@ -349,27 +216,16 @@ def _join_parts(task: _Task, parts: Pointer, splits: Value) -> None:
 
 
 def kernel(work: LoopCall) -> Kernel:
-    device, program, index = work.device, work.program, work.index
-    results, length = work.kept.size, work.along.size
-    totals, parts, real = _totals(
-        program, moments.are_short(results, length), length <= MOST_NARROW_FACTORS, index
-    )
-    plan, grid = schedule(work, state_bytes(parts))
-    accesses = tuple([_access(work, plan, k) for k in program.read_before])
-    # Only a spread gains enough from this to be worth compiling twice.
-    is_one_round = real is not None and length <= plan.piece
-    how = Reducing(program, totals, plan, accesses, work.lead, work.in_order, is_one_round)
-    operands = [gpu.Operand(k, spec.dtype, spec.scalar) for k, spec in enumerate(work.specs)]
-    sizes = Sizes(results, length, grid.used, None if real is None else real.type(work.correction))
-    loops = sizes, nest(work.kept, index), nest(work.along, index)
-    name = "reduce by columns" if plan.by_columns else "reduce by rows"
-    launch = partial(gpu.launch, device, index=index, how=how)
+    how, grid, operands, loops = _planned(work)
+    device, plan = work.device, how.schedule
+    launch = partial(gpu.launch, device, index=work.index, how=how)
     if grid.splits == 1:
         run = launch(reduce, grid.tiles, plan.group, operands, None, None, *loops, reserved=0)
-        return gpu.kernel(name, run)
+        return gpu.kernel(plan.name, run)
 
+    parts = [part for total in how.totals for part in total.parts] * plan.across
     slots = grid.tiles * grid.splits * plan.teams
-    scratch = Spec(device, dtypes.uint8, (slots * state_bytes(parts * plan.across),))
+    scratch = Spec(device, dtypes.uint8, (slots * state_bytes(parts),))
     memory, limits = gpu.Operand(len(operands), dtypes.uint8), gpu.limits(device)
     first = partial(launch, reduce, (grid.tiles, grid.splits), plan.group, operands, memory)
     if limits.target.has("fence"):
@@ -379,24 +235,47 @@ def kernel(work: LoopCall) -> Kernel:
     else:
         second = launch(join_parts, grid.tiles, plan.group, operands, memory, grid.splits, *loops)
         runs = [first(None, *loops, reserved=0), second]
-    return gpu.kernel(f"{name}, split", *runs, scratch=(scratch,))
+    return gpu.kernel(f"{plan.name}, split", *runs, scratch=(scratch,))
+
+
+def of_one_round(work: LoopCall) -> tuple[Schedule, Bound, list[Any]] | None:
+    """What `kernel` would launch, if that takes one round. The numbers begin with `Sizes`."""
+    how, _, operands, loops = _planned(work)
+    if work.along.size > how.schedule.piece:
+        return None
+    args, constants = (operands, None, None, *loops), {"how": how, "reserved": 0}
+    plan = how.schedule
+    return plan, *prepare(work.device, reduce, plan.group, args, work.index, False, constants)
+
+
+def _planned(work: LoopCall) -> tuple[Reducing, Grid, list[gpu.Operand], tuple[Any, ...]]:
+    program, index, results, length = work.program, work.index, work.kept.size, work.along.size
+    # The totals depend only on which of these bounds holds.
+    longest = moments.SHORT_ROW if moments.are_short(results, length) else MOST_NARROW_FACTORS
+    totals, nbytes, real = _totals(program, longest if length <= longest else math.inf, index)
+    plan, grid = schedule(work, nbytes)
+    accesses = tuple([_access(work, plan, k) for k in program.read_before])
+    # Only a spread gains enough from this to be worth compiling twice.
+    is_one_round = real is not None and length <= plan.piece
+    how = Reducing(program, totals, plan, accesses, work.lead, work.in_order, is_one_round)
+    sizes = Sizes(results, length, grid.used, None if real is None else real.type(work.correction))
+    return how, grid, work.operands, (sizes, nest(work.kept, index), nest(work.along, index))
 
 
 @lru_cache(maxsize=1024)
 def _totals(
-    program: LoopProgram, are_short: bool, has_few_factors: bool, index: DType
-) -> tuple[tuple[Total, ...], tuple[DType, ...], DType | None]:
-    """The totals, the dtypes of all their states, and that of the correction if one needs it."""
-    rows, length = moments.MANY_ROWS, moments.SHORT_ROW if are_short else MOST_NARROW_FACTORS
+    program: LoopProgram, length: float, index: DType
+) -> tuple[tuple[Total, ...], int, DType | None]:
+    """The totals, the bytes of all their states, and the dtype of a correction if one needs it."""
     totals = [
         Mean("add", dtypes.widened(each.dtype), (1,))
         if each.name == "mean" and not each.may_overflow
-        else total_of(each.name, given, each.dtype, length + (not has_few_factors), rows, index)
+        else total_of(each.name, given, each.dtype, length, moments.MANY_ROWS, index)
         for each, given in zip(program.reductions, program.term_dtypes, strict=True)
     ]
     reals = [total.parts[0] for total in totals if isinstance(total, Spread)]
-    parts = tuple([part for total in totals for part in total.parts])
-    return tuple(totals), parts, dtypes.promote(*reals) if reals else None
+    nbytes = state_bytes([part for total in totals for part in total.parts])
+    return tuple(totals), nbytes, dtypes.promote(*reals) if reals else None
 
 
 def _access(work: LoopCall, plan: Schedule, k: int) -> Access:

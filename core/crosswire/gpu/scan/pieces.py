@@ -229,7 +229,7 @@ def kernel(work: LoopCall) -> Kernel:
     accesses = tuple([_ACCESSES.get(step, "strided") for step in steps])
     team = lang.Team(size, group // size if apart > 1 else 1)
     how = Scanning(program, totals, accesses, team, width, batch, together)
-    operands = [gpu.Operand(k, spec.dtype, spec.scalar) for k, spec in enumerate(work.specs)]
+    operands = work.operands
     loops = Sizes(rows, length, parts, part_length), nest(work.kept, work.index), steps
     launch = partial(gpu.launch, device, index=work.index, how=how)
     if parts == 1:
