@@ -5,11 +5,10 @@ strides then cost a few microseconds to bind, so a loop over ``a[i, :i]`` stays 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from crosswire.plugin import Spec
+from crosswire.plugin import Call, Spec
 from crosswire.runtime import discovery, runners
 from crosswire.runtime.routing import Route
 from crosswire.runtime.runners import Runner
@@ -58,8 +57,8 @@ def resizer(key: Key, route: Route, in_place: bool, runner: Runner) -> Resizer |
                 return runner
             if making and output.contiguous:
                 return making(output)
-        # Of its inputs, a runner needs to know only which are scalars.
-        resized = call if output is first_output else replace(call, outputs=(output,))
+        # A runner needs no more of a call, and of its inputs only which are scalars.
+        resized = Call(call.op, call.device, call.inputs, (output,))
         return runners.for_kernel(resized, found, in_place)
 
     return resize
