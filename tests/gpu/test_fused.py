@@ -9,7 +9,7 @@ import scipy.special
 import crosswire as cw
 from crosswire import gpu
 from crosswire.gpu.common.steps import evaluate_outputs
-from crosswire.gpu.fused import elementwise, row_schedules, rows
+from crosswire.gpu.fused import elementwise, row_schedules, rows, tiled
 from crosswire.lang import ir, local_id
 from crosswire.lang.builder import Builder
 from crosswire.plugin import Device, Spec, program
@@ -167,6 +167,29 @@ def test_operands_may_be_out_of_step_with_the_output(gpu_model, dtype, length):
         args = [each[part] for each in whole]
         got = routed("rows in registers", lambda *args: fused(centred, *args, axis=1), *args)
         np.testing.assert_array_equal(got, (x[part] - x[part].min(1)[:, None]) * weight[part])
+
+
+@on_one_model
+def test_wide_weights_are_shifted_beside_a_peeled_narrow_row(gpu_model):
+    x, weight = noise(9, 301, dtype=np.float16), noise(301, seed=1)
+    args, wide = (cw.asarray(x), cw.asarray(weight)), x.astype(float)
+    assert schedule_of(cw.nn.rms_norm, *args).peels
+    got = cw.to_numpy(cw.nn.rms_norm(*args, eps=0.5))
+    assert_rounded(got, wide / np.sqrt((wide**2).mean(1, keepdims=True) + 0.5) * weight)
+
+
+@on_one_model
+def test_tiles_and_rows_work_with_64_bit_indices(gpu_model, monkeypatch):
+    for module in rows, tiled:
+        monkeypatch.setattr(module, "index_dtype", lambda call: np.dtype(np.int64))
+    x = noise(3, 71, 303, dtype=np.int16)
+    given = cw.asarray(x)
+    got = routed("elementwise, tiled", cw.add, cw.zeros((3, 303, 71), dtype=cw.int16), given.mT)
+    np.testing.assert_array_equal(got, x.transpose(0, 2, 1))
+    for shape, name in ((213, 303), "rows in registers"), ((1, x.size), "rows in parts"):
+        own, right = cw.reshape(given, shape), x.reshape(shape)
+        got = routed(name, lambda x: fused(centred, x, x, axis=1), own)
+        np.testing.assert_array_equal(got, (right - right.min(1)[:, None]) * right)
 
 
 def many_totals(f, x, per_row):

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from crosswire import gpu
 from crosswire.gpu.common.teams import fitting_group
@@ -76,7 +76,7 @@ def walks_of(along: Loops) -> tuple[Walk, ...]:
     return tuple(["unit" if s == 1 else "strided" if s else "still" for (s,) in along.strides])
 
 
-def peeled_body(length: int, width: int) -> int:
+def peeled_body(length: Any, width: int) -> Any:
     """The elements in a peeled row's vectors. They are the same number wherever the row starts.
 
     At least ``width - 1`` loose elements lie on either side, so that an operand which is out of

@@ -134,6 +134,7 @@ class _Row:
         own = lang.group_id() * teams + self.team.number if teams > 1 else lang.group_id()
         self.is_wanted = teams == 1 or own < rows.count
         self.number = lang.where(self.is_wanted, own, rows.count - 1)
+        self.arrays = operands
         self.operands = [
             each + rows.across.offset(k, self.number) if isinstance(each, Pointer) else each
             for k, each in enumerate(operands)
@@ -187,8 +188,7 @@ class _Row:
         columns = self.elements(piece, held, [self.outputs[k] for k in self.moving_outputs])
         for k, values in zip(self.moving_outputs, columns, strict=True):
             if self.plan.stages:
-                whole = self.operands[k] - self.operands[k].offset
-                store_staged(whole, self.rows.count, values)
+                store_staged(self.arrays[k], self.rows.count, values)
             else:
                 piece.store(*self._access(k), values)
 
