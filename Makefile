@@ -4,7 +4,9 @@ PYTHON ?= python3
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F, '$$1+0 >= 525 { v = (v == 12 || $$1+0 < 580 || $$2+0 < 7.5) ? 12 : 13 } END { print v }')
 SYCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),sycl)
-PLUGINS ?= cpu $(if $(CUDA),cuda) $(SYCL)
+# OpenCL serves the GPUs of other vendors, where one of its drivers is installed.
+OPENCL := $(if $(wildcard /etc/OpenCL/vendors/*.icd),opencl)
+PLUGINS ?= cpu $(if $(CUDA),cuda) $(OPENCL) $(SYCL)
 
 comma := ,
 chosen := $(sort $(subst $(comma), ,$(PLUGINS)))

@@ -12,7 +12,7 @@ import crosswire as cw
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These hold parts of a plugin package, which tests/plugins installs and runs.
-PLUGIN_PAGES = ("plugin-tutorial.md", "plugin-reference.md")
+PLUGIN_PAGES = ("plugin-tutorial.md", "gpu-plugin-tutorial.md", "plugin-reference.md")
 
 
 def examples(page):

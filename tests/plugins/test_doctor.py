@@ -165,7 +165,8 @@ WITH_CUDA = {"vendor": NVIDIA, "bound": "nvidia", "plugins": ["cuda"]}
         ({"vendor": INTEL}, "Intel GPU has no driver"),
         ({"vendor": INTEL, "bound": "xe"}, "no plugin -> pip install ./plugins/sycl"),
         ({"vendor": INTEL, "bound": "i915", "plugins": ["sycl"]}, "intel-opencl-icd"),
-        ({"vendor": AMD, "bound": "amdgpu"}, "crosswire-torch"),
+        ({"vendor": AMD, "bound": "amdgpu"}, "no plugin -> pip install ./plugins/opencl"),
+        ({"vendor": AMD, "bound": "amdgpu", "plugins": ["opencl"]}, "rocm-opencl-runtime"),
     ],
 )
 def test_hardware_that_cannot_be_used_comes_with_the_command_that_mends_it(machine, state, words):

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from crosswire.cli import common
 from crosswire.plugin import Device
 from crosswire.runtime import backends, discovery, selection
+from crosswire.runtime.reference import REFERENCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +26,10 @@ def run(args: argparse.Namespace) -> int:
             print(f"not listed: {plugin.reason}", file=sys.stderr)
     for reason in backends.left_out(backends.started()):
         print(f"not listed: {reason}", file=sys.stderr)
+    for device in backends.started():
+        info = device.info
+        if info.kind == "emulator" and not info.unusable and device not in (*found, REFERENCE):
+            print(f"not listed: {device} ({info.name}) is a software device", file=sys.stderr)
     return 0
 
 

@@ -13,13 +13,19 @@ from crosswire.runtime.reference import REFERENCE
 
 _FILES = {
     "pyproject.toml.in": "pyproject.toml",
-    "plugin.py.in": "crosswire_{}/__init__.py",
-    "test.py.in": "tests/test_{}.py",
+    "{}plugin.py.in": "crosswire_{}/__init__.py",
+    "{}test.py.in": "tests/test_{}.py",
 }
+"""Each template, which has a prefix if it is for a driver, and the file that it gives."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the backend's name, as in device='NAME:0'")
+    parser.add_argument(
+        "--driver",
+        action="store_true",
+        help="for a driver that compiles and launches kernels, in place of an array library",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,16 +41,19 @@ def run(args: argparse.Namespace) -> int:
         "name": name,
         "title": name.title().replace("_", ""),
         "version": crosswire.__version__,
+        "library": ', "pyopencl"' if args.driver else "",
     }
     try:
         folder.mkdir()
         for source, target in _FILES.items():
-            template = resources.files("crosswire.cli").joinpath("template", source).read_text()
+            file = source.format("driver_" if args.driver else "")
+            template = resources.files("crosswire.cli").joinpath("template", file).read_text()
             path = folder / target.format(name)
             path.parent.mkdir(exist_ok=True)
             path.write_text(Template(template).substitute(fields))
             print(f"wrote {path}")
     except OSError as error:
         raise PluginError(f"cannot write {error.filename}: {error.strerror}") from None
-    print(f"next: pip install -e ./{folder} && crosswire check --device {name}")
+    check = f"pytest {folder}" if args.driver else f"crosswire check --device {name}"
+    print(f"next: pip install -e ./{folder} && {check}")
     return 0

@@ -40,6 +40,7 @@ class GpuBackend(Backend):
     """
 
     namespace: Any = None
+    fuses = True
 
     @abstractmethod
     def dialect(self, device: Device) -> Dialect:

@@ -31,6 +31,8 @@ class Backend(ABC):
     """A module that follows the array API standard, which ops without a kernel call. Or None."""
     fork_safe: ClassVar[bool] = False
     """Its devices still work in a child made by ``fork``."""
+    fuses: ClassVar[bool] = False
+    """Its own `kernel` takes any program, as a ``crosswire_fused`` hook would."""
 
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:

@@ -175,6 +175,8 @@ def _not_found(name: str, asked: str) -> DeviceNotFoundError:
     backend = name.partition(":")[0]
     reasons = [p.reason for p in discovery.installed() if backend in p.backends and p.reason]
     reasons += backends.left_out(backends.devices_of(backend))
+    if hidden := [d for d in backends.devices_of(backend) if d.info.kind == "emulator"]:
+        reasons.append(f"software devices are named by index: {', '.join(map(str, hidden))}")
     if not (reasons or backend == "gpu" or backends.devices_of(backend)):
         reasons.append(f"no installed plugin brings a backend {backend!r}")
     reasons.append(f"this machine has {', '.join(map(str, _everything()))}")

@@ -51,8 +51,8 @@ def find() -> list[Found]:
             found += _of_platform(platform)
     if not found:
         raise DeviceNotFoundError(
-            "no OpenCL driver shows a device: install the GPU's (on Debian, intel-opencl-icd, "
-            "rocm-opencl-icd or nvidia-opencl-icd), and join the group 'render'; "
+            "no OpenCL driver shows a device: install the GPU's (Intel's is intel-opencl-icd, "
+            "and AMD's rocm-opencl-runtime), and join the group 'render'; "
             "pocl-opencl-icd runs on the CPU, for tests"
         )
     return sorted(found, key=_rank)
@@ -81,7 +81,7 @@ def describe(device: cl.Device) -> DeviceInfo:
     board = device.board_name_amd if driver == "amd" and kind == "gpu" else ""
     info = DeviceInfo(
         name=board.strip() or device.name.strip(),
-        vendor=device.vendor,
+        vendor=device.vendor.replace("Advanced Micro Devices, Inc.", "AMD"),
         kind=kind,
         uuid=str(UUID(bytes=identity)) if len(identity) == 16 and any(identity) else "",
         memory=device.global_mem_size,

@@ -50,7 +50,8 @@ def fuses(device: Device) -> bool:
 
 def _answering(device: Device, family: str) -> list[str]:
     name, hook = device.backend, f"crosswire_{family}"
-    return [p.name for p in discovery.serving(name) if p.implementations(name, hook)]
+    found = [p.name for p in discovery.serving(name) if p.implementations(name, hook)]
+    return found or ([name] if family == "fused" and device.runtime.fuses else [])
 
 
 class Fusability(dict[Call, bool]):
