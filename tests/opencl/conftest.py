@@ -35,7 +35,7 @@ def python(opencl, tmp_path):
         (tmp_path / "main.py").write_text(f"import crosswire as cw\n{dedent(script)}")
         settings = {"CROSSWIRE_DEVICES": "opencl:0", **variables}
         command = [sys.executable, tmp_path / "main.py"]
-        done = subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=120)
+        done = subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=60)
         assert not done.returncode and not done.stderr, done.stderr.decode()
         return done.stdout.decode().splitlines()
 

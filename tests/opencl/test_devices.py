@@ -1,4 +1,4 @@
-"""What the plugin makes of each vendor's answers. The devices here are made up, after ``clinfo``."""
+"""What the plugin makes of each vendor's answers. The devices are made up, after ``clinfo``."""
 
 import os
 import struct

@@ -104,12 +104,13 @@ def text_in(dialect):
     [
         (
             gpu.dialects.opencl("cl_khr_fp64", 32, 90, offsets=True),
-            "--target=nvptx64-nvidia-nvcl -march=sm_80 -cl-std=CL1.2",
+            "--target=nvptx64-nvidia-nvcl -march=sm_80 -cl-std=CL1.2 -fasm",
             "shfl.sync.bfly.b32",
         ),
         (
             gpu.dialects.opencl("cl_khr_fp16 cl_khr_subgroup_shuffle", 32, offsets=True),
-            "--target=amdgcn-amd-amdhsa -mcpu=gfx1030 -nogpulib -cl-std=CL2.0",
+            "--target=amdgcn-amd-amdhsa -mcpu=gfx1030 -nogpulib -cl-std=CL2.0 "
+            "-Dcl_khr_subgroup_shuffle",
             "sub_group_shuffle_xor",
         ),
     ],

@@ -1,4 +1,4 @@
-"""The tutorial, followed block by block in an environment of its own, and ``new-plugin``."""
+"""The tutorials, followed block by block in a new environment, and ``new-plugin``."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import crosswire as cw
 from crosswire import testing
 from crosswire.cli import main
 
@@ -43,21 +44,43 @@ def shell(tmp_path):
     return run
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the tutorial's commands need a POSIX shell")
-@pytest.mark.parametrize("half", [0, 1])
-def test_the_tutorial_ends_in_a_plugin_that_conforms_and_can_be_removed(shell, tmp_path, half):
-    # The kit takes most of the time, so its halves run side by side.
-    check, ops = "crosswire check --device toy", " ".join(testing.op_names()[half::2])
-    page, printed = TUTORIAL.read_text().replace(check, f"{check} {ops}"), []
+def follow(page, shell, folder):
+    """Do what each block says, and give what the commands and scripts printed."""
+    printed = []
     for language, file, text in BLOCK.findall(page):
         if file:
-            with open(tmp_path / file, "a") as module:
+            with open(folder / file, "a") as module:
                 module.write(f"\n\n{text}")
         elif language == "text":
             assert printed[-1] == text
         else:
             printed.append(shell(language, *(["-e"] if language == "sh" else []), "-c", text))
-    installed, *_, checked, removed = printed
+    return printed
+
+
+posix = pytest.mark.skipif(os.name != "posix", reason="the commands need a POSIX shell")
+
+
+@posix
+def test_the_gpu_tutorial_ends_in_a_plugin_on_a_bare_driver(shell, tmp_path):
+    try:
+        cw.device("opencl:0")
+    except cw.DeviceNotFoundError as error:
+        pytest.skip(str(error))
+    page = TUTORIAL.with_name("gpu-plugin-tutorial.md").read_text()
+    tested, *_, checked, removed = follow(page, shell, tmp_path)
+    assert "3 passed" in tested
+    assert re.search(r"^metro:0: \d{2,} passed(, \d+ skipped)?$", checked, re.MULTILINE)
+    assert "Successfully uninstalled" in removed
+
+
+@posix
+@pytest.mark.parametrize("half", [0, 1])
+def test_the_tutorial_ends_in_a_plugin_that_conforms_and_can_be_removed(shell, tmp_path, half):
+    # The kit takes most of the time, so its halves run side by side.
+    check, ops = "crosswire check --device toy", " ".join(testing.op_names()[half::2])
+    page = TUTORIAL.read_text().replace(check, f"{check} {ops}")
+    installed, *_, checked, removed = follow(page, shell, tmp_path)
     assert "toy:0" in installed
     assert re.search(r"^toy:0: \d{3,} passed$", checked, re.MULTILINE)
     assert "toy:0" not in removed

@@ -90,7 +90,7 @@ def _await(outcome: Future[None]) -> None:
 
 
 def _finish_all() -> None:
-    """Drivers crash if they are unloaded while kernels run."""
+    """A driver that is unloaded with work in flight may crash or, in a forked child, hang."""
     for stream in _STREAMS:
         if stream.used:
             with suppress(Exception):
@@ -109,4 +109,4 @@ def _disown_all() -> None:
 _STREAMS: list[Stream] = []
 atexit.register(_finish_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(before=_finish_all, after_in_child=_disown_all)

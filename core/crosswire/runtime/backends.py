@@ -98,6 +98,10 @@ class _Forked:
     def __init__(self, parent: Backend) -> None:
         self._parent = parent  # Kept, so that none of its finalisers runs here.
 
+    def synchronize(self, device: Device) -> None:
+        """The scheduler looks for this method on the class."""
+        self.__getattr__("synchronize")
+
     def __getattr__(self, attribute: str) -> NoReturn:
         raise UnsupportedError(
             f"{self._parent.name} devices cannot be used after fork, as the parent process had "

@@ -26,7 +26,7 @@ quick = ctypes.PyDLL(_LOADER)
 """The interface, for calls that are over before another thread could use the GIL."""
 
 OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
-_HINTS = {
+_HINTS: dict[int, str] = {
     cl.status_code.OUT_OF_RESOURCES: "its memory is full, or it was reset during a long kernel",
     cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST: "an earlier kernel failed",
     **dict.fromkeys(OUT_OF_MEMORY, "delete arrays, or set a lower cap in CROSSWIRE_MEMORY"),
@@ -36,7 +36,7 @@ _HINTS = {
 def failure(status: int, who: object, attempt: str) -> CrosswireError:
     """The error for a status that is not success."""
     kind = OutOfMemoryError if status in OUT_OF_MEMORY else PluginError
-    name = cl.status_code.to_string(status, "error %d")
+    name = cl.status_code.to_string(status, "error %d")  # type: ignore[operator]
     hint = f" ({_HINTS[status]})" if status in _HINTS else ""
     return kind(f"{who} could not {attempt}: its driver answered {name}{hint}")
 
