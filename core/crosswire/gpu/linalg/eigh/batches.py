@@ -1,0 +1,123 @@
+"""The sizes of a call, and the part of its batch that one round of launches solves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from crosswire import gpu
+from crosswire.kernels.launches import Extent, Run
+from crosswire.plugin import Device, DType, dtypes
+from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.tuning import Threshold
+
+# The figures below were set on an H200, by timing each kernel on batches of 1 to 10,000.
+MOST_ITEMS = {4: 1024, 8: 512}
+"""By the bytes of a real: the largest group whose work-items have the registers that they need."""
+ENTRIES_PER_ITEM = Threshold("eigh entries per thread", 32, (16, 64))
+"""Of one matrix. It is twice this where the batch alone fills the device."""
+FILLING_GROUPS = 4
+"""With more matrices than this for each compute unit, it does."""
+GROUPS_PER_UNIT = 32
+"""The most that a compute unit runs at once."""
+
+ROW_ITEMS = 32
+"""The work-items that lie along a row of a matrix are a multiple of this."""
+
+
+Scratch: TypeAlias = dict[str, tuple[DType, int]]
+"""The dtype of each array by its name, and its length for one matrix."""
+
+
+def round_up(n: int, step: int) -> int:
+    """The least multiple of ``step`` that is at least ``n``."""
+    return ceil_div(n, step) * step
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A call on ``batch`` matrices of ``n`` by ``n``, in groups of at most ``largest_group``."""
+
+    device: Device
+    batch: int
+    n: int
+    dtype: DType
+    vectors: bool
+    largest_group: int
+
+    @property
+    def real(self) -> DType:
+        return dtypes.real_of(self.dtype)
+
+    @property
+    def limits(self) -> gpu.Limits:
+        return gpu.limits(self.device)
+
+    @cached_property
+    def side(self) -> int:
+        """The size that kernels are compiled for. There are four from one power of two to the next."""
+        return max(16, round_up(self.n, max(8, (1 << (self.n - 1).bit_length()) // 8)))
+
+    @cached_property
+    def least_group(self) -> int:
+        """Whole sub-groups with a work-item for each row."""
+        return round_up(self.side, max(ROW_ITEMS, self.limits.sub_group))
+
+    @cached_property
+    def per_unit(self) -> int:
+        """The matrices that a compute unit should hold at once."""
+        return min(ceil_div(self.batch, self.limits.units), GROUPS_PER_UNIT)
+
+    @cached_property
+    def group(self) -> int:
+        """The work-items of a group that has a matrix to itself."""
+        entries = ENTRIES_PER_ITEM.on(self.device) * (2 if self.per_unit > FILLING_GROUPS else 1)
+        wanted = round_up(ceil_div(self.side**2, entries), self.least_group)
+        return max(self.least_group, min(wanted, self.widest_group))
+
+    @property
+    def widest_group(self) -> int:
+        """The largest group that has the registers for these dtypes."""
+        return min(self.largest_group, MOST_ITEMS[self.real.itemsize])
+
+
+def groups_resident(real: DType, group: int) -> int:
+    """What leaves each work-item the registers that it has in a group of `MOST_ITEMS`."""
+    return min(MOST_ITEMS[real.itemsize] // group, GROUPS_PER_UNIT)
+
+
+class Stack(NamedTuple):
+    """An array that holds ``stride`` elements for each matrix, from ``offset`` on."""
+
+    data: Any
+    stride: Any
+    offset: Any = 0
+
+    def of(self, matrix: Any) -> Any:
+        """In a kernel, the pointer to one matrix's elements."""
+        return self.data + (self.offset + matrix * self.stride)
+
+    def view(self, dtype: DType) -> "Stack":
+        """The same scratch memory as a wider dtype."""
+        stride = self.stride * self.data.dtype.itemsize // dtype.itemsize
+        return Stack(self.data.view(dtype), stride)
+
+
+@dataclass(frozen=True)
+class Part:
+    """``count`` matrices, with their input, outputs and scratch arrays by name."""
+
+    sizes: Sizes
+    count: int
+    index: DType
+    arrays: dict[str, Stack]
+
+    def launch(
+        self, kernel: Callable[..., None], groups: Extent, group: int, *args: Any, **constants: Any
+    ) -> Run:
+        """`gpu.launch`, where a string stands for the array of that name, or None if it is absent."""
+        given = [self.arrays.get(arg) if isinstance(arg, str) else arg for arg in args]
+        device, index = self.sizes.device, self.index
+        return gpu.launch(
+            device, kernel, groups, group, *given, index=index, contract=True, **constants
+        )
