@@ -55,7 +55,7 @@ class Sizes:
 
     @cached_property
     def side(self) -> int:
-        """The size that kernels are compiled for. There are four from one power of two to the next."""
+        """The size that kernels are compiled for. There are up to four to a doubling."""
         return max(16, round_up(self.n, max(8, (1 << (self.n - 1).bit_length()) // 8)))
 
     @cached_property
@@ -115,7 +115,7 @@ class Part:
     def launch(
         self, kernel: Callable[..., None], groups: Extent, group: int, *args: Any, **constants: Any
     ) -> Run:
-        """`gpu.launch`, where a string stands for the array of that name, or None if it is absent."""
+        """`gpu.launch`, where a string stands for the array of that name, or else for None."""
         given = [self.arrays.get(arg) if isinstance(arg, str) else arg for arg in args]
         device, index = self.sizes.device, self.index
         return gpu.launch(

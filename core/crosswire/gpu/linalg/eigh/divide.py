@@ -63,7 +63,7 @@ def divide_leaves(
     side: int,
     vectors: bool,
 ) -> None:
-    """Solve each block of a level, and leave its values and the ends of its vectors in the slots."""
+    """Solve each block of a level, and leave its values and its vectors' ends in the slots."""
     item, leaf, matrix = lang.local_id(), lang.group_id(), lang.group_id(1)
     own, _ = _solve(
         bands.of(matrix), work.of(matrix), n, n * n, n, depth, level, leaf, side, vectors, True

@@ -71,7 +71,7 @@ def jacobi(x: Pointer, values: Pointer, vectors: Pointer | None, batch: Value, *
 
 @lang.compile_time
 def _loaded(matrix: Pointer, n: int, vectors: bool) -> tuple[_State, Any, Any]:
-    """The first state, the matrix's unit, and the sum of squares off the diagonal that is enough."""
+    """The first state, the unit, and the sum of squares off the diagonal at which to stop."""
     given = {(i, j): matrix[i * n + j] for i in range(n) for j in range(i + 1)}
     entries, unit = _normalized(given)
     norm = sum(map(squared, entries.values()))

@@ -40,6 +40,11 @@ def quotient(a: Any, b: Value) -> Any:
     return lang.fma(lang.fma(-rough, b, a), inverse, rough)
 
 
+def greater(a: Value, b: Value) -> Any:
+    """Of two magnitudes."""
+    return lang.apply("fmax", a, b)
+
+
 def magnitude(z: Value, on_diagonal: Any) -> Any:
     """An entry's greater part, or infinity if it has a NaN. The diagonal counts as real."""
     size = max(abs(z.real), lang.where(on_diagonal, 0, abs(z.imag))) if z.kind == "c" else abs(z)

@@ -75,7 +75,7 @@ def copy_normalized(matrices: Stack, work: Stack, all_bands: Stack, n: Value, pi
 
 
 def _greatest_in_group(x: Value) -> Any:
-    return lang.Team(lang.group_size()).reduce(x, max)
+    return lang.Team(lang.group_size()).reduce(x, numbers.greater)
 
 
 def panel_step(

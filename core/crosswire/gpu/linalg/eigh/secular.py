@@ -216,7 +216,7 @@ def _root(terms: Pairs, count: Value, j: Value, rho: Value) -> tuple[Any, Any]:
 
 
 def correct_z(slots: Slots, merge: Merge) -> None:
-    """Gu and Eisenstat's z, for which the roots as found are exact, so the vectors are orthogonal."""
+    """Gu and Eisenstat's z, for which the roots are exact, so that the vectors are orthogonal."""
     j, kept = merge.j, slots.counts[0][0]
     if j < kept:
         pole, square = slots.terms[j][0], lang.cast(1, slots.z.dtype)
@@ -232,7 +232,7 @@ STEPS = order_poles, deflate, find_value, correct_z
 
 
 def write_vector(slots: Slots, merge: Merge, weights: Pointer, pitch: Any, ends: Any) -> None:
-    """Eigenvector j as a column of ``weights`` for the halves' vectors, and if asked its ``ends``."""
+    """Eigenvector j as a column of ``weights`` for the halves' vectors, and perhaps its ``ends``."""
     j, size, (kept, rotations) = merge.j, merge.size, slots.counts[0]
     column, solved = weights + (merge.start * pitch + merge.start + j), where(j < kept, kept, 0)
     zero = lang.cast(0, weights.dtype)
@@ -270,7 +270,7 @@ def write_vector(slots: Slots, merge: Merge, weights: Pointer, pitch: Any, ends:
 
 
 def place_value(slots: Slots, position: Value, n: Value, values: Pointer, unit: Value) -> None:
-    """After the last merge: write an eigenvalue in order, and note which ``column`` goes with it."""
+    """After the last merge, write an eigenvalue in order, and note its vector's ``column``."""
     value, rank = slots.value[position], 0
     for k in lang.loop(0, n, unroll=4):
         rank += numbers.sorts_before(slots.value[k], k, value, position)

@@ -131,7 +131,7 @@ def _copy(given: Pointer, a: Pointer, pitch: int, n: Value, grid: _Grid, room: P
     for row in lang.loop(top, n, grid.parts, unroll=4):
         if row >= column:
             greatest = max(greatest, numbers.magnitude(given[row * n + column], row == column))
-    greatest = _joined(greatest, room, lang.group_size(), lambda a, b: lang.apply("fmax", a, b))
+    greatest = _joined(greatest, room, lang.group_size(), numbers.greater)
     unit = numbers.unit_of(greatest)
     scale = numbers.inverse_of(unit)
     for row in lang.loop(top, n, grid.parts, unroll=4):
