@@ -17,7 +17,8 @@ from crosswire import gpu
 from crosswire.errors import UnsupportedError
 from crosswire.gpu.common.nests import index_dtype
 from crosswire.gpu.linalg.eigh import divide, jacobi, merges, panels, reflect, tridiagonal
-from crosswire.gpu.linalg.eigh.batches import ROW_ITEMS, Part, Scratch, Sizes, Stack, round_up
+from crosswire.gpu.linalg.eigh.batches import Part, Scratch, Sizes, Stack, allocated
+from crosswire.gpu.linalg.pipeline import Pipeline
 from crosswire.kernels.launches import Run
 from crosswire.plugin import Answer, Call, Convert, Kernel, Spec, dtypes
 from crosswire.plugin.tuning import Threshold
@@ -61,61 +62,38 @@ def _fits_group(sizes: Sizes) -> bool:
 
 def _by_groups(call: Call, sizes: Sizes) -> Kernel:
     # The first two stages take turns with one array, of which each may need nothing.
-    parts_of_entry = sizes.dtype.itemsize // sizes.real.itemsize
-    work = max(tridiagonal.work_length(sizes) * parts_of_entry, divide.work_length(sizes))
-    scratch = {"work": (sizes.real, round_up(work, ROW_ITEMS))} if work else {}
+    reals_of_entry = sizes.dtype.itemsize // sizes.real.itemsize
+    work = max(tridiagonal.work_length(sizes) * reals_of_entry, divide.work_length(sizes))
+    scratch = {"work": (sizes.real, work)} if work else {}
     if sizes.vectors:
         scratch["reflectors"] = sizes.dtype, (sizes.n - 1) * reflect.pitch_of(sizes)
         scratch["factors"] = sizes.dtype, sizes.n
-
-    def launches(part: Part) -> Iterator[Run]:
-        yield tridiagonal.launch(part)
-        yield divide.launch(part)
+    pipeline = Pipeline(call)
+    for part in _parts(pipeline, sizes, scratch, sizes.limits.units):
+        tridiagonal.launch(part)
+        divide.launch(part)
         if sizes.vectors:
-            yield reflect.launch(part)
-
-    return _in_parts("divide and conquer", call, sizes, scratch, launches, sizes.limits.units)
+            reflect.launch(part)
+    return pipeline.kernel("divide and conquer")
 
 
 def _blocked(call: Call, sizes: Sizes) -> Kernel:
-    in_registers = reflect.fits(sizes)
-    pitch = reflect.pitch_of(sizes) if in_registers else round_up(sizes.n, ROW_ITEMS)
-    scratch = panels.scratch(sizes, pitch) | merges.scratch(sizes)
-
-    def launches(part: Part) -> Iterator[Run]:
-        yield from panels.launches(part, pitch)
-        yield from merges.launches(part, "work" if in_registers else "vectors")
-        if sizes.vectors and in_registers:
-            yield reflect.launch(part)
-
-    return _in_parts("blocked divide and conquer", call, sizes, scratch, launches, 1)
+    pipeline, in_registers = Pipeline(call), reflect.fits(sizes)
+    for part in _parts(pipeline, sizes, merges.scratch(sizes) | panels.scratch(sizes), 1):
+        panels.launch(part)
+        merges.launch(part, "work" if in_registers else "vectors")
+        if sizes.vectors:
+            (reflect.launch if in_registers else reflect.launch_blocks)(part)
+    return pipeline.kernel("blocked divide and conquer")
 
 
-def _in_parts(
-    name: str,
-    call: Call,
-    sizes: Sizes,
-    scratch: Scratch,
-    launches: Callable[[Part], Iterator[Run]],
-    filling: int,
-) -> Kernel:
-    """The kernel that solves a multiple of ``filling`` matrices at a time in the same scratch."""
-    n, batch = sizes.n, sizes.batch
-    scratch = scratch | {"bands": (sizes.real, 2 * n)}
+def _parts(pipeline: Pipeline, sizes: Sizes, scratch: Scratch, filling: int) -> Iterator[Part]:
+    """The batch, a multiple of ``filling`` matrices at a time, all in the same scratch arrays."""
+    scratch = scratch | {"bands": (sizes.real, 2 * sizes.n)}
     nbytes = sum(dtype.itemsize * length for dtype, length in scratch.values())
-    at_once = min(batch, max(1, SCRATCH_BYTES // (nbytes * filling)) * filling)
-    specs = tuple([Spec(call.device, dtype, (at_once * size,)) for dtype, size in scratch.values()])
-    index = index_dtype(call) if max(spec.size for spec in specs) < 2**30 else dtypes.int64
-    operands = gpu.operands(call, *specs)
-    given = dict(zip(("input", "values", "vectors"), operands[: -len(specs)], strict=False))
-    arrays = {
-        key: Stack(operand, scratch[key][1])
-        for key, operand in zip(scratch, operands[len(given) :], strict=True)
-    }
-    runs: list[Run] = []
-    for first in range(0, batch, at_once):
-        for key, operand in given.items():
-            length = n if key == "values" else n * n
-            arrays = arrays | {key: Stack(operand, length, first * length)}
-        runs += launches(Part(sizes, min(at_once, batch - first), index, arrays))
-    return gpu.kernel(name, *runs, scratch=specs)
+    at_once = min(sizes.batch, max(1, SCRATCH_BYTES // (nbytes * filling)) * filling)
+    arrays = {name: allocated(pipeline, at_once, *each) for name, each in scratch.items()}
+    operands = list(zip(("input", "values", "vectors"), pipeline.operands(), strict=False))
+    for first in range(0, sizes.batch, at_once):
+        given = {name: Stack(x.matrix.data, x.size, first * x.size) for name, x in operands}
+        yield Part(pipeline, sizes, min(at_once, sizes.batch - first), arrays | given)

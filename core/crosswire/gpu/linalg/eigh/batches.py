@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from crosswire import gpu
-from crosswire.kernels.launches import Extent, Run
+from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
+from crosswire.gpu.matmul.tiled import Matrix
 from crosswire.plugin import Device, DType, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.tuning import Threshold
@@ -98,26 +99,37 @@ class Stack(NamedTuple):
         return self.data + (self.offset + matrix * self.stride)
 
     def view(self, dtype: DType) -> "Stack":
-        """The same scratch memory as a wider dtype."""
-        stride = self.stride * self.data.dtype.itemsize // dtype.itemsize
-        return Stack(self.data.view(dtype), stride)
+        """The same memory as another dtype."""
+        stride, offset = (n * self.data.dtype.itemsize // dtype.itemsize for n in self[1:])
+        return Stack(self.data.view(dtype), stride, offset)
+
+
+def allocated(pipeline: Pipeline, count: int, dtype: DType, length: int) -> Stack:
+    """Scratch memory for ``count`` matrices. Each one's starts on a cache line."""
+    if dtype.kind == "i":
+        return Stack(pipeline.scratch(dtype, count * length), length)
+    entries = round_up(ceil_div(length * dtype.itemsize, pipeline.dtype.itemsize), ROW_ITEMS)
+    rows = pipeline.empty(count, 1, entries).matrix
+    return Stack(rows.data, rows.batch_stride, rows.offset).view(dtype)
 
 
 @dataclass(frozen=True)
 class Part:
     """``count`` matrices, with their input, outputs and scratch arrays by name."""
 
+    pipeline: Pipeline
     sizes: Sizes
     count: int
-    index: DType
     arrays: dict[str, Stack]
 
     def launch(
-        self, kernel: Callable[..., None], groups: Extent, group: int, *args: Any, **constants: Any
-    ) -> Run:
-        """`gpu.launch`, where a string stands for the array of that name, or else for None."""
+        self, kernel: Callable[..., None], groups: Any, group: int, *args: Any, **constants: Any
+    ) -> None:
+        """Add a launch, where a string stands for the array of that name, or else for None."""
         given = [self.arrays.get(arg) if isinstance(arg, str) else arg for arg in args]
-        device, index = self.sizes.device, self.index
-        return gpu.launch(
-            device, kernel, groups, group, *given, index=index, contract=True, **constants
-        )
+        self.pipeline.launch(kernel, groups, group, *given, **constants)
+
+    def matrices(self, name: str, rows: int, columns: int, skip: int = 0) -> Matrices:
+        """An array as row-major matrices, which start ``skip`` elements into each one's share."""
+        data, stride, offset = self.arrays[name]
+        return Matrices(Matrix(data, offset + skip, columns, 1, stride), self.count, rows, columns)

@@ -14,7 +14,6 @@ from crosswire import lang
 from crosswire.gpu.linalg.eigh import secular
 from crosswire.gpu.linalg.eigh.batches import Part, Sizes, Stack, groups_resident
 from crosswire.gpu.linalg.eigh.secular import Slots, boundary
-from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import dtypes
 
@@ -182,10 +181,10 @@ def work_length(sizes: Sizes) -> int:
     return sizes.n**2 * (sizes.vectors if _fits_shared(sizes) else matrices_of(sizes.vectors))
 
 
-def launch(part: Part) -> Run:
+def launch(part: Part) -> None:
     """From ``bands`` to ``values``, and to the start of ``work`` if vectors are wanted."""
     sizes = part.sizes
-    return part.launch(
+    part.launch(
         divide,
         part.count,
         sizes.group if sizes.vectors else sizes.least_group,

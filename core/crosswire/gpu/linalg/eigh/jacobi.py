@@ -24,6 +24,8 @@ LARGEST = {"f": 10, "d": 9, "F": 8, "D": 7}
 GROUP = 32
 
 MOST_SWEEPS = 128
+FEW_BYTES = 400
+"""A state of this size fits 128 registers, of which a compiler left alone would take more."""
 
 
 class _State(NamedTuple):
@@ -35,6 +37,8 @@ class _State(NamedTuple):
 
 def jacobi(x: Pointer, values: Pointer, vectors: Pointer | None, batch: Value, *, n: int) -> None:
     item, group, area, pitch = lang.local_id(), lang.group_size(), n * n, n * n | 1
+    if (n * (n + 1) // 2 + area * (vectors is not None)) * x.dtype.itemsize <= FEW_BYTES:
+        lang.keep_resident(512 // group)
     first = lang.group_id() * group
     count = min(group, batch - first)
     staged, staged_values = (

@@ -4,15 +4,13 @@
 with a work-item for each position, and each half of a block takes one tiled product.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from crosswire import lang
 from crosswire.gpu.linalg.eigh import divide, numbers, secular
 from crosswire.gpu.linalg.eigh.batches import Part, Scratch, Sizes, Stack
 from crosswire.gpu.linalg.eigh.secular import boundary
-from crosswire.gpu.matmul.tiled import Matrix, product
-from crosswire.kernels.launches import Run
+from crosswire.gpu.linalg.pipeline import Matrices
 from crosswire.lang import Value
 from crosswire.plugin import dtypes
 from crosswire.plugin.layout import ceil_div
@@ -69,7 +67,7 @@ def gather_vectors(
 
 
 def scratch(sizes: Sizes) -> Scratch:
-    """The arrays that `launches` needs, besides ``bands``."""
+    """The arrays that `launch` needs, besides ``bands``."""
     return {
         "work": (sizes.real, divide.matrices_of(sizes.vectors) * sizes.n**2),
         "reals": (sizes.real, secular.SLOT_REALS * sizes.n),
@@ -77,47 +75,43 @@ def scratch(sizes: Sizes) -> Scratch:
     }
 
 
-def launches(part: Part, target: str) -> Iterator[Run]:
+def launch(part: Part, target: str) -> None:
     """From ``bands`` to ``values``, and to the array named ``target`` if vectors are wanted."""
-    sizes, n, work = part.sizes, part.sizes.n, part.arrays["work"]
+    sizes, n = part.sizes, part.sizes.n
     leaf = replace(sizes, batch=1, n=min(LEAF, sizes.largest_group))
     depth, levels = divide.depth_of(n), max(1, divide.depth_of(ceil_div(n, leaf.n)))
-    yield part.launch(
+    arrays = "bands", "work", "reals", "integers"
+    part.launch(
         divide.divide_leaves,
         (1 << levels, part.count),
         leaf.group if sizes.vectors else leaf.least_group,
-        *("bands", "work", "reals", "integers", n, depth, levels),
+        *(*arrays, n, depth, levels),
         side=leaf.side,
         vectors=sizes.vectors,
     )
 
-    def step(level: int, number: int) -> Run:
-        arrays = "bands", "work", "reals", "integers", "values"
+    def step(level: int, number: int) -> None:
         groups = ceil_div(n, GROUP), part.count
-        return part.launch(merge_step, groups, GROUP, *arrays, n, level, number)
+        part.launch(merge_step, groups, GROUP, *arrays, "values", n, level, number)
 
-    def basis(level: int) -> int:
-        """Where the vectors of a level's blocks are. The levels take turns with two matrices."""
-        return (1 + (depth - level) % 2) * n * n
+    def basis(level: int) -> Matrices:
+        """The vectors of a level's blocks. The levels take turns with two matrices."""
+        return part.matrices("work", n, n, (1 + (depth - level) % 2) * n * n)
 
-    whole = Matrix(work.data, 0, n, 1, work.stride)
+    def block(number: int, level: int) -> slice:
+        return slice(boundary(number, level, n), boundary(number + 1, level, n))
+
+    weights = part.matrices("work", n, n)
     for level in reversed(range(levels)):
         last = WRITE_VECTOR if sizes.vectors or level else secular.STEPS.index(secular.find_value)
-        yield from [step(level, number) for number in range(last + 1)]
-        for half in range(2 << level if sizes.vectors else 0):
-            top, bottom = (boundary(half + i, level + 1, n) for i in (0, 1))
-            start, end = (boundary(half // 2 + i, level, n) for i in (0, 1))
-            yield product(
-                sizes.device,
-                whole._replace(offset=basis(level + 1)).at(top, top),
-                whole.at(top, start),
-                whole._replace(offset=basis(level)).at(top, start),
-                *(bottom - top, end - start, bottom - top),
-                batch=part.count,
-                index=part.index,
-            )
-    yield step(0, PLACE_VALUE)
+        for number in range(last + 1):
+            step(level, number)
+        for number in range(2 << level if sizes.vectors else 0):
+            half, whole = block(number, level + 1), block(number // 2, level)
+            factors = basis(level + 1)[half, half], weights[half, whole]
+            part.pipeline.multiply(*factors, basis(level)[half, whole])
+    step(0, PLACE_VALUE)
     if sizes.vectors:
         groups = ceil_div(n, GROUP) * ceil_div(n, GATHERED_ROWS), part.count
-        arrays = "bands", work._replace(offset=basis(0)), "reals", "integers", target
-        yield part.launch(gather_vectors, groups, GROUP, *arrays, n)
+        source = part.arrays["work"]._replace(offset=basis(0).matrix.offset)
+        part.launch(gather_vectors, groups, GROUP, "bands", source, "reals", "integers", target, n)

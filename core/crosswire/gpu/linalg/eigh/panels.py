@@ -15,15 +15,13 @@ writes and multiplies those. The results are laid out as those of `tridiagonal` 
 """
 
 import operator
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from crosswire import lang
 from crosswire.gpu.linalg.eigh import numbers
 from crosswire.gpu.linalg.eigh.batches import Part, Scratch, Sizes, Stack, groups_resident
 from crosswire.gpu.linalg.eigh.numbers import updated
-from crosswire.gpu.matmul.tiled import Matrix, product
-from crosswire.kernels.launches import Run
+from crosswire.gpu.linalg.eigh.reflect import pitch_of
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin.layout import ceil_div
@@ -210,9 +208,9 @@ def _most_strips(sizes: Sizes) -> int:
     return max(1, min(groups // sizes.batch, sizes.n // FEWEST_ROWS))
 
 
-def scratch(sizes: Sizes, pitch: int) -> Scratch:
-    """The arrays that `launches` needs, besides ``bands``."""
-    rows = sizes.n + 2 * PANEL
+def scratch(sizes: Sizes) -> Scratch:
+    """The arrays that `launch` needs, besides ``bands``."""
+    rows, pitch = sizes.n + 2 * PANEL, pitch_of(sizes)
     return {
         "reflectors": (sizes.dtype, rows * pitch),
         "factors": (sizes.dtype, sizes.n),
@@ -221,33 +219,22 @@ def scratch(sizes: Sizes, pitch: int) -> Scratch:
     }
 
 
-def launches(part: Part, pitch: int) -> Iterator[Run]:
-    """From ``input`` to ``bands``, ``reflectors`` and ``factors``. Rows are ``pitch`` apart."""
-    sizes, n, work = part.sizes, part.sizes.n, part.arrays["reflectors"]
+def launch(part: Part) -> None:
+    """From ``input`` to ``bands``, ``reflectors`` and ``factors``."""
+    sizes, n, pitch = part.sizes, part.sizes.n, pitch_of(part.sizes)
     copying = (n, part.count), min(COPYING_GROUP, sizes.largest_group)
-    yield part.launch(greatest_of_rows, *copying, "input", "bands", n)
-    yield part.launch(copy_normalized, *copying, "input", work, "bands", n, pitch)
-    arrays = work, "factors", "bands", "products", "copies"
-    whole = Matrix(work.data, 0, pitch, 1, work.stride)
+    part.launch(greatest_of_rows, *copying, "input", "bands", n)
+    part.launch(copy_normalized, *copying, "input", "reflectors", "bands", n, pitch)
+    arguments = sizes.widest_group, "reflectors", "factors", "bands", "products", "copies", n, pitch
+    a = part.matrices("reflectors", n + 2 * PANEL, pitch)
     for first in range(0, n - 1, PANEL):
         # A group keeps its x from one launch to the next, so the strips of a panel are the same.
         rows, end = n - 1 - first + 2 * PANEL, min(first + PANEL, n - 1)
         share = max(FEWEST_ROWS, ceil_div(rows, _most_strips(sizes)))
         strips = 1 + ceil_div(rows - max(share, 2 * PANEL), share)
-        for k in range(first, end + 1):
-            groups, own = (strips, share) if k < end else (1, 0)
-            numbers_of_step = n, pitch, k, k - first, own
-            yield part.launch(
-                panel_step, (groups, part.count), sizes.widest_group, *arrays, *numbers_of_step
-            )
+        for k in range(first, end):
+            part.launch(panel_step, (strips, part.count), *arguments, k, k - first, share)
+        part.launch(panel_step, (1, part.count), *arguments, end, end - first, 0)
         if end < n - 1:
-            backwards = whole.at(n + 2 * PANEL - 1, end)._replace(row_stride=-pitch)
-            yield product(
-                sizes.device,
-                *(backwards.H, whole.at(n, end), whole.at(end, end)),
-                *(n - end, n - end, 2 * PANEL),
-                batch=part.count,
-                alpha=-1,
-                beta=1,
-                index=part.index,
-            )
+            panel = a[n:, end:n]
+            part.pipeline.subtract_product(panel.flipped().H, panel, a[end:n, end:n])

@@ -2,15 +2,17 @@
 
 A work-group takes ``width`` columns, and each work-item holds ``rows`` rows of one of them in
 registers. The reflectors come into shared memory ``staged`` at a time. This suits sizes of up to
-`LARGEST`, for which the work-items of one column fit a group.
+`LARGEST`, for which the work-items of one column fit a group. Larger matrices take the reflectors
+in blocks, by matrix products.
 """
 
 from typing import Any, NamedTuple
 
 from crosswire import lang
+from crosswire.gpu.linalg import reflectors as blocks
 from crosswire.gpu.linalg.eigh import numbers
-from crosswire.gpu.linalg.eigh.batches import Part, Sizes, Stack, round_up
-from crosswire.kernels.launches import Run
+from crosswire.gpu.linalg.eigh.batches import ROW_ITEMS, Part, Sizes, Stack, round_up
+from crosswire.gpu.linalg.pipeline import WIDE_PANEL
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin.layout import ceil_div
@@ -58,7 +60,7 @@ def reflect(
     pieces, buffers = lang.shared(dtype, staged * parts * room), lang.shared(dtype, 2 * group)
 
     basis, zero = bases.of(matrix) + (top * n + column), lang.cast(0, dtype)
-    z = [basis[i * n] + zero if (top + i < n) & (column < n) else zero for i in range(rows)]
+    z = [basis[i * n].astype(dtype) if (top + i < n) & (column < n) else zero for i in range(rows)]
     u = [zero] * rows
     for stop in range(n - 1, 0, -staged):
         start = max(stop - staged, 0)
@@ -112,6 +114,8 @@ def _rows_of(sizes: Sizes) -> int:
 
 def pitch_of(sizes: Sizes) -> int:
     """The entries from one reflector to the next. Those past n are zeros."""
+    if sizes.n > LARGEST:
+        return round_up(sizes.n, ROW_ITEMS)
     return round_up(sizes.side, _rows_of(sizes))
 
 
@@ -130,13 +134,23 @@ def fits(sizes: Sizes) -> bool:
     return sizes.n <= LARGEST and _strip_of(sizes).staged > 0
 
 
-def launch(part: Part) -> Run:
+def launch(part: Part) -> None:
     """From the real vectors at the start of ``work`` to ``vectors``."""
     strip, n = _strip_of(part.sizes), part.sizes.n
-    return part.launch(
+    part.launch(
         reflect,
         part.count * ceil_div(n, strip.width),
         strip.parts * strip.width,
         *("reflectors", "factors", "bands", "work", "vectors", n),
         strip=strip,
     )
+
+
+def launch_blocks(part: Part) -> None:
+    """Transform ``vectors`` in place."""
+    n = part.sizes.n
+    v = part.matrices("reflectors", n - 1, pitch_of(part.sizes)).T
+    factors, vectors = part.matrices("factors", n - 1, 1), part.matrices("vectors", n, n)
+    for first in reversed(range(0, n - 1, WIDE_PANEL)):
+        own, rows = slice(first, first + WIDE_PANEL), slice(first + 1, n)
+        blocks.apply(part.pipeline, v[rows, own], factors[own, :], vectors[rows, :])

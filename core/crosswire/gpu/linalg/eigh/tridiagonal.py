@@ -25,7 +25,6 @@ from crosswire.gpu.linalg.eigh.batches import (
     round_up,
 )
 from crosswire.gpu.linalg.eigh.numbers import updated
-from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value
 
 U, W, NEXT, ROW = 0, 1, 2, 4
@@ -200,11 +199,11 @@ def work_length(sizes: Sizes) -> int:
     return 0 if fits else sizes.n * round_up(sizes.side, ROW_ITEMS)
 
 
-def launch(part: Part) -> Run:
+def launch(part: Part) -> None:
     """From ``input`` to ``bands``, and to ``reflectors`` and ``factors`` if the part has them."""
     sizes = part.sizes
     work = part.arrays["work"].view(sizes.dtype) if work_length(sizes) else None
-    return part.launch(
+    part.launch(
         tridiagonalize,
         part.count,
         sizes.group,
