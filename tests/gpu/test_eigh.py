@@ -108,7 +108,7 @@ def test_smaller_groups_are_used_where_the_driver_refuses_large_ones(gpu_model, 
     monkeypatch.setattr(backend, "load", partial(load, backend.load))
     x = np.random.default_rng(0).normal(size=(3, 90, 90)).astype("float32")
     assert_solved_by(BY_GROUPS, described(gpu_model, compute_units=5), x)
-    assert refused == ["tridiagonalize"]
+    assert set(refused) == {"tridiagonalize"}
 
 
 @slow

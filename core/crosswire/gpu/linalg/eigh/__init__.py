@@ -10,17 +10,15 @@ solved by divide and conquer, and the vectors are transformed back:
 | back | `reflect` | `reflect`, or block reflectors past its size |
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from crosswire import gpu
 from crosswire.errors import UnsupportedError
-from crosswire.gpu.common.nests import index_dtype
 from crosswire.gpu.linalg.eigh import divide, jacobi, merges, panels, reflect, tridiagonal
 from crosswire.gpu.linalg.eigh.batches import Part, Scratch, Sizes, Stack, allocated
 from crosswire.gpu.linalg.pipeline import Pipeline
-from crosswire.kernels.launches import Run
-from crosswire.plugin import Answer, Call, Convert, Kernel, Spec, dtypes
+from crosswire.plugin import Answer, Call, Convert, Kernel, dtypes
 from crosswire.plugin.tuning import Threshold
 
 SPREAD_FROM_BYTES = Threshold("eigh bytes to spread", 256 << 10, (96 << 10, 1 << 20))

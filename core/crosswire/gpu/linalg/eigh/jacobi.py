@@ -115,14 +115,16 @@ def _swept(state: _State, negligible: Value) -> _State:
     return _State(d, lower, columns)
 
 
+@lang.function
 def _rotation(entry: Value, half_gap: Value, negligible: Value) -> tuple[Any, Any, Any]:
     """The cosine and sine that clear an entry, and how far its two diagonal entries move apart."""
     square = squared(entry)
     radius_squared = lang.fma(half_gap, half_gap, square)
     radius = radius_squared * lang.rsqrt(radius_squared)
     pivot = half_gap + lang.apply("copysign", radius, half_gap)
+    inverse = lang.approximate_reciprocal(pivot)
     # A rotation for an entry at rounding level, between equal values, undoes those before it.
-    inverse = lang.where(square > negligible, lang.approximate_reciprocal(pivot), 0)
+    inverse = lang.where(square > negligible, inverse, 0)
     shift = inverse * square
     cosine = lang.rsqrt(lang.fma(inverse, shift, 1))
     return cosine, stretched(entry, cosine * inverse), shift

@@ -190,9 +190,9 @@ def _root(terms: Pairs, count: Value, j: Value, rho: Value) -> tuple[Any, Any]:
             inverse = approximate_reciprocal((pole - origin) - x)
             term = weight * inverse
             if k < split:
-                left, left_slope = left + term, lang.fma(term, inverse, left_slope)
+                left, left_slope = left + term, left_slope + term * inverse
             else:
-                right, right_slope = right + term, lang.fma(term, inverse, right_slope)
+                right, right_slope = right + term, right_slope + term * inverse
         f = 1 + left + right
         if (iteration == 0) & ~last & (f < 0):
             origin, other, x, high = neighbour, -other, -x, zero
@@ -232,7 +232,7 @@ STEPS = order_poles, deflate, find_value, correct_z
 
 
 def write_vector(slots: Slots, merge: Merge, weights: Pointer, pitch: Any, ends: Any) -> None:
-    """Eigenvector j as a column of ``weights`` for the halves' vectors, and perhaps its ``ends``."""
+    """Eigenvector j, as a column of ``weights`` for the halves' vectors, and maybe its ends."""
     j, size, (kept, rotations) = merge.j, merge.size, slots.counts[0]
     column, solved = weights + (merge.start * pitch + merge.start + j), where(j < kept, kept, 0)
     zero = lang.cast(0, weights.dtype)

@@ -27,8 +27,8 @@ from crosswire.gpu.linalg.eigh.batches import (
 from crosswire.gpu.linalg.eigh.numbers import updated
 from crosswire.lang import Pointer, Value
 
-U, W, NEXT, ROW = 0, 1, 2, 4
-"""The places of a row's entries of the pending update and of the next vector, and their room."""
+W, NEXT, ROW = 1, 2, 4
+"""Each row has `ROW` entries: its u and w, its entry of the next vector, and padding."""
 READ_BY_ALL = 4
 """Up to this many sub-groups' sums, each work-item adds them itself and needs no shuffles."""
 
@@ -145,18 +145,19 @@ def _pass(column: Pointer, pitch: int, rows: Pointer, row: Value, grid: _Grid, n
     """Update a column in this work-item's rows, and give their sum weighted by the next vector."""
     u, w = (rows + ROW * (n - 1 - grid.lane)).load(2)
     total, wide = lang.cast(0, column.dtype), column.dtype.itemsize > 8
+    column, other, step = column + row * pitch, rows + ROW * row, grid.parts * pitch
     # A work-item loads so many rows before it stores any, and then takes the rest one by one.
     for ahead in (2 if wide else 4, 1):
         while row + (ahead - 1) * grid.parts < n:
-            own = [row + i * grid.parts for i in range(ahead)]
-            entries = [column[r * pitch] for r in own]
+            entries = [column[i * step] for i in range(ahead)]
             for i in lang.unrolled(ahead):
-                other = (rows + ROW * own[i]).load(ROW)
-                entries[i] = updated(entries[i], u, w, other[U], other[W])
-                total = lang.fma(entries[i], other[NEXT], total)
-            for r, entry in zip(own, entries, strict=True):
-                column[r * pitch] = entry
+                other_u, other_w, weight, _ = (other + ROW * i * grid.parts).load(ROW)
+                entries[i] = updated(entries[i], u, w, other_u, other_w)
+                total = lang.fma(entries[i], weight, total)
+            for i in lang.unrolled(ahead):
+                column[i * step] = entries[i]
             row += ahead * grid.parts
+            column, other = column + ahead * step, other + ROW * ahead * grid.parts
     return total
 
 
