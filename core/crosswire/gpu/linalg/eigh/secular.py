@@ -186,13 +186,14 @@ def _root(terms: Pairs, count: Value, j: Value, rho: Value) -> tuple[Any, Any]:
     for iteration in lang.loop(0, MOST_ITERATIONS[rho.dtype.itemsize], unroll=1):
         left = left_slope = right = right_slope = zero
         for k in lang.loop(0, count, unroll=4):
-            pole, weight = terms[k]
-            inverse = approximate_reciprocal((pole - origin) - x)
-            term = weight * inverse
+            inverse = approximate_reciprocal((terms[k][0] - origin) - x)
+            # With the load in each arm this stays a branch, which costs less than four selects.
             if k < split:
-                left, left_slope = left + term, left_slope + term * inverse
+                term = terms[k][1] * inverse
+                left, left_slope = left + term, lang.fma(term, inverse, left_slope)
             else:
-                right, right_slope = right + term, right_slope + term * inverse
+                term = terms[k][1] * inverse
+                right, right_slope = right + term, lang.fma(term, inverse, right_slope)
         f = 1 + left + right
         if (iteration == 0) & ~last & (f < 0):
             origin, other, x, high = neighbour, -other, -x, zero
