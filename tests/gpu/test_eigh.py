@@ -128,6 +128,14 @@ def test_a_few_large_matrices_are_spread_over_the_device(gpu_model, shape, dtype
     assert_solved_by(BLOCKED, described(gpu_model, compute_units=8), x, values_too=True)
 
 
+@slow
+@pytest.mark.parametrize(("n", "name"), [(35, BY_GROUPS), (300, BLOCKED)])
+def test_indices_of_64_bits_give_the_same_solution(gpu_model, n, name, monkeypatch):
+    monkeypatch.setattr("crosswire.gpu.linalg.pipeline.MOST_NARROW_INDEX", 0)
+    x = noise(np.random.default_rng(0), (2, n, n), "complex64").astype("complex64")
+    assert_solved_by(name, described(gpu_model, compute_units=6), x)
+
+
 @pytest.fixture
 def target(gpu_model, request):
     """What the common tests run on. They use double precision unless their ``dtype`` is another."""

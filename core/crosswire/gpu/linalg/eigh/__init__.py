@@ -66,8 +66,8 @@ def _by_groups(call: Call, sizes: Sizes) -> Kernel:
     if sizes.vectors:
         scratch["reflectors"] = sizes.dtype, (sizes.n - 1) * reflect.pitch_of(sizes)
         scratch["factors"] = sizes.dtype, sizes.n
-    pipeline = Pipeline(call)
-    for part in _parts(pipeline, sizes, scratch, sizes.limits.units):
+    pipeline, at_once = Pipeline(call), _at_once(sizes, scratch, sizes.limits.units)
+    for part in _parts(pipeline, sizes, scratch, at_once):
         tridiagonal.launch(part)
         divide.launch(part)
         if sizes.vectors:
@@ -76,8 +76,10 @@ def _by_groups(call: Call, sizes: Sizes) -> Kernel:
 
 
 def _blocked(call: Call, sizes: Sizes) -> Kernel:
+    # The device is shared among the matrices of a part, not those of the batch.
+    sizes = replace(sizes, batch=_at_once(sizes, merges.scratch(sizes) | panels.scratch(sizes), 1))
     pipeline, in_registers = Pipeline(call), reflect.fits(sizes)
-    for part in _parts(pipeline, sizes, merges.scratch(sizes) | panels.scratch(sizes), 1):
+    for part in _parts(pipeline, sizes, merges.scratch(sizes) | panels.scratch(sizes), sizes.batch):
         panels.launch(part)
         merges.launch(part, "work" if in_registers else "vectors")
         if sizes.vectors:
@@ -85,13 +87,18 @@ def _blocked(call: Call, sizes: Sizes) -> Kernel:
     return pipeline.kernel("blocked divide and conquer")
 
 
-def _parts(pipeline: Pipeline, sizes: Sizes, scratch: Scratch, filling: int) -> Iterator[Part]:
-    """The batch, a multiple of ``filling`` matrices at a time, all in the same scratch arrays."""
-    scratch = scratch | {"bands": (sizes.real, 2 * sizes.n)}
+def _at_once(sizes: Sizes, scratch: Scratch, filling: int) -> int:
+    """The matrices of a part: all of them, or a multiple of ``filling``."""
     nbytes = sum(dtype.itemsize * length for dtype, length in scratch.values())
-    at_once = min(sizes.batch, max(1, SCRATCH_BYTES // (nbytes * filling)) * filling)
+    return min(sizes.batch, max(1, SCRATCH_BYTES // max(1, nbytes * filling)) * filling)
+
+
+def _parts(pipeline: Pipeline, sizes: Sizes, scratch: Scratch, at_once: int) -> Iterator[Part]:
+    """The batch in parts, which take turns with the same scratch arrays."""
+    scratch = scratch | {"bands": (sizes.real, 2 * sizes.n)}
     arrays = {name: allocated(pipeline, at_once, *each) for name, each in scratch.items()}
-    operands = list(zip(("input", "values", "vectors"), pipeline.operands(), strict=False))
-    for first in range(0, sizes.batch, at_once):
-        given = {name: Stack(x.matrix.data, x.size, first * x.size) for name, x in operands}
-        yield Part(pipeline, sizes, min(at_once, sizes.batch - first), arrays | given)
+    operands = dict(zip(("input", "values", "vectors"), pipeline.operands(), strict=False))
+    batch = operands["input"].count
+    for first in range(0, batch, at_once):
+        given = {name: Stack(x.matrix.data, x.size, first * x.size) for name, x in operands.items()}
+        yield Part(pipeline, sizes, min(at_once, batch - first), arrays | given)

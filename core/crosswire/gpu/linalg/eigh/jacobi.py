@@ -13,7 +13,7 @@ from crosswire.gpu.common.nests import index_dtype
 from crosswire.gpu.common.scaled import stretched
 from crosswire.gpu.linalg.eigh import numbers
 from crosswire.gpu.linalg.eigh.batches import Sizes
-from crosswire.gpu.linalg.eigh.numbers import squared
+from crosswire.gpu.linalg.scalars import squared
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Call, Kernel
 from crosswire.plugin.layout import ceil_div

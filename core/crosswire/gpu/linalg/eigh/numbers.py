@@ -11,6 +11,7 @@ import numpy as np
 
 from crosswire import lang
 from crosswire.gpu.common.scaled import stretched
+from crosswire.gpu.linalg.scalars import exponent_of, power_of_two, squared
 from crosswire.lang import Value
 from crosswire.plugin import DType
 
@@ -28,12 +29,7 @@ def real_dot(a: Value, b: Value) -> Any:
     return lang.fma(a.imag, b.imag, a.real * b.real) if a.kind == "c" else a * b
 
 
-def squared(z: Value) -> Any:
-    """The square of an entry's modulus."""
-    return real_dot(z, z)
-
-
-def quotient(a: Any, b: Value) -> Any:
+def quotient(a: Any, b: Any) -> Any:
     """``a / b`` to one rounding, for reals of ordinary size."""
     inverse = lang.approximate_reciprocal(b)
     rough = a * inverse
@@ -53,17 +49,14 @@ def magnitude(z: Value, on_diagonal: Any) -> Any:
 
 def unit_of(greatest: Value) -> Any:
     """The power of two below a magnitude, kept where its reciprocal is normal. NaN for infinity."""
-    facts, bits = np.finfo(greatest.dtype), greatest.view(f"i{greatest.dtype.itemsize}")
-    power = (bits >> facts.nmant << facts.nmant).view(greatest.dtype)
-    power = min(max(power, float(facts.tiny)), 1 / float(facts.tiny))
+    power = power_of_two(exponent_of(greatest), greatest.dtype)
     return lang.where(greatest < math.inf, power, math.nan)
 
 
 def inverse_of(unit: Value) -> Any:
     """The exact reciprocal of a unit, which not every device's division gives. 0 for NaN."""
-    facts, whole = np.finfo(unit.dtype), np.dtype(f"i{unit.dtype.itemsize}")
-    bits = lang.cast(2 * facts.maxexp - 2 << facts.nmant, whole) - unit.view(whole)
-    return lang.where(unit == unit, bits.view(unit.dtype), 0)
+    inverse = power_of_two(-exponent_of(unit), unit.dtype)
+    return lang.where(unit == unit, inverse, 0)
 
 
 def normalized(z: Value, on_diagonal: Any, scale: Value) -> Any:

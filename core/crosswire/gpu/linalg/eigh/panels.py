@@ -22,6 +22,7 @@ from crosswire.gpu.linalg.eigh import numbers
 from crosswire.gpu.linalg.eigh.batches import Part, Scratch, Sizes, Stack, groups_resident
 from crosswire.gpu.linalg.eigh.numbers import updated
 from crosswire.gpu.linalg.eigh.reflect import pitch_of
+from crosswire.gpu.linalg.scalars import squared
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin.layout import ceil_div
@@ -122,7 +123,7 @@ def panel_step(
         if leads & (row == k):
             bands[k] = x.real
         own.x[row] = x = lang.where(row > k, x, 0)
-        norm_squared += numbers.squared(x)
+        norm_squared += squared(x)
         if leads & (pending > 0):
             a[(n + pending - 1) * pitch + row], a[(rows - pending) * pitch + row] = u, w
             a[(k - 1) * pitch + row] = u

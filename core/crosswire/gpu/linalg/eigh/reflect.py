@@ -89,7 +89,7 @@ def reflect(
             output[i * n] = numbers.marked(z[i], unit)
 
 
-def _stage(pieces: Pointer, source: Pointer, count: Value, rows: int, room: int) -> None:
+def _stage(pieces: Pointer, source: Pointer, count: Any, rows: int, room: int) -> None:
     group, shift = lang.group_size(), rows.bit_length() - 1
     for first in lang.loop(lang.local_id(), count, AHEAD * group, unroll=1):
         places = [first + j * group for j in range(AHEAD)]

@@ -25,6 +25,7 @@ from crosswire.gpu.linalg.eigh.batches import (
     round_up,
 )
 from crosswire.gpu.linalg.eigh.numbers import updated
+from crosswire.gpu.linalg.scalars import squared
 from crosswire.lang import Pointer, Value
 
 W, NEXT, ROW = 1, 2, 4
@@ -93,7 +94,7 @@ def tridiagonalize(
                 bands[k] = x.real
         if k == n - 1:
             break
-        norm_squared = _joined(lang.where(below, numbers.squared(x), 0), norms, row_items)
+        norm_squared = _joined(lang.where(below, squared(x), 0), norms, row_items)
 
         left = n - 1 - k
         if (k == 0) | (left & 15 == 0):
