@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire import lang
+from crosswire.gpu.common import scaled
 from crosswire.gpu.common.scaled import stretched
-from crosswire.gpu.linalg.scalars import exponent_of, power_of_two, squared
+from crosswire.gpu.linalg.scalars import squared
 from crosswire.lang import Value
 from crosswire.plugin import DType
 
@@ -48,15 +49,13 @@ def magnitude(z: Value, on_diagonal: Any) -> Any:
 
 
 def unit_of(greatest: Value) -> Any:
-    """The power of two below a magnitude, kept where its reciprocal is normal. NaN for infinity."""
-    power = power_of_two(exponent_of(greatest), greatest.dtype)
-    return lang.where(greatest < math.inf, power, math.nan)
+    """The power of two that brings a normal magnitude into [1/2, 8). NaN for infinity."""
+    return lang.where(greatest < math.inf, scaled.unit(greatest), math.nan)
 
 
 def inverse_of(unit: Value) -> Any:
     """The exact reciprocal of a unit, which not every device's division gives. 0 for NaN."""
-    inverse = power_of_two(-exponent_of(unit), unit.dtype)
-    return lang.where(unit == unit, inverse, 0)
+    return lang.where(unit == unit, scaled.per_unit(unit), 0)
 
 
 def normalized(z: Value, on_diagonal: Any, scale: Value) -> Any:

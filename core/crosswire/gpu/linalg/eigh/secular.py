@@ -134,7 +134,7 @@ def deflate(slots: Slots, merge: Merge) -> None:
     if merge.j != 0:
         return
     rho, size = _rho(slots, merge), merge.size
-    greatest = max(rho, -slots.ordered[0][0], slots.ordered[size - 1][0], 1)
+    greatest = max(rho, -slots.ordered[0][0], slots.ordered[size - 1][0], 0.5)
     tolerance = greatest * numbers.epsilon(rho.dtype)
     kept, dropped, rotations = 0, size, 0
     last_pole = last_z = lang.cast(0, rho.dtype)
