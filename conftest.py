@@ -91,3 +91,8 @@ def gpu_model(request):
     """Each described GPU in turn, as the device that new arrays go to."""
     with cw.use(described_gpu(request.param)) as chosen:
         yield chosen
+
+
+@pytest.fixture(name="described_gpu", scope="session")
+def _described_gpu():
+    return described_gpu

@@ -10,6 +10,7 @@ from crosswire.errors import (
     DeviceMismatchError,
     DeviceNotFoundError,
     FallbackWarning,
+    KernelError,
     LinAlgError,
     OutOfMemoryError,
     PluginError,
@@ -114,6 +115,7 @@ from crosswire.functions.elementwise import (
 )
 from crosswire.functions.host import asarray, from_dlpack, synchronize, to_numpy
 from crosswire.functions.joining import concat, diff, roll, stack, tile
+from crosswire.functions.kernels import atomic_add, atomic_max, atomic_min, kernel, parallel
 from crosswire.functions.products import matmul
 from crosswire.functions.reductions import (
     all,
@@ -196,6 +198,7 @@ __all__ = [
     "DeviceMismatchError",
     "DeviceNotFoundError",
     "FallbackWarning",
+    "KernelError",
     "LinAlgError",
     "OutOfMemoryError",
     "PluginError",
@@ -223,6 +226,9 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "atomic_add",
+    "atomic_max",
+    "atomic_min",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",
@@ -289,6 +295,7 @@ __all__ = [
     "isinf",
     "isnan",
     "jit",
+    "kernel",
     "less",
     "less_equal",
     "linalg",
@@ -322,6 +329,7 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "parallel",
     "permute_dims",
     "pi",
     "plugins",

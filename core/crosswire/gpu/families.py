@@ -26,5 +26,5 @@ def _ask(family: str, call: Call) -> Answer:
 
 @cache
 def _package(family: str) -> Any:
-    name = f"crosswire.gpu.{family}"
+    name = f"crosswire.gpu.{'loops' if family == 'kernel' else family}"
     return find_spec(name) and import_module(name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from crosswire.gpu import compiling
 from crosswire.kernels.launches import Extent, Run, in_turn, three
-from crosswire.lang.render import layout
+from crosswire.lang.render import Source, layout
 from crosswire.lang.signature import Operand as Operand
 from crosswire.lang.signature import passed_as
 from crosswire.plugin import Call, Device, DType, Kernel, Spec, dtypes, journal
@@ -90,6 +90,22 @@ def prepare(
     forms = _form(args, numbers, index)[1:]
     found = _bound(device, kernel, forms, tuple(constants.items()), group_size, index, contract)
     return found, numbers
+
+
+def source(
+    device: Device,
+    kernel: Callable[..., None],
+    groups: Extent,
+    group_size: int,
+    /,
+    *args: Any,
+    index: DType = dtypes.int32,
+    contract: bool = False,
+    **constants: Any,
+) -> Source:
+    """The code that `launch` compiles for the same arguments."""
+    forms, fixed = _form(args, [], index)[1:], tuple(constants.items())
+    return compiling.source_of(device, kernel, forms, fixed, group_size, index, contract)
 
 
 def kernel(name: str, *launches: Run, scratch: tuple[Spec, ...] = ()) -> Kernel:

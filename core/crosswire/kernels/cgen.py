@@ -12,9 +12,8 @@ from functools import cache, lru_cache
 import numpy as np
 
 from crosswire.kernels.text import read
-from crosswire.lang.conversions import largest_within
 from crosswire.plugin import dtypes
-from crosswire.plugin.dtypes import DType
+from crosswire.plugin.dtypes import DType, largest_within
 from crosswire.plugin.program import Program, Step
 
 PRELUDE = read("crosswire.kernels", "prelude.h")

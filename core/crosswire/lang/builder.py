@@ -23,6 +23,8 @@ class Builder:
     """
 
     checked = False
+    evaluates = False
+    """Whether every value is known, so that loops run in Python."""
 
     def __init__(
         self,
@@ -33,7 +35,7 @@ class Builder:
     ) -> None:
         self.target, self.group_size = target, group_size
         self.default_int, self.default_float = default_int, default_float
-        self.resident = 0
+        self.name, self.resident = "", 0
         self.body: ir.Body = []
         self.root = self.body
         self.jumps: list[Any] = []
@@ -103,26 +105,12 @@ class Builder:
             body += tail
             self.body, self._reopened = before
 
-    # The loop level overrides the rest.
+    def shortcut(self, function: Any, name: str, args: Any) -> Any:
+        """A quick way to ``function(name, *args)``, which is an elementwise op, or None."""
 
-    def bind(self, name: str, value: Any) -> Any:
-        """What a local is to hold once ``value`` is assigned to it."""
-        return value
-
-    def replacement(self, function: Any) -> Any:
-        """What this level of the language has in the place of a function, or None."""
-
-    def inlined(self, plain: Any, converted: Any) -> Any:
-        """What to call for a function that is part of the kernel."""
-        return converted
-
-    def untraced(self, function: Any) -> Any:
-        """What to call for a function that runs as it is."""
-        return function
-
-    def seen(self, container: Any) -> Any:
-        """What to index for an object that is no tuple or list."""
-        return container
+    def demand(self, nodes: tuple[ir.Node, ...]) -> None:
+        """Raise, as Python needs a number that is not known yet."""
+        raise TypeError("this number is known only when the kernel runs, but a constant is needed")
 
     def pick(self, items: Any, index: Any) -> Any:
         """The item of a tuple or a list at an index that is known when the kernel runs."""

@@ -22,6 +22,8 @@ from crosswire.plugin import dtypes
 
 MOST_SPECULATED = 12
 """A branch with up to this many cheap operations becomes a choice between their results."""
+MOST_UNROLLED = 256
+"""Items of a row, or of a range of values, that a comprehension or an unpacking may take."""
 
 
 class Path(NamedTuple):
@@ -73,6 +75,12 @@ class Range:
     item: Callable[[Any], Any] = lambda number: number
 
     def __iter__(self) -> Iterator[Any]:
+        if len(range(self.start, self.stop, self.step)) > MOST_UNROLLED:
+            raise TypeError(f"only a 'for' statement can go through over {MOST_UNROLLED} items")
+        return self.items()
+
+    def items(self) -> Iterator[Any]:
+        """Those of a range whose bounds are known."""
         return map(self.item, range(self.start, self.stop, self.step))
 
     def counted(self) -> Range:

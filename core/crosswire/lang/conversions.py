@@ -101,13 +101,6 @@ def encoded(x: Value, dtype: DType) -> Any:
     return select(x != x, literal(0x7FC0, uint32), nearest_even).astype(uint16)
 
 
-def largest_within(floating: DType, integer: DType) -> int:
-    """The largest float that is no greater than an integer dtype's maximum."""
-    high = int(np.iinfo(integer).max)
-    dropped = max(high.bit_length() - np.finfo(floating).nmant - 1, 0)
-    return high >> dropped << dropped
-
-
 def _as_float32(x: Value, half: DType) -> Value:
     near = primitive("cast", x, dtype=float32)
     if x.dtype != float64 or half != dtypes.float16:
@@ -121,7 +114,7 @@ def _as_float32(x: Value, half: DType) -> Value:
 def _saturated(x: Value, dtype: DType) -> Value:
     """NaN gives 0, and a number out of range the nearer end. It has no branch, to suit vectors."""
     low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    top = largest_within(x.dtype, dtype)
+    top = dtypes.largest_within(x.dtype, dtype)
     least, greatest = literal(low, x.dtype), literal(top, x.dtype)
     raised = select(x > least, x, least)
     inside = select(x == x, select(raised < greatest, raised, greatest), literal(0, x.dtype))

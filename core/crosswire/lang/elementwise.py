@@ -47,6 +47,12 @@ def apply(name: str, *args: Any, promised: bool = False) -> Any:
     """The elementwise op of that name, with the promotion and the special cases that arrays get."""
     if name == "where":
         return where(*args)
+    if not promised and (quick := current().shortcut(apply, name, args)) is not None:
+        return quick
+    if name in ("minimum", "maximum") and hasattr(type(args[0]), "reduces"):
+        return args[0].reduces(name, args[1])
+    if name in ("minimum", "maximum") and hasattr(type(args[1]), "reduces"):
+        return args[1].reduces(name, args[0])
     common = promoted(*map(type_of, args))
     if name in _FLOAT_ONLY:
         kinds, (dtype, gives) = "biuf", promotion.signature("hypot", common.dtype, weak("f").dtype)
@@ -121,6 +127,8 @@ def _is_huge(x: Any) -> bool:
 
 
 def _operate(name: str, *args: Any) -> Any:
+    if (quick := current().shortcut(_operate, name, args)) is not None:
+        return quick
     types = [type_of(arg) for arg in args]
     # Python's own booleans are integers to all but the comparisons and the bitwise operators.
     if (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.lang.ir import Constant, Node
+from crosswire.lang.ir import Constant, Node, Operation
 from crosswire.plugin import DType
 
 COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -70,6 +70,12 @@ def held(value: Any, dtype: DType) -> bool | int | float:
         return (int(value) - low) % (1 << bits) + low
     with np.errstate(over="ignore"):
         return float(np.asarray(float(value) if abs(value) >= 2**63 else value).astype(dtype))
+
+
+def can_evaluate(node: Operation) -> bool:
+    """Whether `evaluated` has a result for this op, whatever its operands are."""
+    table = _FLOATING if node.args and node.args[-1].dtype.kind == "f" else _WHOLE
+    return node.op == "cast" or node.op in table
 
 
 def evaluated(op: str, dtype: DType, given: DType, values: Sequence[Any]) -> Any:

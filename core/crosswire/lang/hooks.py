@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import count
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -25,7 +26,8 @@ def name(local: str, value: Any) -> Any:
 
 
 def bind(local: str, value: Any) -> Any:
-    return name(local, current().bind(local, value))
+    loops: Any = current()
+    return name(local, loops.bind(local, value))
 
 
 def returning(body: Callable[[], None]) -> Any:
@@ -41,14 +43,18 @@ def each(items: Any, body: Callable[[Any], None], assigned: tuple[str, ...]) -> 
     """A ``for`` loop. One over a range stays a loop, and any other is unrolled."""
     if trace := getattr(type(items), "trace_loop", None):
         trace(items, body, assigned)
-    elif (numbers := library.as_range(items)) is not None:
-        control.counting(numbers, body, assigned)
-    else:
+    elif (numbers := library.as_range(items)) is None:
         control.unrolled(items, body)
+    elif current().evaluates:
+        control.unrolled(numbers.items(), body)
+    else:
+        control.counting(numbers, body, assigned)
 
 
 def repeat(body: Callable[[], None], assigned: tuple[str, ...]) -> None:
-    control.looping(ir.Loop(), body, Locals(body), assigned)
+    if current().evaluates:
+        return control.unrolled(count(), lambda _: body())
+    return control.looping(ir.Loop(), body, Locals(body), assigned)
 
 
 def negation(x: Any) -> Any:
@@ -93,26 +99,28 @@ class _Choices:
         self._items = items
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, Value) and known(index) is None:
+        if isinstance(index, Value) and (known(index) is None or current().evaluates):
             return current().pick(self._items, index)
         return self._items[index]
 
 
 def indexable(container: Any) -> Any:
-    return _Choices(container) if isinstance(container, tuple | list) else current().seen(container)
+    return _Choices(container) if isinstance(container, tuple | list) else container
 
 
-def callee(function: Any) -> Any:
-    """What to call in the place of a function."""
-    builder = current()
-    if replacement := builder.replacement(function) or library.replacement(function):
+def callee(function: Any, checked: bool = False, convert: Any = tracing.converted) -> Any:
+    """What to call in the place of a function. ``checked`` says that a user's kernel calls it."""
+    loops: Any = current() if checked else None
+    if replacement := (checked and loops.replacement(function)) or library.replacement(function):
         return replacement
-    if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
-        if not tracing.is_plain(function.__func__):
-            return function
-        return partial(callee(function.__func__), function.__self__)
     if isinstance(function, partial):
-        return partial(callee(function.func), *function.args, **function.keywords)
-    if isinstance(function, FunctionType) and tracing.is_plain(function):
-        return builder.inlined(function, tracing.converted(function, builder.checked))
-    return builder.untraced(function)
+        return partial(callee(function.func, checked, convert), *function.args, **function.keywords)
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    if not isinstance(plain, FunctionType) or not tracing.is_plain(plain):
+        return loops.untraced(function) if checked else function
+    traced = convert(plain, checked)
+    traced = loops.inlined(plain, traced) if checked else traced
+    return traced if plain is function else partial(traced, function.__self__)
+
+
+checked_callee = partial(callee, checked=True)

@@ -24,7 +24,7 @@ is assigned only as control leaves a body, so within a body it can be used like 
 | `component` | one of the values of a load, by a constant number |
 | `atomic_add` and the like | take a pointer, an index and values, and give the old value |
 | `local_id`, `group_id`, `group_count`, `barrier`, `shuffle` and the like | see `groups` |
-| `proven`, `fail` | see `loops` |
+| `index`, `floor_divide`, `remainder`, `fail` | see `loops` |
 
 A `Target` lists the optional ops that a renderer has besides.
 """
@@ -85,7 +85,15 @@ MATH = frozenset(
 ATOMICS = frozenset(
     f"atomic_{name}" for name in ("add", "min", "max", "or", "exchange", "compare_exchange")
 )
-EFFECTS = ATOMICS | {"store", "barrier", "sub_group_barrier", "fence", "keep_apart", "fail"}
+EFFECTS = ATOMICS | {
+    "store",
+    "barrier",
+    "sub_group_barrier",
+    "fence",
+    "keep_apart",
+    "index",
+    "fail",
+}
 """These ops stay even if nothing uses their result."""
 PINNED = EFFECTS | {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot", "agreeing"}
 """These ops may be neither moved nor shared with an equal one."""
@@ -204,20 +212,26 @@ class Exit:
 
 @dataclass(eq=False, slots=True)
 class Reduction:
-    """A result of a `Parallel` loop. Each list has a variable for each real part of a number."""
+    """A real number that the iterations of a `Parallel` loop contribute to."""
 
     op: str
-    """The elementwise op that joins two values, such as ``add`` or ``maximum``."""
-    partial: list[Variable]
-    """The body joins its own values to these. A worker starts them at ``identity``."""
-    identity: list[Constant]
-    total: list[Variable]
+    """What joins two values: ``add``, ``multiply``, ``and``, ``or``, ``xor``, ``min`` or ``max``,
+    or ``minimum`` or ``maximum``, which give NaN for a NaN. Integers wrap."""
+    identity: Constant
+    partial: Variable
+    """In the body, what this worker has so far. It starts at ``identity``. Nothing assigns it."""
+    updated: Node
+    """At the end of the body, what the worker has then."""
+    total: Variable
     """After the loop, all the workers' values joined."""
 
 
 @dataclass(eq=False, slots=True)
 class Parallel:
-    """Runs its body for each tuple of counters below ``extents``, in any order."""
+    """Runs its body for each tuple of counters below ``extents``, in any order.
+
+    No extent is negative. The body assigns no variable from outside, and has no exit to there.
+    """
 
     counters: list[Variable]
     extents: list[Node]
@@ -266,7 +280,9 @@ def operands(statement: Statement) -> tuple[Node, ...]:
         return (statement.condition,)
     if isinstance(statement, Loop) and (counted := statement.range):
         return counted.start, counted.stop, counted.step
-    return tuple(statement.extents) if isinstance(statement, Parallel) else ()
+    if isinstance(statement, Parallel):
+        return *statement.extents, *[each.updated for each in statement.reductions]
+    return ()
 
 
 def is_speculable(statement: Statement) -> bool:
@@ -276,4 +292,4 @@ def is_speculable(statement: Statement) -> bool:
     return statement.op not in _COSTLY
 
 
-_COSTLY = (MATH - {"abs", "fma", "copysign"}) | {"divide", "modulo"}
+_COSTLY = (MATH - {"abs", "fma", "copysign"}) | {"divide", "modulo", "floor_divide", "remainder"}

@@ -15,6 +15,7 @@ from crosswire.lang.complexes import make_complex
 from crosswire.lang.control import Range, truth
 from crosswire.lang.conversions import cast, typed, value_of
 from crosswire.lang.elementwise import apply, where
+from crosswire.lang.tracing import function
 from crosswire.lang.values import NUMBERS, Value, known, type_of, weak
 from crosswire.plugin import dtypes, promotion
 
@@ -70,7 +71,20 @@ def _len(items: Any) -> Any:
     return len(items) if numbers is None else _extreme(max, numbers.counted().stop, 0)
 
 
+def _sum(items: Any, start: Any = 0) -> Any:
+    return sum(items, start) if as_range(items) is None else _folded_row(operator.add, items, start)
+
+
+@function
+def _folded_row(join: Callable[[Any, Any], Any], items: Any, total: Any) -> Any:
+    for item in items:
+        total = join(total, item)
+    return total
+
+
 def _extreme(native: Any, *args: Any, **named: Any) -> Any:
+    if len(args) == 1 and not named and hasattr(type(args[0]), "as_range"):
+        return _folded_row(partial(_extreme_of_two, native.__name__), args[0], args[0][0])
     items = list(args if args[1:] else args[0])
     if named or not any(map(_is_traced, items)):
         return native(items, **named)
@@ -80,7 +94,7 @@ def _extreme(native: Any, *args: Any, **named: Any) -> Any:
 def _extreme_of_two(name: str, a: Any, b: Any) -> Any:
     for own, other in (a, b), (b, a):
         if hasattr(type(own), "reduces"):
-            return own.reduces(f"{name}imum", other)
+            return own.reduces(name, other)
     if "f" not in (dtypes.kind(type_of(a).dtype), dtypes.kind(type_of(b).dtype)):
         return apply(f"{name}imum", a, b)
     if not current().checked:
@@ -118,8 +132,8 @@ def _real_function(name: str, *args: Any) -> Any:
     return apply(name, *map(_floating, args))
 
 
-def _log(function: Callable[..., Any], x: Any, base: Any = None) -> Any:
-    return function("log", x) if base is None else function("log", x) / function("log", base)
+def _log(of: Callable[..., Any], x: Any, base: Any = None) -> Any:
+    return of("log", x) if base is None else of("log", x) / of("log", base)
 
 
 def _complex_function(name: str, z: Any) -> Any:
@@ -140,6 +154,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     zip: _zip,
     enumerate: _enumerate,
     len: _len,
+    sum: _sum,
     min: partial(_extreme, min),
     max: partial(_extreme, max),
     any: partial(_folded, operator.or_, False),
@@ -181,18 +196,18 @@ _OF_NUMBERS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def replacement(function: Any) -> Any:
+def replacement(callee: Any) -> Any:
     """What a kernel calls in the place of a function of Python or NumPy, or None."""
-    if isinstance(function, np.dtype):
-        return lambda x: x.astype(function) if isinstance(x, Value) else cast(x, function)
-    if isinstance(function, np.ufunc):
-        name = _RENAMED.get(function.__name__, function.__name__)
+    if isinstance(callee, np.dtype):
+        return lambda x: x.astype(callee) if isinstance(x, Value) else cast(x, callee)
+    if isinstance(callee, np.ufunc):
+        name = _RENAMED.get(callee.__name__, callee.__name__)
         known_op = name in promotion.RULES or name in ("exp2", "cbrt", "fmod", "fmin", "fmax")
-        return partial(_on_numbers, function, partial(apply, name)) if known_op else None
+        return partial(_on_numbers, callee, partial(apply, name)) if known_op else None
     try:
-        if function in _OF_NUMBERS:
-            return partial(_on_numbers, function, _OF_NUMBERS[function])
-        return _ALWAYS.get(function)
+        if callee in _OF_NUMBERS:
+            return partial(_on_numbers, callee, _OF_NUMBERS[callee])
+        return _ALWAYS.get(callee)
     except TypeError:  # It cannot be hashed.
         return None
 

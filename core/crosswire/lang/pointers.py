@@ -73,11 +73,11 @@ class Pointer:
     def view(self, dtype: Any) -> Pointer:
         """The same address as a pointer to another dtype, for which it must be aligned."""
         dtype = dtypes.as_dtype(dtype)
-        return self if dtype == self.dtype else Pointer(self._moved(stored(dtype)), dtype)
+        return self if dtype == self.dtype else Pointer(self.moved(stored(dtype)), dtype)
 
     def computed(self) -> Pointer:
         """The same address, worked out here. Constant offsets from it then cost no instruction."""
-        return Pointer(self._moved(self.base.dtype), self.dtype)
+        return Pointer(self.moved(self.base.dtype), self.dtype)
 
     def or_else(self, other: Pointer, *, only_if: Any) -> Pointer:
         """This pointer if a condition holds, and else ``other``, which may be another array's."""
@@ -86,14 +86,14 @@ class Pointer:
             raise TypeError("two pointers to choose between must have one dtype and kind of memory")
         test = cast(only_if, dtypes.bool_).node
         node = current().emit(
-            "select", kind, test, self._moved(kind), other._moved(kind), space=space
+            "select", kind, test, self.moved(kind), other.moved(kind), space=space
         )
         return Pointer(node, self.dtype)
 
     @property
     def address(self) -> Any:
         """As a uint64. Only global memory has one."""
-        node = current().emit("address", dtypes.uint64, self._moved(self.base.dtype))
+        node = current().emit("address", dtypes.uint64, self.moved(self.base.dtype))
         return Value(dtypes.uint64, node)
 
     def is_aligned(self, count: int) -> Any:
@@ -108,7 +108,8 @@ class Pointer:
         index = value_of((self.offset * 2 if self.dtype.kind == "c" else self.offset) + skip)
         return (index.astype(dtypes.int32) if index.kind == "b" else index).node
 
-    def _moved(self, kind: DType) -> ir.Node:
+    def moved(self, kind: DType) -> ir.Node:
+        """A node for this address, as a pointer to one of the dtypes of the IR."""
         if known(self.offset) == 0 and kind == self.base.dtype:
             return self.base
         return current().emit("offset", kind, self.base, self.index(), space=self.base.space)

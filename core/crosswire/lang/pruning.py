@@ -77,9 +77,9 @@ class _Pruner:
             elif isinstance(statement, ir.Operation) and statement.op in ir.EFFECTS:
                 self._pending.append(statement)
             elif isinstance(statement, ir.Parallel):
+                needs[statement] = [*statement.extents, parent]
                 for reduction in statement.reductions:
-                    for total in reduction.total:
-                        needs[total] += [statement, *reduction.partial, *reduction.total]
+                    needs[reduction.total] += [statement, reduction.updated]
             elif isinstance(statement, ir.Loop) and statement.range is None:
                 self._pending.append(statement)  # It may wait for something, or never end.
             for inner in ir.bodies(statement):
@@ -93,7 +93,7 @@ class _Pruner:
                 kept += [statement] if statement.pairs else []
             elif statement in self._live:
                 if isinstance(statement, ir.Parallel):
-                    live = [r for r in statement.reductions if r.partial[0] in self._live]
+                    live = [r for r in statement.reductions if r.total in self._live]
                     statement.reductions = live
                 for inner in ir.bodies(statement):
                     self.swept(inner)

@@ -23,13 +23,6 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return OPERATORS["where"](condition, a, b)
 
 
-def proven(condition: Any) -> Any:
-    """True only if the compiler can tell that the condition always holds. See `loops.ranges`."""
-    if known(condition) is not None:
-        return bool(known(condition))
-    return current().checked and primitive("proven", condition)
-
-
 def _same(x: Value) -> Value:
     return x
 
@@ -38,10 +31,9 @@ def _sign(x: Value) -> Any:
     return where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))
 
 
-@function
 def _floor_divide(a: Value, b: Value) -> Any:
-    if proven((a >= 0) & (b > 0)):
-        return primitive("divide", a, b)
+    if _left_to_analysis(a, b):
+        return primitive("floor_divide", a, b)
     safe = _safe_divisor(b)
     quotient = primitive("divide", a, safe)
     if a.kind == "i":
@@ -50,11 +42,15 @@ def _floor_divide(a: Value, b: Value) -> Any:
     return where(b == 0, 0, quotient)
 
 
-@function
 def _remainder(a: Value, b: Value) -> Any:
-    if proven((a >= 0) & (b > 0)):
-        return primitive("modulo", a, b)
+    if _left_to_analysis(a, b):
+        return primitive("remainder", a, b)
     return _with_sign_of(b, primitive("modulo", a, _safe_divisor(b)))
+
+
+def _left_to_analysis(a: Value, b: Value) -> bool:
+    """At the loop level, the operands' ranges will often show that no special case can arise."""
+    return current().checked and None in (known(a), known(b))
 
 
 def _safe_divisor(b: Value) -> Any:

@@ -51,8 +51,7 @@ class UnsupportedSyntax(Exception):
 
 def rewritten(tree: Definition, checked: bool) -> Definition:
     """``checked`` is for a loop-level kernel and the functions that it calls."""
-    result = _Rewriter(checked).visit(copy.deepcopy(tree))
-    return result[0] if isinstance(result, list) else result
+    return _Rewriter(checked).whole(tree)
 
 
 def assigned(body: Iterable[ast.AST]) -> list[str]:
@@ -81,6 +80,14 @@ def parameters(arguments: ast.arguments) -> list[str]:
     ]
 
 
+def without_annotations(node: ast.FunctionDef) -> ast.FunctionDef:
+    node.returns = None
+    for argument in ast.walk(node.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    return node
+
+
 def hook(name: str, *args: ast.expr) -> ast.Call:
     return ast.Call(ast.Attribute(_load(RUNTIME), name, ast.Load()), [*args], [])
 
@@ -100,7 +107,7 @@ def _arguments(*names: str) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
-def _at(place: ast.AST, statements: list[ast.stmt]) -> list[ast.stmt]:
+def at(place: ast.AST, statements: list[ast.stmt]) -> list[ast.stmt]:
     """New statements get the first line of what they stand for, which an error then shows."""
     for statement in statements:
         if not hasattr(statement, "lineno"):
@@ -109,7 +116,9 @@ def _at(place: ast.AST, statements: list[ast.stmt]) -> list[ast.stmt]:
     return statements
 
 
-class _Rewriter(ast.NodeTransformer):
+class Expressions(ast.NodeTransformer):
+    """Rewrites assignments, calls and the operators that need it, and refuses what cannot be."""
+
     def __init__(self, checked: bool) -> None:
         self._checked, self._numbers = checked, count()
         self._refused = _NEVER | _ONLY_IN_TEMPLATES if checked else _NEVER
@@ -122,20 +131,73 @@ class _Rewriter(ast.NodeTransformer):
             raise UnsupportedSyntax("'else' after a loop", node)
         result = super().visit(node)
         if isinstance(node, ast.stmt):
-            return _at(node, result if isinstance(result, list) else [result])
+            return at(node, result if isinstance(result, list) else [result])
         return ast.copy_location(result, node) if isinstance(node, ast.expr) else result
 
-    def _all(self, body: Iterable[ast.stmt]) -> list[ast.stmt]:
+    def each(self, body: Iterable[ast.stmt]) -> list[ast.stmt]:
         return [new for statement in body for new in self.visit(statement)]
 
-    def _bindings(self, names: Iterable[str]) -> list[ast.stmt]:
+    def bindings(self, names: Iterable[str]) -> list[ast.stmt]:
         return [binding(name, self._bind) for name in names]
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        names = assigned(node.targets)
+        return [self.generic_visit(node), *self.bindings(names)]  # type: ignore[list-item]
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
+        if node.value is None:
+            return [ast.Pass()]
+        return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        if self._checked and isinstance(node.target, ast.Name):
+            value = ast.copy_location(ast.BinOp(_load(node.target.id), node.op, node.value), node)
+            return self.visit_Assign(ast.copy_location(ast.Assign([node.target], value), node))
+        return [self.generic_visit(node), *self.bindings(assigned([node.target]))]  # type: ignore[list-item]
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        node.value = hook(self._bind, ast.Constant(node.target.id), self.visit(node.value))
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if not isinstance(node.ctx, ast.Load):
+            raise UnsupportedSyntax("an assignment to an attribute", node)
+        return self.generic_visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = hook("indexable", node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        node.func = hook("checked_callee" if self._checked else "callee", node.func)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if self._checked and (name := _PARTIAL.get(type(node.op))):
+            if name == "pow" and isinstance(getattr(node.right, "op", None), ast.USub):
+                # In Python `2 ** -k` is a float, and a type cannot depend on the sign of k.
+                node.left = ast.BinOp(node.left, ast.Mult(), ast.Constant(1.0))
+            return hook("total", ast.Constant(name), node.left, node.right)
+        return node
+
+    def whole(self, tree: Definition) -> Definition:
+        """A rewritten copy of a function."""
+        result = self.visit(copy.deepcopy(tree))
+        return result[0] if isinstance(result, list) else result
+
+
+class _Rewriter(Expressions):
+    """Rewrites control flow too."""
 
     def _inner(self, body: list[ast.stmt], *given: str) -> tuple[ast.stmt, ast.expr]:
         """A function of these statements that shares the locals, and the name of it."""
         name, shared = f"{RUNTIME}_{next(self._numbers)}", assigned(body)
         head: list[ast.stmt] = [ast.Nonlocal(shared)] if shared else []
-        inside = [*head, *self._all(body)] or [ast.Pass()]
+        inside = [*head, *self.each(body)] or [ast.Pass()]
         function: Any = ast.FunctionDef(name, _arguments(*given), inside, [], None)
         function.type_params = []
         return function, _load(name)
@@ -162,15 +224,12 @@ class _Rewriter(ast.NodeTransformer):
             body = [inner, ast.Return(hook("returning", name))]
         elif isinstance(body[-1], ast.Return):
             last = body.pop()
-            body = [*self._all(body), self.generic_visit(last)]  # type: ignore[list-item]
+            body = [*self.each(body), self.generic_visit(last)]  # type: ignore[list-item]
         else:
-            body = self._all(body)
-        entry = self._bindings(given) if self._checked else []
-        node.body, node.returns = _at(node, [*self._all(outer), *declared, *entry, *body]), None
-        for argument in ast.walk(node.args):
-            if isinstance(argument, ast.arg):
-                argument.annotation = None
-        return node
+            body = self.each(body)
+        entry = self.bindings(given) if self._checked else []
+        node.body = at(node, [*self.each(outer), *declared, *entry, *body])
+        return without_annotations(node)
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
         return ast.Expr(hook("leave", self.visit(node.value) if node.value else ast.Constant(None)))
@@ -188,58 +247,17 @@ class _Rewriter(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         item = f"{RUNTIME}_item"
         unpack = ast.copy_location(ast.Assign([node.target], _load(item)), node.target)
-        names = ast.Constant(tuple(assigned(node.body)))  # type: ignore[arg-type]
+        names = ast.Constant(tuple(assigned([node.target, *node.body])))  # type: ignore[arg-type]
         body, name = self._inner([unpack, *node.body], item)
         return [body, ast.Expr(hook("each", self.visit(node.iter), name, names))]
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         negated = ast.copy_location(ast.UnaryOp(ast.Not(), node.test), node.test)
-        test = ast.If(negated, _at(node, [ast.Break()]), [])
-        statements = _at(node, [test, *node.body])
+        test = ast.If(negated, at(node, [ast.Break()]), [])
+        statements = at(node, [test, *node.body])
         names = ast.Constant(tuple(assigned(statements)))  # type: ignore[arg-type]
         body, name = self._inner(statements)
         return [body, ast.Expr(hook("repeat", name, names))]
-
-    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
-        names = assigned(node.targets)
-        return [self.generic_visit(node), *self._bindings(names)]  # type: ignore[list-item]
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
-        if node.value is None:
-            return [ast.Pass()]
-        return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
-
-    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
-        if self._checked and isinstance(node.target, ast.Name):
-            value = ast.copy_location(ast.BinOp(_load(node.target.id), node.op, node.value), node)
-            return self.visit_Assign(ast.copy_location(ast.Assign([node.target], value), node))
-        return [self.generic_visit(node), *self._bindings(assigned([node.target]))]  # type: ignore[list-item]
-
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
-        node.value = hook(self._bind, ast.Constant(node.target.id), self.visit(node.value))
-        return node
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if not isinstance(node.ctx, ast.Load):
-            raise UnsupportedSyntax("an assignment to an attribute", node)
-        return self.generic_visit(node)
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load):
-            node.value = hook("indexable", node.value)
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        self.generic_visit(node)
-        node.func = hook("callee", node.func)
-        return node
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        if self._checked and (name := _PARTIAL.get(type(node.op))):
-            return hook("total", ast.Constant(name), node.left, node.right)
-        return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)

@@ -33,6 +33,14 @@ def passed_as(dtype: DType) -> tuple[DType, ...]:
     return (dtypes.uint8,) if dtype == dtypes.bool_ else part_dtypes(dtype)
 
 
+def number_parameter(name: str, dtype: DType) -> tuple[Value, list[ir.Parameter]]:
+    """A number that a launch passes, and the parameters that carry it."""
+    nodes = [ir.Parameter(part, name=name) for part in passed_as(dtype)]
+    return Value(dtypes.uint8, *nodes) != 0 if dtype == dtypes.bool_ else Value(
+        dtype, *nodes
+    ), nodes
+
+
 def traced(
     kernel: Callable[..., None],
     forms: Sequence[Any],
@@ -57,10 +65,9 @@ def traced(
         if isinstance(form, Operand) and not form.scalar:
             parameters.append(ir.Parameter(stored(form.dtype), name=name, space="global"))
             return Pointer(parameters[-1], form.dtype)
-        dtype = form.dtype if isinstance(form, Operand) else form
-        nodes = [ir.Parameter(part, name=name) for part in passed_as(dtype)]
+        value, nodes = number_parameter(name, form.dtype if isinstance(form, Operand) else form)
         parameters.extend(nodes)
-        return Value(dtypes.uint8, *nodes) != 0 if dtype == dtypes.bool_ else Value(dtype, *nodes)
+        return value
 
     names = list(inspect.signature(kernel).parameters)
     with builder.tracing(), tracing.errors_located():
@@ -68,5 +75,9 @@ def traced(
         with suppress(control.Jump):  # It ends in a loop that never does.
             hooks.callee(kernel)(*args, **constants)
     return ir.Function(
-        kernel.__name__, parameters, pruned(builder.body), builder.group_size, builder.resident
+        builder.name or kernel.__name__,
+        parameters,
+        pruned(builder.body),
+        builder.group_size,
+        builder.resident,
     )

@@ -52,7 +52,9 @@ def compiled(tree: Definition, like: CodeType) -> CodeType:
     module.body[0].body = body  # type: ignore[attr-defined]
     flags = like.co_flags & __future__.annotations.compiler_flag
     code = compile(ast.fix_missing_locations(module), like.co_filename, "exec", flags, True)
-    return [*nested([*nested(code)][-1])][-1].replace(co_name=like.co_name)
+    return [*nested([*nested(code)][-1])][-1].replace(
+        co_name=like.co_name, co_qualname=like.co_qualname
+    )
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -72,7 +74,7 @@ def _search(function: FunctionType) -> Definition:
             f"{code.co_filename}): define it in a file or a notebook"
         )
     found = _definitions(text).get(code.co_firstlineno, [])
-    if len(found) == 1 and function.__module__.startswith("crosswire."):
+    if len(found) == 1 and (function.__module__ or "").startswith("crosswire.gpu"):
         return found[0]
     for tree in found:
         if _fingerprint(compiled(tree, code)) == _fingerprint(code):

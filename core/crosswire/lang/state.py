@@ -30,6 +30,7 @@ class Unusable:
     def refuse(self, *args: object) -> NoReturn:
         raise TypeError(self.reason)
 
+    __hash__ = object.__hash__
     __getattr__ = __bool__ = __iter__ = __call__ = __index__ = __len__ = refuse
 
 
@@ -220,9 +221,9 @@ def _thawed(value: Any) -> Any:
 
 
 def _joined(name: str, a: Any, b: Any) -> Any:
-    if a is b or isinstance(a, Unusable):
+    if a is b or type(a) is Unusable:
         return a
-    if isinstance(b, Unusable):
+    if type(b) is Unusable:
         return b
     if a is UNBOUND or b is UNBOUND:
         return b if a is UNBOUND else a
@@ -240,6 +241,9 @@ def _joined(name: str, a: Any, b: Any) -> Any:
         return replace(x, items=items, mutable=mutable)
     if type(a) is type(b) is str and a == b:
         return a
+    for each in a, b:
+        if isinstance(each, Unusable):
+            return Unusable(each.reason)
     return Unusable(
         f"{name!r} holds different things on different paths through the kernel, and only "
         "numbers may differ"

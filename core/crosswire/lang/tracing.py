@@ -83,7 +83,12 @@ def with_code(plain: FunctionType, code: CodeType, hooks: object) -> FunctionTyp
 
 @functools.cache
 def _code(tree: sources.Definition, like: CodeType, checked: bool) -> CodeType:
-    pending = [top := sources.compiled(rewrite.rewritten(tree, checked), like)]
+    return registered(sources.compiled(rewrite.rewritten(tree, checked), like))
+
+
+def registered(top: CodeType) -> CodeType:
+    """Note that a function and those inside it have been rewritten."""
+    pending = [top]
     while pending:
         code = pending.pop()
         _REWRITTEN[id(code)] = code

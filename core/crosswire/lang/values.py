@@ -106,10 +106,12 @@ class Value:
 
     def _known(self) -> Any:
         if (value := known(self)) is None:
-            raise TypeError("this number is known only when the kernel runs, but is needed earlier")
+            current().demand(self.nodes)
         return value
 
     def __repr__(self) -> str:
+        if (number := known(self)) is not None:
+            return repr(number) if self.weak else f"{self.dtype}({number!r})"
         return f"<{'weak ' * self.weak}{self.dtype} in a kernel>"
 
 

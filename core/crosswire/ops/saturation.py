@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.lang.conversions import largest_within
 from crosswire.plugin import Backend, DType, dtypes
+from crosswire.plugin.dtypes import largest_within
 
 
 def saturates(source: DType, target: DType) -> bool:

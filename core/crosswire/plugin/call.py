@@ -44,8 +44,15 @@ class Op:
     """A quick ``rule`` for a call that differs from a typed one only in sizes. From the specs of
     its array inputs, and of its output if that is given, it gives the output's. For any call that
     is unusual or wrong it gives None."""
+    writes: tuple[int, ...] = ()
+    """The positions of the inputs that it writes into. With ``updates``, that is the first."""
+    body: Any = None
+    """For a user's kernel, its traced form."""
 
     def __post_init__(self) -> None:
+        self.writes = (0,) if self.updates else self.writes
+        if self.family == "kernel":  # These come and go, and their names may repeat.
+            return
         if self.name in OPS and OPS[self.name].family != "custom":
             raise ValueError(f"the op name {self.name!r} is taken by Crosswire: choose another")
         OPS[self.name] = self
@@ -117,6 +124,8 @@ class Kernel:
     reports: bool = False
     """It checks indices on the device, so each launch needs a report from the device's journal.
     Kernels of Crosswire's own ops that take indices get one without this."""
+    source: Callable[..., str] | None = None
+    """For a user's kernel: gives the generated code, from the scalars among the inputs."""
 
 
 @dataclass(frozen=True)

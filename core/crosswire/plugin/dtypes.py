@@ -53,6 +53,13 @@ def real_of(dtype: DType) -> DType:
     return _COMPONENTS.get(dtype, dtype)
 
 
+def largest_within(floating: DType, integer: DType) -> int:
+    """The largest float that is no greater than an integer dtype's maximum."""
+    high = int(np.iinfo(integer).max)
+    dropped = max(high.bit_length() - np.finfo(floating).nmant - 1, 0)
+    return high >> dropped << dropped
+
+
 def promote(*dtypes: DType) -> DType:
     """The common dtype, as in NumPy. bfloat16 goes like float16, and the two meet in float32."""
     return reduce(_promote_pair, dtypes)

@@ -81,5 +81,10 @@ def crosswire_composite(call: Call) -> Answer:
 
 
 @hookspec
+def crosswire_kernel(call: Call) -> Answer:
+    """Users' functions that have the decorator ``kernel``."""
+
+
+@hookspec
 def crosswire_custom(call: Call) -> Answer:
     """Ops made by ``define_op``."""

@@ -68,7 +68,7 @@ def for_this_thread(function: Callable[Args, Result]) -> Callable[Args, Result]:
 
 
 class Report:
-    """Two ``i64`` where a kernel leaves an index out of range, and its axis's length (never 0)."""
+    """Two ``i64`` where a kernel leaves an index out of range, and its axis's length (-1 for 0)."""
 
     __slots__ = ("handle", "inbox", "words")
     inbox: list[tuple["Journal", Fault]]
@@ -146,7 +146,7 @@ class Journal:
             for fault in due:
                 fault.raised = True
         if due:
-            index, length = due[0].index, due[0].length
+            index, length = due[0].index, max(due[0].length, 0)
             raise IndexError(f"index {index} is out of range for an axis of length {length}")
 
     def check(self, handle: Handle, spec: Spec) -> None:
@@ -289,10 +289,7 @@ def watched(call: Call, kernel: Kernel) -> Kernel:
 
 def gets_report(call: Call, kernel: Kernel) -> bool:
     """Whether each launch of this kernel has a report, for an index that is out of range."""
-    op = call.op
-    return (
-        kernel.reports or op.family == "kernel" or (op.name in TAKE_INDICES and not kernel.library)
-    )
+    return kernel.reports or (call.op.name in TAKE_INDICES and not kernel.library)
 
 
 def reporting(launch: Callable[..., object]) -> Callable[..., None]:

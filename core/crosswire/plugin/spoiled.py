@@ -72,14 +72,15 @@ def after_kernel(
     spoiled: Sequence[Stretch], call: Call, addresses: Sequence[int], found: Fault | None
 ) -> list[Stretch]:
     """What is spoiled after a kernel. ``addresses`` are those of its input and output arrays."""
-    inputs = [spec for spec in call.inputs if not spec.scalar]
-    arrays = list(zip(addresses, (*inputs, *call.outputs), strict=True))
-    reads = [span(*array) for array in arrays[: len(inputs)]]
+    places = [k for k, spec in enumerate(call.inputs) if not spec.scalar]
+    specs = [call.inputs[k] for k in places] + [*call.outputs]
+    arrays = list(zip(addresses, specs, strict=True))
+    inputs = dict(zip(places, arrays, strict=False))
     # What an update finds in its target stays where it is.
-    fault = found or cause(spoiled, reads[call.op.updates :])
-    left = list(spoiled)
-    for address, spec in arrays[:1] if call.op.updates else arrays[len(inputs) :]:
-        written, whole = span(address, spec), spec.contiguous and not call.op.updates
+    fault = found or cause(spoiled, [span(*inputs[k]) for k in places[call.op.updates :]])
+    left, updated = list(spoiled), [inputs[k] for k in call.op.writes]
+    for number, (address, spec) in enumerate(updated + arrays[len(places) :]):
+        written, whole = span(address, spec), spec.contiguous and number >= len(updated)
         left = overwritten(left, written, whole)
         if fault and (whole or not fault.raised):
             left.append(Stretch(*written, fault, whole))

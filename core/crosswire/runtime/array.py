@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import count, repeat
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -202,6 +203,26 @@ def may_overlap(a: Array, b: Array) -> bool:
         return False
     (low_a, high_a), (low_b, high_b) = byte_range(a, start_a), byte_range(b, start_b)
     return low_a < high_b and low_b < high_a
+
+
+def overlap(a: Array, b: Array) -> bool:
+    """`may_overlap`, but false too for views that interleave, as the columns of a matrix do."""
+    if not (may_overlap(a, b) and a._spec.size and b._spec.size and a.device is b.device):
+        return False
+    if a._root is b._root or a._root._handle is b._root._handle:
+        starts = [x._offset * x.itemsize for x in (a, b)]
+    else:
+        starts = [a.device.runtime.address(x._handle) for x in (a, b)]  # type: ignore[attr-defined]
+    return bool(np.shares_memory(*map(_outline, (a, b), starts)))
+
+
+def _outline(x: Array, start: int) -> Any:
+    """A NumPy array with the same layout, for arithmetic on addresses alone."""
+    strides = tuple([stride * x.itemsize for stride in x._spec.strides])
+    interface = {"version": 3, "data": (start + 1, True), "typestr": f"|V{x.itemsize}"}
+    return np.asarray(
+        SimpleNamespace(__array_interface__=interface | {"shape": x.shape, "strides": strides})
+    )
 
 
 def byte_range(x: Array, start: int) -> tuple[int, int]:

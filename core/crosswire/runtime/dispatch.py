@@ -18,7 +18,7 @@ from crosswire.ops.fused import INDEX
 from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.program import ROW_REDUCTIONS
-from crosswire.runtime import pending, policy, resizing, runners, transfer
+from crosswire.runtime import backends, pending, policy, resizing, runners, transfer
 from crosswire.runtime.array import Array, may_overlap, same_view
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.routing import Route, asking, resolve
@@ -320,8 +320,9 @@ def _finish(call: Call, result: Any) -> Any:
 def _again(call: Call, operands: Sequence[Any], changed: Sequence[Any], device: Device) -> Any:
     """Run the call on copies of its operands."""
     result = apply(call.op, *changed, **call.params, device=device)
-    if call.op.updates and changed[0] is not operands[0]:
-        assign(operands[0], moved(changed[0], call.device))
+    for k in call.op.writes:
+        if changed[k] is not operands[k]:
+            assign(operands[k], moved(changed[k], call.device))
     return _finish(call, result)
 
 
@@ -342,8 +343,11 @@ def _by_converting(route: Route, *operands: Any) -> Any:
 def _on_the_host(route: Route, *operands: Any) -> Any:
     call = route.call
     policy.permit_host(call.op.name, call.device, route.reasons)
-    changed = [moved(x, REFERENCE) if isinstance(x, Array) else x for x in operands]
-    return _again(call, operands, changed, REFERENCE)
+    # The reference device would run a user's kernel in Python.
+    compiling = backends.devices_of("cpu") if call.op.family == "kernel" else ()
+    host = next((device for device in compiling if device is not call.device), REFERENCE)
+    changed = [moved(x, host) if isinstance(x, Array) else x for x in operands]
+    return _again(call, operands, changed, host)
 
 
 def _by_constant(route: Route, *operands: Any) -> Any:

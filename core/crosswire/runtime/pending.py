@@ -69,7 +69,7 @@ def settling(runner: Callable[..., Any], op: Op, in_place: bool) -> Callable[...
     """A runner that calls `settle` for its operands first."""
 
     def run(*operands: Any) -> Any:
-        settle(operands, operands[:1] if op.updates else operands[-1:] if in_place else ())
+        settle(operands, operands[-1:] if in_place else [operands[k] for k in op.writes])
         return runner(*operands)
 
     return run

@@ -70,6 +70,8 @@ def resolve(call: Call) -> Route:
 
 def needs_no_kernel(call: Call) -> bool:
     """Whether the call writes no element, or the same number to each."""
+    if call.op.family == "kernel":
+        return not (call.op.writes or call.outputs)
     if call.op.updates:
         return not all(map(_SIZE, call.inputs[:2]))
     return call.constant is not None or not any(map(_SIZE, call.outputs))

@@ -81,7 +81,7 @@ Operand: TypeAlias = Ref | Scalar
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """One step. An op that updates its first input has that as its output too."""
+    """One step. The inputs that an op writes into are the last of its outputs too."""
 
     inputs: tuple[Operand, ...]
     outputs: tuple[Ref, ...]
@@ -145,7 +145,7 @@ class Compute(Node):
 
     def __post_init__(self) -> None:
         Node.__post_init__(self)
-        if self.call.op.updates:
+        if self.call.op.writes:
             self.overwrites = False
 
     def with_operands(self, inputs: tuple[Operand, ...], outputs: tuple[Ref, ...]) -> Self:
@@ -162,7 +162,7 @@ class Compute(Node):
     @property
     def operands(self) -> tuple[Operand, ...]:
         """The arguments of its kernel."""
-        return *self.inputs, *(() if self.call.op.updates else self.outputs), *self.scratch
+        return *self.inputs, *self.outputs[: len(self.call.outputs)], *self.scratch
 
     @property
     def name(self) -> str:

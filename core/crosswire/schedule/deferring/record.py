@@ -178,8 +178,9 @@ class LiveRecord(PacedRecord):
         with self.lock:
             if self.watching:
                 self.sources[len(self.entries)] = source()
-            if signature.target is not None and not self.owns(x := operands[signature.target]):
-                self.written.add(id(x._root))
+            for x in signature.written(operands):
+                if not self.owns(x):
+                    self.written.add(id(x._root))
             results = self.append(signature, operands, self._code)
             if why:
                 self.cut(why, results if isinstance(results, tuple) else [results])
@@ -210,7 +211,7 @@ class LiveRecord(PacedRecord):
         ]
         if signature.urgent:
             return signature.urgent, operands
-        if signature.target in places:
+        if any(k in places for k in signature.targets):
             return "it writes memory that another library has", operands
         if not all(shared.worth_copying(operands[i], signature) for i in places):
             return "it reads much memory that another library has", operands

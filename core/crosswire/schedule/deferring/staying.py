@@ -121,8 +121,9 @@ def _recipes(record: Record, carried: int) -> tuple[dict[int, Recipe], set[int]]
     for position, entry in enumerate(record.entries):
         signature: Signature = entry[0]
         count = len(signature.operands) - len(entry) + 1
-        if signature.target is not None:
-            changed.add(_root(entry[1 if signature.target == 0 else -1]))
+        if signature.targets:
+            places = [k for k, spec in enumerate(signature.operands) if not spec.scalar]
+            changed.update([_root(entry[1 + places.index(k)]) for k in signature.targets])
         elif signature.call and len(signature.outputs) == 1 and regions.fusable(signature.call):
             recipes[code] = Recipe(
                 entry, record.numbers[number : number + count], position < carried

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Literal
 
-from crosswire.errors import UnsupportedError
+from crosswire.errors import DeviceMismatchError, UnsupportedError
 from crosswire.plugin import Call, Device, Spec
 from crosswire.runtime.array import Abstract
 from crosswire.runtime.dispatch import SIGNATURES_KEPT, active
@@ -111,8 +111,15 @@ class _Placement:
 
     def _choose(self, node: Compute) -> tuple[Device, str]:
         facts, holdings, call = self._facts, self.holdings, node.call
-        for buffer in filter(holdings.exists, node.writes):
-            return holdings.home(buffer), "it writes an array there"
+        if written := sorted(filter(holdings.exists, node.writes), key=lambda b: not b.external):
+            device = holdings.home(written[0])
+            for buffer in written[1:]:
+                if buffer.external and holdings.home(buffer) is not device:
+                    raise DeviceMismatchError(
+                        f"{call.op} writes arrays of {device} and of {holdings.home(buffer)}"
+                    )
+                holdings.read(buffer.whole, device, node.source)
+            return device, "it writes an array there"
         wanted, why = self._wish(node)
         if wanted and not facts.runs(call, wanted):
             why = f"{wanted} lacks it"

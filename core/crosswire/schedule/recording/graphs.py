@@ -60,8 +60,8 @@ class Nodes:
             roots.append(root := Buffer(spec if spec.contiguous else spec.dense()).whole)
             outputs.append(root if spec.contiguous else root.seen_as(spec))
         if call := signature.call:
-            if signature.target is not None:
-                outputs = [operands[signature.target]]
+            if signature.targets:
+                outputs += [operands[k] for k in signature.targets]
                 del operands[len(call.inputs) :]
             node = Compute(tuple(operands), tuple(outputs), source, call)
             if self._pinned:

@@ -57,8 +57,8 @@ class Signature:
     """Bytes plus operations."""
     launches: bool = False
     """Its device queues work, so an eager call takes several times as long as on the host."""
-    target: int | None = None
-    """The position of the operand that it writes."""
+    targets: tuple[int, ...] = ()
+    """The positions of the operands that it writes."""
     checks: tuple[tuple[int, Callable[[Any], Any]], ...] = ()
     """For each number that may not fit its dtype, its position and a function that then raises."""
     urgent: str = ""
@@ -76,8 +76,8 @@ class Signature:
             self.eager = self.find(EAGER, operands)
         return self.eager(*operands)
 
-    def written(self, operands: Sequence[Any]) -> tuple[Array, ...]:
-        return () if self.target is None else (operands[self.target],)
+    def written(self, operands: Sequence[Any]) -> list[Array]:
+        return [operands[k] for k in self.targets]
 
 
 class Record:

@@ -105,11 +105,11 @@ class Recorder(Dispatcher):
         signature = Signature(
             "op",
             call.inputs + call.outputs * in_place,
-            () if in_place or op.updates else call.outputs,
+            () if in_place else call.outputs,
             find,
             work=call.nbytes + call.operations,
             launches=queues(call.device),
-            target=0 if op.updates else len(call.inputs) if in_place else None,
+            targets=(len(call.inputs),) if in_place else op.writes,
             checks=tuple(checks),
             urgent="" if self.mixing else _urgency(call, route),
             call=call,
@@ -140,7 +140,7 @@ def may_raise(call: Call) -> bool:
     """Whether eager code raises at this call for some values of its operands."""
     # A device that queues work reports a bad index at the next wait, in eager code too.
     fallible = call.op.family in ("index", "custom") or call.op.name == "quant_rows"
-    return fallible and not queues(call.device)
+    return not queues(call.device) and (call.op.body.may_fail(call) if call.op.body else fallible)
 
 
 def _eager_runner(

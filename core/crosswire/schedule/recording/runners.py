@@ -62,18 +62,18 @@ def recording(signature: Signature) -> Runner:
         return lambda *operands: local.record.attend(signature, operands)
     checks = dict(signature.checks)
     scalars = tuple([spec.scalar for spec in operands])
-    bind = _binder(scalars, signature.target, tuple(checks), bool(outputs))
+    bind = _binder(scalars, signature.targets, tuple(checks), bool(outputs))
     return bind(signature, outputs[0] if outputs else None, *checks.values())
 
 
 @lru_cache(maxsize=FORMS_KEPT)
 def _binder(
-    scalars: tuple[bool, ...], target: int | None, checked: tuple[int, ...], makes: bool
+    scalars: tuple[bool, ...], targets: tuple[int, ...], checked: tuple[int, ...], makes: bool
 ) -> Callable[..., Runner]:
     arrays = [i for i, scalar in enumerate(scalars) if not scalar]
     numbers = [i for i, scalar in enumerate(scalars) if scalar]
     coding = [_CODING.format(i=i) for i in arrays]
-    coded = [f"c{i}" for i in arrays] + [f"record.admit_write(x{target})"] * (target is not None)
+    coded = [f"c{i}" for i in arrays] + [f"record.admit_write(x{i})" for i in targets]
     text = _BINDER.format(
         checks="".join(f"check{i}, " for i in checked),
         operands="".join(f"x{i}, " for i in range(len(scalars))),

@@ -35,8 +35,8 @@ _BUILTINS = (
 )
 # These read the machine's state, hand out memory, or call a function that they are given.
 _UNTRUSTED = (
-    "apply csr_array default_rng device devices explain fallback from_dlpack from_gguf jit load_on "
-    "plugins profile random_blocks shard synchronize to_numpy unpickle"
+    "apply csr_array default_rng device devices explain fallback from_dlpack from_gguf jit kernel "
+    "load_on plugins profile random_blocks shard synchronize to_numpy unpickle"
 )
 _ATTRIBUTES = (
     "backend bits eps kind max min name smallest_normal start step stop type "

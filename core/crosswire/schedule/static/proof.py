@@ -46,7 +46,7 @@ _MISSING = object()
 _IMMUTABLE = 1 << 8
 """The flag of a class whose members cannot be changed."""
 _PLAIN_ACCESS = (object, SimpleNamespace, ModuleType, type)
-_HARMLESS = {"__call__", "__init__", "__new__", "__post_init__", "__repr__"}
+_HARMLESS = {"__reduce__", "__call__", "__init__", "__new__", "__post_init__", "__repr__"}
 """The special methods that a callable object may have if the function uses it as a value."""
 
 
@@ -178,6 +178,14 @@ class Proof:
         elif isinstance(value, Inlined) and value._transparent:
             self._require(f"{variable}._transparent", True)
             self._callable(self._part(path, "_function"), positional, named)
+        elif kind.__module__ == "crosswire.functions.kernel_function" and (
+            unchanged := value.guard()
+        ):
+            self._require(variable, value)
+            self._constants[name := f"unchanged{id(unchanged):x}"] = unchanged
+            self._assert(f"{name}()")
+            for argument in (*positional, *named.values()):
+                self._value(argument)
         elif isinstance(value, partial) and kind.__call__ is partial.__call__:
             count, keys = len(value.args), list(value.keywords)
             self._assert(f"(len({variable}.args), list({variable}.keywords)) == {count, keys!r}")

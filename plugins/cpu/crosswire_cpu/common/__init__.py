@@ -7,5 +7,5 @@
 | `loops` | nested loops over strided operands |
 | `operations`, `accumulators` | the elementwise steps of a program, and its reductions |
 | `scaled` | floats with an exponent of their own, for products |
-| `exponential`, `ufuncs` | ``exp``, ``log`` and ``tanh`` written out; NumPy's loops for the rest |
+| `exponential`, `trigonometric`, `ufuncs` | functions written out; NumPy's loops for the rest |
 """

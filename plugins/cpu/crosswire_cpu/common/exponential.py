@@ -54,7 +54,7 @@ def exp(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     info, size, square = np.finfo(x.dtype), abs(x), x * x
     odd_terms = _tanh_series(_FORMATS[x.dtype].tanh_terms)
-    near_zero = fma(size * square, _polynomial(square, odd_terms[1:]), size)
+    near_zero = fma(size * square, polynomial(square, odd_terms[1:]), size)
     series, _, biased = _reduced(2 * where(size > TANH_IS_ONE, TANH_IS_ONE, size), info.maxexp - 1)
     further = 1 - 2 / fma(series, (biased << info.nmant).view(x.dtype), 1)
     return intrinsic("copysign", where(size < TANH_SERIES_BELOW, near_zero, further), x)
@@ -70,7 +70,7 @@ def log(x: Value) -> Value:
     n = where(subnormal, n - boost, n)
     f = ((bits & (2**info.nmant - 1)) + lowest).view(x.dtype) - 1
     s, half_square = f / (2 + f), 0.5 * f * f
-    series = _polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    series = polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
     small = fma(s, fma(s * s, series, half_square), n * form.ln2_low) - half_square
     special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), fma(n, form.ln2_high, f + small), special)
@@ -85,7 +85,7 @@ def _reduced(x: Value, bias: int) -> tuple[Value, Value, Value]:
     n = shifted - shifter
     r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
     terms = [1 / math.factorial(power) for power in range(form.exp_terms)]
-    return _polynomial(r, terms), n, shifted.view(unsigned(x.dtype))
+    return polynomial(r, terms), n, shifted.view(unsigned(x.dtype))
 
 
 def _scaled(x: Value, n: Value) -> Value:
@@ -101,7 +101,8 @@ def _scaled(x: Value, n: Value) -> Value:
     return a.made(raw).shuffle(range(x.lanes))
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """With the coefficients of rising powers."""
     total = x.full(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)

@@ -20,7 +20,8 @@ class Frame:
         self.module = new_module()
         self.code = Code(self.module, name, 4)
         words, self.start, self.stop, self._workspace = self.code.args
-        self._words = map(Pointer.at(words, int64).__getitem__, count())
+        self.words = Pointer.at(words, int64)
+        self._words = map(self.words.__getitem__, count())
         self.pointers = [self.pointer(dtype) for dtype in operands]
 
     def word(self) -> Value:

@@ -7,9 +7,17 @@ from typing import Protocol
 
 import numpy as np
 
-from crosswire.lang.conversions import largest_within
 from crosswire.plugin import DType, Program, Step, dtypes
-from crosswire.plugin.dtypes import HALVES, float32, float64, int32, int64, uint32, uint64
+from crosswire.plugin.dtypes import (
+    HALVES,
+    float32,
+    float64,
+    int32,
+    int64,
+    largest_within,
+    uint32,
+    uint64,
+)
 from crosswire_cpu.common import ufuncs
 from crosswire_cpu.common.code import Code, Variable, symbol
 from crosswire_cpu.common.exponential import exp, log, tanh
@@ -197,15 +205,19 @@ def call_numpy(
 
 def _borrowed(code: Code, op: str, args: list[Value], source: Source) -> Value:
     lanes = max(arg.lanes for arg in args)
+    return borrowed(code, op, args, source.used(lanes) if lanes > 1 else 1)
+
+
+def borrowed(code: Code, op: str, args: list[Value], used: Value | int) -> Value:
+    """What NumPy's loop gives in the first lanes."""
+    lanes = max(arg.lanes for arg in args)
     lengths = [*[arg.lanes for arg in args], lanes]
     # The padding keeps the buffers apart: NumPy takes those that touch for overlapping.
     buffers = [code.stack(length + 1, args[0].dtype) for length in lengths]
     for buffer, arg in zip(buffers, args, strict=False):
         buffer.store(arg)
     strides = [int(length == lanes) for length in lengths]
-    call_numpy(
-        code, op, source.used(lanes) if lanes > 1 else 1, list(zip(buffers, strides, strict=True))
-    )
+    call_numpy(code, op, used, list(zip(buffers, strides, strict=True)))
     return buffers[-1].load(lanes)
 
 

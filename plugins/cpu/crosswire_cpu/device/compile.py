@@ -69,18 +69,28 @@ def machine_code(module: Any, name: str, machine: Any) -> bytes:
     # reserving room for it. One byte there reserves a page.
     byte = ir.IntType(8)
     ir.GlobalVariable(module, byte, f"{name}_data").initializer = byte(0)
-    module = llvm.parse_assembly(str(module))
+    return machine.emit_object(_optimised(module, name, machine))
+
+
+def listing(module: Any) -> str:
+    """The LLVM assembly of a module's first function, as it is after optimisation."""
+    return str(_optimised(module, module.functions[0].name, _machine()))
+
+
+def _optimised(written: Any, name: str, machine: Any) -> Any:
+    module = llvm.parse_assembly(str(written))
     module.data_layout = str(machine.target_data)
     module.verify()
     for item in (*module.functions, *module.global_variables):
         if not item.name.startswith(name) and not item.is_declaration:
             item.linkage = "internal"
-    # Generated loops are vectorised and unrolled as written.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
+    # Our own loops are vectorised and unrolled as written. A user's module asks for more.
+    more = getattr(written, "optimised", False)
+    options = llvm.create_pipeline_tuning_options(speed_level=2 if more else 1)
+    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = more
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
-    return machine.emit_object(module)
+    return module
 
 
 def _text(part: Any) -> str:

@@ -75,8 +75,8 @@ def _write(payload: int, name: str) -> Any:
             code.leave()
         code.call("Py_DecRef", result, returns=None)
     team = where(long, threads.pool(code)[Shared.THREADS], 1)
-    words, job = code.stack(plan[Head.MOST_WORDS]), code.stack(Job.COUNTERS + team * LINE)
-    job[Job.WORDS] = words.address
+    words, job = code.stack(plan[Head.MOST_WORDS] + 1) + 1, code.stack(Job.COUNTERS + team * LINE)
+    job[Job.WORDS], words[threads.STATUS_WORD] = words.address, (job + Job.STATUS).address
     gil = _Gil(code, long)
 
     place = Variable(code.number(Head.END))
@@ -128,7 +128,7 @@ def _run_stage(code: Code, stage: Pointer, job: Pointer, team: Value, gil: _Gil)
     offered, raised = (Variable(code.number(False, bool_)) for _ in range(2))
     outcome = Variable(code.number(0))
     with code.repeat() as until:
-        with code.when(gil.patience.value <= 0):
+        with code.when((gil.patience.value <= 0) & (threads.read(job + Job.STATUS) == 0)):
             raised.value = gil.interrupted()
         until(raised.value)
         with code.when((shares > 1) & ~offered.value):
@@ -141,11 +141,16 @@ def _run_stage(code: Code, stage: Pointer, job: Pointer, team: Value, gil: _Gil)
     starved = outcome.value == threads.NO_MEMORY
     with code.when(raised.value | starved):
         threads.cancel(code, job)
+
+    def look() -> None:
+        with code.when(threads.read(job + Job.STATUS) == 0), code.when(gil.interrupted()):
+            threads.cancel(code, job)
+
     with code.when(offered.value):
-        threads.withdraw(code)
+        threads.withdraw(code, look)
     with code.when(job[Job.STATUS] != 0):
         gil.take()
-        with code.when(raised.value):
+        with code.when(code.call("PyErr_Occurred") != 0):
             code.leave()
         with code.when(starved):
             code.leave(code.call("PyErr_NoMemory"))

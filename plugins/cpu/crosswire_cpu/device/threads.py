@@ -70,6 +70,10 @@ class Job(IntEnum):
     COUNTERS = LINE
 
 
+STATUS_WORD = -1
+"""Ahead of a function's arguments lies the address of its job's status."""
+WATCH_US = 100_000
+"""How long a caller that waits for the pool sleeps between two looks for Ctrl-C."""
 NO_MEMORY = -1
 """What ``work`` returns in place of whether it finished."""
 
@@ -93,7 +97,7 @@ def write_work(module: Any) -> None:
         share = where(turn < shares, turn, turn - shares)
         begin, end = (job[Job.CHUNKS] * (share + n) // shares for n in (0, 1))
         with code.repeat() as until:
-            until((quota.value == 0) | (_read(job + Job.STATUS) != 0))
+            until((quota.value == 0) | (read(job + Job.STATUS) != 0))
             chunk = begin + _change("add", job + Job.COUNTERS + share * LINE, code.number(1))
             until(chunk >= end)
             stop = minimum((chunk + 1) * grain, items)
@@ -124,17 +128,22 @@ def offer(code: Code, job: Pointer) -> Value:
     return taken
 
 
-def withdraw(code: Code) -> None:
-    """Wait until no thread works on the job that was offered, and free the pool."""
+def withdraw(code: Code, meanwhile: Callable[[], None]) -> None:
+    """Wait until no thread works on the job that was offered, and free the pool.
+
+    ``meanwhile`` writes what is done now and then during a long wait.
+    """
     shared, spins = pool(code), Variable(code.number(0))
     _change("xchg", shared + Shared.JOB, code.number(CLOSING))
     with code.repeat() as until:
-        until(_read(shared + Shared.HELPERS) == 0)
+        until(read(shared + Shared.HELPERS) == 0)
         _pause(code)
         spins.value += 1
         # The helper may be waiting for this very core.
         with code.when(spins.value > SPINS):
-            _sleep(code, shared + Shared.SEATS, lambda: _read(shared + Shared.HELPERS) == 0)
+            _sleep(
+                code, shared + Shared.SEATS, lambda: read(shared + Shared.HELPERS) == 0, meanwhile
+            )
     _change("xchg", shared + Shared.JOB, code.number(0))
 
 
@@ -152,16 +161,16 @@ def _write_worker(name: str) -> Any:
     seen, spins = Variable(code.number(0)), Variable(code.number(0))
     with code.repeat():
         with code.repeat() as until:
-            until(_read(shared + Shared.EPOCH) != seen.value)
+            until(read(shared + Shared.EPOCH) != seen.value)
             _pause(code)
             spins.value += 1
             with code.when(spins.value > SPINS):
-                _sleep(code, seat, lambda: _read(shared + Shared.EPOCH) != seen.value)
+                _sleep(code, seat, lambda: read(shared + Shared.EPOCH) != seen.value)
                 spins.value = code.number(0)
-        seen.value = _read(shared + Shared.EPOCH)
+        seen.value = read(shared + Shared.EPOCH)
         _note_core(code, seat)
         _change("add", shared + Shared.HELPERS, code.number(1))
-        job = Pointer.at(_read(shared + Shared.JOB), int64)
+        job = Pointer.at(read(shared + Shared.JOB), int64)
         with code.when(job.address > CLOSING), code.when(index < job[Job.SHARES]):
             code.call("work", job.address, index, -1)
             spins.value = code.number(0)
@@ -174,7 +183,7 @@ def _write_worker(name: str) -> Any:
 def _note_core(code: Code, seat: Pointer) -> None:
     if LINUX:
         core = code.call("sched_getcpu", returns=int32).to(int64) + 1
-        with code.when(_read(seat + Seat.CORE) != core):
+        with code.when(read(seat + Seat.CORE) != core):
             _change("xchg", seat + Seat.CORE, core)
 
 
@@ -186,7 +195,7 @@ def _steer_away(code: Code, seat: Pointer) -> None:
     if not LINUX:
         return
     core = code.call("sched_getcpu", returns=int32).to(int64)
-    with code.when((core >= 0) & (_read(seat + Seat.CORE) == core + 1)):
+    with code.when((core >= 0) & (read(seat + Seat.CORE) == core + 1)):
         _change("xchg", seat + Seat.CORE, code.number(0))
         allowed, size, own = code.stack(MASK_WORDS), 8 * MASK_WORDS, code.number(0, int32)
         with code.when(
@@ -197,22 +206,34 @@ def _steer_away(code: Code, seat: Pointer) -> None:
             code.call("pthread_setaffinity_np", thread, size, allowed.address, returns=int32)
 
 
-def _sleep(code: Code, seat: Pointer, ready: Callable[[], Value]) -> None:
+def _sleep(
+    code: Code,
+    seat: Pointer,
+    ready: Callable[[], Value],
+    meanwhile: Callable[[], None] | None = None,
+) -> None:
     """Block until `_wake`, which whoever makes ``ready()`` true calls afterwards.
 
-    No wait has a time limit, as the shortest lasts up to 16 ms on Windows.
+    No wait relies on a time limit, as the shortest lasts up to 16 ms on Windows.
     """
     _change("xchg", seat + Seat.ASLEEP, code.number(1))
     awake = Variable(ready())
     with code.when(awake.value):
         # If a waker has cleared the flag first, its release of the lock must be consumed.
         awake.value = _rouse(code, seat)
-    with code.when(~awake.value):
-        code.call("PyThread_acquire_lock", seat[Seat.LOCK], code.number(1, int32), returns=int32)
+    with code.repeat() as until:
+        until(awake.value)
+        how = WATCH_US if meanwhile else -1, code.number(0, int32)
+        awake.value = (
+            code.call("PyThread_acquire_lock_timed", seat[Seat.LOCK], *how, returns=int32) == 1
+        )
+        until(awake.value)
+        if meanwhile:
+            meanwhile()
 
 
 def _wake(code: Code, seat: Pointer) -> None:
-    with code.when(_read(seat + Seat.ASLEEP) != 0), code.when(_rouse(code, seat)):
+    with code.when(read(seat + Seat.ASLEEP) != 0), code.when(_rouse(code, seat)):
         code.call("PyThread_release_lock", seat[Seat.LOCK], returns=None)
 
 
@@ -227,7 +248,8 @@ def _pause(code: Code) -> None:
         code.call("llvm.aarch64.isb", code.number(15, int32), returns=None)
 
 
-def _read(place: Pointer) -> Value:
+def read(place: Pointer) -> Value:
+    """A word that other threads may change."""
     kind = place.address.raw.type
     raw = place.builder.load_atomic(place.raw, "seq_cst", 8, typ=kind)
     return Value(place.builder, raw, int64)

@@ -1,0 +1,218 @@
+"""A user's kernel as a callable: from its arguments and globals to an op and its operands."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from crosswire.errors import UnsupportedError
+from crosswire.functions.host import asarray
+from crosswire.functions.operands import STRONG
+from crosswire.lang import sources, trees
+from crosswire.lang.loops import captures, trace
+from crosswire.lang.loops.captures import Origin, Snapshot
+from crosswire.ops import checks
+from crosswire.ops.kernel import op_for
+from crosswire.plugin import Device, Op, dtypes
+from crosswire.runtime import runners, selection
+from crosswire.runtime.array import Array, overlap
+from crosswire.runtime.dispatch import apply, require_writable
+from crosswire.runtime.routing import resolve
+from crosswire.runtime.signature import default_dtype, typed_call
+
+TRACES_KEPT = 256
+"""Of one function: for different dtypes, numbers of axes, and values that are compiled in."""
+SIGNATURES_KEPT = 4096
+
+
+class _History:
+    """What the calls so far have taught about a function, which all its kernels share."""
+
+    def __init__(self) -> None:
+        self.ops: dict[Any, Op] = {}
+        self.needed: set[tuple[Origin, str, int]] = set()
+        """The numbers and lengths that must be constants, as for the size of a local array."""
+        self._seen: dict[Origin, Any] = {}
+
+    def passes(self, origin: Origin, number: Any) -> bool:
+        """Arguments are operands. A global is compiled in, until it is seen to change."""
+        if (origin, "value", 0) in self.needed:
+            return False
+        if not isinstance(origin[0], CodeType) or hasattr(number, "_spec"):
+            return True
+        if self._seen.setdefault(origin, repr(number)) != repr(number):
+            self._seen[origin] = None
+        return self._seen[origin] is None
+
+
+_history = functools.lru_cache(maxsize=1024)(lambda code: _History())
+
+
+class _Prepared(NamedTuple):
+    """A call's op, and all its operands."""
+
+    op: Op
+    operands: list[Any]
+    device: Device
+
+
+class KernelFunction:
+    """A function that `kernel` has compiled. Call it as the function itself would be called."""
+
+    def __init__(self, function: FunctionType) -> None:
+        functools.update_wrapper(self, function)
+        self.kernel_function = function
+        self._history = _history(function.__code__)
+        self._quick: dict[tuple[Any, ...], tuple[Op, list[Any]]] = {}
+        self._unchanged: Callable[[], bool] = bool
+        """Whether the globals are still those that the entries of ``_quick`` were made for."""
+        Snapshot(lambda origin, number: False).form(function, ())  # The file may change later.
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.kernel_function.__qualname__}>"
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        forms = []
+        for x in args:
+            forms.append(getattr(x, "_spec", None) or type(x))
+        if not named and (quick := self._quick.get((*forms,))) and self._unchanged():
+            return _run(quick[0], (*args, *quick[1]))
+        op, operands, device = self._prepare(args, named, (*forms,))
+        return _run(op, operands, **({} if _device_of(operands) else {"device": device}))
+
+    def source(self, *args: Any, **named: Any) -> str:
+        """The code that is generated for a call with these arguments, on their device."""
+        op, operands, device = self._prepare(args, named, None)
+        call = typed_call(op, operands, {"device": device})
+        if not (found := resolve(call).kernel) or not found.source:
+            raise UnsupportedError(
+                f"{device} does not compile kernels, so it has no source to show"
+            )
+        given = zip(call.inputs, operands, strict=True)
+        return found.source(*[runners.argument(s)(x) if s.scalar else None for s, x in given])
+
+    def guard(self) -> Callable[[], bool] | None:
+        """What tells that the kernel still reads the same globals, if that can be told."""
+        snapshot = Snapshot(lambda origin, number: False)
+        snapshot.form(self.kernel_function, ())
+        return None if snapshot.volatile else snapshot.guard()
+
+    def _prepare(self, args: Sequence[Any], named: dict[str, Any], key: Any) -> _Prepared:
+        history = self._history
+        while True:
+            snapshot = Snapshot(history.passes)
+            given = snapshot.form(tuple(args), ("argument",))
+            keywords = snapshot.form(tuple(named.items()), ("keyword",))
+            count, functions = len(snapshot.operands), len(snapshot.functions)
+            _refuse_host_arrays(self.kernel_function, snapshot.operands)
+            form = captures.Items(tuple, (snapshot.form(self.kernel_function, ()), given, keywords))
+            device = _device_of(snapshot.operands) or selection.device()
+            operands = [
+                asarray(x, device=device, copy=True) if isinstance(x, np.ndarray) else x
+                for x in snapshot.operands
+            ]
+            described = zip(operands, snapshot.origins, strict=True)
+            arguments = tuple([self._described(device, named, *each) for each in described])
+            try:
+                op = self._op(form, arguments, device)
+                break
+            except trace.Demand as demand:
+                history.needed |= {(snapshot.origins[k], *rest) for k, *rest in demand.wanted}  # type: ignore[misc]
+        direct = count == len(args) and all(map(lambda x, y: x is y, args, operands))
+        if key and direct and not (named or functions or snapshot.volatile) and _device_of(args):
+            if len(self._quick) >= SIGNATURES_KEPT or not self._unchanged():
+                self._quick = {}
+            self._unchanged = snapshot.guard()
+            self._quick[key] = op, operands[count:]
+        return _Prepared(op, operands, device)
+
+    def _op(
+        self, form: captures.Items, arguments: tuple[trace.Argument, ...], device: Device
+    ) -> Op:
+        ops, key = self._history.ops, (form, arguments, device.default_float)
+        if (op := ops.get(key)) is None:
+            if len(ops) >= TRACES_KEPT:
+                ops.pop(next(iter(ops)), None)
+            op = ops.setdefault(key, op_for(trace.trace(form, arguments, device.default_float)))
+        return op
+
+    def _described(
+        self, device: Device, named: dict[str, Any], x: Any, origin: Origin
+    ) -> trace.Argument:
+        code = self.kernel_function.__code__
+        if origin[0] == "argument":
+            name = code.co_varnames[min(origin[1], code.co_argcount)] if code.co_varnames else "x"
+        else:
+            name = [*named][origin[1]] if origin[0] == "keyword" else captures.name_of(origin)
+        if not isinstance(x, Array):
+            if type(x) in STRONG:
+                return trace.Argument(name, checks.held(device, dtypes.as_dtype(x.dtype)))
+            own = x._spec.dtype if hasattr(x, "_spec") else np.asarray(x * 0).dtype
+            kind = "b" if isinstance(x, bool | np.bool_) else dtypes.kind(own)
+            return trace.Argument(name, default_dtype(device, kind), weak=True)
+        spec, needed = x._spec, self._history.needed
+        shape = [
+            n if (origin, "shape", axis) in needed else None for axis, n in enumerate(spec.shape)
+        ]
+        strides = [1 if stride == 1 else None for stride in spec.strides]
+        if spec.contiguous:
+            strides = [*[None] * spec.ndim, 1][1:]
+        return trace.Argument(name, spec.dtype, False, tuple(shape), tuple(strides))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With the syntax trees, as a worker may have no file for a script or a notebook."""
+        function, snapshot = self.kernel_function, Snapshot(lambda origin, number: False)
+        snapshot.form(function, ())
+        try:
+            if attrgetter(function.__qualname__)(sys.modules[function.__module__]) is self:
+                function.__qualname__ += ".kernel_function"  # Where `pickle` will look for it.
+        except (AttributeError, KeyError):
+            pass
+        known = [(each, sources.definition(each)) for each in snapshot.functions]
+        return _unpickled, (function, known)
+
+
+def _unpickled(function: FunctionType, known: list[tuple[FunctionType, Any]]) -> KernelFunction:
+    for each, tree in known:
+        sources.remember(each, tree)
+    return KernelFunction(function)
+
+
+def _device_of(operands: Sequence[Any]) -> Device | None:
+    return next((x.device for x in operands if isinstance(x, Array)), None)
+
+
+def _refuse_host_arrays(function: FunctionType, operands: Sequence[Any]) -> None:
+    if any(isinstance(x, np.ndarray) and x.flags.writeable for x in operands):
+        raise TypeError(
+            f"{function.__name__} needs Crosswire arrays, not NumPy's: make one with asarray()"
+        )
+
+
+def _run(op: Op, operands: Sequence[Any], **params: Any) -> Any:
+    for k in op.writes:
+        target = operands[k]
+        if target._base is not None or not target._spec.contiguous or target._read_only:
+            require_writable(target)
+        for other, x in enumerate(operands):
+            if other != k and isinstance(x, Array) and overlap(target, x):
+                _refuse_overlap(op, k, other)
+    results, returned = apply(op, *operands, **params), op.body.returned
+    if returned is None or returned == 0:
+        return None if returned is None else results
+    return trees.mapped(
+        (results if len(op.body.results) != 1 else (results,)).__getitem__, returned
+    )
+
+
+def _refuse_overlap(op: Op, written: int, other: int) -> NoReturn:
+    names = [argument.name for argument in op.body.arguments]
+    raise ValueError(
+        f"{op} writes {names[written]}, which overlaps {names[other]}: pass a copy of one of them"
+    )

@@ -1,0 +1,83 @@
+"""Users' kernels. The iterations of a parallel loop are cut into parts, which threads share.
+
+The parts follow from the call's sizes alone, and their totals are joined in order. So a reduction
+has the same bits on any number of threads.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from crosswire.lang import ir
+from crosswire.lang.loops import running
+from crosswire.lang.loops.running import Job, Launch
+from crosswire.lang.signature import Operand as Given
+from crosswire.plugin import Answer, Call, HostArray, dtypes
+from crosswire_cpu.device import compile, devices
+from crosswire_cpu.device.launch import CHUNK_NS, Operand, Stage, Workspace, runner
+from crosswire_cpu.loops import layout, stages
+from crosswire_cpu.loops.layout import Layout
+
+MOST_PARTS = 256
+UNKNOWN_ITERATIONS = 1 << 16
+"""What is assumed of a loop whose extents depend on the data."""
+OPERATION_NS = 0.3
+"""Of one core, without vectors."""
+UPDATES_PER_ELEMENT = 4
+"""A part with this many for each element of an array adds them up in a copy of its own."""
+
+
+def kernel(call: Call) -> Answer:
+    return running.kernel(call, partial(_launch, call), MOST_PARTS)
+
+
+def _launch(call: Call, job: Job, count: int) -> Launch:
+    phase, report = job.phase, np.zeros(2, np.int64)
+    args: list[Any] = [
+        Operand(each.number, each.dtype) if isinstance(each, Given) else int(each)
+        for each in job.arguments
+    ]
+    args += [report, Operand(job.partials.number, dtypes.uint64) if job.partials else 0]
+    shaped, parts, cost = layout.of(job), 1, job.work * OPERATION_NS
+    writers: list[tuple[Callable[..., Any], Layout, list[Any], int, float]] = []
+    if phase.loop:
+        iterations = UNKNOWN_ITERATIONS if job.extents is None else running.iterations(job.extents)
+        cost *= iterations / (shaped.lanes if shaped.lanes == 1 else shaped.lanes / 2)
+        parts = max(1, min(int(cost / CHUNK_NS), MOST_PARTS))
+        copies = _copies(call, job, iterations)
+        parts = min(parts, 4 * devices.thread_count()) if copies else parts
+        shaped = shaped._replace(copied=tuple(copies))
+        room = [x for k, size in copies.items() for x in (Workspace(args[k].dtype, size), size)]
+        writers.append((stages.parallel, shaped, [*args, parts, *room], parts, cost / parts))
+    if phase.epilogue:
+        writers.append((stages.serial, shaped, [*args, parts], 1, 0 if phase.loop else cost))
+    fail = partial(_out_of_range, report)
+    every = [
+        Stage(compile.compiled(write, how), given, items, each, fail)
+        for write, how, given, items, each in writers
+    ]
+
+    def source() -> str:
+        return "\n".join([compile.listing(write(how, phase.name)) for write, how, *_ in writers])
+
+    return Launch(runner(every, count), source)
+
+
+def _copies(call: Call, job: Job, iterations: int) -> dict[int, int]:
+    """The small arrays that the loop only adds to: their places as parameters, and lengths."""
+    assert job.phase.loop is not None
+    copies = {}
+    for base in layout.only_added_to(job.phase.loop):
+        place = job.phase.parameters.index(base) if isinstance(base, ir.Parameter) else None
+        given = None if place is None else job.arguments[place]
+        if place is not None and isinstance(given, Given) and given.number < len(call.inputs):
+            spec, most_parts = call.inputs[given.number], 4 * devices.thread_count()
+            if spec.contiguous and spec.size * most_parts * UPDATES_PER_ELEMENT <= iterations:
+                copies[place] = spec.nbytes // base.dtype.itemsize
+    return copies
+
+
+def _out_of_range(report: HostArray, status: int) -> None:
+    raise IndexError(f"index {report[0]} is out of range for an axis of length {report[1]}")

@@ -1,0 +1,112 @@
+"""The ops of the kernel language's IR that compute, on numbers and on vectors."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from llvmlite import ir
+
+from crosswire.lang.folding import COMPARISONS
+from crosswire.plugin import DType
+from crosswire.plugin.dtypes import float16, float32, float64, int32, int64
+from crosswire_cpu.common import ufuncs
+from crosswire_cpu.common.code import Code, Variable
+from crosswire_cpu.common.exponential import exp, log, tanh
+from crosswire_cpu.common.operations import borrowed
+from crosswire_cpu.common.pointers import decoded, encoded
+from crosswire_cpu.common.trigonometric import cos, sin
+from crosswire_cpu.common.values import Value, alike, call, intrinsic, joined, where
+
+_Table = dict[str, Callable[..., Value]]
+
+_ANY: dict[str, Any] = {
+    **COMPARISONS,
+    **dict.fromkeys(["add", "wrapping_add"], operator.add),
+    **dict.fromkeys(["subtract", "wrapping_subtract"], operator.sub),
+    **dict.fromkeys(["multiply", "wrapping_multiply"], operator.mul),
+    "negative": operator.neg,
+    "select": where,
+}
+_WHOLE: _Table = _ANY | {
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
+    "min": lambda a, b: where(a < b, a, b),
+    "max": lambda a, b: where(a > b, a, b),
+    "from_float16": lambda bits: decoded(bits, float16),
+}
+_FLOATING: _Table = _ANY | {
+    **{
+        name: partial(intrinsic, name)
+        for name in ["sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma"]
+    },
+    "min": partial(intrinsic, "minnum"),
+    "max": partial(intrinsic, "maxnum"),
+    "abs": abs,
+    "divide": operator.truediv,
+    "exp": exp,
+    "log": log,
+    "tanh": tanh,
+    "to_float16": lambda x: encoded(x, float16),
+}
+_EXACT_HYPOT = 2.0**500
+"""Between this and its reciprocal, a float64 has a square that is a normal number."""
+
+
+def computed(code: Code, op: str, dtype: DType, args: list[Value]) -> Value:
+    """An op whose result has this dtype. No lane of an integer divisor is 0."""
+    if op in ("cast", "bitcast"):
+        return args[0].to(dtype) if op == "cast" else args[0].view(dtype)
+    if args[-1].dtype.kind != "f":
+        return _divided(code, op, *args) if op in ("divide", "modulo") else _WHOLE[op](*args)
+    if op in _FLOATING:
+        return _FLOATING[op](*args)
+    if op == "hypot":
+        return _hypot(code, *alike(*args))
+    if op in ("sin", "cos"):
+        return (sin if op == "sin" else cos)(code, args[0], partial(_called, code, op))
+    return _called(code, op, *alike(*args))
+
+
+def _called(code: Code, op: str, *args: Value) -> Value:
+    """NumPy's loop, which may be vectorised, or else the C library's function for each lane."""
+    first = args[0]
+    if first.lanes > 1 and op in ufuncs.BORROWED:
+        return borrowed(code, op, list(args), first.lanes)
+    name = ("fmod" if op == "modulo" else op) + "f" * (first.dtype == float32)
+    lanes = []
+    for lane in range(first.lanes):
+        given = [arg.lane(lane).raw for arg in args]
+        lanes.append(first.made(call(code.builder, name, given[0].type, *given)))
+    return joined(lanes)
+
+
+def _hypot(code: Code, a: Value, b: Value) -> Value:
+    x, y = a.to(float64), b.to(float64)
+    root = intrinsic("sqrt", intrinsic("fmuladd", x, x, y * y))
+    if a.dtype == float32:
+        return where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, root.to(float32))
+    result = Variable(root)
+    zero = (x == 0) & (y == 0)
+    with code.when((~(zero | ((root < _EXACT_HYPOT) & (root > 1 / _EXACT_HYPOT)))).any()):
+        result.value = _called(code, "hypot", a, b)
+    return result.value
+
+
+def _divided(code: Code, op: str, a: Value, b: Value) -> Value:
+    """No processor divides vectors of integers, but a float64 that holds both is exact."""
+    plain = operator.floordiv if op == "divide" else operator.mod
+    if a.lanes == b.lanes == 1 or isinstance(b.raw, ir.Constant):
+        return plain(a, b)
+    a, b = alike(a, b)
+    x, y = a.to(float64), b.to(float64)
+    quotient = (x / y).to(int32 if a.dtype == int32 else int64).to(a.dtype)
+    result = Variable(quotient if op == "divide" else a - quotient * b)
+    if a.dtype.itemsize == 8:
+        with code.when(((abs(x) >= 2.0**53) | (abs(y) >= 2.0**53)).any()):
+            result.value = plain(a, b)
+    return result.value
