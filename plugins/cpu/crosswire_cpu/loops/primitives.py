@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from llvmlite import ir
 

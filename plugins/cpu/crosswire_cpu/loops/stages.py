@@ -45,7 +45,7 @@ class _Stage:
             if isinstance(s, ir.Operation) and s.op != "load" and s.args
         }
         self.writer = partial(
-            Writer, self.code, report, self.patience, {*phase.parameters} - changed
+            Writer, self.code, report, self.patience, set[ir.Node](phase.parameters) - changed
         )
         self.outer = self.writer(values)
         self.outer.body(phase.prelude)
