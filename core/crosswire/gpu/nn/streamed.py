@@ -103,6 +103,8 @@ def kernel(call: Call) -> Kernel | None:
     partial_bytes = rows * partial_size(lanes * held) * real.itemsize
     while group // limits.sub_group * partial_bytes >= limits.shared_bytes:
         group //= 2
+    if group < limits.sub_group:
+        return None
     keys = max(1, KEY_BYTES // (held * k.itemsize))
     tile = Tile(rows, lanes * held, group // lanes * keys)
     wanted = limits.units * GROUP // group
