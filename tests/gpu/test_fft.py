@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
-from crosswire.gpu import compiling
-from crosswire.gpu.fft import kernel
+from crosswire.gpu import compiling, fft
 from crosswire.plugin import Spec
 from crosswire.plugin.call import OPS
 
@@ -80,9 +79,16 @@ def test_a_nan_stays_in_its_own_signal_and_an_impossible_part_is_ignored(gpu_mod
 def test_batches_directions_norms_and_prime_lengths_share_their_kernels(gpu_model, monkeypatch):
     def plan(name, shape, norm):
         op, x = OPS[name], Spec(gpu_model, np.dtype("complex64"), shape)
-        return kernel(op.rule(op, gpu_model, x, s=None, axes=(1,), norm=norm))
+        return fft.kernel(op.rule(op, gpu_model, x, s=None, axes=(1,), norm=norm))
 
     plan("fftn", (2, 53), "backward")
     monkeypatch.setattr(compiling, "source_of", None)
     for batch, n in (1, 59), (7, 61), (1000, 58):
         assert plan("ifftn", (batch, n), "ortho").name == "fft by convolution in 4 passes"
+
+
+@slow
+def test_transforms_with_64_bit_indices(gpu_model, monkeypatch):
+    monkeypatch.setattr(fft, "NARROW_ELEMENTS", 0)
+    assert_transform("rfft", noise((3, 2**14), "float32"), "fft in 2 passes")
+    assert_transform("fft", noise((3, 37), "complex64"), "fft by convolution in 4 passes")

@@ -4,6 +4,7 @@ import pytest
 import crosswire as cw
 from crosswire import gpu
 from crosswire.gpu import matmul
+from crosswire.gpu.common import nests
 from crosswire.gpu.matmul.tiled import Matrix, product
 
 
@@ -119,3 +120,11 @@ def test_a_dot_of_a_new_length_does_not_ask_the_hook(gpu_model, monkeypatch):
     monkeypatch.setattr(matmul, "kernel", None)
     for n in 11, 1026, 50_000:
         assert float(x[:n] @ x[:n]) == values[:n] @ values[:n]
+
+
+@pytest.mark.slow
+def test_products_with_64_bit_indices(gpu_model, monkeypatch):
+    monkeypatch.setattr(nests, "fits_int32", lambda call: False)
+    assert_product(numbers((2, 251, 45), "float32"), numbers((2, 45, 249), "float32"), LARGE)
+    a, b = numbers((2, 1, 3, 50), "float32"), numbers((3, 50, 2), "float32")
+    assert_product(a, b, "matmul in registers")

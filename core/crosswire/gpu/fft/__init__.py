@@ -42,9 +42,10 @@ def kernel(call: Call) -> Answer:
         )
     order, sign = axes if real == "target" else axes[::-1], 1 if fourier.is_forward(call) else -1
     for axis in order:
-        count, shape[axis] = shape[axis] if shape[axis] < needed[axis] else None, lengths[axis]
+        limit = shape[axis] if shape[axis] < needed[axis] else None
+        shape[axis] = lengths[axis]
         target = result._replace(scale=fourier.factor(call)) if axis == order[-1] else between
-        ends = source._replace(count=count, sign=sign), target._replace(sign=sign)
+        ends = source._replace(limit=limit, sign=sign), target._replace(sign=sign)
         passes.transform(tuple(shape), axis, *ends, real if axis == special else None)
         source, shape[axis] = between, out.shape[axis]
     scratch = tuple([Spec(call.device, dtype, (size,)) for size in passes.scratch.values()])

@@ -59,7 +59,7 @@ class End(NamedTuple):
     """Between two elements of a line, in memory."""
     step: Any
     """The same in positions."""
-    count: Any
+    limit: Any
     """From this position on, a source is zero and a target is not written."""
     mirror: Mirror | None
     factors: Twiddles | Table | None
@@ -88,7 +88,7 @@ class End(NamedTuple):
                 if 2 * position > period:
                     z, offset = z.conj(), offset + (period - 2 * position) * stride
                 inside = (2 * position <= period) | (2 * line.position % cycle != 0)
-            if inside and (self.count is None or position < self.count):
+            if inside and (self.limit is None or position < self.limit):
                 self.data[offset] = z if self.data.dtype.kind == "c" else z.real
 
     def store_pairs(self, line: Line, first: Value, comb: range, values: list[Any]) -> None:
@@ -116,7 +116,7 @@ class End(NamedTuple):
                 lang.where(stored < position, -sign, sign),
             )
         z = lang.make_complex(lang.cast(0, self.sign.dtype), 0)
-        if inside & (self.count is None or stored < self.count):
+        if inside & (self.limit is None or stored < self.limit):
             z = lang.cast(self.data[offset], z.dtype)
         if self.data.dtype.kind != "c":
             return lang.make_complex(z.real, 0)

@@ -30,7 +30,7 @@ class View(NamedTuple):
 
     data: gpu.Operand
     strides: Shape
-    count: int | None = None
+    limit: int | None = None
     period: int = 0
     """If not 0, that of a `Mirror`."""
     factors: Twiddles | Table | None = None
@@ -39,11 +39,41 @@ class View(NamedTuple):
 
 
 class Digits(NamedTuple):
+    """The lengths of the passes along one axis. Digit 0 is the lowest of a frequency."""
+
+    axis: int
+    lengths: Shape
+    real: Real
+
+    @property
+    def extents(self) -> Shape:
+        """The values of each digit that are kept between passes."""
+        return (self.lengths[0] // 2 + 1, *self.lengths[1:]) if self.real else self.lengths
+
+    def in_signal(self, view: View) -> "Split":
+        return self._split(view, row_major(self.lengths))
+
+    def in_spectrum(self, view: View) -> "Split":
+        return self._split(view, _rising(self.lengths))
+
+    def in_between(self, view: View) -> "Split":
+        """Here positions count only digit 0, whose upper half a real transform leaves out."""
+        packed = self._split(View(view.data, view.strides), _rising(self.extents))
+        return packed._replace(weights=(1,) + (0,) * len(self.lengths[1:]))
+
+    def _split(self, view: View, weights: Shape) -> "Split":
+        return Split(view, tuple([view.strides[self.axis] * each for each in weights]), weights)
+
+
+class Split(NamedTuple):
     """A view whose axis is taken apart: the stride of each digit, and its weight in a position."""
 
     view: View
     strides: Shape
     weights: Shape
+
+    def changed(self, **fields: Any) -> "Split":
+        return self._replace(view=self.view._replace(**fields))
 
 
 class Passes:
@@ -64,14 +94,12 @@ class Passes:
         n = shape[axis]
         if real == "target":
             source = source._replace(period=n)
-        if is_smooth(n):
-            apart = not real and source.data != target.data
-            self._smooth(
-                shape, axis, source, target, real, target if apart else None, real == "target"
-            )
+        if not is_smooth(n):
+            limit = n // 2 + 1 if real == "source" else n
+            self._convolve(shape, axis, source, target._replace(limit=limit))
         else:
-            half = target._replace(count=n // 2 + 1) if real == "source" else None
-            self._convolve(shape, axis, source, half or target._replace(count=n))
+            work = None if real or source.data == target.data else target
+            self._smooth(shape, axis, source, target, real, work, backwards=real == "target")
 
     def _convolve(self, shape: Shape, axis: int, source: View, target: View) -> None:
         n, part = shape[axis], dtypes.real_of(self.dtype)
@@ -83,7 +111,7 @@ class Passes:
         shape = _with(shape, axis, length)
         padded = self.temporary("work", shape)
         # The inverse transform is a forward one of the conjugates.
-        signal = source._replace(count=source.count or n, factors=Table(chirp.data, plus))
+        signal = source._replace(limit=source.limit or n, factors=Table(chirp.data, plus))
         product = padded._replace(factors=Table(table.data, plus), sign=-1)
         self._smooth(shape, axis, signal, product, None, padded)
         result = target._replace(factors=Table(chirp.data, -plus), sign=-target.sign)
@@ -102,86 +130,64 @@ class Passes:
         """``work`` may hold what lies between the passes, if it is given."""
         n, batch = shape[axis], _with(shape, axis, 1)
         along = all(_is_along(batch, x.strides, x.strides[axis]) for x in (source, target))
-        lengths = [n]
+        lengths: Shape = (n,)
         if n > longest(self.device, self.dtype, along) * (2 if real and n % 2 == 0 else 1):
-            lengths = sorted(
-                factored(n, longest(self.device, self.dtype, False)), key=lambda n: n % 2
-            )
-        extents = (lengths[0] // 2 + 1 if real else lengths[0], *lengths[1:])
-        rising, falling = row_major(tuple(lengths[::-1]))[::-1], row_major(tuple(lengths))
-        first, last = [
-            Digits(x, tuple([x.strides[axis] * weight for weight in weights]), weights)
-            for x, weights in zip(
-                (source, target), (rising, falling) if backwards else (falling, rising), strict=True
-            )
-        ]
+            lengths = factored(n, longest(self.device, self.dtype, along=False))
+        # An even digit goes first, where it halves the work on real numbers.
+        digits = Digits(axis, tuple(sorted(lengths, key=lambda length: length % 2)), real)
+        chain = [digits.in_signal(target if backwards else source)]
         if lengths[1:]:
-            data, strides, *_ = work or self.temporary(
-                "work", _with(shape, axis, math.prod(extents))
-            )
-            packed = [strides[axis] * weight for weight in row_major(extents[::-1])[::-1]]
-            between = Digits(View(data, strides), tuple(packed), (1,) + (0,) * len(lengths[1:]))
-        order = range(len(lengths))[:: -1 if backwards else 1]
-        for digit in order:
-            ends = [
-                first if digit == order[0] else between,
-                last if digit == order[-1] else between,
-            ]
-            if digit:
-                twiddles = Twiddles(
-                    circle(rising[digit] * lengths[digit], dtypes.real_of(self.dtype))
-                )
-                ends[backwards] = _changed(ends[backwards], factors=twiddles)
-                if real == "source" and digit == order[-1]:
-                    ends[1] = _changed(ends[1], period=n)
-            elif real == "target":
-                ends[0] = _changed(ends[0], period=lengths[0] if lengths[0] % 2 else 0)
-            elif real and lengths[0] % 2:
-                ends[1] = _changed(ends[1], count=extents[0])
-            halved = real if digit == 0 and lengths[0] % 2 == 0 else None
-            exponents = rising[:digit] + (0,) * len(lengths[digit:])
-            self._add(
-                batch, axis, _with(extents, digit, 1), digit, lengths, ends, exponents, halved
-            )
+            work = work or self.temporary("work", _with(shape, axis, math.prod(digits.extents)))
+            chain += [digits.in_between(work)] * len(lengths[1:])
+        chain.append(digits.in_spectrum(source if backwards else target))
+        launches = [
+            self._pass(batch, digits, digit, chain[digit], chain[digit + 1], backwards)
+            for digit in range(len(lengths))
+        ]
+        self.launches += reversed(launches) if backwards else launches
 
-    def _add(
-        self,
-        batch: Shape,
-        axis: int,
-        extents: Shape,
-        digit: int,
-        lengths: list[int],
-        ends: list[Digits],
-        exponents: Shape,
-        real: Real,
-    ) -> None:
-        """Add the pass along one digit, with a line for each index of the batch and the rest."""
-        shape, unmoved = batch + extents, (0,) * len(batch)
-        strides = [x.view.strides + x.strides for x in ends]
+    def _pass(
+        self, batch: Shape, digits: Digits, digit: int, near: Split, far: Split, backwards: bool
+    ) -> Run:
+        """The pass along one digit. ``near`` is its end on the signal's side."""
+        (axis, lengths, real), part = digits, dtypes.real_of(self.dtype)
+        length, is_odd = lengths[digit], lengths[0] % 2
+        if digit:
+            near = near.changed(factors=Twiddles(circle(math.prod(lengths[: digit + 1]), part)))
+            if real == "source" and digit == len(lengths) - 1:
+                far = far.changed(period=math.prod(lengths))
+        elif real == "target":
+            far = far.changed(period=length if is_odd else 0)
+        elif real and is_odd:
+            far = far.changed(limit=digits.extents[0])
+        ends = (far, near) if backwards else (near, far)
+
+        # There is a line for each index of the batch and of the other digits.
+        shape, unmoved = batch + _with(digits.extents, digit, 1), (0,) * len(batch)
+        strides = [end.view.strides + end.strides for end in ends]
         along = tuple([_is_along(shape, own, own[len(batch) + digit]) for own in strides])
-        order = memory_order(strides[along[0]], range(len(shape)))
+        exponents = _rising(lengths)[:digit] + (0,) * len(lengths[digit:])
         others = [unmoved + each for each in (ends[0].weights, ends[1].weights, exponents)]
-        loops, part = fold(shape, strides + others, order), dtypes.real_of(self.dtype)
-        schedule, group = scheduled(self.device, self.dtype, lengths[digit], along, real)
+        loops = fold(shape, strides + others, memory_order(strides[along[0]], range(len(shape))))
+        halved = None if digit or is_odd else real
+        schedule, group = scheduled(self.device, self.dtype, length, along, halved)
 
-        def end(view: View, strides: Shape, weights: Shape) -> Any:
-            data, own, count, period, factors, scale, sign = view
+        def argument(end: Split) -> End:
+            data, own, limit, period, factors, scale, sign = end.view
             mirror = Mirror(period, own[axis], lengths[0]) if period else None
-            steps = strides[digit], weights[digit]
-            return End(data, *steps, count, mirror, factors, part.type(scale), part.type(sign))
+            steps = end.strides[digit], end.weights[digit]
+            return End(data, *steps, limit, mirror, factors, part.type(scale), part.type(sign))
 
-        self.launches.append(
-            gpu.launch(
-                self.device,
-                stockham,
-                ceil_div(loops.size, schedule.lines),
-                group,
-                *(end(*ends[0]), end(*ends[1]), nest(loops, self.index), loops.size),
-                index=self.index,
-                contract=True,
-                dtype=self.dtype,
-                schedule=schedule,
-            )
+        return gpu.launch(
+            self.device,
+            stockham,
+            ceil_div(loops.size, schedule.lines),
+            group,
+            *(*map(argument, ends), nest(loops, self.index), loops.size),
+            index=self.index,
+            contract=True,
+            dtype=self.dtype,
+            schedule=schedule,
         )
 
 
@@ -201,5 +207,5 @@ def _with(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def _changed(digits: Digits, **fields: Any) -> Digits:
-    return digits._replace(view=digits.view._replace(**fields))
+def _rising(lengths: Shape) -> Shape:
+    return row_major(lengths[::-1])[::-1]

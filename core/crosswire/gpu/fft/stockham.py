@@ -131,7 +131,7 @@ def stockham(
                 target.store(located(1, line), n - k, range(1), [(x + y - odd).conj()])
 
 
-def _split(number: Value, lines: int, each: int, along: bool) -> tuple[Any, Any]:
+def _split(number: Any, lines: int, each: int, along: bool) -> tuple[Any, Any]:
     """The line, and which of its ``each`` combs, of a work-group's comb of this number."""
     return (number // each, number % each) if along else (number % lines, number // lines)
 
