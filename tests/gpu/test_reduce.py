@@ -169,7 +169,7 @@ def test_a_fused_program_of_row_totals_streams_and_counts_positions(gpu_model, a
 @pytest.mark.parametrize("shape", [(100_003,), (40, 2, 70)])
 def test_wide_indices_give_the_same_positions(small_gpu, run_loops, shape):
     def of_loops(work):
-        return reduce.of_loops(work._replace(index=int64))
+        return reduce.of_loops(work._replace(index_dtype=int64))
 
     small_gpu()
     x, axes = whole(*shape), tuple(range(0, len(shape), 2))

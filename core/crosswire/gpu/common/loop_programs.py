@@ -110,7 +110,7 @@ class LoopCall(NamedTuple):
     along: Loops
     lead: int
     """The operand whose memory the loops follow: the largest that the prologue reads."""
-    index: DType
+    index_dtype: DType
     correction: float = 0
     """Of ``var`` and ``std``."""
 

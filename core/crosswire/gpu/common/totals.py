@@ -84,7 +84,7 @@ class Total:
         anything. Neighbours that share one condition object are tested together.
         """
         runs = _runs(used, len(xs))
-        states = [self._of_run(xs[run], positions and positions[run], origin) for run, _ in runs]
+        states = [self._of_run(xs[run], (positions or [])[run], origin) for run, _ in runs]
         state = chosen(runs[0][1], states[0], self.empty())
         for (_, is_used), later in zip(runs[1:], states[1:], strict=True):
             # With a branch here, a compiler would put off the load until it is taken.

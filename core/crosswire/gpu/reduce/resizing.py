@@ -26,7 +26,9 @@ def resizer(first: LoopCall) -> Callable[[tuple[Spec, ...], Spec], Kernel | None
 
     def work(x: Spec, out: Spec, stride: int) -> LoopCall:
         along = Loops((x.size,), ((stride,), (0,)))
-        return first._replace(specs=(x, out), kept=_ONE_RESULT, along=along, index=dtypes.int32)
+        return first._replace(
+            specs=(x, out), kept=_ONE_RESULT, along=along, index_dtype=dtypes.int32
+        )
 
     def resize(inputs: tuple[Spec, ...], out: Spec) -> Kernel | None:
         (x,) = inputs

@@ -140,7 +140,7 @@ def schedule(work: LoopCall, state_bytes: int) -> tuple[Schedule, Grid]:
     elif not by_columns and along[-1] == 1:
         whole = math.gcd(widest, reduced.shape[-1], *across, *along[:-1])
         width, peels, length = row_vectors(count, whole, widest if len(along) == 1 else 1)
-    # Two inputs get twice the bytes, as they have twice the work. More than that share them.
+    # Past two inputs, the loads would not fit in the registers. This is reasoned, not timed.
     in_flight = BYTES_IN_FLIGHT.on(device) // next_power_of_two(ceil_div(len(sizes), 2))
     load = _Load(device, _coarse(results), length, width, itemsize, state_bytes, in_flight)
     chosen, used, may_split = (

@@ -148,7 +148,7 @@ def _extended(
     task: Task, states: Any, fixed: Any, origins: Any, held: Any, ats: Any, used: Any
 ) -> list[Any]:
     """A task's states after one more round."""
-    how, run, new = task.how, task.how.schedule.run, []
+    how, run, new = task.how, task.how.schedule.run, list[Any]()
     for result, own in enumerate(states):
         elements = [(b, result + i) for b in range(len(held)) for i in range(run)]
         terms = [task.terms(fixed, held[b], ats[b], i) for b, i in elements]
@@ -157,7 +157,7 @@ def _extended(
             xs, state, origin = [each[n] for each in terms], own[n], origins[result][n]
             mask = None if total.ignores_repeats else [used[b] for b, _ in elements]
             is_search = isinstance(total, Search)
-            places = [task.position(ats[b], i) for b, i in elements] if is_search else None
+            places = [task.position(ats[b], i) for b, i in elements] if is_search else []
             if is_search and not how.in_order:
                 for i in lang.unrolled(0, len(xs), run):
                     some = total.several(xs[i : i + run], None, places[i : i + run])
@@ -218,7 +218,7 @@ def _join_parts(task: Task, parts: Pointer, splits: Value) -> None:
 def kernel(work: LoopCall) -> Kernel:
     how, grid, operands, loops = _planned(work)
     device, plan = work.device, how.schedule
-    launch = partial(gpu.launch, device, index=work.index, how=how)
+    launch = partial(gpu.launch, device, index=work.index_dtype, how=how)
     if grid.splits == 1:
         run = launch(reduce, grid.tiles, plan.group, operands, None, None, *loops, reserved=0)
         return gpu.kernel(plan.name, run)
@@ -245,11 +245,16 @@ def of_one_round(work: LoopCall) -> tuple[Schedule, Bound, list[Any]] | None:
         return None
     args, constants = (operands, None, None, *loops), {"how": how, "reserved": 0}
     plan = how.schedule
-    return plan, *prepare(work.device, reduce, plan.group, args, work.index, False, constants)
+    return plan, *prepare(work.device, reduce, plan.group, args, work.index_dtype, False, constants)
 
 
 def _planned(work: LoopCall) -> tuple[Reducing, Grid, list[gpu.Operand], tuple[Any, ...]]:
-    program, index, results, length = work.program, work.index, work.kept.size, work.along.size
+    program, index, results, length = (
+        work.program,
+        work.index_dtype,
+        work.kept.size,
+        work.along.size,
+    )
     # The totals depend only on which of these bounds holds.
     longest = moments.SHORT_ROW if moments.are_short(results, length) else MOST_NARROW_FACTORS
     totals, nbytes, real = _totals(program, longest if length <= longest else math.inf, index)

@@ -26,14 +26,14 @@ from crosswire.plugin.layout import ceil_div, next_power_of_two
 Access: TypeAlias = Literal["fixed", "dense", "strided"]
 """An operand's stride along a row is 0, or 1, or anything."""
 
-# The sizes were set on an H200.
+# The sizes were set by timing on an H200, apart from `TOGETHER`.
 GROUP = LARGEST_TEAM
 WIDTH = 4
 BYTES_IN_FLIGHT = 64
 """For each work-item."""
 TOGETHER = 2
-"""A scan by a team of several sub-groups takes two barriers, which this many vectors share. More
-would not fit in the registers."""
+"""A scan by a team of several sub-groups takes two barriers, which this many vectors share. Two
+already take all 64 registers on an H200. It has not been timed."""
 FEWEST_PARTS = 4
 """Fewer do not make up for reading the input twice."""
 
@@ -197,12 +197,8 @@ def kernel(work: LoopCall) -> Kernel:
     device, program, limits = work.device, work.program, gpu.limits(work.device)
     rows, length, count = work.kept.size, work.along.size, len(program.prologue.inputs)
     longest = MOST_NARROW_FACTORS if length <= MOST_NARROW_FACTORS else math.inf
-    totals = tuple(
-        [
-            running_of(each.name, each.dtype, limits.target.fast_float64, longest)
-            for each in program.reductions
-        ]
-    )
+    widens = limits.target.float64 and limits.target.fast_float64
+    totals = tuple([running_of(r.name, r.dtype, widens, longest) for r in program.reductions])
     nbytes = state_bytes([part for total in totals for part in total.parts])
     steps = tuple([stride for (stride,) in work.along.strides])
     threads = limits.threads // 2
@@ -219,7 +215,7 @@ def kernel(work: LoopCall) -> Kernel:
     size = min(vectors, group // apart, max(fewest, next_power_of_two(ceil_div(threads, rows))))
     loaded = sum([max(spec.itemsize, 4) for spec in work.specs[:count] if not spec.scalar])
     batch = max(1, min(vectors // size, BYTES_IN_FLIGHT // (width * max(loaded, 4))))
-    batch = 1 << batch.bit_length() - 1
+    batch = 1 << batch.bit_length() - 1  # A power of two, so that `together` divides it.
     together = 1 if size * apart <= limits.sub_group else min(batch, TOGETHER)
     tiles, piece = ceil_div(rows, group // size), size * batch * width
     parts = min(threads // group // tiles, ceil_div(length, piece))
@@ -230,8 +226,8 @@ def kernel(work: LoopCall) -> Kernel:
     team = lang.Team(size, group // size if apart > 1 else 1)
     how = Scanning(program, totals, accesses, team, width, batch, together)
     operands = work.operands
-    loops = Sizes(rows, length, parts, part_length), nest(work.kept, work.index), steps
-    launch = partial(gpu.launch, device, index=work.index, how=how)
+    loops = Sizes(rows, length, parts, part_length), nest(work.kept, work.index_dtype), steps
+    launch = partial(gpu.launch, device, index=work.index_dtype, how=how)
     if parts == 1:
         return gpu.kernel("scan", launch(scan, tiles, group, operands, None, *loops))
     memory = gpu.Operand(len(operands), dtypes.uint8)
