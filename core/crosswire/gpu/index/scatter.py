@@ -34,7 +34,7 @@ class Table(NamedTuple):
     bits: Any
     """A hashed table has 2 to the power of this many entries. It is None for any other."""
 
-    def enter(self, picks: Picks, pick: Value) -> None:
+    def enter(self, picks: Picks, pick: Any) -> None:
         place, mark = picks.place_of(pick), pick + 1
         if not place.valid:
             return

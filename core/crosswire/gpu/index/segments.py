@@ -86,7 +86,7 @@ class Sums(NamedTuple):
         """The power of two that brings floats of this biased exponent to the top of a limb."""
         return LIMB_BITS - 1 - self.headroom - (exponent.astype(int32) - _bias(dtype))
 
-    def add(self, limb: Value, amount: Value) -> None:
+    def add(self, limb: Any, amount: Value) -> None:
         if lang.target().has("atomic_add", uint64):
             lang.atomic_add(self.words.view(uint64) + limb, amount)
         else:

@@ -32,7 +32,7 @@ def _run_bits(mask: Pointer, tile: Value, size: Value) -> Any:
             tops = ((word & 0x7F7F7F7F) + 0x7F7F7F7F | word) & 0x80808080
             bits |= tops * 0x00204081 >> 28 << 4 * k
     else:
-        for i in lang.loop(0, min(size - first, RUN).astype(int32), unroll=4):
+        for i in lang.loop(0, lang.cast(min(size - first, RUN), int32), unroll=4):
             bits |= mask[first + i].astype(uint32) << i.astype(uint32)
     return bits
 

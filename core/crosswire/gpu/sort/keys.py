@@ -11,33 +11,42 @@ from crosswire.plugin import Call, DType, dtypes
 
 
 class Order(NamedTuple):
-    """What a kernel is compiled for."""
+    """A kernel is compiled for an order without its ``flip``, which the launch passes."""
 
     dtype: DType
-    descending: bool = False
-    positions: bool = False
+    """That of floats, or else the unsigned integer of the elements' size."""
+    positions: bool
     """The result is where the elements were, and not the elements."""
+    flip: Any = None
+    """The bits to invert in each key: the sign of an integer, and all for a descending sort.
+
+    One kernel then serves all these orders. A constant would also be unsafe, as Intel's CPU runtime
+    2026.2 encodes a word of ones wrongly for AVX-512 when it runs short of registers.
+    """
 
     @property
     def key_dtype(self) -> DType:
         return dtypes.uint64 if self.dtype.itemsize == 8 else dtypes.uint32
 
     def key(self, bits: Value) -> Any:
-        """The key of an element's bits, and as many. NaN is greatest, and -0.0 equals 0.0."""
+        """It has no more bits than the element. NaN is greatest, and -0.0 equals 0.0."""
         sign, key = 1 << 8 * self.dtype.itemsize - 1, bits.astype(self.key_dtype)
-        ones = 2 * sign - 1
-        if dtypes.kind(self.dtype) == "f":
-            magnitude = key & sign - 1
+        if self.dtype.kind != "u":
+            magnitude, infinite = key & sign - 1, _infinite_bits(self.dtype)
             key = lang.where(key & sign != 0, sign - magnitude, sign + magnitude)
-            key = lang.where(magnitude > _infinite_bits(self.dtype), ones, key)
-        elif self.dtype.kind == "i":
-            key ^= sign
-        return key ^ ones if self.descending else key
+            key = lang.where(magnitude > infinite, sign + infinite + 1, key)
+        return key ^ self.flip
 
 
-def order_of(call: Call) -> Order:
-    """That of a ``sort`` or an ``argsort``."""
-    return Order(call.inputs[0].dtype, call.params["descending"], call.op.name == "argsort")
+def order_of(call: Call) -> tuple[Order, Any]:
+    """The order of a call's first input, and its flip."""
+    dtype = call.inputs[0].dtype
+    order = Order(
+        dtype if dtypes.kind(dtype) == "f" else unsigned(dtype), call.op.name == "argsort"
+    )
+    sign = 1 << 8 * dtype.itemsize - 1
+    flip = sign * (dtype.kind == "i") ^ (2 * sign - 1) * call.params.get("descending", False)
+    return order, order.key_dtype.type(flip)
 
 
 def unsigned_operands(call: Call) -> list[gpu.Operand]:

@@ -29,6 +29,8 @@ class Lines(NamedTuple):
     spare: Any
     positions: Any
     """The two arrays of positions, one after the other, or None."""
+    flip: Any
+    """That of the `Order`."""
     size: Any
     length: Any
     inner: Any

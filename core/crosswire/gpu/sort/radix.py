@@ -89,16 +89,14 @@ def _keep_resident() -> None:
 
 def _pass(lines: Lines, part: Part, order: Order, least: Value, most: Value, number: Any) -> Pass:
     highest_bit = 8 * least.dtype.itemsize - 1 - lang.leading_zeros(most - least | 1)
-    return Pass(lines, part, order, least, number, highest_bit // DIGIT_BITS + 1)
-
-
-def _no_range(order: Order) -> list[Any]:
-    return [lang.cast(-1, order.key_dtype), lang.cast(0, order.key_dtype)]
+    count = highest_bit // DIGIT_BITS + 1
+    return Pass(lines, part, order._replace(flip=lines.flip), least, number, count)
 
 
 def _surveyed(lines: Lines, part: Part, order: Order, counts: Pointer) -> list[Any]:
     """The least and the greatest key of a part. It also counts their lowest bytes."""
-    extremes = _no_range(order)
+    order = order._replace(flip=lines.flip)
+    extremes = [order.key(lines.x[part.offset(part.begin)])] * 2
 
     def lowest_bytes(places: list[Any]) -> list[Any]:
         keys = [order.key(lines.x[part.offset(place)]) for place in places]
@@ -106,11 +104,11 @@ def _surveyed(lines: Lines, part: Part, order: Order, counts: Pointer) -> list[A
         return [key.astype(int32) & DIGITS - 1 for key in keys]
 
     _count(part, counts, lowest_bytes)
-    return lang.Team(lang.group_size()).reduce(extremes, widest)  # type: ignore[no-any-return]
+    return lang.Team(lang.group_size()).reduce(extremes, widest)
 
 
 def _surveyed_pass(lines: Lines, ranges: Pointer, order: Order, number: Value) -> Pass:
-    part, extremes = lines.own_part(), _no_range(order)
+    part, extremes = lines.own_part(), (ranges + 2 * lang.group_id()).load(2)
     for other in lang.loop(lang.local_id(), lines.parts, lang.group_size(), unroll=1):
         extremes = widest(extremes, (ranges + 2 * (part.first_group + other)).load(2))
     least, most = lang.Team(lang.group_size()).reduce(extremes, widest)
@@ -122,7 +120,10 @@ def _count_again(sweep: Pass, counts: Pointer) -> None:
 
 
 def _count(part: Part, counts: Pointer, digits_at: Callable[[list[Any]], list[Any]]) -> None:
-    """Its first barrier also lets a pass read what the one before it wrote in the same launch."""
+    """Count the digits of a part.
+
+    The first barrier also lets a pass read what the one before it wrote in the same launch.
+    """
     item, group = lang.local_id(), lang.group_size()
     for digit in lang.loop(item, DIGITS, group, unroll=1):
         counts[digit] = 0
@@ -182,9 +183,9 @@ def _group_size(limits: gpu.Limits, word: DType, position: DType, separate: bool
 
 
 def kernel(call: Call) -> Kernel:
-    (x,), axis, device, order = call.inputs, call.params["axis"], call.device, order_of(call)
+    (x,), axis, device = call.inputs, call.params["axis"], call.device
     length, inner, limits = x.shape[axis], math.prod(x.shape[axis + 1 :]), gpu.limits(device)
-    source, out = unsigned_operands(call)
+    (source, out), (order, flip) = unsigned_operands(call), order_of(call)
     count, position = x.size // length, int32 if length < 2 * LONGEST_PART else int64
     separate = order.positions and x.itemsize + position.itemsize > out.dtype.itemsize
     group = _group_size(limits, out.dtype, position, separate)
@@ -201,7 +202,7 @@ def kernel(call: Call) -> Kernel:
         Spec(device, int32, (count * parts, DIGITS)),
     )[: 2 if parts == 1 else 4]
     spare, positions, *notes = gpu.operands(call, *scratch)[2:]
-    arrays = source, out, spare, positions if separate else None
+    arrays = source, out, spare, positions if separate else None, flip
     lines = Lines(
         *arrays, x.size, length, inner if inner > 1 else None, parts, position.type(share)
     )

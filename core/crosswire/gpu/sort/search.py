@@ -7,7 +7,7 @@ from typing import Any
 
 from crosswire import gpu, lang
 from crosswire.gpu.common.nests import index_dtype
-from crosswire.gpu.sort.keys import Order, unsigned_operands
+from crosswire.gpu.sort.keys import Order, order_of, unsigned_operands
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Call, Kernel
 from crosswire.plugin.layout import ceil_div
@@ -19,6 +19,7 @@ def search(
     table: Pointer,
     values: Pointer,
     out: Pointer,
+    flip: Value,
     length: Value,
     count: Value,
     *,
@@ -28,9 +29,10 @@ def search(
     element = lang.group_id() * lang.group_size() + lang.local_id()
     if element >= count:
         return
+    order = order._replace(flip=flip)
     key = order.key(values[element])
 
-    def lies_after(place: Value) -> Any:
+    def lies_after(place: Any) -> Any:
         return order.key(table[place]) <= key if right else order.key(table[place]) < key
 
     low, left = 0, length
@@ -43,16 +45,18 @@ def search(
 
 def kernel(call: Call) -> Kernel:
     (table, values), group = call.inputs, min(GROUP, gpu.limits(call.device).group)
+    order, flip = order_of(call)
     run = gpu.launch(
         call.device,
         search,
         ceil_div(values.size, group),
         group,
         *unsigned_operands(call),
+        flip,
         table.size,
         values.size,
         index=index_dtype(call),
-        order=Order(table.dtype),
+        order=order,
         right=call.params["side"] == "right",
     )
     return gpu.kernel("search", run)

@@ -21,17 +21,18 @@ LONGEST_BITONIC = 2048
 """Elements. The radix sort wins from here on, by sorts of 2^24 floats on an H200."""
 
 
-def _precedes(key: Value, position: Value, other_key: Value, other_position: Value) -> Any:
+def _precedes(key: Value, position: Any, other_key: Value, other_position: Any) -> Any:
     return (key < other_key) | (key == other_key) & (position < other_position)
 
 
 def by_rank(
-    x: Pointer, out: Pointer, length: Value, inner: Value, size: Value, *, order: Order
+    x: Pointer, out: Pointer, flip: Value, length: Value, inner: Value, size: Value, *, order: Order
 ) -> None:
     """Each work-item counts the elements of its line that precede its own."""
     element = lang.group_id() * lang.group_size() + lang.local_id()
     if element >= size:
         return
+    order = order._replace(flip=flip)
     own, bits = element // inner % length, x[element]
     start, key, rank = element - own * inner, order.key(bits), 0
     for i in range(length):
@@ -40,7 +41,7 @@ def by_rank(
 
 
 def bitonic(
-    x: Pointer, out: Pointer, length: Value, inner: Value, *, order: Order, span: int
+    x: Pointer, out: Pointer, flip: Value, length: Value, inner: Value, *, order: Order, span: int
 ) -> None:
     """A work-group sorts a line of up to ``span`` elements in shared memory.
 
@@ -49,7 +50,7 @@ def bitonic(
     """
     keys, origins = lang.shared(x.dtype, span), lang.shared(uint16, span)
     item, group, count = lang.local_id(), lang.group_size(), length.astype(int32)
-    start = line_start(lang.group_id(), length, inner)
+    start, order = line_start(lang.group_id(), length, inner), order._replace(flip=flip)
     for i in range(item, count, group):
         keys[i], origins[i] = order.key(x[start + i * inner]), i
     for level in lang.loop(0, span.bit_length() - 1, unroll=1):
@@ -74,8 +75,9 @@ def kernel(call: Call) -> Kernel | None:
     """The kernel, if the lines are short enough."""
     (x,), axis, limits = call.inputs, call.params["axis"], gpu.limits(call.device)
     length, group = x.shape[axis], min(GROUP, limits.group)
-    args = *unsigned_operands(call), length, math.prod(x.shape[axis + 1 :])
-    launch = partial(gpu.launch, call.device, index=index_dtype(call), order=order_of(call))
+    order, flip = order_of(call)
+    args = *unsigned_operands(call), flip, length, math.prod(x.shape[axis + 1 :])
+    launch = partial(gpu.launch, call.device, index=index_dtype(call), order=order)
     if length <= LONGEST_RANKED:
         return gpu.kernel("rank", launch(by_rank, ceil_div(x.size, group), group, *args, x.size))
     span = next_power_of_two(length)

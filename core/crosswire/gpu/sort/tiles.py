@@ -68,7 +68,7 @@ def distribute(sweep: Pass, cursors: list[Any]) -> None:
     # A tile is read during the turn before its own, to hide the wait. The first turn only reads.
     items = [[lang.cast(0, array.dtype) for array in staged] for _ in range(each)]
     for start in lang.loop(part.begin - tile, part.end, tile, unroll=1):
-        held = min(part.end - start, tile).astype(int32)
+        held = lang.cast(min(part.end - start, tile), int32)
         if start >= part.begin:
             digits = [
                 lang.where(k * size < held - first, sweep.digit(items[k]), DIGITS - 1)

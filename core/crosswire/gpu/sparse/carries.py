@@ -55,9 +55,9 @@ def csr_carries(
     earlier[item] = share
     lang.barrier()
 
-    for i in range(min(count, slot).astype(int32)):
+    for i in range(lang.cast(min(count, slot), int32)):
         total += own[item - (i + 1) * lanes]
-    for i in range(min(count - slot, run).astype(int32)):
+    for i in range(lang.cast(min(count - slot, run), int32)):
         total += earlier[lane + i * lanes]
     if count > 0:
         target[0] = total

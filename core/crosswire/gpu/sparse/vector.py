@@ -30,7 +30,7 @@ def _padded(i: Any, levels: int) -> Any:
 
 
 def _length(levels: int) -> int:
-    return _padded(LEVEL_STARTS[levels] + (TILE >> 3 * levels), levels)  # type: ignore[no-any-return]
+    return _padded(LEVEL_STARTS[levels] + (TILE >> 3 * levels), levels)
 
 
 def csr_vector(
@@ -53,8 +53,8 @@ def csr_vector(
 
     # Places past the last entry get a product too, which no row covers. That way there is no
     # branch, and all the loads are in flight at once.
-    columns = [tile.columns[entry] if entry < tile.entries else 0 for entry in entries]
-    values = [tile.data[entry] if entry < tile.entries else 0 for entry in entries]
+    columns: list[Any] = [tile.columns[entry] if entry < tile.entries else 0 for entry in entries]
+    values: list[Any] = [tile.data[entry] if entry < tile.entries else 0 for entry in entries]
     end = tile.indptr[min(item + 1, tile.rows)]
     terms = [
         lang.where(_is_diagonal(tile, entry, column, offset), value.astype(dtype), 0)
@@ -100,7 +100,7 @@ def _is_diagonal(tile: Tile, entry: Value, column: Value, offset: Any) -> Any:
     return row == tile.rows or place < tile.indptr[row + 1]
 
 
-def _sum_between(sums: Pointer, low: Value, high: Value, levels: int) -> Any:
+def _sum_between(sums: Pointer, low: Any, high: Value, levels: int) -> Any:
     total, start = lang.cast(0, sums.dtype), lang.cast(0, int32)
     for level in lang.unrolled(levels):
         if high - low > 8:
