@@ -134,7 +134,9 @@ def test_sub_groups_are_used_only_where_their_size_is_certain(
 
 
 def test_each_vendors_own_units_and_names_are_translated(machine):
-    nvidia, intel, amd = (device.info for device in machine([h200()], [arc()], [radeon()]))
+    found = machine([h200()], [arc()], [radeon()])
+    nvidia, intel, amd = (device.info for device in found)
+    assert [gpu.limits(device).target.fast_float64 for device in found] == [True, False, False]
     assert (nvidia.architecture, nvidia.uuid) == ("sm_90", UUID_TEXT)
     assert 47 << 10 < nvidia.local_memory <= (48 << 10) - 12
     assert intel.compute_units == 32

@@ -68,8 +68,6 @@ _CUDA = Dialect(
     most_static_shared=48 << 10,
     dynamic_shared="extern __shared__ __align__(16) unsigned char {name}[];",
 )
-_FAST_FLOAT64 = (60, 70, 80, 90, 100)
-"""The compute capabilities of P100, V100, A100, H100 and B200."""
 # The kernel may start before the one in front of it has ended, and lets the next one do so too.
 _DEPENDENT_LAUNCH = (
     'asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");'
@@ -81,6 +79,5 @@ def cuda(generation: int) -> Dialect:
     dialect = _CUDA.extended(
         {"atomic_add.float64": "atomicAdd({0}, {1})"} if generation >= 60 else {},
         before_memory=_DEPENDENT_LAUNCH if generation >= 90 else "",
-        fast_float64=generation in _FAST_FLOAT64,
     )
     return with_newer_instructions(dialect, generation)

@@ -4,6 +4,8 @@ from crosswire.lang.dialects.dialect import Dialect
 
 _TYPES = {"f": "float", "d": "double", "r": "unsigned", "h": "unsigned short"}
 """By the letter of a register's constraint."""
+_FAST_FLOAT64 = (60, 70, 80, 90, 100)
+"""The compute capabilities of P100, V100, A100, H100 and B200."""
 
 
 def assembly(name: str, text: str, registers: str) -> dict[str, str]:
@@ -37,7 +39,8 @@ def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
         "approximate_reciprocal.float32": "ptx_reciprocal({0})",
         "approximate_reciprocal.float64": "refined_reciprocal({0})",
     }
-    dialect = dialect.extended(reciprocals, preamble=_RECIPROCALS)
+    fast = dialect.float64 and generation in _FAST_FLOAT64
+    dialect = dialect.extended(reciprocals, preamble=_RECIPROCALS, fast_float64=fast)
     power = assembly("ptx_exp2", "ex2.approx.ftz.f32 %0, %1;", "ff")
     dialect = dialect.extended({"approximate_exp2.float32": "ptx_exp2({0})"}, preamble=power)
     agreeing = assembly("ptx_agreeing", _AGREEING, "rr")
