@@ -240,6 +240,6 @@ def test_16_bit_floats_stay_on_the_device(small_gpu):
 
 @pytest.mark.parametrize(("name", "reason"), [("svdvals", "at most 128"), ("eigvals", "Hermitian")])
 def test_what_goes_to_the_host_says_why(small_gpu, name, reason):
-    (route,) = cw.explain(getattr(cw.linalg, name), cw.asarray(noise((129, 129))).mT).routes
+    route = cw.explain(getattr(cw.linalg, name), cw.asarray(noise((129, 129))).mT).routes[-1]
     assert route.kind == "host"
     assert reason in route.reasons

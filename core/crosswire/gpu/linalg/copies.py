@@ -52,7 +52,7 @@ def check(
     own, failed = block(x, lang.group_id() // parts), False
     first = lang.group_id() % parts * lang.group_size() + lang.local_id()
     for position in range(first, rows * columns, parts * lang.group_size()):
-        value = own[divmod(position, columns)]
+        value = own[position // columns, position % columns]
         failed |= ~lang.where(as_pivots, magnitude(value) > 0, is_finite(value))
     failed = Workers().any(failed)
     if lang.local_id() == 0:
