@@ -28,11 +28,12 @@ from crosswire.gpu.common.totals import (
     total_of,
 )
 from crosswire.gpu.launching import ARRIVALS, Bound, prepare
+from crosswire.gpu.limits import THREADS_PER_UNIT
 from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Grid, Schedule, schedule
 from crosswire.gpu.reduce.tasks import Access, Reducing, Sizes, Task
 from crosswire.kernels import moments
 from crosswire.lang import Pointer, Value
-from crosswire.plugin import DType, Kernel, Spec, dtypes
+from crosswire.plugin import DType, Kernel, Program, Spec, dtypes
 from crosswire.plugin.layout import ceil_div
 
 
@@ -49,7 +50,8 @@ def reduce(
 ) -> None:
     """With ``parts``, the groups along axis 1 share their results."""
     plan, member = how.schedule, how.schedule.team.member
-    lang.keep_resident(RESIDENT_ITEMS // plan.group)
+    is_light = parts is None and sizes.length.dtype == dtypes.int32 and _is_light(how)
+    lang.keep_resident((THREADS_PER_UNIT if is_light else RESIDENT_ITEMS) // plan.group)
     tasks = [Task(number, operands, sizes, kept, along, how) for number in range(plan.tasks)]
     states = [_joined(own, how) for own in _walked(tasks, parts is not None)]
     if parts is None:
@@ -77,6 +79,18 @@ def join_parts(
     how: Reducing,
 ) -> None:
     _join_parts(Task(0, operands, sizes, kept, along, how), parts, splits)
+
+
+def _is_light(how: Reducing) -> bool:
+    """Whether this is a plain float32 total of dense rows, which fits in half the registers."""
+    plan, totals = how.schedule, [(type(total), total.dtype) for total in how.totals]
+    return (
+        totals == [(Total, dtypes.float32)]
+        and how.program.prologue == Program((dtypes.float32,), (), (0,))
+        and how.accesses == ("dense",)
+        and not plan.peels
+        and plan.tasks * plan.batch <= 4
+    )
 
 
 def _walked(tasks: list[Task], is_split: bool) -> list[Any]:

@@ -20,6 +20,7 @@ from crosswire.gpu.common.totals import MOST_NARROW_FACTORS, load_state, state_b
 from crosswire.gpu.common.vectors import load_vector, store_vector
 from crosswire.gpu.scan.running import LARGEST_TEAM, Running, running_of
 from crosswire.lang import Pointer, Value
+from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
@@ -33,7 +34,7 @@ BYTES_IN_FLIGHT = 64
 """For each work-item."""
 TOGETHER = 2
 """A scan by a team of several sub-groups takes two barriers, which this many vectors share. Two
-already take all 64 registers on an H200. It has not been timed."""
+take all 64 registers on an H200, so larger states go alone. It has not been timed."""
 FEWEST_PARTS = 4
 """Fewer do not make up for reading the input twice."""
 
@@ -205,8 +206,9 @@ def kernel(work: LoopCall) -> Kernel:
 
     # Where a row's results are not neighbours, neighbouring work-items take neighbouring rows.
     apart = 1 if steps[count] == 1 else min(next_power_of_two(work.kept.shape[-1]), COALESCED)
+    most_together = TOGETHER if nbytes <= VECTOR_BYTES else 1
     group = fitting_group(
-        device, min(GROUP, limits.group), COALESCED if apart > 1 else 1, nbytes * TOGETHER
+        device, min(GROUP, limits.group), COALESCED if apart > 1 else 1, nbytes * most_together
     )
     width = WIDTH if max([out.itemsize for out in work.specs[count:]]) < 8 else WIDTH // 2
     vectors = next_power_of_two(ceil_div(length, width))
@@ -216,7 +218,7 @@ def kernel(work: LoopCall) -> Kernel:
     loaded = sum([max(spec.itemsize, 4) for spec in work.specs[:count] if not spec.scalar])
     batch = max(1, min(vectors // size, BYTES_IN_FLIGHT // (width * max(loaded, 4))))
     batch = 1 << batch.bit_length() - 1  # A power of two, so that `together` divides it.
-    together = 1 if size * apart <= limits.sub_group else min(batch, TOGETHER)
+    together = 1 if size * apart <= limits.sub_group else min(batch, most_together)
     tiles, piece = ceil_div(rows, group // size), size * batch * width
     parts = min(threads // group // tiles, ceil_div(length, piece))
     part_length = ceil_div(length, piece * (parts if parts >= FEWEST_PARTS else 1)) * piece
