@@ -1,6 +1,7 @@
-"""Fixtures for the kernels of loop programs."""
+"""Devices with other limits, and ways to run one chosen kernel."""
 
 import dataclasses
+import functools
 from contextlib import ExitStack
 
 import numpy as np
@@ -46,5 +47,38 @@ def run_loops():
         scratch = [cw.empty(spec.shape, dtype=spec.dtype) for spec in kernel.scratch]
         kernel.run(*[x._handle for x in (*arrays, *outputs, *scratch)])
         return kernel.name, [cw.to_numpy(x) for x in outputs]
+
+    return run
+
+
+@functools.cache
+def _least_of(model):
+    info = dataclasses.replace(model.info, work_group_size=64, local_memory=16 << 10)
+    dialect = model.runtime.dialect(model)
+    kept = {op: text for op, text in dialect.operations.items() if not _is_wide_atomic(op)}
+    return Device(model.runtime, model.index, info), dataclasses.replace(dialect, operations=kept)
+
+
+def _is_wide_atomic(op):
+    return op.startswith("atomic") and op.endswith("64")
+
+
+@pytest.fixture
+def least_gpu(gpu_model, monkeypatch):
+    """The model with groups of 64, 16 KiB of shared memory, and no 64-bit atomics."""
+    (device, dialect), usual = _least_of(gpu_model), gpu_model.runtime.dialect
+    monkeypatch.setattr(device.runtime, "dialect", lambda d: dialect if d is device else usual(d))
+    with cw.use(device):
+        yield device
+
+
+@pytest.fixture
+def by_kernel():
+    """Gives a function's result in NumPy, once it is known that a kernel of this name runs."""
+
+    def run(name, function, *args, **named):
+        explanation = cw.explain(function, *args, **named)
+        assert name in [route.kernel.name for route in explanation.routes if route.kernel]
+        return cw.to_numpy(function(*args, **named))
 
     return run
