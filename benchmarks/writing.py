@@ -110,11 +110,15 @@ def _of_workloads(tables: Tables, backend: str) -> list[str]:
 
 
 def _of_programs(tables: Tables, backend: str) -> list[str]:
-    rows = _all_rows(tables.values())
+    rows = _all_rows(table for name, table in tables.items() if name != "kernels")
     raced = [row for row in rows if set(peers.NAMES) & {*row.seconds, *row.failures}]
     alone = [row for row in rows if row not in raced]
     own = ["Crosswire beside itself:", _cases(alone, "Compared with", "Its time over ours")]
-    return [_cases(raced)] * bool(raced) + own * bool(alone)
+    paragraphs = [_cases(raced)] * bool(raced) + own * bool(alone)
+    if written := tables.get("kernels"):
+        mean = _times(geometric_mean(_speedups(written.rows))) or "no peer"
+        paragraphs += [f"Ten kernels under `cw.kernel` (mean: {mean}):", _cases(written.rows)]
+    return paragraphs
 
 
 def _of_cliffs(tables: Tables, backend: str) -> list[str]:

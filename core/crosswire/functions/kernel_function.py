@@ -72,7 +72,7 @@ class KernelFunction:
         self._quick: dict[tuple[Any, ...], tuple[Op, list[Any]]] = {}
         self._unchanged: Callable[[], bool] = bool
         """Whether the globals are still those that the entries of ``_quick`` were made for."""
-        Snapshot(lambda origin, number: False).form(function, ())  # The file may change later.
+        self._globals()  # It reads the source, which may change later.
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel_function.__qualname__}>"
@@ -99,14 +99,17 @@ class KernelFunction:
 
     def guard(self) -> Callable[[], bool] | None:
         """What tells that the kernel still reads the same globals, if that can be told."""
-        snapshot = Snapshot(lambda origin, number: False)
+        return None if (snapshot := self._globals()).volatile else snapshot.guard()
+
+    def _globals(self) -> Snapshot:
+        snapshot = Snapshot(self.kernel_function, lambda origin, number: False)
         snapshot.form(self.kernel_function, ())
-        return None if snapshot.volatile else snapshot.guard()
+        return snapshot
 
     def _prepare(self, args: Sequence[Any], named: dict[str, Any], key: Any) -> _Prepared:
         history = self._history
         while True:
-            snapshot = Snapshot(history.passes)
+            snapshot = Snapshot(self.kernel_function, history.passes)
             given = snapshot.form(tuple(args), ("argument",))
             keywords = snapshot.form(tuple(named.items()), ("keyword",))
             count, functions = len(snapshot.operands), len(snapshot.functions)
@@ -167,8 +170,7 @@ class KernelFunction:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With the syntax trees, as a worker may have no file for a script or a notebook."""
-        function, snapshot = self.kernel_function, Snapshot(lambda origin, number: False)
-        snapshot.form(function, ())
+        function, snapshot = self.kernel_function, self._globals()
         try:
             if attrgetter(function.__qualname__)(sys.modules[function.__module__]) is self:
                 function.__qualname__ += ".kernel_function"  # Where `pickle` will look for it.

@@ -81,7 +81,8 @@ Form: TypeAlias = Input | Fixed | Items | Closure
 class Snapshot:
     """Takes one. ``passes(origin, number)`` says whether a number is to be an operand."""
 
-    def __init__(self, passes: Callable[[Origin, Any], bool]) -> None:
+    def __init__(self, kernel: FunctionType, passes: Callable[[Origin, Any], bool]) -> None:
+        self._file = kernel.__code__.co_filename
         self.operands: list[Any] = []
         self.origins: list[Origin] = []
         self.functions: list[FunctionType] = []
@@ -114,7 +115,7 @@ class Snapshot:
                 return self._input(table, origin, weak=True, copied=True)
             forms = tuple([self.form(x, (*origin, k)) for k, x in enumerate(value)])
             return Items(type(value) if isinstance(value, tuple) else tuple, forms)
-        if isinstance(value, FunctionType) and tracing.is_plain(value) and not _is_ours(value):
+        if isinstance(value, FunctionType) and tracing.is_plain(value) and not self._is_ours(value):
             return self._closure(value)
         if isinstance(value, _IMMUTABLE) or _is_function_of_module(value):
             return Fixed(value, value)
@@ -127,6 +128,11 @@ class Snapshot:
         """What tells whether each function still reaches the same objects."""
         exec(_GUARD.format(" and ".join(self._tests)), self._scope)
         return self._scope.pop("unchanged")
+
+    def _is_ours(self, function: FunctionType) -> bool:
+        """Whether it is a function of Crosswire's, other than one beside the kernel."""
+        ours = (function.__module__ or "").startswith("crosswire.")
+        return ours and function.__code__.co_filename != self._file
 
     def _input(self, value: Any, origin: Origin, **how: bool) -> Input:
         self.operands.append(value)
@@ -215,12 +221,6 @@ def _plain(number: Any) -> Any:
     """The value of a subclass of Python's numbers, or of a number that ``jit`` is tracing."""
     kind = number._spec.dtype.kind if hasattr(number, "_spec") else type(number + 0).__name__[0]
     return {"b": bool, "f": float, "c": complex}.get(kind, int)(number)
-
-
-def _is_ours(function: FunctionType) -> bool:
-    """Whether it is one of Crosswire's functions, and no example in the docstring of one."""
-    ours = (function.__module__ or "").startswith("crosswire.")
-    return ours and not function.__code__.co_filename.startswith("<")
 
 
 def _is_function_of_module(value: Any) -> bool:

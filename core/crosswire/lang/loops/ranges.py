@@ -233,7 +233,7 @@ class _Analysis:
         extents = [self.of(extent, refined) for extent in loop.extents]
         for counter, (_, high) in zip(loop.counters, extents, strict=True):
             self.values[counter] = 0, max(high - 1, 0)
-        vague = any(map(_reads_data, loop.extents)) or max(high for _, high in extents) > VAST
+        vague = any(map(reads_data, loop.extents)) or max(high for _, high in extents) > VAST
         self.facts.extents[loop] = None if vague else extents
         return self.body(loop.body, refined)[1]
 
@@ -248,7 +248,7 @@ class _Analysis:
             refined = refined | {counted.counter: inside}
             # The counter also takes the first value that ends the loop.
             self.values[counted.counter] = _union(_union(start, stop), _RULES["add"](inside, step))  # type: ignore[arg-type]
-            if _fits(inside) and not any(map(_reads_data, ir.operands(loop))):
+            if _fits(inside) and not any(map(reads_data, ir.operands(loop))):
                 trips = min(inside[1] - inside[0] + 1, 1 << 24) / abs(step[0])
         entry = {variable: self.values[variable] for variable in _carried(loop, self._next)}
         assumed, narrowed = entry, False
@@ -298,7 +298,8 @@ def _carried(loop: ir.Loop, outer: Mapping[ir.Node, object]) -> list[ir.Node]:
     return [v for v in assigned if v not in own and v not in outer and _is_whole(v)]
 
 
-def _reads_data(node: ir.Node) -> bool:
+def reads_data(node: ir.Node) -> bool:
+    """Whether a value is computed from an element of an array."""
     if not isinstance(node, ir.Operation):
         return False
-    return node.op in ir.PINNED or any(map(_reads_data, node.args))
+    return node.op in ir.PINNED or any(map(reads_data, node.args))

@@ -7,5 +7,6 @@
 | `loops` | nested loops over strided operands |
 | `operations`, `accumulators` | the elementwise steps of a program, and its reductions |
 | `scaled` | floats with an exponent of their own, for products |
-| `exponential`, `trigonometric`, `ufuncs` | functions written out; NumPy's loops for the rest |
+| `exponential`, `trigonometric`, `error_function` | those functions, written out |
+| `ufuncs` | NumPy's loops for the other functions |
 """

@@ -15,7 +15,7 @@ from crosswire.lang.loops import running
 from crosswire.lang.loops.running import Job, Launch
 from crosswire.lang.signature import Operand as Given
 from crosswire.plugin import Answer, Call, HostArray, dtypes
-from crosswire_cpu.device import compile, devices
+from crosswire_cpu.device import compile
 from crosswire_cpu.device.launch import CHUNK_NS, Operand, Stage, Workspace, runner
 from crosswire_cpu.loops import layout, stages
 from crosswire_cpu.loops.layout import Layout
@@ -27,6 +27,8 @@ OPERATION_NS = 0.3
 """Of one core, without vectors."""
 UPDATES_PER_ELEMENT = 4
 """A part with this many for each element of an array adds them up in a copy of its own."""
+FEWEST_COPIES = 8
+"""Fewer parts would leave threads idle."""
 
 
 def kernel(call: Call) -> Answer:
@@ -47,7 +49,9 @@ def _launch(call: Call, job: Job, count: int) -> Launch:
         cost *= iterations / (shaped.lanes if shaped.lanes == 1 else shaped.lanes / 2)
         parts = max(1, min(int(cost / CHUNK_NS), MOST_PARTS))
         copies = _copies(call, job, iterations)
-        parts = min(parts, 4 * devices.thread_count()) if copies else parts
+        parts = min(
+            [parts, *[iterations // (size * UPDATES_PER_ELEMENT) for size in copies.values()]]
+        )
         shaped = shaped._replace(copied=tuple(copies))
         room = [x for k, size in copies.items() for x in (Workspace(args[k].dtype, size), size)]
         writers.append((stages.parallel, shaped, [*args, parts, *room], parts, cost / parts))
@@ -73,8 +77,11 @@ def _copies(call: Call, job: Job, iterations: int) -> dict[int, int]:
         place = job.phase.parameters.index(base) if isinstance(base, ir.Parameter) else None
         given = None if place is None else job.arguments[place]
         if place is not None and isinstance(given, Given) and given.number < len(call.inputs):
-            spec, most_parts = call.inputs[given.number], 4 * devices.thread_count()
-            if spec.contiguous and spec.size * most_parts * UPDATES_PER_ELEMENT <= iterations:
+            spec = call.inputs[given.number]
+            if (
+                spec.contiguous
+                and 0 < spec.size * FEWEST_COPIES * UPDATES_PER_ELEMENT <= iterations
+            ):
                 copies[place] = spec.nbytes // base.dtype.itemsize
     return copies
 

@@ -10,12 +10,17 @@ from crosswire.lang.signature import Operand
 from crosswire.lang.text import described
 from crosswire_cpu.device import target
 from crosswire_cpu.loops.divergence import Divergence
+from crosswire_cpu.loops.patience import STRIP
 
 LANES = target.VECTOR_BYTES // 4
+SHORT_WORK, LONG_WORK = 1 << 9, 1 << 20
+"""Operations of an iteration. Up to each, its strip of iterations takes at most about 10 ms."""
 TRIPS = 16
 """What each inner loop is taken to repeat."""
 # In the time of one scalar operation. They were set by `crosswire bench kernels` with AVX-512.
-ACCESS, GATHERED_LANE, VECTOR_OPERATION, FUNCTION = 1.5, 4, 2.5, 30
+ACCESS, GATHERED_LANE, VECTOR_OPERATION, FUNCTION = 1.5, 6, 2.5, 30
+RAGGED = 2
+"""How much longer than the mean the longest lane of a loop is taken to run."""
 WIDEST_STRIDE = 4
 """Up to here, a load with a stride takes whole vectors and shuffles them."""
 _CALLS = ir.MATH - {"abs", "fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
@@ -42,6 +47,8 @@ class Layout(NamedTuple):
     axis: int
     """The counter that the innermost of the threaded loops runs. Later ones run inside it."""
     lanes: int
+    strip: int
+    """The vectors of iterations between two counts of `Patience`. With 1, its loops count too."""
     copied: tuple[int, ...] = ()
     """The parameters whose atomic sums go to a copy first."""
 
@@ -52,16 +59,17 @@ def of(job: Job) -> Layout:
     long = [k for k, high in enumerate(highs) if 2 * high >= LANES]
     axis = long[-1] if long else len(job.phase.loop.counters) - 1 if job.phase.loop else 0
     by_address = tuple([isinstance(each, Operand) and each.scalar for each in job.arguments])
-    return _layout(job.phase, by_address, axis)
+    strip = 1 if job.work > LONG_WORK else 16 if job.work > SHORT_WORK else STRIP
+    return _layout(job.phase, by_address, axis, strip)
 
 
 @lru_cache(maxsize=1024)
-def _layout(phase: Phase, by_address: tuple[bool, ...], axis: int) -> Layout:
+def _layout(phase: Phase, by_address: tuple[bool, ...], axis: int, strip: int) -> Layout:
     lanes = 1
     if loop := phase.loop:
         across = Divergence(loop.body, loop.counters[axis], [r.partial for r in loop.reductions])
         lanes = LANES if _in_vectors(loop.body, across) < _one_by_one(loop.body) else 1
-    return Layout(Code(phase), by_address, axis, lanes)
+    return Layout(Code(phase), by_address, axis, lanes, strip)
 
 
 def only_added_to(loop: ir.Parallel) -> list[ir.Node]:
@@ -83,7 +91,9 @@ def _in_vectors(body: ir.Body, lanes: Divergence) -> float:
     cost = 0.0
     for statement in body:
         inner = sum([_in_vectors(each, lanes) for each in ir.bodies(statement)])
-        cost += inner * TRIPS if isinstance(statement, ir.Loop) else inner
+        if isinstance(statement, ir.Loop):
+            inner *= TRIPS * (RAGGED if lanes.parts(statement) else 1)
+        cost += inner
         if not isinstance(statement, ir.Operation):
             continue
         if _is_access(statement) and _is_scattered(statement, lanes):
@@ -129,7 +139,7 @@ def _is_vectorisable(loop: ir.Loop) -> bool:
     for statement in own:
         if isinstance(statement, ir.Loop | ir.Exit):
             return False
-        if getattr(statement, "op", "") in (_CALLS - {"exp", "log", "tanh"}) | ir.ATOMICS | {
+        if getattr(statement, "op", "") in (_CALLS - {"erf", "exp", "log", "tanh"}) | ir.ATOMICS | {
             "fail"
         }:
             return False

@@ -8,16 +8,17 @@ from crosswire_cpu.device import threads
 
 STRIP = 1 << 16
 """The most passes of a loop between two counts."""
-PASSES = 1 << 20
+PASSES = 1 << 19
 """Of any loops, between two looks. That is between a millisecond and a few tenths of a second."""
 INTERRUPTED = 3
 """The status of a stage for which a signal's handler has raised."""
 
 
 class Patience:
-    """Counts the passes of loops. ``words`` are the stage's arguments."""
+    """Counts the passes of loops. ``long`` says that the sizes alone make an iteration long."""
 
-    def __init__(self, code: Code, words: Pointer) -> None:
+    def __init__(self, code: Code, words: Pointer, long: bool) -> None:
+        self.long = long
         self._code, self._status = code, words[threads.STATUS_WORD]
         self._left = Variable(code.number(PASSES))
         _write_look(Code(code.builder.module, "look", 1))

@@ -13,6 +13,7 @@ from crosswire.plugin import DType
 from crosswire.plugin.dtypes import float16, float32, float64, int32, int64
 from crosswire_cpu.common import ufuncs
 from crosswire_cpu.common.code import Code, Variable
+from crosswire_cpu.common.error_function import erf
 from crosswire_cpu.common.exponential import exp, log, tanh
 from crosswire_cpu.common.operations import borrowed
 from crosswire_cpu.common.pointers import decoded, encoded
@@ -49,6 +50,7 @@ _FLOATING: _Table = _ANY | {
     "max": partial(intrinsic, "maxnum"),
     "abs": abs,
     "divide": operator.truediv,
+    "erf": erf,
     "exp": exp,
     "log": log,
     "tanh": tanh,

@@ -37,7 +37,7 @@ class _Stage:
             )
             values[node] = given.load() if by_address else given
         report, self._totals, self.parts = frame.pointer(int64), frame.pointer(uint64), frame.word()
-        self.patience = Patience(self.code, frame.words)
+        self.patience = Patience(self.code, frame.words, layout.strip == 1)
         statements = ir.walk([*phase.epilogue, *[phase.loop] * bool(phase.loop)])  # type: ignore[list-item]
         changed = {
             s.args[0]
@@ -110,7 +110,7 @@ def parallel(layout: Layout, name: str) -> Any:
         with code.repeat() as until:
             until(done.value >= end)
             row, skipped = done.value // in_row, done.value % in_row
-            taken = minimum(minimum(in_row - skipped, end - done.value), STRIP)
+            taken = minimum(minimum(in_row - skipped, end - done.value), layout.strip)
             counters: list[Value] = []
             for extent in extents[1 : layout.axis][::-1]:
                 counters.insert(0, row % extent)
@@ -119,7 +119,7 @@ def parallel(layout: Layout, name: str) -> Any:
             first = skipped * lanes
             _sweep(frame, first, minimum(first + taken * lanes, length), lanes, loop, body)
             done.value += taken
-            stage.patience.spend(taken)
+            stage.patience.spend(taken * (STRIP // layout.strip))
         for number, (each, total) in enumerate(zip(loop.reductions, totals, strict=True)):
             value = total.value
             while value.lanes > 1:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from crosswire.lang import ir
+from crosswire.lang.loops.ranges import reads_data
 from crosswire.plugin.dtypes import bool_, int64
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
@@ -18,8 +19,6 @@ from crosswire_cpu.loops import memory, primitives
 from crosswire_cpu.loops.divergence import Divergence
 from crosswire_cpu.loops.patience import STRIP, Patience
 
-SHORT_LOOP = 64
-"""The most passes of a loop with constant bounds that `Patience` does not count."""
 OUT_OF_RANGE = 2
 """The status of a stage in which an index was."""
 
@@ -179,25 +178,25 @@ class Writer:
         return builder.position_at_end(after)
 
     def _count(self, counted: ir.Range, one_pass: Callable[[], None]) -> None:
-        """Long loops run in strips, so that the innermost has no exit to keep LLVM from vectors."""
+        """A long loop runs in strips, so that the inner one has no exit to keep it from vectors."""
         code, bounds = self.code, (counted.start, counted.stop, counted.step)
         start, stop, step = (self.of(node).to(int64) for node in bounds)
-        known = [int(node.value) for node in bounds if isinstance(node, ir.Constant)]
-        size = abs(step)
         distance = start - stop if _is_downward(counted) else stop - start
-        trips = where(distance > 0, (distance - 1) // size + 1, 0)
+        trips = where(distance > 0, (distance - 1) // abs(step) + 1, 0)
 
         def passes(first: Value | int, last: Value) -> None:
             with code.loop(first, last) as number:
                 self.values[counted.counter] = (start + number * step).to(counted.counter.dtype)
                 one_pass()
 
-        if len(known) == 3 and len(range(*known)) <= SHORT_LOOP:
-            return passes(0, trips)
-        with code.loop(0, trips, STRIP) as first:
-            passes(first, last := minimum(trips - first, STRIP) + first)
-            self._patience.spend(last - first)
-        return None
+        if self._patience.long or counted.counter.dtype == int64:
+            with code.loop(0, trips, STRIP) as first:
+                passes(first, last := minimum(trips - first, STRIP) + first)
+                self._patience.spend(last - first)
+        else:
+            passes(0, trips)
+            if any(map(reads_data, bounds)):
+                self._patience.spend(trips)
 
     def _parting_loop(self, loop: ir.Loop) -> None:
         code, counted, outer = self.code, loop.range, self.mask

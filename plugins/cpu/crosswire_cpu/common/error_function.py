@@ -1,0 +1,39 @@
+"""``erf`` in vectors, within two units in the last place."""
+
+import math
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from crosswire.plugin.dtypes import float32, float64
+from crosswire_cpu.common.exponential import exp, polynomial
+from crosswire_cpu.common.values import Value, fma, intrinsic, where
+
+_SERIES_TERMS = {float32: 11, float64: 19}
+_TAIL = {float32: (4.0, 9), float64: (6.0, 23)}
+"""Where the function has reached 1, and the degree of the polynomial between 1 and there."""
+
+
+def erf(x: Value) -> Value:
+    """Taylor's series below 1, and beyond it ``1 - exp(q(x) - x²)`` for a smooth ``q``."""
+    size, (end, degree), scale = abs(x), _TAIL[x.dtype], 2 / math.sqrt(math.pi)
+    powers = range(_SERIES_TERMS[x.dtype])
+    terms = [scale * (-1) ** k / (math.factorial(k) * (2 * k + 1)) - (k == 0) for k in powers]
+    near_zero = fma(size, polynomial(x * x, terms), size)
+    far = where(size > end, end, size)
+    smooth = polynomial(fma(far, 2 / (end - 1), (1 + end) / (1 - end)), _tail(end, degree))
+    further = 1 - exp(fma(-far, far, smooth))
+    return intrinsic("copysign", where(size < 1, near_zero, further), x)
+
+
+@cache
+def _tail(end: float, degree: int) -> list[float]:
+    """The coefficients of ``q``, for an argument that is mapped to lie between -1 and 1."""
+
+    def smooth(t: float) -> float:
+        x = (t * (end - 1) + end + 1) / 2
+        return math.log(math.erfc(x) * math.exp(x * x))
+
+    fitted = Chebyshev.interpolate(np.vectorize(smooth), degree).convert(kind=Polynomial)
+    return list(map(float, fitted.coef))
