@@ -1,6 +1,8 @@
 """What `GpuBackend` gives a driver with the fewest methods: that of ``new-plugin --driver``."""
 
 import gc
+import signal
+import threading
 import warnings
 import weakref
 from dataclasses import replace
@@ -77,6 +79,27 @@ def test_it_is_profiled_limited_and_copied_to_and_from(bare, opencl):
     device.limit_memory(1 << 20)
     with pytest.raises(cw.OutOfMemoryError):
         cw.empty(2 << 20, dtype=cw.int8, device=device)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
+def test_ctrl_c_ends_a_build_and_the_next_call_builds_again(bare):
+    device, released, ended = bare(), threading.Event(), []
+
+    def slow(*_):
+        assert threading.current_thread() is not threading.main_thread()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        ended.append(released.wait(10))
+
+    x, device.runtime.compile = cw.asarray([1], device=device), slow
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            x + 1
+        assert not ended
+    finally:
+        signal.signal(signal.SIGINT, usual), released.set()
+    del device.runtime.compile
+    assert int((x + 1)[0]) == 2
 
 
 @pytest.mark.parametrize("method", ["compile", "load", "launch"])

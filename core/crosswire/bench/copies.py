@@ -35,7 +35,8 @@ def rows(device: Device) -> Iterator[Row]:
         libraries = peers.contestants(device, names)
         yield row(f"NumPy -> {device}", *[(lib, partial(lib.put, host)) for lib in libraries])
         yield row(
-            f"{device} -> NumPy", *[(lib, partial(lib.fetch, lib.put(host))) for lib in libraries]
+            f"{device} -> NumPy",
+            *[(lib, partial(_fetched, lib, lib.put(host))) for lib in libraries],
         )
     for other in together.later(device):
         for origin, target in (device, other), (other, device):
@@ -48,6 +49,11 @@ def rows(device: Device) -> Iterator[Row]:
             )
 
 
+def _fetched(library: Library, x: Any) -> Any:
+    """Beside a device that has no library, NumPy stands in with a copy on the host."""
+    return x.copy() if library.xp is np and not library.on_host else library.fetch(x)
+
+
 def _through_the_host(origin: Library, target: Library, x: Any) -> Any:
-    host = origin.fetch(x)
-    return host if target.xp is np else target.put(host)
+    host = _fetched(origin, x)
+    return host if target.xp is np and target.on_host else target.put(host)

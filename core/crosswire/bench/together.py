@@ -42,7 +42,8 @@ def error(result: cw.Array, depth: int = DEPTH) -> float:
     """That of the first rows of `layers`, against float64."""
     x, weight = (host.astype(np.float64) for host in operands(None, 4))
     first = getattr(result, "parts", [result])[0][:4]
-    return cases.distance(cw.to_numpy(first), layers(x, weight, depth, np))
+    # The shard of a slow device may have fewer rows.
+    return cases.distance(cw.to_numpy(first), layers(x[: len(first)], weight, depth, np))
 
 
 def part(device: Device, seconds: float) -> tuple[Any, ...]:

@@ -6,10 +6,12 @@ kernels, which saves tracing it in every process.
 
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 from crosswire.errors import CrosswireError, PluginError, UnsupportedError
+from crosswire.gpu import interrupts
 from crosswire.lang.builder import Builder
 from crosswire.lang.render import Source, render
 from crosswire.lang.signature import traced
@@ -69,11 +71,21 @@ def loaded(device: Device, source: Source) -> Any:
     )
     step = "compile"
     try:
-        binary = disk.cached(key, lambda: backend.compile(device, source))
+        binary = disk.cached(key, lambda: _compiled(device, source))
         step = "load"
         return backend.load(device, binary, source)
     except Exception as error:
         blamed(error, device, f"{step} the kernel {source.name}")
+
+
+def _compiled(device: Device, source: Source) -> bytes:
+    """A long program can take a driver many seconds, in which Ctrl-C must work."""
+    backend: Any = device.runtime
+    if backend.namespace:  # A library may keep its current device for each thread.
+        return backend.compile(device, source)
+    # The helper's thread ends with the last reference to it.
+    helper = ThreadPoolExecutor(1, f"crosswire-{device.backend}-compile")
+    return interrupts.call(helper, backend.compile, device, source)
 
 
 def blamed(error: Exception, device: Device, attempt: str) -> NoReturn:

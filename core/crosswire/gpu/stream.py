@@ -9,28 +9,25 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from crosswire.errors import UnsupportedError
-from crosswire.gpu import compiling
+from crosswire.gpu import compiling, interrupts
 from crosswire.plugin import Device
 
 if TYPE_CHECKING:
     from crosswire.gpu.backend import GpuBackend
 
-# These three were chosen by reasoning, and have not been timed on a GPU.
+# These two were chosen by reasoning, and have not been timed on a GPU.
 MOST_PENDING = 4096
 """Launches that may be ahead of the device. Each takes memory in the driver."""
 POLL_SECONDS = 200e-6
 """Several times what waking a thread takes, so that the hand-off adds little to any wait."""
-SIGNAL_SECONDS = 0.1
-"""On Windows, Ctrl-C does not end a wait for another thread, so that wait is cut into these."""
 
 
 class Stream:
@@ -56,15 +53,8 @@ class Stream:
         if not self.used:
             return
         backend, device = self._backend, self._device
-        if threading.current_thread() is not threading.main_thread():
-            backend.wait(device)
-        elif not _ends_soon(backend.poller(device)):
-            try:
-                outcome = self._waiter.submit(backend.wait, device)
-            except RuntimeError:  # The interpreter is exiting, and starts no more threads.
-                backend.wait(device)
-            else:
-                _await(outcome)
+        if not (interrupts.interruptible() and _ends_soon(backend.poller(device))):
+            interrupts.call(self._waiter, backend.wait, device)
         self.pending = 0
 
     def _refuse(self, *_: object) -> NoReturn:
@@ -80,13 +70,6 @@ def _ends_soon(has_ended: Callable[[], bool] | None) -> bool:
         if has_ended():
             return True
     return False
-
-
-def _await(outcome: Future[None]) -> None:
-    while not outcome.done():
-        with suppress(TimeoutError):
-            outcome.exception(SIGNAL_SECONDS)
-    outcome.result()
 
 
 def _finish_all() -> None:
