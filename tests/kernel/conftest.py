@@ -2,7 +2,7 @@ import pytest
 
 import crosswire as cw
 
-DEVICES = ["reference:0", *[str(d) for d in cw.devices() if d.backend != "sycl"], "wide", "bare"]
+DEVICES = ["reference:0", *map(str, cw.devices()), "wide", "bare"]
 
 
 @pytest.fixture(params=dict.fromkeys(DEVICES))

@@ -12,12 +12,12 @@ LARGE = 1 << 20
 """Elements with which a kernel is still running when its call returns."""
 
 _SPIN = """
-    from crosswire_sycl.device import compile
+    from crosswire_sycl.common import sources
     from crosswire_sycl.device import launch
 
     x = cw.zeros(1, dtype=cw.float32)
     code = "KERNEL spin(global f32* x, i64 n) { f32 y = *x; while (n--) y = y * y + 1; *x = y; }"
-    spin = launch.launcher(compile.function(x.device, code, "spin"), 1, 1, 1, 20_000_000)
+    spin = launch.launcher(sources.function(x.device, code, "spin"), 1, 1, 1, 20_000_000)
     for _ in range(40):
         spin(x._handle)
 """
@@ -132,10 +132,10 @@ def test_marks_are_in_the_order_of_the_work(either):
 
 
 def test_a_kernel_that_does_not_build_gives_the_compilers_words(sycl):
-    from crosswire_sycl.device import compile
+    from crosswire_sycl.common import sources
 
     with pytest.raises(cw.PluginError, match="misspelt"):
-        compile.function(sycl, "KERNEL k(global f32* x) { *x = misspelt; }", "k")
+        sources.function(sycl, "KERNEL k(global f32* x) { *x = misspelt; }", "k")
 
 
 def test_a_second_process_loads_binaries_and_rebuilds_those_that_are_cut_short(python, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 
 import crosswire as cw
 from crosswire import testing
+from crosswire.gpu import compiling
 from crosswire.plugin import Device, dtypes
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("ocloc"), reason="needs ocloc")]
@@ -54,10 +55,12 @@ def test_the_kernels_of_the_conformance_kit_build(sycl, monkeypatch, tmp_path, m
     from crosswire_sycl.device import compile
 
     device, programs = paper_card(sycl, model), {}
-    monkeypatch.setattr(
-        compile, "_build", lambda _, text, options: programs.update({text: options})
-    )
-    monkeypatch.setattr(compile, "Function", lambda device, *_: Mock(device=device))
+
+    def loaded(device, source):
+        programs[source.text] = compile.options(device)
+        return Mock(device=device, source=source)
+
+    monkeypatch.setattr(compiling, "loaded", loaded)
     for case in testing.cases(family):
         with cw.use(device), suppress(cw.UnsupportedError, case.raises):
             cw.explain(evaluate, case)

@@ -16,7 +16,7 @@ from crosswire_sycl.common.loops import (
     operand_defines,
     packed,
 )
-from crosswire_sycl.device.compile import Defines
+from crosswire_sycl.common.sources import Defines
 
 GPU_GROUP = 256
 """Every Intel GPU takes this many items in a group, whatever the kernel."""

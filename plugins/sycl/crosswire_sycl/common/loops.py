@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from crosswire.plugin.layout import Loops
-from crosswire_sycl.device.compile import Defines
+from crosswire_sycl.common.sources import Defines
 
 KnownSteps: TypeAlias = tuple[int | None, ...]
 """Each operand's stride from lane to lane, where the kernel is built for it."""

@@ -6,7 +6,8 @@ from crosswire.kernels import cgen
 from crosswire.kernels.products.sums import accumulator
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Device, DType, Kernel, dtypes
-from crosswire_sycl.device import compile, launch
+from crosswire_sycl.common import sources
+from crosswire_sycl.device import launch
 
 _NAMES = {
     dtypes.uint32: "uint",
@@ -20,7 +21,7 @@ def kernel(device: Device, recipe: Recipe, brief: bool = False) -> Kernel:
     """The recipe as a kernel. Packs may start at any element, as OpenCL's ``vload`` may."""
 
     def launcher(stage: Stage) -> Callable[..., None]:
-        function = compile.function(device, stage.code, stage.name, FOLLOW="", PACKS_ALIGNED=False)
+        function = sources.function(device, stage.code, stage.name, FOLLOW="", PACKS_ALIGNED=False)
         count = len(stage.operands)
         local = [launch.Local(stage.local_bytes)] if stage.local_bytes else []
         return launch.launcher(

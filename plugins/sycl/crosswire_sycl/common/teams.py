@@ -18,7 +18,7 @@ from crosswire_sycl.common.loops import (
     operand_defines,
     packed,
 )
-from crosswire_sycl.device.compile import Defines
+from crosswire_sycl.common.sources import Defines
 from crosswire_sycl.device.opencl import LANES
 
 TEAMS_PER_UNIT = Threshold("teams per unit", 8, (4, 32))

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from crosswire.errors import OutOfMemoryError
+from crosswire.gpu import Dialect, GpuBackend, Source
 from crosswire.plugin import (
-    Backend,
+    Answer,
     Call,
     Device,
     DeviceInfo,
@@ -17,14 +18,15 @@ from crosswire.plugin import (
     Handle,
     HostArray,
     Memory,
+    Shape,
     Spec,
     dtypes,
 )
 from crosswire.plugin.abilities import Block, Launch
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.pool import Lease
-from crosswire_sycl.device import devices, replay
-from crosswire_sycl.device.card import STARTED, card
+from crosswire_sycl.device import compile, devices, launch, replay
+from crosswire_sycl.device.card import STARTED, card, refusal
 from crosswire_sycl.device.exchange import Exchange
 from crosswire_sycl.device.memory import Region, View, device_bytes, host_view
 
@@ -32,7 +34,7 @@ DRIVER_COPIES_FROM = 4 << 20
 """Bytes. The CPU runtime's copy takes 30 µs to start, and then uses every core."""
 
 
-class SyclBackend(Exchange, Backend):
+class SyclBackend(Exchange, GpuBackend):
     """Every device that the SYCL runtime finds."""
 
     name = "sycl"
@@ -50,6 +52,32 @@ class SyclBackend(Exchange, Backend):
     def devices(self) -> Sequence[DeviceInfo]:
         self.found = devices.find()
         return [devices.describe(device) for device in self.found]
+
+    def dialect(self, device: Device) -> Dialect:
+        return compile.dialect(device)
+
+    def compiler(self, device: Device) -> object:
+        # The CPU runtime builds for the processor that it finds, which these two describe.
+        return device.info.uuid, device.info.sub_group_size, compile.options(device)
+
+    def compile(self, device: Device, source: Source) -> bytes:
+        return compile.build(device, source)
+
+    def load(self, device: Device, binary: bytes, source: Source) -> Any:
+        return compile.load(device, binary, source)
+
+    def launcher(
+        self, device: Device, function: Any, groups: Shape
+    ) -> Callable[[Sequence[Handle], bytes], None]:
+        return launch.of_source(function, groups)
+
+    def arrivals(self, device: Device) -> Handle:
+        return card(device).arrivals
+
+    def kernel(self, call: Call) -> Answer:
+        if call.op.family != "kernel":
+            return None
+        return refusal(call.device) or super().kernel(call)
 
     def synchronize(self, device: Device) -> None:
         if device in STARTED:

@@ -9,14 +9,15 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import dpctl
 from dpctl.memory import MemoryUSMHost
 from dpctl.utils import SequentialOrderManager
 
-from crosswire.plugin import Device
+from crosswire.gpu.launching import ARRIVAL_COUNTERS
+from crosswire.plugin import Device, Unsupported
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.lazy import PerDevice
 from crosswire.plugin.pool import Pool
@@ -107,6 +108,14 @@ class Card:
 
         return ended
 
+    @cached_property
+    def arrivals(self) -> View:
+        """The counters of `launching.ARRIVALS`."""
+        region = allocate(self.queue, 4 * ARRIVAL_COUNTERS, shared=False)
+        region.memory.memset(0)
+        # Threads that get here together must end with the same one.
+        return vars(self).setdefault("arrivals", View(region))
+
     def _new_reports(self, offsets: range) -> list[View]:
         memory = MemoryUSMHost(offsets.stop, queue=self.queue)
         return [View(Region(memory, offset)) for offset in offsets]
@@ -134,6 +143,12 @@ class Card:
 STARTED = PerDevice(Card)
 card = STARTED.__getitem__
 """A device's state. The first call makes its queues."""
+
+
+def refusal(device: Device) -> Unsupported | None:
+    """The answer to a request for a kernel, on a device that cannot run one."""
+    obstacle = card(device).obstacle
+    return Unsupported(obstacle) if obstacle else None
 
 
 def _settle() -> None:

@@ -16,8 +16,9 @@ from dpctl.memory import MemoryUSMHost
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import three
 from crosswire.plugin import Device, Handle, dtypes
+from crosswire_sycl.common.sources import function, own_text, source
 from crosswire_sycl.device.card import card
-from crosswire_sycl.device.compile import Function, function, source
+from crosswire_sycl.device.compile import Function
 from crosswire_sycl.device.launch import Recorded, launcher
 from crosswire_sycl.device.memory import ALIGNMENT, Adopted, Region
 
@@ -90,7 +91,7 @@ def _as_function(signature: _Signature, number: int) -> str:
         loads.append(f"{ctype} argument{k} = ARGUMENT({ctype}, {offset});")
         names.append(f"argument{k}")
         offset += nbytes
-    body = _HEAD.sub("FUNCTION void linked(WorkItem work_item, ", signature.function.text())
+    body = _HEAD.sub("FUNCTION void linked(WorkItem work_item, ", own_text(signature.function))
     code = (
         f"{_WORK_ITEM_FUNCTIONS}{body}\n"
         "FUNCTION void run_group(global const Link* link, i64 task) {\n"

@@ -45,8 +45,8 @@ class Recorded(NamedTuple):
     arguments: Sequence[Any]
     """A `Region` for each array, and the scalars and constants."""
     prepared: Prepared
-    brief: bool
-    structs: tuple[str, ...] | None
+    brief: bool = False
+    structs: tuple[str, ...] | None = None
 
 
 def launcher(
@@ -113,6 +113,39 @@ def launcher(
         return Recorded(function, groups, sizes, arguments, prepared, brief, structs)
 
     return run
+
+
+def of_source(function: Function, groups: Shape) -> Callable[[Sequence[Handle], bytes], None]:
+    """The same for a kernel of the kernel language, which takes its buffers and then one struct."""
+    if not all(groups):
+        return lambda handles, numbers: None
+    on, kernel, held = card(function.device), function.kernel, function.pointers
+    set_pointer, set_value = on.stream.set_pointer, on.stream.set_value
+    sizes, number_bytes = (function.source.group_size, 1, 1), _size(function.source.number_bytes)
+    ranges = _ranges(groups, sizes)
+    launches = ((kernel, *ranges),)
+
+    def enqueue(handles: Sequence[Handle], numbers: bytes) -> None:
+        with on.lock:
+            for i, handle in enumerate(handles):
+                if held[i] is not (pointer := handle.block.pointer):
+                    held[i] = None
+                    if status := set_pointer(kernel, i, pointer):
+                        opencl.check(status)
+                    held[i] = pointer
+            if function.constants != numbers:
+                function.constants = None
+                if status := set_value(kernel, len(handles), number_bytes, numbers):
+                    opencl.check(status)
+                function.constants = numbers
+            if on.recording is None:
+                on.submit(launches, False)
+            else:
+                blocks = [handle.block for handle in handles]
+                prepared = opencl.create("Kernel", "clCloneKernel", kernel), *ranges
+                on.recording.append(Recorded(function, groups, sizes, blocks, prepared))
+
+    return enqueue
 
 
 def is_brief(call: Call) -> bool:

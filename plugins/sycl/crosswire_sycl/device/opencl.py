@@ -22,7 +22,7 @@ Value = TypeVar("Value")
 LANES = 16
 """The size of a sub-group in own kernels. Intel's CPU runtime and all its GPUs have it."""
 
-DEVICE_PARAMETER_BYTES = 0x1017
+DEVICE_PARAMETER_BYTES, DEVICE_EXTENSIONS, KERNEL_GROUP_SIZE = 0x1017, 0x1030, 0x11B0
 QUEUE_CONTEXT, QUEUE_DEVICE, QUEUE_PROFILING = 0x1090, 0x1091, 2
 QUEUE_IN_THIS_THREAD = 1 << 31  # Of cl_intel_exec_by_local_thread.
 DEVICE_PLATFORM, DEVICE_FLOAT_CONFIG, EXACT_DIVIDE_AND_SQRT = 0x1031, 0x101B, 1 << 7
@@ -119,6 +119,14 @@ def query(ask: Callable[..., int], value: Value, *subject: object) -> Value:
     target: Any = value
     check(ask(*subject, c_size_t(ctypes.sizeof(target)), byref(target), None))
     return value
+
+
+def text(ask: Callable[..., int], *subject: object) -> str:
+    """The same as `query`, for an answer that is a string."""
+    size = c_size_t()
+    check(ask(*subject, c_size_t(0), None, byref(size)))
+    answer = query(ask, ctypes.create_string_buffer(size.value), *subject)
+    return answer.value.decode(errors="replace")
 
 
 class Object(c_void_p):

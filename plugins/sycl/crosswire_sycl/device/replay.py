@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
-from crosswire.plugin import Device, Handle
+from crosswire.plugin import Device
 from crosswire.plugin.abilities import Launch
-from crosswire_sycl.device import chain, opencl
+from crosswire_sycl.device import opencl
 from crosswire_sycl.device.card import Card, card
 from crosswire_sycl.device.launch import Recorded
 from crosswire_sycl.device.memory import Region, arrivals
@@ -14,7 +14,8 @@ from crosswire_sycl.device.memory import Region, arrivals
 
 def record(device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
     """Prepare the launches without running them, and return what enqueues them all."""
-    on, tables = card(device), []
+    # A kernel may own tables on the device, which last only as long as it does.
+    on, kept_alive = card(device), list[object](kernel for kernel, _ in launches)
     with _recording(on) as single:
         for kernel, args in launches:
             kernel.run(*args)
@@ -23,10 +24,12 @@ def record(device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
             neighbours = list(group)
             # Brief kernels alone are not worth the build of a chain.
             if linkable and len(neighbours) > 1 and not _brief(neighbours):
-                tables.append(chain.enqueue(device, neighbours))
+                from crosswire_sycl.device import chain  # Only the CPU device needs it.
+
+                kept_alive.append(chain.enqueue(device, neighbours))
             else:
                 joined += neighbours
-    return _Replay(on, joined, tables)
+    return _Replay(on, joined, kept_alive)
 
 
 @contextmanager
@@ -50,7 +53,7 @@ class _Replay:
     may have taken its place.
     """
 
-    def __init__(self, on: Card, launches: Sequence[Recorded], kept_alive: list[Handle]) -> None:
+    def __init__(self, on: Card, launches: Sequence[Recorded], kept_alive: list[object]) -> None:
         self._on, self._brief, self._kept_alive = on, _brief(launches), kept_alive
         self._prepared = [launch.prepared for launch in launches]
         self._pointers = [

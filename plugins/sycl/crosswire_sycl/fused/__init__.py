@@ -3,8 +3,7 @@
 from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Unsupported
 from crosswire.plugin.layout import fold_program
-from crosswire_sycl.device.card import card
-from crosswire_sycl.device.compile import refusal
+from crosswire_sycl.device.card import card, refusal
 from crosswire_sycl.fused import elementwise, rows
 
 SPARE_WORDS = 7

@@ -6,7 +6,7 @@ from crosswire.kernels.programs import Scalars, parameters
 from crosswire.plugin import Call, Kernel, Program
 from crosswire.plugin.layout import Loops
 from crosswire_sycl.common import grid
-from crosswire_sycl.device.compile import function, source
+from crosswire_sycl.common.sources import function, source
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.fused import steps
 

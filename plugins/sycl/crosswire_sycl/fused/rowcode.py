@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from crosswire.kernels import cgen, folds, programs
 from crosswire.plugin import Program, dtypes
+from crosswire_sycl.common.sources import source
 from crosswire_sycl.common.teams import join_lanes
-from crosswire_sycl.device.compile import source
 from crosswire_sycl.fused import steps
 
 Walk: TypeAlias = Literal["scalar", "still", "near", "far"]

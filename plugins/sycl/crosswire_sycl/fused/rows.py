@@ -5,7 +5,7 @@ from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_sycl.common import teams
-from crosswire_sycl.device.compile import function
+from crosswire_sycl.common.sources import function
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.fused import rowcode, steps
 

@@ -10,7 +10,8 @@ from crosswire.plugin.layout import fold, memory_order
 from crosswire.plugin.selection import Selection, selection_of
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import VECTOR_STEPS
-from crosswire_sycl.device.compile import Defines, function, refusal, source
+from crosswire_sycl.common.sources import Defines, function, source
+from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.launch import Constant, is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 from crosswire_sycl.index import segments

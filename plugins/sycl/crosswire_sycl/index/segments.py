@@ -6,7 +6,7 @@ from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_sycl.common import teams
 from crosswire_sycl.common.grid import GPU_GROUP
-from crosswire_sycl.device.compile import function, source
+from crosswire_sycl.common.sources import function, source
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 

@@ -6,7 +6,7 @@ from crosswire.kernels import solvers
 from crosswire.kernels.single import densified
 from crosswire.plugin import Answer, Call, dtypes, library_kernel, matrices
 from crosswire_sycl.common import recipes
-from crosswire_sycl.device import compile
+from crosswire_sycl.device.card import refusal
 from crosswire_sycl.linalg import eigh
 
 MOST_COPIED_BY_HOST = 1 << 20
@@ -18,7 +18,7 @@ def kernel(call: Call) -> Answer:
     name, x = call.op.name, call.inputs[0]
     if name in ("eigh", "eigvalsh"):
         return eigh.kernel(call)
-    if not compile.refusal(call.device) and (recipe := solvers.recipe(call)):
+    if not refusal(call.device) and (recipe := solvers.recipe(call)):
         return densified(call) or recipes.kernel(call.device, recipe)
     if x.dtype in dtypes.HALVES:
         return None

@@ -8,8 +8,9 @@ from crosswire.kernels.products import blocks, dense, sums
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
 from crosswire.plugin.gemm import Gemm, adding, blas_layouts, folded
-from crosswire_sycl.common import recipes
-from crosswire_sycl.device import compile, launch
+from crosswire_sycl.common import recipes, sources
+from crosswire_sycl.device import launch
+from crosswire_sycl.device.card import refusal
 
 _SMALL_COMPLEX_OPERATIONS = 1 << 20
 """On a processor, the kernel for GPUs does this many in the time that dpnp takes to start."""
@@ -21,7 +22,7 @@ def kernel(call: Call) -> Answer:
         by_library = dtype.kind == "c" and call.operations > _SMALL_COMPLEX_OPERATIONS
     else:
         by_library = dtype.kind not in "iu" and dense.loses_to_blas(call, gemm)
-    if by_library or compile.refusal(call.device):
+    if by_library or refusal(call.device):
         return blas_layouts(call, gemm) or _library(call, gemm)
     plan = (_blocked if on_cpu and dtype.kind != "c" else dense.recipe)(call, gemm)
     return recipes.kernel(call.device, plan, launch.is_brief(call))
@@ -75,7 +76,7 @@ def _stage(
 @cache
 def _source(form: blocks.Form, dtype: DType, out: DType, sums_only: bool) -> str:
     return sums.code(
-        compile.source("matmul/matmul.cl"),
+        sources.source("matmul/matmul.cl"),
         dtype,
         dtype,
         out,

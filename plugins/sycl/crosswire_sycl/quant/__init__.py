@@ -7,7 +7,9 @@ from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported,
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout, tile_on
-from crosswire_sycl.device.compile import Defines, Function, function, refusal, source
+from crosswire_sycl.common.sources import Defines, function, source
+from crosswire_sycl.device.card import refusal
+from crosswire_sycl.device.compile import Function
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 

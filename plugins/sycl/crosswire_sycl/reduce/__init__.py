@@ -9,7 +9,8 @@ from crosswire.plugin import Answer, Call, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, fits_int32, fold_reduction
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import SHUFFLED_STEPS, SMALL, VECTOR_STEPS
-from crosswire_sycl.device.compile import Defines, function, refusal, source
+from crosswire_sycl.common.sources import Defines, function, source
+from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.launch import Constant, is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 

@@ -5,7 +5,8 @@ from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import fold
 from crosswire_sycl.common import teams
-from crosswire_sycl.device.compile import Defines, function, refusal, source
+from crosswire_sycl.common.sources import Defines, function, source
+from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.launch import is_brief, launcher
 
 

@@ -5,7 +5,8 @@ from crosswire.kernels.single import densified
 from crosswire.kernels.sort.radix import Teamwork
 from crosswire.plugin import Answer, Call
 from crosswire_sycl.common import recipes
-from crosswire_sycl.device.compile import refusal, source
+from crosswire_sycl.common.sources import source
+from crosswire_sycl.device.card import refusal
 
 ON_CORES = Teamwork(source("sort/radix.cl"), group=1, groups_per_unit=2, shortest_part=1 << 15)
 """A pass over such a part takes about 50 µs, and its two launches 10 to 30."""

@@ -6,8 +6,8 @@ from crosswire.kernels.products import sparse
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.kernels.text import as_macros
 from crosswire.plugin import Answer, Call, csr, dtypes
-from crosswire_sycl.common import recipes
-from crosswire_sycl.device import compile
+from crosswire_sycl.common import recipes, sources
+from crosswire_sycl.device.card import refusal
 
 _BRIEF_STEPS = 110_000
 """Up to so many entries' worth of work a launch, a CPU is quickest in the calling thread."""
@@ -22,8 +22,8 @@ def kernel(call: Call) -> Answer:
     device, name = call.device, call.op.name
     if name == "csr_rmatmul":
         return None
-    if refusal := compile.refusal(device):
-        return refusal
+    if refused := refusal(device):
+        return refused
     on_cpu = device.info.kind == "cpu"
     if name == "csr_columns":
         return recipes.kernel(device, (_columns if on_cpu else sparse.columns)(call))
@@ -44,7 +44,7 @@ def _columns(call: Call) -> Recipe:
         "COLUMN": column,
         "TO_COLUMNS": f"convert_{column}16",
     }
-    text = as_macros(macros.items()) + compile.source("sparse/columns.cl")
+    text = as_macros(macros.items()) + sources.source("sparse/columns.cl")
     stage = Stage("csr_columns", text, bounds.shape[0], 1, (0, 1, 2, 3), ())
     return Recipe(stage.name, (stage,))
 
@@ -60,7 +60,7 @@ def _by_rows(call: Call, alone: bool) -> Recipe:
     parts, lanes, vectors = sparse.bands(out, vector_bytes)
     text = sparse.source(
         call,
-        compile.source("sparse/sparse.cl"),
+        sources.source("sparse/sparse.cl"),
         **recipes.vector_macros(real, real, lanes),
         PARTS=parts,
         VECTORS=vectors,

@@ -1,0 +1,51 @@
+"""Builds the CPU device's own kernels, which are OpenCL C with macros."""
+
+import re
+from functools import lru_cache, partial
+from typing import TypeAlias
+
+from crosswire.gpu import Source, compiling
+from crosswire.kernels import cgen
+from crosswire.kernels.text import as_macros, read
+from crosswire.plugin import Device, dtypes
+from crosswire_sycl.device.compile import Function
+
+Defines: TypeAlias = dict[str, str | int]
+
+source = partial(read, "crosswire_sycl")
+_INSTANCE = re.compile(r"\b[A-Z]{2,}\(([iufc]\d+)[^)]*\)")
+_END_OF_PRELUDE = "\n// End of the prelude.\n"
+
+
+def function(
+    device: Device, code: str, name: str, /, *, contract: bool = True, **defines: str | int
+) -> Function:
+    """The ``KERNEL`` called ``name``, built after ``dialect.cl`` and the core's prelude.
+
+    ``defines`` become macros. ``contract=False`` keeps ``a * b + c`` from becoming one rounding.
+    """
+    return _function(device, name, code, contract, tuple(defines.items()))
+
+
+def own_text(built: Function) -> str:
+    """What follows the dialect and the prelude in a kernel that `function` gave."""
+    return built.source.text.partition(_END_OF_PRELUDE)[2]
+
+
+@lru_cache(maxsize=compiling.FUNCTIONS_KEPT)
+def _function(
+    device: Device, name: str, code: str, contract: bool, defines: tuple[tuple[str, str | int], ...]
+) -> Function:
+    pragma = f"#pragma OPENCL FP_CONTRACT {'ON' if contract else 'OFF'}\n"
+    own = f"{pragma}{as_macros(defines)}#line 1\n{code}"
+    head = "#define ON_CPU\n" * (device.info.kind == "cpu") + pragma
+    head += "#define HAS_F64\n" * device.holds(dtypes.float64) + source("common/dialect.cl")
+    text = f"{head}\n{_prelude(own)}{_END_OF_PRELUDE}{own}"
+    # Each launcher chooses the work-groups and the arguments, so the source states no needs.
+    return compiling.loaded(device, Source(name, text, 1, 0, 0, 0, 0, contract))
+
+
+def _prelude(code: str) -> str:
+    """Without the functions of types that ``code`` never names, which take 5 ms of a build."""
+    named = f"f32 {code} {'f64' * ('c128' in code)}"
+    return _INSTANCE.sub(lambda match: match[0] * (match[1] in named), cgen.PRELUDE)
