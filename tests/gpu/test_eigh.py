@@ -136,6 +136,14 @@ def test_indices_of_64_bits_give_the_same_solution(gpu_model, n, name, monkeypat
     assert_solved_by(name, described(gpu_model, compute_units=6), x)
 
 
+@slow
+@pytest.mark.parametrize("driver", cw.devices(backend="opencl"), ids=str)
+def test_each_opencl_driver_compiles_the_blocked_kernels_rightly(driver, monkeypatch):
+    monkeypatch.setattr(eigh, "_fits_group", lambda sizes: False)
+    x = hard_matrices(40, "float32")
+    assert_solved_by(BLOCKED, described(driver, compute_units=64), x, values_too=True)
+
+
 @pytest.fixture
 def target(gpu_model, request):
     """What the common tests run on. They use double precision unless their ``dtype`` is another."""

@@ -100,10 +100,11 @@ def panel_step(
     earlier, products = [all_products.of(matrix) + (k + i & 1) * (rows + 1) for i in (1, 0)]
 
     zero = lang.cast(0, a.dtype)
-    step, overlap = numbers.Reflection(zero.real, zero, zero), zero.real
+    step = numbers.Reflection(zero.real, zero, zero)
     if pending > 0:
         step = numbers.reflection(own.x[k], earlier[rows].real)
-        overlap = _finish_product(a, pitch, n, k, pending - 1, earlier, own, step)
+    # With nothing pending its loop is empty. PoCL 3.1 miscompiles its barrier inside a branch.
+    overlap = _finish_product(a, pitch, n, k, pending - 1, earlier, own, step)
     overlap = lang.Team(group).reduce(overlap, operator.add) * 0.5
     lang.barrier()
 
@@ -136,9 +137,8 @@ def panel_step(
 
     # The strips count from the last row, so that the first one has the panel.
     bottom = rows - max(share, 2 * PANEL) - (strip - 1) * share
-    top = max(bottom - share, k + 1)
-    if share > 0:
-        _multiply(a, pitch, n, k, pending, top, lang.where(leads, rows, bottom), own.x, products)
+    top = lang.where(share > 0, max(bottom - share, k + 1), rows)
+    _multiply(a, pitch, n, k, pending, top, lang.where(leads, rows, bottom), own.x, products)
 
 
 def _finish_product(
@@ -163,7 +163,7 @@ def _finish_product(
         (known + 4 * item).store([*heads, *dots])
     lang.barrier()
     overlap = lang.cast(0, step.beta.dtype)
-    for row in lang.loop(k + item, n, lang.group_size(), unroll=1):
+    for row in lang.loop(k + item, lang.where(earlier < 0, 0, n), lang.group_size(), unroll=1):
         entry, total = a[k * pitch + row], products[row]
         for i in lang.loop(0, earlier, unroll=4):
             u, w = a[(n + i) * pitch + row], a[(last - i) * pitch + row]
