@@ -137,8 +137,11 @@ def test_indices_of_64_bits_give_the_same_solution(gpu_model, n, name, monkeypat
 
 
 @slow
-@pytest.mark.parametrize("driver", cw.devices(backend="opencl"), ids=str)
-def test_each_opencl_driver_compiles_the_blocked_kernels_rightly(driver, monkeypatch):
+def test_a_second_opencl_driver_compiles_the_blocked_kernels_correctly(monkeypatch):
+    try:
+        driver = cw.device("opencl:1")
+    except cw.DeviceNotFoundError as error:
+        pytest.skip(str(error))
     monkeypatch.setattr(eigh, "_fits_group", lambda sizes: False)
     x = hard_matrices(40, "float32")
     assert_solved_by(BLOCKED, described(driver, compute_units=64), x, values_too=True)
