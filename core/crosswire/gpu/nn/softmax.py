@@ -1,19 +1,13 @@
 """A softmax that takes its keys a few at a time, and the partial results of several such."""
 
 import math
-import operator
-from functools import partial
 from typing import Any, NamedTuple
 
 from crosswire import lang
-from crosswire.lang import Pointer, Value, trees
+from crosswire.lang import Pointer, Value
 
 COLUMNS = 4
 """The neighbouring columns of a partial result that one work-item moves."""
-
-each_sum = partial(trees.mapped, operator.add)
-each_maximum = partial(trees.mapped, partial(lang.apply, "fmax"))
-"""What a `lang.Team` joins lists of numbers with."""
 
 
 def _weight(score: Any, top: Value) -> Any:

@@ -9,17 +9,10 @@ by shuffles and then through shared memory.
 from typing import Any
 
 from crosswire import gpu, lang
+from crosswire.gpu.common.joins import each_maximum, each_sum
 from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
 from crosswire.gpu.nn.launches import over_tiles, rows_of
-from crosswire.gpu.nn.softmax import (
-    COLUMNS,
-    Partials,
-    Softmax,
-    each_maximum,
-    each_sum,
-    empty,
-    partial_size,
-)
+from crosswire.gpu.nn.softmax import COLUMNS, Partials, Softmax, empty, partial_size
 from crosswire.lang import Pointer, Team
 from crosswire.plugin import Call, Kernel, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from crosswire import gpu, lang
+from crosswire.gpu.common.joins import each_maximum, each_sum
 from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
 from crosswire.gpu.nn.launches import over_tiles, rows_of
-from crosswire.gpu.nn.softmax import COLUMNS, Softmax, each_maximum, each_sum, empty
+from crosswire.gpu.nn.softmax import COLUMNS, Softmax, empty
 from crosswire.lang import Pointer, Team
 from crosswire.plugin import Call, Kernel, Shape, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire import gpu, lang
+from crosswire.gpu.common.joins import each_sum
 from crosswire.gpu.quant.blocks import Block, block_of, compiled_for
-from crosswire.gpu.quant.tokens import Rounded, Rounding, each_sum, token_words
+from crosswire.gpu.quant.tokens import Rounded, Rounding, token_words
 from crosswire.lang import Pointer, Team, Value
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crosswire import gpu
+from crosswire import gpu, lang
 from crosswire.gpu.common.nests import Nest
 from crosswire.gpu.matmul import thin
 from crosswire.gpu.matmul.panels import Matrix
@@ -28,7 +28,7 @@ class _Decoded(NamedTuple):
     position: Any = 0
     dtype: Any = dtypes.float32
 
-    def __add__(self, offset: Any) -> "_Decoded":  # type: ignore[override]
+    def __add__(self, offset: Any) -> "_Decoded":
         return self._replace(position=self.position + offset)
 
     def is_aligned(self, count: int) -> bool:
@@ -59,7 +59,7 @@ def quant_tiled(
     cols, single = layout.cols, Nest((), ((0,), (0,)))
     a, c = Matrix(x, 0, cols, 1), Matrix(out, 0, rows, 1)
     b = Matrix(_Decoded(words, layout), 0, next_power_of_two(cols), 1)
-    sizes = tokens, rows, cols, span, tokens * rows
+    sizes = tokens, rows, lang.cast(cols, rows.dtype), span, tokens * rows
     tiled(a, b, c, single, *sizes, one, None, tile=tile, along_inner=(True, True), adds=False)
 
 

@@ -18,9 +18,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from crosswire import lang
+from crosswire.gpu.common.joins import each_sum
 from crosswire.gpu.common.vectors import load_vector
 from crosswire.gpu.quant.blocks import EACH_BYTE, QUAD, QUADS, Block
-from crosswire.lang import Pointer, Team, Value, trees
+from crosswire.lang import Pointer, Team, Value
 from crosswire.plugin.dtypes import float32, int16, int32, uint32
 from crosswire.plugin.quant import BLOCK
 
@@ -32,8 +33,6 @@ ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest integer in the low bits of a float32."""
 SHRINK = 2.0**-80
 """After this factor, no sum of squares of float32 values overflows."""
-
-each_sum = partial(trees.mapped, operator.add)
 
 
 def token_words(cols: int) -> int:
