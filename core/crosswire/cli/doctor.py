@@ -109,10 +109,10 @@ def _findings(reports: list[Report]) -> Iterator[Finding]:
             if (other := owners.setdefault(backend, name)) != name:
                 problem = f"plugins {other!r} and {name!r} both bring the backend {backend!r}"
                 yield Finding(problem, "name the plugins to use, in order, in CROSSWIRE_PLUGINS")
-    if not owners:
+    devices = [device for report in reports for device in report["devices"]]
+    if all(device["kind"] == "emulator" for device in devices):  # Those are hidden.
         install = "pip install ./plugins/cpu  # in Crosswire's source folder"
         yield Finding("no plugin has a device, so work runs on the slow reference:0", install)
-    devices = [device for report in reports for device in report["devices"]]
     gpus = [device["vendor"] for device in devices if device["kind"] == "gpu"]
     ids = [*(d["id"] for d in devices), *(f"gpu:{i}" for i in range(len(gpus))), str(REFERENCE)]
     for name in settings.names("DEVICES"):
