@@ -44,6 +44,8 @@ class Facts:
     """None for a loop whose extents depend on the data."""
     work: dict[ir.Statement, float] = field(default_factory=dict)
     """Roughly how many operations a statement takes, or one iteration of a parallel loop."""
+    open_ended: set[ir.Statement] = field(default_factory=set)
+    """The loops whose work is a guess."""
 
     def key(self) -> tuple[frozenset[object], ...]:
         """What generated code depends on."""
@@ -239,6 +241,7 @@ class _Analysis:
 
     def _loop(self, loop: ir.Loop, refined: _Refined) -> float:
         trips: float = UNKNOWN_TRIPS
+        self.facts.open_ended.add(loop)
         if counted := loop.range:
             start, stop, step = (self.of(node, refined) for node in ir.operands(loop))
             if step[0] > 0:
@@ -250,6 +253,7 @@ class _Analysis:
             self.values[counted.counter] = _union(_union(start, stop), _RULES["add"](inside, step))  # type: ignore[arg-type]
             if _fits(inside) and not any(map(reads_data, ir.operands(loop))):
                 trips = min(inside[1] - inside[0] + 1, 1 << 24) / abs(step[0])
+                self.facts.open_ended.remove(loop)
         entry = {variable: self.values[variable] for variable in _carried(loop, self._next)}
         assumed, narrowed = entry, False
         while True:

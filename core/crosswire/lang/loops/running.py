@@ -38,6 +38,8 @@ class Job(NamedTuple):
     """Bounds on those of its parallel loop, or None if the data decide."""
     work: float
     """Roughly the operations of one iteration, or of the whole phase if it has no parallel loop."""
+    open_ended: bool
+    """Whether it has a loop that may run far longer than ``work`` says."""
     partials: Operand | None
     """If the loop has reductions, scratch memory: a uint64 for each of them and each worker."""
 
@@ -182,7 +184,8 @@ class _Binding:
         work = sum(facts.work.get(s, 0) for s in traced[: 1 if phase.loop else None])
         extents = facts.extents.get(traced[0]) if phase.loop else []
         partials = state if phase.loop and phase.loop.reductions else None
-        return Job(phase, [*map(argument, phase.sources)], extents, work + 1, partials)
+        open_ended = not facts.open_ended.isdisjoint(ir.walk(traced))
+        return Job(phase, [*map(argument, phase.sources)], extents, work + 1, open_ended, partials)
 
     def _run_on_host(
         self,

@@ -11,7 +11,7 @@ from crosswire_cpu.common.exponential import exp, polynomial
 from crosswire_cpu.common.values import Value, fma, intrinsic, where
 
 _SERIES_TERMS = {float32: 11, float64: 19}
-_TAIL = {float32: (4.0, 9), float64: (6.0, 23)}
+_TAIL = {float32: (4.0, 7), float64: (6.0, 16)}
 """Where the function has reached 1, and the degree of the polynomial between 1 and there."""
 
 
@@ -30,10 +30,10 @@ def erf(x: Value) -> Value:
 @cache
 def _tail(end: float, degree: int) -> list[float]:
     """The coefficients of ``q``, for an argument that is mapped to lie between -1 and 1."""
-
-    def smooth(t: float) -> float:
-        x = (t * (end - 1) + end + 1) / 2
-        return math.log(math.erfc(x) * math.exp(x * x))
-
-    fitted = Chebyshev.interpolate(np.vectorize(smooth), degree).convert(kind=Polynomial)
-    return list(map(float, fitted.coef))
+    x = np.arange(1, end, 2**-7)
+    weights, t = np.array(list(map(math.erfc, x))), (2 * x - end - 1) / (end - 1)
+    exact, total = np.log(weights * np.exp(x * x)), Polynomial([0.0])
+    for _ in range(2):  # The second fit takes up the rounding errors of the first.
+        fit = Chebyshev.fit(t, exact - total(t), degree, [-1, 1], 1e-30, w=weights)
+        total += fit.convert(kind=Polynomial)
+    return list(map(float, total.coef))

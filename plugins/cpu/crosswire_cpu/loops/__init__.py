@@ -25,6 +25,8 @@ UNKNOWN_ITERATIONS = 1 << 16
 """What is assumed of a loop whose extents depend on the data."""
 OPERATION_NS = 0.3
 """Of one core, without vectors."""
+OPEN_ENDED_PARTS, OPEN_ENDED_NS = 32, 3 * CHUNK_NS
+"""The least that is assumed where an iteration may take any time: it releases the GIL."""
 UPDATES_PER_ELEMENT = 4
 """A part with this many for each element of an array adds them up in a copy of its own."""
 FEWEST_COPIES = 8
@@ -43,10 +45,13 @@ def _launch(call: Call, job: Job, count: int) -> Launch:
     ]
     args += [report, Operand(job.partials.number, dtypes.uint64) if job.partials else 0]
     shaped, parts, cost = layout.of(job), 1, job.work * OPERATION_NS
+    least = OPEN_ENDED_NS * job.open_ended
     writers: list[tuple[Callable[..., Any], Layout, list[Any], int, float]] = []
     if phase.loop:
         iterations = UNKNOWN_ITERATIONS if job.extents is None else running.iterations(job.extents)
         cost *= iterations / (shaped.lanes if shaped.lanes == 1 else shaped.lanes / 2)
+        if job.open_ended:
+            cost = max(cost, min(iterations // shaped.lanes, OPEN_ENDED_PARTS) * CHUNK_NS)
         parts = max(1, min(int(cost / CHUNK_NS), MOST_PARTS))
         copies = _copies(call, job, iterations)
         parts = min(
@@ -54,9 +59,12 @@ def _launch(call: Call, job: Job, count: int) -> Launch:
         )
         shaped = shaped._replace(copied=tuple(copies))
         room = [x for k, size in copies.items() for x in (Workspace(args[k].dtype, size), size)]
-        writers.append((stages.parallel, shaped, [*args, parts, *room], parts, cost / parts))
+        each = max(cost, least) / parts
+        writers.append((stages.parallel, shaped, [*args, parts, *room], parts, each))
     if phase.epilogue:
-        writers.append((stages.serial, shaped, [*args, parts], 1, 0 if phase.loop else cost))
+        writers.append(
+            (stages.serial, shaped, [*args, parts], 1, 0 if phase.loop else max(cost, least))
+        )
     fail = partial(_out_of_range, report)
     every = [
         Stage(compile.compiled(write, how), given, items, each, fail)
