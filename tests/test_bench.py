@@ -207,7 +207,8 @@ def test_timing_waits_for_threads_that_use_the_cores(monkeypatch):
 
 def test_every_function_races_numpy_wherever_it_shares_the_cores(device):
     small, _ = functions.rows(device, ["abs"])
-    assert ("numpy" in small.seconds) == (device.info.kind == "cpu")
+    has_no_library = device.runtime.namespace is None  # Then NumPy is the only peer.
+    assert ("numpy" in small.seconds) == (device.info.kind == "cpu" or has_no_library)
     assert peers.own_library(device)[0] in small.seconds
     assert not small.failures
 
