@@ -81,7 +81,9 @@ def loaded(device: Device, source: Source) -> Any:
 def _compiled(device: Device, source: Source) -> bytes:
     """A long program can take a driver many seconds, in which Ctrl-C must work."""
     backend: Any = device.runtime
-    if backend.namespace:  # A library may keep its current device for each thread.
+    # A library may keep its current device for each thread. The class is asked, as a backend may
+    # put off a slow import until its namespace is first read.
+    if type(backend).namespace:
         return backend.compile(device, source)
     # The helper's thread ends with the last reference to it.
     helper = ThreadPoolExecutor(1, f"crosswire-{device.backend}-compile")
