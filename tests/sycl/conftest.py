@@ -22,8 +22,8 @@ def sycl():
 
 def _as_gpu(device, **facts):
     """It gets a GPU's kernels, work shapes and memory, which the host cannot reach."""
-    sizes = {"compute_units": 96, "work_group_size": 256, "sub_group_size": 32}
-    info = replace(device.info, kind="gpu", local_memory=56 << 10, **sizes, **facts)
+    sizes = {"compute_units": 3, "work_group_size": 256, "sub_group_size": 16}
+    info = replace(device.info, kind="gpu", local_memory=64 << 10, **sizes | facts)
     return Device(device.runtime, device.index, info)
 
 
@@ -34,18 +34,15 @@ def gpu(sycl):
 
 @pytest.fixture(scope="session")
 def without_float64(sycl):
-    wide = (dtypes.float64, dtypes.complex128)
-    return _as_gpu(sycl, dtypes=tuple(dtype for dtype in sycl.info.dtypes if dtype not in wide))
+    """It has the dtypes and the work-groups of an Arc card."""
+    held = tuple(dtype for dtype in sycl.info.dtypes if dtypes.real_of(dtype) != dtypes.float64)
+    return _as_gpu(sycl, dtypes=held, work_group_size=min(1024, sycl.info.work_group_size))
 
 
 @pytest.fixture(scope="session")
 def library_only(sycl):
     """A device that runs no OpenCL C, as under Level Zero."""
-    from crosswire_sycl.device.card import card
-
-    device = _as_gpu(sycl)
-    card(device).obstacle = "own kernels are OpenCL C"
-    return device
+    return _as_gpu(sycl, drawback="own kernels are OpenCL C")
 
 
 @pytest.fixture(params=["sycl", "gpu"])

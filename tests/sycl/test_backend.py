@@ -39,12 +39,13 @@ def test_a_selector_that_matches_nothing_is_named_in_the_error(python):
 
 
 def test_own_kernels_and_dpnp_take_turns_on_reused_memory(either):
-    z = cw.ones(LARGE, dtype=cw.complex64)
-    assert "dpnp" in str(cw.explain(cw.sqrt, z))
+    z = cw.ones((LARGE // 16, 16), dtype=cw.complex64)
+    identity = cw.eye(16, dtype=cw.complex64)
+    assert "dpnp" in str(cw.explain(cw.matmul, z, identity))
     for _ in range(10):
         z += 1
-        z = cw.sqrt(z * z)
-    np.testing.assert_allclose(cw.to_numpy(z), 11, rtol=1e-5)
+        z = (z + z) @ identity / 2
+    np.testing.assert_array_equal(cw.to_numpy(z), 11)
 
 
 def test_a_brief_kernel_waits_for_the_long_one_before_it(either):
@@ -98,9 +99,9 @@ def test_cached_blocks_make_room_and_a_full_device_stays_usable(either):
 
 def test_threads_that_share_kernels_keep_their_own_operands(either):
     def work(start):
-        z = cw.full(100, start, dtype=cw.complex64, device=either)
+        z = cw.full(128, start, dtype=cw.complex64, device=either)
         for _ in range(30):
-            z = cw.sqrt((z + 1) * (z + 1))
+            z = cw.fft.ifft(cw.fft.fft(cw.sqrt((z + 1) * (z + 1))))
         return cw.to_numpy(z)
 
     with ThreadPoolExecutor(8) as threads:

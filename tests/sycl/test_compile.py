@@ -22,10 +22,10 @@ FAMILIES = (
     *("elementwise", "fused", "nn", "reduce", "scan", "index", "quant"),
     *("sort", "matmul", "sparse", "linalg", "fft"),
 )
-# Name for ocloc: execution units, largest work-group, local memory, the dtypes that it lacks.
+# Name for ocloc: Xe cores, largest work-group, local memory, the dtypes that it lacks.
 MODELS = {
-    "acm-g10": (512, 1024, 64 << 10, (dtypes.float64, dtypes.complex128)),
-    "skl": (24, 256, 64 << 10, ()),
+    "acm-g10": (32, 1024, 64 << 10, (dtypes.float64, dtypes.complex128)),
+    "skl": (3, 256, 64 << 10, ()),
 }
 
 
@@ -36,7 +36,7 @@ def paper_card(sycl, model):
         kind="gpu",
         compute_units=units,
         work_group_size=group,
-        sub_group_size=32,
+        sub_group_size=16,
         local_memory=local,
         dtypes=tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
     )

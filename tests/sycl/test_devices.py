@@ -18,7 +18,9 @@ class Described:
 
 
 @pytest.fixture
-def intel_gpu(sycl):
+def intel_gpu(sycl, monkeypatch):
+    # dpctl's function takes only a real device.
+    monkeypatch.setattr("crosswire_sycl.device.devices.intel_device_info", lambda device: {})
     real = sycl.runtime.found[sycl.index]
     if not real.is_cpu:
         pytest.skip("it starts from the CPU device, whose memory is the host's")
@@ -34,6 +36,19 @@ def test_a_gpu_is_integrated_if_the_driver_says_that_its_memory_is_the_hosts(
     assert devices.describe(intel_gpu()).integrated
     monkeypatch.setattr(opencl, "in_host_memory", lambda device: False)
     assert not devices.describe(intel_gpu()).after_cpu
+
+
+def test_a_gpu_is_described_by_its_xe_cores_and_the_sub_groups_that_kernels_get(
+    intel_gpu, monkeypatch
+):
+    from crosswire_sycl.device import devices
+
+    arc = intel_gpu(max_compute_units=512, sub_group_sizes=[8, 16, 32], local_mem_size=64 << 10)
+    monkeypatch.setattr(devices, "intel_device_info", lambda _: {"gpu_eu_count_per_subslice": 16})
+    info = devices.describe(arc)
+    assert (info.compute_units, info.sub_group_size, info.local_memory) == (32, 16, 64 << 10)
+    monkeypatch.setattr(devices, "intel_device_info", lambda _: {})
+    assert devices.describe(arc).compute_units == 64
 
 
 def test_a_gpu_without_kernels_says_why(intel_gpu, monkeypatch):

@@ -1,4 +1,4 @@
-"""Own kernels on shapes and strides that nobody chose, in a CPU's work shapes and in a GPU's."""
+"""Shapes and strides that nobody chose, in the CPU device's own kernels and in a GPU's."""
 
 import numpy as np
 import pytest
@@ -98,22 +98,10 @@ def test_a_program_of_many_passes_keeps_its_values_between_them(either, shape, a
     np.testing.assert_allclose(cw.to_numpy(result), right, atol=2e-6)
 
 
-@pytest.mark.parametrize("name", ["var", "prod", "min", "segment_sum", "quant_rows"])
-def test_gpu_work_shapes_conform(gpu, name):
-    testing.assert_conforms(gpu, name)
-
-
-@pytest.mark.parametrize("name", ["quant_linear", "attention"])
-def test_a_gpus_model_kernels_conform(gpu, name):
-    outcomes = [testing.check(case, gpu) for case in testing.cases(name)[:8:2]]
-    assert [str(outcome) for outcome in outcomes if outcome.status != "passed"] == []
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("disguise", ["gpu", "without_float64", "library_only"])
-def test_every_kind_of_device_conforms(request, disguise, family):
-    testing.assert_conforms(request.getfixturevalue(disguise), family)
+def test_a_device_on_dpnp_alone_conforms(library_only, family):
+    testing.assert_conforms(library_only, family)
 
 
 def test_a_device_without_float64_computes_in_float32(without_float64):

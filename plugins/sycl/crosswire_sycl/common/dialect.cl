@@ -23,11 +23,6 @@ typedef double f64;
 #define LOCAL_ID ((i32)get_local_id(0))
 #define GROUP_ID ((i64)get_group_id(0))
 
-// Older drivers of Intel's GPUs compute it in 32 bits, though an array may have more elements.
-#ifndef ON_CPU
-#define get_global_id(d) (get_group_id(d) * get_local_size(d) + get_local_id(d))
-#endif
-
 #define bits_of_f32 as_uint
 #define f32_of_bits as_float
 

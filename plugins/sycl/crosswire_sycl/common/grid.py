@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crosswire.plugin import Device, HostArray, Shape
-from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
+from crosswire.plugin.layout import Loops, ceil_div
 from crosswire.plugin.tuning import Threshold
 from crosswire_sycl.common.loops import (
     LEAST_DEPTH,
@@ -18,9 +18,7 @@ from crosswire_sycl.common.loops import (
 )
 from crosswire_sycl.common.sources import Defines
 
-GPU_GROUP = 256
-"""Every Intel GPU takes this many items in a group, whatever the kernel."""
-CPU_GROUP = 8192
+LARGEST_GROUP = 8192
 """The most that the CPU runtime takes. Each group has a cost of its own."""
 TILE = Threshold("tile width", 32, (16, 64))
 """Elements along the output in one group, where an input lies across it: two cache lines."""
@@ -37,23 +35,22 @@ class Grid(NamedTuple):
 
 def plan(device: Device, loops: Loops, light: bool) -> Grid:
     """``light`` work is mostly loads and stores, which a CPU does faster singly than by gathers."""
-    size, on_cpu = loops.size, device.info.kind == "cpu"
-    turned = _turned(loops)
+    size, turned = loops.size, _turned(loops)
     if turned is not None:
         order = [*(i for i in range(len(loops.shape) - 1) if i != turned), turned, -1]
         shape, *strides = (tuple([s[i] for i in order]) for s in (loops.shape, *loops.strides))
         loops = Loops(shape, tuple(strides))
     *outer, middle, inner = (1, *loops.shape)
     lengths = inner, middle, math.prod(outer)
-    room = min(CPU_GROUP if on_cpu else GPU_GROUP, device.info.work_group_size)
+    room = min(LARGEST_GROUP, device.info.work_group_size)
     group: list[int] = []
     for length in lengths:
         most = min(room, TILE.on(device)) if turned is not None and not group else room
-        group.append(min(length if on_cpu else next_power_of_two(length), most))
+        group.append(min(length, most))
         room //= group[-1]
     depth = max(len(loops.shape), LEAST_DEPTH)
     known = known_steps(loops, SHUFFLED_STEPS if size > SMALL else ())
-    vectorised = not (on_cpu and light and None in known)
+    vectorised = not (light and None in known)
     return Grid(
         tuple(map(ceil_div, lengths, group)),
         tuple(group),

@@ -22,10 +22,8 @@ def kernel(device: Device, recipe: Recipe, brief: bool = False) -> Kernel:
 
     def launcher(stage: Stage) -> Callable[..., None]:
         function = sources.function(device, stage.code, stage.name, FOLLOW="", PACKS_ALIGNED=False)
-        count = len(stage.operands)
-        local = [launch.Local(stage.local_bytes)] if stage.local_bytes else []
         return launch.launcher(
-            function, stage.groups, stage.group, count, *stage.constants, *local, brief=brief
+            function, stage.groups, stage.group, len(stage.operands), *stage.constants, brief=brief
         )
 
     return Kernel(recipe.runner(launcher), recipe.name, capturable=True, scratch=recipe.scratch)

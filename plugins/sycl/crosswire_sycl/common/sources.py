@@ -38,8 +38,7 @@ def _function(
 ) -> Function:
     pragma = f"#pragma OPENCL FP_CONTRACT {'ON' if contract else 'OFF'}\n"
     own = f"{pragma}{as_macros(defines)}#line 1\n{code}"
-    head = "#define ON_CPU\n" * (device.info.kind == "cpu") + pragma
-    head += "#define HAS_F64\n" * device.holds(dtypes.float64) + source("common/dialect.cl")
+    head = pragma + "#define HAS_F64\n" * device.holds(dtypes.float64) + source("common/dialect.cl")
     text = f"{head}\n{_prelude(own)}{_END_OF_PRELUDE}{own}"
     # Each launcher chooses the work-groups and the arguments, so the source states no needs.
     return compiling.loaded(device, Source(name, text, 1, 0, 0, 0, 0, contract))

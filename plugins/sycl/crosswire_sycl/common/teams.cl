@@ -1,8 +1,8 @@
-// Work on rows by teams: work-groups of one sub-group, which is one vector on a CPU and one thread
-// on an Intel GPU. No barrier or local memory is needed, so one kernel serves both.
+// Work on rows by teams: work-groups of one sub-group, which the CPU runtime makes one vector.
+// No barrier or local memory is needed.
 //
 // A task is a block of neighbouring rows and one part of their length. With ACROSS each lane has
-// a row of its own; without, the lanes lie along one row. On a CPU a team may be one lane.
+// a row of its own; without, the lanes lie along one row. A team may also be one lane.
 #include "common/loops.cl"
 
 #if LANES == 1
@@ -69,7 +69,7 @@ FUNCTION Task task_of(const Plan* plan, u64 number) {
 // Masked loads and stores do not train a CPU's prefetcher: unaided they are up to 5 times slower.
 // `p` is where the lanes are now, and `step` the stride along the row.
 // Half the distance slows a long product by a fifth, and twice it slows rows that leave gaps.
-#if defined(ON_CPU) && LANES > 1
+#if LANES > 1
 #define DISTANCE(step) (abs(step) < 64 ? ((step) < 0 ? -1024 : 1024) : 8 * (step))
 #define PREFETCH(p, step)                                                                     \
     UNROLLED(line, (LANES * sizeof(*(p)) + 63) / 64)                                          \

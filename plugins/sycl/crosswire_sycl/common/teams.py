@@ -22,10 +22,9 @@ from crosswire_sycl.common.sources import Defines
 from crosswire_sycl.device.opencl import LANES
 
 TEAMS_PER_UNIT = Threshold("teams per unit", 8, (4, 32))
-"""A GPU's execution unit holds that many threads; on a CPU it evens out the cores' shares."""
-FEWEST_CPU_STEPS = 4096
+"""Several for each core even out the cores' shares."""
+FEWEST_STEPS = 4096
 """Of a team, in loads of its lanes. Less is done before another core has woken."""
-FEWEST_GPU_STEPS = 32
 WIDE_LANES = Threshold("lanes down columns", 64, (16, 32))
 """For a CPU's walk down columns, which then meets a new page for every four cache lines."""
 MANY_COLUMNS = 16 * LANES
@@ -51,7 +50,7 @@ class Demands(NamedTuple):
     arithmetic: int = 0
     """The cost of a step beyond its loads and stores."""
     strip: int = 0
-    """On a CPU, the vectors of rows that it walks down together, if it can."""
+    """The vectors of rows that it walks down together, if it can."""
     passes: int = 1
     """Its walks along a row. Where rows are cut, each is a launch, and must be worth one."""
 
@@ -80,7 +79,7 @@ def plan(
     device: Device, rows: Loops, along: Loops, demands: Demands, way: Way | None = None
 ) -> Plan:
     """The tasks for ``rows``, each of which has the elements of ``along``."""
-    on_cpu, length, inner = device.info.kind == "cpu", along.size, rows.shape[-1]
+    length, inner = along.size, rows.shape[-1]
     moving = [k for k, strides in enumerate(along.strides) if any(strides)]
     across, lanes = way or _cheapest(device, rows, along, moving, demands)
     row_lanes, element_lanes = (lanes, 1) if across else (1, lanes)
@@ -90,7 +89,7 @@ def plan(
     work = outer * lines * steps * (1 + demands.arithmetic)
     teams = _teams(device, work)
     in_strips = across and demands.strip
-    strips = ceil_div(lines, demands.strip) if in_strips and on_cpu else lines
+    strips = ceil_div(lines, demands.strip) if in_strips else lines
 
     # Rows are cut where whole ones would leave most teams idle, or round too much.
     whole, parts = outer * strips, ceil_div(steps, demands.steps)
@@ -110,7 +109,7 @@ def plan(
     words = [tasks, each, blocks, block * row_lanes, parts, steps * element_lanes, length]
     constant = np.array(words + packed(rows, depths[0]) + packed(along, depths[1]), np.int64)
     known = known_steps(rows if across else along, VECTOR_STEPS if lanes > 1 else ())
-    singly = tuple([k for k in moving if known[k] is None]) if on_cpu and lanes > 1 else ()
+    singly = tuple([k for k in moving if known[k] is None]) if lanes > 1 else ()
     defines = _defines(across, lanes, bool(singly), depths, known)
     return Plan(across, lanes, parts, steps, ceil_div(tasks, each), singly, constant, defines)
 
@@ -130,7 +129,7 @@ def _defines(across: bool, lanes: int, singly: bool, depths: Shape, known: Known
 def _teams(device: Device, steps: int) -> int:
     """How many teams so much work keeps busy."""
     units = device.info.compute_units
-    teams = steps // (FEWEST_CPU_STEPS if device.info.kind == "cpu" else FEWEST_GPU_STEPS)
+    teams = steps // FEWEST_STEPS
     return min(teams, units * TEAMS_PER_UNIT.on(device)) if teams > units else max(teams, 1)
 
 
@@ -138,9 +137,9 @@ def _cheapest(
     device: Device, rows: Loops, along: Loops, moving: list[int], demands: Demands
 ) -> Way:
     """A team of one lane is scalar code, which also builds in half the time."""
-    on_cpu, count, arithmetic = device.info.kind == "cpu", rows.size, demands.arithmetic
+    count, arithmetic = rows.size, demands.arithmetic
     size, inner, run = count * along.size, rows.shape[-1], along.shape[-1]
-    if on_cpu and size * (1 + arithmetic // 4) <= SMALL:
+    if size * (1 + arithmetic // 4) <= SMALL:
         return Way(False, 1)
     if run >= LONG_RUN and all(along.strides[k][-1] in VECTOR_STEPS for k in moving):
         return Way(False, LANES)
@@ -157,11 +156,11 @@ def _cheapest(
     crosswise = cost(rows, masked) + runs // min(inner, LANES)
     lengthwise = cost(along, masked if run < LONG_RUN or lies_across else SCATTERED_COST)
     lengthwise += runs + count * arithmetic
-    if on_cpu and size * (max(len(moving), 1) + arithmetic) + runs < min(crosswise, lengthwise):
+    if size * (max(len(moving), 1) + arithmetic) + runs < min(crosswise, lengthwise):
         return Way(lies_across and inner >= LANES // 2, 1)
     if lengthwise < crosswise:
         return Way(False, LANES)
-    down_columns = on_cpu and lies_across and not demands.strip and inner >= MANY_COLUMNS
+    down_columns = lies_across and not demands.strip and inner >= MANY_COLUMNS
     return Way(True, WIDE_LANES.on(device) if down_columns else LANES)
 
 

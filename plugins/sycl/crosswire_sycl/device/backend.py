@@ -1,5 +1,6 @@
-"""The sycl backend: pooled shared memory, own kernels in OpenCL C, and dpnp for the rest."""
+"""The sycl backend: pooled shared memory, kernels built as OpenCL C, and dpnp for the rest."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from types import ModuleType
@@ -7,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from crosswire.errors import OutOfMemoryError
+from crosswire.errors import OutOfMemoryError, PluginError, PluginWarning
 from crosswire.gpu import Dialect, GpuBackend, Source
 from crosswire.plugin import (
     Answer,
@@ -20,18 +21,21 @@ from crosswire.plugin import (
     Memory,
     Shape,
     Spec,
+    Unsupported,
     dtypes,
 )
 from crosswire.plugin.abilities import Block, Launch
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.pool import Lease
 from crosswire_sycl.device import compile, devices, launch, replay
-from crosswire_sycl.device.card import STARTED, card, refusal
+from crosswire_sycl.device.card import STARTED, card
 from crosswire_sycl.device.exchange import Exchange
 from crosswire_sycl.device.memory import Region, View, device_bytes, host_view
 
 DRIVER_COPIES_FROM = 4 << 20
 """Bytes. The CPU runtime's copy takes 30 µs to start, and then uses every core."""
+_CHOSEN_BY_HOOKS = ("matmul", "linalg", "fft")
+"""The families in which oneMKL takes the calls that the plugin's hooks leave."""
 
 
 class SyclBackend(Exchange, GpuBackend):
@@ -75,9 +79,18 @@ class SyclBackend(Exchange, GpuBackend):
         return card(device).arrivals
 
     def kernel(self, call: Call) -> Answer:
-        if call.op.family != "kernel":
+        info, family = call.device.info, call.op.family
+        if info.drawback:
+            return Unsupported(info.drawback)
+        if family == "kernel":
+            return super().kernel(call)
+        if info.kind == "cpu" or family in _CHOSEN_BY_HOOKS:
             return None
-        return refusal(call.device) or super().kernel(call)
+        try:
+            return super().kernel(call)
+        except PluginError as error:  # A driver fails to build one kernel, and dpnp can stand in.
+            warnings.warn(f"{call} gets no kernel: {error}", PluginWarning, stacklevel=1)
+            return Unsupported(str(error))
 
     def synchronize(self, device: Device) -> None:
         if device in STARTED:

@@ -17,7 +17,7 @@ from dpctl.memory import MemoryUSMHost
 from dpctl.utils import SequentialOrderManager
 
 from crosswire.gpu.launching import ARRIVAL_COUNTERS
-from crosswire.plugin import Device, Unsupported
+from crosswire.plugin import Device
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.lazy import PerDevice
 from crosswire.plugin.pool import Pool
@@ -41,8 +41,8 @@ class Card:
         # Not in order, as dpnp orders its own work. In order, a kernel would wait for host tasks
         # that need the GIL, and oneMKL waits for kernels while it holds the GIL.
         self.queue = dpctl.SyclQueue(sycl_device)
-        self.obstacle = opencl.obstacle(sycl_device)
-        if self.obstacle is None:
+        self._has_stream = not device.info.drawback
+        if self._has_stream:
             self.stream = opencl.Stream(self.queue, on_cpu)
         self.usm_type = "shared" if on_cpu else "device"
         self.largest_array: int = sycl_device.max_mem_alloc_size
@@ -93,7 +93,7 @@ class Card:
     def mark(self) -> Callable[[], float]:
         """What waits for the work so far, and gives the time at which it ended, in seconds."""
         with self.lock:
-            if self.obstacle:
+            if not self._has_stream:
                 self.drain()
                 return partial(float, time.perf_counter())
             if self.library_busy:
@@ -143,12 +143,6 @@ class Card:
 STARTED = PerDevice(Card)
 card = STARTED.__getitem__
 """A device's state. The first call makes its queues."""
-
-
-def refusal(device: Device) -> Unsupported | None:
-    """The answer to a request for a kernel, on a device that cannot run one."""
-    obstacle = card(device).obstacle
-    return Unsupported(obstacle) if obstacle else None
 
 
 def _settle() -> None:

@@ -48,7 +48,8 @@ def options(device: Device) -> bytes:
     """None of them allows fast math, or flushes denormal numbers to zero."""
     on, ask = card(device), opencl.quick().clGetDeviceInfo
     abilities = opencl.query(ask, c_uint64(), on.stream.device, opencl.DEVICE_FLOAT_CONFIG).value
-    chosen = b"-w -cl-std=CL3.0"
+    # The CPU device's own kernels use generic pointers and C11's atomics. The shared ones need 1.2.
+    chosen = b"-w -cl-std=CL3.0" if device.info.kind == "cpu" else b"-w"
     if on.queue.sycl_device.is_gpu and on.largest_array > 2**32:
         # Without it, the compiler may reach an array by 32-bit offsets.
         chosen += b" -cl-intel-greater-than-4GB-buffer-required"

@@ -5,6 +5,7 @@ from importlib import metadata
 from typing import Literal, TypeAlias, get_args
 
 import dpctl
+from dpctl.utils import intel_device_info
 
 from crosswire.errors import DeviceNotFoundError
 from crosswire.plugin import DeviceInfo, dtypes, versions
@@ -15,8 +16,8 @@ KNOWN = {"dpctl": ">=0.22,<0.23", "dpnp": ">=0.20,<0.21"}
 
 _Kind: TypeAlias = Literal["gpu", "accelerator", "cpu", "emulator"]
 _KINDS = get_args(_Kind)
-_RESERVED_LOCAL_BYTES = 8 << 10
-"""For ``work_group_reduce``: Intel's compiler takes a number for each of up to 1,024 items."""
+_UNITS_PER_CORE = 8
+"""A core of an Intel GPU has 8 or 16 execution units. The smaller number never leaves one idle."""
 _POCL = "Portable Computing Language"
 """dpnp crashes on this platform's devices."""
 
@@ -42,7 +43,8 @@ def describe(device: dpctl.SyclDevice) -> DeviceInfo:
     """The facts that kernels are chosen by."""
     missing = [] if device.has_aspect_fp64 else [dtypes.float64, dtypes.complex128]
     missing += [] if device.has_aspect_fp16 else [dtypes.float16]
-    sub_groups, obstacle = device.sub_group_sizes or [1], opencl.obstacle(device)
+    obstacle = opencl.obstacle(device)
+    lanes = 1 if obstacle else opencl.LANES
     return DeviceInfo(
         name=device.name.strip(),
         vendor=device.vendor,
@@ -51,8 +53,8 @@ def describe(device: dpctl.SyclDevice) -> DeviceInfo:
         memory=device.global_mem_size,
         compute_units=_cores(device),
         work_group_size=device.max_work_group_size,
-        sub_group_size=device.native_vector_width_float if device.is_cpu else max(sub_groups),
-        local_memory=device.local_mem_size - _RESERVED_LOCAL_BYTES,
+        sub_group_size=device.native_vector_width_float if device.is_cpu else lanes,
+        local_memory=device.local_mem_size,
         cache=device.global_mem_cache_size,
         dtypes=tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
         driver=f"{device.backend.name} {device.driver_version}",
@@ -78,9 +80,13 @@ def _usable(device: dpctl.SyclDevice) -> bool:
 
 
 def _cores(device: dpctl.SyclDevice) -> int:
-    """The CPU runtime obeys ``DPCPP_CPU_NUM_CUS``, yet goes on reporting all its cores."""
-    limit = os.environ.get("DPCPP_CPU_NUM_CUS", "").strip() if device.is_cpu else ""
+    """The units that each hold whole work-groups: a processor's cores, or a GPU's Xe cores."""
     units: int = device.max_compute_units
+    if device.is_gpu:  # Intel's drivers count execution units. Not all say how many a core has.
+        per_core = intel_device_info(device).get("gpu_eu_count_per_subslice", _UNITS_PER_CORE)
+        return max(1, units // per_core) if device.vendor.startswith("Intel") else units
+    # The CPU runtime obeys this variable, yet goes on reporting all its cores.
+    limit = os.environ.get("DPCPP_CPU_NUM_CUS", "").strip() if device.is_cpu else ""
     return int(limit) if limit.isdecimal() and 0 < int(limit) < units else units
 
 

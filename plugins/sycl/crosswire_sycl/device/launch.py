@@ -27,13 +27,7 @@ _size = lru_cache(c_size_t)
 _Scalar: TypeAlias = tuple[int, c_size_t, Callable[[Any], Any]]
 
 
-class Local(NamedTuple):
-    """A constant that arrives as a ``local`` pointer to this many bytes."""
-
-    nbytes: int
-
-
-Constant: TypeAlias = int | np.generic | HostArray | Local
+Constant: TypeAlias = int | np.generic | HostArray
 
 
 class Recorded(NamedTuple):
@@ -167,8 +161,6 @@ def _ranges(groups: Shape, sizes: Shape) -> tuple[object, ...]:
     return len(sizes), None, pack(*map(mul, groups, sizes)), pack(*sizes), 0, None, None
 
 
-def _argument(value: Constant) -> tuple[c_size_t, bytes | None]:
-    if isinstance(value, Local):
-        return _size(value.nbytes), None
+def _argument(value: Constant) -> tuple[c_size_t, bytes]:
     data = _WORD.pack(value) if isinstance(value, int) else value.tobytes()
     return _size(len(data)), data

@@ -2,11 +2,10 @@
 
 from crosswire.kernels.single import densified
 from crosswire.plugin import Answer, Call, dtypes
-from crosswire_sycl.device.card import refusal
 from crosswire_sycl.fft import plans
 
 
 def kernel(call: Call) -> Answer:
-    if call.inputs[0].dtype in dtypes.HALVES or refusal(call.device):
+    if call.inputs[0].dtype in dtypes.HALVES or call.device.info.drawback:
         return densified(call)
     return plans.kernel(call) or densified(call)

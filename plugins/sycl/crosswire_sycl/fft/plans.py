@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from dpctl.utils import SequentialOrderManager
 from dpnp.backend.extensions.fft import _fft_impl as routines
 
+from crosswire.gpu import families
 from crosswire.kernels.single import densified
 from crosswire.plugin import Answer, Call, Handle, Kernel, Shape, Spec, fourier
 from crosswire.plugin.call import OPS
@@ -57,7 +58,7 @@ def kernel(call: Call) -> Answer:
         transform = _from_real(x, out, others)
     else:
         transform = _complex(x, out, others, fourier.is_forward(call))
-    scale = fourier.scaler(call, fused.kernel)
+    scale = fourier.scaler(call, _elementwise)
 
     def run(given: Handle, result: Handle, *workspace: Handle) -> None:
         transform(given, result, *workspace)
@@ -120,9 +121,13 @@ def _to_real(x: Spec, out: Spec, others: list[int]) -> _Pass:
     return run
 
 
+def _elementwise(call: Call) -> Answer:
+    return (fused if call.device.info.kind == "cpu" else families).kernel(call)
+
+
 def _copier(x: Spec, out: Spec) -> _Pass:
     op = OPS["astype"]
-    answer = fused.kernel(op.rule(op, x.device, x, dtype=out.dtype, out=out))
+    answer = _elementwise(op.rule(op, x.device, x, dtype=out.dtype, out=out))
     assert isinstance(answer, Kernel)
     return answer.run
 

@@ -1,9 +1,9 @@
-"""Kernels for any call that has a program."""
+"""The CPU device's kernels for any call that has a program."""
 
 from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Unsupported
 from crosswire.plugin.layout import fold_program
-from crosswire_sycl.device.card import card, refusal
+from crosswire_sycl.device.card import card
 from crosswire_sycl.fused import elementwise, rows
 
 SPARE_WORDS = 7
@@ -12,8 +12,6 @@ SPARE_WORDS = 7
 
 def kernel(call: Call) -> Answer:
     assert call.program is not None
-    if refused := refusal(call.device):
-        return refused
     if not cgen.can_write(call.program):
         return Unsupported("dpnp has the transcendental functions of complex numbers")
     across, along = fold_program(call)

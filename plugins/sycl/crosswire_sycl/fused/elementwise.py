@@ -17,9 +17,7 @@ LINKED_STEPS = 2**15
 def kernel(call: Call, loops: Loops) -> Kernel:
     assert call.program is not None
     cost, operands = steps.total_cost(call.program), (*call.inputs, *call.outputs)
-    linkable = (
-        call.device.info.kind == "cpu" and loops.size * (cost + len(operands)) <= LINKED_STEPS
-    )
+    linkable = loops.size * (cost + len(operands)) <= LINKED_STEPS
     code = _code(call.program, tuple([spec.scalar for spec in call.inputs]))
     plan = grid.plan(call.device, loops, light=cost < steps.COSTLY)
     built = function(call.device, code, "elementwise", contract=False, **plan.defines)

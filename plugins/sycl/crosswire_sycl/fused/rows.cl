@@ -17,7 +17,7 @@
 
 // A second copy of the loop, in which no lane is masked, takes a CPU a tenth less time. Only there
 // does it load volatile operands lane by lane.
-#if defined(ON_CPU) && ELEMENT_LANES > 1 && (SINGLY || LARGE)
+#if ELEMENT_LANES > 1 && (SINGLY || LARGE)
 #define WHOLE_VECTORS(...) _Pragma("nounroll") __VA_ARGS__
 #else
 #define WHOLE_VECTORS(...)

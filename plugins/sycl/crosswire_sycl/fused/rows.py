@@ -28,7 +28,7 @@ def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
         _walk(spec, along.strides[k][0], k in plan.singly or plan.across)
         for k, spec in enumerate(operands)
     ]
-    cached = device.info.kind == "cpu" and not cut and slot <= CACHED_ELEMENTS
+    cached = not cut and slot <= CACHED_ELEMENTS
     worth_keeping = steps.COSTLY if cached else WORTH_MEMORY
     code = rowcode.write(program, tuple(walks), plan.singly, cut, worth_keeping)
 

@@ -1,23 +1,20 @@
-"""Getting and setting through integer arrays."""
+"""Getting and setting through integer arrays, on the CPU device."""
 
 import numpy as np
 
 from crosswire.kernels import cgen
-from crosswire.kernels.launches import Extent, Run, in_turn
-from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
+from crosswire.kernels.launches import Extent, Run
+from crosswire.plugin import Answer, Call, Kernel
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import fold, memory_order
-from crosswire.plugin.selection import Selection, selection_of
+from crosswire.plugin.selection import selection_of
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import VECTOR_STEPS
 from crosswire_sycl.common.sources import Defines, function, source
-from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.launch import Constant, is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 from crosswire_sycl.index import segments
 
-FEW_PICKS = 64
-"""Up to here, a GPU's team is through them in the time of two more launches."""
 LINKED_ELEMENTS = 2048
 """A CPU scatters these singly in about a microsecond, and a replay then needs no launch."""
 SHORTEST_RUN = 256
@@ -26,30 +23,28 @@ SHORTEST_RUN = 256
 
 def kernel(call: Call) -> Answer:
     build = {"gather": _gather, "scatter": _scatter, "segment_sum": segments.kernel}
-    return refusal(call.device) or build[call.op.name](call)
+    return build[call.op.name](call)
 
 
 def _gather(call: Call) -> Kernel:
     selection = selection_of(call)
     loops = fold(selection.selected.shape, selection.strides())
     plan = grid.plan(call.device, loops, light=True)
-    if call.device.info.kind == "cpu" and any(strides[-1] for strides in loops.strides[2:]):
+    if any(strides[-1] for strides in loops.strides[2:]):
         plan.defines["VECTORISED"] = False
     run = _launcher(call, "gather", plan.defines, plan.groups, plan.group, plan.constant)
     return Kernel(run, "gather", capturable=True)
 
 
 def _scatter(call: Call) -> Kernel:
-    selection, on_cpu = selection_of(call), call.device.info.kind == "cpu"
-    if not on_cpu and FEW_PICKS < selection.pick_count < 2**32:
-        return _scatter_by_claims(call, selection)
+    selection = selection_of(call)
     shape, strides = selection.selected.shape, selection.strides()
     free = [axis for axis in range(len(shape)) if axis not in selection.picks]
     slices = fold(shape, strides, memory_order(strides[0], free))
     picks = fold(shape, strides, selection.picks)
     in_runs = all(steps[-1] in VECTOR_STEPS for steps in slices.strides)
-    small = on_cpu and selection.selected.size <= LINKED_ELEMENTS
-    lanes = LANES if not on_cpu or (in_runs and slices.shape[-1] >= LANES // 2 and not small) else 1
+    small = selection.selected.size <= LINKED_ELEMENTS
+    lanes = LANES if in_runs and slices.shape[-1] >= LANES // 2 and not small else 1
     demands = teams.Demands(parts=1, strip=SHORTEST_RUN // lanes)
     plan = teams.plan(call.device, slices, picks, demands, teams.Way(True, lanes))
     structs = ("Axes", "Plan") if small else None
@@ -57,16 +52,6 @@ def _scatter(call: Call) -> Kernel:
         call, "scatter", plan.defines, plan.teams, lanes, plan.constant, structs=structs
     )
     return Kernel(run, "scatter in order", capturable=True)
-
-
-def _scatter_by_claims(call: Call, selection: Selection) -> Kernel:
-    strides, stages = [*selection.strides(), selection.numbering()], []
-    for stage, axes in enumerate((selection.picks, selection.picks, None)):
-        plan = grid.plan(call.device, fold(selection.selected.shape, strides, axes), light=True)
-        shape = plan.groups, plan.group
-        stages.append(_launcher(call, "claim", plan.defines, *shape, stage, plan.constant))
-    table = Spec(call.device, dtypes.uint32, (selection.place_count,))
-    return Kernel(in_turn(stages), "scatter by claims", capturable=True, scratch=(table,))
 
 
 def _launcher(
@@ -88,7 +73,7 @@ def _launcher(
         "INDICES(X)": " ".join(types),
     }
     built = function(call.device, source(f"index/{name}.cl"), name, contract=True, **defines)
-    # After the inputs come the output or the table, if there is one, and the report.
+    # After the inputs come the output, if there is one, and the report.
     operands = len(call.inputs) + (name != "scatter") + 1
     axes = np.array(selection.lengths + selection.steps, np.int64)
     brief = is_brief(call)

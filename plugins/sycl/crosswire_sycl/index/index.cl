@@ -13,12 +13,11 @@ typedef struct { i64 length[AXES], stride[AXES]; } Axes;
             bad[0] = given, bad[1] = length;                                 \
             valid = false;                                                   \
         }                                                                    \
-        offset += index * axes.stride[k], place = place * length + index;    \
+        offset += index * axes.stride[k];                                    \
     }
 
-// Defines the `offset` of a pick, its row-major `place` among the indexed axes, and whether it is
-// `valid`. If not, the next wait raises.
+// Defines the `offset` of a pick, and whether it is `valid`. If not, the next wait raises.
 #define PICK                   \
-    i64 offset = 0, place = 0; \
+    i64 offset = 0;            \
     bool valid = true;         \
     INDICES(TAKE)

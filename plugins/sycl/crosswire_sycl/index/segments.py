@@ -5,31 +5,27 @@ from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, dt
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire_sycl.common import teams
-from crosswire_sycl.common.grid import GPU_GROUP
 from crosswire_sycl.common.sources import function, source
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 
+GROUP = 256
 ROWS_PER_ENTRY = 8
 """Of a part, for each row of its table, so that the tables stay smaller than the input."""
-MOST_GPU_STEPS = 4096
-"""Past this, a GPU's few teams would take longer than sorting does."""
 
 
 def kernel(call: Call) -> Answer:
     (x, ids), (out,), device = call.inputs, call.outputs, call.device
-    (length, width), count, on_cpu = x.shape, out.shape[0], device.info.kind == "cpu"
+    (length, width), count = x.shape, out.shape[0]
     wide = out.dtype if out.dtype.kind in "biu" else dtypes.promote(out.dtype, dtypes.float64)
     if wide not in device.info.dtypes:
         return Unsupported("its totals are kept in float64, which the device lacks")
     columns = Loops((width,), ((x.strides[1],), (0,)))
     rows = Loops((length,), ((x.strides[0],), ids.strides))
-    lanes = 1 if on_cpu and (width < LANES // 4 or x.strides[1] != 1) else LANES
+    lanes = 1 if width < LANES // 4 or x.strides[1] != 1 else LANES
     parts = max(1, length // (count * ROWS_PER_ENTRY))
     demands = teams.Demands(steps=length, parts=parts, strip=ceil_div(width, lanes))
     plan = teams.plan(device, columns, rows, demands, teams.Way(True, lanes))
-    if not on_cpu and plan.steps > MOST_GPU_STEPS:
-        return Unsupported("so many segments leave too few parts to fill a GPU")
     defines = plan.defines | {
         "Element": cgen.storage(x.dtype),
         "Index": cgen.ctype(ids.dtype),
@@ -44,7 +40,7 @@ def kernel(call: Call) -> Answer:
         function(device, source("index/segments.cl"), name, contract=True, **defines)
         for name in ("add_rows", "add_tables")
     )
-    brief, group = is_brief(call), min(GPU_GROUP, device.info.work_group_size)
+    brief, group = is_brief(call), min(GROUP, device.info.work_group_size)
     add_rows = reporting(launcher(first, plan.teams, lanes, 4, count, plan.constant, brief=brief))
     add_tables = launcher(
         second, ceil_div(out.size, group), group, 2, out.size, plan.parts, brief=brief

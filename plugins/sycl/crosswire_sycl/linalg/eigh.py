@@ -1,26 +1,26 @@
-"""`eigh` and `eigvalsh`: the core's solvers for a GPU or for a CPU. The largest go to oneMKL."""
+"""`eigh` and `eigvalsh`: the shared kernels, or the core's for a CPU. The largest go to oneMKL."""
 
+from crosswire.gpu import families
 from crosswire.kernels import eigh
-from crosswire.kernels.eigh import cores, groups
+from crosswire.kernels.eigh import cores
 from crosswire.plugin import Answer, Call, Kernel, Spec
 from crosswire_sycl.common import recipes, sources
 from crosswire_sycl.device import launch
-from crosswire_sycl.device.card import refusal
 from crosswire_sycl.linalg import eigh_code
 
+LARGEST_ON_GPU = 1024
+"""Rows. dpnp solves a batch one matrix at a time. This has not been timed on an Intel GPU."""
 SHARES_PER_UNIT = 4
 """A few, so that a core that is held up does not hold up the call."""
 
 
 def kernel(call: Call) -> Answer:
-    if refused := refusal(call.device):
-        return refused
-    if conversion := eigh.conversion(call):
-        return conversion
-    if call.device.info.kind == "cpu":
-        return _on_cores(call) if eigh.extents(call)[1] <= cores.LARGEST else None
-    recipe = groups.recipe(call, sources.source("linalg/eigh.cl"))
-    return recipes.kernel(call.device, recipe) if recipe else None
+    info, (_, rows) = call.device.info, eigh.extents(call)
+    if info.drawback:
+        return None
+    if info.kind != "cpu":
+        return families.kernel(call) if rows <= LARGEST_ON_GPU else None
+    return eigh.conversion(call) or (_on_cores(call) if rows <= cores.LARGEST else None)
 
 
 def _on_cores(call: Call) -> Kernel:

@@ -1,31 +1,44 @@
-"""Matrix products: blocks in vector registers on a processor; on a GPU, as the core plans them."""
+"""Matrix products: blocks in vector registers on a CPU; on a GPU, oneMKL or the shared kernels."""
 
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from crosswire.gpu import families
 from crosswire.kernels.products import blocks, dense, sums
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
 from crosswire.plugin.gemm import Gemm, adding, blas_layouts, folded
 from crosswire_sycl.common import recipes, sources
 from crosswire_sycl.device import launch
-from crosswire_sycl.device.card import refusal
 
 _SMALL_COMPLEX_OPERATIONS = 1 << 20
-"""On a processor, the kernel for GPUs does this many in the time that dpnp takes to start."""
+"""On a processor, the core's kernel in C does this many in the time that dpnp takes to start."""
+# For GPUs. These three were chosen by reasoning, and have not been timed on an Intel GPU.
+_THINNEST_FOR_BLAS = 5
+"""Rows and columns. A thinner product is bound by memory, and the shared kernel streams it."""
+_SMALLEST_FOR_BLAS = 1 << 15
+"""Multiplications for each matrix, as a BLAS pays for a whole tile however small a matrix is."""
+_LEAST_WORK_FOR_BLAS = 1 << 24
+"""Operations of the whole call, as dpnp is slow to start."""
 
 
 def kernel(call: Call) -> Answer:
-    gemm, dtype, on_cpu = folded(call), call.inputs[0].dtype, call.device.info.kind == "cpu"
-    if on_cpu:
-        by_library = dtype.kind == "c" and call.operations > _SMALL_COMPLEX_OPERATIONS
-    else:
-        by_library = dtype.kind not in "iu" and dense.loses_to_blas(call, gemm)
-    if by_library or refusal(call.device):
+    gemm, info, is_complex = folded(call), call.device.info, call.inputs[0].dtype.kind == "c"
+    if info.drawback or _suits_blas(call, gemm):
         return blas_layouts(call, gemm) or _library(call, gemm)
-    plan = (_blocked if on_cpu and dtype.kind != "c" else dense.recipe)(call, gemm)
+    if info.kind != "cpu":
+        return families.kernel(call)
+    plan = (dense.recipe if is_complex else _blocked)(call, gemm)
     return recipes.kernel(call.device, plan, launch.is_brief(call))
+
+
+def _suits_blas(call: Call, gemm: Gemm) -> bool:
+    kind, m, n = call.inputs[0].dtype.kind, gemm.a.lines, gemm.b.lines
+    if call.device.info.kind == "cpu":
+        return kind == "c" and call.operations > _SMALL_COMPLEX_OPERATIONS
+    is_large = m * n * gemm.k >= _SMALLEST_FOR_BLAS and call.operations >= _LEAST_WORK_FOR_BLAS
+    return kind not in "iu" and is_large and min(m, n) >= _THINNEST_FOR_BLAS
 
 
 def _library(call: Call, gemm: Gemm) -> Kernel:

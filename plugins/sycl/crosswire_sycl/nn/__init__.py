@@ -1,4 +1,4 @@
-"""Attention: a sub-group for each row; on a CPU, vectors along a row or, for a prompt, across."""
+"""Attention on the CPU device: vectors lie along a row or, for a prompt, across the rows."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Kernel, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire_sycl.common.sources import Defines, function, source
-from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 
@@ -28,8 +27,6 @@ class _Way(NamedTuple):
 def kernel(call: Call) -> Answer:
     if call.op.name != "attention":
         return None
-    if refused := refusal(call.device):
-        return refused
     (q, k, v, lengths, *masks), (out,) = call.inputs, call.outputs
     (_, heads, tokens, width), (_, kv_heads, keys, v_width) = q.shape, v.shape
     if masks or out.dtype == dtypes.float64 or max(width, v_width) > WIDEST:
@@ -67,7 +64,7 @@ def _way(call: Call) -> _Way:
     info, (q, _, v, _) = call.device.info, call.inputs
     (batch, heads, tokens, width), (_, kv_heads, _, v_width) = q.shape, v.shape
     rows, all_heads = heads // kv_heads * tokens, batch * kv_heads
-    if info.kind != "cpu" or width % LANES or v_width % LANES:
+    if width % LANES or v_width % LANES:
         return _Way("teams", (rows, all_heads), LANES, {})
     if rows < FEWEST_TILED_ROWS:
         return _Way("rows", (rows, all_heads), 1, {})

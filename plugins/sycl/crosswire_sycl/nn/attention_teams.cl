@@ -1,4 +1,4 @@
-// Attention with a sub-group for each row: on a GPU, and at odd widths on a CPU. The lanes lie
+// Attention with a sub-group for each row, for widths that are no multiple of 16. The lanes lie
 // along the width, and share the softmax of 16 keys at a time.
 #include "nn/attention.cl"
 

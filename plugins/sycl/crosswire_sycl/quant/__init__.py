@@ -1,4 +1,4 @@
-"""Products with quantised weights, and their rows."""
+"""Products with quantised weights, and their rows, on the CPU device."""
 
 import numpy as np
 
@@ -6,9 +6,8 @@ from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
-from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout, tile_on
+from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout
 from crosswire_sycl.common.sources import Defines, function, source
-from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.compile import Function
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
@@ -23,28 +22,17 @@ ROUNDED_WORDS = 20
 
 
 def kernel(call: Call) -> Answer:
-    multiplies, on_cpu = call.op.name != "quant_rows", call.device.info.kind == "cpu"
+    multiplies = call.op.name != "quant_rows"
     words = call.inputs[1 if multiplies else 0]
-    if words.shape[2] != tile_on(call.device):
+    if words.shape[2] != CPU_TILE:
         return Unsupported("the weights are laid out for another device")
-    if refused := refusal(call.device):
-        return refused
     if not multiplies:
         return _rows(call)
     tokens, rows = call.outputs[0].shape
     whole_tiles = not (call.params.get("gated") and rows % CPU_TILE)
-    if call.op.name == "quant_layer" and not (on_cpu and tokens <= FEW_TOKENS and whole_tiles):
-        return Unsupported("a layer is one kernel for a few tokens and whole tiles, on a CPU")
-    return _by_tiles(call) if on_cpu else _by_teams(call)
-
-
-def _by_teams(call: Call) -> Kernel:
-    tokens, rows = call.outputs[0].shape
-    together = FEW_TOKENS if tokens > 1 else 1
-    built = _function(call, "teams", _product(call, together))
-    groups = rows, ceil_div(tokens, together)
-    run = launcher(built, groups, (LANES, 1), 3, tokens, _sizes(call))
-    return Kernel(run, "quantised product", capturable=True)
+    if call.op.name == "quant_layer" and not (tokens <= FEW_TOKENS and whole_tiles):
+        return Unsupported("a layer is one kernel for a few tokens and whole tiles")
+    return _by_tiles(call)
 
 
 def _by_tiles(call: Call) -> Kernel:
@@ -86,7 +74,7 @@ def _function(call: Call, name: str, defines: Defines) -> Function:
         "SPAN": coding.span,
         "OFFSETS": coding.offsets,
         "ZERO": coding.zero,
-        "TILE": tile_on(call.device),
+        "TILE": CPU_TILE,
         "VECTORS": name == "tiles",
     }
     code = source(f"quant/{name}.cl")

@@ -1,4 +1,4 @@
-"""Reductions over any axes: one kernel, and a second where rows are cut into parts."""
+"""Reductions on the CPU device: one kernel, and a second where rows are cut into parts."""
 
 from collections.abc import Callable
 from functools import cache
@@ -10,9 +10,7 @@ from crosswire.plugin.layout import Loops, fits_int32, fold_reduction
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import SHUFFLED_STEPS, SMALL, VECTOR_STEPS
 from crosswire_sycl.common.sources import Defines, function, source
-from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.launch import Constant, is_brief, launcher
-from crosswire_sycl.device.opencl import LANES
 
 MOST_STEPS = 2048
 """Of a lane in one part: a chain of 256 batches."""
@@ -33,8 +31,6 @@ _FOLDS = {"any": "max", "all": "min"}
 
 
 def kernel(call: Call) -> Answer:
-    if refused := refusal(call.device):
-        return refused
     kept, reduced = fold_reduction(call)
     reduction = _Reduction(call)
     if len(reduced.shape) == 1 and reduced.size <= _longest_short_row(call, kept):
@@ -63,7 +59,7 @@ class _Reduction:
 def _longest_short_row(call: Call, kept: Loops) -> int:
     """Up to this length a work-item takes a whole row, in a kernel that is built for the length."""
     dtype, apart = call.inputs[0].dtype, kept.strides[0][-1] not in VECTOR_STEPS
-    if call.device.info.kind != "cpu" or not apart or kept.size < MANY_ROWS:
+    if not apart or kept.size < MANY_ROWS:
         return LONGEST_SHUFFLED if kept.size > SMALL else 0
     if call.op.name in ("sum", "mean") and dtype.kind != "c":
         return min(LONGEST_SINGLY, SUMMED_SINGLY_BYTES // dtype.itemsize)
@@ -81,19 +77,17 @@ def _short_rows(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
 
 def _by_teams(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
     device, count = reduction.device, reduced.size
-    on_cpu = device.info.kind == "cpu"
     along = Loops(reduced.shape, (*reduced.strides, (0,) * len(reduced.shape)))
     demands = teams.Demands(MOST_STEPS, count, _ARITHMETIC.get(reduction.name, 0), STRIP)
     plan = teams.plan(device, kept, along, demands)
-    defines = plan.defines | {"STRIP": STRIP if on_cpu else 1, "SEVERAL": BATCH}
+    defines = plan.defines | {"STRIP": STRIP, "SEVERAL": BATCH}
     reduce = reduction.launcher("reduce", defines, plan.teams, plan.lanes, plan.constant)
     name = "reduce across rows" if plan.across else "reduce along rows"
     if plan.parts == 1:
         return Kernel(reduce, name, capturable=True)
 
     rows, parts = Loops(kept.shape, kept.strides[1:]), Loops((plan.parts,), ((1,),))
-    way = teams.Way(False, 1 if on_cpu else LANES)
-    last = teams.plan(device, rows, parts, teams.Demands(parts=1), way)
+    last = teams.plan(device, rows, parts, teams.Demands(parts=1), teams.Way(False, 1))
     join = reduction.launcher(
         "reduce_parts", last.defines, last.teams, last.lanes, count, last.constant
     )

@@ -1,4 +1,4 @@
-"""Running sums and products along one axis."""
+"""Running sums and products along one axis, on the CPU device."""
 
 from crosswire.kernels import cgen, folds
 from crosswire.kernels.launches import in_turn
@@ -6,14 +6,11 @@ from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import fold
 from crosswire_sycl.common import teams
 from crosswire_sycl.common.sources import Defines, function, source
-from crosswire_sycl.device.card import refusal
 from crosswire_sycl.device.launch import is_brief, launcher
 
 
 def kernel(call: Call) -> Answer:
     (x,), (out,), axis, device = call.inputs, call.outputs, call.params["axis"], call.device
-    if refused := refusal(device):
-        return refused
     strides = x.strides, out.strides
     across = fold(x.shape, strides, [a for a in range(x.ndim) if a != axis])
     total = folds.fold(call.op.name.removeprefix("cumulative_"), out.dtype)

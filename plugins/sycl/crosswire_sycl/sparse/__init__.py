@@ -1,13 +1,13 @@
-"""Products with sparse matrices: a tile to each group on a GPU, and to each item on a processor."""
+"""Products with sparse matrices on the CPU device, with a tile for each work-item."""
 
 import math
 
+from crosswire.gpu import families
 from crosswire.kernels.products import sparse
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.kernels.text import as_macros
 from crosswire.plugin import Answer, Call, csr, dtypes
 from crosswire_sycl.common import recipes, sources
-from crosswire_sycl.device.card import refusal
 
 _BRIEF_STEPS = 110_000
 """Up to so many entries' worth of work a launch, a CPU is quickest in the calling thread."""
@@ -20,19 +20,15 @@ _INTEGERS = {dtypes.uint16: "ushort", dtypes.int32: "int", dtypes.int64: "long"}
 
 def kernel(call: Call) -> Answer:
     device, name = call.device, call.op.name
-    if name == "csr_rmatmul":
-        return None
-    if refused := refusal(device):
-        return refused
-    on_cpu = device.info.kind == "cpu"
     if name == "csr_columns":
-        return recipes.kernel(device, (_columns if on_cpu else sparse.columns)(call))
+        return recipes.kernel(device, _columns(call))
+    if name != "csr_matmul":  # The shared kernel for a diagonal is as fast here.
+        return families.kernel(call)
     if conversion := csr.conversion(call):
         return conversion
     steps = call.operations // 2 + _STEPS_PER_OUTPUT * call.outputs[0].size
     brief = steps <= _BRIEF_STEPS * (1 + call.params["layout"].split)
-    plan = _by_rows(call, brief) if on_cpu and name == "csr_matmul" else sparse.recipe(call)
-    return recipes.kernel(device, plan, brief)
+    return recipes.kernel(device, _by_rows(call, brief), brief)
 
 
 def _columns(call: Call) -> Recipe:
