@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 from crosswire.errors import CrosswireError, PluginError, UnsupportedError
-from crosswire.gpu import interrupts
+from crosswire.gpu import intel_cpu, interrupts
 from crosswire.lang.builder import Builder
 from crosswire.lang.render import Source, render
 from crosswire.lang.signature import traced
@@ -71,9 +71,13 @@ def loaded(device: Device, source: Source) -> Any:
     )
     step = "compile"
     try:
-        binary = disk.cached(key, lambda: _compiled(device, source))
+        binary = disk.load(key)
+        if binary is None or intel_cpu.is_miscompiled(binary):
+            disk.store(key, binary := _compiled(device, source))
         step = "load"
-        return backend.load(device, binary, source)
+        function = backend.load(device, binary, source)
+        intel_cpu.check(binary, device, source.name)
+        return function
     except Exception as error:
         blamed(error, device, f"{step} the kernel {source.name}")
 

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 from uuid import UUID
@@ -15,6 +16,7 @@ import pyopencl as cl
 
 from crosswire import gpu
 from crosswire.errors import DeviceNotFoundError
+from crosswire.gpu import intel_cpu
 from crosswire.plugin import DeviceInfo, dtypes
 from crosswire_opencl import api
 
@@ -103,6 +105,7 @@ def _of_platform(platform: cl.Platform) -> list[Found]:
     found = []
     for device in platform.get_devices():
         try:
+            intel_cpu.start(device.driver_version, partial(cl.Context, [device]))
             info = describe(device)
         except cl.Error as error:
             info = DeviceInfo(platform.name, kind="gpu", unusable=f"fails a query: {error}")

@@ -20,8 +20,7 @@ class Order(NamedTuple):
     flip: Any = None
     """The bits to invert in each key: the sign of an integer, and all for a descending sort.
 
-    One kernel then serves all these orders. A constant would also be unsafe, as Intel's CPU runtime
-    2026.2 encodes a word of ones wrongly for AVX-512 when it runs short of registers.
+    One kernel then serves all these orders.
     """
 
     @property

@@ -1,6 +1,7 @@
 """Finds the SYCL devices, and reads what their drivers say of them."""
 
 import os
+from functools import partial
 from importlib import metadata
 from typing import Literal, TypeAlias, get_args
 
@@ -8,6 +9,7 @@ import dpctl
 from dpctl.utils import intel_device_info
 
 from crosswire.errors import DeviceNotFoundError
+from crosswire.gpu import intel_cpu
 from crosswire.plugin import DeviceInfo, dtypes, versions
 from crosswire_sycl.device import opencl
 
@@ -36,6 +38,8 @@ def find() -> list[dpctl.SyclDevice]:
             if selector
             else "no SYCL driver was found: install the GPU's, or 'pip install intel-opencl-rt'"
         )
+    for device in found:
+        intel_cpu.start(device.driver_version, partial(dpctl.SyclContext, device))
     return sorted(found, key=_rank)
 
 
