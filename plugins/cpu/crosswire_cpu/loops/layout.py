@@ -17,13 +17,14 @@ SHORT_WORK, LONG_WORK = 1 << 9, 1 << 20
 """Operations of an iteration. Up to each, its strip of iterations takes at most about 10 ms."""
 TRIPS = 16
 """What each inner loop is taken to repeat."""
-# In the time of one scalar operation. They were set by `crosswire bench kernels` with AVX-512.
-ACCESS, GATHERED_LANE, VECTOR_OPERATION, FUNCTION = 1.5, 6, 2.5, 30
+# In the time of one scalar operation. They were set by timing 26 kernels both ways, with AVX-512.
+ACCESS, GATHERED_LANE, VECTOR_OPERATION, FUNCTION, LATENCY = 1.5, 6, 2.5, 30, 7
 RAGGED = 2
 """How much longer than the mean the longest lane of a loop is taken to run."""
 WIDEST_STRIDE = 4
 """Up to here, a load with a stride takes whole vectors and shuffles them."""
 _CALLS = ir.MATH - {"abs", "fma", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
+_OBSTACLES = (_CALLS - {"erf", "exp", "log", "tanh"}) | ir.ATOMICS | {"fail"}
 
 
 class Code:
@@ -120,12 +121,10 @@ def _one_by_one(body: ir.Body) -> float:
         inner = sum(map(_one_by_one, ir.bodies(statement)))
         if isinstance(statement, ir.Loop):
             if statement.range and _is_vectorisable(statement):
-                inner = min(
-                    inner,
-                    _in_vectors(
-                        statement.body, Divergence(statement.body, statement.range.counter, [])
-                    ),
-                )
+                along = Divergence(statement.body, statement.range.counter, [])
+                inner = min(inner, _in_vectors(statement.body, along))
+            elif not statement.range:  # As in a search, each pass waits for the loads of the last.
+                inner += LATENCY * sum(map(_is_access, statement.body))
             inner *= TRIPS
         elif isinstance(statement, ir.Operation):
             inner = FUNCTION if statement.op in _CALLS else ACCESS if _is_access(statement) else 1
@@ -139,9 +138,7 @@ def _is_vectorisable(loop: ir.Loop) -> bool:
     for statement in own:
         if isinstance(statement, ir.Loop | ir.Exit):
             return False
-        if getattr(statement, "op", "") in (_CALLS - {"erf", "exp", "log", "tanh"}) | ir.ATOMICS | {
-            "fail"
-        }:
+        if getattr(statement, "op", "") in _OBSTACLES:
             return False
         if any(v not in own and v.dtype.kind == "f" for v, _ in getattr(statement, "pairs", ())):
             return False
