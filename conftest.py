@@ -65,24 +65,19 @@ GPU_MODELS = {
 
 @functools.cache
 def described_gpu(model):
-    """The first OpenCL device, with the limits of one of `GPU_MODELS`."""
+    """The first OpenCL device, with the limits of one of `GPU_MODELS`, or "plain" with its own."""
     try:
         real = cw.device("opencl:0")
     except cw.DeviceNotFoundError as error:
         pytest.skip(str(error))
-    facts = GPU_MODELS[model]
-    if (
-        real.info.kind == "gpu" or real.info.sub_group_size == 1
-    ):  # Its sub-groups are what they are.
-        sizes = {
-            key: min(facts[key], getattr(real.info, key))
-            for key in ("work_group_size", "local_memory")
-        }
-        facts = (
-            facts
-            | sizes
-            | ({} if model == "bare" else {"sub_group_size": real.info.sub_group_size})
-        )
+    if model == "plain":
+        return real
+    facts = dict(GPU_MODELS[model])
+    if real.info.kind == "gpu" or real.info.sub_group_size == 1:
+        # Only Intel's CPU driver takes any size of sub-group.
+        for key in "work_group_size", "local_memory":
+            facts[key] = min(facts[key], getattr(real.info, key))
+        facts["sub_group_size"] = 1 if model == "bare" else real.info.sub_group_size
     return Device(real.runtime, real.index, dataclasses.replace(real.info, **facts))
 
 

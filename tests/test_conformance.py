@@ -4,6 +4,8 @@ A kernel that declines leaves its call to a library or the host, which gives the
 So each call must reach a kernel of the backend, unless a table here says what else may take it.
 """
 
+import random
+
 import pytest
 
 from crosswire import testing
@@ -84,6 +86,7 @@ ALLOWED = {
         "attention": {"portable": unusual_attention},
         "quant_layer": {"portable": unusual_layer},
     },
+    "opencl": {"fft": {}, "eig": {"host": always}, "eigvals": {"host": always}},
     "cuda": {
         "matmul": {"library": lambda call: call.operations >= 1 << 24},
         "linalg": {"library": complex_or_sides_over(64)},
@@ -110,7 +113,11 @@ def stray_routes(outcomes, device):
 
 
 def conforming(device, op, full=False):
-    outcomes = [testing.check(case, device) for case in testing.cases(op, full=full)]
+    return passed(testing.cases(op, full=full), device)
+
+
+def passed(cases, device):
+    outcomes = [testing.check(case, device) for case in cases]
     assert not "\n\n".join(str(outcome) for outcome in outcomes if outcome.status == "failed")
     return outcomes
 
@@ -120,6 +127,21 @@ def test_each_op_conforms_by_the_route_that_is_meant(device, op):
     outcomes = conforming(device, op)
     if device.backend in ALLOWED:
         assert stray_routes(outcomes, device) == set()
+
+
+@pytest.mark.parametrize("op", testing.op_names())
+def test_each_op_conforms_on_a_bare_driver(described_gpu, op):
+    device = described_gpu("plain")
+    assert stray_routes(conforming(device, op), device) == set()
+
+
+@pytest.mark.parametrize("share", [8, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("part", range(8))
+def test_one_case_in_so_many_conforms_on_each_kind_of_gpu(gpu_model, part, share):
+    cases = list(testing.cases())
+    random.Random(gpu_model.info.sub_group_size).shuffle(cases)
+    cases = cases[part :: 8 * share]
+    assert stray_routes(passed(cases, gpu_model), gpu_model) == set()
 
 
 @pytest.mark.parametrize("op", ["matmul", "sum", "cumulative_sum", "softmax", "gather", "exp"])

@@ -168,7 +168,8 @@ def _public_functions():
     for module, prefix in ((cw, ""), (cw.linalg, "linalg."), (cw.fft, "fft.")):
         for name in module.__all__:
             home = getattr(getattr(module, name), "__module__", "")
-            if home.startswith(("crosswire.functions", "crosswire.fft")):
+            is_language = home == "crosswire.functions.kernels"  # It has tests/kernel.
+            if home.startswith(("crosswire.functions", "crosswire.fft")) and not is_language:
                 yield prefix + name, getattr(module, name)
 
 

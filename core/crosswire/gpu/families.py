@@ -2,11 +2,13 @@
 
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from crosswire.errors import UnsupportedError
 from crosswire.plugin import Answer, Call, Unsupported
+
+_NAMESAKES = "fft fused index linalg matmul nn quant reduce scan sort sparse"
+PACKAGES = {family: family for family in _NAMESAKES.split()} | {"kernel": "loops"}
 
 
 def kernel(call: Call) -> Answer:
@@ -19,12 +21,11 @@ def kernel(call: Call) -> Answer:
 
 def _ask(family: str, call: Call) -> Answer:
     try:
-        return (package := _package(family)) and package.kernel(call)
+        return _package(family).kernel(call) if family in PACKAGES else None
     except UnsupportedError as error:  # The kernel exceeds a limit of the device.
         return Unsupported(str(error))
 
 
 @cache
 def _package(family: str) -> Any:
-    name = f"crosswire.gpu.{'loops' if family == 'kernel' else family}"
-    return find_spec(name) and import_module(name)
+    return import_module(f"crosswire.gpu.{PACKAGES[family]}")

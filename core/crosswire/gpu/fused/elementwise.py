@@ -19,7 +19,7 @@ from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Call, Kernel, Program, Shape, Spec, dtypes
 from crosswire.plugin.call import OPS
-from crosswire.plugin.layout import Loops, ceil_div, fold_program
+from crosswire.plugin.layout import NARROW_REACH, Loops, ceil_div, fold_program
 from crosswire.plugin.spec import row_major
 
 Access: TypeAlias = Literal["dense", "single", "unit", "repeated", "strided"]
@@ -29,8 +29,6 @@ Access: TypeAlias = Literal["dense", "single", "unit", "repeated", "strided"]
 GROUP = 256
 FILLING_GROUP = 512
 """Without loads, groups of the usual size end faster than the device starts them."""
-NARROW_REACH = 2**30
-"""Below this offset, `index_dtype` gives int32."""
 
 
 def elementwise(

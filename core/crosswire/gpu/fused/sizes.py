@@ -8,6 +8,8 @@ from crosswire.plugin import Program
 LONG_PROGRAM = 24
 """Steps past which arithmetic hides the loads, so that unrolling only slows the compiler."""
 LONG_PROGRAM_WIDTH = 4
+VERY_LONG_PROGRAM = 96
+"""Steps past which four copies take Intel's compiler seconds. It was not timed on a GPU."""
 ANY_WIDTH = 1 << 10
 
 
@@ -17,6 +19,7 @@ def most_unrolled(program: Program) -> int:
 
     One transcendental function of complex numbers is hundreds of instructions long.
     """
-    if any(step.op in TRANSCENDENTAL and step.dtype.kind == "c" for step in program.steps):
+    is_complex = any(step.op in TRANSCENDENTAL and step.dtype.kind == "c" for step in program.steps)
+    if is_complex or len(program.steps) > VERY_LONG_PROGRAM:
         return 1
     return LONG_PROGRAM_WIDTH if len(program.steps) > LONG_PROGRAM else ANY_WIDTH

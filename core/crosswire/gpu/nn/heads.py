@@ -168,7 +168,10 @@ class Head:
     def finish(self) -> None:
         """The whole group calls this once it has delivered all its results."""
         counters, sharers = self.given.arrivals, self.sharers
-        if counters is not None and sharers > 1 and is_last(counters + lang.group_id(), sharers):
+        if counters is None or sharers == 1:
+            return
+        lang.fence()
+        if is_last(counters + lang.group_id(), sharers):
             self.join()
 
     def join(self) -> None:

@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from crosswire import gpu, lang
+from crosswire.gpu.common.arrivals import is_last
 from crosswire.gpu.common.loop_programs import LoopCall, LoopProgram
 from crosswire.gpu.common.nests import Nest, nest
 from crosswire.gpu.common.teams import RESIDENT_ITEMS
@@ -64,7 +65,7 @@ def reduce(
         store_state(parts, _slot(plan, splits, lang.group_id(1)), states[0])
         if arrivals is not None:
             lang.fence()
-    if arrivals is not None and _is_last(arrivals + lang.group_id(), splits, reserved):
+    if arrivals is not None and is_last(arrivals + lang.group_id(), splits, reserved):
         _join_parts(tasks[0], parts, splits)
 
 
@@ -199,20 +200,6 @@ def _joined(states: list[Any], how: Reducing) -> list[Any]:
 
 def _slot(plan: Schedule, splits: Value, split: Value) -> Any:
     return (lang.group_id().astype(dtypes.int64) * splits + split) * plan.teams + plan.team.number
-
-
-def _is_last(arrivals: Pointer, groups: Value, reserved: int) -> Any:
-    """Whether the other groups have all arrived. The last one leaves the count at 0 again."""
-    verdict = lang.shared(dtypes.bool_, reserved)
-    lang.barrier()
-    if lang.local_id() == 0:
-        is_last = lang.atomic_add(arrivals, 1).astype(groups.dtype) == groups - 1
-        if is_last:
-            arrivals[0] = 0
-            lang.fence()
-        verdict[0] = is_last
-    lang.barrier()
-    return verdict[0]
 
 
 def _join_parts(task: Task, parts: Pointer, splits: Value) -> None:
