@@ -88,6 +88,9 @@ def stockham(
             ]
         return source.load(whole, first, comb)
 
+    # One stage has no barrier, so a spare work-item would read a line while its owner writes it.
+    if radices == (n,) and real != "source" and lang.local_id() >= min(lines, count - top):
+        return
     done = 1
     for stage, radix in list(enumerate(radices)):
         comb, is_last = range(0, n, n // radix), stage == len(radices) - 1 and real != "source"
