@@ -20,7 +20,7 @@ tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda opencl),$(
 
 BIN := .venv/bin
 
-.PHONY: install install-dev demo test test-full soak release-check performance lint
+.PHONY: install install-dev demo test test-full sanitize soak release-check performance lint
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -39,6 +39,10 @@ test: install-dev
 
 test-full: install-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup -m "not soak"
+
+# Needs Oclgrind (Debian's oclgrind), which would otherwise fall silent after 1,000 reports.
+sanitize: install-dev
+	oclgrind --data-races --num-threads 1 --max-errors 1000000000 $(BIN)/python -m pytest -q tests/sanitize
 
 soak: install-dev
 	$(BIN)/python -m pytest -q -s -m soak tests/test_soak.py
