@@ -1,8 +1,11 @@
 """What a kernel may not do is an error that shows the line, and names the remedy."""
 
+import dataclasses
 import linecache
 import random
+import re
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -72,8 +75,53 @@ def returns_early(x, out):
         return i  # here
 
 
-def slices(x, out):
-    out[:2] = 1  # here
+def adds_slices(x, out):
+    out[:2] += x[:2]  # here
+
+
+def swaps_rows(x, out):
+    out[:2], out[2:] = out[2:], out[:2]  # here
+
+
+def swaps_arrays(x, out):
+    for _ in range(3):
+        out[0] = x[1]  # here
+        x, out = out, x
+
+
+def shifts_a_transposed_array(x, out):
+    for i in cw.parallel(3):
+        out.T[:][i] = out[i + 1]  # here
+
+
+def masks_a_signed_hash(x, out):
+    out[0] = (int(x[1]) * 5 & 0xFFFFFFFFFFFFFFFF) >> 31  # here
+
+
+def starts_from_too_much(x, out):
+    best = 10**20  # here
+    best = x[0]
+    out[0] = best
+
+
+def appends(x, out):
+    found = []
+    found.append(x[0])  # here
+
+
+@dataclasses.dataclass
+class Pair:
+    first: int
+
+
+def makes_a_dataclass(x, out):
+    out[0] = Pair(x[0]).first  # here
+
+
+def matches_a_sequence(x, out):
+    match x[0], x[1]:
+        case 0, 1:  # here
+            out[0] = 1
 
 
 def adds_arrays(x, out):
@@ -92,9 +140,10 @@ def draws(x, out):
     out[0] = random.random()  # here
 
 
-def raises(x, out):
-    if x[0]:
-        raise ValueError  # here
+def imports(x, out):
+    import math  # here
+
+    out[0] = math.pi
 
 
 def indexes_by_a_float(x, out):
@@ -142,12 +191,20 @@ def returns_an_array(x, out):
         (reads_a_private_number, r"found \|= x"),
         (breaks, "use 'continue'"),
         (returns_early, "reduce into a local"),
-        (slices, "integers alone"),
+        (adds_slices, "out is an array here: loop over its elements"),
+        (swaps_rows, "copy their elements in a loop"),
+        (swaps_arrays, "swap arrays outside the kernel"),
+        (shifts_a_transposed_array, "write to a second array"),
+        (masks_a_signed_hash, "compute with np.uint64"),
+        (starts_from_too_much, "does not fit int64"),
+        (appends, "has a fixed length"),
+        (makes_a_dataclass, "make new records as NamedTuples"),
+        (matches_a_sequence, "match single values"),
         (adds_arrays, "no sum"),
         (sorts, "sort is none"),
-        (prints, "cannot call print"),
-        (draws, "cannot (call|use)"),
-        (raises, "cannot use 'raise'"),
+        (prints, "run it on reference:0"),
+        (draws, "pass an array of random numbers"),
+        (imports, "move it out of the function"),
         (indexes_by_a_float, "an index is an integer"),
         (has_too_many_indices, "too many indices for out"),
         (misspells, "missing is not defined"),
@@ -230,6 +287,106 @@ def test_an_index_out_of_range_raises_and_touches_no_memory(device, side, bad):
     assert not cw.to_numpy(whole)[[0, 1, 2, 3, 5, 7, 8, 9, 10, 11]].any()
     move(cw.arange(1, 5), cw.asarray([-1]), cw.asarray([-4]), out := cw.zeros(4, dtype=cw.int64))
     assert cw.to_numpy(out).tolist() == [4, 0, 0, 0]
+
+
+def shown(error):
+    """The traceback that the user sees."""
+    return "".join(traceback.format_exception(error))
+
+
+def test_an_index_out_of_range_names_its_array_and_its_line(device):
+    @cw.kernel
+    def shift(x, out):
+        for i in cw.parallel(len(out)):
+            value = x[i + 1]
+            out[i + 1] = value
+
+    for length, name, line in (3, "x", "value = x[i + 1]"), (4, "out", "out[i + 1] = value"):
+        with pytest.raises(IndexError, match=f"index 3 .* length 3, in {name}") as raised:
+            shift(cw.ones(length), cw.zeros(3))
+            cw.synchronize(device)
+        assert line in shown(raised.value)
+
+
+def sign(v):
+    if v > 0:
+        return 1
+    if v < 0:
+        return -1
+    raise ArithmeticError("zero has no sign")
+
+
+@cw.kernel
+def signs(x, out):
+    if x.ndim != 1:
+        raise TypeError(f"x has {x.ndim} axes")
+    assert x.shape == out.shape, "the shapes differ"
+    for i in cw.parallel(len(x)):
+        out[i] = sign(x[i])
+
+
+def test_raise_and_assert_have_pythons_meaning(device):
+    out = cw.zeros(3, dtype=cw.int8)
+    for x, kind, text in [
+        ([[1]], TypeError, "x has 2 axes"),
+        ([1, 2], AssertionError, "the shapes differ"),
+        ([1, 0, 1], ArithmeticError, "zero has no sign"),
+    ]:
+        with pytest.raises(kind, match=text) as raised:
+            signs(cw.asarray(x), out)
+            cw.synchronize(device)
+        assert re.search(r"line \d+, in signs?\n *(raise|assert)", shown(raised.value))
+        assert kind is ArithmeticError or not cw.to_numpy(out).any()
+    signs(cw.asarray([-4, 2, 3]), out)
+    assert cw.to_numpy(out).tolist() == [-1, 1, 1]
+
+
+def test_a_kernel_runs_even_if_all_that_it_does_is_to_raise(device):
+    @cw.kernel
+    def check(x):
+        total = 0
+        for i in cw.parallel(len(x)):
+            if x[i]:
+                total += x[i]
+                raise KeyError("one")
+            raise KeyError("zero")
+
+    with pytest.raises(KeyError, match="one"):
+        check(cw.ones(2))
+        cw.synchronize(device)
+    assert check(cw.ones(0)) is None
+
+
+def test_a_row_takes_only_a_value_of_its_length(device):
+    @cw.kernel
+    def fill(rows, x):
+        rows[0] = x
+
+    with pytest.raises(ValueError, match="different lengths"):
+        fill(cw.zeros((2, 3)), cw.ones(4))
+        cw.synchronize(device)
+
+
+def test_print_works_on_the_reference_device(capsys):
+    @cw.kernel
+    def show(x):
+        for i in cw.parallel(2):
+            print(i, x[i, 1], f"{x[i, 0] / 3:.2f}", x.T[1:, i])
+
+    show(cw.asarray([[1, 2, 3], [4, 5, 6]], device="reference"))
+    assert capsys.readouterr().out == "0 2 0.33 array([2, 3])\n1 5 1.33 array([5, 6])\n"
+
+
+def test_an_integer_argument_must_fit_int64(device):
+    @cw.kernel
+    def low_bits(x, seed):
+        return x[0] + (seed >> 62)
+
+    x = cw.zeros(1, dtype=cw.uint64)
+    assert int(low_bits(x, 2**62)) == 1
+    with pytest.raises(OverflowError, match=r"pass np.uint64\(seed\)"):
+        low_bits(x, 2**63)
+    assert int(low_bits(x, np.uint64(2**63))) == 2
 
 
 def test_a_check_that_one_size_does_not_need_is_made_for_the_next(device):

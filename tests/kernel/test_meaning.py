@@ -113,7 +113,50 @@ def steps(n):
     return total + round(n / 2) + int(n / 3) + math.floor(n / 4) + math.ceil(n / 5) + n**2
 
 
-@pytest.mark.parametrize("function", [collatz, least_factor, digits, tuples, steps])
+def searches(n):
+    for k in range(2, 6):
+        tries = 0
+        while tries < 2:
+            tries += 1
+            if n % 7 == tries:
+                break
+        else:
+            if n % k == 0:
+                break
+    else:
+        return -1
+    return k
+
+
+def matches(n):
+    match n % 7:
+        case 0:
+            return 10
+        case 1 | 2 if n > 0:
+            return 20
+        case rest if rest > 4:
+            return rest
+    return -1
+
+
+def compares(n):
+    pair = n % 3, n % 2
+    tests = pair == (1, 1), pair != (0, 1), pair < (1, 1), pair >= (2,), pair in ((0, 0), (2, 1))
+    tests += n in range(-2, 5), (n > 0) is True
+    return sum(test << k for k, test in enumerate(tests)) + 1000 * max(n, 3, -2 * n, key=abs)
+
+
+def counts_bits(n):
+    big = abs(n) * 2**57 + 12345
+    return (
+        n.bit_count() + 10 * n.bit_length() + math.gcd(n, 24) + math.isqrt(big) + math.isqrt(n * n)
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [collatz, least_factor, digits, tuples, steps, searches, matches, compares, counts_bits],
+)
 def test_a_function_of_integers_gives_what_python_gives(device, function):
     x = values(70, np.int64)
     assert mapped(function, x).tolist() == [function(int(n)) for n in x]
@@ -169,6 +212,132 @@ def test_a_local_has_one_type_and_numbers_are_weak(device):
         *(cw.float32, cw.int8, cw.float32, device.default_float, cw.int64, cw.bool, cw.complex64)
     ]
     assert [x.item() for x in results] == [200, 101, 0.5, 0.5, 1, True, 1j]
+
+
+def first_over(x, bound):
+    for item in x:
+        if item > bound:
+            return item
+    return -1
+
+
+def test_a_narrow_local_is_widened_for_a_literal_that_it_cannot_hold(device):
+    @cw.kernel
+    def sentinels(x):
+        least, last = 10**18, 0
+        for i in cw.parallel(len(x)):
+            least = min(least, x[i])
+        last = x[-1]
+        return least, last, x[0] if x[0] > 250 else -1, first_over(x, 250)
+
+    results = sentinels(cw.asarray([200, 7, 9], dtype=cw.uint8))
+    assert [x.item() for x in results] == [7, 9, -1, -1]
+    assert [x.dtype for x in results] == [cw.int64, cw.uint8, cw.int64, cw.int64]
+
+
+def test_constants_beyond_64_bits_are_exact(device):
+    def uniform(z):
+        z = (z * 0x9E3779B97F4A7C15 & (1 << 64) - 1) % 2**64
+        return z / 2**64 + (z < 2**64) + 10**30 / 1e30
+
+    x = np.array([0, 1, 5, 2**64 - 1], np.uint64)
+    np.testing.assert_allclose(mapped(uniform, x, cw.float32), [uniform(int(z)) for z in x], 1e-6)
+
+
+def test_a_long_table_of_64_bit_keys_loses_no_bit(device):
+    keys = [k * 0x9E3779B97F4A7C15 % 2**64 for k in range(20)]
+    found = mapped(lambda k: keys[k] ^ keys[k] >> 7, np.arange(20), cw.uint64)
+    assert found.tolist() == [key ^ key >> 7 for key in keys]
+
+
+def test_isinstance_tells_numbers_from_arrays(device):
+    @cw.kernel
+    def kinds(x, n):
+        kinds = cw.Array, int, np.floating
+        return tuple(isinstance(v, kind) for v in (x, n, x[0]) for kind in kinds)
+
+    assert np.flatnonzero([*map(bool, kinds(cw.ones(1), 2))]).tolist() == [0, 4, 8]
+
+
+def slices(x, ends, out):
+    for i, j in cw.parallel(len(ends), len(ends)):
+        a, b = ends[i], ends[j]
+        for k, item in enumerate(x[a:b, 2]):
+            out[i, j] += item * (k + 1)
+        for k, item in enumerate(x.T[1, a:b:-2]):
+            out[i, j] -= item * (k + 1)
+        part = x[..., ::-1][-1, :b]
+        while len(part) > 1:
+            part = part[len(part) // 2 :]
+        out[i, j] += len(x[a::3]) + sum(part)
+
+
+def test_slices_and_transposes_are_numpys(device):
+    x, ends = values((6, 5), np.int64), np.array([-9, -6, -2, 0, 1, 5, 6, 2**40])
+    cw.kernel(slices)(cw.asarray(x), cw.asarray(ends), out := cw.zeros((8, 8), dtype=cw.int64))
+    expected = [
+        sum(v * (k + 1) for k, v in enumerate(x[a:b, 2]))
+        - sum(v * (k + 1) for k, v in enumerate(x.T[1, a:b:-2]))
+        + len(x[a::3])
+        + x[-1, ::-1][:b][-1:].sum()
+        for a in ends
+        for b in ends
+    ]
+    assert cw.to_numpy(out).ravel().tolist() == expected
+
+
+def test_a_row_or_a_slice_can_be_assigned(device):
+    def fill(x, y):
+        own = np.zeros(3, dtype=y.dtype)
+        own[:] = y[:, 1]
+        x[0], x[1], x[2, :, 0], x[3, 1:] = y, y[0], (1, 2, y[0, 0]), 7
+        y.T[0] = own[::-1]
+
+    host = [values(shape, device.default_float) for shape in ((4, 3, 2), (3, 2))]
+    cw.kernel(fill)(*(ours := [cw.asarray(x, copy=True) for x in host]))
+    fill(*host)
+    np.testing.assert_equal([*map(cw.to_numpy, ours)], host)
+
+
+class Vector(NamedTuple):
+    x: float
+    y: float = 2.0
+
+    def __sub__(self, other):
+        return Vector(self.x - other.x, self.y - other.y)
+
+    def __abs__(self):
+        return math.sqrt(self.x**2 + self.y**2)
+
+    @property
+    def longer(self):
+        return self.x if abs(self.x) > abs(self.y) else self.y
+
+    @classmethod
+    def diagonal(cls, x):
+        return cls(x, x)
+
+
+def test_a_named_tuple_keeps_its_operators_properties_and_methods(device):
+    def function(v):
+        apart = (Vector.diagonal(v) - Vector(1))._replace(y=v / 2)
+        return abs(apart) + apart.longer
+
+    x = values(70)
+    np.testing.assert_allclose(mapped(function, x), [function(float(v)) for v in x], 1e-5, 1e-5)
+    assert type(cw.kernel(lambda v: v - v)(Vector(1.0))) is Vector
+
+
+def test_loops_whose_estimated_work_is_vast(device):
+    @cw.kernel
+    def smooth(a, steps, n):
+        for _ in range(steps):
+            for i in range(1, n):
+                for j in range(1, n):
+                    a[i, j] += a[i - 1, j] + a[i, j - 1]
+
+    smooth(a := cw.ones((3, 3), dtype=cw.int32), 1, 3)
+    assert cw.to_numpy(a).tolist() == [[1, 1, 1], [1, 3, 5], [1, 5, 11]]
 
 
 def test_numbers_of_each_kind_are_arguments(device):

@@ -1,5 +1,6 @@
 """Random kernels give what the same text gives as plain Python, on NumPy's scalars."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -40,6 +41,13 @@ class Writer:
         )
 
     def integer(self, depth):
+        text = self.any_integer(depth)
+        # An expression of literals alone is exact in a kernel, where the oracle's would wrap.
+        with contextlib.suppress(NameError, ZeroDivisionError):
+            return text if -(2**63) <= eval(text.replace("@", ""), {}) < 2**63 else "n"
+        return text
+
+    def any_integer(self, depth):
         if depth == 0:
             return self.pick(*self.locals, *self.counters * 2, f"@{self.pick(*LITERALS)}")
         a, b = (self.integer(self.random.randrange(depth)) for _ in range(2))

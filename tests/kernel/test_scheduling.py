@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
+from crosswire.plugin import Device, DeviceInfo, NumpyBackend
 
 
 @cw.kernel
@@ -88,6 +89,20 @@ def test_explain_and_profile_name_it(device):
     with cw.profile() as profile:
         scale(x)
     assert "kernel scale" in str(profile)
+
+
+def test_a_backend_without_a_compiler_runs_it_on_the_host_and_says_why():
+    class Library(NumpyBackend):
+        name = "library"
+
+        def devices(self):
+            return [DeviceInfo("An array library", "Nobody")]
+
+    backend = Library()
+    x = cw.arange(4, device=Device(backend, 0, backend.devices()[0]))
+    with pytest.warns(cw.FallbackWarning, match="library: it has no compiler for kernels"):
+        scale(x[1::2])
+    assert cw.to_numpy(x).tolist() == [0, 2, 2, 6]
 
 
 def test_the_source_has_the_users_names_and_only_the_checks_that_are_needed(gpu_model):

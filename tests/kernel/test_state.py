@@ -1,11 +1,14 @@
 """A kernel reads the present value of every global, wherever and however it was defined."""
 
+import dataclasses
+import functools
 import linecache
 import pickle
 import runpy
 import subprocess
 import sys
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -79,6 +82,79 @@ def test_closures_and_functions_as_arguments(device):
     assert result(apply, lambda v: v * width) == [17, 30]
     bias = cw.zeros(2)
     assert result(apply, abs) == [4, 5]
+
+
+class Scaled(NamedTuple):
+    value: float
+
+    def __pos__(self):
+        return self.value * GAIN
+
+
+class Settings:
+    bias = 0
+
+
+def biased(settings, v):
+    return v + settings.bias
+
+
+def test_nor_does_what_a_method_or_a_class_reads(device, monkeypatch):
+    @cw.kernel
+    def by_operator(x, out):
+        out[0] = +Scaled(x[0])
+
+    @cw.kernel
+    def by_class(x, out):
+        out[0] = biased(Settings, x[0])
+
+    for number in 2, 2, 3, 4:
+        monkeypatch.setitem(globals(), "GAIN", number)
+        monkeypatch.setattr(Settings, "bias", number)
+        assert (result(by_operator), result(by_class)) == ([number, 0], [1 + number, 0])
+    monkeypatch.setattr(Scaled, "__pos__", lambda self: -self.value)
+    assert result(by_operator) == [-1, 0]
+
+
+@dataclasses.dataclass
+class Particles:
+    places: cw.Array
+    step: float = 1
+
+    def move(self, i, speed):
+        self.places[i] += self.step * speed
+
+    @cw.kernel
+    def advance(self, options):
+        for i in cw.parallel(len(self.places)):
+            self.move(i, options["speed"])
+
+
+def test_objects_and_dicts_are_arguments_and_a_method_may_be_a_kernel(device):
+    particles = Particles(cw.zeros(2, dtype=cw.float32))
+    particles.advance({"speed": 2})
+    particles.step = 0.25
+    cw.jit(particles.advance)({"speed": 4})
+    assert cw.to_numpy(particles.places).tolist() == [3, 3]
+    particles.places = cw.ones(1, dtype=cw.float32)
+    move = functools.partial(particles.move, speed=8)
+    cw.kernel(lambda i: move(i))(0)
+    assert cw.to_numpy(particles.places).tolist() == [3]
+
+
+def test_two_functions_may_share_a_global_array_that_one_writes(device):
+    counts = cw.zeros(2, dtype=cw.int32)
+
+    def count(k):
+        counts[k] += 1
+
+    @cw.kernel
+    def twice(x, out):
+        count(0)
+        count(0)
+        out[1] = counts[0]
+
+    assert result(twice) == [0, 2]
 
 
 def test_a_global_that_keeps_changing_is_not_compiled_in(monkeypatch):

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from types import CodeType, FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,9 +14,11 @@ import numpy as np
 from crosswire.errors import UnsupportedError
 from crosswire.functions.host import asarray
 from crosswire.functions.operands import STRONG
-from crosswire.lang import sources, trees
+from crosswire.lang import sources, tracing, trees
+from crosswire.lang.conversions import is_beyond
 from crosswire.lang.loops import captures, trace
 from crosswire.lang.loops.captures import Origin, Snapshot
+from crosswire.lang.loops.stand_ins import Wanted
 from crosswire.ops import checks
 from crosswire.ops.kernel import op_for
 from crosswire.plugin import Device, Op, dtypes
@@ -29,6 +31,7 @@ from crosswire.runtime.signature import default_dtype, typed_call
 TRACES_KEPT = 256
 """Of one function: for different dtypes, numbers of axes, and values that are compiled in."""
 SIGNATURES_KEPT = 4096
+_is_too_long = functools.partial(is_beyond, dtypes.int64)
 
 
 class _History:
@@ -38,14 +41,18 @@ class _History:
         self.ops: dict[Any, Op] = {}
         self.needed: set[tuple[Origin, str, int]] = set()
         """The numbers and lengths that must be constants, as for the size of a local array."""
+        self.attributes: dict[Origin, tuple[str, ...]] = {}
+        """Those that it reads of each object that it is given."""
         self._seen: dict[Origin, Any] = {}
 
     def passes(self, origin: Origin, number: Any) -> bool:
         """Arguments are operands. A global is compiled in, until it is seen to change."""
         if (origin, "value", 0) in self.needed:
             return False
-        if not isinstance(origin[0], CodeType) or hasattr(number, "_spec"):
+        if captures.is_argument(origin) or hasattr(number, "_spec"):
             return True
+        if _is_too_long(number):
+            return False
         if self._seen.setdefault(origin, repr(number)) != repr(number):
             self._seen[origin] = None
         return self._seen[origin] is None
@@ -65,6 +72,8 @@ class _Prepared(NamedTuple):
 class KernelFunction:
     """A function that `kernel` has compiled. Call it as the function itself would be called."""
 
+    __qualname__: str
+
     def __init__(self, function: FunctionType) -> None:
         functools.update_wrapper(self, function)
         self.kernel_function = function
@@ -75,12 +84,15 @@ class KernelFunction:
         self._globals()  # It reads the source, which may change later.
 
     def __repr__(self) -> str:
-        return f"<kernel {self.kernel_function.__qualname__}>"
+        return f"<kernel {self.__qualname__}>"
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         forms = []
         for x in args:
-            forms.append(getattr(x, "_spec", None) or type(x))
+            forms.append(getattr(x, "_spec", None) or _is_too_long(x) or type(x))
         if not named and (quick := self._quick.get((*forms,))) and self._unchanged():
             return _run(quick[0], (*args, *quick[1]))
         op, operands, device = self._prepare(args, named, (*forms,))
@@ -102,14 +114,16 @@ class KernelFunction:
         return None if (snapshot := self._globals()).volatile else snapshot.guard()
 
     def _globals(self) -> Snapshot:
-        snapshot = Snapshot(self.kernel_function, lambda origin, number: False)
+        snapshot = Snapshot(
+            self.kernel_function, lambda origin, number: False, self._history.attributes
+        )
         snapshot.form(self.kernel_function, ())
         return snapshot
 
     def _prepare(self, args: Sequence[Any], named: dict[str, Any], key: Any) -> _Prepared:
         history = self._history
         while True:
-            snapshot = Snapshot(self.kernel_function, history.passes)
+            snapshot = Snapshot(self.kernel_function, history.passes, history.attributes)
             given = snapshot.form(tuple(args), ("argument",))
             keywords = snapshot.form(tuple(named.items()), ("keyword",))
             count, functions = len(snapshot.operands), len(snapshot.functions)
@@ -127,6 +141,13 @@ class KernelFunction:
                 break
             except trace.Demand as demand:
                 history.needed |= {(snapshot.origins[k], *rest) for k, *rest in demand.wanted}  # type: ignore[misc]
+            except Wanted as wanted:
+                known = history.attributes.get(wanted.origin, ())
+                history.attributes[wanted.origin] = tuple(sorted({*known, wanted.name}))
+        if op.body.prints and device.backend != "reference":
+            raise tracing.located(
+                f"a kernel cannot call print on {device}: run it on reference:0", *op.body.prints
+            )
         direct = count == len(args) and all(map(lambda x, y: x is y, args, operands))
         if key and direct and not (named or functions or snapshot.volatile) and _device_of(args):
             if len(self._quick) >= SIGNATURES_KEPT or not self._unchanged():
@@ -153,6 +174,11 @@ class KernelFunction:
             name = code.co_varnames[min(origin[1], code.co_argcount)] if code.co_varnames else "x"
         else:
             name = [*named][origin[1]] if origin[0] == "keyword" else captures.name_of(origin)
+        name = ".".join([name, *[step for step in origin[2:] if isinstance(step, str)]])
+        if _is_too_long(x):
+            raise OverflowError(
+                f"{name} is {x}, which does not fit int64: pass np.uint64({name}) or float({name})"
+            )
         if not isinstance(x, Array):
             if type(x) in STRONG:
                 return trace.Argument(name, checks.held(device, dtypes.as_dtype(x.dtype)))

@@ -108,6 +108,10 @@ class Builder:
     def shortcut(self, function: Any, name: str, args: Any) -> Any:
         """A quick way to ``function(name, *args)``, which is an elementwise op, or None."""
 
+    def reworded(self, message: str) -> str:
+        """An error of Python's, in the words that this kernel's author knows."""
+        return message
+
     def demand(self, nodes: tuple[ir.Node, ...]) -> None:
         """Raise, as Python needs a number that is not known yet."""
         raise TypeError("this number is known only when the kernel runs, but a constant is needed")

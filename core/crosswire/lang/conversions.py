@@ -27,9 +27,24 @@ def value_of(x: Any) -> Value:
 
 def typed(x: Any, wanted: Type) -> Value:
     """A value or a number in a type that promotion has chosen."""
+    if wanted.dtype.kind in "iu" and is_beyond(wanted.dtype, x) and current().checked:
+        raise too_long(x, wanted.dtype)
     value = cast(x, wanted.dtype, saturate=False)
     return (
         value if value.weak == wanted.weak else Value(value.dtype, *value.nodes, weak=wanted.weak)
+    )
+
+
+def is_beyond(dtype: DType, x: Any) -> bool:
+    """Whether ``x`` is a Python integer with more bits than an op in this dtype can give it."""
+    return type(x) is int and not -(2**63) <= x < (2**64 if dtype == dtypes.uint64 else 2**63)
+
+
+def too_long(number: int, dtype: DType) -> OverflowError:
+    """To wrap such a number would silently give a hash signed shifts, or a bound another sign."""
+    return OverflowError(
+        f"{number} does not fit {dtype}: compute with np.uint64 values, which wrap at 2**64, or "
+        "with floats"
     )
 
 

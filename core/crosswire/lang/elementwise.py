@@ -8,7 +8,7 @@ import numpy as np
 
 from crosswire.lang import complexes, reals, transcendentals
 from crosswire.lang.builder import current
-from crosswire.lang.conversions import cast, typed, view
+from crosswire.lang.conversions import cast, is_beyond, too_long, typed, view
 from crosswire.lang.folding import COMPARISONS
 from crosswire.lang.values import (
     OPERATORS,
@@ -61,6 +61,8 @@ def apply(name: str, *args: Any, promised: bool = False) -> Any:
         dtype, gives = promotion.signature(name, common.dtype, weak("f").dtype)
     if dtypes.kind(common.dtype) not in kinds:
         raise TypeError(f"{name} does not take {common.dtype}")
+    if dtype.kind in "iu" and current().checked and any(map(partial(is_beyond, dtype), args)):
+        return _beyond_range(name, args, dtype)
     if name in _EXACT and (exact := _exactly(name, args, dtype, promised)) is not None:
         result = cast(exact, gives)
     else:
@@ -120,6 +122,16 @@ def _fits(dtype: DType, x: Any, own: Type) -> bool:
     if (number := known(x)) is None:
         return np.can_cast(own.dtype, dtype)
     return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max) or number >= 2**63
+
+
+def _beyond_range(name: str, args: tuple[Any, ...], dtype: DType) -> Any:
+    """An integer op with a Python integer that `is_beyond` its dtype."""
+    huge = next(arg for arg in args if is_beyond(dtype, arg))
+    if name in COMPARISONS:
+        return cast(getattr(np, name)(*[(x > 0) * 2 - 1 if x is huge else 0 for x in args]), bool_)
+    if name == "remainder" and dtype.kind == "u" and args[1] is huge and huge > 0:
+        return args[0]
+    raise too_long(huge, dtype)
 
 
 def _is_huge(x: Any) -> bool:

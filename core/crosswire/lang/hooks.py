@@ -7,12 +7,14 @@ from itertools import count
 from types import FunctionType, MethodType
 from typing import Any
 
-from crosswire.lang import control, ir, library, tracing
+from crosswire.lang import control, ir, library, tracing, trees
 from crosswire.lang.builder import current
 from crosswire.lang.control import Range, truth
 from crosswire.lang.conversions import value_of
 from crosswire.lang.state import Locals
-from crosswire.lang.values import NUMBERS, Value, known
+from crosswire.lang.values import NUMBERS, Value, is_number, known, type_of
+
+MOST_EXACT_POWER = 1024
 
 branch = choice = control.branch
 
@@ -28,6 +30,16 @@ def name(local: str, value: Any) -> Any:
 def bind(local: str, value: Any) -> Any:
     loops: Any = current()
     return name(local, loops.bind(local, value))
+
+
+def unified(key: str, value: Any) -> Any:
+    loops: Any = current()
+    return loops.unified(key, value)
+
+
+def throw(error: Any) -> None:
+    loops: Any = current()
+    loops.throw(error)
 
 
 def returning(body: Callable[[], None]) -> Any:
@@ -76,17 +88,40 @@ def either(first: Any, second: Callable[[], Any]) -> Any:
     return branch(first, lambda: True if is_boolean else first, second)
 
 
+def compared(op: str, a: Any, b: Any) -> Any:
+    """A comparison. Python's own, of two tuples, would need the truth of each item's."""
+    if op in ("is_", "is_not") and is_number(a) and is_number(b):  # As in `flag is True`.
+        alike = (type_of(a).dtype.kind == "b") == (type_of(b).dtype.kind == "b")
+        return (a == b) & alike if op == "is_" else (a != b) | (not alike)
+    if not all(
+        getattr(type(x), f"__{op}__", None) is getattr(tuple, f"__{op}__", 0) for x in (a, b)
+    ):
+        return getattr(operator, op)(a, b)
+    if op == "ne":
+        return negation(compared("eq", a, b))
+    result = getattr(operator, op)(len(a), len(b))
+    for x, y in reversed([*zip(a, b, strict=False)]):
+        result = compared("eq", x, y) & result
+        result = result if op == "eq" else compared(f"{op[0]}t", x, y) | result
+    return result
+
+
 def contains(item: Any, items: Any) -> Any:
-    if not isinstance(item, Value):
+    if isinstance(items, Range) or (isinstance(items, range) and isinstance(item, Value)):
+        if known(items.step) != 1 or getattr(items, "item", Range.item) is not Range.item:
+            raise TypeError("'in' takes a tuple, or a range whose step is 1")
+        return (items.start <= item) & (item < items.stop) & (item % 1 == 0)
+    if not any(isinstance(x, Value) for x in trees.leaves([item, items])):
         return item in items
-    if isinstance(items, range | Range):
-        raise TypeError("'in' takes a tuple here: compare with the ends of the range")
-    return reduce(operator.or_, [item == other for other in items], False)
+    return reduce(operator.or_, [compared("eq", item, other) for other in items], False)
 
 
 def total(name: str, a: Any, b: Any) -> Any:
     """A division or a power that gives a result for any two numbers, as it does on a device."""
+    if type(a) is type(b) is int and (0 <= b <= MOST_EXACT_POWER if name == "pow" else b):
+        return getattr(operator, name)(a, b)  # A constant such as 2**64 must not wrap.
     if isinstance(a, NUMBERS) and isinstance(b, NUMBERS):
+        a = float(a) if type(a) is int and type_of(b).dtype.kind in "fc" else a
         result = getattr(operator, name)(value_of(a), b)
         return known(result) if result.weak and known(result) is not None else result
     return getattr(operator, name)(a, b)

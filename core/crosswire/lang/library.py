@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from crosswire.lang import trees
 from crosswire.lang.builder import current
 from crosswire.lang.complexes import make_complex
 from crosswire.lang.control import Range, truth
 from crosswire.lang.conversions import cast, typed, value_of
 from crosswire.lang.elementwise import apply, where
 from crosswire.lang.tracing import function
-from crosswire.lang.values import NUMBERS, Value, known, type_of, weak
+from crosswire.lang.values import NUMBERS, OPERATORS, Value, known, type_of, weak
 from crosswire.plugin import dtypes, promotion
 
 _RENAMED = {"fabs": "abs", "gamma": "tgamma", "absolute": "abs", "power": "pow", "rint": "round"}
@@ -86,9 +87,26 @@ def _extreme(native: Any, *args: Any, **named: Any) -> Any:
     if len(args) == 1 and not named and hasattr(type(args[0]), "as_range"):
         return _folded_row(partial(_extreme_of_two, native.__name__), args[0], args[0][0])
     items = list(args if args[1:] else args[0])
-    if named or not any(map(_is_traced, items)):
+    if key := named.get("key"):
+        return _extreme_by(native.__name__, items, key)
+    if not any(map(_is_traced, trees.leaves(items))):
         return native(items, **named)
+    if isinstance(items[0], tuple):
+        raise TypeError(f"{native.__name__}() of tuples needs a key, as in key=lambda p: p[0]")
     return reduce(partial(_extreme_of_two, native.__name__), items)
+
+
+def _extreme_by(name: str, items: list[Any], key: Any) -> Any:
+    builder: Any = current()
+    keys = list(map(builder.callee(key) if builder.checked else key, items))
+    best = keys[0], items[0]
+    for pair in zip(keys[1:], items[1:], strict=True):
+        better = truth(pair[0] > best[0] if name == "max" else pair[0] < best[0])
+        if isinstance(better, Value) or builder.evaluates:
+            best = trees.mapped(partial(where, better), pair, best)
+        elif better:
+            best = pair
+    return best[1]
 
 
 def _extreme_of_two(name: str, a: Any, b: Any) -> Any:
@@ -148,6 +166,56 @@ def _complex(real: Any, imag: Any = 0) -> Any:
     )
 
 
+@function
+def _gcd(a: Any, b: Any) -> Any:
+    a, b = abs(a), abs(b)
+    while b:
+        a, b = b, a % b
+    return a
+
+
+@function
+def _isqrt(n: Any) -> Any:
+    """Newton's method from above, which is exact also on a device without float64."""
+    root = 1 << (_bit_length(n) + 1) // 2
+    while (better := (root + n // root) // 2) < root:
+        root = better
+    return root * (n > 0)
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    apart = abs(_floating(a) - b)
+    allowed = apply("maximum", rel_tol * apply("maximum", abs(a), abs(b)), abs_tol)
+    return (a == b) | (apply("isfinite", apart) & (apart <= allowed))
+
+
+def _magnitude(x: Value) -> Any:
+    if x.kind not in "biu":
+        raise TypeError(f"only an integer has bits to count, and this is {x.dtype}")
+    return (abs(x.astype(dtypes.int64)) if x.kind == "i" else x).astype(dtypes.uint64)
+
+
+def _ones(bits: Any) -> Any:
+    """Of a uint64, by sums of neighbouring fields."""
+    bits -= bits >> 1 & 0x5555555555555555
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
+    return typed((bits + (bits >> 4) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56, weak("i"))
+
+
+def _bit_length(x: Any) -> Any:
+    bits = _magnitude(value_of(x))
+    return _ones(reduce(lambda bits, shift: bits | bits >> shift, (1, 2, 4, 8, 16, 32), bits))
+
+
+OPERATORS.update(bit_count=lambda x: _ones(_magnitude(x)), bit_length=_bit_length)
+
+
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is not None:
+        raise TypeError("pow() takes no modulus in a kernel: square and multiply in a loop")
+    return value_of(base) ** exp
+
+
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     range: make_range,
     reversed: _reversed,
@@ -167,7 +235,10 @@ _OF_NUMBERS: dict[Any, Callable[..., Any]] = {
     complex: _complex,
     round: partial(_rounded, "round"),
     divmod: lambda a, b: (value_of(a) // b, value_of(a) % b),
-    builtins.pow: lambda a, b: value_of(a) ** b,
+    builtins.pow: _power,
+    math.gcd: lambda *args: reduce(_gcd, map(_whole, args), 0),
+    math.isqrt: lambda n: _isqrt(_whole(n)),
+    math.isclose: _is_close,
     **{
         getattr(math, name): partial(_real_function, _RENAMED.get(name, name))
         for name in _MATH.split()
@@ -175,8 +246,8 @@ _OF_NUMBERS: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): partial(_rounded, name) for name in ("floor", "ceil", "trunc")},
     math.log: partial(_log, _real_function),
     math.hypot: lambda *args: reduce(partial(_real_function, "hypot"), args),
-    math.radians: lambda x: _floating(x) * (math.pi / 180),
-    math.degrees: lambda x: _floating(x) * (180 / math.pi),
+    **dict.fromkeys([math.radians, np.radians, np.deg2rad], lambda x: x * (math.pi / 180)),
+    **dict.fromkeys([math.degrees, np.degrees, np.rad2deg], lambda x: x * (180 / math.pi)),
     **{
         getattr(cmath, name): partial(_complex_function, name)
         for name in _MATH.split()
@@ -200,7 +271,7 @@ def replacement(callee: Any) -> Any:
     """What a kernel calls in the place of a function of Python or NumPy, or None."""
     if isinstance(callee, np.dtype):
         return lambda x: x.astype(callee) if isinstance(x, Value) else cast(x, callee)
-    if isinstance(callee, np.ufunc):
+    if isinstance(callee, np.ufunc) and callee not in _OF_NUMBERS:
         name = _RENAMED.get(callee.__name__, callee.__name__)
         known_op = name in promotion.RULES or name in ("exp2", "cbrt", "fmod", "fmin", "fmax")
         return partial(_on_numbers, callee, partial(apply, name)) if known_op else None

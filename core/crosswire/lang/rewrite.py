@@ -16,37 +16,30 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
+from crosswire.lang.desugar import Desugarer, UnsupportedSyntax
 from crosswire.lang.sources import RUNTIME, Definition
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NEVER: dict[type[ast.AST], str] = {
-    ast.Global: "'global'",
+    ast.Global: "'global': return the value, or store it in an array",
     ast.Delete: "'del'",
-    ast.ClassDef: "a class",
+    ast.ClassDef: "a class: define it outside the function",
     ast.AsyncFunctionDef: "'async'",
-    ast.Match: "'match'",
-    ast.Try: "'try'",
+    **dict.fromkeys([ast.Try, ast.TryStar], "'try': arithmetic raises nothing, so test with 'if'"),
     ast.With: "'with'",
-    **dict.fromkeys([ast.Yield, ast.YieldFrom], "'yield'"),
-    **dict.fromkeys([ast.Import, ast.ImportFrom], "'import'"),
+    **dict.fromkeys([ast.Yield, ast.YieldFrom], "'yield': write the loop where it is used"),
+    **dict.fromkeys([ast.Import, ast.ImportFrom], "'import': move it out of the function"),
 }
 _ONLY_IN_TEMPLATES: dict[type[ast.AST], str] = {
-    ast.Nonlocal: "'nonlocal'",
-    ast.Raise: "'raise'",
-    ast.Assert: "'assert'",
-    ast.JoinedStr: "a string",
-    **dict.fromkeys([ast.Dict, ast.DictComp], "a dict"),
-    **dict.fromkeys([ast.Set, ast.SetComp], "a set"),
+    ast.Nonlocal: "'nonlocal': return the new value",
+    **dict.fromkeys([ast.Dict, ast.DictComp], "a dict: use a NamedTuple, or a list"),
+    **dict.fromkeys([ast.Set, ast.SetComp], "a set: use a tuple"),
 }
 """These act while a kernel is traced, which is not what Python would make of them."""
+_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt"}
+_COMPARISONS |= {ast.GtE: "ge", ast.Is: "is_", ast.IsNot: "is_not"}
 _PARTIAL = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow"}
 """The operators for which Python's own numbers may raise."""
-
-
-class UnsupportedSyntax(Exception):
-    def __init__(self, what: str, node: Any) -> None:
-        super().__init__(f"a kernel cannot use {what}")
-        self.line: int = node.lineno
 
 
 def rewritten(tree: Definition, checked: bool) -> Definition:
@@ -127,8 +120,6 @@ class Expressions(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         if what := self._refused.get(type(node)):
             raise UnsupportedSyntax(what, node)
-        if getattr(node, "orelse", None) and isinstance(node, ast.For | ast.While):
-            raise UnsupportedSyntax("'else' after a loop", node)
         result = super().visit(node)
         if isinstance(node, ast.stmt):
             return at(node, result if isinstance(result, list) else [result])
@@ -159,9 +150,37 @@ class Expressions(ast.NodeTransformer):
         node.value = hook(self._bind, ast.Constant(node.target.id), self.visit(node.value))
         return node
 
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        self.generic_visit(node)
+        if self._checked and not node.ops[1:] and (op := _COMPARISONS.get(type(node.ops[0]))):
+            return hook("compared", ast.Constant(op), node.left, node.comparators[0])
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        self.generic_visit(node)
+        return ast.Expr(hook("throw", node.exc or ast.Constant(None))) if self._checked else node
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        node.value = node.value and self.unified("return", self.visit(node.value))
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        arms = [self.arm(node, self.visit(arm)) for arm in (node.body, node.orelse)]
+        return ast.IfExp(self.visit(node.test), *arms)
+
+    def unified(self, key: str, value: ast.expr) -> ast.expr:
+        """In a user's kernel, the values with one key have one type, as those of a local do."""
+        return hook("unified", ast.Constant(key), value) if self._checked else value
+
+    def arm(self, choice: ast.IfExp, value: ast.expr) -> ast.expr:
+        place = choice.lineno, choice.col_offset, choice.end_col_offset
+        return self.unified(f"if at {place}", value)
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if not isinstance(node.ctx, ast.Load):
-            raise UnsupportedSyntax("an assignment to an attribute", node)
+            raise UnsupportedSyntax(
+                "an assignment to an attribute: use a local, or an element of an array", node
+            )
         return self.generic_visit(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
@@ -186,7 +205,7 @@ class Expressions(ast.NodeTransformer):
 
     def whole(self, tree: Definition) -> Definition:
         """A rewritten copy of a function."""
-        result = self.visit(copy.deepcopy(tree))
+        result = self.visit(Desugarer(asserts=self._checked).visit(copy.deepcopy(tree)))
         return result[0] if isinstance(result, list) else result
 
 
@@ -202,9 +221,9 @@ class _Rewriter(Expressions):
         function.type_params = []
         return function, _load(name)
 
-    def _later(self, value: ast.expr) -> ast.expr:
+    def _later(self, value: ast.expr) -> ast.Lambda:
         if any(isinstance(node, ast.NamedExpr) for node in own_nodes([value])):
-            raise UnsupportedSyntax("':=' where it may not be evaluated", value)
+            raise UnsupportedSyntax("':=' where it may not be evaluated: use a statement", value)
         return ast.Lambda(_arguments(), self.visit(value))
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
@@ -232,7 +251,8 @@ class _Rewriter(Expressions):
         return without_annotations(node)
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
-        return ast.Expr(hook("leave", self.visit(node.value) if node.value else ast.Constant(None)))
+        super().visit_Return(node)
+        return ast.Expr(hook("leave", node.value or ast.Constant(None)))
 
     def visit_Break(self, node: ast.Break) -> ast.stmt:
         return ast.Expr(hook("stop"))
@@ -264,7 +284,10 @@ class _Rewriter(Expressions):
         return hook("negation", node.operand) if isinstance(node.op, ast.Not) else node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        return hook("choice", self.visit(node.test), *map(self._later, (node.body, node.orelse)))
+        arms = [self._later(arm) for arm in (node.body, node.orelse)]
+        for arm in arms:
+            arm.body = self.arm(node, arm.body)
+        return hook("choice", self.visit(node.test), *arms)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         first, *others = node.values
@@ -277,7 +300,7 @@ class _Rewriter(Expressions):
             if isinstance(node.ops[0], ast.In | ast.NotIn):
                 found = hook("contains", self.visit(node.left), self.visit(node.comparators[0]))
                 return found if isinstance(node.ops[0], ast.In) else hook("negation", found)
-            return self.generic_visit(node)
+            return super().visit_Compare(node)
         # The middle operand is evaluated once, as the argument of a function that has the rest.
         left, middle = (f"{RUNTIME}_{next(self._numbers)}" for _ in range(2))
         tests = [

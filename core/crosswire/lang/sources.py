@@ -74,7 +74,9 @@ def _search(function: FunctionType) -> Definition:
             f"{code.co_filename}): define it in a file or a notebook"
         )
     found = _definitions(text).get(code.co_firstlineno, [])
-    if len(found) == 1 and (function.__module__ or "").startswith("crosswire.gpu"):
+    # pytest compiles `assert` to other code than Python does.
+    altered = "@pytest_ar" in _names(code)
+    if len(found) == 1 and (altered or (function.__module__ or "").startswith("crosswire.gpu")):
         return found[0]
     for tree in found:
         if _fingerprint(compiled(tree, code)) == _fingerprint(code):
@@ -97,6 +99,10 @@ def _definitions(text: str) -> dict[int, list[Definition]]:
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             found.setdefault(first, []).append(node)
     return found
+
+
+def _names(code: CodeType) -> list[str]:
+    return [*code.co_names, *[name for inner in nested(code) for name in _names(inner)]]
 
 
 def _fingerprint(code: CodeType) -> list[object]:

@@ -34,7 +34,7 @@ class Unusable:
     __getattr__ = __bool__ = __iter__ = __call__ = __index__ = __len__ = refuse
 
 
-for _name in [
+BINARY: tuple[str, ...] = (
     "add",
     "sub",
     "mul",
@@ -45,25 +45,10 @@ for _name in [
     "and",
     "or",
     "xor",
-    "lshift",
-    "rshift",
-]:
-    setattr(Unusable, f"__{_name}__", Unusable.refuse)
-    setattr(Unusable, f"__r{_name}__", Unusable.refuse)
-for _name in [
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "neg",
-    "pos",
-    "abs",
-    "invert",
-    "getitem",
-    "setitem",
-]:
+)
+BINARY += ("lshift", "rshift")
+OTHER_OPERATORS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
+for _name in (*BINARY, *[f"r{name}" for name in BINARY], *OTHER_OPERATORS, "getitem", "setitem"):
     setattr(Unusable, f"__{_name}__", Unusable.refuse)
 
 
@@ -244,8 +229,9 @@ def _joined(name: str, a: Any, b: Any) -> Any:
     for each in a, b:
         if isinstance(each, Unusable):
             return Unusable(each.reason)
+    subject = "this result" if name == "result" else repr(name)
     return Unusable(
-        f"{name!r} holds different things on different paths through the kernel, and only "
+        f"{subject} holds different things on different paths through the kernel, and only "
         "numbers may differ"
     )
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from crosswire.errors import CrosswireError, KernelError
 from crosswire.lang import rewrite, sources
 from crosswire.lang.builder import current
+from crosswire.lang.desugar import UnsupportedSyntax
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -66,7 +67,7 @@ def converted(plain: Any, checked: bool) -> Any:
     tree = sources.definition(plain)
     try:
         new = _code(tree, code, checked)
-    except rewrite.UnsupportedSyntax as error:
+    except UnsupportedSyntax as error:
         raise located(str(error), code.co_filename, error.line, code.co_name) from None
     return with_code(plain, new, import_module("crosswire.lang.hooks"))
 
@@ -98,8 +99,13 @@ def registered(top: CodeType) -> CodeType:
 
 def located(message: str, file: str, line: int, name: str) -> KernelError:
     """An error that shows a line of the kernel."""
+    return KernelError(f"{message}\n{shown(file, line, name)}")
+
+
+def shown(file: str, line: int, name: str) -> str:
+    """A line of the kernel, as a traceback shows it."""
     text = linecache.getline(file, line).strip()
-    return KernelError(f'{message}\n  File "{file}", line {line}, in {name}\n    {text}'.rstrip())
+    return f'  File "{file}", line {line}, in {name}\n    {text}'.rstrip()
 
 
 def place() -> tuple[str, int, str]:
@@ -126,6 +132,7 @@ def errors_located() -> Iterator[None]:
             message = f"{message.split(chr(39))[1]!r} has no value here: give it one earlier"
         elif isinstance(error, RecursionError):
             message = "a kernel's functions cannot call themselves without end: use a loop"
+        message = current().reworded(message)
         raise located(message, *found) from (None if current().checked else error)
 
 

@@ -98,6 +98,12 @@ class Value:
         """The same bits as another dtype of the same size."""
         return OPERATORS["view"](self, dtypes.as_dtype(dtype))
 
+    def bit_count(self) -> Any:
+        return OPERATORS["bit_count"](self)
+
+    def bit_length(self) -> Any:
+        return OPERATORS["bit_length"](self)
+
     def __bool__(self) -> bool:
         return bool(self._known())
 
@@ -108,6 +114,12 @@ class Value:
         if (value := known(self)) is None:
             current().demand(self.nodes)
         return value
+
+    def __format__(self, spec: str) -> str:
+        return "?" if (number := known(self)) is None else format(number, spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __repr__(self) -> str:
         if (number := known(self)) is not None:

@@ -17,7 +17,7 @@ from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-from crosswire.plugin import spoiled
+from crosswire.plugin import failures, spoiled
 from crosswire.plugin.abilities import Launch
 from crosswire.plugin.call import Call, Handle, Kernel
 from crosswire.plugin.device import Device
@@ -146,8 +146,7 @@ class Journal:
             for fault in due:
                 fault.raised = True
         if due:
-            index, length = due[0].index, max(due[0].length, 0)
-            raise IndexError(f"index {index} is out of range for an axis of length {length}")
+            raise failures.error(due[0].index, due[0].length)
 
     def check(self, handle: Handle, spec: Spec) -> None:
         """`wait`, but only if the array could depend on a fault."""

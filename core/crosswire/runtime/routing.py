@@ -102,6 +102,8 @@ def _first_way(call: Call) -> Route:
     # A single elementwise op has a program too, but nothing simpler to be written in.
     if op.portable or (call.program and op.family != "elementwise"):
         return Route(call, "portable", declined=tuple(declined))
+    if op.family == "kernel" and not declined:
+        declined.append((backend.name, "it has no compiler for kernels"))
     route = Route(call, "host", REFERENCE.backend, declined=tuple(declined))
     if call.device is REFERENCE:
         raise UnsupportedError(f"nothing can run {call} ({route.reasons})")

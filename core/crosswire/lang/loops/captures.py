@@ -10,23 +10,34 @@ import ast
 import builtins
 import dis
 import enum
-from collections.abc import Callable, Iterator
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from functools import cache, partial
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from crosswire.errors import KernelError
 from crosswire.lang import sources, tracing
+from crosswire.lang.loops import stand_ins
 from crosswire.lang.state import Unusable
 from crosswire.lang.values import NUMBERS
 
 Path: TypeAlias = tuple[Any, ...]
 """A name, and then the name of each attribute or a tuple with the key of each item."""
 Origin: TypeAlias = tuple[Any, ...]
-"""Where a number was found: among the arguments, or by a function's code and a path."""
+"""Where a value was found: among the arguments, or by a function's code, or a class, and a path."""
 
 LONGEST_INLINED = 16
 """A longer list or tuple of numbers outside the kernel is passed as a table."""
@@ -37,6 +48,7 @@ def unchanged():
     except Exception:
         return False
 """
+_REBUILT = " rebuilt"
 _IMMUTABLE = (str, type(None), np.dtype, np.ufunc, type, FunctionType, enum.Enum, range)
 
 
@@ -60,8 +72,28 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Items:
-    kind: type
+    """A tuple, or the parts of a dict, a partial function or a bound method."""
+
+    kind: Any
     forms: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    """An object, with the attributes that traces so far have read. Some are its own methods."""
+
+    kind: str
+    origin: Origin
+    fields: tuple[tuple[str, bool, Form], ...]
+
+
+@dataclass(frozen=True)
+class Class:
+    """A NamedTuple that has methods or constants. Only its first form in a snapshot lists them."""
+
+    kind: type
+    members: tuple[tuple[str, Any, Form], ...] = ()
+    """The name of each, what turns a function into such a member, and its form."""
 
 
 @dataclass(frozen=True)
@@ -75,14 +107,24 @@ class Closure:
     keywords: tuple[tuple[str, Form], ...]
 
 
-Form: TypeAlias = Input | Fixed | Items | Closure
+Form: TypeAlias = Input | Fixed | Items | Record | Class | Closure
 
 
 class Snapshot:
-    """Takes one. ``passes(origin, number)`` says whether a number is to be an operand."""
+    """Takes one. ``passes(origin, number)`` says whether a number is to be an operand.
 
-    def __init__(self, kernel: FunctionType, passes: Callable[[Origin, Any], bool]) -> None:
-        self._file = kernel.__code__.co_filename
+    ``attributes`` has those to take of the object at each origin.
+    """
+
+    def __init__(
+        self,
+        kernel: FunctionType,
+        passes: Callable[[Origin, Any], bool],
+        attributes: Mapping[Origin, tuple[str, ...]],
+    ) -> None:
+        self._kernel, self._attributes = kernel, attributes
+        self._global_arrays: dict[int, Input] = {}
+        self._classes: dict[type, Any] = {}
         self.operands: list[Any] = []
         self.origins: list[Origin] = []
         self.functions: list[FunctionType] = []
@@ -93,36 +135,93 @@ class Snapshot:
         self._scope: dict[str, Any] = {}
 
     def form(self, value: Any, origin: Origin) -> Form:
+        if isinstance(value, MethodType) and not _is_function_of_module(value):
+            self.volatile = True
+            return Items(MethodType, self._forms((value.__func__, value.__self__), origin))
         value = getattr(value, "kernel_function", value) if callable(value) else value
-        spec = getattr(value, "_spec", None)
+        spec = None if isinstance(value, type) else getattr(value, "_spec", None)
         if isinstance(value, NUMBERS) or (spec is not None and spec.scalar):
             if self._passes(origin, value):
                 return self._input(value, origin)
             value = value if isinstance(value, bool | np.generic) else _plain(value)
             return Fixed((type(value), repr(value)), value)
         if spec is not None:
-            return self._input(value, origin)
+            return self._array(value, origin)
         if isinstance(value, _Missing):
             return _refusal(f"{_text(value.path)} is not defined")
         self.volatile |= isinstance(value, list | np.ndarray)
         if isinstance(value, np.ndarray):
-            return self._input(value, origin, copied=True)
+            return self._array(value, origin, copied=True)
         if isinstance(value, tuple | list):
             if len(value) > LONGEST_INLINED and all(type(x) in (int, float) for x in value):
                 self.volatile = True
-                table = np.array(value)
-                table.flags.writeable = False
-                return self._input(table, origin, weak=True, copied=True)
-            forms = tuple([self.form(x, (*origin, k)) for k, x in enumerate(value)])
-            return Items(type(value) if isinstance(value, tuple) else tuple, forms)
+                return self._table(value, origin)
+            kind = self._class(type(value)) if hasattr(value, "_fields") else tuple
+            return Items(kind, self._forms(value, origin))
         if isinstance(value, FunctionType) and tracing.is_plain(value) and not self._is_ours(value):
             return self._closure(value)
-        if isinstance(value, _IMMUTABLE) or _is_function_of_module(value):
+        if isinstance(value, type) and issubclass(value, tuple):
+            return found if isinstance(found := self._class(value), Class) else Fixed(value, value)
+        if isinstance(value, _IMMUTABLE) and not _is_users_class(value):
             return Fixed(value, value)
-        return _refusal(
-            f"a kernel cannot use this {type(value).__name__} itself: pass it numbers, arrays, "
-            "tuples and functions, or name an attribute or an item in full, as in config.rate"
-        )
+        if isinstance(value, BuiltinFunctionType) or _is_function_of_module(value):
+            return Fixed(value, value)
+        return self._object(value, origin)
+
+    def _forms(self, items: Iterable[Any], origin: Origin) -> tuple[Form, ...]:
+        return tuple([self.form(x, (*origin, k)) for k, x in enumerate(items)])
+
+    def _table(self, numbers: Sequence[Any], origin: Origin) -> Form:
+        whole = float not in map(type, numbers)
+        unsigned = whole and max(numbers) >= 2**63
+        try:
+            table = np.array(numbers, np.uint64 if unsigned else np.int64 if whole else np.float64)
+        except OverflowError:
+            return _refusal("the integers of a table must all fit int64, or all fit uint64")
+        table.flags.writeable = False
+        return self._input(table, origin, weak=not unsigned, copied=True)
+
+    def _object(self, value: Any, origin: Origin) -> Form:
+        kind = (value if isinstance(value, type) else type(value)).__name__
+        if hasattr(value, "__dlpack__") or hasattr(value, "__array__"):
+            return _refusal(f"a kernel needs Crosswire arrays: convert this {kind} with asarray()")
+        keyed = isinstance(value, dict)
+        if isinstance(value, ModuleType | set) or (keyed and {*map(type, value)} - {str}):
+            return _refusal(
+                f"a kernel cannot use this {kind} itself: pass it an array or a tuple, or name an "
+                "attribute or an item in full, as in config.rate"
+            )
+        self.volatile = True
+        if keyed:
+            pairs = [(Fixed(key, key), self.form(x, (*origin, key))) for key, x in value.items()]
+            return Items(dict, tuple([Items(tuple, pair) for pair in pairs]))
+        if isinstance(value, partial):
+            return Items(partial, self._forms((value.func, value.args, value.keywords), origin))
+        fields = []
+        for name in self._attributes.get(origin, ()):
+            part: Any = getattr(value, name, _Missing((kind, name)))
+            bound = isinstance(part, MethodType) and part.__self__ is value
+            fields.append(
+                (name, bound, self.form(part.__func__ if bound else part, (*origin, name)))
+            )
+        return Record(kind, origin, tuple(fields))
+
+    def _class(self, kind: Any) -> Any:
+        """The form of a subclass of tuple, or the class itself if it has only its fields."""
+        if kind not in self._classes:
+            members = list(_members(kind))
+            self._classes[kind] = Class(kind) if members else kind
+            if members:
+                outer, self._open, forms = self._open, [], []
+                for name, member, wrap, value in members:
+                    self._require(
+                        f"{self._name(inspect.getattr_static)}({self._name(kind)}, {name!r})",
+                        member,
+                    )
+                    forms.append((name, wrap, self.form(value, (kind, name))))
+                self._open = outer
+                return Class(kind, tuple(forms))
+        return self._classes[kind]
 
     def guard(self) -> Callable[[], bool]:
         """What tells whether each function still reaches the same objects."""
@@ -132,12 +231,20 @@ class Snapshot:
     def _is_ours(self, function: FunctionType) -> bool:
         """Whether it is a function of Crosswire's, other than one beside the kernel."""
         ours = (function.__module__ or "").startswith("crosswire.")
-        return ours and function.__code__.co_filename != self._file
+        return ours and function.__code__.co_filename != self._kernel.__code__.co_filename
 
     def _input(self, value: Any, origin: Origin, **how: bool) -> Input:
         self.operands.append(value)
         self.origins.append(origin)
         return Input(len(self.operands) - 1, **how)
+
+    def _array(self, value: Any, origin: Origin, **how: bool) -> Input:
+        """A global that several functions read is one operand, or it would overlap itself."""
+        if is_argument(origin):
+            return self._input(value, origin, **how)
+        if id(value) not in self._global_arrays:
+            self._global_arrays[id(value)] = self._input(value, origin, **how)
+        return self._global_arrays[id(value)]
 
     def _name(self, value: Any) -> str:
         self._scope[name := f"v{len(self._scope)}"] = value
@@ -157,7 +264,7 @@ class Snapshot:
         try:
             paths = _paths(sources.definition(function), code)
         except KernelError as error:
-            if len(self._open) == 1:
+            if function is self._kernel:
                 raise
             self._open.pop()
             return _refusal(str(error))
@@ -204,9 +311,42 @@ class _Missing:
     path: Path
 
 
+def is_argument(origin: Origin) -> bool:
+    return isinstance(origin[0], str)
+
+
 def name_of(origin: Origin) -> str:
     """What the kernel calls something that it reads from outside."""
     return origin[1] if isinstance(origin[1], str) else _text(origin[1])
+
+
+def _members(kind: Any) -> Iterator[tuple[str, Any, Any, Any]]:
+    """What a NamedTuple's author has added: the name, the member, its wrapper, and its content."""
+    members = {name: x for base in kind.__mro__[:-2][::-1] for name, x in vars(base).items()}
+    for name, member in members.items():
+        function = (
+            member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+        )
+        if isinstance(function, FunctionType):
+            if tracing.is_plain(function) and name != "__new__":
+                yield name, member, _unwrapped if member is function else type(member), function
+        elif not name.startswith("_") and name not in getattr(kind, "_fields", ()):
+            yield name, member, None, member
+
+
+def _unwrapped(function: Any) -> Any:
+    return function
+
+
+def _is_users_class(value: Any) -> bool:
+    """Whether it is a class whose attributes may change, as one that holds settings."""
+    if not isinstance(value, type) or issubclass(value, BaseException | enum.Enum | np.generic):
+        return False
+    return value.__module__.partition(".")[0] not in {
+        "crosswire",
+        "numpy",
+        *sys.stdlib_module_names,
+    }
 
 
 def _text(path: Path) -> str:
@@ -224,9 +364,7 @@ def _plain(number: Any) -> Any:
 
 
 def _is_function_of_module(value: Any) -> bool:
-    if isinstance(value, BuiltinFunctionType):
-        return isinstance(value.__self__, ModuleType | None)
-    return callable(value) and getattr(value, "__module__", "").startswith("numpy")
+    return callable(value) and (getattr(value, "__module__", None) or "").startswith("numpy")
 
 
 def _only_holds(value: Any) -> bool:
@@ -267,48 +405,66 @@ def _globals(code: CodeType) -> Iterator[str]:
         yield from _globals(inner)
 
 
-class _Holder:
-    """Stands for a module or another object, with the parts of it that a function names."""
-
-    def __init__(self, name: str) -> None:
-        vars(self)[" name"] = name
-
-    def __getitem__(self, key: Any) -> Any:
-        if not isinstance(key, int | str):
-            raise TypeError(f"a kernel can index {vars(self)[' name']} only by a literal")
-        return getattr(self, f"[{key!r}]")
-
-    def __getattr__(self, step: str) -> Any:
-        name = vars(self)[" name"]
-        path = name + step if step[0] == "[" else f"{name}.{step}"
-        raise AttributeError(f"a kernel can read {path} only where it is written out in full")
-
-
 def rebuilt(form: Form, operand: Callable[[Input], Any]) -> Any:
     """What a form stands for, with ``operand(input)`` in the place of each input."""
-    if isinstance(form, Input):
-        return operand(form)
-    if isinstance(form, Fixed):
-        return form.value
-    if isinstance(form, Items):
-        items = [rebuilt(item, operand) for item in form.forms]
-        return getattr(form.kind, "_make", tuple)(items)
-    names: dict[str, Any] = {"__name__": "kernel", "__builtins__": builtins}
-    # The longest come first, so that an object that can be used itself replaces its stand-in.
-    for path, leaf in sorted(form.paths, key=lambda pair: -len(pair[0])):
-        place, keys = names, [step if isinstance(step, str) else f"[{step[0]!r}]" for step in path]
-        for depth, key in enumerate(keys[:-1], 1):
-            place = vars(place.setdefault(key, _Holder(_text(path[:depth]))))
-        value = rebuilt(leaf, operand)
-        if keys[-1] not in place or not isinstance(value, Unusable):
-            place[keys[-1]] = value
-    cells = [
-        CellType(names.pop(name)) if name in names else CellType() for name in form.code.co_freevars
-    ]
-    defaults = rebuilt(form.defaults, operand)
-    function = FunctionType(form.code, names, form.code.co_name, defaults, tuple(cells))
-    function.__kwdefaults__ = {key: rebuilt(value, operand) for key, value in form.keywords}
-    return function
+    return _Rebuilder(operand).value(form)
+
+
+def is_rebuilt(function: FunctionType) -> bool:
+    return _REBUILT in function.__globals__
+
+
+class _Rebuilder:
+    def __init__(self, operand: Callable[[Input], Any]) -> None:
+        self._operand, self._class_for = operand, cache(stand_ins.for_class)
+
+    def value(self, form: Form) -> Any:
+        if isinstance(form, Input):
+            return self._operand(form)
+        if isinstance(form, Fixed):
+            return form.value
+        if isinstance(form, Items):
+            kind = self.value(form.kind) if isinstance(form.kind, Class) else form.kind
+            items = [*map(self.value, form.forms)]
+            return (
+                _MAKERS[kind](*items) if kind in _MAKERS else getattr(kind, "_make", tuple)(items)
+            )
+        if isinstance(form, Record):
+            new = stand_ins.for_object(form.kind, form.origin)
+            for name, bound, part in form.fields:
+                vars(new)[name] = partial(self.value(part), new) if bound else self.value(part)
+            return new
+        return self._class(form) if isinstance(form, Class) else self._function(form)
+
+    def _class(self, form: Class) -> type:
+        new = self._class_for(form.kind)
+        for name, wrap, part in form.members:
+            value = self.value(part)
+            setattr(new, name, wrap(stand_ins.for_method(value)) if wrap else value)
+        return new
+
+    def _function(self, form: Closure) -> FunctionType:
+        names: dict[str, Any] = {"__name__": "kernel", "__builtins__": builtins, _REBUILT: True}
+        # The longest come first, so that an object that can be used itself replaces its stand-in.
+        for path, leaf in sorted(form.paths, key=lambda pair: -len(pair[0])):
+            place, keys = names, [s if isinstance(s, str) else f"[{s[0]!r}]" for s in path]
+            for depth, key in enumerate(keys[:-1], 1):
+                place = vars(place.setdefault(key, stand_ins.Holder(_text(path[:depth]))))
+            value = self.value(leaf)
+            if keys[-1] not in place or not isinstance(value, Unusable):
+                place[keys[-1]] = value
+        code = form.code
+        cells = [CellType(names.pop(n)) if n in names else CellType() for n in code.co_freevars]
+        function = FunctionType(code, names, code.co_name, self.value(form.defaults), tuple(cells))
+        function.__kwdefaults__ = {key: self.value(value) for key, value in form.keywords}
+        return function
+
+
+_MAKERS: dict[Any, Callable[..., Any]] = {
+    dict: lambda *pairs: MappingProxyType(dict(pairs)),
+    partial: lambda function, args, named: partial(function, *args, **named),
+    MethodType: MethodType,
+}
 
 
 def inputs(form: Form) -> Iterator[Input]:
@@ -316,7 +472,10 @@ def inputs(form: Form) -> Iterator[Input]:
     if isinstance(form, Input):
         yield form
     elif isinstance(form, Items):
-        for item in form.forms:
+        for item in (*form.forms, *[form.kind] * isinstance(form.kind, Class)):
+            yield from inputs(item)
+    elif isinstance(form, Record | Class):
+        for _, _, item in form.fields if isinstance(form, Record) else form.members:
             yield from inputs(item)
     elif isinstance(form, Closure):
         for _, item in (*form.paths, *form.keywords, (None, form.defaults)):

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.lang import trees
+from crosswire.lang import tracing, trees
+from crosswire.lang.builder import current
 from crosswire.lang.conversions import cast, value_of
 from crosswire.lang.elementwise import apply, where
 from crosswire.lang.loops import arrays, parallel
-from crosswire.lang.values import Type, promoted, type_of, weak
+from crosswire.lang.values import Type, Value, promoted, type_of, weak
 from crosswire.plugin import dtypes, promotion
 
 
 def _element(dtype: Any, default: Type) -> Type:
-    if dtype in (float, complex):
+    if dtype is float or dtype is complex:
         return Type(weak(dtype.__name__[0]).dtype)
     return Type(default.dtype if dtype is None else dtypes.as_dtype(dtype))
 
@@ -47,6 +48,25 @@ def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
     return x if max is None else apply("minimum", x, max)
 
 
+def _printed(*args: Any, **named: Any) -> None:
+    current().notes.setdefault("print", tracing.place())
+
+
+def _is_instance(x: Any, kinds: Any) -> bool:
+    """A number counts as one of Python's if it is weak, and else as NumPy's of its dtype."""
+    if isinstance(x, arrays.View):
+        names = [getattr(kind, "__name__", "") for kind in trees.leaves(kinds)]
+        return not {"Array", "ndarray"}.isdisjoint(names)
+    if isinstance(x, Value):
+        x = x.dtype.type(0).item() if x.weak else x.dtype.type(0)
+    return isinstance(x, kinds)
+
+
+def _mapped(function: Any, *lists: Any) -> Any:
+    builder: Any = current()
+    return map(builder.callee(function), *lists)
+
+
 _ARRAYS: dict[str, Callable[..., Any]] = {
     **{name: partial(_filled, float(name == "ones")) for name in ("zeros", "ones", "empty")},
     **{
@@ -66,8 +86,9 @@ _OURS: dict[str, Callable[..., Any]] = {
     "imag": lambda z: value_of(z).imag,
     "astype": lambda x, dtype: cast(x, dtypes.as_dtype(dtype)),
 }
-_NUMPY = {id(getattr(np, name)): function for name, function in _ARRAYS.items()}
-_NUMPY[id(np.array)] = _from_items
+_OTHERS = {id(getattr(np, name)): function for name, function in _ARRAYS.items()}
+_OTHERS |= {id(np.array): _from_items, id(isinstance): _is_instance, id(map): _mapped}
+_OTHERS[id(print)] = _printed
 
 
 def replacement(function: Any) -> Any:
@@ -78,7 +99,7 @@ def replacement(function: Any) -> Any:
         return function
     module = getattr(function, "__module__", None) or ""
     if not module.startswith("crosswire.") or module.startswith("crosswire.lang."):
-        return _NUMPY.get(id(function))
+        return _OTHERS.get(id(function))
     if function.__name__ in ("finfo", "iinfo"):
         return function
     if function.__name__ not in _OURS:

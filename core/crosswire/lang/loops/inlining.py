@@ -5,7 +5,6 @@ from typing import Any
 
 from crosswire.lang import atomics, ir
 from crosswire.lang.builder import current
-from crosswire.lang.elementwise import where
 from crosswire.lang.loops.copying import Copier
 from crosswire.lang.loops.phases import Phase
 from crosswire.lang.pointers import Pointer
@@ -45,8 +44,7 @@ class Inliner(Copier):
 
     def operation(self, node: ir.Operation) -> ir.Node:
         if node.op == "fail":
-            index, length = map(self.value, node.args)
-            self._report.store([index, where(length == 0, -1, length)])
+            self._report.store([*map(self.value, node.args)])
             self.builder.body.append(ir.Exit(self._whole))
             return ir.Constant(dtypes.bool_, False)
         if node.op in ("atomic_add", "atomic_min", "atomic_max"):

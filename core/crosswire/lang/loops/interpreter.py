@@ -22,7 +22,7 @@ from crosswire.lang import hooks, ir, library, rewrite, sources, tracing, trees
 from crosswire.lang.builder import current
 from crosswire.lang.conversions import cast, typed
 from crosswire.lang.elementwise import apply
-from crosswire.lang.loops import arrays, captures, evaluation
+from crosswire.lang.loops import arrays, captures, evaluation, raising
 from crosswire.lang.loops.arrays import Cell, View
 from crosswire.lang.loops.parallel import ParallelLoop
 from crosswire.lang.loops.trace import LoopBuilder, Traced
@@ -43,7 +43,8 @@ def run(traced: Traced, *handles: Any) -> None:
         ]
         function, args, named = captures.rebuilt(traced.form, lambda each: operands[each.number])
         value = _callee(function)(*args, **dict(named))
-        for out, leaf in zip(handles[count:], trees.leaves(value), strict=False):
+        leaves = [False] if value is None else trees.leaves(value)
+        for out, leaf in zip(handles[count:], leaves, strict=False):
             out[()] = known(cast(leaf, out.dtype))
 
 
@@ -59,16 +60,21 @@ def _argument(name: str, data: HostArray, weak: bool, written: bool) -> Any:
 @dataclass(frozen=True, eq=False, repr=False)
 class _HostView(View):
     data: Any = None
+    """The whole array."""
+    place: tuple[Any, ...] = ()
+    """For each axis of that, an index or a range of them."""
     uses: dict[tuple[int, ...], Any] | None = None
     """For an array that may be written: what the iterations so far have done to each element."""
 
     @classmethod
     def of(cls, name: str, data: HostArray, weak: bool, written: bool) -> _HostView:
-        shape = tuple([literal(n, dtypes.int64, weak=True) for n in data.shape])
-        return cls(name, None, shape, (), weak, data=data, uses={} if written else None)  # type: ignore[arg-type]
+        shape, place = tuple(map(_plain, data.shape)), tuple(map(range, data.shape))
+        uses: Any = {} if written else None
+        return cls(name, None, shape, (), weak, data=data, place=place, uses=uses)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
-        return repr(self.data[self.indices])
+        items = self.data[np.ix_(*[np.array(at, int, ndmin=1) for at in self.place])]
+        return repr(np.moveaxis(items, self.axes, range(self.ndim)).reshape(self.shape))
 
     @property
     def dtype(self) -> DType:
@@ -77,31 +83,47 @@ class _HostView(View):
     def named(self, name: str) -> View:
         return replace(self, name=name) if self.name == arrays.UNNAMED else self
 
+    def shares_memory(self, other: Any) -> bool:
+        return self.data is other.data
+
     def __getitem__(self, key: Any) -> Any:
-        place = self._place(key)
-        if len(place) < self.data.ndim:
-            return replace(self, shape=self.shape[len(place) - len(self.indices) :], indices=place)
-        self._use("reads", place)
-        return literal(self.data.item(place), self.data.dtype, self.weak)
+        place, axes = self._place(key)
+        return self._part(place, axes) if axes else self._read(place, "reads")
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._use("writes", place := self._place(key))
+        place, axes = self._place(key)
+        if axes:
+            return super().__setitem__(key, value)
+        self._use("writes", place)
         self.data[place] = known(cast(value, self.data.dtype))
+        return None
 
-    def atomic(self, name: str, key: Any, value: Any) -> Any:
-        self._use("updates", place := self._place(key))
-        old = literal(self.data.item(place), self.dtype)
-        self.data[place] = known(apply(arrays.ATOMIC_OPS[name], old, cast(value, self.dtype)))
+    def atomic(self, name: str, value: Value) -> Any:
+        old = self._read(self.place, "updates")
+        self.data[self.place] = known(apply(arrays.ATOMIC_OPS[name], old, value))
         return old
 
-    def _place(self, key: Any) -> tuple[Any, ...]:
-        place: list[Any] = [*self.indices]
-        for item in () if key is ... else key if isinstance(key, tuple) else (key,):
-            index, length = item.__index__(), self.data.shape[len(place)]
-            if not -length <= index < length:
-                raise IndexError(f"index {index} is out of range for an axis of length {length}")
-            place.append(index % length)
-        return tuple(place)
+    def select(self, key: Any) -> View:
+        return self._part(*self._place(key))
+
+    def _part(self, place: tuple[Any, ...], axes: tuple[int, ...]) -> View:
+        shape = tuple([_plain(len(place[axis])) for axis in axes])
+        return replace(self, shape=shape, axes=axes, place=place)
+
+    def _read(self, place: tuple[int, ...], how: str) -> Value:
+        self._use(how, place)
+        return literal(self.data.item(place), self.data.dtype, self.weak)
+
+    def _place(self, key: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+        """That of a part, and the axes that it still has."""
+        place, axes = [*self.place], []
+        for item, axis in zip(self.each_axis(key), self.axes, strict=True):
+            if isinstance(item, slice):
+                axes.append(axis)
+            elif not -(length := len(place[axis])) <= (item := item.__index__()) < length:
+                raise raising.out_of_range(self.name, item, length)
+            place[axis] = place[axis][item]
+        return tuple(place), tuple(axes)
 
     def _use(self, how: str, place: tuple[int, ...]) -> None:
         machine: Any = current()
@@ -162,7 +184,10 @@ class _Machine(LoopBuilder):
 
     def _bound(self, key: tuple[Any, ...], value: Any) -> Any:
         bound = super()._bound(key, value)
-        return _plain(bound) if type(bound) in _PLAIN and abs(bound) < 2**63 else bound
+        return _plain(bound) if type(bound) is float else bound
+
+    def callee(self, function: Any) -> Any:
+        return _callee(function)
 
     def local_array(self, shape: tuple[int, ...], element: Type, fill: Any) -> View:
         items = [known(cast(x, element.dtype)) for x in trees.leaves(fill)]
@@ -200,7 +225,7 @@ def _items(items: Any, line: int) -> Iterator[Any]:
 
 
 def _callee(function: Any) -> Any:
-    if function is breakpoint:
+    if function is breakpoint or function is print:
         return function
     return hooks.callee(function, checked=True, convert=_converted)
 
@@ -219,9 +244,12 @@ def _code(tree: sources.Definition, like: CodeType) -> CodeType:
 _HOOKS = SimpleNamespace(
     bind=lambda name, value: current().bind(name, value),  # type: ignore[attr-defined]
     checked_callee=_callee,
+    compared=hooks.compared,
     indexable=hooks.indexable,
     items=_items,
+    throw=hooks.throw,
     total=hooks.total,
+    unified=hooks.unified,
 )
 
 

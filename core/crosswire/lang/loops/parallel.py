@@ -164,8 +164,11 @@ class ParallelLoop:
             numbers = [Value(int64, counter, weak=True) for counter in counters]
             with control.labels(*_REFUSALS):
                 run = partial(control.block, "continue", lambda: body(self.index(numbers)), body)
-                statement.body = control.traced(run, lambda: None)
-        ends = {name: content(cell) for name, cell in own.items()}
+                # If every path raises, the end is never reached, and nothing is reduced.
+                ends = {name: content(cell) for name, cell in own.items()}
+                statement.body = control.traced(
+                    run, lambda: ends.update({name: content(cell) for name, cell in own.items()})
+                )
         builder.body.append(statement)
         scope.restore(entry)
         for name, cell in own.items():

@@ -8,7 +8,7 @@ from crosswire.lang.elementwise import apply, where
 from crosswire.lang.loops.copying import Copier
 from crosswire.lang.loops.ranges import Facts
 from crosswire.lang.values import Value
-from crosswire.plugin import DType
+from crosswire.plugin import DType, failures
 from crosswire.plugin.dtypes import bool_, int32, int64, uint32, uint64
 
 _MEMORY = ir.ATOMICS | {"load", "store", "offset"}
@@ -46,13 +46,13 @@ class Specializer(Copier):
             args[1] = self.of(node.args[1])
         if node.op in ("index", "floor_divide", "remainder"):
             a, b = [Value(arg.dtype, arg) for arg in args]
-            return (
-                self._index(a, b, case) if node.op == "index" else _divided(node.op, a, b, case)
-            ).node
+            if node.op == "index":
+                return self._index(a, b, case, node.count).node
+            return _divided(node.op, a, b, case).node
         op = node.op.removeprefix("wrapping_") if case == "exact" else node.op
         return self.builder.emit(op, held(node.dtype), *args, count=node.count, space=node.space)
 
-    def _index(self, index: Value, length: Value, case: str) -> Any:
+    def _index(self, index: Value, length: Value, case: str, site: int) -> Any:
         plain = (
             where(index < 0, apply("add", index, length), index) if "negative" in case else index
         )
@@ -60,9 +60,8 @@ class Specializer(Copier):
             bits = uint32 if index.dtype == int32 else uint64
 
             def fail() -> None:
-                self.builder.emit(
-                    "fail", bool_, index.astype(int64).node, length.astype(int64).node
-                )
+                word = failures.word(site, apply("minimum", length.astype(int64), failures.LONGEST))
+                self.builder.emit("fail", bool_, index.astype(int64).node, word.node)
 
             control.branch(plain.astype(bits) >= length.astype(bits), fail, lambda: None)
         return plain

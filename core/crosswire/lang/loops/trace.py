@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from types import BuiltinFunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from crosswire.errors import KernelError
 from crosswire.lang import control, hooks, ir, tracing, trees
 from crosswire.lang.builder import Builder
-from crosswire.lang.conversions import stored, typed
+from crosswire.lang.conversions import is_beyond, stored, typed
 from crosswire.lang.elementwise import where
-from crosswire.lang.loops import arrays, captures, conflicts, functions, ranges
+from crosswire.lang.folding import held
+from crosswire.lang.loops import arrays, captures, conflicts, functions, raising, ranges, stand_ins
 from crosswire.lang.loops.arrays import Cell, View
 from crosswire.lang.pointers import Pointer
 from crosswire.lang.pruning import pruned
 from crosswire.lang.signature import number_parameter
 from crosswire.lang.state import Unusable
-from crosswire.lang.values import Type, Value, is_number, promoted, type_of
+from crosswire.lang.values import Type, Value, is_number, known, promoted, type_of
 from crosswire.plugin import Call, DType
-from crosswire.plugin.dtypes import float64, int64
+from crosswire.plugin.dtypes import float64, int64, uint64
 
 FREE_TRACES = 6
 """After so many traces, a local's type can only grow, so that the search ends."""
@@ -34,7 +36,22 @@ _ATOMICS = frozenset(
     for bits in (32, 64)
 )
 """The atomics that a traced kernel may have. The others are made of these."""
-_HARMLESS = (abs, tuple, list, isinstance, type, map, sorted)
+_HARMLESS = (abs, tuple, list, type, sorted, slice, reduce)
+_REWORDED = {
+    r"'Value'( object)?": "a number",
+    r"'View'( object)?": "an array",
+    "only numbers may differ": (
+        "only numbers and rows of one array may differ: choose or swap arrays outside the kernel, "
+        "and return a number on every path or on none"
+    ),
+    r"'tuple' object has no attribute '(append|extend|insert|pop)'|.* no (append|extend|pop):.*": (
+        "a list in a kernel has a fixed length: fill one such as [0] * 16, and count its items"
+    ),
+    r"'(tuple|mappingproxy)' object does not support item assignment": (
+        "a kernel cannot change a tuple, or a list or a dict from outside it: pass an array"
+    ),
+}
+"""Errors of Python and of the group level, in the words that a user's kernel needs."""
 
 
 class Argument(NamedTuple):
@@ -82,6 +99,8 @@ class Traced:
     """The type of each local, by `LoopBuilder.instance`, its name, and a place in a tuple."""
     reductions: dict[Hashable, tuple[str, Type]]
     """The op and type of each reduction, by the instance, its loop's line, and its name."""
+    prints: tuple[str, int, str] | None
+    """A place where it calls ``print``, which only the interpreter can do."""
     variants: dict[Hashable, Any] = field(default_factory=dict)
     """What `running` has made of it."""
 
@@ -111,8 +130,11 @@ def trace(form: captures.Items, arguments: Sequence[Argument], default_float: DT
     for turn in range(1 << 10):
         builder = LoopBuilder(target, default_float, types, reductions)
         builder.types |= types if turn >= FREE_TRACES else {}
-        with builder.tracing(), tracing.errors_located():
-            traced = builder.run(form, arguments)
+        try:
+            with builder.tracing(), tracing.errors_located():
+                traced = builder.run(form, arguments)
+        except raising.Certain as certain:
+            raise certain.error from None
         if (builder.types, builder.reductions) == (types, reductions):
             break
         types, reductions = builder.types, builder.reductions
@@ -152,6 +174,7 @@ class LoopBuilder(Builder):
         self._sources: dict[ir.Parameter, Given] = {}
         self._cells: dict[int, Cell] = {}
         self._written: set[int] = set()
+        self._literals: set[tuple[Hashable, int]] = set()
 
     def run(self, form: captures.Items, arguments: Sequence[Argument]) -> Traced:
         inputs = {each.number: each for each in captures.inputs(form)}
@@ -160,9 +183,10 @@ class LoopBuilder(Builder):
         value = None
         with suppress(control.Jump):  # It ends in a loop that never does.
             value = hooks.checked_callee(function)(*args, **dict(named))
+        self._hold_literals()
         results = self._store_results(function, value, len(arguments))
         numbers = iter(range(len(results)))
-        returned = None if value is None else trees.rebuilt(value, numbers)
+        returned = None if value is None else stand_ins.original(trees.rebuilt(value, numbers))
         whole = ir.Function(function.__name__, [*self._sources], self.body)
         written = tuple(sorted(self._written))
         return Traced(
@@ -176,7 +200,15 @@ class LoopBuilder(Builder):
             returned,
             self.types,
             self.reductions,
+            self.notes.get("print"),
         )
+
+    def _hold_literals(self) -> None:
+        """Widen each narrow integer local that cannot hold a literal which it is assigned."""
+        for key, number in self._literals:
+            dtype = self.types[key].dtype
+            if dtype.kind in "iu" and dtype.itemsize < 8 and held(number, dtype) != number:
+                self.types[key] = Type(uint64 if dtype.kind == "u" and number >= 2**63 else int64)
 
     def _operand(self, given: captures.Input, argument: Argument) -> Any:
         number, name, dtype = given.number, argument.name, argument.dtype
@@ -213,10 +245,11 @@ class LoopBuilder(Builder):
         return Pointer(node, dtype)
 
     def _store_results(self, function: Any, value: Any, first: int) -> tuple[DType, ...]:
-        leaves = [] if value is None else trees.leaves(value)
+        # An op without any output is skipped, and this one may still raise or print.
+        leaves = [False] * (not self._written) if value is None else trees.leaves(value)
         for number, leaf in enumerate(leaves, first):
             if not is_number(leaf):
-                reason = "a kernel returns numbers: write arrays through its arguments"
+                reason = "a kernel returns numbers: make an array before the call, and pass it"
                 reason = leaf.reason if isinstance(leaf, Unusable) else reason
                 code = function.__code__
                 line = max(line or 0 for _, _, line in code.co_lines())
@@ -254,10 +287,17 @@ class LoopBuilder(Builder):
         """What a local is to hold once ``value`` is assigned to it."""
         return self._bound((self.instance, name), value)
 
+    def unified(self, name: str, value: Any) -> Any:
+        """`bind`, for the results of a function or the arms of a conditional expression."""
+        numbers = not isinstance(value, list) and all(map(is_number, trees.leaves(value)))
+        return self.bind(name, value) if numbers else value
+
     def _bound(self, key: tuple[Any, ...], value: Any) -> Any:
         if is_number(value):
             wanted = self._widened(key, value)
-            return value if wanted == type_of(value) else typed(value, wanted)
+            # An integer becomes a value, so that arithmetic on it wraps even if it is constant.
+            wraps = type(value) is int and not is_beyond(int64, value)
+            return value if wanted == type_of(value) and not wraps else typed(value, wanted)
         if isinstance(value, list) and is_table(value):
             key = (*key, "items")
             element = reduce(promoted, [self._widened(key, x) for x in trees.leaves(value)])
@@ -274,6 +314,8 @@ class LoopBuilder(Builder):
 
     def _widened(self, key: Hashable, value: Any) -> Type:
         own = type_of(value)
+        if own.weak and type(number := known(value)) is int:
+            self._literals.add((key, number))
         self.types[key] = promoted(self.types.get(key, own), own)
         assumed = self._assumed.get(key, own)
         return promoted(assumed, own)
@@ -290,13 +332,27 @@ class LoopBuilder(Builder):
                 wanted.clear()
                 break
         if not wanted:
-            super().demand(nodes)
+            raise TypeError(
+                "this needs a constant, a size or a number argument, and has a value that is "
+                "computed as the kernel runs: write it with 'for' and 'if' statements"
+            )
         raise Demand(wanted)
 
     replacement = staticmethod(functions.replacement)
+    throw = staticmethod(raising.throw)
+
+    def callee(self, function: Any) -> Any:
+        return hooks.checked_callee(function)
+
+    def reworded(self, message: str) -> str:
+        for pattern, words in _REWORDED.items():
+            message = re.sub(pattern, words, message)
+        return message
 
     def inlined(self, plain: Any, converted: Any) -> Any:
         """What to call for a function that is part of the kernel."""
+        if not captures.is_rebuilt(plain):  # It would read globals that nothing watches.
+            raise TypeError(f"a kernel cannot call {plain.__qualname__}: make it a plain function")
 
         def call(*args: Any, **named: Any) -> Any:
             caller = self.instance
@@ -314,19 +370,23 @@ class LoopBuilder(Builder):
         if (
             isinstance(function, Unusable)
             or any(function is each for each in _HARMLESS)
-            or (isinstance(function, type) and issubclass(function, tuple))
+            or (isinstance(function, type) and issubclass(function, tuple | BaseException))
+            or stand_ins.is_method(function)
+            or (isinstance(function, MethodType) and function.__name__ in ("_replace", "_make"))
             or (isinstance(function, MethodType) and isinstance(owner, Value))
             or (isinstance(function, BuiltinFunctionType) and _is_pure(owner))
         ):
             return function
-        name = getattr(function, "__name__", type(function).__name__)
-        raise TypeError(f"a kernel cannot call {name}")
+        raise TypeError(stand_ins.why_uncallable(function))
 
     def pick(self, items: Any, index: Any) -> Any:
         if not items or not all(map(is_number, trees.leaves(items))):
-            raise TypeError("only a tuple of numbers can have an index that is no constant")
+            raise TypeError(
+                "only a tuple of numbers can have an index that is no constant: loop over the "
+                "items themselves, or stack arrays into one"
+            )
         arrays.shape_of(items)
-        at = arrays.checked(arrays.as_index(index), len(items))
+        at = arrays.checked(arrays.as_index(index), len(items), "a tuple")
         chosen = items[0]
         for k, item in enumerate(items[1:], 1):
             chosen = trees.mapped(partial(where, at == k), item, chosen)
@@ -350,4 +410,4 @@ def instance(caller: Hashable, function: Any, args: Sequence[Any]) -> Hashable:
 def _is_pure(owner: Any) -> bool:
     if isinstance(owner, ModuleType):
         return owner.__name__ in ("math", "cmath", operator.add.__module__)
-    return isinstance(owner, int | float | complex | tuple)
+    return isinstance(owner, int | float | complex | tuple | str | MappingProxyType)

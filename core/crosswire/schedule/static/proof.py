@@ -47,6 +47,7 @@ _IMMUTABLE = 1 << 8
 """The flag of a class whose members cannot be changed."""
 _PLAIN_ACCESS = (object, SimpleNamespace, ModuleType, type)
 _HARMLESS = {"__reduce__", "__call__", "__init__", "__new__", "__post_init__", "__repr__"}
+_HARMLESS |= {"__get__"}  # It runs only where an attribute is read, which is checked there.
 """The special methods that a callable object may have if the function uses it as a value."""
 
 

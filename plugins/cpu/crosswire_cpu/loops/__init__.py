@@ -14,7 +14,7 @@ from crosswire.lang import ir
 from crosswire.lang.loops import running
 from crosswire.lang.loops.running import Job, Launch
 from crosswire.lang.signature import Operand as Given
-from crosswire.plugin import Answer, Call, HostArray, dtypes
+from crosswire.plugin import Answer, Call, HostArray, dtypes, failures
 from crosswire_cpu.device import compile
 from crosswire_cpu.device.launch import CHUNK_NS, Operand, Stage, Workspace, runner
 from crosswire_cpu.loops import layout, stages
@@ -27,6 +27,8 @@ OPERATION_NS = 0.3
 """Of one core, without vectors."""
 OPEN_ENDED_PARTS, OPEN_ENDED_NS = 32, 3 * CHUNK_NS
 """The least that is assumed where an iteration may take any time: it releases the GIL."""
+LONGEST_NS = 1e12
+"""An estimate for nested loops of unknown lengths is cut to this, so that it fits in a word."""
 UPDATES_PER_ELEMENT = 4
 """A part with this many for each element of an array adds them up in a copy of its own."""
 FEWEST_COPIES = 8
@@ -44,14 +46,15 @@ def _launch(call: Call, job: Job, count: int) -> Launch:
         for each in job.arguments
     ]
     args += [report, Operand(job.partials.number, dtypes.uint64) if job.partials else 0]
-    shaped, parts, cost = layout.of(job), 1, job.work * OPERATION_NS
     least = OPEN_ENDED_NS * job.open_ended
+    shaped, parts, cost = layout.of(job), 1, min(job.work * OPERATION_NS, LONGEST_NS)
     writers: list[tuple[Callable[..., Any], Layout, list[Any], int, float]] = []
     if phase.loop:
         iterations = UNKNOWN_ITERATIONS if job.extents is None else running.iterations(job.extents)
         cost *= iterations / (shaped.lanes if shaped.lanes == 1 else shaped.lanes / 2)
         if job.open_ended:
             cost = max(cost, min(iterations // shaped.lanes, OPEN_ENDED_PARTS) * CHUNK_NS)
+        cost = min(cost, LONGEST_NS)
         parts = max(1, min(int(cost / CHUNK_NS), MOST_PARTS))
         copies = _copies(call, job, iterations)
         parts = min(
@@ -95,4 +98,4 @@ def _copies(call: Call, job: Job, iterations: int) -> dict[int, int]:
 
 
 def _out_of_range(report: HostArray, status: int) -> None:
-    raise IndexError(f"index {report[0]} is out of range for an axis of length {report[1]}")
+    raise failures.error(*report.tolist())
