@@ -59,7 +59,7 @@ def check(binary: bytes, device: Device, name: str) -> None:
             f"on {device}, Intel's OpenCL runtime ({device.info.driver}) compiled the kernel "
             f"{name} wrongly. Crosswire prevents that in release 2026.2, if it is the first to use "
             "the runtime: call cw.device() for this device before other code uses dpnp, dpctl or "
-            "PyOpenCL. Release 2026.1 does not have the fault"
+            "PyOpenCL. Otherwise set CL_CONFIG_CPU_TARGET_ARCH=core-avx2, which is slower"
         )
 
 
