@@ -109,7 +109,7 @@ class _Renderer:
         shared, dynamic = self._shared_memory()
         waiting = dialect.before_memory
         for run in _runs(self._top):
-            if waiting and any(getattr(part, "op", "") in ir.PINNED for part in ir.walk(run)):
+            if waiting and any(map(_must_wait, ir.walk(run))):
                 self._line(1, waiting)
                 waiting = ""
             self._body(run, 1)
@@ -409,6 +409,11 @@ class _Renderer:
         return (
             (f"({kind})({text})", _UNARY) if wraps or _is_narrow(node.dtype) else (text, precedence)
         )
+
+
+def _must_wait(statement: ir.Statement) -> bool:
+    """A kernel that ended without waiting would let the next one overtake the one before it."""
+    return isinstance(statement, ir.Exit) or getattr(statement, "op", "") in ir.PINNED
 
 
 def _runs(body: ir.Body) -> list[ir.Body]:

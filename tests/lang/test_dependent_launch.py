@@ -1,0 +1,20 @@
+import numpy as np
+
+from crosswire import gpu
+from crosswire.lang.builder import Builder
+from crosswire.lang.render import render
+from crosswire.lang.signature import traced
+
+
+def perhaps(x, count):
+    if count == 0:
+        return
+    x[0] = count
+
+
+def test_a_kernel_waits_for_the_one_before_it_even_if_it_ends_early():
+    dialect, int32 = gpu.dialects.cuda(90), np.dtype("int32")
+    function = traced(perhaps, [gpu.Operand(0, int32), int32], {}, Builder(dialect.target, 64))
+    text = render(function, dialect).text
+    assert text.count("griddepcontrol.wait") == 1
+    assert text.index("griddepcontrol.wait") < text.index("if (") < text.index("return;")
