@@ -119,3 +119,27 @@ def test_the_source_has_the_users_names_and_only_the_checks_that_are_needed(gpu_
     assert "report +" not in source
     assert "*)report" not in source
     assert "*)report" in smooth.source(x[1:], cw.empty_like(x))
+
+
+@pytest.mark.parametrize("how", ["proven", "recorded", "static", "placed"])
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_kernel_that_only_asserts_still_runs_under_jit(device, how, returns):
+    @cw.kernel
+    def check(x):
+        for i in cw.parallel(len(x)):
+            assert x[i] >= 0, "negative"
+
+    def checked(x):
+        check(x - 1)
+        return x + 1 if returns else None
+
+    options = {"static": {"static": True}, "placed": {"devices": [device, "reference"]}}
+    log = []
+    function = checked if how != "recorded" else lambda x: log.append(0) or checked(x)
+    jitted = cw.jit(function, **options.get(how, {}))
+    for _ in range(3):
+        jitted(cw.full(5, 1))
+        cw.synchronize(device)
+        with pytest.raises(AssertionError, match="negative"):
+            jitted(cw.full(5, 0))
+            cw.synchronize(device)

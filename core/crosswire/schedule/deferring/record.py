@@ -289,7 +289,7 @@ class LiveRecord(PacedRecord):
             self.touched = _Everything()  # So other threads wait until the marks are right again.
         token = install(self.outer) if self.profiled else None
         try:
-            needed = self.entries and (stored or self.written)
+            needed = self.entries and (stored or self.written or self._has_users_kernel())
             if needed and self.may_step and is_slight(self.entries):
                 self._note_slight(len(self.entries))
                 stepwise.run(self, stored, 0)
@@ -314,6 +314,10 @@ class LiveRecord(PacedRecord):
                 self.append(recipe.entry[0], operands, self._code, [values[code]])
             self._carried, self.touched, self._running = len(later), self._firsts, False
             self.open_codes = self.codes
+
+    def _has_users_kernel(self) -> bool:
+        """Such a kernel runs even if nobody uses its results, as it may assert."""
+        return any(entry[0].call and entry[0].call.op.body for entry in self.entries)
 
     def _clear(self) -> None:
         self.entries, self.values, self.inputs, self.numbers = [], [object()], [], []

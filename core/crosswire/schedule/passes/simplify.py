@@ -15,15 +15,18 @@ def simplify(graph: Graph) -> Graph:
 
 
 def prune(graph: Graph) -> Graph:
-    """Without the nodes whose writes nobody sees."""
+    """Without the nodes whose writes nobody sees. A user's kernel stays, as it may assert."""
     needed = {result.buffer for result in graph.results}
     kept = []
     for node in reversed(graph.nodes):
         for buffer in node.writes:
             if buffer in needed or buffer.external:
-                needed.update(node.reads)
-                kept.append(node)
                 break
+        else:
+            if type(node) is not Compute or node.call.op.family != "kernel":
+                continue
+        needed.update(node.reads)
+        kept.append(node)
     return replace(graph, nodes=kept[::-1])
 
 
