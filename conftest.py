@@ -72,7 +72,8 @@ def described_gpu(model):
         pytest.skip(str(error))
     if model == "plain":
         return real
-    facts = dict(GPU_MODELS[model])
+    # The choice of a kernel depends on these, and must not vary with the machine.
+    facts = GPU_MODELS[model] | {"compute_units": 2, "cache": 1 << 20}
     if real.info.kind == "gpu" or real.info.sub_group_size == 1:
         # Only Intel's CPU driver takes any size of sub-group.
         for key in "work_group_size", "local_memory":
