@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 import crosswire as cw
@@ -62,7 +63,7 @@ def test_the_kernels_of_the_conformance_kit_build(sycl, monkeypatch, tmp_path, m
 
     monkeypatch.setattr(compiling, "loaded", loaded)
     for case in testing.cases(family):
-        with cw.use(device), suppress(cw.UnsupportedError, case.raises):
+        with cw.use(device), np.errstate(all="ignore"), suppress(cw.UnsupportedError, case.raises):
             cw.explain(evaluate, case)
 
     assert programs
