@@ -534,3 +534,22 @@ def test_an_atomic_gives_the_old_value(device):
     out, count = cw.zeros(334, dtype=cw.int64), cw.zeros((), dtype=cw.int32)
     keep(cw.arange(1000), out, count)
     assert (int(count), sorted(cw.to_numpy(out))) == (334, list(range(0, 1000, 3)))
+
+
+def test_repeated_calls_tell_keywords_and_their_order_apart(device):
+    @cw.kernel
+    def line(out, slope=1, offset=0):
+        for i in cw.parallel(len(out)):
+            out[i] = slope * i + offset
+
+    out = cw.zeros(2, dtype=cw.int64)
+    for a, b in (2, 3), (5, 7), (11, 13):
+        for named in (
+            {"slope": a},
+            {"offset": a},
+            {"slope": a, "offset": b},
+            {"offset": a, "slope": b},
+        ):
+            line(out, **named)
+            start = named.get("offset", 0)
+            assert cw.to_numpy(out).tolist() == [start, start + named.get("slope", 1)]

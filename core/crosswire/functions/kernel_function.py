@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, NoReturn
 
@@ -90,12 +90,12 @@ class KernelFunction:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        forms = []
-        for x in args:
+        forms, given = [], (*args, *named.values()) if named else args
+        for x in given:
             forms.append(getattr(x, "_spec", None) or _is_too_long(x) or type(x))
-        if not named and (quick := self._quick.get((*forms,))) and self._unchanged():
-            return _run(quick[0], (*args, *quick[1]))
-        op, operands, device = self._prepare(args, named, (*forms,))
+        if (quick := self._quick.get(key := (*forms, *named))) and self._unchanged():
+            return _run(quick[0], (*given, *quick[1]))
+        op, operands, device = self._prepare(args, named, key)
         return _run(op, operands, **({} if _device_of(operands) else {"device": device}))
 
     def source(self, *args: Any, **named: Any) -> str:
@@ -148,8 +148,9 @@ class KernelFunction:
             raise tracing.located(
                 f"a kernel cannot call print on {device}: run it on reference:0", *op.body.prints
             )
-        direct = count == len(args) and all(map(lambda x, y: x is y, args, operands))
-        if key and direct and not (named or functions or snapshot.volatile) and _device_of(args):
+        passed = *args, *named.values()
+        direct = count == len(passed) and all(map(is_, passed, operands))
+        if key and direct and not (functions or snapshot.volatile) and _device_of(passed):
             if len(self._quick) >= SIGNATURES_KEPT or not self._unchanged():
                 self._quick = {}
             self._unchanged = snapshot.guard()
