@@ -76,6 +76,8 @@ def _table(device: Device, key: str, line: Sequence[str], deadline: float) -> fi
         if time.monotonic() > deadline:
             raise TimeoutError
     modules = dict.fromkeys(library.module for library in peers.contestants(device))
+    if any("numba" in row.seconds for row in rows):
+        modules = dict.fromkeys(["crosswire", "numba"])
     versions = [f"{name} {import_module(name).__version__}" for name in modules]
     command = f"crosswire bench {' '.join(line)} --device {device.backend}"
     return figures.Table(

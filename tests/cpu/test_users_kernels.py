@@ -1,12 +1,12 @@
 """What is particular to users' kernels on cpu: its own functions, threads, and Ctrl-C."""
 
 import math
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import crosswire as cw
-from crosswire.bench import kernels
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -78,12 +78,18 @@ def test_a_sum_has_the_same_bits_with_any_number_of_threads(python):
     assert len({python(script, CROSSWIRE_THREADS=count) for count in (1, 2, 5)}) == 1
 
 
-def test_the_benchmarks_kernels_agree_with_numba(cpu):
-    pytest.importorskip("numba")
-    for function, _, args in kernels.cases(1):
-        if function.__name__ in ("heat_step", "histogram", "squared_error"):
-            ours = [cw.asarray(x, copy=True) if np.ndim(x) else x for x in args]
-            result = cw.kernel(function)(*ours)
-            expected = kernels.in_numba.prepared(function, args, cpu)[2]
-            found = cw.to_numpy(ours[-1] if result is None else result)
-            np.testing.assert_allclose(found, expected, 1e-5, 1e-6)
+@pytest.mark.skipif(not find_spec("numba"), reason="needs Numba")
+def test_the_benchmarks_kernels_agree_with_numba(python):
+    """In a process of its own, as Numba's threads do not survive a fork."""
+    script = """
+        from crosswire.bench import kernels
+        for function, _, args in kernels.cases(1):
+            if function.__name__ in ("heat_step", "histogram", "squared_error"):
+                ours = [cw.asarray(x, copy=True) if np.ndim(x) else x for x in args]
+                result = cw.kernel(function)(*ours)
+                expected = kernels.in_numba.prepared(function, args, ours[0].device)[2]
+                found = cw.to_numpy(ours[-1] if result is None else result)
+                np.testing.assert_allclose(found, expected, 1e-5, 1e-6)
+                print(function.__name__)
+    """
+    assert len(python(script).split()) == 3

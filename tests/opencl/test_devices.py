@@ -133,6 +133,12 @@ def test_sub_groups_are_used_only_where_their_size_is_certain(
     assert device.runtime.compiler(device)[1] == ["-w", *options.split()]
 
 
+def test_an_intel_gpu_with_arrays_of_over_4_gib_gets_wide_offsets(machine):
+    (native := arc()).max_mem_alloc_size = 16 << 30
+    (device,) = machine([native])
+    assert "-cl-intel-greater-than-4GB-buffer-required" in device.runtime.compiler(device)[1]
+
+
 def test_each_vendors_own_units_and_names_are_translated(machine):
     found = machine([h200()], [arc()], [radeon()])
     nvidia, intel, amd = (device.info for device in found)
