@@ -29,7 +29,7 @@ class Compiler:
         self.options = ["-w"]
         if native.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self.options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        is_intels_gpu = self._maker == "intel" and device.info.kind == "gpu"
+        is_intels_gpu = self._maker == "intel" and native.type & cl.device_type.GPU
         if is_intels_gpu and native.max_mem_alloc_size > 2**32:
             # Without it, the compiler may reach an array by 32-bit offsets.
             self.options.append("-cl-intel-greater-than-4GB-buffer-required")
