@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from crosswire import settings
@@ -74,7 +74,9 @@ def digest(*packages: str) -> str:
     """A hash of the Python source of some packages, for the key of what their code generates."""
     found = hashlib.sha256()
     for package in packages:
-        for path in sorted(Path(import_module(package).__path__[0]).rglob("*.py")):
+        spec = find_spec(package)  # Unlike an import, this runs none of the package.
+        assert spec and spec.origin
+        for path in sorted(Path(spec.origin).parent.rglob("*.py")):
             found.update(path.read_bytes())
     return found.hexdigest()
 
