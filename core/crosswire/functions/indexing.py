@@ -14,6 +14,7 @@ from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, selected_shape
 from crosswire.plugin import Device, NumpyBackend, Shape, Spec, dtypes
+from crosswire.plugin.failures import out_of_range
 from crosswire.plugin.layout import check_bounds
 from crosswire.runtime.array import Array, Placeholder, may_overlap, same_view
 from crosswire.runtime.dispatch import (
@@ -198,7 +199,7 @@ def _position(part: Any, length: int) -> int:
             f"an index is an integer, a slice, None, ... or an array, not {part!r}"
         ) from None
     if not -length <= index < length:
-        raise IndexError(f"index {index} is out of range for an axis of length {length}")
+        raise out_of_range(index, length)
     return index % length
 
 

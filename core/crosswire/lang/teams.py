@@ -108,7 +108,7 @@ class Team:
             earlier = shuffle_up(running, self.apart << doubling)
             if lane >= 1 << doubling:
                 running = join(earlier, running)
-        before = _chosen(
+        before = chosen(
             lane == 0, identity, shuffle_up(running, self.apart) if lanes > 1 else running
         )
         if self.in_sub_group:
@@ -223,5 +223,6 @@ class _Slots:
             pointer[index * self._stride] = leaf
 
 
-def _chosen(condition: Any, a: Any, b: Any) -> Any:
+def chosen(condition: Any, a: Any, b: Any) -> Any:
+    """`where` for tuples and lists of values."""
     return trees.mapped(lambda x, y: where(condition, x, y), a, b)

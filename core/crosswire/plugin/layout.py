@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire.plugin.call import Call
+from crosswire.plugin.failures import out_of_range
 from crosswire.plugin.spec import Shape, Spec, row_major
 
 NARROW_REACH = 2**30
@@ -151,12 +152,17 @@ def check_bounds(index: np.ndarray[Any, Any], length: int) -> None:
     """Raise `IndexError` if a host index lies outside an axis of this length."""
     for extreme in (int(index.min()), int(index.max())) if index.size else ():
         if not -length <= extreme < length:
-            raise IndexError(f"index {extreme} is out of range for an axis of length {length}")
+            raise out_of_range(extreme, length)
 
 
 def ceil_div(a: int, b: int) -> int:
     """How many pieces of ``b`` cover ``a``."""
     return -(-a // b)
+
+
+def round_up(n: int, step: int) -> int:
+    """The least multiple of ``step`` that is at least ``n``."""
+    return ceil_div(n, step) * step
 
 
 def next_power_of_two(n: int) -> int:

@@ -26,6 +26,7 @@ from crosswire.gpu.common import scaled
 from crosswire.gpu.common.scaled import Scaled, stretched
 from crosswire.kernels import moments
 from crosswire.lang import Pointer, Value, cast, trees, where
+from crosswire.lang.teams import chosen
 from crosswire.plugin import DType, dtypes
 
 State: TypeAlias = Any
@@ -384,12 +385,6 @@ def store_state(memory: Pointer, slot: Any, state: State) -> None:
 def load_state(memory: Pointer, slot: Any, like: State) -> State:
     """What `store_state` kept of a state that had the same form as ``like``."""
     return trees.rebuilt(like, iter([pointer[0] for pointer in _places(memory, slot, like)]))
-
-
-@lang.compile_time
-def chosen(condition: Any, a: State, b: State) -> State:
-    """`lang.where` for whole states."""
-    return trees.mapped(lambda x, y: where(condition, x, y), a, b)
 
 
 @lang.compile_time

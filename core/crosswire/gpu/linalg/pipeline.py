@@ -19,7 +19,7 @@ from crosswire.gpu.matmul.tiled import Matrix
 from crosswire.kernels.launches import Run
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Call, DType, Kernel, Spec, dtypes
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, round_up
 
 PANEL = 32
 """The columns that one kernel factorises or substitutes at a time. Chosen by reasoning."""
@@ -109,7 +109,7 @@ class Pipeline:
             return self.empty(count, columns, rows).T
         self._workspace = self._workspace or self.scratch(self.dtype, 0)
         vector = VECTOR_BYTES // self.dtype.itemsize
-        pitch = ceil_div(columns, vector) * vector
+        pitch = round_up(columns, vector)
         matrix = Matrix(self._workspace, self._used, pitch, 1, rows * pitch)
         self._used += count * rows * pitch
         self._most_used = max(self._most_used, self._used)

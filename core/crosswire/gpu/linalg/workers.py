@@ -19,7 +19,7 @@ from crosswire.gpu.limits import Limits
 from crosswire.gpu.matmul.tiled import Matrix
 from crosswire.lang import Pointer, Team
 from crosswire.plugin import DType, Shape
-from crosswire.plugin.layout import ceil_div, next_power_of_two
+from crosswire.plugin.layout import next_power_of_two, round_up
 
 LARGEST_ALONE = 8
 """The most rows or columns of a matrix that fits one work-item's registers."""
@@ -232,4 +232,4 @@ def room_for(limits: Limits, group: int, dtype: DType, elements: int) -> int:
     most = (limits.shared_bytes - for_teams) // dtype.itemsize
     room = max(elements, LEAST_ROOM_BYTES // dtype.itemsize)
     step = next_power_of_two(room) // 8
-    return min(ceil_div(room, step) * step, most) if elements <= most else 0
+    return min(round_up(room, step), most) if elements <= most else 0

@@ -22,7 +22,6 @@ from crosswire.gpu.common.totals import (
     Spread,
     State,
     Total,
-    chosen,
     load_state,
     state_bytes,
     store_state,
@@ -34,6 +33,7 @@ from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Grid, Schedule, 
 from crosswire.gpu.reduce.tasks import Access, Reducing, Sizes, Task
 from crosswire.kernels import moments
 from crosswire.lang import Pointer, Value
+from crosswire.lang.teams import chosen
 from crosswire.plugin import DType, Kernel, Program, Spec, dtypes
 from crosswire.plugin.layout import ceil_div
 

@@ -13,9 +13,10 @@ from typing import Any
 
 from crosswire.gpu.common import scaled
 from crosswire.gpu.common.scaled import Scaled
-from crosswire.gpu.common.totals import Product, State, Total, chosen, total_of, tree
+from crosswire.gpu.common.totals import Product, State, Total, total_of, tree
 from crosswire.kernels.moments import fills_range
 from crosswire.lang import Value, cast, where
+from crosswire.lang.teams import chosen
 from crosswire.plugin import DType, dtypes
 
 LARGEST_TEAM = 256

@@ -25,7 +25,7 @@ from crosswire.kernels import text
 from crosswire.kernels.eigh import extents, wants_vectors
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.plugin import Call, Spec, dtypes
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, round_up
 from crosswire.plugin.tuning import Threshold
 
 # The figures below were set on an H200, by timing each kernel on batches of 1 to 10,000.
@@ -88,16 +88,16 @@ class _Plan:
 
         per_unit = min(ceil_div(self.batch, info.compute_units), GROUPS_PER_UNIT)
         entries = ENTRIES_PER_THREAD.on(call.device) * (2 if per_unit > FILLING_GROUPS else 1)
-        self.least = _round_up(n, WARP)
-        self.most = max(MOST_THREADS[self.real.char], _round_up(n, min(MOST_THREADS.values())))
-        wanted = _round_up(ceil_div(n * n, entries), self.least)
+        self.least = round_up(n, WARP)
+        self.most = max(MOST_THREADS[self.real.char], round_up(n, min(MOST_THREADS.values())))
+        wanted = round_up(ceil_div(n * n, entries), self.least)
         self.threads = min(self.most, info.work_group_size, wanted)
 
         self.rows = 8 if n <= 32 else 16 if n <= 256 or self.number.itemsize == 16 else 32
-        self.padded = _round_up(n, self.rows)
+        self.padded = round_up(n, self.rows)
         self.reflect_threads = min(REFLECT_THREADS.on(call.device), info.work_group_size)
 
-        self.work_size = _round_up(max(self._fit_reduce(), self._fit_divide(per_unit)), WARP)
+        self.work_size = round_up(max(self._fit_reduce(), self._fit_divide(per_unit)), WARP)
         # For each matrix: its reflectors, its two bands, and what does not fit local memory.
         reflectors = n * self.padded * self.vectors
         self.sizes = [(self.number, reflectors), (self.real, 2 * n), (self.real, self.work_size)]
@@ -108,7 +108,7 @@ class _Plan:
     def _fit_reduce(self) -> int:
         """Lay out ``reduce.h``, and give the reals that it needs in global memory."""
         n, team, size = self.n, self.team, self.number.itemsize
-        columns = _round_up(ceil_div(n, team), WARP)
+        columns = round_up(ceil_div(n, team), WARP)
         findings = 2 * FINDING_NUMBERS * (columns + 1) if team > 1 else 0
         sums = 2 * WARP * self.real.itemsize
         self.rows_bytes = (ROW_NUMBERS * n + findings + self.threads) * size + sums
@@ -122,7 +122,7 @@ class _Plan:
     def _fit_divide(self, per_unit: int) -> int:
         """The same for ``divide.h``, whose matrices must not keep other groups from starting."""
         n, size, matrices = self.n, self.real.itemsize, 3 if self.vectors else 1
-        self.slots_bytes = n * _round_up(SLOT_REALS * size + SLOT_INTEGER_BYTES, 2 * size)
+        self.slots_bytes = n * round_up(SLOT_REALS * size + SLOT_INTEGER_BYTES, 2 * size)
         self.matrices_bytes = matrices * n * (n | 1) * size
         room = self.info.local_memory // per_unit
         if self.team == 1 and self.slots_bytes + self.matrices_bytes <= room:
@@ -193,10 +193,6 @@ class _Plan:
             "MOST_THREADS": self.most,
         }
         return f"eigh_{name}", _code(self.dialect, name, **usual | macros)
-
-
-def _round_up(n: int, step: int) -> int:
-    return ceil_div(n, step) * step
 
 
 @cache

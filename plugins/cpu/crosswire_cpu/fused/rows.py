@@ -10,7 +10,7 @@ from typing import NamedTuple
 from crosswire.plugin import Call, Device, Kernel, Program, Spec
 from crosswire.plugin.dtypes import int64
 from crosswire.plugin.host_blocks import CACHE_LINE
-from crosswire.plugin.layout import Loops, ceil_div, fold, fold_program
+from crosswire.plugin.layout import Loops, ceil_div, fold, fold_program, round_up
 from crosswire.plugin.tuning import Threshold
 from crosswire_cpu.common.accumulators import SEARCHES
 from crosswire_cpu.common.loops import flattened, innermost, lane_strides
@@ -133,8 +133,8 @@ def stages(
     cut = _cut(call.device, direction, across, along)
     function, plan = _function(call.device, direction, cut, along)
 
-    pitch = _rounded_up(cut.width, max(direction.lanes, _LINE_WORDS))
-    slot = _rounded_up(along.size * cut.width + direction.lanes, _LINE_WORDS)
+    pitch = round_up(cut.width, max(direction.lanes, _LINE_WORDS))
+    slot = round_up(along.size * cut.width + direction.lanes, _LINE_WORDS)
     totals = FIELDS * plan.reductions * pitch
     args = [*args, *flattened(across), *flattened(along), cut.width, pitch, slot]
     args.append(Workspace(int64, slot * plan.slots + plan.settled * pitch + totals))
@@ -214,7 +214,7 @@ def _cut(device: Device, direction: _Direction, across: Loops, along: Loops) -> 
     width = ceil_div(side, ceil_div(side, width))
     if direction.axis is not None:
         step = direction.lanes * direction.unroll
-        width = _rounded_up(width, step if side > width > step else direction.lanes)
+        width = round_up(width, step if side > width > step else direction.lanes)
     bands = across.size // side * ceil_div(side, width)
 
     together, segments, band_ns = bands, 1, total_ns / bands
@@ -231,7 +231,7 @@ def _cut(device: Device, direction: _Direction, across: Loops, along: Loops) -> 
     # Each segment joins the totals of all the others, which must stay few beside its elements.
     segments = max(1, min(segments, math.isqrt(count) // (2 * walks - 1)))
     step = direction.lanes * direction.unroll if direction.axis is None else BLOCK
-    length = _rounded_up(ceil_div(count, segments), step)
+    length = round_up(ceil_div(count, segments), step)
     return _Cut(width, bands, length, ceil_div(count, length), together)
 
 
@@ -257,7 +257,3 @@ def _band_width(device: Device, direction: _Direction, share: int, count: int) -
         if count * widest <= room or direction.walks > MOST_SPLIT_WALKS:
             return max(direction.lanes, min(room // 4 // count, share, widest))
     return widest
-
-
-def _rounded_up(number: int, multiple: int) -> int:
-    return ceil_div(number, multiple) * multiple

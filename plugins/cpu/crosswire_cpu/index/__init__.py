@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from crosswire.plugin import Answer, Call, DType, Program, Shape, Unsupported, dtypes
 from crosswire.plugin.dtypes import int64, uint64
+from crosswire.plugin.failures import out_of_range
 from crosswire.plugin.layout import Loops, fold
 from crosswire.plugin.program import Builder
 from crosswire.plugin.selection import Selection, selection_of
@@ -101,7 +102,7 @@ def _stage(action: Action, args: Sequence[Operand], selection: Selection) -> Sta
 
 
 def _out_of_range(lengths: Shape, index: int) -> None:
-    raise IndexError(f"index {index} is out of range for an axis of length {min(lengths)}")
+    raise out_of_range(index, min(lengths))
 
 
 def _write(form: _Form, name: str) -> Any:

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import cupy
 from cupy.cuda import runtime
 
+from crosswire.gpu.launching import ARRIVAL_COUNTERS
 from crosswire.plugin import Device
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.lazy import PerDevice
@@ -20,7 +21,6 @@ from crosswire_cuda.device.contexts import on as on
 
 SPIN_SECONDS = 0.1
 """A wait spins for this long, as the driver's own does, and then naps for a hundredth of it."""
-ARRIVAL_COUNTERS = 1 << 16
 _COUNTER_BYTES = 4 * ARRIVAL_COUNTERS
 _NOT_READY = 600
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crosswire.gpu.launching import ARRIVAL_COUNTERS
 from crosswire.kernels import cgen
 from crosswire.kernels.accumulator import accumulator, has_short_means
 from crosswire.plugin import Answer, Call, Device, DType, Handle, Kernel, Spec, dtypes
@@ -32,7 +33,7 @@ from crosswire_cuda.common.loops import (
     peeled,
     resident_threads,
 )
-from crosswire_cuda.device.card import ARRIVAL_COUNTERS, card
+from crosswire_cuda.device.card import card
 from crosswire_cuda.device.compile import Function, function, source
 from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.fused.elementwise import copier

@@ -16,6 +16,7 @@ import dpctl
 from dpctl.memory import MemoryUSMHost
 from dpctl.utils import SequentialOrderManager
 
+from crosswire.gpu.interrupts import interruptible
 from crosswire.gpu.launching import ARRIVAL_COUNTERS
 from crosswire.plugin import Device
 from crosswire.plugin.journal import Journal
@@ -121,7 +122,7 @@ class Card:
         return [View(Region(memory, offset)) for offset in offsets]
 
     def _finish_kernels(self) -> None:
-        if self.pending and waiter.interruptible():
+        if self.pending and interruptible():
             waiter.wait(partial(opencl.has_ended, self.stream.mark()), self.stream.finish)
         elif self.pending:
             self.stream.finish()
@@ -130,7 +131,7 @@ class Card:
         self.retired.clear()
 
     def _finish_library(self) -> None:
-        if waiter.interruptible():
+        if interruptible():
             # A barrier alone does not wait for host tasks, which oneMKL's routines are on a CPU.
             event = self.queue.submit_barrier(SequentialOrderManager[self.queue].submitted_events)
             complete = dpctl.event_status_type.complete

@@ -28,11 +28,6 @@ def wait(has_ended: Callable[[], bool], finish: Callable[[], object]) -> None:
     return None
 
 
-def interruptible() -> bool:
-    """Whether Ctrl-C would reach this thread."""
-    return threading.current_thread() is threading.main_thread()
-
-
 @cache
 def _jobs() -> _Jobs:
     jobs: _Jobs = SimpleQueue()

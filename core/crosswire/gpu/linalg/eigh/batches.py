@@ -9,7 +9,7 @@ from crosswire import gpu
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
 from crosswire.gpu.matmul.tiled import Matrix
 from crosswire.plugin import Device, DType, dtypes
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, round_up
 from crosswire.plugin.tuning import Threshold
 
 # The figures below were set on an H200, by timing each kernel on batches of 1 to 10,000.
@@ -28,11 +28,6 @@ ROW_ITEMS = 32
 
 Scratch: TypeAlias = dict[str, tuple[DType, int]]
 """The dtype of each array by its name, and its length for one matrix."""
-
-
-def round_up(n: int, step: int) -> int:
-    """The least multiple of ``step`` that is at least ``n``."""
-    return ceil_div(n, step) * step
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from crosswire import lang
 from crosswire.gpu.linalg import reflectors as blocks
 from crosswire.gpu.linalg.eigh import numbers
-from crosswire.gpu.linalg.eigh.batches import ROW_ITEMS, Part, Sizes, Stack, round_up
+from crosswire.gpu.linalg.eigh.batches import ROW_ITEMS, Part, Sizes, Stack
 from crosswire.gpu.linalg.pipeline import WIDE_PANEL
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, round_up
 from crosswire.plugin.tuning import Threshold
 
 # The figures below were set on an H200, by timing batches of 1 to 10,000.

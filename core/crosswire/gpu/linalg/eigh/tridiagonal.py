@@ -22,11 +22,11 @@ from crosswire.gpu.linalg.eigh.batches import (
     Sizes,
     Stack,
     groups_resident,
-    round_up,
 )
 from crosswire.gpu.linalg.eigh.numbers import updated
 from crosswire.gpu.linalg.scalars import squared
 from crosswire.lang import Pointer, Value
+from crosswire.plugin.layout import round_up
 
 W, NEXT, ROW = 1, 2, 4
 """Each row has `ROW` entries: its u and w, its entry of the next vector, and padding."""
