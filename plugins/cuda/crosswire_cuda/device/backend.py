@@ -8,8 +8,6 @@ from cupy.cuda import nvrtc
 
 from crosswire.gpu import Dialect, GpuBackend, Source
 from crosswire.plugin import (
-    Answer,
-    Call,
     Device,
     DeviceInfo,
     DType,
@@ -57,10 +55,6 @@ class CudaBackend(Exchange, GpuBackend):
 
     def arrivals(self, device: Device) -> Handle:
         return card(device).arrivals
-
-    def kernel(self, call: Call) -> Answer:
-        # The plugin's own hooks and CuPy serve the built-in ops.
-        return super().kernel(call) if call.op.family == "kernel" else None
 
     def synchronize(self, device: Device) -> None:
         if device in STARTED:
