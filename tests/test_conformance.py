@@ -39,10 +39,6 @@ def few_rows(call):
     return call.outputs[0].size <= 8
 
 
-def one_long_line(call):
-    return call.inputs[0].size == call.inputs[0].shape[call.params["axis"]] >= 8192
-
-
 def unusual_attention(call):
     q, _, v, _, *mask = call.inputs
     return bool(mask) or max(q.itemsize, v.itemsize) == 8 or max(q.shape[-1], v.shape[-1]) > 256
@@ -93,8 +89,6 @@ ALLOWED = {
         "cholesky": {"library": complex_or_sides_over(8)},
         "eig": {"library": always},
         "eigvals": {"library": always},
-        "sort": {"library": one_long_line},
-        "argsort": {"library": one_long_line},
     },
 }
 """By backend, and by op or else family: the other kinds of route, and the calls that each takes."""

@@ -4,6 +4,7 @@ import pytest
 
 import crosswire as cw
 from crosswire.errors import PluginError
+from crosswire.gpu import compiling
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "bfloat16", "float32", "complex128"])
@@ -47,13 +48,11 @@ def test_reductions_compile_for_each_layout(compiled, blank, function, dtype):
 
 
 def test_a_new_size_compiles_nothing(compiled, blank):
-    from crosswire_cuda.device.compile import function
-
     compiled(cw.exp, blank((1000,)))
-    before = function.cache_info().misses
+    before = compiling.loaded.cache_info().misses
     for size in range(1001, 1100):
         compiled(cw.exp, blank((size,)))
-    assert function.cache_info().misses == before
+    assert compiling.loaded.cache_info().misses == before
 
 
 def test_a_kernel_that_does_not_compile_is_named_with_the_compilers_reason(paper_card):
@@ -70,5 +69,5 @@ def test_scans_and_indexing_compile(compiled, blank, dtype):
     assert compiled(cw.cumulative_prod, x, axis=0) == ["scan in parts"]
     assert compiled(x.__getitem__, many) == ["gather"]
     assert compiled(x.__setitem__, few, blank((8,), dtype)) == ["scatter"]
-    assert compiled(x.__setitem__, (many, many), blank((), dtype)) == ["scatter, by a table"]
+    assert compiled(x.__setitem__, (many, many), blank((), dtype)) == ["scatter, by a hashed table"]
     assert compiled(cw.segment_sum, x[:5000], many, 7) == ["segment_sum"]

@@ -13,8 +13,8 @@ from crosswire.testing import apply_op
     [
         ((100_000, 4, 4), (100_000, 4, 4), "float16", "matmul in registers"),
         ((32, 1, 128), (32, 128, 4096), "bfloat16", "matmul in registers"),
-        ((2000, 2000), (2000, 2000), "int8", "matmul in registers"),
-        ((2**22,), (2**22,), "complex128", "matmul in parts"),
+        ((2000, 2000), (2000, 2000), "int8", "matmul in tiles of 128 by 128"),
+        ((2**22,), (2**22,), "complex128", "dot in parts"),
         ((2**31, 2), (2, 3), "float32", "matmul in registers"),
     ],
 )

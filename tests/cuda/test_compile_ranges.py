@@ -26,7 +26,7 @@ def test_reductions_compile_along_and_across_rows(compiled, blank, function, dty
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize(
-    ("shape", "name"), [((300, 500), "rows in registers"), ((1, 2**24), "rows in parts")]
+    ("shape", "name"), [((300, 500), "reduce by rows"), ((1, 2**24), "reduce by rows, split")]
 )
 def test_a_product_in_a_program_compiles(compiled, blank, shape, name, dtype):
     def product(x):

@@ -7,6 +7,8 @@ import pytest
 import scipy.special
 
 import crosswire as cw
+from crosswire.gpu.fused.row_schedules import USUAL_HELD_BYTES
+from crosswire.gpu.reduce.schedules import BYTES_IN_FLIGHT, FEWEST_ROUNDS
 from crosswire.plugin.tuning import Trial
 from crosswire.runtime.dispatch import Dispatcher
 
@@ -125,10 +127,7 @@ def test_large_arrays_that_lie_across_their_results_are_turned_rightly(card):
 
 
 def test_any_value_that_tuning_may_choose_gives_right_results(draw):
-    from crosswire_cuda import reduce
-    from crosswire_cuda.fused import rows
-
-    thresholds = reduce.BYTES_IN_FLIGHT, reduce.FEWEST_ROUNDS, rows.USUAL_HELD_BYTES
+    thresholds = BYTES_IN_FLIGHT, FEWEST_ROUNDS, USUAL_HELD_BYTES
     trial = Trial({threshold.name: draw.pick(*threshold.others) for threshold in thresholds})
     with trial.running(), Dispatcher().installed():
         test_reductions_match_float64_over_any_axes(draw, "var")
@@ -136,7 +135,7 @@ def test_any_value_that_tuning_may_choose_gives_right_results(draw):
 
 
 def test_kernels_with_64_bit_indices_give_the_same_results(draw, monkeypatch):
-    monkeypatch.setattr("crosswire_cuda.common.loops.fits_int32", lambda call: False)
+    monkeypatch.setattr("crosswire.gpu.common.nests.fits_int32", lambda call: False)
     with Dispatcher().installed():
         draw.pick(
             test_elementwise_ops_are_exact_on_any_mix_of_layouts,

@@ -4,14 +4,9 @@ from collections.abc import Mapping
 
 from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.kernels.text import as_macros
-from crosswire.plugin.call import Call, Convert
+from crosswire.plugin.call import Call
 from crosswire.plugin.layout import ceil_div
-
-
-def densified(call: Call) -> Convert | None:
-    """The request for contiguous inputs, unless they all are."""
-    dense = tuple([spec.dense() for spec in call.inputs])
-    return None if dense == call.inputs else Convert(*dense)
+from crosswire.plugin.layout import densified as densified
 
 
 def single_stage(

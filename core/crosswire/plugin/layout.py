@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crosswire.plugin.call import Call
+from crosswire.plugin.call import Call, Convert
 from crosswire.plugin.failures import out_of_range
 from crosswire.plugin.spec import Shape, Spec, row_major
 
@@ -135,6 +135,12 @@ def fold_reduction(call: Call) -> tuple[Loops, Loops]:
     kept = memory_order(x.strides, [axis for axis in range(x.ndim) if axis not in axes])
     reduced = axes if call.op.name.startswith("arg") else memory_order(x.strides, axes)
     return fold(x.shape, [x.strides, out], kept), fold(x.shape, [x.strides], reduced)
+
+
+def densified(call: Call) -> Convert | None:
+    """The request for contiguous inputs, unless they all are."""
+    dense = tuple([spec.dense() for spec in call.inputs])
+    return None if dense == call.inputs else Convert(*dense)
 
 
 def fits_int32(call: Call) -> bool:

@@ -1,6 +1,8 @@
 """Crosswire on NVIDIA GPUs, through CuPy and NVRTC.
 
-Each hook imports its module at the first call, so that loading the plugin costs nothing.
+The backend gives the kernels that all GPUs share. The hooks take the calls on which NVIDIA's
+libraries or Hopper's own instructions are faster. Each imports its module at the first call, so
+that loading the plugin costs nothing.
 """
 
 from importlib.util import find_spec
@@ -28,14 +30,8 @@ def crosswire_backend() -> Backend:
     return CudaBackend()
 
 
-crosswire_fused = hook_in("crosswire_cuda.fused")
-crosswire_reduce = hook_in("crosswire_cuda.reduce")
-crosswire_scan = hook_in("crosswire_cuda.scan")
-crosswire_sort = hook_in("crosswire_cuda.sort")
-crosswire_index = hook_in("crosswire_cuda.index")
 crosswire_matmul = hook_in("crosswire_cuda.matmul")
 crosswire_linalg = hook_in("crosswire_cuda.linalg")
 crosswire_fft = hook_in("crosswire_cuda.fft")
-crosswire_sparse = hook_in("crosswire_cuda.sparse")
 crosswire_nn = hook_in("crosswire_cuda.nn")
 crosswire_quant = hook_in("crosswire_cuda.quant")

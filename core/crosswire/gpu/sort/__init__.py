@@ -1,7 +1,8 @@
 """Sorting, searching, and the positions of a mask. ``top_k`` is built from these."""
 
 from crosswire.gpu.sort import compaction, radix, search, short
-from crosswire.plugin import Answer, Call, Convert, Kernel
+from crosswire.plugin import Answer, Call, Kernel
+from crosswire.plugin.layout import densified
 
 
 def _sort(call: Call) -> Kernel:
@@ -19,5 +20,4 @@ _KERNELS = {
 def kernel(call: Call) -> Answer:
     if call.op.name not in _KERNELS:
         return None
-    dense = tuple([spec.dense() for spec in call.inputs])
-    return _KERNELS[call.op.name](call) if dense == call.inputs else Convert(*dense)
+    return densified(call) or _KERNELS[call.op.name](call)

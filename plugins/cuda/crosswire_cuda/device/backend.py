@@ -1,4 +1,4 @@
-"""The cuda backend: pooled memory, own kernels through NVRTC, and CuPy for the rest."""
+"""The cuda backend: pooled memory, the shared kernels through NVRTC, and CuPy's libraries."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

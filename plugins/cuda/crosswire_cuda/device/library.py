@@ -7,11 +7,11 @@ import cupy
 from cupy.cuda.memory import OutOfMemoryError as PoolIsFull
 from cupy.cuda.memory import _get_thread_local_allocator, _set_thread_local_allocator
 
+from crosswire.gpu.fused.elementwise import copier
 from crosswire.plugin import Device, Handle, Spec
 from crosswire.plugin.pool import out_of_memory
 from crosswire_cuda.device.card import card, on, thread
 from crosswire_cuda.device.memory import allocator
-from crosswire_cuda.fused import elementwise
 
 
 def bind(function: Callable[..., Any], device: Device) -> Callable[..., Any]:
@@ -54,5 +54,5 @@ def adopt(value: Any, spec: Spec) -> Handle:
     strides = tuple([stride // value.itemsize for stride in value.strides])
     handle = allocator(spec)()
     given = Spec(spec.device, value.dtype, spec.shape, strides)
-    elementwise.copier(given, spec).run(value.data, handle)
+    copier(given, spec).run(value.data, handle)
     return handle

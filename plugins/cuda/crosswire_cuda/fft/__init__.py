@@ -1,18 +1,27 @@
-"""Fourier transforms are cuFFT's: called directly along the last axes, and else through CuPy."""
+"""Small Fourier transforms, by cuFFT: called directly along the last axes, and else through CuPy.
+
+The shared kernels are as fast or faster, but are compiled for each length, which only a large
+transform repays.
+"""
 
 from functools import partial
 from typing import Any
 
 import cupy
 
-from crosswire.plugin import Answer, Call, dtypes, fourier, library_kernel
+from crosswire.plugin import Answer, Call, Convert, dtypes, fourier, library_kernel
 from crosswire_cuda.fft import plans
+
+SHARED_FROM = 1 << 20
+"""Elements of the input or the output."""
 
 
 def kernel(call: Call) -> Answer:
-    (x,) = call.inputs
-    if x.dtype in dtypes.HALVES:
+    (x,), (out,) = call.inputs, call.outputs
+    if max(x.size, out.size) >= SHARED_FROM:
         return None
+    if x.dtype in dtypes.HALVES:
+        return Convert(x.dense(dtypes.float32))
     if planned := plans.kernel(call):
         return planned
     name = call.op.name

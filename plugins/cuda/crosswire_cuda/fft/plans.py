@@ -5,32 +5,28 @@ from types import SimpleNamespace
 from typing import Any
 
 import cupy
-import numpy as np
 
-from crosswire.kernels import cgen
-from crosswire.kernels.single import densified
+from crosswire import gpu, lang
+from crosswire.gpu.fused import elementwise
+from crosswire.lang import Pointer, Value
 from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, fourier
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, densified
 from crosswire_cuda.device import library
 from crosswire_cuda.device.card import on, thread
-from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.device.memory import allocator
-from crosswire_cuda.fused import elementwise
 
 MOST_AXES = 3
-MOST_ELEMENTS = 2**31 - 1
 """What one plan can take."""
-BLOCK, BATCH = 256, 4
+GROUP = 256
 
 _Pass = Callable[[Handle, Handle], object]
 
 
 def kernel(call: Call) -> Answer:
     """For a transform of the last axes that neither cuts nor pads them."""
-    (x,), (out,), axes = call.inputs, call.outputs, call.params["axes"]
-    fits = len(axes) <= MOST_AXES and max(x.size, out.size) <= MOST_ELEMENTS
-    if not (fits and fourier.is_whole(call) and axes == tuple(range(x.ndim))[-len(axes) :]):
+    (x,), axes = call.inputs, call.params["axes"]
+    are_last = len(axes) <= MOST_AXES and axes == tuple(range(x.ndim))[-len(axes) :]
+    if not (are_last and fourier.is_whole(call)):
         return None
     if call.op.name == "irfftn":
         return densified(call) or Kernel(_to_real(call), "cuFFT", scratch=(x,), library=True)
@@ -77,15 +73,34 @@ def _from_real(call: Call) -> _Pass:
     return run
 
 
+def hermitian(
+    x: Pointer, out: Pointer, scale: Value, size: Value, tall: Value, wide: Value, length: Value
+) -> None:
+    """Copy the half spectra of real signals, scaled, and without the part that they cannot have.
+
+    A spectrum has ``tall * wide`` rows. In its first column, and in the last for an even length,
+    each element must be the conjugate of its mirror image.
+    """
+    at, columns = lang.group_id() * lang.group_size() + lang.local_id(), length // 2 + 1
+    if at >= size:
+        return
+    row, column = at // columns, at % columns
+    real, imag = x[at].real, x[at].imag
+    if column == 0 or 2 * column == length:
+        i, j = row // wide % tall, row % wide
+        mirror = row - (i * wide + j) + (tall - i) % tall * wide + (wide - j) % wide
+        other = x[mirror * columns + column]
+        real = real / 2 + other.real / 2
+        imag = lang.where(mirror == row, 0, imag / 2 - other.imag / 2)
+    out[at] = lang.make_complex(real * scale, imag * scale)
+
+
 def _to_real(call: Call) -> Callable[..., None]:
     """cuFFT overwrites a spectrum, and at some lengths misreads one that is not Hermitian."""
     (x,), real = call.inputs, call.outputs[0].dtype
-    types = {"C": cgen.ctype(x.dtype), "T": cgen.ctype(real)}
-    text = source("fft/spectrum.cu")
-    code = function(call.device, text, "spectrum", follows=True, BLOCK=BLOCK, BATCH=BATCH, **types)
-    sizes = map(np.uint32, (x.size, *(1, 1, *call.params["s"])[-MOST_AXES:]))
-    grid = ceil_div(x.size, BLOCK * BATCH)
-    copy = launcher(code, grid, BLOCK, 2, real.type(fourier.factor(call)), *sizes)
+    sizes = x.size, *(1, 1, *call.params["s"])[-MOST_AXES:]
+    arguments = gpu.Operand(0, x.dtype), gpu.Operand(1, x.dtype), real.type(fourier.factor(call))
+    copy = gpu.launch(call.device, hermitian, ceil_div(x.size, GROUP), GROUP, *arguments, *sizes)
     execute = _executor(call, x, "C2R")
 
     def run(given: Handle, result: Handle, spectrum: Handle) -> None:

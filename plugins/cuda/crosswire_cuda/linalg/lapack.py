@@ -10,6 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from crosswire.gpu.fused.elementwise import copier
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import Run
 from crosswire.plugin import (
@@ -28,7 +29,6 @@ from crosswire_cuda.common.loops import WARP
 from crosswire_cuda.device import library
 from crosswire_cuda.device.compile import function, source
 from crosswire_cuda.device.launch import launcher
-from crosswire_cuda.fused.elementwise import copier
 from crosswire_cuda.linalg import routines
 
 MOST_THREADS, REALS_PER_THREAD = 512, 8

@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
+from crosswire import gpu, lang
 from crosswire.errors import OutOfMemoryError, PluginError
+from crosswire.gpu.common.nests import Nest, nest
+from crosswire.lang import Pointer, Value
 from crosswire.plugin import Call, Device, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.gemm import Gemm
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import Loops, ceil_div
 from crosswire.plugin.spec import row_major
-from crosswire_cuda.device import compile, launch
 from crosswire_cuda.device.card import card, on, thread
 
 TYPES = {
@@ -41,7 +43,7 @@ _ALLOC_FAILED = 3
 _WORKSPACE_BYTES = 32 << 20  # What cuBLAS's manual recommends from Hopper on.
 _ALIGNMENT = 16
 _MOST_CALLS = 2  # A table of addresses costs one launch more than a call.
-_BLOCK = 256
+_GROUP = 256
 
 
 class _Context:
@@ -75,6 +77,14 @@ class _Context:
 _context = cache(_Context)
 
 
+def addresses(bases: list[Value], table: Pointer, count: Value, batch: Nest) -> None:
+    """List where each matrix of each operand starts, if no single stride describes the batch."""
+    item = lang.group_id() * lang.group_size() + lang.local_id()
+    if item < count:
+        for k, base in enumerate(bases):
+            table[k * count + item] = base.astype(dtypes.int64) + batch.offset(k, item)
+
+
 def kernel(call: Call, gemm: Gemm) -> Kernel:
     """The product of operands that have a `Operand.storage`, and no negative batch stride."""
     device, size, (out,) = call.device, call.inputs[0].dtype.itemsize, call.outputs
@@ -101,18 +111,19 @@ def kernel(call: Call, gemm: Gemm) -> Kernel:
     if count <= _MOST_CALLS * lengths[longest] or (step_bytes % _ALIGNMENT).any():
         return Kernel(on(device, in_turn), "cuBLAS in turn", capturable=True, library=True)
 
-    listing = compile.function(
-        device, compile.source("matmul/cublas.cu"), "addresses", LOOPS=len(lengths)
+    bases = [gpu.Operand(k, dtypes.uint64, scalar=True) for k in range(3)]
+    batch = nest(Loops(lengths, tuple(map(tuple, step_bytes.tolist()))), dtypes.int64)
+    arguments = bases, gpu.Operand(3, dtypes.int64), count, batch
+    fill = gpu.launch(
+        device, addresses, ceil_div(count, _GROUP), _GROUP, *arguments, index=dtypes.int64
     )
-    constants = count, np.array(lengths, np.int64), step_bytes.astype(np.int64)
-    fill = launch.launcher(listing, ceil_div(count, _BLOCK), _BLOCK, 4, *constants)
     listed = routine(call, gemm, "cublasGemmBatchedEx", (), (count,))
 
     def by_table(a: Handle, b: Handle, c: Handle, table: Handle) -> None:
         # cuBLAS cannot see the addresses in a table, and takes them to be aligned.
         if (a.ptr | b.ptr | c.ptr) % _ALIGNMENT:
             return in_turn(a, b, c)
-        fill(a, b, c, table)
+        fill(a.ptr, b.ptr, c.ptr, table)
         return listed(table.ptr, table.ptr + 8 * count, table.ptr + 16 * count)
 
     scratch = (Spec(device, dtypes.int64, (3, count)),)

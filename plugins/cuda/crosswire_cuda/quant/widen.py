@@ -1,5 +1,6 @@
 """Quantised weights as floats: the rows that are asked for, or panels for cuBLAS to multiply."""
 
+from crosswire.gpu import fused
 from crosswire.kernels import cgen
 from crosswire.kernels.launches import Run, in_turn
 from crosswire.plugin import Answer, Call, Convert, DType, Handle, Kernel, Spec, dtypes
@@ -8,7 +9,6 @@ from crosswire.plugin.gemm import folded
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, Layout
-from crosswire_cuda import fused
 from crosswire_cuda.device.card import on
 from crosswire_cuda.device.compile import AMPERE, generation
 from crosswire_cuda.device.launch import launcher

@@ -1,7 +1,7 @@
 """Fourier transforms are oneMKL's. dpnp misreads some views, so it gets only contiguous arrays."""
 
-from crosswire.kernels.single import densified
 from crosswire.plugin import Answer, Call, dtypes
+from crosswire.plugin.layout import densified
 from crosswire_sycl.fft import plans
 
 

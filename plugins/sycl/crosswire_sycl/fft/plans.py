@@ -12,9 +12,9 @@ from dpctl.utils import SequentialOrderManager
 from dpnp.backend.extensions.fft import _fft_impl as routines
 
 from crosswire.gpu import families
-from crosswire.kernels.single import densified
 from crosswire.plugin import Answer, Call, Handle, Kernel, Shape, Spec, fourier
 from crosswire.plugin.call import OPS
+from crosswire.plugin.layout import densified
 from crosswire.plugin.spec import row_major
 from crosswire_sycl import fused
 from crosswire_sycl.device.card import card

@@ -6,9 +6,9 @@ Short lines and searches take the shared kernels, which use no barrier and are a
 from crosswire.gpu import families
 from crosswire.gpu.sort.short import LONGEST_RANKED
 from crosswire.kernels import sort
-from crosswire.kernels.single import densified
 from crosswire.kernels.sort.radix import Teamwork
 from crosswire.plugin import Answer, Call
+from crosswire.plugin.layout import densified
 from crosswire_sycl.common import recipes
 from crosswire_sycl.common.sources import source
 
