@@ -20,6 +20,8 @@ ARRIVALS = Operand(-2, dtypes.uint32)
 """`ARRIVAL_COUNTERS` zeros, which a kernel must leave as zeros. Groups count themselves in there to
 find the last of them, on a target that has ``fence``."""
 ARRIVAL_COUNTERS = 1 << 16
+GRIDS_KEPT = 16
+"""For each kernel, as a loop over growing sizes launches the same groups many times."""
 
 # Written out for each list of operands, as a loop over them would add a fifth to a launch.
 _BINDER = """
@@ -35,14 +37,15 @@ def bind(launch, pack, device, {constants}):
 class Bound(NamedTuple):
     """A loaded kernel, and what passes its arguments."""
 
-    function: Any
+    device: Device
+    enqueuer: Callable[[Extent], Callable[..., None]]
+    """The backend's ``launcher`` for some groups."""
     bind: Callable[..., Run]
     pack: Callable[..., bytes]
 
-    def launcher(self, device: Device, groups: Extent, numbers: Sequence[Any]) -> Run:
+    def launcher(self, groups: Extent, numbers: Sequence[Any]) -> Run:
         """``numbers`` are those of the arguments that are the same at each call."""
-        enqueue = device.runtime.launcher(device, self.function, three(groups))  # type: ignore[attr-defined]
-        return self.bind(enqueue, self.pack, device, *numbers)
+        return self.bind(self.enqueuer(groups), self.pack, self.device, *numbers)
 
 
 def operands(call: Call, *scratch: Spec) -> list[Operand]:
@@ -70,7 +73,7 @@ def launch(
     and told apart by their ``repr``. ``contract`` lets the compiler round ``a * b + c`` once.
     """
     found, numbers = prepare(device, kernel, group_size, args, index, contract, constants)
-    return found.launcher(device, groups, numbers)
+    return found.launcher(groups, numbers)
 
 
 def prepare(
@@ -137,8 +140,13 @@ def _bound(device: Device, kernel: Callable[..., None], forms: tuple[Any, ...], 
 
 def bound(device: Device, function: Any, parameters: Sequence[Operand | DType]) -> Bound:
     """A loaded kernel whose parameters are these operands and numbers."""
-    offsets = device.runtime.dialect(device).offsets  # type: ignore[attr-defined]
-    return Bound(function, *_binder(tuple(parameters), offsets))
+    backend: Any = device.runtime
+
+    @lru_cache(maxsize=GRIDS_KEPT)
+    def enqueuer(groups: Extent) -> Callable[..., None]:
+        return backend.launcher(device, function, three(groups))
+
+    return Bound(device, enqueuer, *_binder(tuple(parameters), backend.dialect(device).offsets))
 
 
 def _leaves(form: Any) -> list[Any]:

@@ -180,11 +180,20 @@ class Journal:
         found = resize(inputs, output)
         if found is None or _takes_notes(found):
             return found
-        if len(inputs) < len(arrays):
-            given = iter(inputs)
-            inputs = tuple([spec if spec.scalar else next(given) for spec in call.inputs])
-        run, make = self._noting(Call(call.op, call.device, inputs, (output,)), arrays, found)
-        return Kernel(run, found.name, found.priority, found.capturable, found.scratch, make)
+        plain, notes, spoiled, noting = found.run, self.notes, self.spoiled, None
+
+        def run(*handles: Handle) -> object:
+            # Most such kernels run once, with nothing to note.
+            nonlocal noting
+            if not (notes or spoiled):
+                return plain(*handles)
+            noting = noting or self._noting(_with_specs(call, inputs, output), arrays, found)[0]
+            return noting(*handles)
+
+        if not (found.make or found.reports):
+            return Kernel(run, found.name, found.priority, found.capturable, found.scratch)
+        both = self._noting(_with_specs(call, inputs, output), arrays, found)
+        return Kernel(both[0], found.name, found.priority, found.capturable, found.scratch, both[1])
 
     def record(
         self, launches: Sequence[Launch], record: Callable[[list[Launch]], Callable[[], None]]
@@ -298,6 +307,13 @@ def reporting(launch: Callable[..., object]) -> Callable[..., None]:
         launch(*handles, thread.report.handle)
 
     return run
+
+
+def _with_specs(call: Call, arrays: tuple[Spec, ...], output: Spec) -> Call:
+    """A call's like with other arrays, and the same scalars."""
+    given = iter(arrays)
+    inputs = tuple([spec if spec.scalar else next(given) for spec in call.inputs])
+    return Call(call.op, call.device, inputs, (output,))
 
 
 def _takes_notes(kernel: Kernel) -> bool:

@@ -46,6 +46,7 @@ def resizer(key: Key, route: Route, in_place: bool, runner: Runner) -> Resizer |
     else:
         pick = itemgetter(*places)
     making = None if in_place else runners.making(call, kernel)
+    writing, allocator = runners.writing(call), call.device.runtime.allocator
 
     def resize(key: Key) -> Runner | None:
         inputs = pick(key)
@@ -57,6 +58,8 @@ def resizer(key: Key, route: Route, in_place: bool, runner: Runner) -> Resizer |
                 return runner
             if making and output.contiguous:
                 return making(output)
+        if output.contiguous and not (in_place or found.scratch or found.make):
+            return writing(found.run, output, allocator(output))
         # A runner needs no more of a call, and of its inputs only which are scalars.
         resized = Call(call.op, call.device, call.inputs, (output,))
         return runners.for_kernel(resized, found, in_place)

@@ -48,15 +48,21 @@ def for_kernel(call: Call, kernel: Kernel, in_place: bool) -> Runner:
     outputs, allocator = () if in_place else call.outputs, call.device.runtime.allocator
     scalars, bound = _numbers(call)
     if kernel.make and outputs and all(map(_CONTIGUOUS, outputs)):
-        return _making(scalars, len(outputs))(kernel.make, *bound, *outputs)
+        return _making(scalars, len(outputs))(*bound, kernel.make, *outputs)
     bind = _running(scalars + (False,) * in_place, len(outputs), len(kernel.scratch))
-    return bind(kernel.run, *bound, *map(creator, outputs), *map(allocator, kernel.scratch))
+    return bind(*bound, kernel.run, *map(creator, outputs), *map(allocator, kernel.scratch))
 
 
 def making(call: Call, kernel: Kernel) -> Callable[[Spec], Runner] | None:
     """What gives the runner of a kernel's ``make``, for one contiguous output of any spec."""
     scalars, bound = _numbers(call)
-    return partial(_making(scalars, 1), kernel.make, *bound) if kernel.make else None
+    return partial(_making(scalars, 1), *bound, kernel.make) if kernel.make else None
+
+
+def writing(call: Call) -> Callable[[Runner, Spec, Callable[[], Any]], Runner]:
+    """What gives the runner of any ``run`` without scratch, for an output and its allocator."""
+    scalars, bound = _numbers(call)
+    return partial(_writing(scalars), *bound)
 
 
 def _numbers(call: Call) -> tuple[tuple[bool, ...], list[Callable[[Any], Any]]]:
@@ -80,7 +86,7 @@ def bind({bound}):
 
 @lru_cache(maxsize=FORMS_KEPT)
 def _making(scalars: tuple[bool, ...], outputs: int) -> Callable[..., Runner]:
-    """What binds a kernel's ``make``, each scalar's `argument`, and the outputs' specs."""
+    """What binds each scalar's `argument`, a kernel's ``make``, and the outputs' specs."""
     made = f"{_numbered('made{}', outputs)} = kernel({', '.join(_arguments(scalars))})"
     body = [made, f"return {_numbered('Array(spec{0}, made{0})', outputs)}"]
     return _binder(scalars, [f"spec{i}" for i in range(outputs)], body)
@@ -88,7 +94,7 @@ def _making(scalars: tuple[bool, ...], outputs: int) -> Callable[..., Runner]:
 
 @lru_cache(maxsize=FORMS_KEPT)
 def _running(scalars: tuple[bool, ...], outputs: int, scratch: int) -> Callable[..., Runner]:
-    """What binds a kernel's ``run``, each scalar's `argument`, creators, and scratch allocators."""
+    """What binds each scalar's `argument`, a kernel's ``run``, creators, and scratch allocators."""
     creators = [f"create{i}" for i in range(outputs)]
     allocators = [f"allocate{i}" for i in range(scratch)]
     arguments = _arguments(scalars)
@@ -97,6 +103,13 @@ def _running(scalars: tuple[bool, ...], outputs: int, scratch: int) -> Callable[
     body = [f"out{i} = {create}()" for i, create in enumerate(creators)]
     body += [f"kernel({', '.join(arguments)})", f"return {_numbered('out{}', outputs)}"]
     return _binder(scalars, creators + allocators, body)
+
+
+@lru_cache(maxsize=FORMS_KEPT)
+def _writing(scalars: tuple[bool, ...]) -> Callable[..., Runner]:
+    launch = f"kernel({', '.join([*_arguments(scalars), 'handle'])})"
+    body = ["handle = allocate()", launch, "return Array(spec, handle)"]
+    return _binder(scalars, ["spec", "allocate"], body)
 
 
 def _numbered(pattern: str, count: int) -> str:
@@ -110,7 +123,7 @@ def _arguments(scalars: tuple[bool, ...]) -> list[str]:
 def _binder(scalars: tuple[bool, ...], names: list[str], body: list[str]) -> Callable[..., Runner]:
     converters = [f"convert{i}" for i, scalar in enumerate(scalars) if scalar]
     source = _BINDER.format(
-        bound=", ".join(["kernel", *converters, *names]),
+        bound=", ".join([*converters, "kernel", *names]),
         operands=_numbered("x{}", len(scalars)),
         body="; ".join(body),
     )

@@ -105,7 +105,7 @@ def _flat(call: Call, loops: Loops) -> Kernel:
     args = gpu.operands(call), size, None if is_plain else nest(loops, index)
     constants = {"program": program, "accesses": tuple(accesses), "width": width}
     bound, numbers = prepare(device, elementwise, group, args, index, False, constants)
-    run = bound.launcher(device, ceil_div(size, group * width), numbers)
+    run = bound.launcher(ceil_div(size, group * width), numbers)
     resize = None
     if call.op.resize and len(dense) == 1 < size and index == dtypes.int32:
         resize = _resizer(call, loops, bound, group * width, numbers[1:])
@@ -126,7 +126,7 @@ def _resizer(
     call: Call, loops: Loops, bound: Bound, per_group: int, strides: list[int]
 ) -> Callable[[tuple[Spec, ...], Spec], Kernel | None]:
     """`Kernel.resize` for a call with one loop. It takes those whose loop has the same strides."""
-    device, specs = call.device, (*call.inputs, *call.outputs)
+    specs = (*call.inputs, *call.outputs)
     steps = [own[0] for own, spec in zip(loops.strides, specs, strict=False) if not spec.scalar]
     longest = (NARROW_REACH - 1) // max(1, *map(abs, steps))
 
@@ -139,7 +139,7 @@ def _resizer(
                 return None
             if step and not (step == 1 if spec.contiguous else spec.strides == (step,)):
                 return None
-        run = bound.launcher(device, -(-size // per_group), (size, *strides))
+        run = bound.launcher(-(-size // per_group), (size, *strides))
         return Kernel(run, "elementwise", 0, True)
 
     return resize

@@ -8,12 +8,14 @@ import operator
 from typing import Any
 
 from crosswire import gpu, lang
+from crosswire.gpu.launching import prepare
 from crosswire.gpu.matmul import thin
 from crosswire.gpu.matmul.sums import accumulator
 from crosswire.kernels.launches import in_turn
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Kernel, Spec, dtypes
+from crosswire.plugin.layout import NARROW_REACH
 
 
 def dot(a: Pointer, b: Pointer, out: Pointer, k: Value, a_stride: Value, b_stride: Value) -> None:
@@ -41,27 +43,34 @@ def dot(a: Pointer, b: Pointer, out: Pointer, k: Value, a_stride: Value, b_strid
 
 
 def kernel(inputs: tuple[Spec, ...], out: Spec) -> Kernel:
-    """It is also its own `Kernel.resize`."""
     (a, b), device = inputs, out.device
-    (k,), (a_stride,), (b_stride,), limits = a.shape, a.strides, b.strides, gpu.limits(device)
+    (k,), limits = a.shape, gpu.limits(device)
     group, parts = min(thin.GROUP, limits.group), 1
-    steps = k // (group * _width(a.itemsize))
-    if steps > thin.LONGEST_WALK:
+    step = group * _width(a.itemsize)
+    if k // step > thin.LONGEST_WALK:
         filling = thin.ITEMS_PER_UNIT.on(device) * limits.units // group
-        parts = min(filling, steps // (2 * thin.SHORTEST_WALK))
+        parts = min(filling, k // step // (2 * thin.SHORTEST_WALK))
     scratch, adding = thin.adding(out, parts)
     first = gpu.Operand(3, scratch[0].dtype) if scratch else gpu.Operand(2, out.dtype)
-    narrow = k * max(abs(a_stride), abs(b_stride), 1) < 2**30
-    run = gpu.launch(
-        device,
-        dot,
-        parts,
-        group,
-        *(gpu.Operand(0, a.dtype), gpu.Operand(1, b.dtype), first, k, a_stride, b_stride),
-        index=dtypes.int32 if narrow else dtypes.int64,
+    args = gpu.Operand(0, a.dtype), gpu.Operand(1, b.dtype), first, k, *a.strides, *b.strides
+    index = dtypes.int32 if _is_narrow(a, b) else dtypes.int64
+    bound, numbers = prepare(device, dot, group, args, index, False, {})
+
+    def resize(inputs: tuple[Spec, ...], out: Spec) -> Kernel:
+        a, b = inputs
+        if scratch or a.size > step * thin.LONGEST_WALK or not _is_narrow(a, b):
+            return kernel(inputs, out)
+        return Kernel(bound.launcher(1, (a.size, *a.strides, *b.strides)), "dot", 0, True)
+
+    run, name = (
+        in_turn([bound.launcher(parts, numbers), *adding]),
+        "dot in parts" if scratch else "dot",
     )
-    name = "dot in parts" if scratch else "dot"
-    return Kernel(in_turn([run, *adding]), name, capturable=True, scratch=scratch, resize=kernel)
+    return Kernel(run, name, capturable=True, scratch=scratch, resize=resize)
+
+
+def _is_narrow(a: Spec, b: Spec) -> bool:
+    return a.size * max(abs(a.strides[0]), abs(b.strides[0]), 1) < NARROW_REACH
 
 
 def _width(itemsize: int) -> int:

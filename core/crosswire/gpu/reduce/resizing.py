@@ -43,6 +43,6 @@ def resizer(first: LoopCall) -> Callable[[tuple[Spec, ...], Spec], Kernel | None
         if known is None or size > known[0].piece:
             return streaming.kernel(work(x, out, 1))
         plan, bound, numbers = launches[key] = known
-        return Kernel(bound.launcher(first.device, 1, (1, size, *numbers[2:])), plan.name, 0, True)
+        return Kernel(bound.launcher(1, (1, size, *numbers[2:])), plan.name, 0, True)
 
     return resize
