@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter, is_
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from crosswire.ops.kernel import op_for
 from crosswire.plugin import Device, Op, dtypes
 from crosswire.runtime import runners, selection
 from crosswire.runtime.array import Array, overlap
-from crosswire.runtime.dispatch import apply, require_writable
+from crosswire.runtime.dispatch import active, apply, require_writable
 from crosswire.runtime.routing import resolve
 from crosswire.runtime.signature import default_dtype, typed_call
 
@@ -69,6 +69,10 @@ class _Prepared(NamedTuple):
     device: Device
 
 
+_Quick: TypeAlias = tuple[Op, list[Any], tuple[Any, ...]]
+"""For some arguments: the op, the operands that it captures, and the key of its runner."""
+
+
 class KernelFunction:
     """A function that `kernel` has compiled. Call it as the function itself would be called."""
 
@@ -78,7 +82,7 @@ class KernelFunction:
         functools.update_wrapper(self, function)
         self.kernel_function = function
         self._history = _history(function.__code__)
-        self._quick: dict[tuple[Any, ...], tuple[Op, list[Any]]] = {}
+        self._quick: dict[tuple[Any, ...], _Quick] = {}
         self._unchanged: Callable[[], bool] = bool
         """Whether the globals are still those that the entries of ``_quick`` were made for."""
         self._globals()  # It reads the source, which may change later.
@@ -94,9 +98,12 @@ class KernelFunction:
         for x in given:
             forms.append(getattr(x, "_spec", None) or _is_too_long(x) or type(x))
         if (quick := self._quick.get(key := (*forms, *named))) and self._unchanged():
-            return _run(quick[0], (*given, *quick[1]))
-        op, operands, device = self._prepare(args, named, key)
-        return _run(op, operands, **({} if _device_of(operands) else {"device": device}))
+            op, captured, signature = quick
+            operands = (*given, *captured) if captured else given
+            return _run(op, operands, active().runners.get(signature))
+        op, everything, device = self._prepare(args, named, key)
+        there = None if _device_of(everything) else functools.partial(apply, op, device=device)
+        return _run(op, everything, there)
 
     def source(self, *args: Any, **named: Any) -> str:
         """The code that is generated for a call with these arguments, on their device."""
@@ -154,7 +161,8 @@ class KernelFunction:
             if len(self._quick) >= SIGNATURES_KEPT or not self._unchanged():
                 self._quick = {}
             self._unchanged = snapshot.guard()
-            self._quick[key] = op, operands[count:]
+            signature = op, *[getattr(x, "_spec", None) or type(x) for x in operands]
+            self._quick[key] = op, operands[count:], signature
         return _Prepared(op, operands, device)
 
     def _op(
@@ -224,15 +232,21 @@ def _refuse_host_arrays(function: FunctionType, operands: Sequence[Any]) -> None
         )
 
 
-def _run(op: Op, operands: Sequence[Any], **params: Any) -> Any:
+def _run(op: Op, operands: Sequence[Any], runner: Callable[..., Any] | None) -> Any:
     for k in op.writes:
         target = operands[k]
         if target._base is not None or not target._spec.contiguous or target._read_only:
             require_writable(target)
-        for other, x in enumerate(operands):
+        is_owner, other = type(target) is Array and target._base is None, -1
+        for x in operands:
+            other += 1
+            # Two arrays that each own their memory cannot overlap.
+            if is_owner and type(x) is Array and x._base is None and x is not target:
+                continue
             if other != k and isinstance(x, Array) and overlap(target, x):
                 _refuse_overlap(op, k, other)
-    results, returned = apply(op, *operands, **params), op.body.returned
+    results = runner(*operands) if runner else apply(op, *operands)
+    returned = op.body.returned
     if returned is None or returned == 0:
         return None if returned is None else results
     return trees.mapped(

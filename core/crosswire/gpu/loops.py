@@ -22,7 +22,7 @@ from crosswire.lang.loops.running import Job, Launch
 from crosswire.plugin import Answer, Call, Device, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div
 
-# None of these sizes has been timed on a GPU.
+# The sizes were set by the kernels of `crosswire bench kernels` on an H200.
 GROUP = 256
 SPREADING_GROUP = 64
 """For a loop that would otherwise leave compute units idle."""
@@ -30,11 +30,16 @@ MOST_GROUPS = 1 << 22
 LIGHT_WORK = 40
 """Operations of an iteration. A lighter reduction is unrolled, to keep enough loads in flight."""
 UNROLL = 4
+TILE_WIDTH = 32
+TILE_STEPS, TILED_WORK = 4, 400
+"""A work-item takes so many iterations of a tile, if each has fewer than so many operations."""
+NARROWEST_TILED = 4 * TILE_WIDTH
+"""Narrower rows would leave too much of their last tile empty."""
 
 
 def parallel_loop(
     args: list[Any],
-    report: Pointer,
+    report: Pointer | None,
     partials: Pointer | None,
     divisors: tuple[Divisor, ...] | None,
     *,
@@ -49,11 +54,7 @@ def parallel_loop(
     extents = [inliner.value(extent).astype(first.dtype) for extent in loop.extents]
     totals = [Value(each.identity.dtype, each.identity) for each in loop.reductions]
     for position in lang.loop(first, math.prod(extents), lang.group_count() * size, unroll=unroll):
-        given, rest = {}, position
-        for k in lang.unrolled(len(extents) - 1, 0, -1):
-            outer = divisors[k - 1].quotient(rest) if divisors else rest // extents[k]
-            given[loop.counters[k]], rest = rest - outer * extents[k], outer
-        given[loop.counters[0]] = rest
+        given = dict(zip(loop.counters, _counters(position, extents, divisors), strict=True))
         given |= {each.partial: total for each, total in zip(loop.reductions, totals, strict=True)}
         totals = inliner.run(loop.body, given, {r.updated: r.partial for r in loop.reductions})
     if totals:
@@ -66,8 +67,48 @@ def parallel_loop(
             _slot(partials, k, lang.group_id(), lang.group_count(), total)[0] = total
 
 
+def tiled_loop(
+    args: list[Any],
+    report: Pointer | None,
+    across: Divisor,
+    divisors: tuple[Divisor, ...],
+    *,
+    phase: Phase,
+    steps: int,
+) -> None:
+    """Each group takes a tile of the last two counters, so that stencils find rows in the cache.
+
+    The loop has no reduction. ``across`` divides by the number of tiles in a row.
+    """
+    inliner, loop = Inliner(phase, args, report), phase.loop
+    assert loop is not None
+    height, tile = lang.group_size() // TILE_WIDTH, lang.group_id()
+    *outer, width = [inliner.value(extent).astype(tile.dtype) for extent in loop.extents]
+    down = across.quotient(tile)
+    column = (tile - down * across.length) * TILE_WIDTH + lang.local_id() % TILE_WIDTH
+    top = down * (height * steps) + lang.local_id() // TILE_WIDTH
+    if column < width:
+        for row in lang.loop(top, min(top + height * steps, math.prod(outer)), height, unroll=1):
+            counters = *_counters(row, outer, divisors), column
+            inliner.run(loop.body, dict(zip(loop.counters, counters, strict=True)), {})
+
+
+def _counters(position: Value, extents: list[Any], divisors: tuple[Divisor, ...] | None) -> Any:
+    """The counters at a row-major position. ``divisors`` are those of all extents but the first."""
+    counters: list[Any] = []
+    for k in lang.unrolled(len(extents) - 1, 0, -1):
+        outer = divisors[k - 1].quotient(position) if divisors else position // extents[k]
+        counters, position = [position - outer * extents[k], *counters], outer
+    return [position, *counters]
+
+
 def serial(
-    args: list[Any], report: Pointer, partials: Pointer | None, groups: Value, *, phase: Phase
+    args: list[Any],
+    report: Pointer | None,
+    partials: Pointer | None,
+    groups: Value,
+    *,
+    phase: Phase,
 ) -> None:
     """One group joins the totals that ``groups`` have left, and then runs the epilogue."""
     inliner, loop, totals = Inliner(phase, args, report), phase.loop, []
@@ -108,10 +149,26 @@ def _filling(limits: gpu.Limits) -> int:
     return ceil_div(limits.threads, min(GROUP, limits.group))
 
 
+def _tiled(
+    job: Job, limits: gpu.Limits, given: tuple[Any, ...], divisors: tuple[Divisor, ...]
+) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    """The launch in tiles, for a loop with long rows that fills the device."""
+    assert job.extents is not None
+    most, width = running.iterations(job.extents), divisors[-1].length
+    size, is_light = min(GROUP, limits.group), job.work < TILED_WORK and not job.open_ended
+    steps = TILE_STEPS if is_light and most >= 4 * TILE_STEPS * limits.threads else 1
+    height, across = size // TILE_WIDTH * steps, ceil_div(width, TILE_WIDTH)
+    if width < NARROWEST_TILED or most < limits.threads or most // width < 4 * height:
+        return None
+    groups, tiles = ceil_div(most // width, height) * across, divisor(across, dtypes.int32)
+    args = tiled_loop, groups, size, *given, tiles, divisors[:-1]
+    return args, {"phase": job.phase, "steps": steps}
+
+
 def _launch(device: Device, job: Job, count: int) -> Launch:
     limits, phase, launches = gpu.limits(device), job.phase, list[Any]()
     size, groups, alone = min(GROUP, limits.group), 1, False
-    given = job.arguments, launching.REPORT, job.partials
+    given = job.arguments, launching.REPORT if phase.may_fail else None, job.partials
     if phase.loop:
         most = limits.threads if job.extents is None else running.iterations(job.extents)
         if not job.partials and most < size * limits.units:
@@ -127,6 +184,8 @@ def _launch(device: Device, job: Job, count: int) -> Launch:
         unroll = UNROLL if job.partials and job.work < LIGHT_WORK else 1
         constants = {"index": index, "phase": phase, "alone": alone, "unroll": unroll}
         launches.append(((parallel_loop, groups, size, *given, divisors), constants))
+        if divisors and fits and not job.partials and not alone:
+            launches[0] = _tiled(job, limits, given[:2], divisors) or launches[0]
     if phase.epilogue and not alone:
         launches.append(
             ((serial, 1, size if job.partials else 1, *given, groups), {"phase": phase})
@@ -138,4 +197,4 @@ def _launch(device: Device, job: Job, count: int) -> Launch:
             [launching.source(device, *args, **named).text for args, named in launches]
         )
 
-    return Launch(in_turn(runs), source)
+    return Launch(in_turn(runs), source, phase.may_fail)

@@ -1,11 +1,12 @@
 """One context and one in-order queue for each device in use, and what is enqueued there.
 
 Arguments belong to a kernel object and not to a launch, so they are set under the queue's lock, and
-only where they have changed. Everything is flushed at once, as a driver may hold work back until
-then.
+only where they have changed. Launches are flushed at once, as a driver may hold work back until
+then. NVIDIA's driver for Linux does not, and a flush would add a quarter to the cost of a launch.
 """
 
 import struct
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ import pyopencl as cl
 
 from crosswire.gpu import Dispatch, Region, Source
 from crosswire.plugin import Device, HostArray, Shape
-from crosswire_opencl import api
+from crosswire_opencl import api, devices
 
 STAGED_BYTES = 1 << 20
 """Smaller uploads go through a copy on the host, so that they need not wait for the device."""
@@ -43,6 +44,7 @@ class Queue:
         self._queue = self._plain = cl.CommandQueue(self.context)
         self.handle = api.pointer(self._queue)
         self.enqueued = self._ended = 0
+        self._flushes = not (devices.maker(native) == "nvidia" and sys.platform == "linux")
         self._staged: deque[tuple[int, cl.Event]] = deque()
 
     def allocate(self, nbytes: int) -> Memory:
@@ -101,12 +103,13 @@ class Queue:
             return self._marker()
 
     def submit(self, launches: Sequence[tuple[Any, ...]]) -> None:
-        """Each launch has the arguments of ``clEnqueueNDRangeKernel`` that follow the queue."""
+        """Each launch has a kernel object, and the packed sizes of its range and of a group."""
         self.enqueued += 1
-        for launch in launches:
-            if status := _enqueue(self.handle, *launch):
+        for kernel, items, group in launches:
+            if status := _enqueue(self.handle, kernel, 3, None, items, group, 0, None, None):
                 raise api.failure(status, self.device, "launch a kernel")
-        _flush(self.handle)
+        if self._flushes:
+            _flush(self.handle)
 
     def batch(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
         """Each launch gets a kernel object with all its arguments, which retains no buffer."""
@@ -176,4 +179,4 @@ class Function:
         if status:
             raise api.failure(status, self.queue.device, f"pass arguments to {self.source.name}")
         x, y, z = groups
-        return kernel, 3, None, _sizes(x * self._size, y, z), self._group, 0, None, None
+        return kernel, _sizes(x * self._size, y, z), self._group

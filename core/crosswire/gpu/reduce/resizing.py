@@ -7,7 +7,7 @@ from typing import Any
 from crosswire.gpu.common.loop_programs import LoopCall
 from crosswire.gpu.launching import Bound
 from crosswire.gpu.reduce import streaming
-from crosswire.gpu.reduce.schedules import Schedule, row_vectors
+from crosswire.gpu.reduce.schedules import LONE_LENGTHS, Schedule, lone_row, row_vectors
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Kernel, Spec, dtypes
 from crosswire.plugin.layout import NARROW_REACH, Loops
@@ -37,7 +37,8 @@ def resizer(first: LoopCall) -> Callable[[tuple[Spec, ...], Spec], Kernel | None
             return None
         if stride != 1:
             return streaming.kernel(work(x, out, stride))
-        key = row_vectors(size, math.gcd(widest, size), widest)
+        is_short = size <= LONE_LENGTHS[-1]
+        key = lone_row(size) if is_short else row_vectors(size, math.gcd(widest, size), widest)
         if (known := launches.get(key)) is None:
             known = streaming.of_one_round(work(x, out, 1))
         if known is None or size > known[0].piece:

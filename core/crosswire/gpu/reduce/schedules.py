@@ -1,6 +1,7 @@
 """How work-items are laid over the operands of a reduction, from its shape and its strides."""
 
 import math
+from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -36,6 +37,9 @@ SMALLEST_TEAM = 4
 """The fewest work-items that share a row, unless one takes it alone."""
 SHORTEST_PEELED_ROW, SHORTEST_NARROW_PEELED_ROW = 8, 3
 """In vectors. The second holds where a load would otherwise be narrower than a word."""
+LONE_LENGTHS = 32, 512, 4096
+"""A short reduction to one result waits on latency alone. So it takes the schedule of the next of
+these lengths, and a loop over all lengths compiles three kernels."""
 MOST_TASKS = 4
 MOST_STATE_BYTES = 64
 """The most that a work-item keeps for all its results."""
@@ -140,6 +144,8 @@ def schedule(work: LoopCall, state_bytes: int) -> tuple[Schedule, Grid]:
     elif not by_columns and along[-1] == 1:
         whole = math.gcd(widest, reduced.shape[-1], *across, *along[:-1])
         width, peels, length = row_vectors(count, whole, widest if len(along) == 1 else 1)
+    if results == 1 and 1 < count <= LONE_LENGTHS[-1]:
+        width, peels, length = lone_row(count)
     # Past two inputs, the loads would not fit in the registers. This is reasoned, not timed.
     in_flight = BYTES_IN_FLIGHT.on(device) // next_power_of_two(ceil_div(len(sizes), 2))
     load = _Load(device, _coarse(results), length, width, itemsize, state_bytes, in_flight)
@@ -166,6 +172,11 @@ def row_vectors(count: int, whole: int, widest: int) -> tuple[int, bool, int]:
     if whole < widest <= count // shortest:
         return widest, True, _coarse((count + 1) // widest - 1)
     return whole, False, _coarse(count // whole)
+
+
+def lone_row(count: int) -> tuple[int, bool, int]:
+    """`row_vectors` for a reduction to one result, of at most the last of `LONE_LENGTHS`."""
+    return 1, False, LONE_LENGTHS[bisect_left(LONE_LENGTHS, count)]
 
 
 @lru_cache(maxsize=1024)

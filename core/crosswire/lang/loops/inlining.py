@@ -1,10 +1,12 @@
 """Runs the statements of a phase inside a group-level kernel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from crosswire.lang import atomics, ir
 from crosswire.lang.builder import current
+from crosswire.lang.loops import speculating
 from crosswire.lang.loops.copying import Copier
 from crosswire.lang.loops.phases import Phase
 from crosswire.lang.pointers import Pointer
@@ -15,7 +17,7 @@ from crosswire.plugin import dtypes
 class Inliner(Copier):
     """Making one copies the prelude. A failed index is left in ``report``."""
 
-    def __init__(self, phase: Phase, args: Sequence[Any], report: Pointer) -> None:
+    def __init__(self, phase: Phase, args: Sequence[Any], report: Pointer | None) -> None:
         given = [arg.base if isinstance(arg, Pointer) else arg.node for arg in args]
         super().__init__(dict(zip(phase.parameters, given, strict=True)))
         for parameter, node in self.nodes.items():
@@ -42,8 +44,17 @@ class Inliner(Copier):
         self.builder.body.append(whole)
         return [Value(variable.dtype, variable) for variable in variables]
 
+    def copy_loop(self, loop: ir.Loop) -> None:
+        if loop.range and speculating.suits(loop):
+            # The loop itself then takes the last iterations, and any that fails.
+            rest = replace(loop.range, start=ir.Variable(loop.range.start.dtype))
+            self.nodes[rest.start] = speculating.in_batches(self, loop.range, loop.body)
+            loop = ir.Loop(rest, loop.body, unroll=1)
+        super().copy_loop(loop)
+
     def operation(self, node: ir.Operation) -> ir.Node:
         if node.op == "fail":
+            assert self._report is not None
             self._report.store([*map(self.value, node.args)])
             self.builder.body.append(ir.Exit(self._whole))
             return ir.Constant(dtypes.bool_, False)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from crosswire.lang import control, ir
@@ -44,6 +45,12 @@ class Phase:
     """The statements of the kernel that it was made from."""
     exits: list[ir.Exit]
     """If the word `EXIT` is not 0 afterwards, the host takes the exit of that number."""
+
+    @cached_property
+    def may_fail(self) -> bool:
+        """Whether any check is left in it."""
+        everything = ir.walk([*self.prelude, *[self.loop][: bool(self.loop)], *self.epilogue])  # type: ignore[list-item]
+        return any(getattr(statement, "op", "") == "fail" for statement in everything)
 
 
 class HostStatement(NamedTuple):

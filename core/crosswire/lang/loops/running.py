@@ -47,6 +47,8 @@ class Job(NamedTuple):
 class Launch(NamedTuple):
     run: Callable[..., object]
     source: Callable[[], str]
+    reports: bool = True
+    """Whether it needs a report from the device's journal, for an index that is out of range."""
 
 
 Launcher: TypeAlias = Callable[[Job, int], Launch]
@@ -66,7 +68,8 @@ def kernel(call: Call, launcher: Launcher, workers: int) -> Kernel:
     binding = _Binding(call, launcher, workers)
     places = binding.integers
     if not places:
-        return binding.as_kernel(binding.prepared(()).run, lambda *_: binding.prepared(()).source())
+        only = binding.prepared(())
+        return binding.as_kernel(only.run, lambda *_: only.source(), only.reports)
     deciding, prepared = binding.deciding, lru_cache(NUMBERS_KEPT)(binding.prepared)
 
     def for_numbers(handles: Sequence[Any]) -> Launch:
@@ -79,6 +82,7 @@ def kernel(call: Call, launcher: Launcher, workers: int) -> Kernel:
     return binding.as_kernel(
         lambda *handles: for_numbers(handles).run(*handles),
         lambda *given: for_numbers(given).source(),
+        reports=True,
     )
 
 
@@ -108,14 +112,16 @@ class _Binding:
         self._specs = (*call.inputs, *call.outputs, *self._scratch)
         self._waits = shape.may_wait
 
-    def as_kernel(self, run: Callable[..., object], source: Callable[..., str]) -> Kernel:
+    def as_kernel(
+        self, run: Callable[..., object], source: Callable[..., str], reports: bool
+    ) -> Kernel:
         name = self._traced.function.name
         return Kernel(
             run,
             name,
             capturable=not self._waits,
             scratch=self._scratch,
-            reports=True,
+            reports=reports,
             source=source,
         )
 
@@ -145,10 +151,13 @@ class _Binding:
         def source() -> str:
             return "\n".join([launch.source() for launch in launches.values()])
 
+        reports = any(launch.reports for launch in launches.values())
         if not extras and all(isinstance(step, Phase) for step in variant.phases.steps):
             runs = [launch.run for launch in launches.values()]
-            return Launch(runs[0] if len(runs) == 1 else partial(_in_turn, runs), source)
-        return Launch(partial(self._run_on_host, variant, launches, [*extras.values()]), source)
+            return Launch(runs[0] if len(runs) == 1 else partial(_in_turn, runs), source, reports)
+        return Launch(
+            partial(self._run_on_host, variant, launches, [*extras.values()]), source, reports
+        )
 
     def _extras(self, variant: _Variant) -> dict[ir.Node, Callable[[Sequence[Any]], Any]]:
         """What gives each parameter that is only part of an operand, or is held differently."""

@@ -1,7 +1,7 @@
-"""Small Fourier transforms, by cuFFT: called directly along the last axes, and else through CuPy.
+"""Fourier transforms by cuFFT: called directly along the last axes, and else through CuPy.
 
-The shared kernels are as fast or faster, but are compiled for each length, which only a large
-transform repays.
+The shared kernels take large transforms whose lengths have only small prime factors. On an H200
+they take 0.7 of cuFFT's time for those, which repays compiling them for each length.
 """
 
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 
 import cupy
 
+from crosswire.gpu.fft.passes import padded_length
 from crosswire.plugin import Answer, Call, Convert, dtypes, fourier, library_kernel
 from crosswire_cuda.fft import plans
 
@@ -18,7 +19,9 @@ SHARED_FROM = 1 << 20
 
 def kernel(call: Call) -> Answer:
     (x,), (out,) = call.inputs, call.outputs
-    if max(x.size, out.size) >= SHARED_FROM:
+    if max(x.size, out.size) >= SHARED_FROM and all(
+        padded_length(n) == n for n in call.params["s"]
+    ):
         return None
     if x.dtype in dtypes.HALVES:
         return Convert(x.dense(dtypes.float32))

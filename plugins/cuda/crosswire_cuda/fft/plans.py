@@ -7,6 +7,7 @@ from typing import Any
 import cupy
 
 from crosswire import gpu, lang
+from crosswire.gpu.common.nests import index_dtype
 from crosswire.gpu.fused import elementwise
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, fourier
@@ -16,6 +17,7 @@ from crosswire_cuda.device.card import on, thread
 from crosswire_cuda.device.memory import allocator
 
 MOST_AXES = 3
+MOST_ELEMENTS = 2**31 - 1
 """What one plan can take."""
 GROUP = 256
 
@@ -26,7 +28,8 @@ def kernel(call: Call) -> Answer:
     """For a transform of the last axes that neither cuts nor pads them."""
     (x,), axes = call.inputs, call.params["axes"]
     are_last = len(axes) <= MOST_AXES and axes == tuple(range(x.ndim))[-len(axes) :]
-    if not (are_last and fourier.is_whole(call)):
+    fits = max(x.size, call.outputs[0].size) <= MOST_ELEMENTS
+    if not (are_last and fits and fourier.is_whole(call)):
         return None
     if call.op.name == "irfftn":
         return densified(call) or Kernel(_to_real(call), "cuFFT", scratch=(x,), library=True)
@@ -100,7 +103,8 @@ def _to_real(call: Call) -> Callable[..., None]:
     (x,), real = call.inputs, call.outputs[0].dtype
     sizes = x.size, *(1, 1, *call.params["s"])[-MOST_AXES:]
     arguments = gpu.Operand(0, x.dtype), gpu.Operand(1, x.dtype), real.type(fourier.factor(call))
-    copy = gpu.launch(call.device, hermitian, ceil_div(x.size, GROUP), GROUP, *arguments, *sizes)
+    groups, index = ceil_div(x.size, GROUP), index_dtype(call)
+    copy = gpu.launch(call.device, hermitian, groups, GROUP, *arguments, *sizes, index=index)
     execute = _executor(call, x, "C2R")
 
     def run(given: Handle, result: Handle, spectrum: Handle) -> None:
