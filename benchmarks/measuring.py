@@ -15,11 +15,14 @@ from pathlib import Path
 import figures
 
 from crosswire.bench import cliffs, functions, peers, programs, report, workloads
+from crosswire.bench.suite import running
 from crosswire.bench.timing import OURS, Row
 from crosswire.cli import bench
 from crosswire.plugin import Device
 
 DASK = "dask/sum"
+SET_ASIDE = "set-aside/all"
+"""It is measured only when it is named."""
 FIRST = ("cliffs/", "workloads/matmul32", "workloads/add", "programs/jit", "programs/gradients")
 """The README's table needs these, so they come before a time limit can cut the run short."""
 
@@ -32,6 +35,8 @@ def commands(device: Device, seed: int, count: int) -> dict[str, list[str]]:
         **{f"workloads/{name}": [name] for name in workloads.WORKLOADS},
         **{f"programs/{name}": [name] for name in programs.PROGRAMS},
         "functions/all": ["--all"],
+        "suite/all": ["suite"],
+        SET_ASIDE: ["set-aside"],
         **({DASK: []} if device.backend == "cpu" else {}),
     }
     return {key: found[key] for key in sorted(found, key=lambda key: not key.startswith(FIRST))}
@@ -41,8 +46,10 @@ def warm(device: Device, chosen: dict[str, list[str]], processes: int) -> None:
     """Fill the kernel caches of Crosswire and the backend's library, from many processes.
 
     JAX, ``torch.compile`` and the scheduler store choices that they make by timing, which a shared
-    device would spoil. So they take no part.
+    device would spoil. So they take part only for the suite, whose programs are not timed here.
     """
+    if suites := [running.Selection(name) for name in running.NAMES if f"{name}/all" in chosen]:
+        running.warm(suites, device, processes)
     lines = [line for key, line in chosen.items() if key.startswith(("cliffs/", "workloads/"))]
     if "functions/all" in chosen:
         names = list(functions.RECIPES)

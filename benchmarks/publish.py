@@ -32,7 +32,8 @@ def measure(args: argparse.Namespace) -> int:
         chosen = {
             key: line
             for key, line in commands.items()
-            if not args.parts or {key, key.split("/")[0]} & set(args.parts)
+            if {key, key.split("/")[0]} & set(args.parts)
+            or (not args.parts and key != measuring.SET_ASIDE)
         }
         if args.warm:
             measuring.warm(device, chosen, args.warm)
@@ -61,8 +62,8 @@ def main() -> int:
 
     command = commands.add_parser("measure", help="time parts, into a JSON file for each backend")
     command.set_defaults(run=measure)
-    parts = "cliffs, workloads, programs, functions, dask, or one table such as workloads/sum"
-    command.add_argument("parts", nargs="*", help=f"{parts} (default: all)")
+    parts = "cliffs, workloads, programs, functions, suite, set-aside, dask, or one table"
+    command.add_argument("parts", nargs="*", help=f"{parts} (default: all but set-aside)")
     command.add_argument("--out", type=Path, default=ROOT / RESULTS, metavar="FOLDER")
     command.add_argument("--seed", type=int, default=2030, help="of the random cases")
     command.add_argument("--count", type=int, default=20, help="random cases of each family")

@@ -69,15 +69,15 @@ def values(shape: Shape, dtype: DType, start: int = 0) -> HostArray:
     return flat.astype(dtype).reshape(shape)
 
 
-def distance(result: HostArray, truth: HostArray) -> float:
-    """The largest difference, over the largest true value."""
+def distance(result: HostArray, truth: HostArray, least_scale: float = 0.0) -> float:
+    """The largest difference, over the largest true value or ``least_scale``."""
     if result.shape != truth.shape:
         return math.inf
     # Below its smallest normal number, a dtype's spacing no longer shrinks with its values.
     floats = dtypes.kind(result.dtype) in "fc"
     least = float(ml_dtypes.finfo(result.dtype).smallest_normal) if floats else 1.0
     truth = _wide(truth)
-    scale = max(np.abs(truth).max(initial=0), least)
+    scale = max(np.abs(truth).max(initial=0), least, least_scale)
     return float(np.abs(_wide(result) - truth).max(initial=0) / scale)
 
 

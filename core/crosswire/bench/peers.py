@@ -8,7 +8,7 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from operator import add, matmul, methodcaller
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,18 @@ from crosswire.plugin import Device, DType, HostArray, dtypes
 
 SPARSE = ("csr", "construction", "gradients")
 """The workloads that need a sparse matrix."""
-PROGRAMS = ("jit", "gradients")
+PROGRAMS = ("jit", "gradients", "suite")
 """The workloads that are several calls, which a library compiles if it can."""
 
 _METHODS = ("sum", "prod", "min", "max", "mean", "var", "argmin", "argmax", "any", "all")
+
+
+def _namespace(base: Any = None, **names: Any) -> ModuleType:
+    """A module with the public names of ``base``, and these."""
+    module = ModuleType("namespace")
+    public = {k: v for k, v in vars(base or module).items() if not k.startswith("_")}
+    vars(module).update(public | names)
+    return module
 
 
 class Library:
@@ -42,6 +50,13 @@ class Library:
     def forms(self, function: Function, workload: str) -> list[Function]:
         """The ways in which its users would run a function. The fastest counts."""
         return [function]
+
+    def namespace(self) -> Any:
+        """The library's functions under the names that Crosswire gives them."""
+        nn = _namespace(
+            attention=self._attention, layer_norm=partial(self._layer_norm, weight=1, bias=0)
+        )
+        return _namespace(self.xp, nn=nn, segment_sum=self._segment_sum)
 
     def product_dtypes(self, narrow: DType) -> list[DType]:
         """The dtypes in which its users would keep 16-bit factors. The fastest counts.
@@ -105,6 +120,16 @@ class Library:
     def _layer_norm(self, x: Any, weight: Any, bias: Any) -> Any:
         return self._rms_norm(x - x.mean(axis=-1, keepdims=True), weight) + bias
 
+    def _attention(self, q: Any, k: Any, v: Any, causal: bool = False) -> Any:
+        scores = q @ k.swapaxes(-1, -2) * q.shape[-1] ** -0.5
+        if causal:
+            queries, keys = scores.shape[-2:]
+            scores = self.xp.where(self.xp.tri(queries, keys, keys - queries), scores, -np.inf)
+        return self._softmax(scores, -1) @ v
+
+    def _segment_sum(self, x: Any, ids: Any, count: int) -> Any:
+        return self.xp.bincount(ids, x, count).astype(x.dtype)
+
 
 class Crosswire(Library):
     name = module = OURS
@@ -115,6 +140,9 @@ class Crosswire(Library):
 
     def forms(self, function: Function, workload: str) -> list[Function]:
         return [cw.jit(function) if workload in PROGRAMS else function]
+
+    def namespace(self) -> Any:
+        return cw
 
     def product_dtypes(self, narrow: DType) -> list[DType]:
         return [narrow]
@@ -243,6 +271,34 @@ class Torch(Library):
             del params["dim"]
         return self._function({"min": "amin", "max": "amax"}.get(name, name), **params)
 
+    def namespace(self) -> Any:
+        torch, functional = self.xp, self.xp.nn.functional
+        nn = _namespace(
+            attention=lambda q, k, v, causal=False: functional.scaled_dot_product_attention(
+                q, k, v, is_causal=causal
+            ),
+            layer_norm=lambda x: functional.layer_norm(x, x.shape[-1:]),
+        )
+        return _namespace(
+            torch,
+            nn=nn,
+            astype=lambda x, dtype: x.to(dtype),
+            cumulative_prod=torch.cumprod,
+            cumulative_sum=torch.cumsum,
+            flip=lambda x, axis: x.flip(axis),
+            max=torch.amax,
+            maximum=lambda x, y: torch.maximum(x, y) if torch.is_tensor(y) else x.clamp(min=y),
+            min=torch.amin,
+            minimum=lambda x, y: torch.minimum(x, y) if torch.is_tensor(y) else x.clamp(max=y),
+            permute_dims=torch.permute,
+            roll=lambda x, shift, axis: x.roll(shift, axis),
+            segment_sum=lambda x, ids, count: x.new_zeros(count).index_add(0, ids, x),
+            std=partial(torch.std, correction=0),
+            take=lambda x, indices, axis: x.index_select(axis, indices),
+            take_along_axis=lambda x, indices, axis: x.gather(axis, indices),
+            var=partial(torch.var, correction=0),
+        )
+
     def _rms_norm(self, x: Any, weight: Any) -> Any:
         return self.xp.nn.functional.rms_norm(x, weight.shape, weight, 1e-5)
 
@@ -259,7 +315,8 @@ class TorchCompile(Torch):
     name = "torch.compile"
 
     def runs(self, workload: str) -> bool:
-        return workload in ("jit", "nn", *(("add", "reduce", "matmul") if self.on_host else ()))
+        lone = ("add", "reduce", "matmul") if self.on_host else ()
+        return workload in ("jit", "suite", "nn", *lone)
 
     def product_dtypes(self, narrow: DType) -> list[DType]:
         return [dtypes.float32]  # Its 16-bit products are the eager ones.
@@ -298,7 +355,13 @@ class Jax(Library):
         return workload not in ("construction", "copy") and (self.on_host or workload != "csr")
 
     def forms(self, function: Function, workload: str) -> list[Function]:
-        return [self.jax.jit(function)]
+        def without_tf32(*args: Any) -> Any:
+            with self.jax.default_matmul_precision(
+                None if args[0].dtype == np.float16 else "highest"
+            ):
+                return function(*args)
+
+        return [self.jax.jit(without_tf32 if workload == "suite" else function)]
 
     def product_dtypes(self, narrow: DType) -> list[DType]:
         return [dtypes.float32, narrow] if self.on_host else [narrow]
@@ -332,6 +395,16 @@ class Jax(Library):
 
     def _log_softmax(self, x: Any, axis: int) -> Any:
         return self.jax.nn.log_softmax(x, axis)
+
+    def _attention(self, q: Any, k: Any, v: Any, causal: bool = False) -> Any:
+        # Its tokens come before its heads, and cuDNN's kernel takes 16-bit floats alone.
+        way = "cudnn" if q.dtype.itemsize == 2 and not self.on_host else None
+        q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+        mixed = self.jax.nn.dot_product_attention(q, k, v, is_causal=causal, implementation=way)
+        return mixed.swapaxes(1, 2)
+
+    def _segment_sum(self, x: Any, ids: Any, count: int) -> Any:
+        return self.jax.ops.segment_sum(x, ids, count)
 
 
 _OWN: dict[str, type[Library]] = {"cuda": CuPy, "sycl": Dpnp}

@@ -66,14 +66,50 @@ def _layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     return (x - mean) / cw.sqrt(variance + 1e-5) * weight + bias
 
 
+Error = Callable[[Library, Any], float]
+"""How far a library's result is from the truth."""
+
+
+def _distance_from(truth: HostArray) -> Error:
+    return lambda library, result: cases.distance(library.fetch(result), truth)
+
+
 def _checked_loop(
-    row: Row, name: str, library: Library, work: Callable[[], Any], truth: HostArray
+    row: Row,
+    name: str,
+    library: Library,
+    work: Callable[[], Any],
+    error: Error,
+    tolerance: float = together.TOLERANCE,
 ) -> Loop:
-    row.check(name, cases.distance(library.fetch(work()), truth), together.TOLERANCE)
+    row.check(name, error(library, work()), tolerance)
     settle()
     for _ in range(3):  # Compilers record a program when it comes up again.
         library.wait(work())
     return Loop(work, library.wait)
+
+
+def _once(step: Function, *args: Any) -> Any:
+    return step(*args)
+
+
+def race(
+    row: Row,
+    libraries: Sequence[Library],
+    body: Function,
+    inputs: Sequence[Any],
+    error: Error,
+    tolerance: float,
+    workload: str,
+    loop: Function = _once,
+) -> None:
+    """``loop(step, *inputs)`` is timed, where ``step`` is ``body`` with a namespace, compiled."""
+    with heat(row, libraries[0].device) as enter:
+        for library in [lib for lib in libraries if lib.runs(workload)]:
+            with row.attempt(name := library.name):
+                for step in library.forms(partial(body, library.namespace()), workload):
+                    work = partial(loop, step, *map(library.put_any, inputs))
+                    enter(name, _checked_loop(row, name, library, work, error, tolerance))
 
 
 def _race(
@@ -81,25 +117,19 @@ def _race(
     device: Device,
     body: Function,
     inputs: Sequence[Any],
-    loop: Function = lambda step, *args: step(*args),
+    loop: Function = _once,
     workload: str = "jit",
 ) -> Row:
-    """``loop(step, *inputs)`` is timed, where ``step`` is ``body`` with a namespace, compiled."""
     row = Row("jit", label, str(device))
-    truth = loop(partial(body, np), *[x.astype(np.float64) for x in inputs])
-    with heat(row, device) as enter:
-        for library in [lib for lib in peers.contestants(device) if lib.runs(workload)]:
-            with row.attempt(library.name):
-                for step in library.forms(partial(body, library.xp), workload):
-                    work = partial(loop, step, *map(library.put_any, inputs))
-                    enter(library.name, _checked_loop(row, library.name, library, work, truth))
+    error = _distance_from(loop(partial(body, np), *[x.astype(np.float64) for x in inputs]))
+    race(row, peers.contestants(device), body, inputs, error, together.TOLERANCE, workload, loop)
     return row
 
 
 def _compare(row: Row, ours: Library, ways: dict[str, Callable[[], Any]]) -> Row:
     """Times several ways to one result in Crosswire. They must agree with the first."""
-    truth = ours.fetch(next(iter(ways.values()))())
-    loops = [_checked_loop(row, name, ours, work, truth) for name, work in ways.items()]
+    error = _distance_from(ours.fetch(next(iter(ways.values()))()))
+    loops = [_checked_loop(row, name, ours, work, error) for name, work in ways.items()]
     row.seconds.update(zip(ways, in_turn(loops), strict=True))
     return row
 
