@@ -28,7 +28,7 @@ _PANELS_BYTES = Threshold("matmul panel bytes", PANELS_BYTES, (PANELS_BYTES // 2
 _FIRST_CACHE_BYTES = 24 << 10
 _TILE_ROWS = 8
 _DOT_LINES = 4
-_SUM_REGISTERS = {16: 12, 32: 12, 64: 24}
+SUM_REGISTERS = {16: 12, 32: 12, 64: 24}
 """Those that a tile may fill, by their size in bytes. The operands need the rest."""
 _USUAL_ROWS = 6
 """A tile is as wide as leaves registers for this many rows."""
@@ -130,7 +130,7 @@ class Plan(NamedTuple):
 
 def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
     """How the device's threads share the product. The order of a sum does not depend on them."""
-    lanes, registers = vector_bytes // accumulator(dtype).itemsize, _SUM_REGISTERS[vector_bytes]
+    lanes, registers = vector_bytes // accumulator(dtype).itemsize, SUM_REGISTERS[vector_bytes]
     a, b, k, batch = gemm
     swapped = a.line_stride == 1 and b.lines < a.lines and b.lines <= min(lanes // 2, _TILE_ROWS)
     if swapped:

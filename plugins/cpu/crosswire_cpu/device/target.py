@@ -29,6 +29,8 @@ def has(feature: str) -> bool:
 
 
 VECTOR_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
+VECTOR_NS = 0.2
+"""For one multiply-add of vectors."""
 
 
 def lanes(dtype: DType) -> int:

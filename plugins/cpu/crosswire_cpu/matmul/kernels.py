@@ -117,12 +117,12 @@ def panels(
                 left = block.b.end - col
                 for masks in _whole_then_masked(code, left, form.lanes, form.vectors):
                     reading = [mask if form.b == "in place" else None for mask in masks]
-                    sums = _tile(code, form, lines, step, panel, stride, reading, depth)
+                    sums = tile_sums(code, form, lines, step, panel, stride, reading, depth)
                     sums = _interleaved(sums) if form.swapped else sums
                     for i, place in enumerate(places):
                         if form.swapped and masks[0] is not None:
                             rest = left * form.rows - i * width
-                            masks = _masks(code, rest, form.lanes, form.vectors)
+                            masks = first_lanes(code, rest, form.lanes, form.vectors)
                         with code.when(row + i >= wanted):
                             _add_or_store(code, place, sums[i], masks, inner > block.begin)
 
@@ -138,7 +138,7 @@ def _places(form: Form, c: Pointer, n: Value, row: Value, col: Value) -> list[Po
     return places
 
 
-def _tile(
+def tile_sums(
     code: Code,
     form: Form,
     lines: list[Pointer],
@@ -148,6 +148,7 @@ def _tile(
     masks: list[Value | None],
     depth: Value,
 ) -> list[list[Value]]:
+    """The products of some lines of the left operand with a panel, over ``depth`` steps."""
     zero = code.number(0, form.total).splat(form.lanes)
     sums = [[Variable(zero) for _ in masks] for _ in lines]
     with code.loop(0, depth) as d:
@@ -279,8 +280,9 @@ def _whole_then_masked(
         with whole:
             yield [None] * vectors
         with part:
-            yield _masks(code, count, lanes, vectors)
+            yield first_lanes(code, count, lanes, vectors)
 
 
-def _masks(code: Code, count: Value, lanes: int, vectors: int) -> list[Value | None]:
+def first_lanes(code: Code, count: Value, lanes: int, vectors: int) -> list[Value | None]:
+    """The masks that keep the first ``count`` elements of some vectors."""
     return [code.counting(lanes, int32) < count - v * lanes for v in range(vectors)]

@@ -1,13 +1,17 @@
-"""Attention: rows in the lanes for a prompt, and the keys cut into parts for a few tokens."""
+"""Attention, convolution and pooling.
+
+Attention has rows in the lanes for a prompt, and cuts the keys into parts for a few tokens.
+"""
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, dtypes
+from crosswire.kernels import windows
+from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire_cpu.common import written
 from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Workspace, native_kernel, operands
-from crosswire_cpu.nn import attention_split, attention_tiles
+from crosswire_cpu.nn import attention_split, attention_tiles, convolution, stencil
 from crosswire_cpu.nn.attention import KEYS, SUMS, Form, Sizes, padded
 
 FEW_ROWS = 32
@@ -18,11 +22,13 @@ WIDEST_UNROLLED = 256
 """The code for a few rows grows with their width, and keeps the queries in registers if it can."""
 ITEMS = 48
 """What the keys are cut for. It is fixed, so that the number of threads changes no sum."""
-VECTOR_NS = 0.2
-"""For one multiply-add of vectors."""
+FEW_FILTERS = 4
+"""In a group. Up to here, a convolution does not repay a copy of its patches."""
 
 
 def kernel(call: Call) -> Answer:
+    if call.op.name in windows.OPS:
+        return windows.obstacle(call) or _sliding(call)
     if call.op.name != "attention":
         return None
     q, k, v, _, *masks = call.inputs
@@ -35,8 +41,21 @@ def kernel(call: Call) -> Answer:
         together = lanes * min(next_power_of_two(ceil_div(rows, lanes)), SUMS // ROWS_AT_ONCE)
     form = Form(real, *widths, together, bool(masks))
     sets = k.shape[0] * k.shape[1] * ceil_div(rows, together)
-    cost = k.shape[2] * together * sum(widths) / lanes * VECTOR_NS
+    cost = k.shape[2] * together * sum(widths) / lanes * target.VECTOR_NS
     return (_few_rows if few else _many_rows)(call, form, sets, cost)
+
+
+def _sliding(call: Call) -> Answer:
+    axes, out = windows.axes(call), call.outputs[0]
+    if max(axes[-1].reach, axes[-1].length, 64 * axes[-1].stride) >= 1 << 30:
+        return Unsupported("its lanes count along the last axis in 32 bits")
+    if call.op.name != "conv" or out.shape[1] // call.params["groups"] <= FEW_FILTERS:
+        return stencil.kernel(call, axes)
+    if out.dtype in dtypes.HALVES:
+        return Unsupported(
+            "it keeps partial sums in the output, so 16-bit floats are widened first"
+        )
+    return convolution.kernel(call, axes)
 
 
 def _constants(call: Call, form: Form, parts: int) -> tuple[HostArray, HostArray]:
@@ -66,6 +85,6 @@ def _few_rows(call: Call, form: Form, sets: int, cost: float) -> Kernel:
     args = table, scale, q, k, v, lengths, partials, *spaces
     # Reading the keys takes about as long again as multiplying them.
     attend = written.stage(attention_split.few_rows, form, args, sets * parts, 2 * cost / parts)
-    joining = parts * form.rows * form.partial / form.lanes * VECTOR_NS
+    joining = parts * form.rows * form.partial / form.lanes * target.VECTOR_NS
     join = written.stage(attention_split.join, form, (table, lengths, partials, out), sets, joining)
     return native_kernel("attention in parts", call, attend, join, scratch=scratch)
