@@ -5,15 +5,16 @@ from importlib import import_module
 from typing import Any
 
 from crosswire.errors import UnsupportedError
+from crosswire.kernels import windows
 from crosswire.plugin import Answer, Call, Unsupported
 
-_NAMESAKES = "fft fused index linalg matmul nn quant reduce scan sort sparse"
+_NAMESAKES = "fft fused index linalg matmul nn quant reduce scan sort sparse windows"
 PACKAGES = {family: family for family in _NAMESAKES.split()} | {"kernel": "loops"}
 
 
 def kernel(call: Call) -> Answer:
     """The answer of the call's family, or else that for its program."""
-    answer = _ask(call.op.family, call)
+    answer = _ask("windows" if call.op.name in windows.OPS else call.op.family, call)
     if call.program and call.op.family != "fused" and (not answer or type(answer) is Unsupported):
         return _ask("fused", call) or answer
     return answer

@@ -31,6 +31,10 @@ class Matrix(NamedTuple):
     def moved(self, elements: Any) -> "Matrix":
         return Matrix(self.data, self.offset + elements, *self[2:])
 
+    def in_vectors(self, width: int, along_inner: bool) -> Any:
+        """Whether it may be read in vectors along its rows, or else down its columns."""
+        return has_vectors(self if along_inner else self.T, width)
+
     @property
     def T(self) -> "Matrix":
         return Matrix(self.data, self.offset, self.column_stride, self.row_stride, *self[4:])
@@ -94,7 +98,7 @@ class Panel:
         self.shared, self.own = shared, shared + (self.column * self.pitch + row)
         self.in_words = x.data.dtype.itemsize < 4
         inside = self.distances[-1][0] + (0 if along_inner else width - 1) < self.rows_left
-        self.in_vectors = has_vectors(x if along_inner else x.T, width) & inside
+        self.in_vectors = x.in_vectors(width, along_inner) & inside
 
     def load_vectors(self, start: Value) -> Any:
         """This work-item's part of a whole step, if it is ``in_vectors``."""

@@ -206,12 +206,15 @@ def kernel(call: Call, sizes: Gemm) -> Kernel:
     return gpu.kernel(name, run, *second, scratch=scratch)
 
 
-def adding(out: Spec, parts: int) -> tuple[tuple[Spec, ...], list[Run]]:
-    """A product's scratch array of partial results and the launch that adds them, if it has any."""
+def adding(out: Spec, parts: int, inputs: int = 2) -> tuple[tuple[Spec, ...], list[Run]]:
+    """A product's scratch array of partial results and the launch that adds them, if it has any.
+
+    That array is the first of the scratch, for a call with so many ``inputs``.
+    """
     if parts == 1:
         return (), []
     partials = Spec(out.device, accumulator(out.dtype), (parts, out.size))
-    given, c = gpu.Operand(3, partials.dtype), gpu.Operand(2, out.dtype)
+    given, c = gpu.Operand(inputs + 1, partials.dtype), gpu.Operand(inputs, out.dtype)
     sizes = gemm.adding(parts, out.size)
     return (partials,), [_launch(out.device, None, given, c, sizes, dtypes.int32)[0]]
 

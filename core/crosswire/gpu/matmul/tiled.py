@@ -133,19 +133,39 @@ def tiled(
     the tiles above or below the diagonal.
     """
     lang.keep_resident(tile.resident)
-    matrix, top, left = _corner(tile, m, n)
+    matrix, top, left = corner(tile.height, tile.width, m, n)
     if side is not None and (
         (side > 0 and left >= top + tile.height) or (side < 0 and top >= left + tile.width)
     ):
         return
-    part, depth = lang.group_id(1), tile.depth
+    part = lang.group_id(1)
     a = a.moved(loops.offset(0, matrix)).at(top, part * span)
     b = b.moved(loops.offset(1, matrix)).at(left, part * span)
+    y, x, vectors = tile_sums(
+        a, b, (m - top, n - left), min(span, k - part * span), tile, along_inner
+    )
+    c = c.moved(matrix * c.batch_stride + part * part_stride).at(top + y, left + x)
+    places, ends, vector = list(vectors), (m - top - y, n - left - x), len(vectors[0, 0])
+    if has_vectors(c, vector) and places[-1][0] < ends[0] and places[-1][1] + vector <= ends[1]:
+        _finish(c, places, list(vectors.values()), alpha, adds, None)
+    else:
+        places = [(row, column + j) for row, column in places for j in range(vector)]
+        _finish(c, places, [[x] for line in vectors.values() for x in line], alpha, adds, ends)
+
+
+def tile_sums(
+    a: Any, b: Any, rows_left: Any, length: Value, tile: Tile, along_inner: tuple[bool, bool]
+) -> Any:
+    """This work-item's corner in a tile, and its vectors of sums by their distance from that.
+
+    The operands are read as `Panel` reads a `Matrix`, and start at the tile's corner.
+    """
+    depth = tile.depth
     shared = lang.shared(accumulator(a.data.dtype), 2 * tile.buffer)
     second = shared + depth * (tile.height + PADDING)
     panels = (
-        Panel(a, m - top, shared, tile.height, depth, along_inner[0]),
-        Panel(b, n - left, second, tile.width, depth, along_inner[1]),
+        Panel(a, rows_left[0], shared, tile.height, depth, along_inner[0]),
+        Panel(b, rows_left[1], second, tile.width, depth, along_inner[1]),
     )
     # 32 neighbours form a block of 4 by 8. They pair up down a column, as NVIDIA's shared memory
     # serves vector loads in half the passes where neighbours read the same address.
@@ -158,26 +178,20 @@ def tiled(
     def factors(buffer: Any, d: int) -> Any:
         return panels[0].get(buffer, d, y, rows), panels[1].get(buffer, d, x, columns)
 
-    sums = _walk(panels, factors, min(span, k - part * span), tile)
-    c = c.moved(matrix * c.batch_stride + part * part_stride).at(top + y, left + x)
+    sums = _walk(panels, factors, length, tile)
     places = [(row + i, column) for row in rows for i in range(vector) for column in columns]
     vectors = [line[j : j + vector] for line in sums for j in range(0, tile.columns, vector)]
-    ends = m - top - y, n - left - x
-    if has_vectors(c, vector) and places[-1][0] < ends[0] and columns[-1] + vector <= ends[1]:
-        _finish(c, places, vectors, alpha, adds, None)
-    else:
-        places = [(row, column + j) for row, column in places for j in range(vector)]
-        _finish(c, places, [[value] for line in sums for value in line], alpha, adds, ends)
+    return y, x, dict(zip(places, vectors, strict=True))
 
 
-def _corner(tile: Tile, m: Value, n: Value) -> tuple[Any, Any, Any]:
+def corner(height: int, width: int, m: Value, n: Value) -> tuple[Any, Any, Any]:
     """The number of this group's matrix, and the first row and column of its tile."""
-    down, across = (m - 1) // tile.height + 1, (n - 1) // tile.width + 1
+    down, across = (m - 1) // height + 1, (n - 1) // width + 1
     matrix = lang.group_id() // (down * across)
     place = lang.group_id() - matrix * down * across
     first = place // (BAND * across) * BAND
     place, band = place - first * across, min(BAND, down - first)
-    return matrix, (first + place % band) * tile.height, place // band * tile.width
+    return matrix, (first + place % band) * height, place // band * width
 
 
 def _walk(panels: tuple[Panel, Panel], factors: Any, length: Value, tile: Tile) -> Any:
