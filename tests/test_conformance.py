@@ -24,6 +24,10 @@ def is_complex(call):
     return any(spec.dtype.kind == "c" for spec in (*call.inputs, *call.outputs))
 
 
+def not_real_floats(call):
+    return call.inputs[0].dtype.kind in "biuc"
+
+
 def complex_or_up_to(elements):
     """Real calls of more elements than this must reach a kernel."""
     return lambda call: (
@@ -33,6 +37,10 @@ def complex_or_up_to(elements):
 
 def complex_or_sides_over(side):
     return lambda call: is_complex(call) or max(call.inputs[0].shape[-2:]) > side
+
+
+def on_a_cpu_or_not_real(call):
+    return call.device.info.kind == "cpu" or not_real_floats(call)
 
 
 def few_rows(call):
@@ -53,6 +61,8 @@ EVERYWHERE = {
     "fft": {"library": always},
     "csr_rmatmul": {"portable": always},
     "top_k": {"portable": always},
+    "conv_transpose": {"portable": always},
+    **{name: {"portable": not_real_floats} for name in ("conv", "max_pool")},
 }
 ALLOWED = {
     "cpu": {
@@ -80,6 +90,7 @@ ALLOWED = {
         "eigh": {},
         "eigvalsh": {},
         "attention": {"portable": unusual_attention},
+        **{name: {"portable": on_a_cpu_or_not_real} for name in ("conv", "max_pool", "avg_pool")},
         "quant_layer": {"portable": unusual_layer},
     },
     "opencl": {"fft": {}, "eig": {"host": always}, "eigvals": {"host": always}},

@@ -69,6 +69,7 @@ from crosswire.functions.elementwise import (
     cosh,
     divide,
     equal,
+    erf,
     exp,
     expm1,
     floor,
@@ -116,6 +117,7 @@ from crosswire.functions.elementwise import (
 from crosswire.functions.host import asarray, from_dlpack, synchronize, to_numpy
 from crosswire.functions.joining import concat, diff, roll, stack, tile
 from crosswire.functions.kernels import atomic_add, atomic_max, atomic_min, kernel, parallel
+from crosswire.functions.padding import pad
 from crosswire.functions.products import matmul
 from crosswire.functions.reductions import (
     all,
@@ -262,6 +264,7 @@ __all__ = [
     "empty",
     "empty_like",
     "equal",
+    "erf",
     "exp",
     "expand_dims",
     "explain",
@@ -329,6 +332,7 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "pad",
     "parallel",
     "permute_dims",
     "pi",

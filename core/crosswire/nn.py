@@ -6,9 +6,13 @@ from typing import Any
 
 from crosswire.functions.casting import astype
 from crosswire.functions.creation import arange, full
+from crosswire.functions.elementwise import maximum
 from crosswire.functions.host import asarray
+from crosswire.functions.resampling import resize
 from crosswire.functions.views import broadcast_to, flip, permute_dims, reshape
+from crosswire.functions.windows import avg_pool, conv, conv_transpose, max_pool
 from crosswire.ops import checks
+from crosswire.ops.activations import GELU, GELU_BY_TANH, SIGMOID
 from crosswire.ops.attention import ATTENTION
 from crosswire.ops.layers import ROPE, ROPE_ANGLES, SILU
 from crosswire.ops.rows import LAYER_NORM, LEAST_EPS, LOG_SOFTMAX, RMS_NORM, SOFTMAX
@@ -16,7 +20,23 @@ from crosswire.plugin import Shape, dtypes
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import apply, contiguous
 
-__all__ = ["attention", "layer_norm", "log_softmax", "rms_norm", "rope", "silu", "softmax"]
+__all__ = [
+    "attention",
+    "avg_pool",
+    "conv",
+    "conv_transpose",
+    "gelu",
+    "layer_norm",
+    "log_softmax",
+    "max_pool",
+    "relu",
+    "resize",
+    "rms_norm",
+    "rope",
+    "sigmoid",
+    "silu",
+    "softmax",
+]
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
@@ -68,6 +88,37 @@ def silu(x: Array) -> Array:
     [  0. 100.]
     """
     return apply(SILU, x)
+
+
+def sigmoid(x: Array) -> Array:
+    """``1 / (1 + exp(-x))``, without its overflow.
+
+    >>> print(cw.nn.sigmoid(cw.asarray([-1000.0, 0.0, 1000.0])))
+    [0.  0.5 1. ]
+    """
+    return apply(SIGMOID, x)
+
+
+def relu(x: Array) -> Array:
+    """``maximum(x, 0)``, in the dtype of ``x``. NaN stays NaN.
+
+    >>> print(cw.nn.relu(cw.asarray([-2, 3])))
+    [0 3]
+    """
+    return maximum(x, False)
+
+
+def gelu(x: Array, approximate: bool | str = False) -> Array:
+    """``x * (1 + erf(x / sqrt(2))) / 2``, which keeps its precision for negative ``x``.
+
+    ``approximate`` takes the usual formula with ``tanh``. It may be PyTorch's "tanh" or "none".
+
+    >>> print(cw.nn.gelu(cw.asarray([-1.0, 2.0])))
+    [-0.15865525  1.95449974]
+    """
+    if approximate not in (False, True, "none", "tanh"):
+        raise ValueError(f"approximate is False, True, 'none' or 'tanh', not {approximate!r}")
+    return apply(GELU_BY_TANH if approximate in (True, "tanh") else GELU, x)
 
 
 def rope(x: Array, positions: Any, frequencies: Any, interleaved: bool = False) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from importlib import import_module
 from operator import attrgetter, getitem, iadd
 from typing import Any
 
@@ -96,6 +97,8 @@ _RECIPES: dict[str, Recipe] = {
     "expand_dims": lambda i: (i.x, {"axis": 0}),
     "squeeze": lambda i: (i.x[None], {"axis": 0}),
     "concat stack": lambda i: ([i.x, i.y],),
+    "erf": lambda i: (i.x,),
+    "pad": lambda i: (i.x, 2),
     "roll": lambda i: (i.x, 1, {"axis": 1}),
     "repeat": lambda i: (i.x, 2, {"axis": 1}),
     "tile": lambda i: (i.x, (2, 1)),
@@ -184,10 +187,12 @@ def _top_k(xp: Any, x: Any, k: int) -> tuple[Any, Any]:
     return xp.take_along_axis(values, order, -1), xp.take_along_axis(some, order, -1)
 
 
+_SPECIAL = {"cupy": "cupyx.scipy.special", "dpnp": "dpnp.scipy.special"}
 # What a user of a library that lacks the function would write.
 _STAND_INS: dict[str, Callable[..., Any]] = {
     "segment_sum": lambda xp, x, ids, count: xp.bincount(ids, x, count),
     "top_k": _top_k,
+    "erf": lambda xp, x: import_module(_SPECIAL.get(xp.__name__, "scipy.special")).erf(x),
 }
 
 _FINITE_FIRST = "it waits to see that the matrix is finite, as one that is not must raise"

@@ -3,6 +3,7 @@
 from crosswire.functions.comparing import compare
 from crosswire.functions.datatypes import iinfo
 from crosswire.functions.operands import STRONG, binary, power, promoting, scalar_array
+from crosswire.ops.activations import ERF
 from crosswire.ops.elementwise import ELEMENTWISE as _OPS
 from crosswire.ops.elementwise import WHERE
 from crosswire.runtime.array import Array, Operand, spec_of
@@ -205,6 +206,15 @@ def equal(x1: Operand, x2: Operand, /) -> Array:
     [False  True False]
     """
     return compare(_OPS["equal"], x1, x2)
+
+
+def erf(x: Array, /) -> Array:
+    """The error function of real numbers.
+
+    >>> print(cw.erf(cw.asarray([-1.0, 0.5])))
+    [-0.84270079  0.52049988]
+    """
+    return unary(ERF, x)
 
 
 def exp(x: Array, /) -> Array:

@@ -73,5 +73,6 @@ def array_ufunc(x: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: 
         caller = sys._getframe(1)
         if caller.f_code.co_code[caller.f_lasti] in _OPERATORS:
             inputs = float(inputs[0]), x
-    ours = partial(numpy_ufuncs.call, ufunc, x.device) if ufunc in numpy_ufuncs.UFUNCS else None
+    function = numpy_ufuncs.counterpart(ufunc)
+    ours = None if function is None else partial(numpy_ufuncs.call, ufunc, function, x.device)
     return _run(ours, ufunc, name, x, inputs, kwargs)

@@ -1,10 +1,12 @@
 """NumPy's ufuncs on an array's device. NumPy itself says which dtypes each call computes in."""
 
+import sys
 from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from crosswire import nn
 from crosswire.functions import contractions, elementwise, products, views
 from crosswire.interop.numpy_functions import FUNCTIONS
 from crosswire.interop.numpy_functions.arguments import (
@@ -80,6 +82,16 @@ FOLDS: dict[tuple[np.ufunc, str], str] = {
     (np.add, "accumulate"): "cumulative_sum",
     (np.multiply, "accumulate"): "cumulative_prod",
 }
+_SPECIAL: dict[str, Function] = {"erf": elementwise.erf, "expit": nn.sigmoid}
+"""SciPy's ufuncs, by name, as the core does not import it."""
+
+
+def counterpart(ufunc: np.ufunc) -> Function | None:
+    """Our function for a ufunc, if there is one."""
+    if ufunc in UFUNCS:
+        return UFUNCS[ufunc]
+    theirs = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
+    return _SPECIAL.get(ufunc.__name__) if theirs is ufunc else None
 
 
 def fold(name: str, a: Any, axis: Any = 0, out: Any = (None,), **options: Any) -> Any:
@@ -94,6 +106,7 @@ def fold(name: str, a: Any, axis: Any = 0, out: Any = (None,), **options: Any) -
 
 def call(
     ufunc: np.ufunc,
+    ours: Function,
     device: Device,
     *inputs: Any,
     out: Any = None,
@@ -115,7 +128,7 @@ def call(
     loop = _loop(ufunc, device, forms, dtype, casting)
     if loop is not None:
         values = [_in_dtype(v, d, device) for v, d in zip(values, loop, strict=False)]
-    result = UFUNCS[ufunc](*values, **options)
+    result = ours(*values, **options)
     results = result if ufunc.nout > 1 else (result,)
     if loop is not None and results[0].dtype != loop[-1]:
         raise Lacking(f"a result in {loop[-1]}")
@@ -165,6 +178,8 @@ def _loop(
 
 def _gives(ufunc: np.ufunc, device: Device, forms: tuple[Any, ...]) -> DType | None:
     """The dtype of our function's result, or None if it refuses these operands."""
+    if ufunc not in UFUNCS:
+        return None
     op = ELEMENTWISE[_OPS.get(ufunc, "subtract")]
     specs = [
         Spec(device, checks.held(device, np.dtype(form)), (), None, isinstance(form, str))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from crosswire.functions import casting, joining, segments, triangles
+from crosswire.functions import casting, joining, padding, segments, triangles
 from crosswire.functions.host import created
 from crosswire.interop.numpy_functions import arguments
 from crosswire.interop.numpy_functions.arguments import (
@@ -94,12 +94,17 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     return segments.repeat(a, counts, axis=axis)
 
 
+def _pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
+    return created(padding.pad(array, pad_width, mode, **options))
+
+
 FUNCTIONS: dict[str, Function] = {
     "concatenate": _concatenate,
     "stack": _stack,
     "vstack": _vstack,
     "hstack": _hstack,
     "diff": _diff,
+    "pad": _pad,
     "repeat": _repeat,
     "roll": _roll,
     "tile": lambda A, reps: created(joining.tile(array(A), reps)),

@@ -76,7 +76,7 @@ _ARRAYS: dict[str, Callable[..., Any]] = {
     "asarray": _from_items,
 }
 _OURS: dict[str, Callable[..., Any]] = {
-    **{name: partial(apply, name) for name in promotion.RULES},
+    **{name: partial(apply, name) for name in (*promotion.RULES, "erf")},
     **{f"atomic_{name}": partial(arrays.atomic, name) for name in ("add", "min", "max")},
     **_ARRAYS,
     "parallel": parallel.parallel,

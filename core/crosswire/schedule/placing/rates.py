@@ -34,6 +34,7 @@ MOST_PROBE_BYTES = 128 << 20
 LARGEST_MATRIX = 256
 
 _SLOW_STEPS = ("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "pow", "hypot")
+_PRODUCTS = ("matmul", "conv", "conv_transpose")
 
 _Probe = Callable[[int], tuple[Callable[[], Any], float]]
 """Given the elements that its arrays may have, gives some work and how many units that is."""
@@ -51,7 +52,7 @@ def seconds(call: Call, device: Device) -> float:
         busy = tanhs / tanh_rate(device)
         if not _fuses(device):
             launches, nbytes = len(steps), nbytes * len(steps)
-    elif call.op.family == "matmul" and dtype in dtypes.FLOATS:
+    elif call.op.name in _PRODUCTS and dtype in dtypes.FLOATS:
         busy = call.operations / matmul_rate(device, dtype)
     elif call.op.family == "linalg":
         side = min(next_power_of_two(call.inputs[0].shape[-1]), LARGEST_MATRIX)

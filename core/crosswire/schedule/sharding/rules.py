@@ -224,6 +224,20 @@ def _by_heads(
     return _joined(_each(call, run, operands, _aligned(operands, lead), lead), 2 * lead.axis)
 
 
+def _by_images(
+    call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
+) -> Any:
+    """Convolution and pooling. Each part gets all of the other operands."""
+    x = operands[0]
+    if not isinstance(x, ShardedArray):
+        return run(*[each.to_device(x.device) for each in operands])
+    if x.axis > call.op.name.endswith("pool"):
+        if _uncut(operands):
+            return run(*_as_plain(operands, x.device))
+        raise unsupported(f"{call.op} across the cut axis")
+    return _joined(_each(call, run, operands, [x.axis, *[None] * len(operands[1:])], x), x.axis)
+
+
 def _by_product(
     call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
 ) -> Any:
@@ -360,4 +374,5 @@ _RULES: dict[str, Callable[[Call, Callable[..., Any], Sequence[Any], ShardedArra
     "linalg": _by_batch,
     "attention": _by_heads,
     "segment_sum": _by_segments,
+    **dict.fromkeys(["conv", "conv_transpose", "max_pool", "avg_pool"], _by_images),
 }

@@ -1,0 +1,49 @@
+"""Each schedule of convolution and pooling, against PyTorch in float64."""
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+from crosswire.gpu.windows import implicit, stencil
+
+torch = pytest.importorskip("torch")
+
+
+def whole(*shape, dtype="f"):
+    return np.random.default_rng(sum(shape)).integers(-3, 4, shape).astype(dtype)
+
+
+def convolved(x, *others, **named):
+    function = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
+    return function(*[torch.from_numpy(a.astype(float)) for a in (x, *others)], **named).numpy()
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "weight", "named"),
+    [
+        ("conv in tiles of 32 by 32 and in parts", (1, 130, 3, 3), (21, 130, 3, 3), {"padding": 1}),
+        ("conv in tiles of 32 by 32 in place", (3, 40, 4, 5), (42, 20, 1, 1), {"groups": 2}),
+        ("conv in tiles of 32 by 32", (2, 10, 9, 7), (19, 10, 1, 1), {"stride": 2, "padding": 1}),
+        ("conv directly", (2, 3, 31, 45), (24, 1, 9, 2), {"groups": 3, "padding": (4, 1)}),
+    ],
+)
+def test_each_schedule_is_right_at_its_edges(least_gpu, by_kernel, name, x, weight, named):
+    hosts = whole(*x), whole(*weight), whole(weight[0])
+    got = by_kernel(name, cw.nn.conv, *map(cw.asarray, hosts), **named)
+    np.testing.assert_array_equal(got, convolved(*hosts, **named))
+
+
+def test_operands_that_are_read_in_place_need_not_be_aligned(gpu_model):
+    x, weight = whole(2, 16, 24), whole(20, 16, 1)
+    shifted = [cw.reshape(cw.asarray(np.append(a.flat[0], a))[1:], a.shape) for a in (x, weight)]
+    assert "in place" in str(cw.explain(cw.nn.conv, *shifted))
+    np.testing.assert_array_equal(cw.to_numpy(cw.nn.conv(*shifted)), convolved(x, weight))
+
+
+@pytest.mark.parametrize("filters", [2, 12])
+def test_indices_of_64_bits_give_the_same(described_gpu, monkeypatch, filters):
+    for module in implicit, stencil:
+        monkeypatch.setattr(module, "index_dtype", lambda *_: np.dtype("int64"))
+    hosts = whole(2, 5, 6, 11), whole(filters, 5, 2, 3)
+    got = cw.nn.conv(*[cw.asarray(x, device=described_gpu("narrow")) for x in hosts], padding=2)
+    np.testing.assert_array_equal(cw.to_numpy(got), convolved(*hosts, padding=2))
