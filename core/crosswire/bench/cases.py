@@ -89,7 +89,7 @@ def _eps(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).eps) if dtypes.kind(dtype) in "fc" else 0.0
 
 
-def _tolerance(dtype: DType, roundings: float) -> float:
+def tolerance(dtype: DType, roundings: float) -> float:
     """One rounding to the dtype, and some in the dtype that it accumulates in."""
     return _eps(dtype) + roundings * _eps(dtypes.widened(dtype))
 
@@ -137,7 +137,7 @@ def reduction(
         name,
         inputs,
         _by_numpy(name, checked, axis=axis),
-        _tolerance(result, 64),
+        tolerance(result, 64),
         {"axis": axis},
         layout,
         checked,
@@ -161,7 +161,7 @@ def rows(
         name,
         lambda: [values(shape, dtype), *(values(shape[-1:], dtype, i + 1) for i in range(extras))],
         _by_numpy(name, checked, **params),
-        _tolerance(dtype, 64),
+        tolerance(dtype, 64),
         params,
         layout,
         checked,
@@ -186,7 +186,7 @@ def matmul(
         "matmul",
         lambda: [values((batch, m, k), dtype), values((batch, k, n)[shared:], dtype, 7)],
         truth,
-        _tolerance(dtype, 7 + 2 * math.sqrt(k)),
+        tolerance(dtype, 7 + 2 * math.sqrt(k)),
         layout=layout,
         checked=(items, lines),
         dtype=dtype,
@@ -211,9 +211,9 @@ def eigh(batch: int, n: int, dtype: DType = dtypes.float32, name: str = "eigh") 
             errors.append(distance(v * outputs[0][:, None] @ v.mT.conj(), x))
         return float(np.max(errors))
 
-    label, tolerance = _label(name, dtype.name, (batch, n, n)), _eps(dtype) * 16 * (n + 4)
+    label, allowed = _label(name, dtype.name, (batch, n, n)), _eps(dtype) * 16 * (n + 4)
     return Case(
-        "eigh", label, name, inputs, truth, tolerance, checked=checked, dtype=dtype, error=error
+        "eigh", label, name, inputs, truth, allowed, checked=checked, dtype=dtype, error=error
     )
 
 
@@ -233,4 +233,4 @@ def csr(
         return matrix @ x
 
     label = _label("csr", dtype.name, label, *[f"@ {columns} columns"][:columns])
-    return Case("csr", label, "csr", inputs, truth, _tolerance(dtype, 256), dtype=dtype)
+    return Case("csr", label, "csr", inputs, truth, tolerance(dtype, 256), dtype=dtype)

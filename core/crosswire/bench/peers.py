@@ -261,6 +261,11 @@ class Torch(Library):
             self._driver.synchronize(self.place)
 
     def function(self, name: str, **params: Any) -> Function:
+        if name.startswith("conv") or name.endswith("_pool"):
+            # By default cuDNN would round float32 factors to TF32, and would not time its kernels.
+            self.xp.backends.cudnn.allow_tf32, self.xp.backends.cudnn.benchmark = False, True
+            ranks = {n + 2: getattr(self.xp.nn.functional, f"{name}{n}d") for n in (1, 2, 3)}
+            return lambda x, *others: ranks[x.ndim](x, *others, **params)
         if "axis" in params:
             params["dim"] = params.pop("axis")
         if name in ("var", "std"):

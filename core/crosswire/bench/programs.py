@@ -10,6 +10,7 @@ import crosswire as cw
 from crosswire.bench import (
     cases,
     construction,
+    convolutions,
     copies,
     kernels,
     matrices,
@@ -180,6 +181,7 @@ def added_device(device: Device) -> Iterator[Row]:
 
 
 PROGRAMS: dict[str, Callable[[Device], Iterable[Row]]] = {
+    "conv": convolutions.rows,
     "jit": jitted,
     "gradients": gradients,
     "fusion": by_hand,
