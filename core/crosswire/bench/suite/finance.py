@@ -46,7 +46,7 @@ def _tree(r: Draw, options: int, steps: int) -> list[Any]:
     return [*_options(r, options)[:2], moves]
 
 
-@program(_tree, gpu=(2**17, 24), cpu=(2**14, 24), tiny=(7, 4), part=(np.s_[::31],) * 2)
+@program(_tree, gpu=(2**17, 24), cpu=(2**15, 24), tiny=(7, 4), part=(np.s_[::31],) * 2)
 def american_put(xp: Any, spot: Any, strike: Any, moves: Any) -> Any:
     prices = spot[:, None] * xp.exp(0.04 * moves)
     value = xp.maximum(strike[:, None] - prices, 0.0)
@@ -76,7 +76,7 @@ def _bonds(r: Draw, bonds: int, payments: int) -> list[Any]:
     return [flows, flows.sum(axis=1) * r.uniform(bonds, low=0.5, high=0.9), times]
 
 
-@program(_bonds, gpu=(2**18, 60), cpu=(2**14, 60), tiny=(7, 11), part=(np.s_[::97],) * 2)
+@program(_bonds, gpu=(2**18, 60), cpu=(2**15, 60), tiny=(7, 11), part=(np.s_[::97],) * 2)
 def bond_yields(xp: Any, flows: Any, price: Any, times: Any) -> Any:
     rate = xp.zeros_like(price)
     for _ in range(5):

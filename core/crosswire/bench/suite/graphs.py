@@ -21,7 +21,7 @@ def pagerank(xp: Any, sources: Any, targets: Any, degree: Any) -> Any:
     return rank
 
 
-@program(lambda r, n: [r.uniform(n, n, low=0.01) ** 2], gpu=(768,), cpu=(224,), tiny=(7,))
+@program(lambda r, n: [r.uniform(n, n, low=0.01) ** 2], gpu=(768,), cpu=(320,), tiny=(7,))
 def shortest_paths(xp: Any, distance: Any) -> Any:
     for _ in range(3):
         by_way = xp.min(distance[:, :, None] + distance[None, :, :], axis=1)

@@ -10,7 +10,7 @@ from crosswire.bench.suite.program import Draw, program
 @program(
     lambda r, n, c, side: [r.normal(n, c, side, side) + 1, r.normal(c, 1, 1), r.normal(c, 1, 1)],
     gpu=(64, 64, 56),
-    cpu=(16, 64, 56),
+    cpu=(40, 64, 56),
     tiny=(3, 5, 7),
 )
 def batch_norm(xp: Any, x: Any, gain: Any, bias: Any) -> Any:
@@ -92,7 +92,7 @@ def _optimiser(r: Draw, layers: int, width: int) -> list[Any]:
     ]
 
 
-@program(_optimiser, gpu=(6, 384), cpu=(6, 256), tiny=(1, 3))
+@program(_optimiser, gpu=(6, 512), cpu=(6, 384), tiny=(1, 3))
 def adam_step(xp: Any, *state: Any) -> Any:
     norm = xp.sqrt(sum([xp.sum(gradient**2) for gradient in state[1::4]]))
     scale, updated = xp.minimum(100 / norm, 1.0), []

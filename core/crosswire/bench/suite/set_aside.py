@@ -10,7 +10,7 @@ import numpy as np
 from crosswire.bench.suite.program import Draw, program
 
 
-@program(lambda r, n: [r.whole(n, 3, below=4096) / 256], gpu=(8000,), cpu=(1500,), tiny=(29,))
+@program(lambda r, n: [r.whole(n, 3, below=4096) / 256], gpu=(8000,), cpu=(2500,), tiny=(29,))
 def soft_spheres(xp: Any, position: Any) -> Any:
     offset = position[:, None, :] - position[None, :, :]
     offset = offset - 16 * xp.round(offset / 16)
@@ -64,7 +64,7 @@ def stereo_disparity(xp: Any, left: Any, right: Any) -> Any:
 @program(
     lambda r, n: [r.normal(n, n), r.weights(8, 8), r.uniform(8, 8)],
     gpu=(4096,),
-    cpu=(1024,),
+    cpu=(1536,),
     tiny=(16,),
 )
 def block_denoising(xp: Any, image: Any, basis: Any, threshold: Any) -> Any:
@@ -93,7 +93,7 @@ def _chains(r: Draw, chains: int, steps: int, states: int) -> list[Any]:
     return [r.indices(chains, steps, below=50), r.normal(50, states), r.normal(states, states)]
 
 
-@program(_chains, gpu=(2**15, 8, 24), cpu=(1024, 8, 24), tiny=(5, 3, 7), part=(np.s_[::31],))
+@program(_chains, gpu=(2**15, 8, 24), cpu=(2048, 8, 24), tiny=(5, 3, 7), part=(np.s_[::31],))
 def hidden_markov(xp: Any, seen: Any, emission: Any, transition: Any) -> Any:
     belief = emission[seen[:, 0]]
     for step in range(1, seen.shape[1]):
@@ -139,7 +139,7 @@ def _regression(r: Draw, n: int, k: int, hidden: int) -> list[Any]:
     return [r.normal(n, k), r.uniform(n, 1), r.weights(k, hidden), r.weights(hidden, 1)]
 
 
-@program(_regression, gpu=(2**17, 32, 64), cpu=(2**14, 32, 64), tiny=(13, 3, 5))
+@program(_regression, gpu=(2**17, 32, 64), cpu=(2**15, 32, 64), tiny=(13, 3, 5))
 def backpropagation(xp: Any, x: Any, target: Any, first: Any, second: Any) -> Any:
     hidden = xp.tanh(x @ first + 0.1)
     error = (hidden @ second - target) / x.shape[0]

@@ -43,7 +43,7 @@ def _mixture(r: Draw, n: int, k: int, axes: int) -> list[Any]:
     return [r.normal(n, axes), r.normal(k, axes), r.uniform(k, axes, low=1, high=2), r.normal(k)]
 
 
-@program(_mixture, gpu=(2**19, 16, 8), cpu=(2**15, 16, 8), tiny=(23, 3, 2))
+@program(_mixture, gpu=(2**19, 16, 8), cpu=(2**17, 16, 8), tiny=(23, 3, 2))
 def gaussian_mixture(xp: Any, x: Any, means: Any, variances: Any, log_prior: Any) -> Any:
     terms = (x[:, None, :] - means) ** 2 / variances + xp.log(variances)
     log_joint = log_prior - 0.5 * xp.sum(terms, axis=-1)
