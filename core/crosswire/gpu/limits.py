@@ -4,6 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 from crosswire.errors import PluginError
+from crosswire.lang.clusters import LARGEST_CLUSTER
 from crosswire.lang.ir import Target
 from crosswire.plugin import Device, DeviceInfo, dtypes
 
@@ -12,6 +13,8 @@ THREADS_PER_UNIT = 2048
 LARGEST_GROUP = 1024
 SMALLEST_GROUP, LEAST_SHARED_BYTES = 64, 16 << 10
 """What every kernel may count on."""
+CLUSTERS_FROM_UNITS = 32
+"""A smaller slice of a GPU may have too few neighbouring compute units for a cluster."""
 
 
 class Limits(NamedTuple):
@@ -28,6 +31,12 @@ class Limits(NamedTuple):
     shared_bytes: int
     """The most shared memory of a group. It is at least 16 KiB."""
     target: Target
+
+    @property
+    def cluster(self) -> int:
+        """The most groups that a `lang.Team` may span."""
+        has = self.target.has("cluster_barrier") and self.units >= CLUSTERS_FROM_UNITS
+        return LARGEST_CLUSTER if has else 1
 
 
 def shortfall(info: DeviceInfo) -> str:

@@ -8,9 +8,11 @@ from crosswire.lang.atomics import (
     atomic_add,
     atomic_compare_exchange,
     atomic_exchange,
+    atomic_load,
     atomic_max,
     atomic_min,
     atomic_or,
+    atomic_store,
 )
 from crosswire.lang.complexes import make_complex
 from crosswire.lang.conversions import cast
@@ -63,9 +65,11 @@ __all__ = [
     "atomic_add",
     "atomic_compare_exchange",
     "atomic_exchange",
+    "atomic_load",
     "atomic_max",
     "atomic_min",
     "atomic_or",
+    "atomic_store",
     "ballot",
     "barrier",
     "cast",

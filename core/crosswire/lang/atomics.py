@@ -25,6 +25,20 @@ def atomic_exchange(pointer: Pointer, value: Any) -> Any:
     return _native("exchange", pointer, value)
 
 
+def atomic_load(pointer: Pointer) -> Any:
+    """An int64 of global memory, which another group may be changing by `atomic_store`.
+
+    A target has these two only if it runs a group on each compute unit at the same time. So where a
+    launch has no more groups than that, they may wait for each other.
+    """
+    return _native("load", pointer)
+
+
+def atomic_store(pointer: Pointer, value: Any) -> None:
+    """Write an int64 of global memory, which other groups may be waiting for."""
+    _native("store", pointer, value)
+
+
 def _update(name: str, pointer: Pointer, value: Any) -> Any:
     value, dtype = cast(value, pointer.dtype), pointer.dtype
     if dtype.kind == "c" and name == "add":

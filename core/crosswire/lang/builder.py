@@ -35,7 +35,7 @@ class Builder:
     ) -> None:
         self.target, self.group_size = target, group_size
         self.default_int, self.default_float = default_int, default_float
-        self.name, self.resident = "", 0
+        self.name, self.resident, self.cluster = "", 0, 1
         self.body: ir.Body = []
         self.root = self.body
         self.jumps: list[Any] = []

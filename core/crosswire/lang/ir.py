@@ -20,6 +20,7 @@ is assigned only as control leaves a body, so within a body it can be used like 
 | those in `MATH` | as in C's library |
 | `multiply_high`, `count_ones`, `leading_zeros` | of 32 or 64 bits without a sign |
 | `offset`, `address` | a pointer plus elements, seen as any dtype; a pointer as uint64 |
+| `of_peer` | a pointer to shared memory, moved to a group of this cluster |
 | `load`, `store` | take a pointer, an index and then the values. `count` neighbours move at once |
 | `component` | one of the values of a load, by a constant number |
 | `atomic_add` and the like | take a pointer, an index and values, and give the old value |
@@ -83,12 +84,14 @@ MATH = frozenset(
     ]
 )
 ATOMICS = frozenset(
-    f"atomic_{name}" for name in ("add", "min", "max", "or", "exchange", "compare_exchange")
+    f"atomic_{name}"
+    for name in ("add", "min", "max", "or", "exchange", "compare_exchange", "load", "store")
 )
 EFFECTS = ATOMICS | {
     "store",
     "barrier",
     "sub_group_barrier",
+    "cluster_barrier",
     "fence",
     "keep_apart",
     "index",
@@ -253,6 +256,8 @@ class Function:
     group_size: int = 1
     resident: int = 0
     """How many groups should fit on a compute unit at once, or 0 for any number."""
+    cluster: int = 1
+    """How many neighbouring groups along axis 0 run together, and see each other's memory."""
 
 
 def bodies(statement: Statement) -> tuple[Body, ...]:

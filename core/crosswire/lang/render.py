@@ -107,6 +107,8 @@ class _Renderer:
         name = self._fresh(function.name)
         parameters, fields = self._parameters()
         shared, dynamic = self._shared_memory()
+        if function.cluster > 1:  # A group's shared memory exists only once that group runs.
+            self._line(1, f"{dialect.operations['cluster_barrier']};")
         waiting = dialect.before_memory
         for run in _runs(self._top):
             if waiting and any(map(_must_wait, ir.walk(run))):
@@ -118,6 +120,8 @@ class _Renderer:
         head = dialect.kernel.format(
             name=name, size=function.group_size, resident=function.resident
         )
+        if function.cluster > 1:
+            head = head.removesuffix(name) + dialect.cluster.format(function.cluster) + name
         code = "\n".join(
             [
                 *self._vectors.values(),
@@ -340,7 +344,7 @@ class _Renderer:
 
     def _expression(self, node: ir.Operation, args: list[_Text]) -> tuple[str, int]:
         op, kind = node.op, self._type(node)
-        given = node.args[-1].dtype if node.args else node.dtype
+        given = node.args[-1].dtype if node.args and op not in ir.ATOMICS else node.dtype
         if op in ("load", "store") or op in ir.ATOMICS:
             pointer, index = _within(args[0], _ATOM), args[1]
             address = pointer if index.text == "0" else f"({pointer} + {_within(index, 13)})"

@@ -80,4 +80,5 @@ def traced(
         pruned(builder.body),
         builder.group_size,
         builder.resident,
+        builder.cluster,
     )

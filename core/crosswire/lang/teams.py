@@ -11,6 +11,7 @@ from typing import Any
 
 from crosswire.lang import trees
 from crosswire.lang.builder import current
+from crosswire.lang.clusters import cluster_barrier, cluster_rank, of_peer
 from crosswire.lang.conversions import value_of
 from crosswire.lang.elementwise import where
 from crosswire.lang.groups import (
@@ -41,6 +42,9 @@ class Team:
 
     Teams follow one another in the group if ``apart`` is 1, and otherwise they interleave. Every
     work-item of the group must make each call, unless the team is `in_sub_group`.
+
+    On a target that has ``cluster_barrier``, teams may span a few neighbouring groups along axis 0,
+    which all make each call. Such teams can only `reduce`.
     """
 
     size: int
@@ -49,6 +53,8 @@ class Team:
     @property
     def member(self) -> Any:
         """This work-item's number in its team."""
+        if self.groups > 1:
+            return cluster_rank(self.groups) * self._in_group.size + self._in_group.member
         return local_id() // self.apart % self.size
 
     @property
@@ -56,12 +62,21 @@ class Team:
         """This team's number in the group."""
         span = self.apart * self.size
         place = local_id() % self.apart
-        return place if span == group_size() else local_id() // span * self.apart + place
+        return place if span >= group_size() else local_id() // span * self.apart + place
 
     @property
     def in_sub_group(self) -> bool:
         """Whether it needs neither shared memory nor barriers."""
         return self._lanes == self.size
+
+    @property
+    def groups(self) -> int:
+        """The work-groups that it spans."""
+        return max(1, self.size * self.apart // group_size())
+
+    @property
+    def _in_group(self) -> "Team":
+        return Team(self.size // self.groups, self.apart)
 
     @property
     def _lanes(self) -> int:
@@ -74,6 +89,8 @@ class Team:
 
         Without ``to_all``, only member 0 gets the result.
         """
+        if self.groups > 1:
+            return self._across_groups(self._in_group.reduce(value, join), join)
         lanes, member = self._lanes, self.member
         value = self._across(trees.mapped(value_of, value), join, lanes)
         if self.in_sub_group:
@@ -153,6 +170,20 @@ class Team:
         return value
 
     @function
+    def _across_groups(self, value: Any, join: Join) -> Any:
+        """Each group writes its value to all, so that none is accessed after the barrier."""
+        own, rank = self._in_group, cluster_rank(self.groups)
+        slots = own._slots(value, self.groups, cluster_barrier)
+        for first in unrolled(0, self.groups, own.size):
+            if first + own.member < self.groups:
+                slots.of_peer(first + own.member)[rank] = value
+        cluster_barrier()
+        value = slots[0]
+        for i in unrolled(1, self.groups):
+            value = join(value, slots[i])
+        return value
+
+    @function
     def _narrowed(self, slots: "_Slots", parts: int, join: Join, most: int) -> int:
         """Join partial results in place until at most ``most`` are left, and give their number."""
         if parts <= most:
@@ -185,24 +216,26 @@ class Team:
                 slots[place] = join(slots[member // run * run * step - 1], slots[place])
             barrier()
 
-    def _slots(self, value: Any, parts: int) -> "_Slots":
+    def _slots(self, value: Any, parts: int, wait: Callable[[], None] = barrier) -> "_Slots":
         """Room for one more value than ``parts``, which no work-item is still reading.
 
         Two sets of buffers take turns, so that no barrier is needed ahead of the first write. In a
         branch or a loop the turns are not known, so a third set is used, after a barrier.
         """
+        if self.groups > 1:
+            raise TypeError("a team that is larger than a work-group can only reduce")
         builder, teams = current(), group_size() // self.size
         if builder.body is builder.root and not any(label.paths for label in builder.jumps):
-            turn = next(builder.notes.setdefault("turns", count())) % 2
+            turn = next(builder.notes.setdefault(("turns", wait), count())) % 2
         else:
             turn = 2
-            barrier()
+            wait()
         pointers, used = [], dict[Any, int]()
         for leaf in trees.leaves(value):
             dtype, length = widened(leaf.dtype), teams * (parts + 1)
             start = used.get(dtype, 0)
             used[dtype] = start + length
-            whole = builder.notes.setdefault(("slots", turn, dtype), shared(dtype, 1))
+            whole = builder.notes.setdefault(("slots", wait, turn, dtype), shared(dtype, 1))
             whole.base.length = max(whole.base.length, used[dtype] * len(leaf.nodes))
             pointers.append(whole + start + self.number)
         return _Slots(value, pointers, teams)
@@ -213,6 +246,9 @@ class _Slots:
 
     def __init__(self, model: Any, pointers: list[Pointer], stride: int) -> None:
         self._model, self._pointers, self._stride = model, pointers, stride
+
+    def of_peer(self, rank: Any) -> "_Slots":
+        return _Slots(self._model, [of_peer(each, rank) for each in self._pointers], self._stride)
 
     def __getitem__(self, index: Any) -> Any:
         loaded = iter([pointer[index * self._stride] for pointer in self._pointers])

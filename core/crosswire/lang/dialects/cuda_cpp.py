@@ -25,6 +25,8 @@ _CUDA = Dialect(
         **for_each(WORDS, _ORDERING | _BITWISE),
         **for_each(WIDE_WORDS, _ORDERING | _WIDE_BITWISE),
         "atomic_add.float32": "atomicAdd({0}, {1})",
+        "atomic_load.int64": "*(volatile {type}*){0}",
+        "atomic_store.int64": "*(volatile {type}*){0} = {1}",
         "local_id": "(int)threadIdx.x",
         "group_id": "({type})blockIdx.{axis}",
         "group_count": "({type})gridDim.{axis}",
@@ -72,6 +74,14 @@ _CUDA = Dialect(
 _DEPENDENT_LAUNCH = (
     'asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");'
 )
+_CLUSTERS = {
+    "cluster_barrier": 'asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")',
+    "of_peer": "of_peer({0}, {1})",
+}
+_OF_PEER = (
+    "template <class T> FUNCTION T* of_peer(T* p, int rank) "
+    '{ asm("mapa.u64 %0, %0, %1;" : "+l"(p) : "r"(rank)); return p; }'
+)
 
 
 def cuda(generation: int) -> Dialect:
@@ -80,4 +90,7 @@ def cuda(generation: int) -> Dialect:
         {"atomic_add.float64": "atomicAdd({0}, {1})"} if generation >= 60 else {},
         before_memory=_DEPENDENT_LAUNCH if generation >= 90 else "",
     )
+    if generation >= 90:
+        cluster = "__cluster_dims__({0}, 1, 1) "
+        dialect = dialect.extended(_CLUSTERS, preamble={"of_peer": _OF_PEER}, cluster=cluster)
     return with_newer_instructions(dialect, generation)

@@ -56,6 +56,9 @@ class Dialect:
     """The line that forbids fusing ``a * b + c``, and the line that allows it."""
     before_memory: str = ""
     """A statement to put ahead of the first access to memory."""
+    cluster: str = ""
+    """What precedes the name of a kernel whose groups form clusters of ``{0}``. It goes with the
+    operations ``cluster_barrier`` and ``of_peer``."""
     offsets: bool = False
     """A pointer is passed as a buffer, and as an offset in bytes among the numbers."""
     most_static_shared: int = 1 << 62

@@ -105,6 +105,8 @@ def _with_ptx_shuffles(dialect: Dialect) -> Dialect:
         "ballot": "ptx_ballot({0})",
         "sub_group_barrier": 'asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")',
         "fence": 'asm volatile("membar.gl;" ::: "memory")',
+        "atomic_load.int64": "*(volatile global {type}*){0}",
+        "atomic_store.int64": "*(volatile global {type}*){0} = {1}",
     }
     vote = "{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; }"
     preamble = assembly("ptx_ballot", vote, "rr")
