@@ -97,6 +97,17 @@ def test_layer_norm_matches_float64(draw):
     assert_close(cw.nn.layer_norm(x, weight), expected)
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 20000), 1), ((300, 50257), 1), ((150, 131072), 1), ((20000, 45), 0)]
+)
+def test_long_rows_are_held_by_clusters_or_stored_in_rounds(card, shape, axis):
+    host = np.random.default_rng(0).standard_normal(shape, np.float32)
+    x, wide = cw.asarray(host), widened(host)
+    assert_close(cw.nn.log_softmax(x, axis=axis), scipy.special.log_softmax(wide, axis))
+    expected = (wide - wide.mean(1)[:, None]) / np.sqrt(wide.var(1)[:, None] + 1e-5)
+    assert_close(cw.nn.layer_norm(x, x[0], x[1]), expected * wide[0] + wide[1])
+
+
 @pytest.mark.parametrize("width", [65, 1023, 4099, 70001, 600011])
 def test_peeled_rows_are_right_wherever_each_operand_starts(card, width):
     rng = np.random.default_rng(width)

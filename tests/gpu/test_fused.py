@@ -134,9 +134,9 @@ def test_a_kernel_is_not_resized_for_other_strides_or_wider_indices(gpu_model):
         ((9, 1024), 1, np.float32, "rows in registers", {"width": 4, "apart": 1}),
         ((11, 1021), 1, np.float16, "rows in registers", {"peels": True}),
         ((150, 45), 0, np.float32, "rows in registers", {"width": 1}),
-        ((19, 33001), 1, np.float32, "rows streamed", {}),
-        ((1, 70001), 1, np.float16, "rows in parts", {"peels": True}),
-        ((9001, 7), 0, np.float32, "rows in parts", {"apart": 8}),
+        ((2, 33001), 1, np.float32, "rows streamed", {}),
+        ((1, 270001), 1, np.float16, "rows in parts", {"peels": True}),
+        ((17001, 7), 0, np.float32, "rows in parts", {"apart": 8}),
     ],
 )
 def test_each_schedule_gives_the_softmax(gpu_model, shape, axis, dtype, name, facts):
@@ -151,6 +151,27 @@ def test_each_schedule_gives_the_softmax(gpu_model, shape, axis, dtype, name, fa
     given = cw.asarray(x, device=device)
     assert facts.items() <= schedule_of(softmax, given)._asdict().items()
     assert_rounded(routed(name, softmax, given), scipy.special.softmax(x.astype(float), axis))
+
+
+@on_one_model
+def test_long_rows_that_lie_across_memory_in_the_input_alone_are_copied_first(gpu_model):
+    x = noise(9001, 64, dtype=np.float32)
+    given = cw.asarray(x).T
+    assert cw.explain(cw.nn.softmax, given).routes[0].kind == "convert"
+    assert_rounded(cw.to_numpy(cw.nn.softmax(given)), scipy.special.softmax(x.T.astype(float), 1))
+
+
+@pytest.mark.parametrize("gpu_model", ["wide"], indirect=True)
+@pytest.mark.parametrize(("length", "dtype"), [(20004, np.float32), (27261, np.float16)])
+def test_work_items_that_hold_much_store_it_in_rounds(gpu_model, length, dtype):
+    def function(x, weight):
+        return fused(centred, x, weight, axis=1)
+
+    x, weight = noise(2, 3, length, dtype=dtype)
+    given = cw.asarray(x), cw.asarray(weight)
+    assert schedule_of(function, *given).rounds > 1
+    expected = (x - x.min(1, keepdims=True)) * weight
+    np.testing.assert_array_equal(routed("rows in registers", function, *given), expected)
 
 
 def centred(f, x, weight):
@@ -182,11 +203,11 @@ def test_wide_weights_are_shifted_beside_a_peeled_narrow_row(gpu_model):
 def test_tiles_and_rows_work_with_64_bit_indices(gpu_model, monkeypatch):
     for module in rows, tiled:
         monkeypatch.setattr(module, "index_dtype", lambda call: np.dtype(np.int64))
-    x = noise(3, 71, 303, dtype=np.int16)
+    x = noise(13, 71, 303, dtype=np.int16)
     given = cw.asarray(x)
-    got = routed("elementwise, tiled", cw.add, cw.zeros((3, 303, 71), dtype=cw.int16), given.mT)
+    got = routed("elementwise, tiled", cw.add, cw.zeros((13, 303, 71), dtype=cw.int16), given.mT)
     np.testing.assert_array_equal(got, x.transpose(0, 2, 1))
-    for shape, name in ((213, 303), "rows in registers"), ((1, x.size), "rows in parts"):
+    for shape, name in ((923, 303), "rows in registers"), ((1, x.size), "rows in parts"):
         own, right = cw.reshape(given, shape), x.reshape(shape)
         got = routed(name, lambda x: fused(centred, x, x, axis=1), own)
         np.testing.assert_array_equal(got, (right - right.min(1)[:, None]) * right)

@@ -10,6 +10,7 @@ from crosswire import lang
 from crosswire.gpu.common import vectors
 from crosswire.gpu.fused.row_schedules import Schedule, peeled_body
 from crosswire.lang import Pointer, Value
+from crosswire.lang.groups import keep_apart
 from crosswire.plugin.dtypes import uint32
 from crosswire.plugin.layout import ceil_div
 
@@ -32,16 +33,27 @@ def body_of(leader: Pointer, length: Value, schedule: Schedule) -> Body:
 
 
 class Piece:
-    """A work-item's share of the piece that begins at ``start`` in a row's body."""
+    """A work-item's share of the piece that begins at ``start`` in a row's body.
 
-    def __init__(self, schedule: Schedule, body: Body, member: Value, start: Any = 0) -> None:
+    It may be only ``some`` of its vectors. The loose elements go with the last of all.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        body: Body,
+        member: Value,
+        start: Any = 0,
+        some: slice = slice(None),
+    ) -> None:
         team, width, count = schedule.team, schedule.width, schedule.vectors
-        first, self.width = start + member * width, width
-        self.starts = [body.head + first + b * team * width for b in range(count)]
+        first, own = start + member * width, range(count)[some]
+        self.width, self.peels = width, schedule.peels
+        self.starts = [body.head + first + b * team * width for b in own]
         # A team holds no more vectors of a whole row than it must, so only its last can be missing.
         sure = 0 if schedule.streams else count if team == 1 else count - 1
-        self.has_vector = [b < sure or b * team * width < body.length - first for b in range(count)]
-        most_loose = 4 * (width - 1) * schedule.peels
+        self.has_vector = [b < sure or b * team * width < body.length - first for b in own]
+        most_loose = 4 * (width - 1) * schedule.peels * (own.stop == count)
         numbers = [member + i * team for i in range(ceil_div(most_loose, team))]
         self.loose = [
             (lang.where(n < body.head, n, n + body.length), (n < body.loose) & (start == 0))
@@ -74,7 +86,7 @@ class Piece:
             held = each_vector(one_by_one)
         elif is_aligned or self._is_aligned(row):
             held = each_vector(lambda at: vectors.load_parts(row + at, width))
-        elif self.loose:
+        elif self.peels:
             held = each_vector(lambda at: vectors.load_shifted_parts(row + at, width))
         else:
             held = each_vector(one_by_one)
@@ -89,6 +101,8 @@ class Piece:
             for b, at in enumerate(self.starts):
                 if self.has_vector[b]:
                     (row + at * apart).store(values[b * width : (b + 1) * width])
+                    if width > 1:
+                        keep_apart()
         else:
             for b, at in enumerate(self.starts):
                 if self.has_vector[b]:
@@ -100,22 +114,3 @@ class Piece:
 
     def _is_aligned(self, row: Pointer) -> Any:
         return (row + self.starts[0]).is_aligned(self.width)
-
-
-def store_staged(out: Pointer, rows: Value, values: list[Any]) -> None:
-    """Write a dense output, of which each work-item holds the row with its own number.
-
-    Neighbours would each store to another sector. So they line their rows up in shared memory,
-    and store them as the one run that they are.
-    """
-    length, group, lanes = len(values), lang.group_size(), lang.target().sub_group
-    span = lanes if lanes > 1 else group
-    lane = lang.local_id() % span
-    run = lang.shared(out.dtype, group * length) + (lang.local_id() - lane) * length
-    for i, value in enumerate(values):
-        run[lane * length + i] = value
-    (lang.sub_group_barrier if lanes > 1 else lang.barrier)()
-    first = (lang.group_id() * group + lang.local_id() - lane) * length
-    for i in lang.unrolled(0, length * span, span):
-        if i < rows * length - first - lane:
-            vectors.as_stored(out)[first + lane + i] = vectors.as_stored(run)[lane + i]

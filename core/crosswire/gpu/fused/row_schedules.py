@@ -2,12 +2,14 @@
 
 import math
 from functools import lru_cache
+from itertools import product
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from crosswire import gpu
-from crosswire.gpu.common.teams import fitting_group
+from crosswire.gpu.common.teams import RESIDENT_ITEMS, fitting_group
 from crosswire.gpu.common.vectors import SECTOR_BYTES, WORD_BYTES
 from crosswire.gpu.fused.row_totals import bytes_joined_at_once
+from crosswire.gpu.limits import LARGEST_GROUP
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Call, Device, Program
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
@@ -26,6 +28,12 @@ COALESCED = 32
 """The work-items whose accesses a GPU combines, with or without shuffles among them."""
 STREAMED_APART = 16
 """The rows side by side in a group, where they are too long to hold and lie across memory."""
+CLUSTERED_GROUPS = 256, 512, 1024
+"""The sizes of a cluster's groups. The first is for many rows that run along memory."""
+ROUND_BYTES = 32
+"""Of each value in one round of outputs, where a work-item holds more than is usual."""
+SPLIT_FROM_BYTES = Threshold("rows bytes to split", 512 << 10, (128 << 10, 2 << 20))
+"""One group streams fewer bytes than this in less time than OpenCL takes for more launches."""
 MOST_PIECES = 1024
 """The most pieces that one work-item adds up in turn, which bounds the rounding error."""
 MOST_PARTS = 65535
@@ -54,6 +62,25 @@ class Schedule(NamedTuple):
     """A row has several pieces, so each pass loads it again."""
     stages: bool = False
     """Each work-item holds a whole row of the one dense output, and stores it by shared memory."""
+    rounds: int = 1
+    """Outputs are computed in so many, each of which loads its own share of a norm's weights."""
+    resident: int = 0
+    """The groups that should fit on a compute unit, if the compiler needs to be told."""
+
+    @property
+    def stored(self) -> int:
+        """The vectors of one round."""
+        return ceil_div(self.vectors, self.rounds)
+
+    @property
+    def cluster(self) -> int:
+        """The groups that a team spans."""
+        return ceil_div(self.team * self.apart, self.group)
+
+    @property
+    def rows(self) -> int:
+        """The rows that those groups take."""
+        return self.group * self.cluster // self.team
 
 
 class _Layout(NamedTuple):
@@ -70,6 +97,8 @@ class _Layout(NamedTuple):
     width: int
     """The widest vector that the operands allow."""
     largest_group: int
+    reduced_inputs: int
+    """The inputs that move along a row and that reductions need, each of which takes registers."""
 
 
 def walks_of(along: Loops) -> tuple[Walk, ...]:
@@ -104,10 +133,21 @@ def schedule(
         usual = min(2 * usual, most)
 
     largest, apart = layout.largest_group, layout.apart
-    if count > most * largest // layout.least_apart:
+    few, fits = rows < limits.units, count <= most * largest // layout.least_apart
+    if count > usual * largest // layout.least_apart and (few or not fits):
+        groups = [size for size in CLUSTERED_GROUPS[few or apart > 1 :] if size <= largest]
+        for group, beside in product(groups, (apart, layout.least_apart)):
+            team = min(next_power_of_two(ceil_div(count, usual)), group // beside * limits.cluster)
+            if team * beside > group and count <= most * team:
+                plan = Schedule(group, team, beside, width, ceil_div(count, team), peels)
+                fills = rows * team * 4 > limits.threads
+                return _in_rounds(plan, layout) if fills else plan, 1
+    if not fits:
         apart = min(neighbours, STREAMED_APART) if apart > 1 else 1
         pieces = ceil_div(count, largest // apart * usual)
         filling = limits.threads // largest // ceil_div(rows, apart)
+        if length * apart * layout.widest < SPLIT_FROM_BYTES.on(call.device):
+            filling = 1
         parts = min(max(filling, ceil_div(pieces, MOST_PIECES)), pieces, MOST_PARTS)
         return Schedule(largest, largest // apart, apart, width, usual, peels, streams=True), parts
 
@@ -125,7 +165,16 @@ def schedule(
         and (walks[out], across.strides[out]) == ("unit", (length,))
         and group * length * call.outputs[0].itemsize <= limits.shared_bytes
     )
-    return Schedule(group, team, apart, width, ceil_div(count, team), peels, stages=stages), 1
+    plan = Schedule(group, team, apart, width, ceil_div(count, team), peels, stages=stages)
+    holds_much = group == LARGEST_GROUP and plan.vectors * width * layout.held > usual_bytes
+    return _in_rounds(plan, layout) if holds_much and not stages else plan, 1
+
+
+def _in_rounds(plan: Schedule, layout: _Layout) -> Schedule:
+    """For work-items that hold much, whose registers then limit the groups that run at once."""
+    resident = RESIDENT_ITEMS // plan.group if layout.reduced_inputs == 1 else 0
+    nbytes = plan.vectors * plan.width * layout.held
+    return plan._replace(rounds=ceil_div(nbytes, ROUND_BYTES), resident=resident)
 
 
 @lru_cache(maxsize=1024)
@@ -155,7 +204,9 @@ def _layout(
     spread = limits.sub_group if apart > 1 else 1
     state_bytes = bytes_joined_at_once(program, spread < limits.sub_group)
     largest = fitting_group(device, limits.group, spread, state_bytes)
-    return _Layout(max(sizes), min(sizes), held, apart, least_apart, width, largest)
+    needed = program.needed([number for each in program.passes for number in each])
+    reduced = sum([k in needed for k in moving if k < len(program.inputs)])
+    return _Layout(max(sizes), min(sizes), held, apart, least_apart, width, largest, reduced)
 
 
 def _vector(layout: _Layout, length: int, usual_bytes: int) -> tuple[int, bool]:

@@ -1,10 +1,11 @@
 """Programs with reductions along rows: softmax, the norms, and what ``jit`` fuses.
 
 A team of work-items shares each row. If the row fits in their registers, memory is read and written
-once. A longer row is streamed: each pass loads it again, piece by piece. Where such rows are too
-few to fill the device, each is split into parts for several groups. A pass is then a launch, which
-leaves its totals in scratch memory for the later launches to join. A program whose outputs all come
-from the totals of one pass holds nothing, so it goes to the kernel of the ``reduce`` family.
+once. On a device with clusters, a team may be several groups for that. A longer row is streamed:
+each pass loads it again, piece by piece. Where such rows are very long and too few to fill the
+device, each is split into parts for several groups. A pass is then a launch, which leaves its
+totals in scratch memory for the later launches to join. A program whose outputs all come from the
+totals of one pass holds nothing, so it goes to the kernel of the ``reduce`` family.
 
 Spare teams repeat the last row, as they must reach every barrier, and store nothing. A work-item
 stores an element only after its last load of it, so an output may be one of the inputs.
@@ -17,12 +18,13 @@ from typing import Any, NamedTuple
 from crosswire import gpu, lang
 from crosswire.gpu import reduce
 from crosswire.gpu.common.nests import Nest, index_dtype, nest
+from crosswire.gpu.common.staging import store_staged
 from crosswire.gpu.common.steps import evaluate
 from crosswire.gpu.common.totals import State, load_state, state_bytes, store_state
 from crosswire.gpu.common.vectors import SECTOR_BYTES
 from crosswire.gpu.fused import row_schedules
-from crosswire.gpu.fused.row_pieces import Piece, body_of, store_staged
-from crosswire.gpu.fused.row_schedules import Schedule, Walk
+from crosswire.gpu.fused.row_pieces import Piece, body_of
+from crosswire.gpu.fused.row_schedules import COALESCED, Schedule, Walk
 from crosswire.gpu.fused.row_totals import join_each, joined, totals_of
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Answer, Call, Convert, Program, Spec, Unsupported, dtypes
@@ -50,6 +52,8 @@ def rows_in_registers(
 ) -> None:
     row = _Row(operands, rows, program, walks, plan)
     piece = Piece(plan, row.body, row.team.member)
+    if plan.resident:
+        lang.keep_resident(plan.resident)
     held: list[dict[int, Any]] = [{} for _ in piece.places]
     for reductions in _passes(program):
         totals = totals_of(program, reductions, streams=False)
@@ -57,7 +61,9 @@ def rows_in_registers(
         states = [total.several(xs, piece.used) for total, xs in zip(totals, columns, strict=True)]
         row.finish(reductions, totals, joined(row.team, totals, states, to_all=True))
     if plan.stages or row.is_wanted:
-        row.store_elements(piece, held)
+        for first in lang.unrolled(0, plan.vectors, plan.stored):
+            some = Piece(plan, row.body, row.team.member, some=slice(first, first + plan.stored))
+            row.store_elements(some, held[first * plan.width :][: len(some.places)])
         row.store_per_row()
 
 
@@ -130,8 +136,9 @@ class _Row:
         plan: Schedule,
     ) -> None:
         self.rows, self.program, self.walks, self.plan = rows, program, walks, plan
-        self.team, teams = lang.Team(plan.team, plan.apart), plan.group // plan.team
-        own = lang.group_id() * teams + self.team.number if teams > 1 else lang.group_id()
+        self.team, teams = lang.Team(plan.team, plan.apart), plan.rows
+        own = lang.group_id() // plan.cluster
+        own = own * teams + self.team.number if teams > 1 else own
         self.is_wanted = teams == 1 or own < rows.count
         self.number = lang.where(self.is_wanted, own, rows.count - 1)
         self.arrays = operands
@@ -256,13 +263,19 @@ def kernel(call: Call) -> Answer:
     program, device = call.program, call.device
     assert program is not None
     across, along = fold_program(call)
-    if across.size * along.size >= WORTH_TRANSPOSING and (copies := _copies(call, across, along)):
+    is_large = across.size * along.size >= WORTH_TRANSPOSING
+    if is_large and (copies := _copies(call, across, along)):
         return copies
     if streamed := reduce.of_row_totals(call):
         return streamed
     walks, index = row_schedules.walks_of(along), index_dtype(call)
     plan, parts = row_schedules.schedule(call, across, along, walks)
-    groups = ceil_div(across.size, plan.group // plan.team), parts
+    # Many rows that lie across memory in an input alone may fit a group once that is transposed.
+    is_long = (plan.streams or plan.cluster > 1) and across.shape[-1] >= COALESCED
+    is_mixed = is_large and is_long and walks[len(call.inputs)] == "unit"
+    if is_mixed and (copies := _copies(call, across, along, crossing=True)):
+        return copies
+    groups = ceil_div(across.size, plan.rows) * plan.cluster, parts
     steps = tuple([step for (step,) in along.strides])
     operands, rows = gpu.operands(call), Rows(across.size, along.size, nest(across, index), steps)
     launch = partial(gpu.launch, device, index=index, program=program, walks=walks, plan=plan)
@@ -281,12 +294,16 @@ def kernel(call: Call) -> Answer:
     return gpu.kernel("rows in parts", *runs, scratch=scratch)
 
 
-def _copies(call: Call, across: Loops, along: Loops) -> Convert | None:
-    """The request to copy inputs whose neighbours lie neither along a row nor in the next."""
+def _copies(call: Call, across: Loops, along: Loops, crossing: bool = False) -> Convert | None:
+    """The request to copy inputs whose neighbours lie neither along a row nor in the next.
+
+    With ``crossing``, those that have them in the next row are copied too.
+    """
     wanted = list(call.inputs)
     for k, spec in enumerate(call.inputs):
-        *outer, inner = (abs(stride) * spec.itemsize for stride in across.strides[k])
-        nearest = min(inner, abs(along.strides[k][0]) * spec.itemsize)
+        outer = [abs(stride) * spec.itemsize for stride in across.strides[k]]
+        nearest = abs(along.strides[k][0]) * spec.itemsize
+        nearest = nearest if crossing else min(outer.pop(), nearest)
         if nearest >= SECTOR_BYTES and any(0 < apart < SECTOR_BYTES for apart in outer):
             wanted[k] = spec.dense()
     return None if tuple(wanted) == call.inputs else Convert(*wanted)
