@@ -137,6 +137,20 @@ def test_indices_of_64_bits_give_the_same_solution(gpu_model, n, name, monkeypat
 
 
 @slow
+@pytest.mark.parametrize("gpu_model", ["wide"], indirect=True)
+@pytest.mark.parametrize(("n", "dtype"), [(37, "float32"), (50, "complex64"), (101, "complex128")])
+def test_two_groups_share_a_matrix_within_one_launch(small_gpu, monkeypatch, n, dtype):
+    if cw.device("opencl:0").info.compute_units < 2:
+        pytest.skip("the groups must run at the same time")
+    word = "*(volatile global {type}*){0}"
+    device = small_gpu({"atomic_load.int64": word, "atomic_store.int64": word + " = {1}"})
+    monkeypatch.setattr(eigh, "MEMBERS_FROM_BYTES", 0)
+    monkeypatch.setattr(eigh, "panels", None)
+    for x in hard_matrices(n, dtype):
+        assert_solved_by(BLOCKED, device, x, values_too=True)
+
+
+@slow
 def test_a_second_opencl_driver_compiles_the_blocked_kernels_correctly(monkeypatch):
     try:
         driver = cw.device("opencl:1")

@@ -5,13 +5,14 @@ solved by divide and conquer, and the vectors are transformed back:
 
 | Stage | A work-group for each matrix | Many groups for each matrix |
 |---|---|---|
-| to a tridiagonal matrix | `tridiagonal` | `panels` |
+| to a tridiagonal matrix | `tridiagonal` | `tridiagonal` too, or else `panels` |
 | its eigenproblem | `divide` | `merges` |
 | back | `reflect` | `reflect`, or block reflectors past its size |
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from types import ModuleType
 
 from crosswire import gpu
 from crosswire.errors import UnsupportedError
@@ -24,6 +25,13 @@ from crosswire.plugin.tuning import Threshold
 SPREAD_FROM_BYTES = Threshold("eigh bytes to spread", 256 << 10, (96 << 10, 1 << 20))
 """Of a matrix, if there are at least two compute units for each. One group of an H200 takes 0.02 ns
 for each byte in each step. At this size that equals a launch, if one takes 5 µs: an estimate."""
+# These two were set on an H200.
+MEMBERS_FROM_BYTES = 208 << 10
+"""On a smaller matrix, the groups' meetings take longer than the work that they share."""
+MEMBER_COLUMNS = 16
+"""The most columns of each group, where the device has room for so many groups."""
+MOST_MEMBER_BYTES = 512 << 10
+"""Of one group's columns. At 320 KiB an H200 still takes a fifth less time than for `panels`."""
 SCRATCH_BYTES = 512 << 20
 """A batch that would need more is solved in parts, each of which still fills the device."""
 SMALLEST_GROUP = 64
@@ -47,25 +55,36 @@ def kernel(call: Call) -> Answer:
 
 
 def _in_stages(call: Call, sizes: Sizes) -> Kernel:
-    large = sizes.n**2 * sizes.dtype.itemsize > SPREAD_FROM_BYTES.on(sizes.device)
-    spreads = large and 2 * sizes.batch <= sizes.limits.units
-    return _blocked(call, sizes) if spreads or not _fits_group(sizes) else _by_groups(call, sizes)
+    nbytes, most = sizes.n**2 * sizes.dtype.itemsize, SPREAD_FROM_BYTES.on(sizes.device)
+    shared = replace(sizes, members=_members(sizes))
+    if (
+        shared.members > 1
+        and nbytes <= MOST_MEMBER_BYTES * shared.members
+        and tridiagonal.fits(shared)
+    ):
+        return _blocked(call, shared, tridiagonal)
+    spreads = nbytes > most and 2 * sizes.batch <= sizes.limits.units
+    if spreads or not _fits_group(sizes):
+        return _blocked(call, sizes, panels)
+    return _by_groups(call, sizes)
+
+
+def _members(sizes: Sizes) -> int:
+    """The groups that can share each matrix within one launch, as they all run at once."""
+    is_small = sizes.side**2 * sizes.dtype.itemsize < MEMBERS_FROM_BYTES
+    if is_small or not sizes.limits.target.has("atomic_load", dtypes.int64):
+        return 1
+    room = min(sizes.limits.units // sizes.batch, 2 * (sizes.side - 1) // MEMBER_COLUMNS)
+    return 1 << max(room, 1).bit_length() - 1
 
 
 def _fits_group(sizes: Sizes) -> bool:
-    needed = max(tridiagonal.shared_bytes(sizes), divide.shared_bytes(sizes))
-    has_room = sizes.least_group <= sizes.largest_group and needed <= sizes.limits.shared_bytes
-    return has_room and reflect.fits(sizes)
+    has_room = divide.shared_bytes(sizes) <= sizes.limits.shared_bytes
+    return has_room and tridiagonal.fits(sizes) and reflect.fits(sizes)
 
 
 def _by_groups(call: Call, sizes: Sizes) -> Kernel:
-    # The first two stages take turns with one array, of which each may need nothing.
-    reals_of_entry = sizes.dtype.itemsize // sizes.real.itemsize
-    work = max(tridiagonal.work_length(sizes) * reals_of_entry, divide.work_length(sizes))
-    scratch = {"work": (sizes.real, work)} if work else {}
-    if sizes.vectors:
-        scratch["reflectors"] = sizes.dtype, (sizes.n - 1) * reflect.pitch_of(sizes)
-        scratch["factors"] = sizes.dtype, sizes.n
+    scratch = _in_turn(tridiagonal.scratch(sizes), divide.scratch(sizes))
     pipeline, at_once = Pipeline(call), _at_once(sizes, scratch, sizes.limits.units)
     for part in _parts(pipeline, sizes, scratch, at_once):
         tridiagonal.launch(part)
@@ -75,16 +94,25 @@ def _by_groups(call: Call, sizes: Sizes) -> Kernel:
     return pipeline.kernel("divide and conquer")
 
 
-def _blocked(call: Call, sizes: Sizes) -> Kernel:
+def _blocked(call: Call, sizes: Sizes, first_stage: ModuleType) -> Kernel:
+    def scratch(sizes: Sizes) -> Scratch:
+        return _in_turn(first_stage.scratch(sizes), merges.scratch(sizes))
+
     # The device is shared among the matrices of a part, not those of the batch.
-    sizes = replace(sizes, batch=_at_once(sizes, merges.scratch(sizes) | panels.scratch(sizes), 1))
+    sizes = replace(sizes, batch=_at_once(sizes, scratch(sizes), 1))
     pipeline, in_registers = Pipeline(call), reflect.fits(sizes)
-    for part in _parts(pipeline, sizes, merges.scratch(sizes) | panels.scratch(sizes), sizes.batch):
-        panels.launch(part)
+    for part in _parts(pipeline, sizes, scratch(sizes), sizes.batch):
+        first_stage.launch(part)
         merges.launch(part, "work" if in_registers else "vectors")
         if sizes.vectors:
             (reflect.launch if in_registers else reflect.launch_blocks)(part)
     return pipeline.kernel("blocked divide and conquer")
+
+
+def _in_turn(first: Scratch, second: Scratch) -> Scratch:
+    """The arrays of two stages, which take turns with those that have the same name."""
+    both = {name: max(first[name], second[name]) for name in first if name in second}
+    return first | second | both
 
 
 def _at_once(sizes: Sizes, scratch: Scratch, filling: int) -> int:

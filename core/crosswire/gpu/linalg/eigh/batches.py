@@ -40,6 +40,8 @@ class Sizes:
     dtype: DType
     vectors: bool
     largest_group: int
+    members: int = 1
+    """The groups that make each matrix tridiagonal together."""
 
     @property
     def real(self) -> DType:

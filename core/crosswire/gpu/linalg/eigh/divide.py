@@ -12,7 +12,7 @@ from typing import Any
 
 from crosswire import lang
 from crosswire.gpu.linalg.eigh import secular
-from crosswire.gpu.linalg.eigh.batches import Part, Sizes, Stack, groups_resident
+from crosswire.gpu.linalg.eigh.batches import Part, Scratch, Sizes, Stack, groups_resident
 from crosswire.gpu.linalg.eigh.secular import Slots, boundary
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import dtypes
@@ -176,9 +176,10 @@ def _fits_shared(sizes: Sizes) -> bool:
     return shared_bytes(sizes) + entries * sizes.real.itemsize <= room
 
 
-def work_length(sizes: Sizes) -> int:
-    """The reals of global memory that a matrix needs."""
-    return sizes.n**2 * (sizes.vectors if _fits_shared(sizes) else matrices_of(sizes.vectors))
+def scratch(sizes: Sizes) -> Scratch:
+    """The arrays that `launch` needs, besides ``bands``."""
+    matrices = sizes.vectors if _fits_shared(sizes) else matrices_of(sizes.vectors)
+    return {"work": (sizes.real, matrices * sizes.n**2)} if matrices else {}
 
 
 def launch(part: Part) -> None:
@@ -188,7 +189,7 @@ def launch(part: Part) -> None:
         divide,
         part.count,
         sizes.group if sizes.vectors else sizes.least_group,
-        *("bands", "work" if work_length(sizes) else None, "values", sizes.n, depth_of(sizes.n)),
+        *("bands", "work" if scratch(sizes) else None, "values", sizes.n, depth_of(sizes.n)),
         side=sizes.side,
         vectors=sizes.vectors,
         in_shared=_fits_shared(sizes),

@@ -15,11 +15,10 @@ from crosswire.lang import Value
 from crosswire.plugin import dtypes
 from crosswire.plugin.layout import ceil_div
 
-# Both were chosen by reasoning, and have not been timed.
 LEAF = 128
-"""The largest leaf. Smaller ones need more launches, and larger ones leave compute units idle."""
+"""The largest leaf. On an H200, half and twice this take the same time to within 5 %."""
 GROUP = 64
-"""A step has only a work-item for each position, so small groups reach more compute units."""
+"""A step has only a work-item for each position, so small groups reach more units. Not timed."""
 
 WRITE_VECTOR, PLACE_VALUE = len(secular.STEPS), len(secular.STEPS) + 1
 GATHERED_ROWS = 16

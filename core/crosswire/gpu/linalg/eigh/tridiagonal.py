@@ -1,9 +1,13 @@
-"""Householder's reduction to a real tridiagonal matrix, one matrix to a work-group.
+"""Householder's reduction to a real tridiagonal matrix, by one work-group or by a few.
 
 The group has at least n work-items, and the matrix stays in shared memory if it fits. One pass over
 the columns applies a step's update, ``A -= u w* + w u*``, and multiplies by the next vector. The
 working copy is the whole transpose, with its columns counted from the last, so that those which
 are left come first.
+
+Several groups, the ``members``, deal those columns out in turn. Each of them keeps all the vectors,
+and computes the same bits for them. So they meet once in a step, when they post what the pass has
+found of their columns (see `posts`). There are no more groups than compute units then.
 
 Step k is the `numbers.Reflection` whose vector, padded with zeros, is row k of ``reflectors``.
 ``bands`` gets the diagonal, then the subdiagonal, and then the matrix's unit.
@@ -15,10 +19,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from crosswire import lang
-from crosswire.gpu.linalg.eigh import numbers, reflect
+from crosswire.gpu.linalg.eigh import numbers, posts, reflect
 from crosswire.gpu.linalg.eigh.batches import (
     ROW_ITEMS,
     Part,
+    Scratch,
     Sizes,
     Stack,
     groups_resident,
@@ -26,12 +31,15 @@ from crosswire.gpu.linalg.eigh.batches import (
 from crosswire.gpu.linalg.eigh.numbers import updated
 from crosswire.gpu.linalg.scalars import squared
 from crosswire.lang import Pointer, Value
-from crosswire.plugin.layout import round_up
+from crosswire.plugin import dtypes
+from crosswire.plugin.layout import ceil_div, round_up
 
 W, NEXT, ROW = 1, 2, 4
 """Each row has `ROW` entries: its u and w, its entry of the next vector, and padding."""
 READ_BY_ALL = 4
 """Up to this many sub-groups' sums, each work-item adds them itself and needs no shuffles."""
+MEMBER_ENTRIES_PER_ITEM = 64
+"""Of a member's columns. On an H200, larger groups lose more at their barriers than they gain."""
 
 
 class _Grid(NamedTuple):
@@ -43,9 +51,12 @@ class _Grid(NamedTuple):
     lane: Any
 
 
-def _grid_for(size: Value) -> _Grid:
-    item, width = lang.local_id(), lang.where(size > 16, size + ROW_ITEMS - 1 & -ROW_ITEMS, 16)
-    parts = min(lang.group_size() // width, size + 3 >> 2)
+def _grid_for(rows: Value, columns: Value) -> _Grid:
+    item, width = (
+        lang.local_id(),
+        lang.where(columns > 16, columns + ROW_ITEMS - 1 & -ROW_ITEMS, 16),
+    )
+    parts = min(lang.group_size() // width, rows + 3 >> 2)
     return _Grid(width, parts, item // width, item % width)
 
 
@@ -55,29 +66,39 @@ def tridiagonalize(
     all_factors: Stack | None,
     all_bands: Stack,
     work: Stack | None,
+    all_posts: Stack | None,
     n: Value,
     *,
+    members: int,
     side: int,
     row_items: int,
     padded: int,
 ) -> None:
     """Without ``work`` the matrix is in shared memory. The first ``row_items`` own its rows."""
-    item, group, matrix = lang.local_id(), lang.group_size(), lang.group_id()
+    item, group = lang.local_id(), lang.group_size()
+    matrix, member = (lang.group_id(), 0) if members == 1 else (lang.group_id(1), lang.group_id())
     given, bands = matrices.of(matrix), all_bands.of(matrix)
     dtype, real, lanes = given.dtype, bands.dtype, lang.target().sub_group
     lang.keep_resident(groups_resident(real, group))
     rows, partials = lang.shared(dtype, ROW * side), lang.shared(dtype, group)
     norms, overlaps = lang.shared(real, group // lanes), lang.shared(real, row_items // lanes)
-    pitch = side | 1 if work is None else round_up(side, ROW_ITEMS)
-    a = lang.shared(dtype, side * pitch) if work is None else work.of(matrix)
+    pitch, leads = _pitch(side, members, work is None), member == 0
+    a = lang.shared(dtype, side * pitch) if work is None else work.of(matrix) + member * n * pitch
 
-    grid = _grid_for(n)
-    unit = _copy(given, a, pitch, n, grid, norms)
+    def found(column: Any, row: Value, grid: _Grid) -> list[Any]:
+        """The product of one of this group's columns with the vector, and its entry in a row."""
+        product = lang.cast(0, dtype)
+        for part in lang.loop(0, grid.parts, unroll=4 if members == 1 else 8):
+            product += partials[part * grid.width + column]
+        return [product, a[row * pitch + column]]
+
+    grid = _grid_for(n, n)
+    unit = _copy(given, a, pitch, n, grid, norms, member, members)
     u = w = entry = zero = lang.cast(0, dtype)
     if item < n:
         entry = numbers.normalized(given[item * n], item == 0, numbers.inverse_of(unit))
         (rows + ROW * item).store([zero, zero])
-    if item == 0:
+    if leads & (item == 0):
         bands[2 * n - 1] = unit
     lang.barrier()
 
@@ -90,42 +111,58 @@ def tridiagonalize(
             x = updated(entry, u, w, head_u, lang.fma(-overlap, head_u, head_w))
             if below:
                 rows[ROW * item + W], rows[ROW * item + NEXT] = w, x
-            else:
+            elif leads:
                 bands[k] = x.real
         if k == n - 1:
             break
         norm_squared = _joined(lang.where(below, squared(x), 0), norms, row_items)
 
         left = n - 1 - k
+        columns = (left - member + members - 1) // members
         if (k == 0) | (left & 15 == 0):
-            grid = _grid_for(left)
-        if (grid.part < grid.parts) & (grid.lane < left):
-            partials[item] = _pass(a + grid.lane, pitch, rows, k + 1 + grid.part, grid, n)
+            grid = _grid_for(left, columns)
+        if (grid.part < grid.parts) & (grid.lane < columns):
+            own = (rows + ROW * (n - 1 - member - grid.lane * members)).load(2)
+            partials[item] = _pass(a + grid.lane, pitch, own, rows, k + 1 + grid.part, grid, n)
         step = numbers.Reflection(lang.cast(0, real), zero, zero)
         if below:
             step = numbers.reflection(rows[ROW * (k + 1) + NEXT], norm_squared)
         lang.barrier()
 
+        if all_posts is not None:
+            posted = all_posts.of(matrix) + k * n * posts.words_of(dtype)
+            if item < columns:
+                posts.post(posted + (item * members + member), n, found(item, k + 1, grid))
+            lang.barrier()
         u = w = zero
         if below:
-            product, column = zero, n - 1 - item
-            for part in lang.loop(0, grid.parts, unroll=4):
-                product += partials[part * grid.width + column]
-            entry = a[(k + 1) * pitch + column]
+            if all_posts is None:
+                product, entry = found(n - 1 - item, k + 1, grid)
+            else:
+                product, entry = posts.awaited(posted + (n - 1 - item), n, dtype)
             u = lang.where(item == k + 1, step.head, x)
             w = step.factor * lang.fma(-step.beta, entry, product)
             (rows + ROW * item).store([u, w])
-        if all_reflectors is not None and item < padded:
+        if all_reflectors is not None and leads & (item < padded):
             all_reflectors.of(matrix)[k * padded + item] = u
-        if item == k + 1:
+        if leads & (item == k + 1):
             bands[n + k] = step.beta
             if all_factors is not None:
                 all_factors.of(matrix)[k] = step.factor
         overlap = _joined(numbers.real_dot(w, step.factor * u), overlaps, row_items) * 0.5
 
 
-def _copy(given: Pointer, a: Pointer, pitch: int, n: Value, grid: _Grid, room: Pointer) -> Any:
-    """Make the working copy of the lower triangle, and give the matrix's unit."""
+def _copy(
+    given: Pointer,
+    a: Pointer,
+    pitch: int,
+    n: Value,
+    grid: _Grid,
+    room: Pointer,
+    member: Any,
+    members: int,
+) -> Any:
+    """Make a member's working copy of the lower triangle, and give the matrix's unit."""
     top, column = lang.where(grid.part < grid.parts, grid.part, n), grid.lane
     greatest = lang.cast(0, room.dtype)
     for row in lang.loop(top, n, grid.parts, unroll=4):
@@ -137,15 +174,17 @@ def _copy(given: Pointer, a: Pointer, pitch: int, n: Value, grid: _Grid, room: P
     for row in lang.loop(top, n, grid.parts, unroll=4):
         if row >= column:
             x = numbers.normalized(given[row * n + column], row == column, scale)
-            a[row * pitch + (n - 1 - column)] = x.conj()
-            a[column * pitch + (n - 1 - row)] = x
+            for i, j, entry in (row, n - 1 - column, x.conj()), (column, n - 1 - row, x):
+                if members == 1 or j % members == member:
+                    a[i * pitch + j // members] = entry
     return unit
 
 
-def _pass(column: Pointer, pitch: int, rows: Pointer, row: Value, grid: _Grid, n: Value) -> Any:
+def _pass(
+    column: Pointer, pitch: int, own: Any, rows: Pointer, row: Value, grid: _Grid, n: Value
+) -> Any:
     """Update a column in this work-item's rows, and give their sum weighted by the next vector."""
-    u, w = (rows + ROW * (n - 1 - grid.lane)).load(2)
-    total, wide = lang.cast(0, column.dtype), column.dtype.itemsize > 8
+    (u, w), total, wide = own, lang.cast(0, column.dtype), column.dtype.itemsize > 8
     column, other, step = column + row * pitch, rows + ROW * row, grid.parts * pitch
     # A work-item loads so many rows before it stores any, and then takes the rest one by one.
     for ahead in (2 if wide else 4, 1):
@@ -188,28 +227,63 @@ def _joined(
     return x
 
 
-def shared_bytes(sizes: Sizes) -> int:
+def _pitch(side: int, members: int, in_shared: bool) -> int:
+    """The entries from one row of a member's columns to the next."""
+    columns = ceil_div(side, members)
+    return round_up(columns, ROW_ITEMS) if not in_shared else columns | (members == 1)
+
+
+def _group(sizes: Sizes) -> int:
+    if sizes.members == 1:
+        return sizes.group
+    wanted = round_up(sizes.side**2 // sizes.members // MEMBER_ENTRIES_PER_ITEM, sizes.least_group)
+    return max(sizes.least_group, min(wanted, sizes.widest_group))
+
+
+def _shared_bytes(sizes: Sizes) -> int:
     """What the kernel needs besides the matrix, with room to align each of its five arrays."""
-    sums = (sizes.group + sizes.least_group) // sizes.limits.sub_group * sizes.real.itemsize
-    return (ROW * sizes.side + sizes.group) * sizes.dtype.itemsize + sums + 5 * 16
+    sums = (_group(sizes) + sizes.least_group) // sizes.limits.sub_group * sizes.real.itemsize
+    return (ROW * sizes.side + _group(sizes)) * sizes.dtype.itemsize + sums + 5 * 16
 
 
-def work_length(sizes: Sizes) -> int:
-    """The entries of global memory that a matrix needs, which are none if it fits shared memory."""
-    matrix_bytes = sizes.side * (sizes.side | 1) * sizes.dtype.itemsize
-    fits = shared_bytes(sizes) + matrix_bytes <= sizes.limits.shared_bytes
-    return 0 if fits else sizes.n * round_up(sizes.side, ROW_ITEMS)
+def fits(sizes: Sizes) -> bool:
+    """Whether a group has a work-item and the shared memory for each row."""
+    has_items = sizes.least_group <= sizes.largest_group
+    return has_items and _shared_bytes(sizes) <= sizes.limits.shared_bytes
+
+
+def _fits_shared(sizes: Sizes) -> bool:
+    columns = sizes.side * _pitch(sizes.side, sizes.members, True) * sizes.dtype.itemsize
+    return _shared_bytes(sizes) + columns <= sizes.limits.shared_bytes
+
+
+def scratch(sizes: Sizes) -> Scratch:
+    """The arrays that `launch` needs, besides ``bands``."""
+    n, arrays = sizes.n, Scratch()
+    if not _fits_shared(sizes):
+        entries = sizes.members * n * _pitch(sizes.side, sizes.members, False)
+        arrays["work"] = sizes.real, entries * sizes.dtype.itemsize // sizes.real.itemsize
+    if sizes.members > 1:
+        arrays["posts"] = dtypes.int64, (n - 1) * n * posts.words_of(sizes.dtype)
+    if sizes.vectors:
+        arrays["reflectors"] = sizes.dtype, (n - 1) * reflect.pitch_of(sizes)
+        arrays["factors"] = sizes.dtype, n
+    return arrays
 
 
 def launch(part: Part) -> None:
     """From ``input`` to ``bands``, and to ``reflectors`` and ``factors`` if the part has them."""
-    sizes = part.sizes
-    work = part.arrays["work"].view(sizes.dtype) if work_length(sizes) else None
+    sizes, group = part.sizes, _group(part.sizes)
+    if words := part.arrays.get("posts"):
+        count, clearing = part.count * words.stride, sizes.largest_group
+        part.launch(posts.clear, ceil_div(count, clearing), clearing, words.data, count)
+    work = None if _fits_shared(sizes) else part.arrays["work"].view(sizes.dtype)
     part.launch(
         tridiagonalize,
-        part.count,
-        sizes.group,
-        *("input", "reflectors", "factors", "bands", work, sizes.n),
+        (sizes.members, part.count) if words else part.count,
+        group,
+        *("input", "reflectors", "factors", "bands", work, "posts", sizes.n),
+        members=sizes.members,
         side=sizes.side,
         row_items=sizes.least_group,
         padded=reflect.pitch_of(sizes),
