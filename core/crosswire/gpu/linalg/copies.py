@@ -1,10 +1,11 @@
 """Copies into and out of the workspace: of triangles, of the identity, and of failed matrices."""
 
+import math
 from typing import Any, Literal
 
 from crosswire import lang
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
-from crosswire.gpu.linalg.scalars import blank, is_finite, magnitude
+from crosswire.gpu.linalg.scalars import blank, magnitude
 from crosswire.gpu.linalg.workers import Workers, block
 from crosswire.gpu.matmul.tiled import Matrix
 from crosswire.lang import Pointer, Value
@@ -46,28 +47,32 @@ def copy_part(
 
 
 def check(
-    x: Matrix, rows: Value, columns: Value, verdicts: Pointer, parts: Value, as_pivots: Value
+    x: Matrix, rows: Value, columns: Value, verdicts: Pointer, parts: Value, how: tuple[Value, ...]
 ) -> None:
     """Each of a matrix's ``parts`` groups says whether its share holds a bad element."""
-    own, failed = block(x, lang.group_id() // parts), False
+    own, (zero, infinity, adds) = block(x, lang.group_id() // parts), how
+    failed = verdicts[lang.group_id()] if adds else False
     first = lang.group_id() % parts * lang.group_size() + lang.local_id()
     for position in range(first, rows * columns, parts * lang.group_size()):
-        value = own[position // columns, position % columns]
-        failed |= ~lang.where(as_pivots, magnitude(value) > 0, is_finite(value))
+        size = magnitude(own[position // columns, position % columns])
+        failed |= (size != size) | zero & (size == 0) | infinity & (size == math.inf)
     failed = Workers().any(failed)
     if lang.local_id() == 0:
         verdicts[lang.group_id()] = failed
 
 
-def checked(pipeline: Pipeline, x: Matrices, as_pivots: bool = False) -> tuple[Any, int]:
-    """Verdicts for `copy`: a matrix fails for an element that is not finite.
+def checked(
+    pipeline: Pipeline, x: Matrices, bad: float = math.inf, besides: Any = None
+) -> tuple[Any, int]:
+    """Verdicts for `copy`: a matrix fails for a NaN, and for a magnitude that is ``bad``.
 
-    ``as_pivots``, it fails for a zero or a NaN instead.
+    That is 0, infinity or NaN. It also fails by the verdicts ``besides``, of a matrix as large.
     """
     group = min(GROUP, pipeline.limits.group)
     parts = min(ceil_div(x.size, group * CHECKED_PER_ITEM), MOST_CHECKING_GROUPS)
-    verdicts = pipeline.scratch(dtypes.bool_, x.count * parts)
-    pipeline.launch(check, x.count * parts, group, x, x.rows, x.columns, verdicts, parts, as_pivots)
+    verdicts = besides[0] if besides else pipeline.scratch(dtypes.bool_, x.count * parts)
+    how = bad == 0, bad == math.inf, bool(besides)
+    pipeline.launch(check, x.count * parts, group, x, x.rows, x.columns, verdicts, parts, how)
     return verdicts, parts
 
 

@@ -10,6 +10,7 @@ alone tell whether a system has a solution, and a right side that is not finite 
 from typing import Any
 
 from crosswire import lang
+from crosswire.gpu.common.staging import store_staged
 from crosswire.gpu.linalg import determinants
 from crosswire.gpu.linalg.determinants import signed, times
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
@@ -32,11 +33,11 @@ MOST_SIDES_ALONE = 32
 """One work-item solves for its right sides in turn, so a group is quicker for more."""
 MOST_COLUMNS = 512
 """Of a matrix and its right sides together."""
-# These two were set against cuSOLVER and cuBLAS on an H200, for one matrix and for batches.
-LARGEST = 128
+# These two were set against the blocked LU on an H200, for one matrix and for batches.
+LARGEST = 168
 """The most rows for one group."""
-MOST_BYTES = 96 << 10
-"""The most shared memory for a group, so that a compute unit has two or more."""
+MOST_BYTES = 112 << 10
+"""The most shared memory for a group, if a compute unit has several matrices to solve."""
 AHEAD = 4
 """The rows that a work-item loads from shared memory before it stores any."""
 
@@ -72,9 +73,10 @@ def eliminate_alone(
 ) -> None:
     """Without ``sides`` it finds a determinant, and otherwise without ``b`` an inverse."""
     (n,) = workers.sizes
-    if workers.number() >= count:
+    stages = sides is not None and b is None and workers.stages(x.data.dtype)
+    if not stages and workers.number() >= count:
         return
-    given = workers.block(x, n, n)
+    given = workers.block(x, n, n, count)
     columns, pivots = [[given[i, j] for i in range(n)] for j in range(n)], list[Any]()
     for k in unrolled(n):
         best, most = lang.cast(k, dtypes.int32), magnitude(columns[k][k])
@@ -93,9 +95,10 @@ def eliminate_alone(
         return
     sides = n if b is None else sides
     out, good = workers.block(outputs[0], n, sides), True
+    out = Block(lang.private(out.dtype, n * n), n, 1) if stages else out
     for k in unrolled(n):
         good &= magnitude(columns[k][k]) > 0
-    for j in range(n) if b is None else lang.loop(0, sides, unroll=1):
+    for j in unrolled(n) if stages else range(n) if b is None else lang.loop(0, sides, unroll=1):
         y = [
             lang.cast(i == j, given.dtype) if b is None else workers.block(b, n, sides)[i, j]
             for i in range(n)
@@ -106,7 +109,10 @@ def eliminate_alone(
             out[k, j] = solved = y[k] / columns[k][k]
             y = [lang.fma(-solved, columns[k][i], y[i]) for i in range(k)]
             good &= b is not None or is_finite(solved)
-    if not good:
+    if stages:
+        values = [where(good, out.pointer[k], blank(given.dtype)) for k in range(n * n)]
+        store_staged(outputs[0].data, count, values)
+    elif not good:
         for position in lang.loop(0, n * sides, unroll=1):
             out.pointer[position] = blank(given.dtype)
 
@@ -230,9 +236,9 @@ def kernel(
         return pipeline.kernel("elimination by work-items")
     group, held = group_for(limits, n + sides), n * (n + sides | 1)
     room = room_for(limits, group, dtype, held)
-    if not room or n > LARGEST or held * dtype.itemsize > MOST_BYTES:
+    if not room or n > LARGEST or n + sides > min(group, MOST_COLUMNS):
         return None
-    if n + sides > min(group, MOST_COLUMNS):
+    if held * dtype.itemsize > MOST_BYTES and x.count > limits.units:
         return None
     workers = Workers(limits.sub_group if limits.sub_group > 1 else group, room)
     pipeline.launch(eliminate, x.count, group, x, b, results, n, sides or None, workers=workers)

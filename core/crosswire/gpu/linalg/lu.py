@@ -149,7 +149,9 @@ def kernel(pipeline: Pipeline) -> Kernel:
     pivots = factorise(pipeline, a)
     if sides:
         triangular.solve(pipeline, factors, solution, lower=False)
-        verdicts = checked(pipeline, factors.diagonal() if b else solution, as_pivots=bool(b))
+        verdicts = (
+            checked(pipeline, factors.diagonal(), bad=0) if b else checked(pipeline, solution)
+        )
         copy(pipeline, solution, outputs[0], verdicts=verdicts)
     else:
         results, group = tuple([out.matrix for out in outputs]), group_for(pipeline.limits, GROUP)

@@ -129,9 +129,11 @@ class Pipeline:
         if groups:
             given = [arg.matrix if isinstance(arg, Matrices) else arg for arg in args]
             options = {"index": self._index(), "contract": True, **constants}
-            self._runs.append(
-                gpu.launch(self.call.device, kernel, groups, group, *given, **options)
-            )
+            self.add(gpu.launch(self.call.device, kernel, groups, group, *given, **options))
+
+    def add(self, run: Run) -> None:
+        """Add any step. It gets a handle for each operand and scratch array, in order."""
+        self._runs.append(run)
 
     def launch_alone(
         self,
@@ -168,7 +170,7 @@ class Pipeline:
         if out.size and a.columns:
             arguments = a.matrix, b.matrix, out.matrix, out.rows, out.columns, a.columns
             options |= {"batch": out.count, "index": self._index()}
-            self._runs.append(tiled.product(self.call.device, *arguments, **options))
+            self.add(tiled.product(self.call.device, *arguments, **options))
 
     def _index(self) -> DType:
         return index_dtype(self.call) if self._most_used < MOST_NARROW_INDEX else dtypes.int64

@@ -25,6 +25,8 @@ LARGEST_ALONE = 8
 """The most rows or columns of a matrix that fits one work-item's registers."""
 MOST_BYTES_ALONE = 512
 """The most bytes of such a matrix, which are those of 8 by 8 in float64."""
+MOST_STAGED_BYTES = 128
+"""The most bytes of such a result that pass through shared memory, which any group has room for."""
 GROUP_ALONE = 64
 """The size of a group in which each work-item has a matrix of its own."""
 SMALLEST_GROUP = 32
@@ -113,15 +115,25 @@ class Workers(NamedTuple):
         """What `update` takes."""
         return 1 if self.alone or self.room else AHEAD_IN_GLOBAL
 
+    def stages(self, dtype: DType) -> bool:
+        """Whether square results go out by `store_staged`, which spare work-items must reach."""
+        return self.alone and self.sizes[0] ** 2 * dtype.itemsize <= MOST_STAGED_BYTES
+
     def number(self) -> Any:
         """The place of these workers' matrix in the batch."""
         group = lang.group_id()
         return group * lang.group_size() + lang.local_id() if self.alone else group
 
-    def block(self, x: Matrix, rows: Any, columns: Any) -> Block:
-        """These workers' matrix. Work-items that are alone get dense operands only."""
+    def block(self, x: Matrix, rows: Any, columns: Any, count: Any = None) -> Block:
+        """These workers' matrix. Work-items that are alone get dense operands only.
+
+        Given the ``count`` of matrices, spare ones repeat the last.
+        """
         if self.alone:
-            return Block(x.data + self.number() * (rows * columns), columns, 1)
+            number = (
+                self.number() if count is None else lang.apply("minimum", self.number(), count - 1)
+            )
+            return Block(x.data + number * (rows * columns), columns, 1)
         return block(x, self.number())
 
     def memory(self, dtype: DType, *lengths: Any, workspace: Matrix | None = None) -> list[Pointer]:
