@@ -96,8 +96,7 @@ ALLOWED = {
     "opencl": {"fft": {}, "eig": {"host": always}, "eigvals": {"host": always}},
     "cuda": {
         "matmul": {"library": lambda call: call.operations >= 1 << 24},
-        "linalg": {"library": complex_or_sides_over(64)},
-        "cholesky": {"library": complex_or_sides_over(8)},
+        "linalg": {"library": lambda call: min(call.inputs[0].shape[-2:]) > 32},
         "eig": {"library": always},
         "eigvals": {"library": always},
     },

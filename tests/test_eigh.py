@@ -105,6 +105,18 @@ def test_large_matrices_are_solved_alone_and_in_batches(device, shape, dtype):
     assert_solves(device, x, values_too=True)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_large_hard_matrices_are_solved_where_groups_share_them(device, dtype):
+    if device.info.kind != "gpu":
+        pytest.skip("needs a GPU")
+    x = hard_matrices(259, dtype)
+    assert_solves(device, x, values_too=True)
+    x[1, 200, 3] = np.nan
+    values = cw.to_numpy(cw.linalg.eigvalsh(cw.asarray(x, device=device)))
+    assert np.isnan(values[1]).all()
+    assert not np.isnan(np.delete(values, 1, 0)).any()
+
+
 @pytest.mark.parametrize("n", [3, 12, 35])
 @pytest.mark.parametrize("batch", [1, 2, 7, 15, 16, 17, 63, 64, 65, 129])
 def test_a_batch_need_not_fill_its_last_group(target, batch, n):
@@ -154,9 +166,3 @@ def test_the_bits_of_a_result_do_not_depend_on_its_neighbours(target, shape):
     first, second = (cw.linalg.eigh(cw.asarray(y, device=target)) for y in (x, x[order]))
     for a, b in zip(first, second, strict=True):
         np.testing.assert_array_equal(cw.to_numpy(a)[order], cw.to_numpy(b))
-
-
-def test_a_batch_too_large_for_the_scratch_is_solved_in_parts(target, monkeypatch):
-    monkeypatch.setattr("crosswire.kernels.eigh.groups.SCRATCH_BYTES", 1)
-    batch = 2 * target.info.compute_units + 1
-    assert_solves(target, np.random.default_rng(0).normal(size=(batch, 19, 19)).astype("float32"))

@@ -1,4 +1,4 @@
-"""The kernels that sort, search and solve small systems compile."""
+"""The kernels that sort and search compile."""
 
 import pytest
 
@@ -16,23 +16,10 @@ def test_long_lines_are_sorted_by_their_digits(blank, compiled):
     assert compiled(cw.argsort, blank((1 << 20, 2), "int64"), axis=0) == ["radix, in parts"]
 
 
-@pytest.mark.parametrize("function", [cw.linalg.inv, cw.linalg.cholesky, cw.fft.irfft])
-def test_the_kernels_around_cusolver_and_cufft_compile(blank, function):
-    (route,) = cw.explain(function, blank((3, 40, 40), "complex64")).routes
+def test_the_kernels_around_cufft_compile(blank):
+    (route,) = cw.explain(cw.fft.irfft, blank((3, 40, 40), "complex64")).routes
     assert route.plugin == "cuda" and not route.declined
 
 
 def test_a_search_is_one_kernel(blank, compiled):
     assert compiled(cw.searchsorted, blank((100,)), blank((7, 7))) == ["search"]
-
-
-@pytest.mark.parametrize("name", ["solve", "inv", "det", "slogdet", "cholesky"])
-def test_a_batch_of_small_systems_is_one_kernel(blank, compiled, name):
-    operands = [blank((100, 8, 8), "float64")] * (2 if name == "solve" else 1)
-    assert compiled(getattr(cw.linalg, name), *operands) == [name]
-
-
-@pytest.mark.parametrize("name", ["solve", "inv", "det", "slogdet"])
-def test_a_batch_of_systems_that_fit_a_block_is_one_kernel(blank, compiled, name):
-    operands = [blank((100, 40, 40))] * (2 if name == "solve" else 1)
-    assert compiled(getattr(cw.linalg, name), *operands) == ["elimination"]

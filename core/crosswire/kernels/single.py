@@ -6,7 +6,6 @@ from crosswire.kernels.recipe import Recipe, Stage
 from crosswire.kernels.text import as_macros
 from crosswire.plugin.call import Call
 from crosswire.plugin.layout import ceil_div
-from crosswire.plugin.layout import densified as densified
 
 
 def single_stage(

@@ -1,4 +1,4 @@
-"""Hermitian eigensolvers for plugins: `groups` for GPUs, `cores` for CPUs, `guarded` for libraries.
+"""Hermitian eigensolvers for plugins: `cores` for CPUs, and `guarded` for libraries.
 
 Each reads the lower triangle, divides a matrix by a power of two so that any scale is safe, and
 gives NaN for a matrix that is not finite.

@@ -1,6 +1,6 @@
 """Cuppen's divide and conquer on a tridiagonal matrix, with a root of a merge in each lane.
 
-The method is that of ``divide.h``, which explains its steps.
+The method is that of `crosswire.gpu.linalg.eigh.secular`, which explains its steps.
 """
 
 from collections.abc import Iterator

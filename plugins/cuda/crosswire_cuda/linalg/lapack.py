@@ -1,107 +1,117 @@
-"""cuSOLVER's solvers, between a copy into its layout and a launch that makes bad matrices NaN.
+"""cuSOLVER's solvers, between a copy into its layout and one that makes bad matrices NaN.
 
-None of them waits for the card.
+It is given the matrices of a batch in turn. Those in `routines` do not wait for the GPU.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import cupy
 import numpy as np
 
-from crosswire.gpu.fused.elementwise import copier
-from crosswire.kernels import cgen
-from crosswire.kernels.launches import Run
-from crosswire.plugin import (
-    Answer,
-    Call,
-    Convert,
-    Handle,
-    Kernel,
-    Spec,
-    dtypes,
-    library_kernel,
-    matrices,
-)
-from crosswire.plugin.layout import ceil_div
-from crosswire_cuda.common.loops import WARP
+from crosswire import lang
+from crosswire.gpu import Operand
+from crosswire.gpu.linalg.copies import checked, copy, fill
+from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
+from crosswire.kernels import eigh
+from crosswire.lang import Pointer, Value
+from crosswire.plugin import Answer, Call, Convert, Handle, Kernel, dtypes, library_kernel, matrices
 from crosswire_cuda.device import library
-from crosswire_cuda.device.compile import function, source
-from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.linalg import routines
-
-MOST_THREADS, REALS_PER_THREAD = 512, 8
-MOST_BLOCKS = 64
-"""For one matrix. Each that finds it bad may fill all of it."""
 
 
 def kernel(call: Call) -> Answer:
-    """For the ops that CuPy's function of that name does not serve as it is."""
-    build = {"cholesky": _cholesky, "inv": _inv, "solve": _solve, "svdvals": _svdvals}
-    x, *others = call.inputs
-    if call.op.name in ("det", "slogdet") and x.dtype.kind == "c":
+    name = call.op.name
+    if name in ("cholesky", "inv", "solve"):
+        dense = tuple([spec.dense() for spec in call.inputs])
+        if dense != call.inputs:
+            return Convert(*dense)
+        pipeline = Pipeline(call)
+        routine = (_cholesky if name == "cholesky" else _solve)(pipeline)
+        return replace(pipeline.kernel(f"cuSOLVER {routine}"), capturable=False, library=True)
+    if name in ("eigh", "eigvalsh"):
+        return library_kernel(call, eigh.guarded(cupy, call, partial(_in_turn, call)), "cusolver")
+    if name in ("det", "slogdet") and call.inputs[0].dtype.kind == "c":
         return _complex_determinant(call)
-    if call.op.name in ("inv", "solve") and not x.contiguous:
-        return Convert(x.dense(), *others)
-    return build[call.op.name](call) if call.op.name in build else None
+    assert callable(call.op.library)
+    return library_kernel(call, call.op.library(cupy, call), f"cupy.{name}")
 
 
-def _cholesky(call: Call) -> Kernel:
-    (x,), (out,) = call.inputs, call.outputs
-    copy, finish = copier(x, _column_major(out)).run, _launcher(call, "triangle", 2)
-    factorise = library.bind(partial(routines.cholesky, out), call.device)
-
-    def run(given: Handle, result: Handle, failures: Handle) -> None:
-        copy(given, result)
-        factorise(result.ptr, failures.ptr)
-        finish(result, failures)
-
-    return Kernel(run, "cuSOLVER potrf", scratch=(_failures(out),), library=True)
-
-
-def _inv(call: Call) -> Kernel:
-    """The library sees the transpose, and its inverse of that is ours as it lies."""
-    (x,), (out,) = call.inputs, call.outputs
-    copy, identity = copier(x, out).run, _launcher(call, "identity", 1)
-    invert = library.bind(partial(routines.invert, out), call.device)
-    finish = _launcher(call, "blank", 3)
-
-    def run(given: Handle, result: Handle, factors: Handle, failures: Handle) -> None:
-        copy(given, factors)
-        identity(result)
-        invert(factors.ptr, result.ptr, failures.ptr)
-        finish(result, given, failures)
-
-    return Kernel(run, "cuSOLVER getrs", scratch=(out, _failures(out)), library=True)
+def _cholesky(pipeline: Pipeline) -> str:
+    """Each element is squared on its way to the diagonal, so one that is not finite shows there."""
+    x, out = pipeline.operands()
+    a = pipeline.empty(x.count, x.rows, x.rows, column_major=True)
+    copy(pipeline, x, a, "lower")
+    failures = _add(pipeline, routines.cholesky, a)
+    verdicts = checked(pipeline, a.diagonal())
+    pipeline.launch(add_failures, x.count, 1, *verdicts, failures)
+    copy(pipeline, a, out, "lower", verdicts=verdicts)
+    return "potrf"
 
 
-def _solve(call: Call) -> Kernel:
-    (a, b), (out,) = call.inputs, call.outputs
-    copy_left, copy_right = (copier(spec, _column_major(spec)).run for spec in (a, b))
-    solve = library.bind(partial(routines.solve, a, b), call.device)
-    copy_back, finish = copier(_column_major(out), out).run, _launcher(call, "blank", 3)
+def _solve(pipeline: Pipeline) -> str:
+    x, *given, out = pipeline.operands()
+    a = pipeline.empty(x.count, x.rows, x.rows, column_major=True)
+    b = pipeline.empty(x.count, out.rows, out.columns, column_major=True)
+    if given:
+        copy(pipeline, x, a)
+        copy(pipeline, given[0], b)
+    else:  # The library's inverse of the transpose is ours as it lies.
+        copy(pipeline, x.T, a)
+        fill(pipeline, b, identity=True)
+    failures = _add(pipeline, routines.solve, a, b)
+    # The library may take a NaN for a zero, so that it shows in neither factors nor solution.
+    verdicts = checked(pipeline, x, bad=math.nan)
+    if not given:
+        checked(pipeline, b.T, besides=verdicts)
+    pipeline.launch(add_failures, x.count, 1, *verdicts, failures)
+    copy(pipeline, b if given else b.T, out, verdicts=verdicts)
+    return "getrs"
 
-    def run(left: Handle, right: Handle, result: Handle, *workspace: Handle) -> None:
-        factors, sides, failures = workspace
-        copy_left(left, factors)
-        copy_right(right, sides)
-        solve(factors.ptr, sides.ptr, failures.ptr)
-        copy_back(sides, result)
-        finish(result, left, failures)
 
-    return Kernel(run, "cuSOLVER getrs", scratch=(a, out, _failures(out)), library=True)
+def add_failures(verdicts: Pointer, parts: Value, failures: Pointer) -> None:
+    """Where the library meets a bad pivot, it may leave only finite numbers."""
+    if failures[lang.group_id()] != 0:
+        verdicts[lang.group_id() * parts] = True
 
 
-def _svdvals(call: Call) -> Kernel:
+def _add(pipeline: Pipeline, routine: Callable[..., None], *operands: Matrices) -> Operand:
+    """Add a routine for each matrix in turn, and give the array in which it reports failures."""
+    a = operands[0]
+    failures, size = pipeline.scratch(dtypes.int32, a.count), pipeline.dtype.itemsize
+
+    def run(*handles: Handle) -> None:
+        workspace, reports = handles[a.matrix.data.number].ptr, handles[failures.number].ptr
+        for i in range(a.count):
+            offsets = [x.matrix.offset + i * x.matrix.batch_stride for x in operands]
+            routine(*operands, *[workspace + size * at for at in offsets], reports + 4 * i)
+
+    pipeline.add(library.bind(run, pipeline.call.device))
+    return failures
+
+
+def _in_turn(call: Call, x: Any) -> Any:
+    """For a batch CuPy would use Jacobi's method, which here is slower and far less accurate."""
+    solved = [getattr(cupy.linalg, call.op.name)(each) for each in x.reshape(-1, *x.shape[-2:])]
+    parts = zip(*solved, strict=True) if eigh.wants_vectors(call) else [solved]
+    results = [
+        cupy.stack(each).reshape(out.shape) for each, out in zip(parts, call.outputs, strict=True)
+    ]
+    return results if eigh.wants_vectors(call) else results[0]
+
+
+def svdvals(call: Call) -> Kernel:
     """Each matrix is scaled to about 1, so that the library's sums of squares stay in range."""
     least = 4 * float(np.finfo(call.inputs[0].dtype).tiny)
 
-    def svdvals(x: Any) -> Any:
+    def scaled(x: Any) -> Any:
         scale = cupy.abs(x).max(axis=(-2, -1), keepdims=True).clip(least, 1 / least)
         return cupy.linalg.svd(x / scale, compute_uv=False) * scale[..., 0]
 
-    return library_kernel(call, matrices.guarded(cupy, call, svdvals), "cupy.linalg.svd")
+    return library_kernel(call, matrices.guarded(cupy, call, scaled), "cupy.linalg.svd")
 
 
 def _complex_determinant(call: Call) -> Kernel:
@@ -117,35 +127,3 @@ def _complex_determinant(call: Call) -> Kernel:
         return sign * cupy.exp(logarithm) if call.op.name == "det" else (sign, logarithm)
 
     return library_kernel(call, determinant, "cupy.linalg.slogdet")
-
-
-def _column_major(spec: Spec) -> Spec:
-    """Dense matrices of that shape, one after another."""
-    strides = (*spec.dense().strides[:-2], 1, spec.shape[-2])
-    return Spec(spec.device, spec.dtype, spec.shape, strides)
-
-
-def _failures(spec: Spec) -> Spec:
-    return Spec(spec.device, dtypes.int32, (math.prod(spec.shape[:-2]),))
-
-
-def _launcher(call: Call, name: str, operands: int) -> Run:
-    """A kernel of ``lapack.cu`` over the call's output."""
-    (out,) = call.outputs
-    *batch, rows, columns = out.shape
-    real = dtypes.real_of(out.dtype)
-    parts = out.dtype.itemsize // real.itemsize
-    wanted = ceil_div(rows * max(rows, columns) * parts, REALS_PER_THREAD)
-    threads = min(ceil_div(wanted, WARP) * WARP, MOST_THREADS)
-    blocks = min(ceil_div(wanted, threads), MOST_BLOCKS)
-    defines: dict[str, str | int] = {
-        "T": cgen.ctype(real),
-        "PARTS": parts,
-        "INVERTS": int(call.op.name == "inv"),
-        "MOST_THREADS": MOST_THREADS,
-    }
-    code = function(
-        call.device, source("linalg/lapack.cu"), name, contract=True, follows=False, **defines
-    )
-    grid = math.prod(batch) * blocks
-    return launcher(code, grid, threads, operands, blocks, rows, columns * parts)
