@@ -144,7 +144,7 @@ def test_two_groups_share_a_matrix_within_one_launch(small_gpu, monkeypatch, n, 
         pytest.skip("the groups must run at the same time")
     word = "*(volatile global {type}*){0}"
     device = small_gpu({"atomic_load.int64": word, "atomic_store.int64": word + " = {1}"})
-    monkeypatch.setattr(eigh, "MEMBERS_FROM_BYTES", 0)
+    monkeypatch.setattr(eigh, "MEMBERS_FROM_ROWS", {np.dtype(dtype).itemsize: 0})
     monkeypatch.setattr(eigh, "panels", None)
     for x in hard_matrices(n, dtype):
         assert_solved_by(BLOCKED, device, x, values_too=True)

@@ -26,8 +26,8 @@ SPREAD_FROM_BYTES = Threshold("eigh bytes to spread", 256 << 10, (96 << 10, 1 <<
 """Of a matrix, if there are at least two compute units for each. One group of an H200 takes 0.02 ns
 for each byte in each step. At this size that equals a launch, if one takes 5 µs: an estimate."""
 # These two were set on an H200.
-MEMBERS_FROM_BYTES = 208 << 10
-"""On a smaller matrix, the groups' meetings take longer than the work that they share."""
+MEMBERS_FROM_ROWS = {4: 225, 8: 161, 16: 129}
+"""By an entry's bytes. On a smaller matrix, groups lose more by meeting than they gain."""
 MEMBER_COLUMNS = 16
 """The most columns of each group, where the device has room for so many groups."""
 MOST_MEMBER_BYTES = 512 << 10
@@ -71,7 +71,7 @@ def _in_stages(call: Call, sizes: Sizes) -> Kernel:
 
 def _members(sizes: Sizes) -> int:
     """The groups that can share each matrix within one launch, as they all run at once."""
-    is_small = sizes.side**2 * sizes.dtype.itemsize < MEMBERS_FROM_BYTES
+    is_small = sizes.n < MEMBERS_FROM_ROWS[sizes.dtype.itemsize]
     if is_small or not sizes.limits.target.has("atomic_load", dtypes.int64):
         return 1
     room = min(sizes.limits.units // sizes.batch, 2 * (sizes.side - 1) // MEMBER_COLUMNS)
