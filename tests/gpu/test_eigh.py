@@ -150,6 +150,18 @@ def test_two_groups_share_a_matrix_within_one_launch(small_gpu, monkeypatch, n, 
         assert_solved_by(BLOCKED, device, x, values_too=True)
 
 
+@pytest.mark.parametrize("gpu_model", ["wide"], indirect=True)
+def test_groups_that_cannot_all_run_at_once_leave_the_matrix_to_one(small_gpu, monkeypatch):
+    word = "*(volatile global {type}*){0}"
+    device = small_gpu({"atomic_load.int64": word, "atomic_store.int64": word + " = {1}"})
+    # A CPU's driver runs no more groups at a time than it has cores.
+    monkeypatch.setattr(eigh, "_members", lambda sizes: 64)
+    monkeypatch.setattr(eigh, "panels", None)
+    assert_solved_by(
+        BLOCKED, device, noise(np.random.default_rng(0), (1, 70, 70), "float32").astype("f4")
+    )
+
+
 @slow
 def test_a_second_opencl_driver_compiles_the_blocked_kernels_correctly(monkeypatch):
     try:

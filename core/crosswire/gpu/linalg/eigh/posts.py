@@ -3,6 +3,9 @@
 Each word of global memory is written once, and its readers wait until it is no longer `EMPTY`. So a
 message needs neither a flag nor a fence, and takes about one round trip to the last cache. The
 words of one message lie ``apart``, as their round trips overlap only if their cache lines differ.
+
+Other processes or an MPS limit may keep some groups from starting. So a reader's patience ends, and
+it then marks the launch as abandoned. All groups run to their end, and a later launch does the work.
 """
 
 import operator
@@ -18,6 +21,8 @@ from crosswire.plugin.dtypes import float32, float64, int64, uint32, uint64
 
 EMPTY = -1
 """As a float64 or as two float32, these bits are NaN. Such a NaN is posted as another."""
+PATIENCE, GLANCE = 1 << 18, 256
+"""A reader gives up after so many looks, about 0.1 s. After each glance it asks if another has."""
 
 
 def words_of(dtype: DType) -> int:
@@ -41,11 +46,16 @@ def post(words: Pointer, apart: Value, pair: Sequence[Value]) -> None:
         lang.atomic_store(words + i * apart, lang.where(word == EMPTY, EMPTY - 1, word))
 
 
-def awaited(words: Pointer, apart: Value, dtype: DType) -> list[Any]:
-    """The pair that is posted there, once it is."""
-    found = [lang.cast(EMPTY, int64)] * words_of(dtype)
+def awaited(words: Pointer, apart: Value, dtype: DType, abandoned: Pointer) -> list[Any]:
+    """The pair that is posted there, once it is. It is NaN if the word ``abandoned`` gets set."""
+    found, looks = [lang.cast(EMPTY, int64)] * words_of(dtype), 0
     while reduce(operator.or_, [word == EMPTY for word in found]):
-        found = [lang.atomic_load(words + i * apart) for i in range(len(found))]
+        found, looks = [lang.atomic_load(words + i * apart) for i in range(len(found))], looks + 1
+        if looks % GLANCE == 0:
+            if looks >= PATIENCE:
+                lang.atomic_store(abandoned, lang.cast(0, int64))
+            if lang.atomic_load(abandoned) != EMPTY:
+                break
     if dtypes.real_of(dtype) == float32:
         reals = [(word >> by).astype(uint32).view(float32) for word in found for by in (0, 32)]
     else:

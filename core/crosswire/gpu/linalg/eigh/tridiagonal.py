@@ -7,7 +7,7 @@ are left come first.
 
 Several groups, the ``members``, deal those columns out in turn. Each of them keeps all the vectors,
 and computes the same bits for them. So they meet once in a step, when they post what the pass has
-found of their columns (see `posts`). There are no more groups than compute units then.
+found of their columns (see `posts`). If they cannot all run at once, one group starts again.
 
 Step k is the `numbers.Reflection` whose vector, padded with zeros, is row k of ``reflectors``.
 ``bands`` gets the diagonal, then the subdiagonal, and then the matrix's unit.
@@ -15,6 +15,7 @@ Step k is the `numbers.Reflection` whose vector, padded with zeros, is row k of 
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -74,9 +75,17 @@ def tridiagonalize(
     row_items: int,
     padded: int,
 ) -> None:
-    """Without ``work`` the matrix is in shared memory. The first ``row_items`` own its rows."""
+    """Without ``work`` the matrix is in shared memory. The first ``row_items`` own its rows.
+
+    The first word of a matrix's posts says whether its members have abandoned it. One group that is
+    given posts takes only such a matrix.
+    """
     item, group = lang.local_id(), lang.group_size()
     matrix, member = (lang.group_id(), 0) if members == 1 else (lang.group_id(1), lang.group_id())
+    if all_posts is not None and members == 1:
+        if all_posts.of(matrix)[0] == posts.EMPTY:
+            return
+        all_posts = None
     given, bands = matrices.of(matrix), all_bands.of(matrix)
     dtype, real, lanes = given.dtype, bands.dtype, lang.target().sub_group
     lang.keep_resident(groups_resident(real, group))
@@ -130,7 +139,7 @@ def tridiagonalize(
         lang.barrier()
 
         if all_posts is not None:
-            posted = all_posts.of(matrix) + k * n * posts.words_of(dtype)
+            posted = all_posts.of(matrix) + (k + 1) * n * posts.words_of(dtype)
             if item < columns:
                 posts.post(posted + (item * members + member), n, found(item, k + 1, grid))
             lang.barrier()
@@ -139,7 +148,9 @@ def tridiagonalize(
             if all_posts is None:
                 product, entry = found(n - 1 - item, k + 1, grid)
             else:
-                product, entry = posts.awaited(posted + (n - 1 - item), n, dtype)
+                product, entry = posts.awaited(
+                    posted + (n - 1 - item), n, dtype, all_posts.of(matrix)
+                )
             u = lang.where(item == k + 1, step.head, x)
             w = step.factor * lang.fma(-step.beta, entry, product)
             (rows + ROW * item).store([u, w])
@@ -246,10 +257,14 @@ def _shared_bytes(sizes: Sizes) -> int:
     return (ROW * sizes.side + _group(sizes)) * sizes.dtype.itemsize + sums + 5 * 16
 
 
+def _attempts(sizes: Sizes) -> list[Sizes]:
+    return [sizes, replace(sizes, members=1)] if sizes.members > 1 else [sizes]
+
+
 def fits(sizes: Sizes) -> bool:
     """Whether a group has a work-item and the shared memory for each row."""
     has_items = sizes.least_group <= sizes.largest_group
-    return has_items and _shared_bytes(sizes) <= sizes.limits.shared_bytes
+    return has_items and max(map(_shared_bytes, _attempts(sizes))) <= sizes.limits.shared_bytes
 
 
 def _fits_shared(sizes: Sizes) -> bool:
@@ -260,11 +275,11 @@ def _fits_shared(sizes: Sizes) -> bool:
 def scratch(sizes: Sizes) -> Scratch:
     """The arrays that `launch` needs, besides ``bands``."""
     n, arrays = sizes.n, Scratch()
-    if not _fits_shared(sizes):
+    if not all(map(_fits_shared, _attempts(sizes))):
         entries = sizes.members * n * _pitch(sizes.side, sizes.members, False)
         arrays["work"] = sizes.real, entries * sizes.dtype.itemsize // sizes.real.itemsize
     if sizes.members > 1:
-        arrays["posts"] = dtypes.int64, (n - 1) * n * posts.words_of(sizes.dtype)
+        arrays["posts"] = dtypes.int64, n * n * posts.words_of(sizes.dtype)
     if sizes.vectors:
         arrays["reflectors"] = sizes.dtype, (n - 1) * reflect.pitch_of(sizes)
         arrays["factors"] = sizes.dtype, n
@@ -273,18 +288,18 @@ def scratch(sizes: Sizes) -> Scratch:
 
 def launch(part: Part) -> None:
     """From ``input`` to ``bands``, and to ``reflectors`` and ``factors`` if the part has them."""
-    sizes, group = part.sizes, _group(part.sizes)
     if words := part.arrays.get("posts"):
-        count, clearing = part.count * words.stride, sizes.largest_group
+        count, clearing = part.count * words.stride, part.sizes.largest_group
         part.launch(posts.clear, ceil_div(count, clearing), clearing, words.data, count)
-    work = None if _fits_shared(sizes) else part.arrays["work"].view(sizes.dtype)
-    part.launch(
-        tridiagonalize,
-        (sizes.members, part.count) if words else part.count,
-        group,
-        *("input", "reflectors", "factors", "bands", work, "posts", sizes.n),
-        members=sizes.members,
-        side=sizes.side,
-        row_items=sizes.least_group,
-        padded=reflect.pitch_of(sizes),
-    )
+    for sizes in _attempts(part.sizes):
+        work = None if _fits_shared(sizes) else part.arrays["work"].view(sizes.dtype)
+        part.launch(
+            tridiagonalize,
+            (sizes.members, part.count) if sizes.members > 1 else part.count,
+            _group(sizes),
+            *("input", "reflectors", "factors", "bands", work, "posts", sizes.n),
+            members=sizes.members,
+            side=sizes.side,
+            row_items=sizes.least_group,
+            padded=reflect.pitch_of(sizes),
+        )
