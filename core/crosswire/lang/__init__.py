@@ -4,6 +4,7 @@ A kernel is a Python function that is run once, to trace it. What depends on the
 or a `Pointer`, and everything else is ordinary Python, which is evaluated there and then.
 """
 
+from crosswire.lang import fragments
 from crosswire.lang.atomics import (
     atomic_add,
     atomic_compare_exchange,
@@ -19,6 +20,7 @@ from crosswire.lang.conversions import cast
 from crosswire.lang.elementwise import apply, where
 from crosswire.lang.groups import (
     agreeing,
+    await_copies,
     ballot,
     barrier,
     fence,
@@ -31,6 +33,7 @@ from crosswire.lang.groups import (
     shuffle,
     shuffle_up,
     shuffle_xor,
+    start_late,
     sub_group_barrier,
     target,
     unrolled,
@@ -45,6 +48,7 @@ from crosswire.lang.intrinsics import (
     fma,
     leading_zeros,
     multiply_high,
+    permute_bytes,
     rsqrt,
     sinpi,
 )
@@ -70,6 +74,7 @@ __all__ = [
     "atomic_min",
     "atomic_or",
     "atomic_store",
+    "await_copies",
     "ballot",
     "barrier",
     "cast",
@@ -79,6 +84,7 @@ __all__ = [
     "dot4",
     "fence",
     "fma",
+    "fragments",
     "function",
     "group_count",
     "group_id",
@@ -89,6 +95,7 @@ __all__ = [
     "loop",
     "make_complex",
     "multiply_high",
+    "permute_bytes",
     "private",
     "rsqrt",
     "shared",
@@ -96,6 +103,7 @@ __all__ = [
     "shuffle_up",
     "shuffle_xor",
     "sinpi",
+    "start_late",
     "sub_group_barrier",
     "target",
     "unrolled",

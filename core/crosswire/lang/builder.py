@@ -36,6 +36,7 @@ class Builder:
         self.target, self.group_size = target, group_size
         self.default_int, self.default_float = default_int, default_float
         self.name, self.resident, self.cluster = "", 0, 1
+        self.starts_early = True
         self.body: ir.Body = []
         self.root = self.body
         self.jumps: list[Any] = []

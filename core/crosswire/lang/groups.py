@@ -29,6 +29,15 @@ def keep_resident(groups: int) -> None:
     current().resident = max(groups, 1)
 
 
+def start_late() -> None:
+    """Have no group start before the kernel in front has ended, on a device where they could.
+
+    Early groups crowd onto the compute units that are free first. A kernel that is bound by
+    arithmetic, and has room for several groups on each, can then take twice as long.
+    """
+    current().starts_early = False
+
+
 def local_id() -> Any:
     """The work-item's number in its group, as an int32."""
     return Value(int32, current().emit("local_id", int32)) if group_size() > 1 else cast(0, int32)
@@ -52,6 +61,13 @@ def _of_grid(op: str, axis: int) -> Any:
 def barrier() -> None:
     """Wait for the whole group, which then sees all its writes to shared and global memory."""
     current().emit("barrier", bool_)
+
+
+def await_copies() -> None:
+    """A `barrier` that also waits for every `Pointer.start_copy` of the group."""
+    if target().has("await_copies"):
+        current().emit("await_copies", bool_)
+    barrier()
 
 
 def sub_group_barrier() -> None:

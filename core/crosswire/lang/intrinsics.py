@@ -85,5 +85,14 @@ def dot4(a: Any, b: Any, total: Any, *, unsigned_a: bool = False) -> Any:
     return total
 
 
+def permute_bytes(low: Any, high: Any, picks: tuple[int, int, int, int]) -> Any:
+    """A uint32 of four of the bytes of two words, which are numbered from 0 to 7, lowest first."""
+    words = cast(low, uint32), cast(high, uint32)
+    if current().target.has("permute_bytes"):
+        return primitive("permute_bytes", *words, sum([n << 4 * i for i, n in enumerate(picks)]))
+    a, b, c, d = [(words[n // 4] >> n % 4 * 8 & 255) << 8 * i for i, n in enumerate(picks)]
+    return a | b | c | d
+
+
 def _byte(word: Value, shift: int) -> Any:
     return (word.astype(uint32) >> shift).astype(int8).astype(int32)

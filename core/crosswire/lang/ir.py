@@ -94,11 +94,22 @@ EFFECTS = ATOMICS | {
     "cluster_barrier",
     "fence",
     "keep_apart",
+    "start_copy",
+    "await_copies",
+    "prefetch",
     "index",
     "fail",
 }
 """These ops stay even if nothing uses their result."""
-PINNED = EFFECTS | {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot", "agreeing"}
+FRAGMENT_OPS = frozenset(
+    ["load_fragment", "load_transposed_fragment"]
+    + [f"multiply_{name}_fragments" for name in ("float16", "bfloat16")]
+)
+"""Each gives four values. A product is of a whole left operand and half of a right one."""
+EARLY = frozenset(["prefetch", "stream1", "stream2", "stream4"])
+"""These need not wait for the kernel in front, whose writes cannot change what they do."""
+PINNED = EFFECTS | FRAGMENT_OPS | EARLY
+PINNED |= {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot", "agreeing"}
 """These ops may be neither moved nor shared with an equal one."""
 
 
@@ -258,6 +269,8 @@ class Function:
     """How many groups should fit on a compute unit at once, or 0 for any number."""
     cluster: int = 1
     """How many neighbouring groups along axis 0 run together, and see each other's memory."""
+    starts_early: bool = True
+    """Whether it may start while the kernel in front still runs, in a dialect that allows that."""
 
 
 def bodies(statement: Statement) -> tuple[Body, ...]:

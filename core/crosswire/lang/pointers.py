@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from crosswire.lang import ir
 from crosswire.lang.builder import constant, current
 from crosswire.lang.complexes import make_complex
+from crosswire.lang.control import branch
 from crosswire.lang.conversions import cast, decoded, encoded, stored, value_of
 from crosswire.lang.values import Value, known, type_of
 from crosswire.plugin import DType, dtypes
@@ -52,14 +54,22 @@ class Pointer:
         builder, kind, parts = current(), stored(self.dtype), []
         for index, width in self._accesses(count):
             node = builder.emit("load", kind, self.base, index, count=width)
-            picks = [constant(k, dtypes.int32) for k in range(width)]
-            nodes = (
-                [builder.emit("component", kind, node, k) for k in picks] if width > 1 else [node]
-            )
-            parts += [Value(kind, part) for part in nodes]
+            parts += components(node, width)
         if self.dtype.kind == "c":
             return list(map(make_complex, parts[::2], parts[1::2]))
         return [decoded(part, self.dtype) for part in parts]
+
+    def stream(self, count: int) -> list[Any]:
+        """`load`, of global memory that is read just once, and that no running kernel writes.
+
+        It spares the caches, and need not wait for the kernel in front of this one.
+        """
+        builder, width = current(), min(count, VECTOR_BYTES // self.dtype.itemsize)
+        if not builder.target.has(op := f"stream{width}", self.dtype):
+            return self.load(count)
+        places = [(self + skip).moved(self.dtype) for skip in range(0, count, width)]
+        nodes = [builder.emit(op, self.dtype, place, count=width) for place in places]
+        return [x for node in nodes for x in components(node, width)]
 
     def store(self, values: Sequence[Any]) -> None:
         """Write a power of two of neighbours. The pointer `is_aligned` for them."""
@@ -69,6 +79,27 @@ class Pointer:
         for index, width in self._accesses(len(values)):
             builder.emit("store", stored(self.dtype), self.base, index, *parts[:width], count=width)
             del parts[:width]
+
+    def start_copy(self, source: Pointer, wanted: Any = True) -> None:
+        """Have `VECTOR_BYTES` of global memory copied to this shared memory. Both are aligned.
+
+        Unless they are ``wanted``, nothing is read and zeros are written. The copy may go on in the
+        background until `await_copies`.
+        """
+        builder = current()
+        if builder.target.has("start_copy"):
+            nbytes = cast(wanted, dtypes.uint32) * VECTOR_BYTES
+            args = self.moved(self.base.dtype), source.address.node, nbytes.node
+            builder.emit("start_copy", dtypes.bool_, *args)
+        else:
+            count, zero = VECTOR_BYTES // 4, cast(0, dtypes.uint32)
+            read = partial(source.view(dtypes.uint32).load, count)
+            self.view(dtypes.uint32).store(branch(wanted, read, lambda: [zero] * count))
+
+    def prefetch(self) -> None:
+        """A hint to start this global memory on its way to the cache."""
+        if current().target.has("prefetch"):
+            current().emit("prefetch", dtypes.bool_, self.moved(self.base.dtype))
 
     def view(self, dtype: Any) -> Pointer:
         """The same address as a pointer to another dtype, for which it must be aligned."""
@@ -128,6 +159,15 @@ class Pointer:
         if self.dtype not in dtypes.HALVES or type_of(value).dtype != dtypes.float32:
             value = cast(value, self.dtype)
         return (encoded(value_of(value), self.dtype).node,)
+
+
+def components(node: ir.Node, count: int) -> list[Value]:
+    """The values of an op that gives ``count`` of them."""
+    picks = [constant(k, dtypes.int32) for k in range(count)]
+    nodes = (
+        [current().emit("component", node.dtype, node, k) for k in picks] if picks[1:] else [node]
+    )
+    return [Value(node.dtype, part) for part in nodes]
 
 
 def shared(dtype: Any, length: int) -> Pointer:

@@ -109,7 +109,7 @@ class _Renderer:
         shared, dynamic = self._shared_memory()
         if function.cluster > 1:  # A group's shared memory exists only once that group runs.
             self._line(1, f"{dialect.operations['cluster_barrier']};")
-        waiting = dialect.before_memory
+        waiting = dialect.before_memory * function.starts_early
         for run in _runs(self._top):
             if waiting and any(map(_must_wait, ir.walk(run))):
                 self._line(1, waiting)
@@ -124,7 +124,6 @@ class _Renderer:
             head = head.removesuffix(name) + dialect.cluster.format(function.cluster) + name
         code = "\n".join(
             [
-                *self._vectors.values(),
                 "typedef struct {",
                 *[f"    {field};" for field in fields or ["int unused"]],
                 "} Numbers;\n",
@@ -136,7 +135,8 @@ class _Renderer:
         needed = [text for word, text in dialect.preamble.items() if word in code]
         every = "\n".join([code, *needed])
         needed = [text for word, text in dialect.preamble.items() if word in every]
-        text = "\n".join([*filter(None, [dialect.contraction[contract], *needed]), "", code])
+        ahead = dialect.contraction[contract], *self._vectors.values(), *needed
+        text = "\n".join([*filter(None, ahead), "", code])
         numbers = [node.dtype for node in function.parameters if node.space is None]
         nbytes = struct.calcsize(layout(numbers, len(parameters) * dialect.offsets))
         sizes = function.group_size, len(parameters), nbytes, shared, dynamic
@@ -417,7 +417,8 @@ class _Renderer:
 
 def _must_wait(statement: ir.Statement) -> bool:
     """A kernel that ended without waiting would let the next one overtake the one before it."""
-    return isinstance(statement, ir.Exit) or getattr(statement, "op", "") in ir.PINNED
+    op = getattr(statement, "op", "")
+    return isinstance(statement, ir.Exit) or (op in ir.PINNED and op not in ir.EARLY)
 
 
 def _runs(body: ir.Body) -> list[ir.Body]:

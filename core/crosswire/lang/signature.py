@@ -81,4 +81,5 @@ def traced(
         builder.group_size,
         builder.resident,
         builder.cluster,
+        builder.starts_early,
     )

@@ -61,6 +61,7 @@ _CUDA = Dialect(
         "FUNCTION": "#define FUNCTION static __device__ __forceinline__",
         "INFINITY": "#define INFINITY __int_as_float(0x7f800000)",
         "NAN": "#define NAN __int_as_float(0x7fc00000)",
+        "SHARED_ADDRESS": "#define SHARED_ADDRESS(p) (unsigned)__cvta_generic_to_shared(p)",
         "bit_cast": "template <class T, class U> FUNCTION T bit_cast(U u) "
         "{ T t; memcpy(&t, &u, sizeof t); return t; }",
         **assembly("from_float16", "cvt.f32.f16 %0, %1;", "fh"),

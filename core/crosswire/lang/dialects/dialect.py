@@ -55,7 +55,7 @@ class Dialect:
     contraction: tuple[str, str] = ("", "")
     """The line that forbids fusing ``a * b + c``, and the line that allows it."""
     before_memory: str = ""
-    """A statement to put ahead of the first access to memory."""
+    """What precedes the first access to memory, if kernels have an ``early_start``."""
     cluster: str = ""
     """What precedes the name of a kernel whose groups form clusters of ``{0}``. It goes with the
     operations ``cluster_barrier`` and ``of_peer``."""
@@ -67,9 +67,8 @@ class Dialect:
 
     @cached_property
     def target(self) -> ir.Target:
-        return ir.Target(
-            self.sub_group, self.float64, frozenset(self.operations), self.fast_float64
-        )
+        optional = frozenset([*self.operations, *["early_start"] * bool(self.before_memory)])
+        return ir.Target(self.sub_group, self.float64, optional, self.fast_float64)
 
     @cached_property
     def identity(self) -> str:

@@ -110,6 +110,7 @@ def _with_ptx_shuffles(dialect: Dialect) -> Dialect:
     }
     vote = "{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; }"
     preamble = assembly("ptx_ballot", vote, "rr")
+    preamble["SHARED_ADDRESS"] = "#define SHARED_ADDRESS(p) (uint)(size_t)(p)"
     modes = ("shuffle", "idx", 31), ("shuffle_xor", "bfly", 31), ("shuffle_up", "up", 0)
     for op, mode, clamp in modes:
         text = f"shfl.sync.{mode}.b32 %0, %1, %2, {clamp}, 0xffffffff;"

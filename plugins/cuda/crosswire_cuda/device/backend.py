@@ -45,7 +45,8 @@ class CudaBackend(Exchange, GpuBackend):
         return compile.build(device, source.text, source.name, source.contract)
 
     def load(self, device: Device, binary: bytes, source: Source) -> Any:
-        return compile.Function(device, binary, source.name, follows=True), source
+        follows = "griddepcontrol.wait" in source.text
+        return compile.Function(device, binary, source.name, follows=follows), source
 
     def launcher(
         self, device: Device, function: Any, groups: Shape
