@@ -9,6 +9,7 @@ import pytest
 
 import crosswire as cw
 from crosswire.gpu.common.loop_programs import loop_call
+from crosswire.lang import fragments
 from crosswire.plugin import Call, Device
 from crosswire.plugin.call import OPS
 
@@ -27,6 +28,80 @@ def small_gpu(gpu_model, monkeypatch):
         dialect = usual(device).extended(dict(operations), **changes)
         monkeypatch.setattr(runtime, "dialect", lambda d: dialect if d is device else usual(d))
         return stack.enter_context(cw.use(device))
+
+    with ExitStack() as stack:
+        yield switch
+
+
+# What `ldmatrix` and `mma.sync` do, by shuffles. Lane 4 * g + t has columns 2 * t and 2 * t + 1 of
+# row g of each matrix of 8 by 8.
+_LOAD = """
+__attribute__((noinline)) uint4 NAME(local ushort* row) {
+    const uint lane = get_sub_group_local_id(), g = lane / 4, c = lane % 4 * 2;
+    const uint own = (uint)(size_t)row;
+    uint words[4];
+    for (int m = 0; m < 4; m++) {
+        words[m] = 0;
+        for (int i = 0; i < 2; i++) {
+            const int apart = (int)(intel_sub_group_shuffle(own, 8 * m + (ROW)) - own) / 2;
+            words[m] |= (uint)row[apart + (int)(COLUMN)] << 16 * i;
+        }
+    }
+    return (uint4)(words[0], words[1], words[2], words[3]);
+}"""
+_MULTIPLY = """
+float NAME_dot(uint a, uint b) { return LOW(a) * LOW(b) + LOW(a >> 16) * LOW(b >> 16); }
+__attribute__((noinline))
+float4 NAME(uint a0, uint a1, uint a2, uint a3, uint b0, uint b1, float4 sums) {
+    const uint lane = get_sub_group_local_id();
+    #pragma unroll 1
+    for (uint t = 0; t < 8; t++) {
+        const uint in_row = lane / 4 * 4 + t % 4, in_column = lane % 4 * 8 + t % 4;
+        const uint upper = intel_sub_group_shuffle(t < 4 ? a0 : a2, in_row);
+        const uint lower = intel_sub_group_shuffle(t < 4 ? a1 : a3, in_row);
+        const uint even = intel_sub_group_shuffle(t < 4 ? b0 : b1, in_column);
+        const uint odd = intel_sub_group_shuffle(t < 4 ? b0 : b1, in_column + 4);
+        sums += (float4)(NAME_dot(upper, even), NAME_dot(upper, odd), NAME_dot(lower, even),
+                         NAME_dot(lower, odd));
+    }
+    return sums;
+}"""
+
+
+def _fragments_by_shuffles():
+    """The operations and the preamble of a dialect with fragments."""
+    operations, preamble = {}, {}
+    loads = {"load_fragment": ("g", "c + i"), "load_transposed_fragment": ("c + i", "g")}
+    for op, (row, column) in loads.items():
+        operations[op] = f"{op}({{0}})"
+        preamble[op] = _LOAD.replace("NAME", op).replace("ROW", row).replace("COLUMN", column)
+    lows = {"float16": "(float)as_half((ushort)(x))", "bfloat16": "as_float((x) << 16)"}
+    for name, low in lows.items():
+        op = f"multiply_{name}_fragments"
+        operations[op] = op + "({0}, {1}, {2}, {3}, {4}, {5}, (float4)({6}, {7}, {8}, {9}))"
+        preamble[op] = f"#define LOW(x) {low}" + _MULTIPLY.replace("NAME", op)
+    return operations, preamble
+
+
+@pytest.fixture
+def tensor_gpu(described_gpu, monkeypatch):
+    """Switches to a GPU that has fragments, with these facts. A CPU's are made of shuffles."""
+    model = described_gpu("wide")
+    runtime, usual = model.runtime, model.runtime.dialect
+    dialect, devices = usual(model), []
+    if not fragments.multiplies(dialect.target, np.dtype("float16")):
+        if (
+            "intel_sub_group" not in dialect.operations.get("shuffle", "")
+            or dialect.sub_group != 32
+        ):
+            pytest.skip("needs tensor cores, or Intel's sub-groups of 32")
+        operations, preamble = _fragments_by_shuffles()
+        dialect = dialect.extended(operations, preamble=preamble)
+    monkeypatch.setattr(runtime, "dialect", lambda d: dialect if d in devices else usual(d))
+
+    def switch(**facts):
+        devices.append(Device(runtime, model.index, dataclasses.replace(model.info, **facts)))
+        return stack.enter_context(cw.use(devices[-1]))
 
     with ExitStack() as stack:
         yield switch

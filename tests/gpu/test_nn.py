@@ -6,6 +6,7 @@ import pytest
 
 from crosswire import testing
 from crosswire.gpu.common import nests
+from crosswire.gpu.nn import tiled
 from crosswire.plugin import Device
 from crosswire.plugin.dtypes import bool_, float16, float32, float64, int32
 from crosswire.testing.families.attention import _attention
@@ -79,6 +80,18 @@ def test_decoding_takes_a_mask_and_values_of_another_width(gpu_model, mask):
 def test_no_head_is_too_wide(gpu_model):
     case = _attention((2, 2, 3, 70, 66, 1100), float32)
     assert_passes(case, described(gpu_model, compute_units=1), "tiled")
+
+
+@slow
+@on("wide")
+def test_a_long_prompt_takes_large_tiles_where_they_fit(gpu_model, monkeypatch):
+    if gpu_model.info.kind == "gpu":
+        pytest.skip("a GPU's shared memory cannot be described as larger")
+    groups, launch = [], tiled.over_tiles
+    monkeypatch.setattr(tiled, "over_tiles", lambda *a, **k: groups.append(a[3]) or launch(*a, **k))
+    device = described(gpu_model, compute_units=1, local_memory=96 << 10)
+    assert_passes(_attention((2, 1, 520, 1100, 1030, 64), float32), device, "tiled")
+    assert set(groups) == {2 * tiled.GROUP}
 
 
 @pytest.mark.parametrize("gpu_model", ["narrow"], indirect=True)

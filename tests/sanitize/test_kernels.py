@@ -239,4 +239,6 @@ def test_each_function_that_a_module_launches_has_a_trial():
                 launched |= own.intersection(map(ast.unparse, call.args))
     assert len(launched) > 40
     tried = {name for trial in TRIALS for name in trial.functions.split()}
-    assert launched - tried == {"attention_streamed"}  # It needs sub-groups.
+    # These need sub-groups, or go with a kernel that does.
+    in_fragments = {f"{family}_in_fragments" for family in ("attention", "matmul", "quant")}
+    assert launched - tried == {"attention_streamed", "quant_narrow", "quant_join", *in_fragments}

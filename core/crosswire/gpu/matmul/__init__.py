@@ -1,6 +1,6 @@
 """Dense matrix products: the choice among the kernels for dots, thin products and tiles."""
 
-from crosswire.gpu.matmul import dot, thin, tiled, tiles
+from crosswire.gpu.matmul import dot, in_fragments, thin, tiled, tiles
 from crosswire.gpu.matmul.sums import accumulator
 from crosswire.plugin import Answer, Call
 from crosswire.plugin.gemm import folded
@@ -16,6 +16,8 @@ def kernel(call: Call) -> Answer:
     gemm, total = folded(call), accumulator(a.dtype)
     m, n = gemm.a.lines, gemm.b.lines
     if min(m, n) > thin.TILE and (thin_us := thin.duration(call.device, gemm, total)) > BRIEF_US:
+        if answer := in_fragments.kernel(call, gemm, thin_us):
+            return answer
         tiling = tiles.quickest(call.device, total, m, n, gemm.k, gemm.batch.size, may_split=True)
         if tiling.microseconds < thin_us:
             return tiled.kernel(call, gemm, tiling)

@@ -74,7 +74,7 @@ def product(
         *(a, b.T, c, loops, m, n, k, k, 0, total.type(alpha), side),
         index=index,
         tile=tile,
-        along_inner=(_is_along_inner(a, m), _is_along_inner(b.T, n)),
+        along_inner=(is_along_inner(a, m), is_along_inner(b.T, n)),
         adds=bool(beta),
     )
 
@@ -99,14 +99,14 @@ def kernel(call: Call, gemm: Gemm, tiling: Tiling) -> Kernel:
         *(a, b, c, nest(batch, index), m, n, k, span, out.size, one, None),
         index=index,
         tile=tile,
-        along_inner=(_is_along_inner(a, m), _is_along_inner(b, n)),
+        along_inner=(is_along_inner(a, m), is_along_inner(b, n)),
         adds=False,
     )
     name = f"matmul in tiles of {tile.height} by {tile.width}" + " and in parts" * (parts > 1)
     return gpu.kernel(name, run, *adding, scratch=scratch)
 
 
-def _is_along_inner(x: Matrix, rows: int) -> bool:
+def is_along_inner(x: Matrix, rows: int) -> bool:
     return bool(rows == 1 or abs(x.column_stride) <= abs(x.row_stride))
 
 
@@ -133,6 +133,8 @@ def tiled(
     the tiles above or below the diagonal.
     """
     lang.keep_resident(tile.resident)
+    if side is None:  # The steps of a blocked algorithm are short, and gain by an early start.
+        lang.start_late()
     matrix, top, left = corner(tile.height, tile.width, m, n)
     if side is not None and (
         (side > 0 and left >= top + tile.height) or (side < 0 and top >= left + tile.width)

@@ -102,7 +102,7 @@ class Head:
         """Those from the tile's first on, which may be more than it holds."""
         length = given.lengths.at(self.batch, 0, 0)[0]
         self.length = lang.apply("clip", length, 0, given.keys)
-        self.end = self._end(tile.rows - 1)
+        self.end = self.end_of(tile.rows - 1)
         """The first key that no row of the tile sees."""
         steps = (self.end + tile.keys - 1) // tile.keys
         most = 1 if given.parts is None else lang.apply("minimum", steps, given.sharers)
@@ -115,7 +115,8 @@ class Head:
         return self.number * grouped + row % grouped, row // grouped
 
     @lang.function
-    def _end(self, row: Any) -> Any:
+    def end_of(self, row: Any) -> Any:
+        """The first key that a row does not see."""
         later = self.given.tokens - 1 - self._query_of(row)[1]
         return self.length - later if self.variant.causal else self.length
 
@@ -156,7 +157,7 @@ class Head:
                 score = lang.where(entry, score, -math.inf)
             else:
                 score += entry.astype(self.real)
-        return lang.where(key < self._end(row), score, -math.inf)
+        return lang.where(key < self.end_of(row), score, -math.inf)
 
     def deliver(self, row: Any, column: Any, softmax: Softmax) -> None:
         """Hand in this group's result for `COLUMNS` columns of the tile."""
@@ -164,6 +165,16 @@ class Head:
             self._parts(row).at(lang.group_id(1)).store(column, softmax)
         else:
             self._store(row, column, softmax)
+
+    def deliver_joined(self, partials: Partials, count: int) -> None:
+        """The whole group hands in the tile, having left ``count`` results for each of its rows."""
+        across = self.tile.columns // COLUMNS
+        lang.barrier()
+        for item in lang.loop(
+            lang.local_id(), self.tile.rows * across, lang.group_size(), unroll=1
+        ):
+            row, column = item // across, item % across * COLUMNS
+            self.deliver(row, column, partials.at(row * count).joined(count, column, min(count, 8)))
 
     def finish(self) -> None:
         """The whole group calls this once it has delivered all its results."""
@@ -190,9 +201,11 @@ class Head:
         given, (head, token), width = self.given, self._query_of(row), self.variant.v_width
         heads, column = given.kv_heads.length * self.variant.grouped, self.first_column + column
         out = given.out + (((self.batch * given.tokens + token) * heads + head) * width + column)
-        if row < self.rows:
+        if row < self.rows and self.variant.in_vectors and width % self.tile.columns == 0:
+            out.store(softmax.means())
+        elif row < self.rows:
             for i, mean in zip(lang.unrolled(COLUMNS), softmax.means(), strict=True):
-                if width % self.tile.columns == 0 or column + i < width:
+                if column + i < width:
                     out[i] = mean
 
 

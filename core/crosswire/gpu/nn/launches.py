@@ -57,14 +57,16 @@ def over_tiles(
 
     spans = [n for x in (q, k, v) for n in (*broadcast_strides(x, x.shape)[:3], x.shape[3])]
     usual = launches(all(n % vector == 0 for n in spans))
-    address = device.runtime.address  # type: ignore[attr-defined]
+    out, address = len(call.inputs) - 3, device.runtime.address  # type: ignore[attr-defined]
 
     def run(q: Handle, k: Handle, v: Handle, *rest: Handle) -> None:
         # A test in the kernel would part its loads. The other one is compiled if such a view comes.
-        unaligned = (address(q) | address(k) | address(v)) % VECTOR_BYTES
-        (launches(False) if unaligned else usual)(q, k, v, *rest)
+        unaligned = address(q) | address(k) | address(v) | address(rest[out])
+        (launches(False) if unaligned % VECTOR_BYTES else usual)(q, k, v, *rest)
 
-    name = function.__name__.replace("_", ", ") + ", split keys" * (sharers > 1)
+    name = function.__name__.replace("_", " ").replace(" ", ", ", 1) + ", split keys" * (
+        sharers > 1
+    )
     return gpu.kernel(name, run, scratch=scratch)
 
 

@@ -10,10 +10,10 @@ COLUMNS = 4
 """The neighbouring columns of a partial result that one work-item moves."""
 
 
-def _weight(score: Any, top: Value) -> Any:
-    """``exp(score - top)``, which is 0 where every score so far is masked."""
+def _weight(score: Any, top: Value, scale: Any) -> Any:
+    """``exp((score - top) * scale)``, which is 0 where every score so far is masked."""
     difference = score - lang.where(top == -math.inf, 0, top)
-    return lang.approximate_exp2(difference * math.log2(math.e))
+    return lang.approximate_exp2(difference * (scale * math.log2(math.e)))
 
 
 class Softmax(NamedTuple):
@@ -23,13 +23,13 @@ class Softmax(NamedTuple):
     total: Any
     sums: list[Any]
 
-    def raised(self, top: Value) -> "Softmax":
+    def raised(self, top: Value, scale: Any = 1.0) -> "Softmax":
         """The same keys, with their weights measured from a score that is no smaller."""
-        factor = _weight(self.top, top)
+        factor = _weight(self.top, top, scale)
         return Softmax(top, self.total * factor, [x * factor for x in self.sums])
 
-    def weight(self, score: Value) -> Any:
-        return _weight(score, self.top)
+    def weight(self, score: Value, scale: Any = 1.0) -> Any:
+        return _weight(score, self.top, scale)
 
     def added(self, weight: Value, values: list[Any], total: Any = 1.0) -> "Softmax":
         """With one more key, or with a partial result whose own weights sum to ``total``."""

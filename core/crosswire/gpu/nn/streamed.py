@@ -65,12 +65,7 @@ def attention_streamed(given: Arguments, *, variant: Variant, tile: Tile, lanes:
             for i in lang.unrolled(0, len(sums), COLUMNS):
                 some = Softmax(own.top, total, sums[i : i + COLUMNS])
                 partial.store(columns[i // PIECE] + i % PIECE, some)
-    lang.barrier()
-    across = tile.columns // COLUMNS
-    for item in lang.loop(lang.local_id(), tile.rows * across, lang.group_size(), unroll=1):
-        own_row, column = item // across, item % across * COLUMNS
-        joined = partials.at(own_row * count).joined(count, column, min(count, 8))
-        head.deliver(own_row, column, joined)
+    head.deliver_joined(partials, count)
     head.finish()
 
 

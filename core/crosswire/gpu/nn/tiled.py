@@ -1,8 +1,8 @@
 """Attention for many rows, as in a prompt, which is bound by arithmetic. It suits any call.
 
-A step is two matrix products through shared memory: the tile's queries times `KEYS` keys, and then
+A step is two matrix products through shared memory: the tile's queries times some keys, and then
 the weights times the values. A team of `LANES` work-items has a few rows, and each of them keeps
-four scores and some sums of each of those rows in registers. The operands are staged a slice of
+a few scores and sums of each of those rows in registers. The operands are staged a slice of
 the inner axis at a time, so no width is too great.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 from crosswire import gpu, lang
 from crosswire.gpu.common.joins import each_maximum, each_sum
 from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
-from crosswire.gpu.nn.launches import over_tiles, rows_of
+from crosswire.gpu.nn.launches import over_tiles, rows_of, tiles_of
 from crosswire.gpu.nn.softmax import COLUMNS, Softmax, empty
 from crosswire.lang import Pointer, Team
 from crosswire.plugin import Call, Kernel, Shape, dtypes
@@ -30,6 +30,8 @@ SUMS_BYTES = 256
 DEPTH = 32
 """The most of an inner axis that is staged at a time."""
 RESIDENT = 3
+LONG = 1024
+"""The fewest rows and keys for large tiles, which waste more along a causal mask."""
 PADDING = 4
 """Elements after each staged line, with which a team's vector loads meet no bank twice."""
 
@@ -38,16 +40,18 @@ def attention_tiled(given: Arguments, *, variant: Variant, tile: Tile, depth: in
     head, team = Head(given, variant, tile), Team(LANES)
     if lang.group_id(1) >= head.sharers:
         return
-    lang.keep_resident(RESIDENT)
+    resident, unroll = (RESIDENT, 2) if lang.group_size() <= GROUP else (1, 4)
+    lang.keep_resident(resident)
+    lang.start_late()
     # A work-item's rows, keys and columns lie at these distances from its first.
     row, rows = team.number, lang.unrolled(0, tile.rows, lang.group_size() // LANES)
-    key, own_keys = team.member, lang.unrolled(0, KEYS, LANES)
+    key, own_keys = team.member, lang.unrolled(0, tile.keys, LANES)
     column, columns = team.member * COLUMNS, lang.unrolled(0, tile.columns, LANES * COLUMNS)
     # The second product's operands take the place of the first's.
     memory = lang.shared(head.real, _staged(tile, depth))
     queries = _Panel(head, memory, tile.rows, depth, variant.width)
-    keys = _Panel(head, queries.following, KEYS, depth, variant.width)
-    weights = _Panel(head, memory, tile.rows, KEYS, KEYS)
+    keys = _Panel(head, queries.following, tile.keys, depth, variant.width)
+    weights = _Panel(head, memory, tile.rows, tile.keys, tile.keys)
     values = _Panel(head, weights.following, depth, tile.columns, variant.v_width)
 
     running = [empty(head.real, len(columns) * COLUMNS) for _ in rows]
@@ -59,7 +63,7 @@ def attention_tiled(given: Arguments, *, variant: Variant, tile: Tile, depth: in
             queries.put(loaded[0])
             keys.put(loaded[1])
             lang.barrier()
-            for d in lang.loop(0, depth, COLUMNS, unroll=2):
+            for d in lang.loop(0, depth, COLUMNS, unroll=unroll):
                 right = list(zip(*keys.get(key, d, own_keys), strict=True))
                 products = _with_product(products, queries.get(row, d, rows), right)
 
@@ -78,13 +82,13 @@ def attention_tiled(given: Arguments, *, variant: Variant, tile: Tile, depth: in
                 weights.at(row, key)[rows[i] * weights.pitch + own_keys[j]] = line[j]
 
         sums = [own.sums for own in running]
-        for first in lang.loop(0, min(KEYS, head.end - start), depth, unroll=1):
+        for first in lang.loop(0, min(tile.keys, head.end - start), depth, unroll=1):
             some = values.load(head.value, start + first, head.first_column)
             if first > 0:
                 lang.barrier()
             values.put(some)
             lang.barrier()
-            for d in lang.loop(0, depth, COLUMNS, unroll=2):
+            for d in lang.loop(0, depth, COLUMNS, unroll=unroll):
                 right = values.get(d, column, lang.unrolled(COLUMNS), columns)
                 sums = _with_product(sums, weights.get(row, first + d, rows), right)
         running = [own._replace(sums=line) for own, line in zip(running, sums, strict=True)]
@@ -143,8 +147,8 @@ class _Panel:
 
 def _staged(tile: Tile, depth: int) -> int:
     """The elements of shared memory that the operands of either product take."""
-    second = tile.rows * (KEYS + PADDING) + depth * (tile.columns + PADDING)
-    return max((tile.rows + KEYS) * (depth + PADDING), second)
+    second = tile.rows * (tile.keys + PADDING) + depth * (tile.columns + PADDING)
+    return max((tile.rows + tile.keys) * (depth + PADDING), second)
 
 
 def kernel(call: Call) -> Kernel:
@@ -157,17 +161,23 @@ def kernel(call: Call) -> Kernel:
     tile = Tile(each * teams, columns, KEYS)
     depth = DEPTH if k.shape[3] % DEPTH == 0 else DEPTH // 2
 
-    def fits() -> bool:
+    def fits(tile: Tile, depth: int) -> bool:
         # A team that spans sub-groups joins the maxima and the totals of its rows in shared memory.
         slots = 2 * tile.rows * (LANES // limits.sub_group + 1) * (limits.sub_group < LANES)
         return (_staged(tile, depth) + slots + PADDING) * itemsize <= limits.shared_bytes
 
-    while not fits():
+    # Twice the work-items, keys and depth take up to 18 % less time on an H200.
+    large = Tile(2 * tile.rows, columns, 2 * KEYS)
+    suits = itemsize == 4 and limits.sub_group >= 32 and limits.group >= 2 * GROUP
+    suits &= k.shape[3] % (2 * DEPTH) == 0 and min(rows_of(call), k.shape[2]) >= LONG
+    if suits and fits(large, 2 * DEPTH) and tiles_of(call, large.rows, columns) >= 2 * limits.units:
+        tile, depth, group = large, 2 * DEPTH, 2 * GROUP
+    while not fits(tile, depth):
         if depth > COLUMNS and (depth == DEPTH or tile.rows == teams):
             depth //= 2
         else:
             tile = tile._replace(rows=tile.rows // 2)
-    wanted = RESIDENT * limits.units
+    wanted = (RESIDENT if group <= GROUP else 1) * limits.units
     return over_tiles(
         call, attention_tiled, tile, group, wanted=wanted, vector=COLUMNS, depth=depth
     )

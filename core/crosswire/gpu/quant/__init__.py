@@ -1,9 +1,12 @@
-"""Quantised weights: streamed past a few tokens, decoded into tiles for many, or read as rows."""
+"""Quantised weights: streamed past a few tokens, decoded as they load for more, or read as rows."""
 
 from crosswire import gpu
-from crosswire.gpu.quant import rows, streamed, tiled
-from crosswire.plugin import Answer, Call, Unsupported
+from crosswire.gpu.quant import in_fragments, rows, streamed, tiled
+from crosswire.lang import fragments
+from crosswire.plugin import Answer, Call, Unsupported, dtypes
 
+FEW_BESIDE_FRAGMENTS = 8
+"""Up to here, passes over the packed weights beat tensor cores (the 8B shape on an H200)."""
 # Both were chosen by counting instructions, not by timing.
 FEW_TOKENS = 32
 """Up to here, passes over the packed weights beat tiles of floats."""
@@ -16,7 +19,9 @@ def kernel(call: Call) -> Answer:
         return Unsupported("the weights are laid out for a CPU: move them with to_device")
     if picks_rows:
         return rows.kernel(call)
-    has_dot4 = gpu.limits(call.device).target.has("dot4")
-    if call.inputs[0].shape[0] <= (FEW_TOKENS if has_dot4 else FEW_TOKENS_WITHOUT_DOT4):
+    target, tokens = gpu.limits(call.device).target, call.inputs[0].shape[0]
+    if tokens > FEW_BESIDE_FRAGMENTS and fragments.multiplies(target, dtypes.float16):
+        return in_fragments.kernel(call)
+    if tokens <= (FEW_TOKENS if target.has("dot4") else FEW_TOKENS_WITHOUT_DOT4):
         return streamed.kernel(call)
     return tiled.kernel(call) if call.op.name == "quant_linear" else None

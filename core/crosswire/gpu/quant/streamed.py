@@ -6,16 +6,16 @@ A member asks for a batch of blocks at once, and for its next batch as soon as i
 
 A single token is rounded to int8 by every group for itself, in shared memory, while its first
 batch of weights is on the way. So a layer's product is one launch. Several tokens, or one that is
-too long, are rounded by a kernel of their own. The grid's second axis then runs over the tokens.
+too long, are rounded by a kernel of their own, and copied to shared memory if they fit. The grid's
+second axis then runs over the tokens.
 """
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from crosswire import gpu, lang
 from crosswire.gpu.common.joins import each_sum
-from crosswire.gpu.quant.blocks import Block, block_of, compiled_for
+from crosswire.gpu.quant.blocks import Block, block_of, compiled_for, prefetching
+from crosswire.gpu.quant.layers import Neighbours, operands, silu
 from crosswire.gpu.quant.tokens import Rounded, Rounding, token_words
 from crosswire.lang import Pointer, Team, Value
 from crosswire.plugin import Call, Kernel, Spec, dtypes
@@ -36,14 +36,6 @@ MOST_SUMS = 8
 LANES_WITHOUT_SHUFFLES = 32
 
 
-class Neighbours(NamedTuple):
-    """What a ``quant_layer`` has besides its product. An absent array is None."""
-
-    norm: Any
-    eps: Any
-    residual: Any
-
-
 class Turn(NamedTuple):
     """A team takes ``rows`` by ``tokens``, and a batch is ``depth`` blocks of each row a member."""
 
@@ -53,6 +45,10 @@ class Turn(NamedTuple):
     depth: int
     gated: bool
     """The second half of a turn's rows lies in the second half of the matrix."""
+    once: bool
+    """No other group reads the same weights."""
+    staged: bool = False
+    """The rounded tokens fit in shared memory."""
 
     @property
     def outputs(self) -> int:
@@ -79,6 +75,7 @@ def quant_streamed(
     top, first_token = lang.group_id() * share, lang.group_id(1) * turn.tokens
     end, skips = min(top + share, length), lang.unrolled(0, batch, turn.lanes)
     lang.keep_resident(GROUP // lang.group_size())
+    read = Pointer.stream if turn.once else Pointer.load
 
     def place(start: Any, skip: int) -> tuple[Any, int]:
         """A member's block, in two terms. Past the end of a row, its last block stands in."""
@@ -86,21 +83,41 @@ def quant_streamed(
             return min(start + team.member + skip, blocks - 1), 0
         return start + team.member, skip
 
-    def load(first: Any, start: Any) -> list[list[Block]]:
+    def load(first: Any, start: Any, read: Any = read) -> list[list[Block]]:
         own = [min(first + i, end - 1) for i in range(turn.outputs)]
         rows = [words + row * layout.words for row in own + [i + length for i in own] * turn.gated]
-        return [[block_of(row, layout, *place(start, j)).loaded() for row in rows] for j in skips]
+        return [
+            [block_of(row, layout, *place(start, j), read).loaded(read) for row in rows]
+            for j in skips
+        ]
 
+    def after(first: Any, start: Any) -> tuple[Any, Any]:
+        """The batch that follows one."""
+        wraps = start + batch >= blocks
+        return lang.where(wraps, first + stride, first), lang.where(wraps, 0, start + batch)
+
+    # Weights go first where they can load while the kernel in front runs, and else the token does.
+    own_first, early = top + team.number * turn.outputs, lang.target().has("early_start")
+    packed = load(own_first, 0) if early else []
     rounding = Rounding(x, around.norm, layout.cols) if rounded is None else None
-    packed = load(top + team.number * turn.outputs, 0)
+    packed = packed or load(own_first, 0)
+    memory: Any = lang.shared(dtypes.int32, turn.tokens * size) if turn.staged else None
     if rounding is not None:
-        memory = lang.shared(dtypes.int32, size)
+        # Memory would be idle during the rounding. Any sooner, this would hold up the token.
+        second = after(own_first, 0)
+        if early and second[0] < end:
+            load(*second, prefetching)
         rounding.finish(Rounded(memory, blocks), around.eps)
         lang.barrier()
+    elif memory is not None:
+        own, count = rounded + first_token * size, (tokens - first_token) * size
+        for word in range(4 * lang.local_id(), turn.tokens * size, 4 * lang.group_size()):
+            (memory + word).start_copy(own + word, word < count)
+        lang.await_copies()
 
     def token(t: Any) -> Rounded:
-        if rounded is None:
-            return Rounded(memory, blocks)
+        if memory is not None:
+            return Rounded(memory + min(t, turn.tokens - 1) * size, blocks)
         return Rounded(rounded + min(first_token + t, tokens - 1) * size, blocks)
 
     own_token, own_output = team.member // turn.outputs, team.member % turn.outputs
@@ -119,15 +136,14 @@ def quant_streamed(
                     activations = token(t).load(*place(start, skip))
                     more = each_sum(sums[t], [activations.times(block) for block in column])
                     sums[t] = more if inside else sums[t]
-            wraps = start + batch >= blocks
-            following = lang.where(wraps, first + stride, first)
-            if following < end:
-                packed = load(following, lang.where(wraps, 0, start + batch))
+            following = after(first, start)
+            if following[0] < end:
+                packed = load(*following)
         sums = team.reduce(sums, each_sum)
         result = _own(team, [x for line in sums for x in line[-turn.outputs :]]) * factor
         if turn.gated:
             gate = _own(team, [x for line in sums for x in line[: turn.outputs]]) * factor
-            result *= gate * lang.approximate_reciprocal(1 + lang.apply("exp", -gate))
+            result *= silu(gate)
         if stores:
             out[index] = result if around.residual is None else result + residual
 
@@ -156,15 +172,12 @@ def kernel(call: Call) -> Kernel:
     share = ceil_div(length, groups * turn.outputs) * turn.outputs
     # Teams that span sub-groups join their sums in shared memory.
     slots = (MOST_SUMS + 4) * (group // limits.sub_group + group // turn.lanes)
-    alone = tokens == 1 and 4 * (size + slots) <= limits.shared_bytes
+    turn = turn._replace(staged=4 * (turn.tokens * size + slots) <= limits.shared_bytes)
+    alone = tokens == 1 and turn.staged
     scratch = () if alone else (Spec(device, dtypes.int32, (tokens, size)),)
 
-    x, words, *others = gpu.operands(call, *scratch)
-    rounded, out, eps = others.pop() if scratch else None, others.pop(), call.params.get("eps")
-    norm = None if eps is None else others[0]
-    around = Neighbours(
-        norm, np.float32(eps or 0), others[-1] if call.params.get("added") else None
-    )
+    x, words, around, out, *rest = operands(call, *scratch)
+    rounded = None if alone else rest[0]
     args = x, words, around, out, rounded, tokens, length, share
     grid = ceil_div(length, share), passes
     product = gpu.launch(device, quant_streamed, grid, group, *args, **how, turn=turn)
@@ -185,4 +198,11 @@ def _turn(call: Call, tokens: int, items: int, registers: int) -> Turn:
     depth, rows = ceil_div(each, ceil_div(each, held // 2)), 2
     while 2 * rows <= min(held // depth, MOST_SUMS // tokens, layout.rows * lanes // items):
         rows *= 2
-    return Turn(lanes, rows, tokens, depth, call.params.get("gated", False))
+    return Turn(
+        lanes,
+        rows,
+        tokens,
+        depth,
+        call.params.get("gated", False),
+        call.inputs[0].shape[0] <= tokens,
+    )

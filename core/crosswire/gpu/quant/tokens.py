@@ -40,6 +40,18 @@ def token_words(cols: int) -> int:
     return cols // BLOCK * (QUADS + 2) // 4 * 4 + 4
 
 
+def squares_of(values: list[Value]) -> list[Any]:
+    """Their sum of squares, and the same after `SHRINK` in case that overflows."""
+    return [sum([(x * by) ** 2 for x in values]) for by in (1, SHRINK)]
+
+
+def norm_factor(squares: list[Value], cols: int, eps: Value) -> Any:
+    """The inverse of a token's root mean square, from all its `squares_of`."""
+    (plain, shrunk), fits = squares, lang.apply("isfinite", squares[0])
+    mean = lang.where(fits, plain / cols + eps, shrunk / cols)
+    return lang.rsqrt(mean) * lang.where(fits, 1.0, SHRINK)
+
+
 class Activations(NamedTuple):
     """One block of a rounded token."""
 
@@ -116,20 +128,16 @@ class Rounding:
                 column = start + turn * self.turn + lang.local_id() * self.count
                 values = [x.astype(float32) for x in given]
                 if norm:
-                    more = [sum([(x * by) ** 2 for x in values]) for by in (1, SHRINK)]
-                    squares = each_sum(
-                        squares, [lang.where(column < self.cols, x, 0) for x in more]
-                    )
+                    more = [lang.where(column < self.cols, x, 0) for x in squares_of(values)]
+                    squares = each_sum(squares, more)
                     values = [x * by for x, by in zip(values, norm[0], strict=True)]
                 self._round(values, column, target)
             if start + self.batch < self.cols:
                 loaded = self._load(start + self.batch)
         if self.sources[1:]:
-            plain, shrunk = Team(lang.group_size()).reduce(squares, each_sum, to_all=False)
+            squares = Team(lang.group_size()).reduce(squares, each_sum, to_all=False)
             if lang.local_id() == 0:
-                fits = lang.apply("isfinite", plain)
-                mean = lang.where(fits, plain / self.cols + eps, shrunk / self.cols)
-                target.factor()[0] = lang.rsqrt(mean) * lang.where(fits, 1.0, SHRINK)
+                target.factor()[0] = norm_factor(squares, self.cols, eps)
 
     def _round(self, values: list[Any], column: Value, target: Rounded) -> None:
         # As integers, magnitudes keep their order, and NaN is the greatest.
