@@ -21,11 +21,11 @@ def weights(blank):
 @pytest.mark.parametrize(
     ("tokens", "dtype", "width", "expected"),
     [
-        (1, "float16", 128, "attention_thin"),
-        (512, "bfloat16", 64, "attention_tiles"),
-        (512, "float32", 64, "attention"),
-        pytest.param(1, "float16", 80, "attention", marks=slow),
-        pytest.param(3, "float64", 500, "attention", marks=slow),
+        (1, "float16", 128, "in fragments, split keys"),
+        (1024, "bfloat16", 64, "in fragments"),
+        (1024, "float32", 64, "tiled"),
+        pytest.param(1024, "float16", 256, "in fragments", marks=slow),
+        pytest.param(1, "float32", 80, "streamed, split keys", marks=slow),
     ],
 )
 def test_only_16_bit_attention_uses_tensor_cores(
@@ -33,7 +33,8 @@ def test_only_16_bit_attention_uses_tensor_cores(
 ):
     q, cache = blank((32, tokens, width), dtype), blank((8, 4096, width), dtype)
     names = compiled(cw.nn.attention, q, cache, cache, True, kv_length=blank((), "int32"))
-    assert names == ["attention" if paper_card.info.architecture == "sm_75" else expected]
+    is_too_old = paper_card.info.architecture == "sm_75" and dtype == "bfloat16"
+    assert names == [f"attention, {'tiled' if is_too_old else expected}"]
 
 
 def test_attention_needs_no_memory_for_its_scores(blank):
@@ -48,26 +49,18 @@ def test_attention_needs_no_memory_for_its_scores(blank):
 )
 def test_each_format_has_kernels(paper_card, blank, compiled, weights, format):
     w = weights(format, 4096, 14336)
-    many = "weights on tiles" if paper_card.info.architecture == "sm_90" else "widened for cuBLAS"
+    own = {"sm_75": "weights in fragments", "sm_90": "weights on tiles"}
+    many = own.get(paper_card.info.architecture, "widened for cuBLAS")
     assert compiled(cw.quant.linear, blank((1, 14336)), w) == ["streamed weights"]
+    assert compiled(cw.quant.linear, blank((16, 14336)), w) == ["weights in fragments, in parts"]
     assert compiled(cw.quant.linear, blank((512, 14336), "float16"), w) == [many]
-    assert compiled(w.__getitem__, blank((3,), "int32")) == ["widened rows"]
-
-
-def test_a_row_too_long_to_stream_still_has_a_kernel(blank, compiled, weights):
-    names = compiled(cw.quant.linear, blank((1, 2**17), "float16"), weights("Q8_0", 64, 2**17))
-    assert names in (["weights on tiles"], ["widened for cuBLAS"])
 
 
 @pytest.mark.parametrize("paper_card", ["sm_120"], indirect=True)
-def test_streamed_weights_import_no_call_of_the_driver(blank, weights, monkeypatch):
+def test_streamed_weights_import_no_call_of_the_driver(paper_card, blank, weights, monkeypatch):
     """With one, the driver of an RTX 50 card reserves gigabytes."""
-    from crosswire_cuda.quant import streamed
-
-    built, launcher = [], streamed.launcher
-    monkeypatch.setattr(
-        streamed, "launcher", lambda code, *a, **k: built.append(code) or launcher(code, *a, **k)
-    )
-    cw.explain(cw.quant.linear, blank((1, 4096)), weights("Q4_K", 4096, 4096))
-    (code,) = built
-    assert b"__cuda_syscall" not in code.binary
+    built, load = [], paper_card.runtime.load
+    monkeypatch.setattr(paper_card.runtime, "load", lambda *a: built.append(a[1]) or load(*a))
+    cw.explain(cw.quant.linear, blank((1, 2048)), weights("Q4_K", 4096, 2048))
+    (binary,) = built
+    assert b"__cuda_syscall" not in binary

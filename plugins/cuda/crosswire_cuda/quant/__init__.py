@@ -1,22 +1,19 @@
-"""Quantised weights: streamed past a few tokens, and on tensor cores where tokens are many."""
+"""Quantised weights times many tokens, where a card has more than the shared kernels can reach."""
 
-from crosswire.plugin import Answer, Call, Unsupported
-from crosswire_cuda.device.compile import HOPPER, generation
-from crosswire_cuda.quant import streamed, tiles, widen
+from crosswire.plugin import Answer, Call
+from crosswire_cuda.device.compile import AMPERE, HOPPER, generation
+from crosswire_cuda.quant import tiles, widen
 
-FEW_TOKENS = 12
-"""Up to here, passes over the packed weights beat tensor cores (the 8B shape on an H200)."""
+FEW_TOKENS = 32
+"""Up to here, the shared kernels beat Hopper's pipeline (the 8B shape on an H200)."""
+FEW_FOR_CUBLAS = 128
+"""The same for widening the weights first, as timed on an H200."""
 
 
 def kernel(call: Call) -> Answer:
-    picks_rows = call.op.name == "quant_rows"
-    if call.inputs[0 if picks_rows else 1].shape[2] != 1:
-        return Unsupported("the weights are laid out for a CPU: move them with to_device")
-    if picks_rows:
-        return widen.rows(call)
-    few = call.inputs[0].shape[0] <= FEW_TOKENS
-    if few and (answer := streamed.kernel(call)):
-        return answer
-    if generation(call.device) == HOPPER:
+    if call.op.name == "quant_rows" or call.inputs[1].shape[2] != 1:
+        return None
+    tokens, own = call.inputs[0].shape[0], generation(call.device)
+    if own == HOPPER and tokens > FEW_TOKENS:
         return tiles.kernel(call)
-    return widen.product(call) if call.op.name == "quant_linear" else None
+    return widen.kernel(call) if own >= AMPERE and tokens > FEW_FOR_CUBLAS else None

@@ -1,5 +1,6 @@
 // Quantised weights times many tokens, on Hopper's tensor cores. Weights are widened to bfloat16 in
-// registers, and multiplied from there with slabs of tokens, which pass through a ring.
+// registers, and multiplied from there with slabs of tokens, which pass through a ring. `tiles.py`
+// defines the macros, and lays the slabs out.
 //
 // A tile is MULTIPLIERS / 2 rows by TOKENS tokens. The steps of all tiles, in turn, are cut into a
 // run for each block. The run that starts a tile stores it, with the sums that later runs leave for
@@ -7,13 +8,131 @@
 // the blocks that the card starts earlier, so that none waits for a block that has yet to start:
 // under an MPS limit, only some are resident at a time.
 
-#include "quant/tiles.cuh"
-#include "quant/ring.cuh"
+#define FUNCTION __device__ __forceinline__
+#define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
 
-constexpr int SUMS = TOKENS / 2;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef long long i64;
+typedef float f32, float32;
 
+struct float16 {
+    u16 bits;
+    FUNCTION explicit float16(u16 bits) : bits(bits) {}
+    FUNCTION float16(f32 x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+    FUNCTION operator f32() const {
+        f32 x;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+        return x;
+    }
+};
+
+FUNCTION u32 pair(f32 low, f32 high) {
+    u32 both;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+}
+
+struct bfloat16 {
+    u16 bits;
+    FUNCTION bfloat16(f32 x) : bits(pair(x, x)) {}
+    FUNCTION operator f32() const { return __uint_as_float((u32)bits << 16); }
+};
+
+template <class T, int N> struct alignas(N < 4 ? 4 * N : 16) Pack {
+    T at[N];
+};
+
+constexpr int WARP = 32, SUMS = TOKENS / 2, BLOCKS = COLS / 32, STEPS = (COLS + 127) / 128;
+constexpr int LOW_BITS = BITS == 8 ? 8 : 4, HIGH_BITS = BITS - LOW_BITS;
+
+typedef Pack<u32, 4> Slab[TOKENS][8];
 typedef u32 Widened[4][4];  // Half a block of each of two rows, by quads.
 typedef Pack<f32, 4> Part[SUMS / 4][MULTIPLIERS];
+
+// A block of 32 weights, each of which is scale() * factor(half) * (code - ZERO) - floor().
+// Making one only starts its loads.
+struct Packed {
+    typedef Pack<u32, HIGH_BITS ? HIGH_BITS : 1> High;
+    Pack<u32, LOW_BITS> low;
+    High high;
+    u32 halves, bytes;
+
+    Packed() = default;
+    FUNCTION Packed(const u32* row, u32 block) {
+        const u32 span = block / (SPAN / 32);
+        low = ((const Pack<u32, LOW_BITS>*)row)[block];
+        if (HIGH_BITS) high = ((const High*)(row + HIGH))[block];
+        halves = OFFSETS ? row[SCALES + span] : ((const u16*)(row + SCALES))[span];
+        if (SPAN > 32) bytes = ((const u16*)(row + FACTORS))[block];
+    }
+
+    template <int N> static FUNCTION u32 part(const Pack<u32, N>& words, int quad) {
+        return words.at[quad % N] >> N * (quad / N) & 0x01010101u * ((1 << N) - 1);
+    }
+    FUNCTION u32 codes(int quad) const {
+        return HIGH_BITS ? part(low, quad) | part(high, quad) << 4 : part(low, quad);
+    }
+    FUNCTION f32 scale() const { return float16((u16)halves) * (OFFSETS ? bytes & 255 : 1); }
+    FUNCTION f32 floor() const { return OFFSETS ? float16(u16(halves >> 16)) * (bytes >> 8) : 0; }
+    FUNCTION int factor(int half) const {
+        return SPAN > 32 && !OFFSETS ? (signed char)(bytes >> 8 * half) : 1;
+    }
+};
+
+FUNCTION f32 gate(f32 by, f32 value) { return __fdividef(by, 1 + expf(-by)) * value; }
+
+FUNCTION u32 address(const void* p) { return __cvta_generic_to_shared(p); }
+
+// Slots in shared memory that one thread keeps filling through the bulk copy engine.
+struct Ring {
+    Slab slots[SLOTS];
+    u64 filled[SLOTS], emptied[SLOTS];
+
+    // By the filling thread, with a barrier between this and any reader.
+    FUNCTION void open(int reading_warps) {
+        for (int slot = 0; slot < SLOTS; slot++) {
+            asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(address(filled + slot)));
+            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address(emptied + slot)),
+                         "r"(reading_warps));
+        }
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+
+    FUNCTION void fill(u32 turn, const Slab& from) {
+        const u32 slot = turn % SLOTS;
+        if (turn >= SLOTS) await(emptied + slot, turn - SLOTS);
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [%0], [%1], %2, [%3];"
+            :: "r"(address(slots + slot)), "l"(from), "n"(sizeof(Slab)), "r"(address(filled + slot))
+            : "memory");
+    }
+
+    FUNCTION const Slab& acquire(u32 turn) {
+        await(filled + turn % SLOTS, turn);
+        return slots[turn % SLOTS];
+    }
+
+    FUNCTION void release(u32 turn) {
+        __syncwarp();
+        if (threadIdx.x % WARP == 0)
+            asm volatile(
+                "mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address(emptied + turn % SLOTS))
+                : "memory");
+    }
+
+    static FUNCTION void await(u64* barrier, u32 turn) {
+        for (u32 done = 0; !done;)
+            asm volatile(
+                "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                : "=r"(done)
+                : "r"(address(barrier)), "r"(turn / SLOTS % 2)
+                : "memory");
+    }
+};
 
 FUNCTION void widen(Widened& to, const Packed (&from)[2], int half) {
     UNROLLED(r, 2) {
@@ -22,8 +141,8 @@ FUNCTION void widen(Widened& to, const Packed (&from)[2], int half) {
         UNROLLED(q, 4) {
             // As the second byte of the float 32768, a code is added to it.
             const auto weight = [&, codes = from[r].codes(4 * half + q)](int i) {
-                return fmaf(f32_of_bits(__byte_perm(codes, 0x47000000, 0x7404 + 16 * i)), scale,
-                            offset);
+                const u32 carried = __byte_perm(codes, 0x47000000, 0x7404 + 16 * i);
+                return fmaf(__uint_as_float(carried), scale, offset);
             };
             to[q][r] = pair(weight(0), weight(1)), to[q][r + 2] = pair(weight(2), weight(3));
         }
@@ -31,10 +150,9 @@ FUNCTION void widen(Widened& to, const Packed (&from)[2], int half) {
 }
 
 // Starts sums += weights times slab, and waits for the product before it.
-FUNCTION void start_product(f32 (&sums)[SUMS], Widened& weights, const u32* slab) {
+FUNCTION void start_product(f32 (&sums)[SUMS], Widened& weights, const Slab& slab) {
     // Rows of 128 bytes, swizzled, in groups 1024 bytes apart.
-    const u64 described =
-        1ull << 62 | 64ull << 32 | 1 << 16 | __cvta_generic_to_shared(slab) >> 4 & 0x3fff;
+    const u64 described = 1ull << 62 | 64ull << 32 | 1 << 16 | address(slab) >> 4 & 0x3fff;
     UNROLLED(q, 4) UNROLLED(i, 4) asm volatile("" : "+r"(weights[q][i]));
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED(q, 4)
@@ -82,18 +200,23 @@ FUNCTION void store(const f32 (&sums)[SUMS], const RESIDUAL* residual, Y* out, i
         f32 results[AT_ONCE];
         UNROLLED(i, AT_ONCE) results[i] = GATED ? gate(own[i], own[i | 2]) : own[i];
         if (ADDED)
-            UNROLLED(i, AT_ONCE) results[i] += wanted(i) ? LOAD_RESIDUAL(residual[place(i)]) : 0;
-        UNROLLED(i, AT_ONCE) if (wanted(i)) out[place(i)] = STORE_Y(results[i]);
+            UNROLLED(i, AT_ONCE) results[i] += wanted(i) ? (f32)residual[place(i)] : 0;
+        UNROLLED(i, AT_ONCE) if (wanted(i)) out[place(i)] = results[i];
         first += later(AT_ONCE) * rows, tokens_left -= later(AT_ONCE);
     }
 }
 
+struct Sizes {
+    i64 tokens, rows, work;
+};
+
 // With GATED, the weights have twice as many rows as the result: the gates, and what they scale.
-KERNEL __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
+extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
     const Slab* slabs, const u32* words, const RESIDUAL* residual, Y* out, Part* parts, u32* ready,
-    const i64 tokens, const i64 rows, const i64 work
+    const Sizes sizes
 ) {
-    extern __shared__ __align__(1024) Ring<sizeof(Slab) / 4, false> rings[];
+    const i64 tokens = sizes.tokens, rows = sizes.rows, work = sizes.work;
+    extern __shared__ __align__(1024) Ring rings[];
     auto& ring = rings[0];
     const auto run_of = [=](i64 run) { return work * run / gridDim.x; };
     const u32 own_run = gridDim.x - 1 - blockIdx.x;
@@ -104,14 +227,14 @@ KERNEL __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
 
     if (threadIdx.x == 0) ring.open(MULTIPLIERS / WARP);
     __syncthreads();
-    follow();
+    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
     // The last group of warps only fills the ring, and leaves its registers to the others.
     if (threadIdx.x >= MULTIPLIERS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
         if (threadIdx.x > MULTIPLIERS) return;
 #pragma unroll 1
         for (u32 turn = 0, slab = first_slab; turn < turns; turn++) {
-            ring.fill(turn, (const u32*)slabs[slab], sizeof(Slab) / 4);
+            ring.fill(turn, slabs[slab]);
             slab = slab + 1 < 2 * across * STEPS ? slab + 1 : 0;
         }
         return;
@@ -143,8 +266,7 @@ KERNEL __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
                     UNROLLED(half, 2) {
                         Widened weights;
                         widen(weights, packed[p], half);
-                        ring.acquire(turn);
-                        start_product(sums, weights, ring.read(turn, 0, nullptr));
+                        start_product(sums, weights, ring.acquire(turn));
                         if (half) load(packed[p], step + p + 2);
                         if (turn) ring.release(turn - 1);
                         turn++;

@@ -1,15 +1,25 @@
-"""The shape of ``tiles.cu``. Its constants were set by 1B to 70B models on an H200."""
+"""Lays out tokens for ``tiles.cu``, and launches it. 1B to 70B models on an H200 set the constants.
 
-from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
+A *slab* is 64 bfloat16 places of each of a tile's tokens, so a step takes two. The 16-byte pieces
+of a token are permuted there, as Hopper's tensor cores expect.
+"""
+
+from importlib.resources import files
+
+from crosswire import gpu, lang
+from crosswire.gpu import compiling, launching
+from crosswire.gpu.quant import halves
+from crosswire.gpu.quant.blocks import compiled_for
+from crosswire.gpu.quant.halves import STEP
+from crosswire.gpu.quant.layers import Neighbours, operands
+from crosswire.lang import Pointer
+from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
-from crosswire_cuda.device.card import card
-from crosswire_cuda.device.launch import launcher
-from crosswire_cuda.quant.call import compiled, neighbours
+from crosswire.plugin.quant import Layout
 
 WARP_GROUP = 128
 MULTIPLIERS = 2 * WARP_GROUP
 """The threads that multiply. Each two of them hold a row of a tile."""
-STEP = 128
 FEWEST_TOKENS, MOST_TOKENS = 16, 256
 FEWEST_STEPS = 4
 """A shorter run would spend its time on handing over sums."""
@@ -17,41 +27,70 @@ NEARLY_FULL = 0.9
 """With this share of the blocks, giving each whole tiles beats cutting the tiles evenly."""
 RING_BYTES = 128 << 10
 BARRIER_BYTES = 16
-LAYING_THREADS = 256
+PIECES = 8
+"""Of a token in a slab, of as many places each."""
+
+
+def quant_slabs(
+    x: Pointer, around: Neighbours, slabs: Pointer, *, layout: Layout, tile: int
+) -> None:
+    token, cols = lang.group_id(), layout.cols
+    first = token // tile * tile * 2 * (halves.padded(cols) // STEP) + token % tile
+
+    def find(piece: lang.Value) -> Pointer:
+        line = first + piece // PIECES * tile
+        return slabs + (line * PIECES + (piece ^ token) % PIECES) * PIECES
+
+    halves.narrow(x + token * cols, around, cols, dtypes.bfloat16, find)
 
 
 def kernel(call: Call) -> Kernel:
-    device, around, (count, length) = call.device, neighbours(call), call.outputs[0].shape
-    steps, units = ceil_div(call.params["layout"].cols, STEP), device.info.compute_units
+    device, layout, (count, length) = call.device, call.params["layout"], call.outputs[0].shape
+    steps, units = ceil_div(layout.cols, STEP), device.info.compute_units
     tokens = min(MOST_TOKENS, max(FEWEST_TOKENS, next_power_of_two(count)))
-    across = ceil_div(count, tokens)
-    tiles = across * ceil_div(length, MULTIPLIERS // 2 >> around.gated)
+    across, gated = ceil_div(count, tokens), call.params.get("gated", False)
+    tiles = across * ceil_div(length, MULTIPLIERS // 2 >> gated)
     grid, waves = max(1, min(units, tiles * steps // FEWEST_STEPS)), ceil_div(tiles, units)
     if tiles % waves == 0 and tiles // waves >= NEARLY_FULL * grid:
         grid = tiles // waves
-    slab_bytes = tokens * STEP // 2 * dtypes.bfloat16.itemsize
-    slots = RING_BYTES // slab_bytes
-
-    laying = compiled(call, "slabs", TOKENS=tokens, BLOCK=LAYING_THREADS, **around.before)
-    lay = launcher(laying, count, LAYING_THREADS, 3, around.eps)
-    sizes = {"TOKENS": tokens, "MULTIPLIERS": MULTIPLIERS, "SLOTS": slots}
-    multiply = launcher(
-        compiled(call, "tiles", **sizes, **_instruction(tokens), **around.after),
-        grid,
-        MULTIPLIERS + WARP_GROUP,
-        6,
-        *(count, length, tiles * steps),
-        shared=slots * (slab_bytes + BARRIER_BYTES),
+    scratch = (
+        Spec(device, dtypes.bfloat16, (across * tokens, steps * STEP)),
+        Spec(device, dtypes.float32, (grid, MULTIPLIERS // 2, tokens)),
     )
+    x, words, around, out, slabs, parts = operands(call, *scratch)
+    how = compiled_for(call, *scratch)
+    lay = gpu.launch(device, quant_slabs, count, halves.GROUP, x, around, slabs, **how, tile=tokens)
 
-    def run(*handles: Handle) -> None:
-        out, slabs, parts = handles[-3:]
-        lay(handles[0], handles[around.norm], slabs)
-        multiply(slabs, handles[1], handles[around.residual], out, parts, card(device).arrivals)
-
-    slabs = Spec(device, dtypes.bfloat16, (across * tokens, steps * STEP))
-    parts = Spec(device, dtypes.float32, (grid, MULTIPLIERS // 2, tokens))
-    return Kernel(run, "weights on tiles", capturable=True, scratch=(slabs, parts))
+    slab_bytes, residual = tokens * STEP // 2 * dtypes.bfloat16.itemsize, around.residual or out
+    slots, coding = RING_BYTES // slab_bytes, layout.coding
+    macros = {
+        "BITS": coding.bits,
+        "SPAN": coding.span,
+        "OFFSETS": int(coding.offsets),
+        "ZERO": coding.zero,
+        "COLS": layout.cols,
+        "ROW_WORDS": layout.words,
+        "HIGH": layout.high,
+        "FACTORS": layout.factors,
+        "SCALES": layout.scales,
+        "GATED": int(gated),
+        "ADDED": int(residual is not out),
+        "RESIDUAL": residual.dtype,
+        "Y": out.dtype,
+        "TOKENS": tokens,
+        "MULTIPLIERS": MULTIPLIERS,
+        "SLOTS": slots,
+        **_instruction(tokens),
+    }
+    text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    text += files(__package__).joinpath("tiles.cu").read_text(encoding="utf-8")
+    pointers = slabs, words, residual, out, parts, launching.ARRIVALS
+    sizes, shared = (count, length, tiles * steps), slots * (slab_bytes + BARRIER_BYTES)
+    facts = MULTIPLIERS + WARP_GROUP, len(pointers), 8 * len(sizes), shared, shared
+    function = compiling.loaded(device, gpu.Source("quant_tiles", text, *facts, contract=True))
+    bound = launching.bound(device, function, [*pointers, *[dtypes.int64] * len(sizes)])
+    multiply = bound.launcher(grid, sizes)
+    return gpu.kernel("weights on tiles", lay, multiply, scratch=scratch)
 
 
 def _instruction(tokens: int) -> dict[str, str]:

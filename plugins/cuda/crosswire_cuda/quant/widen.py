@@ -1,75 +1,88 @@
-"""Quantised weights as floats: the rows that are asked for, or panels for cuBLAS to multiply."""
+"""Quantised weights as panels of bfloat16, for cuBLAS to multiply with very many tokens.
 
-from crosswire.gpu import fused
-from crosswire.kernels import cgen
-from crosswire.kernels.launches import Run, in_turn
-from crosswire.plugin import Answer, Call, Convert, DType, Handle, Kernel, Spec, dtypes
-from crosswire.plugin.call import OPS
+Columns lie in the order of `halves`, in the tokens and in the weights alike.
+"""
+
+from crosswire import gpu, lang
+from crosswire.gpu.quant.blocks import QUAD, block_of, compiled_for
+from crosswire.gpu.quant.halves import GROUP, STEP, padded
+from crosswire.gpu.quant.in_fragments import Results, joining, quant_narrow
+from crosswire.gpu.quant.layers import operands
+from crosswire.kernels.launches import Run
+from crosswire.lang import Pointer, Value
+from crosswire.plugin import Call, Handle, Kernel, Spec
+from crosswire.plugin.dtypes import bfloat16, float32
 from crosswire.plugin.gemm import folded
-from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, Layout
 from crosswire_cuda.device.card import on
-from crosswire_cuda.device.compile import AMPERE, generation
-from crosswire_cuda.device.launch import launcher
 from crosswire_cuda.matmul import cublas
-from crosswire_cuda.quant.call import compiled
 
-THREADS = 256
 PANEL_BYTES = 256 << 20
 """Bounds the scratch, and still gives cuBLAS enough tiles to fill a card."""
 PANEL_MULTIPLE = 256
 
 
-def rows(call: Call) -> Kernel:
-    picks, length = call.inputs[1], call.params["layout"].rows
-    run = _widener(call, dtypes.float32, picks.size, 4, length, PICK=cgen.ctype(picks.dtype))
-    return Kernel(reporting(run), "widened rows", capturable=True)
+def quant_widen(
+    words: Pointer, room: Pointer, first: Value, rows: Value, *, layout: Layout
+) -> None:
+    """A work-item takes a block of the rows from ``first`` on, and trades it for whole vectors."""
+    item, across = (
+        lang.group_id() * lang.group_size() + lang.local_id(),
+        padded(layout.cols) // BLOCK,
+    )
+    row, number = min(item // across, rows - 1), min(item % across, layout.cols // BLOCK - 1)
+    block = block_of(words + (first + row) * layout.words, layout, number).loaded()
+    memory, own = lang.shared(bfloat16, lang.group_size() * (BLOCK + 2)), lang.local_id()
+    step = memory + own // 4 * (STEP + 8)
+    for quad in lang.unrolled(BLOCK // QUAD):
+        for half, word in enumerate(lang.fragments.rounded(block.nearly(quad), bfloat16).words):
+            step.view(word.dtype)[8 * quad + 4 * half + own % 4] = word
+    lang.sub_group_barrier()
+    if item // across < rows:
+        for skip in lang.unrolled(0, STEP, BLOCK):
+            column = skip + own % 4 * 8
+            vector = (step + column).view("uint32").load(4)
+            (room + (item // 4 * STEP + column)).view("uint32").store(vector)
 
 
-def product(call: Call) -> Answer:
-    layout: Layout = call.params["layout"]
-    device, (x, words), (out,) = call.device, call.inputs, call.outputs
-    narrow = dtypes.bfloat16 if generation(device) >= AMPERE else dtypes.float32
-    if x.dtype not in (dtypes.float16, narrow):
-        return Convert(x.dense(narrow), words)
-    # cuBLAS gives float32, or the dtype of its operands.
-    sums = out if out.dtype == x.dtype else out.dense(dtypes.float32)
-    count = ceil_div(layout.rows * layout.cols * x.dtype.itemsize, PANEL_BYTES)
-    height = min(layout.rows, ceil_div(layout.rows, count * PANEL_MULTIPLE) * PANEL_MULTIPLE)
-    firsts = range(0, layout.rows, height)
-    run = in_turn([_panel(call, sums, first, min(height, layout.rows - first)) for first in firsts])
-    room = Spec(device, x.dtype, (height, layout.cols))
-    if sums is out:
-        return Kernel(run, "widened for cuBLAS", capturable=True, scratch=(room,))
-    rounding = fused.kernel(OPS["astype"].rule(OPS["astype"], device, sums, dtype=out.dtype))
-    assert isinstance(rounding, Kernel)
+def kernel(call: Call) -> Kernel:
+    device, layout, (tokens, length) = call.device, call.params["layout"], call.outputs[0].shape
+    cols, gated = padded(layout.cols), call.params.get("gated", False)
+    count = ceil_div(length * cols * bfloat16.itemsize, PANEL_BYTES)
+    height = min(length, ceil_div(length, count * PANEL_MULTIPLE) * PANEL_MULTIPLE)
+    direct = call.outputs[0].dtype == float32 and not gated and not call.params.get("added")
+    scratch: tuple[Spec, ...]
+    scratch = Spec(device, bfloat16, (tokens, cols)), Spec(device, bfloat16, (height, cols))
+    scratch += (Spec(device, float32, (1 + gated, tokens, length)),) * (not direct)
+    x, words, around, out, narrowed, room, *rest = operands(call, *scratch)
+    sums, how = rest[0] if rest else out, compiled_for(call, *scratch)
 
-    def rounded(x: Handle, words: Handle, out: Handle, room: Handle, sums: Handle) -> None:
-        run(x, words, sums, room)
-        rounding.run(sums, out)
+    def panel(half: int, first: int) -> Run:
+        rows = min(height, length - first)
+        weights = Spec(device, bfloat16, (cols, rows), (1, cols))
+        part = Call(
+            call.op, device, (scratch[0], weights), (Spec(device, float32, (tokens, rows)),)
+        )
+        multiply = on(device, cublas.routine(part, folded(part), "cublasGemmEx", (), (), length))
+        groups, args = (
+            ceil_div(rows * cols // BLOCK, GROUP),
+            (words, room, half * length + first, rows),
+        )
+        widen = gpu.launch(device, quant_widen, groups, GROUP, *args, **how)
+        target = (half * tokens * length + first) * float32.itemsize
 
-    return Kernel(rounded, "widened for cuBLAS", capturable=True, scratch=(room, sums))
+        def run(*handles: Handle) -> None:
+            widen(*handles)
+            left, right, result = (handles[each.number].ptr for each in (narrowed, room, sums))
+            multiply(left, right, result + target)
 
+        return run
 
-def _panel(call: Call, sums: Spec, first: int, height: int) -> Run:
-    """What widens a run of rows, and fills their columns of ``sums``."""
-    layout: Layout = call.params["layout"]
-    device, x = call.device, call.inputs[0]
-    weights = Spec(device, x.dtype, (layout.cols, height), (1, layout.cols))
-    part = Call(call.op, device, (x, weights), (Spec(device, sums.dtype, (x.shape[0], height)),))
-    multiply = on(device, cublas.routine(part, folded(part), "cublasGemmEx", (), (), layout.rows))
-    widen = _widener(call, x.dtype, height, 2)
-    source, target = first * layout.words * 4, first * sums.dtype.itemsize
-
-    def run(x: Handle, words: Handle, sums: Handle, room: Handle) -> None:
-        widen(words + source, room)
-        multiply(x.ptr, room.ptr, sums.ptr + target)
-
-    return run
-
-
-def _widener(call: Call, to: DType, count: int, operands: int, *more: int, **defines: str) -> Run:
-    code = compiled(call, "widen", BLOCK=THREADS, **cgen.accessors(T=to), **defines)
-    grid = ceil_div(count * call.params["layout"].cols // BLOCK, THREADS)
-    return launcher(code, grid, THREADS, operands, *more, count)
+    runs = [gpu.launch(device, quant_narrow, tokens, GROUP, x, around, narrowed, None, **how)]
+    runs += [panel(half, first) for half in range(1 + gated) for first in range(0, length, height)]
+    if not direct:
+        runs.append(
+            joining(call, Results(out, around.residual, sums, tokens, length), 1, how["index"])
+        )
+    return gpu.kernel("widened for cuBLAS", *runs, scratch=scratch)
