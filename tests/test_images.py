@@ -17,7 +17,8 @@ def normal(*shape):
 
 
 def assert_as_torch(ours, theirs, arrays, **named):
-    got = cw.to_numpy(ours(*map(cw.asarray, arrays), **named))
+    got, again = (cw.to_numpy(ours(*map(cw.asarray, arrays), **named)) for _ in range(2))
+    assert got.tobytes() == again.tobytes()  # A repeated call may take a script.
     right = theirs(*[torch.from_numpy(x).double() for x in arrays], **named).numpy()
     assert (got.shape, got.dtype) == (right.shape, np.float32), named
     np.testing.assert_allclose(got, right, atol=2e-5 * abs(right).max(), err_msg=str(named))

@@ -13,6 +13,10 @@ def whole(*shape, dtype="f"):
     return np.random.default_rng(sum(shape)).integers(-3, 4, shape).astype(dtype)
 
 
+def shifted(host, elements):
+    return cw.reshape(cw.asarray(np.append(host.flat[:elements], host))[elements:], host.shape)
+
+
 def convolved(x, *others, **named):
     function = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
     return function(*[torch.from_numpy(a.astype(float)) for a in (x, *others)], **named).numpy()
@@ -35,9 +39,9 @@ def test_each_schedule_is_right_at_its_edges(least_gpu, by_kernel, name, x, weig
 
 def test_operands_that_are_read_in_place_need_not_be_aligned(gpu_model):
     x, weight = whole(2, 16, 24), whole(20, 16, 1)
-    shifted = [cw.reshape(cw.asarray(np.append(a.flat[0], a))[1:], a.shape) for a in (x, weight)]
-    assert "in place" in str(cw.explain(cw.nn.conv, *shifted))
-    np.testing.assert_array_equal(cw.to_numpy(cw.nn.conv(*shifted)), convolved(x, weight))
+    arrays = shifted(x, 1), shifted(weight, 1)
+    assert "in place" in str(cw.explain(cw.nn.conv, *arrays))
+    np.testing.assert_array_equal(cw.to_numpy(cw.nn.conv(*arrays)), convolved(x, weight))
 
 
 @pytest.mark.parametrize("filters", [2, 12])
@@ -47,3 +51,25 @@ def test_indices_of_64_bits_give_the_same(described_gpu, monkeypatch, filters):
     hosts = whole(2, 5, 6, 11), whole(filters, 5, 2, 3)
     got = cw.nn.conv(*[cw.asarray(x, device=described_gpu("narrow")) for x in hosts], padding=2)
     np.testing.assert_array_equal(cw.to_numpy(got), convolved(*hosts, padding=2))
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "weight", "shift"),
+    [
+        pytest.param(
+            "conv in fragments of 128 by 128",
+            (2, 11, 9, 13),
+            (120, 11, 2, 3),
+            0,
+            marks=pytest.mark.slow,
+        ),
+        ("conv in fragments of 64 by 64 and in parts", (1, 70, 6, 6), (21, 70, 3, 3), 0),
+        ("conv in fragments of 64 by 64 in place", (3, 72, 24), (42, 72, 1), 0),
+        ("conv in fragments of 64 by 64 in place", (3, 72, 24), (42, 72, 1), 1),
+    ],
+)
+def test_16_bit_floats_take_tensor_cores(tensor_gpu, by_kernel, name, x, weight, shift):
+    tensor_gpu(compute_units=2)
+    hosts = [whole(*shape, dtype="e") for shape in (x, weight, weight[:1])]
+    got = by_kernel(name, cw.nn.conv, *[shifted(host, shift) for host in hosts])
+    np.testing.assert_array_equal(got, convolved(*hosts))

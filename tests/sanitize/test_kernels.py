@@ -154,6 +154,13 @@ TRIALS = [
     Trial("noise(30, 2001) @ noise(2001, 31)", "tiled thin"),
     Trial("attention(9, 70, 20)", "attention_tiled"),
     Trial("attention(1, 301, 16)", "attention_tiled attention_join", MANY_UNITS),
+    Trial(
+        "cw.nn.conv(noise(2, 5, 4, 3), noise(9, 5, 3, 2), noise(9), 1, 1)",
+        "copy_operands convolution",
+    ),
+    Trial("cw.nn.conv(noise(3, 20, 12), noise(9, 20, 1))", "convolution"),
+    Trial("cw.nn.conv(noise(1, 2, 9, 7), noise(4, 1, 3, 3), noise(4), 2, 1, groups=2)", "stencil"),
+    Trial("cw.nn.avg_pool(noise(1, 2, 3, 9, 5), (2, 8, 2), 2, 1, True, False)", "stencil"),
     Trial("weights('Q6_K', 3, 256).dequantize()", "quant_rows"),
     Trial("cw.quant.linear(noise(1, 512), weights('Q4_K', 37, 512))", "quant_streamed"),
     Trial("cw.quant.linear(noise(3, 96), weights('Q5_0', 21, 96))", "quant_round quant_streamed"),

@@ -50,9 +50,15 @@ def composite(body: Callable[P, Array]) -> Callable[P, Array]:
     One that takes no array has the keyword ``device``.
     """
     op = Op(body.__name__.lstrip("_"), "composite", _rule, portable=body, exact=True)
-    definition: Callable[..., Array] = body
+    return functools.wraps(body)(scripting(op, body))
 
-    @functools.wraps(body)
+
+def scripting(op: Op, definition: Callable[..., Array]) -> Callable[..., Array]:
+    """`apply` for an op whose portable definition is worth a script, once a call is repeated.
+
+    ``definition`` takes the calls whose operands are not all plain arrays.
+    """
+
     def function(*operands: Any, **params: Any) -> Array:
         try:
             runner = active().runners[op, *[x._spec for x in operands], *params.items()]

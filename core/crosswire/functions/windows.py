@@ -1,14 +1,15 @@
 """Convolution and pooling, with PyTorch's order of axes and its meaning of each keyword."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from crosswire.functions import elementwise, reductions
 from crosswire.functions.casting import astype, common_dtype
+from crosswire.functions.composite import scripting
 from crosswire.functions.creation import arange
 from crosswire.functions.host import asarray
 from crosswire.functions.views import reshape
@@ -16,12 +17,15 @@ from crosswire.ops import checks
 from crosswire.ops import windows as ops
 from crosswire.ops.checks import ShapeLike
 from crosswire.ops.windows import Sliding
-from crosswire.plugin import HostArray, Op, Shape, dtypes
+from crosswire.plugin import HostArray, Shape, dtypes
 from crosswire.plugin.layout import ceil_div
 from crosswire.runtime.array import Array, spec_of
 from crosswire.runtime.dispatch import SIGNATURES_KEPT, apply
 
 Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "valid"]
+
+_CONV = partial(apply, ops.CONV)
+_CONV_TRANSPOSE = scripting(ops.CONV_TRANSPOSE, partial(apply, ops.CONV_TRANSPOSE))
 
 
 def conv(
@@ -44,7 +48,7 @@ def conv(
     [[[1. 1. 2.]]]
     """
     return _convolved(
-        ops.CONV, x, weight, bias, stride=stride, padding=padding, dilation=dilation, groups=groups
+        _CONV, x, weight, bias, stride=stride, padding=padding, dilation=dilation, groups=groups
     )
 
 
@@ -68,18 +72,20 @@ def conv_transpose(
     [[[ 1.  2. 13. 20. 30.]]]
     """
     params = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _convolved(ops.CONV_TRANSPOSE, x, weight, bias, output_padding=output_padding, **params)
+    return _convolved(_CONV_TRANSPOSE, x, weight, bias, output_padding=output_padding, **params)
 
 
-def _convolved(op: Op, x: Array, weight: Array, bias: Array | None, **params: Any) -> Array:
+def _convolved(
+    run: Callable[..., Array], x: Array, weight: Array, bias: Array | None, **params: Any
+) -> Array:
     given, filters = spec_of(x), spec_of(weight)
     if given.ndim + 1 == filters.ndim:
-        return _convolved(op, x[None], weight, bias, **params)[0]
+        return _convolved(run, x[None], weight, bias, **params)[0]
     operands = [x, weight] if bias is None else [x, weight, bias]
     if not given.dtype == filters.dtype == spec_of(operands[-1]).dtype:
         dtype = common_dtype(*operands)
         operands = [astype(each, dtype, copy=False) for each in operands]
-    return apply(op, *operands, **params)
+    return run(*operands, **params)
 
 
 def max_pool(

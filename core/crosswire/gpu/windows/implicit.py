@@ -10,14 +10,22 @@ from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
 from crosswire.gpu.common.nests import Divisor, divisor
-from crosswire.gpu.matmul import thin, tiled, tiles
+from crosswire.gpu.common.tensor_cores import VECTOR, Staged
+from crosswire.gpu.matmul import in_fragments, thin, tiled, tiles
+from crosswire.gpu.matmul.in_fragments import RESIDENT, Block
 from crosswire.gpu.matmul.tiles import Tile
 from crosswire.gpu.windows.patches import Patches, Source, Strided, copying, strided
 from crosswire.kernels.windows import Axis, index_dtype
 from crosswire.lang import Value
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.plugin import Call, Kernel, Spec, dtypes
+from crosswire.plugin import Call, Device, DType, Kernel, Shape, Spec, dtypes
 from crosswire.plugin.layout import ceil_div
+
+LONGEST_RUN = 32
+"""The channels of 16-bit floats that the copy keeps together. On an H200, 8 takes 16 % longer."""
+LONG, LARGE_FROM = 1024, 0.3
+"""An inner axis this long can be cut into parts, so it takes large blocks as soon as there are so
+many for each compute unit. On an H200 that saves a quarter of ResNet's 3×3 layers at 14²."""
 
 
 class _Output(NamedTuple):
@@ -38,18 +46,39 @@ def convolution(
     k: Value,
     span: Value,
     *,
-    tile: Tile,
+    tile: Tile | Block,
     width: int,
 ) -> None:
     """``width`` channels lie together. The grid's second axis cuts ``k`` into parts of ``span``."""
-    lang.keep_resident(tile.resident)
-    (m, n), part = (filters.rows, images.rows), lang.group_id(1)
-    group, top, left = tiled.corner(tile.height, tile.width, m, n)
+    lang.keep_resident(tile.resident if isinstance(tile, Tile) else RESIDENT[tile.side])
+    lang.start_late()
+    (m, n), part, sides = (filters.rows, images.rows), lang.group_id(1), _sides(tile)
+    group, top, left = tiled.corner(*sides, m, n)
     a = Patches(filters.data + group * filters.group_step, filters, width, top, part * span)
     b = Patches(images.data + group * images.group_step, images, width, left, part * span)
     length, along_inner = min(span, k - part * span), (True, width > 1)
-    y, x, vectors = tiled.tile_sums(a, b, (tile.height, tile.width), length, tile, along_inner)
+
+    def fetch(i: int, start: Any, staged: Staged) -> None:
+        source, order = (a, b)[i].at(0, start), slice(None, None, 1 if along_inner[i] else -1)
+        extents = ((m - top, n - left)[i], length - start)[order]
+
+        def find(row: Any, skip: int, column: Any) -> Any:
+            return source.data + source.at(*(row + skip, column)[order]).offset
+
+        if source.in_vectors(VECTOR, along_inner[i]):
+            staged.fill(find, *extents)
+        else:
+            staged.fill(find, extents[0], extents[1], 1)
+
+    if isinstance(tile, Tile):
+        y, x, vectors = tiled.tile_sums(a, b, sides, length, tile, along_inner)
+    else:
+        y, x, vectors = in_fragments.block_sums(fetch, a.data.dtype, length, tile, along_inner)
     _store(out, group * m + top + y, left + x, (m - top - y, n), vectors)
+
+
+def _sides(tile: Tile | Block) -> tuple[int, int]:
+    return (tile.height, tile.width) if isinstance(tile, Tile) else (tile.side, tile.side)
 
 
 def _store(out: _Output, first: Value, left: Value, ends: Any, vectors: dict[Any, Any]) -> None:
@@ -88,16 +117,19 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     (x, weight, *biased), (out,), device = call.inputs, call.outputs, call.device
     groups, total = call.params["groups"], dtypes.widened(x.dtype)
     m, channels, taps = weight.shape[0] // groups, weight.shape[1], math.prod(weight.shape[2:])
-    positions, width = math.prod(out.shape[2:]), VECTOR_BYTES // total.itemsize
-    n, k = x.shape[0] * positions, ceil_div(channels, width) * width * taps
-    _, tile, span = tiles.quickest(device, total, m, n, k, groups, may_split=True)
+    n = x.shape[0] * (positions := math.prod(out.shape[2:]))
+    tile, span, width, k = _tiling(device, x.dtype, (m, n, groups), channels, taps)
+    (height, across), size = (
+        _sides(tile),
+        tile.group if isinstance(tile, Tile) else in_fragments.GROUP,
+    )
     parts, count = ceil_div(k, span), len(call.inputs)
     scratch, adding = thin.adding(out, parts, count)
     images = Source(x.shape[0], groups, channels, x.strides[0], x.strides[1], axes)
     filters = Source(
         groups * m, 1, channels, channels * taps, taps, [Axis(taps, 1, taps, 1, 1, 1, 0)]
     )
-    in_place = _is_plain_product(images, width)
+    in_place = _is_plain_product(images, min(width, VECTOR))
     copies = [] if in_place else [Spec(device, x.dtype, s.copied(width)) for s in (images, filters)]
     given, index = gpu.operands(call, *scratch, *copies), index_dtype(call, *scratch, *copies)
     if in_place:
@@ -114,16 +146,33 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     run = gpu.launch(
         device,
         convolution,
-        (groups * tile.covering(m, n), parts),
-        tile.group,
+        (groups * ceil_div(m, height) * ceil_div(n, across), parts),
+        size,
         *(a, b, _Output(result, bias, divisor(positions, index), *steps, total.type(1)), k, span),
         index=index,
         tile=tile,
         width=1 if in_place else width,
     )
-    name = f"conv in tiles of {tile.height} by {tile.width}"
+    name = f"conv in {'tiles' if isinstance(tile, Tile) else 'fragments'} of {height} by {across}"
     name += " in place" * in_place + " and in parts" * (parts > 1)
     return gpu.kernel(name, *first, run, *adding, scratch=(*scratch, *copies))
+
+
+def _tiling(
+    device: Device, dtype: DType, sizes: Shape, channels: int, taps: int
+) -> tuple[Tile | Block, int, int, int]:
+    """The tile, the span of a part, the channels of a run, and the length of the inner axis."""
+    (m, n, groups), total = sizes, dtypes.widened(dtype)
+    padded = ceil_div(channels, VECTOR) * VECTOR
+    k = padded * taps
+    if found := in_fragments.blocking(
+        device, dtype, m, n, k, groups, LARGE_FROM if k >= LONG else 1
+    ):
+        return *found, math.gcd(padded, LONGEST_RUN), k
+    width = VECTOR_BYTES // total.itemsize
+    k = ceil_div(channels, width) * width * taps
+    _, tile, span = tiles.quickest(device, total, m, n, k, groups, may_split=True)
+    return tile, span, width, k
 
 
 def _is_plain_product(x: Source, width: int) -> bool:

@@ -18,7 +18,7 @@ from crosswire.plugin.layout import ceil_div
 
 GROUP = 128
 ROWS, COLUMNS = 4, 2
-"""Of a tile."""
+"""Of a tile. On an H200, one column of 4 or 8 rows is slower for depthwise layers."""
 LONE_ROW = 4
 """The columns of a tile, where there is one axis."""
 FILTERS = 8
@@ -67,6 +67,8 @@ def stencil(
 
     ``extra`` is the bias or the divisors.
     """
+    if weight is not None:
+        lang.start_late()
     image = lang.group_id().astype(size.items.dtype) * lang.group_size() + lang.local_id()
     if image >= size.items:
         return
