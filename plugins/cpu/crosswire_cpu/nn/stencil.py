@@ -31,6 +31,9 @@ MOST_UNROLLED = 11
 """The taps of a window's column that are written out. More are a loop."""
 COLUMNS = 1024
 """Of one work item."""
+AHEAD_BYTES = 1024, 4096
+"""How far a tile of one row, and of several, prefetches. Inputs that are not in a cache
+then take half the time on AVX-512."""
 
 
 class _Form(NamedTuple):
@@ -150,6 +153,10 @@ def _take(
     for ((i, j), total), k in itertools.product(totals.items(), range(form.taps)):
         readers.setdefault((i * form.stride + k * form.dilation, j), []).append((k, total))
     spread = code.counting(lanes, int32) * across.stride
+    corner = x + (row * down.step + column * across.stride * across.step)
+    ahead = AHEAD_BYTES[form.rows > 1] // x.dtype.itemsize
+    for (i, j), skip in itertools.product(readers, range(form.lane_stride or 0)):
+        (corner + down.step * i + (j * stride + skip * lanes + ahead)).prefetch()
     with code.loop(0, across.taps) as tap:
         first = column * across.stride + tap * across.dilation - across.before
         for (i, j), takers in sorted(readers.items(), key=lambda reader: reader[0]):
