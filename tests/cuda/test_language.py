@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import crosswire as cw
+from crosswire import testing
 from crosswire.plugin import Device
+from crosswire.testing.families.quant import _layer
 
 slow = pytest.mark.slow
 
@@ -36,6 +38,19 @@ def test_a_jitted_network_is_right_and_repeats_its_bits(card, tokens):
     first = network(*given)
     assert error(first - given[0], added) < 0.02
     assert all(cw.all(network(*given) == first) for _ in range(20))
+
+
+def test_weights_that_are_widened_in_panels_take_in_a_layer(card, monkeypatch):
+    from crosswire_cuda import quant
+
+    if quant.generation(card) < quant.AMPERE:
+        pytest.skip("needs bfloat16")
+    monkeypatch.setattr(quant, "HOPPER", 0)
+    monkeypatch.setattr(quant.widen, "PANEL_BYTES", 1 << 18)
+    case = _layer("Q5_0", (150, 1400, 576), normed=True, gated=True, added=True)
+    outcome = testing.check(case, Device(card.runtime, card.index, card.info))
+    assert outcome.status == "passed", str(outcome)
+    assert "widened for cuBLAS" in [route.kernel.name for route in outcome.routes if route.kernel]
 
 
 def test_a_product_ends_where_only_some_of_its_blocks_are_resident(card):
