@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
-from crosswire.gpu.common.loop_programs import loop_call
+from crosswire.gpu.common.map_reduce import map_reduce_call
 from crosswire.lang import fragments
 from crosswire.plugin import Call, Device
 from crosswire.plugin.call import OPS
@@ -109,7 +109,7 @@ def tensor_gpu(described_gpu, monkeypatch):
 
 @pytest.fixture
 def run_loops():
-    """Runs a loop program with a family's ``of_loops``. It gives the kernel's name and outputs."""
+    """Runs a map-reduce with a family's ``of_loops``. It gives the kernel's name and outputs."""
 
     def run(of_loops, program, inputs, axes, out_shape, **params):
         arrays = [cw.asarray(x) for x in inputs]
@@ -118,7 +118,7 @@ def run_loops():
         specs = [tuple(x._spec for x in each) for each in (arrays, outputs)]
         call = Call(OPS["fused"], arrays[0].device, *specs, params)
         shape = np.broadcast_shapes(*[x.shape for x in inputs])
-        kernel = of_loops(loop_call(call, program, shape, axes))
+        kernel = of_loops(map_reduce_call(call, program, shape, axes))
         scratch = [cw.empty(spec.shape, dtype=spec.dtype) for spec in kernel.scratch]
         kernel.run(*[x._handle for x in (*arrays, *outputs, *scratch)])
         return kernel.name, [cw.to_numpy(x) for x in outputs]

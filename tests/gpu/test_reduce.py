@@ -1,11 +1,11 @@
-"""Each schedule of the streaming reduction, and loop programs beyond a plain sum."""
+"""Each schedule of the streaming reduction, and map-reduces beyond a plain sum."""
 
 import numpy as np
 import pytest
 
 import crosswire as cw
 from crosswire.gpu import reduce
-from crosswire.gpu.common.loop_programs import LoopProgram, Reduction, loop_call, plain
+from crosswire.gpu.common.map_reduce import MapReduce, Reduction, map_reduce_call, plain
 from crosswire.gpu.reduce.schedules import schedule
 from crosswire.plugin import Program
 from crosswire.plugin.dtypes import float32, int64
@@ -48,7 +48,9 @@ def test_a_schedule_takes_each_element_once_at_any_alignment(small_gpu, shape, a
         part = slice(skip, flat.size - 1 + skip)
         x = cw.reshape(cw.asarray(flat)[part], shape)
         (route,) = cw.explain(cw.sum, x, axis=axis).routes
-        plan, _ = schedule(loop_call(route.call, plain("sum", float32, float32), shape, [axis]), 4)
+        plan, _ = schedule(
+            map_reduce_call(route.call, plain("sum", float32, float32), shape, [axis]), 4
+        )
         assert {key: getattr(plan, key) for key in facts} == facts
         got = routed(plan.name, cw.sum, x, axis=axis)
         np.testing.assert_array_equal(got, flat[part].reshape(shape).sum(axis))
@@ -118,7 +120,7 @@ def test_two_totals_of_broadcast_inputs_over_two_axes_feed_an_epilogue(gpu_model
     a, b = whole(7, 1, 20, 12), whole(1, 9, 1, 12, seed=1)
     before = squared_distances(Reduction("sum", float32), Reduction("max", float32))
     f = Builder([float32] * 4)
-    program = LoopProgram(*before, f.finish(f("subtract", 2, 3), f("add", 3, 1)))
+    program = MapReduce(*before, f.finish(f("subtract", 2, 3), f("add", 3, 1)))
     _, (rest, shifted) = run_loops(reduce.of_loops, program, [a, b], (2, 3), (7, 9))
     squares = (a - b) ** 2
     np.testing.assert_array_equal(rest, squares.sum((2, 3)) - squares.max((2, 3)))
@@ -138,7 +140,7 @@ def test_a_search_finds_the_first_least_computed_value(small_gpu, run_loops, sha
     small_gpu()
     a, b = whole(*shapes[0]), whole(*shapes[1], seed=1)
     before = squared_distances(Reduction("argmin", int64), Reduction("std", float32))
-    program = LoopProgram(*before, Program((float32, float32, int64, float32), (), (2, 3)))
+    program = MapReduce(*before, Program((float32, float32, int64, float32), (), (2, 3)))
     squares = (a - b).astype(float) ** 2
     right = squares.argmin(axes[0])
     found, (places, spread) = run_loops(

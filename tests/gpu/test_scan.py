@@ -1,11 +1,11 @@
-"""Each arithmetic and each schedule of the scan, and loop programs beyond a plain running sum."""
+"""Each arithmetic and each schedule of the scan, and map-reduces beyond a plain running sum."""
 
 import numpy as np
 import pytest
 
 import crosswire as cw
 from crosswire.gpu import scan
-from crosswire.gpu.common.loop_programs import LoopProgram, Reduction
+from crosswire.gpu.common.map_reduce import MapReduce, Reduction
 from crosswire.plugin.dtypes import float32, int64
 from crosswire.plugin.program import Builder, Step
 
@@ -70,7 +70,7 @@ def test_two_scans_of_computed_values_feed_an_epilogue(small_gpu, run_loops, sha
     rng = np.random.default_rng(0)
     a, b = (rng.choice([-3, -1, 2, 5], shape).astype(float32) for shape in shapes)
     f, g = Builder([float32] * 2), Builder([float32] * 4)
-    program = LoopProgram(
+    program = MapReduce(
         f.finish(f("multiply", 0, 1), f("sign", 0)),
         (Reduction("sum", float32), Reduction("prod", float32)),
         g.finish(

@@ -182,7 +182,7 @@ TRIALS = [
     ),
     Trial("cw.linalg.det(noise(65, 65))", "multiply_pivots"),
     Trial("cw.linalg.cholesky(positive(13, 'complex64'))", "cholesky"),
-    Trial("cw.linalg.cholesky(positive(70))", "cholesky substitute"),
+    Trial("cw.linalg.cholesky(positive(70))", "cholesky_panel"),
     Trial("cw.linalg.qr(noise(3, 4, 3))", "qr"),
     Trial("cw.linalg.qr(noise(14, 9), mode='complete')", "qr"),
     Trial("cw.linalg.qr(noise(70, 35))", "qr_panel"),

@@ -11,7 +11,7 @@ from typing import Any
 
 from crosswire import gpu, lang
 from crosswire.gpu import launching
-from crosswire.gpu.common.nests import Divisor, divisor
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.kernels.launches import in_turn
 from crosswire.lang import Pointer, Value, ir
 from crosswire.lang.loops import running

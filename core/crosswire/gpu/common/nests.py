@@ -2,21 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from crosswire.lang import Value, multiply_high
+from crosswire.kernels.divisors import Divisor, divisor
+from crosswire.lang import Value
 from crosswire.plugin import Call, DType, dtypes
 from crosswire.plugin.layout import Loops, fits_int32
-
-
-class Divisor(NamedTuple):
-    """A length whose reciprocal was rounded up to ``(1 + magic / 2^bits) / 2^shift``."""
-
-    length: Any
-    magic: Any
-    shift: Any
-
-    def quotient(self, n: Value) -> Any:
-        """``n // length``, for an ``n`` of the launch's index dtype that is not negative."""
-        return (multiply_high(n, self.magic) + n) >> self.shift
 
 
 class Nest(NamedTuple):
@@ -34,9 +23,9 @@ class Nest(NamedTuple):
     def offset(self, operand: int, position: Value) -> Any:
         """The divisions are shared among the operands."""
         total, strides = 0, self.strides[operand]
-        for divisor, stride in zip(self.inner, strides[:-1], strict=True):
-            outer = divisor.quotient(position)
-            total += (position - outer * divisor.length) * stride
+        for by, stride in zip(self.inner, strides[:-1], strict=True):
+            outer = by.quotient(position)
+            total += (position - outer * by.length) * stride
             position = outer
         return total + position * strides[-1]
 
@@ -50,10 +39,3 @@ def nest(loops: Loops, index: DType) -> Nest:
     """The argument for some loops."""
     inner = tuple([divisor(length, index) for length in loops.shape[:0:-1]])
     return Nest(inner, tuple([strides[::-1] for strides in loops.strides]))
-
-
-def divisor(length: int, index: DType) -> Divisor:
-    """The argument that divides by a length without a division."""
-    bits, shift = 8 * index.itemsize, (length - 1).bit_length()
-    magic = (((1 << shift) - length) << bits) // length + 1
-    return Divisor(length, magic - (magic >> (bits - 1) << bits), shift)

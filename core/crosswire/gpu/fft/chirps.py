@@ -6,9 +6,9 @@ The square is reduced in 64-bit integers, so that the chirp is as exact as any r
 import numpy as np
 
 from crosswire import gpu, lang
-from crosswire.gpu.common.nests import Divisor, divisor
 from crosswire.gpu.fft.roots import Circle, circle
 from crosswire.gpu.fft.stockham import GROUP
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Device, DType, dtypes

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from crosswire import lang
-from crosswire.gpu.common.totals import MOST_NARROW_FACTORS, Mean, State, Total, total_of
+from crosswire.kernels.totals import MOST_NARROW_FACTORS, Mean, State, Total, total_of
 from crosswire.plugin import Program, dtypes
 
 MOST_TOGETHER = 4

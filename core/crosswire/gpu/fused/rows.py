@@ -20,12 +20,12 @@ from crosswire.gpu import reduce
 from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.common.staging import store_staged
 from crosswire.gpu.common.steps import evaluate
-from crosswire.gpu.common.totals import State, load_state, state_bytes, store_state
 from crosswire.gpu.common.vectors import SECTOR_BYTES
 from crosswire.gpu.fused import row_schedules
 from crosswire.gpu.fused.row_pieces import Piece, body_of
 from crosswire.gpu.fused.row_schedules import COALESCED, Schedule, Walk
 from crosswire.gpu.fused.row_totals import join_each, joined, totals_of
+from crosswire.kernels.totals import State, load_state, state_bytes, store_state
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Answer, Call, Convert, Program, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import Loops, ceil_div, fold_program

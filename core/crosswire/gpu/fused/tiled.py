@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
-from crosswire.gpu.common.nests import Divisor, Nest, divisor, index_dtype, nest
+from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.common.steps import evaluate
 from crosswire.gpu.common.vectors import WORD_BYTES, as_stored, unpacked
 from crosswire.gpu.fused.sizes import most_unrolled
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.lang import Pointer
 from crosswire.plugin import Call, Kernel, Program, Shape
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from crosswire import lang
-from crosswire.gpu.common.scaled import Scaled, split
 from crosswire.gpu.matmul.tiled import Matrix
+from crosswire.kernels.scaled import Scaled, split
 from crosswire.lang import Value
 
 MOST_PLAIN_EXPONENT = 100

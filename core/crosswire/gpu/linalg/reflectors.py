@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 from crosswire import lang
-from crosswire.gpu.common.scaled import per_unit, stretched, unit
 from crosswire.gpu.linalg import triangular
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
 from crosswire.gpu.linalg.scalars import divided, magnitude, squared
@@ -23,6 +22,7 @@ from crosswire.gpu.linalg.workers import (
     team_barrier,
     update,
 )
+from crosswire.kernels.scaled import per_unit, stretched, unit
 from crosswire.lang import Pointer
 
 

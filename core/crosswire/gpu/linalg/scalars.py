@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from crosswire import lang
-from crosswire.gpu.common.scaled import assembled, components
+from crosswire.kernels.scaled import assembled, components
 from crosswire.lang import Value
 from crosswire.plugin import DType
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire import lang
-from crosswire.gpu.common.scaled import per_unit, stretched, unit
 from crosswire.gpu.linalg import qr, reflectors
 from crosswire.gpu.linalg.copies import checked, copy
 from crosswire.gpu.linalg.pipeline import Matrices, Pipeline
@@ -28,6 +27,7 @@ from crosswire.gpu.linalg.workers import (
     update,
 )
 from crosswire.gpu.matmul.tiled import Matrix
+from crosswire.kernels.scaled import per_unit, stretched, unit
 from crosswire.lang import Value, approximate_divide, rsqrt, where
 from crosswire.plugin import Answer, Unsupported
 from crosswire.plugin.layout import ceil_div, next_power_of_two

@@ -10,9 +10,10 @@ import math
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
-from crosswire.gpu.common.nests import Divisor, Nest, divisor, index_dtype, nest
+from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.common.vectors import store_vector
 from crosswire.gpu.matmul.sums import accumulator, effort
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from crosswire import lang
 from crosswire.gpu.common.arrivals import is_last
-from crosswire.gpu.common.nests import Divisor
 from crosswire.gpu.nn.softmax import COLUMNS, Partials, Softmax
+from crosswire.kernels.divisors import Divisor
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import dtypes
 

@@ -5,10 +5,11 @@ from functools import cache
 from typing import Any
 
 from crosswire import gpu
-from crosswire.gpu.common.nests import divisor, index_dtype
+from crosswire.gpu.common.nests import index_dtype
 from crosswire.gpu.launching import ARRIVALS
 from crosswire.gpu.nn.heads import STEPS_ALONE, Arguments, Strided, Tile, Variant, attention_join
 from crosswire.gpu.nn.softmax import partial_size
+from crosswire.kernels.divisors import divisor
 from crosswire.kernels.launches import Run, in_turn
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes

@@ -1,7 +1,7 @@
-"""Reductions. Each is a loop program, and one kernel streams them all."""
+"""Reductions. Each is a map-reduce, and one kernel streams them all."""
 
-from crosswire.gpu.common import loop_programs
-from crosswire.gpu.common.loop_programs import LoopCall, loop_call
+from crosswire.gpu.common import map_reduce
+from crosswire.gpu.common.map_reduce import MapReduceCall, map_reduce_call
 from crosswire.gpu.common.vectors import SECTOR_BYTES
 from crosswire.gpu.reduce import streaming
 from crosswire.gpu.reduce.resizing import resizer
@@ -14,8 +14,8 @@ WORTH_TRANSPOSING = 1 << 19
 
 def kernel(call: Call) -> Kernel:
     (x,), (out,), axes = call.inputs, call.outputs, call.params["axis"]
-    program = loop_programs.plain(call.op.name, x.dtype, out.dtype)
-    work = loop_call(call, program, x.shape, axes)
+    program = map_reduce.plain(call.op.name, x.dtype, out.dtype)
+    work = map_reduce_call(call, program, x.shape, axes)
     found = of_loops(work)
     found.resize = resizer(work) if len(axes) == x.ndim else None
     return found
@@ -27,11 +27,11 @@ def of_row_totals(call: Call) -> Kernel | None:
     assert program is not None
     if len(program.passes) != 1 or any(out.shape[axis] != 1 for out in call.outputs):
         return None
-    return of_loops(loop_call(call, loop_programs.of_one_pass(program), call.shape, (axis,)))
+    return of_loops(map_reduce_call(call, map_reduce.of_one_pass(program), call.shape, (axis,)))
 
 
-def of_loops(work: LoopCall) -> Kernel:
-    """The kernel for any loop program that reduces."""
+def of_loops(work: MapReduceCall) -> Kernel:
+    """The kernel for any map-reduce that reduces."""
     shape, strides = work.kept
     count, end = len(work.program.prologue.inputs), len(work.specs)
     if strides[count][-1] * work.specs[count].itemsize < SECTOR_BYTES:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from crosswire.gpu.common.loop_programs import LoopCall
+from crosswire.gpu.common.map_reduce import MapReduceCall
 from crosswire.gpu.launching import Bound
 from crosswire.gpu.reduce import streaming
 from crosswire.gpu.reduce.schedules import LONE_LENGTHS, Schedule, lone_row, row_vectors
@@ -15,7 +15,7 @@ from crosswire.plugin.layout import NARROW_REACH, Loops
 _ONE_RESULT = Loops((1,), ((0,), (0,)))
 
 
-def resizer(first: LoopCall) -> Callable[[tuple[Spec, ...], Spec], Kernel | None]:
+def resizer(first: MapReduceCall) -> Callable[[tuple[Spec, ...], Spec], Kernel | None]:
     """It takes contiguous arrays and strided vectors.
 
     Contiguous ones of similar lengths share a schedule. If that takes them in one round, they
@@ -24,7 +24,7 @@ def resizer(first: LoopCall) -> Callable[[tuple[Spec, ...], Spec], Kernel | None
     widest = VECTOR_BYTES // first.specs[0].itemsize
     launches: dict[tuple[int, bool, int], tuple[Schedule, Bound, list[Any]]] = {}
 
-    def work(x: Spec, out: Spec, stride: int) -> LoopCall:
+    def work(x: Spec, out: Spec, stride: int) -> MapReduceCall:
         along = Loops((x.size,), ((stride,), (0,)))
         return first._replace(
             specs=(x, out), kept=_ONE_RESULT, along=along, index_dtype=dtypes.int32

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from crosswire import lang
-from crosswire.gpu.common.loop_programs import LoopCall
+from crosswire.gpu.common.map_reduce import MapReduceCall
 from crosswire.gpu.common.teams import COALESCED, fitting_group
 from crosswire.gpu.common.vectors import SECTOR_BYTES, WORD_BYTES
 from crosswire.gpu.launching import ARRIVAL_COUNTERS
@@ -129,7 +129,7 @@ class _Load(NamedTuple):
         return max(1, min(self.bytes_in_flight // (self.width * max(self.itemsize, 2)), most))
 
 
-def schedule(work: LoopCall, state_bytes: int) -> tuple[Schedule, Grid]:
+def schedule(work: MapReduceCall, state_bytes: int) -> tuple[Schedule, Grid]:
     """Vectors run across the results or along the reduced elements, whichever lie closer."""
     kept, reduced, device = work.kept, work.along, work.device
     across, along = kept.strides[work.lead], reduced.strides[work.lead]

@@ -1,4 +1,4 @@
-"""Any loop program that reduces, in one pass over its inputs. `Schedule` names the sizes.
+"""Any map-reduce that reduces, in one pass over its inputs. `Schedule` names the sizes.
 
 A team walks the reduced loops round by round, and loads a whole round before it computes. Loads
 past the end repeat the last, so that none is conditional. With few results, several groups share
@@ -12,10 +12,15 @@ from typing import Any
 
 from crosswire import gpu, lang
 from crosswire.gpu.common.arrivals import is_last
-from crosswire.gpu.common.loop_programs import LoopCall, LoopProgram
+from crosswire.gpu.common.map_reduce import MapReduce, MapReduceCall
 from crosswire.gpu.common.nests import Nest, nest
 from crosswire.gpu.common.teams import RESIDENT_ITEMS
-from crosswire.gpu.common.totals import (
+from crosswire.gpu.launching import ARRIVALS, Bound, prepare
+from crosswire.gpu.limits import THREADS_PER_UNIT
+from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Grid, Schedule, schedule
+from crosswire.gpu.reduce.tasks import Access, Reducing, Sizes, Task
+from crosswire.kernels import moments
+from crosswire.kernels.totals import (
     MOST_NARROW_FACTORS,
     Mean,
     Search,
@@ -27,11 +32,6 @@ from crosswire.gpu.common.totals import (
     store_state,
     total_of,
 )
-from crosswire.gpu.launching import ARRIVALS, Bound, prepare
-from crosswire.gpu.limits import THREADS_PER_UNIT
-from crosswire.gpu.reduce.schedules import SPLIT_GROUPS_A_UNIT, Grid, Schedule, schedule
-from crosswire.gpu.reduce.tasks import Access, Reducing, Sizes, Task
-from crosswire.kernels import moments
 from crosswire.lang import Pointer, Value
 from crosswire.lang.teams import chosen
 from crosswire.plugin import DType, Kernel, Program, Spec, dtypes
@@ -216,7 +216,7 @@ def _join_parts(task: Task, parts: Pointer, splits: Value) -> None:
         task.store(states)
 
 
-def kernel(work: LoopCall) -> Kernel:
+def kernel(work: MapReduceCall) -> Kernel:
     how, grid, operands, loops = _planned(work)
     device, plan = work.device, how.schedule
     launch = partial(gpu.launch, device, index=work.index_dtype, how=how)
@@ -239,7 +239,7 @@ def kernel(work: LoopCall) -> Kernel:
     return gpu.kernel(f"{plan.name}, split", *runs, scratch=(scratch,))
 
 
-def of_one_round(work: LoopCall) -> tuple[Schedule, Bound, list[Any]] | None:
+def of_one_round(work: MapReduceCall) -> tuple[Schedule, Bound, list[Any]] | None:
     """What `kernel` would launch, if that takes one round. The numbers begin with `Sizes`."""
     how, _, operands, loops = _planned(work)
     if work.along.size > how.schedule.piece:
@@ -249,7 +249,7 @@ def of_one_round(work: LoopCall) -> tuple[Schedule, Bound, list[Any]] | None:
     return plan, *prepare(work.device, reduce, plan.group, args, work.index_dtype, False, constants)
 
 
-def _planned(work: LoopCall) -> tuple[Reducing, Grid, list[gpu.Operand], tuple[Any, ...]]:
+def _planned(work: MapReduceCall) -> tuple[Reducing, Grid, list[gpu.Operand], tuple[Any, ...]]:
     program, index, results, length = (
         work.program,
         work.index_dtype,
@@ -270,7 +270,7 @@ def _planned(work: LoopCall) -> tuple[Reducing, Grid, list[gpu.Operand], tuple[A
 
 @lru_cache(maxsize=1024)
 def _totals(
-    program: LoopProgram, length: float, index: DType
+    program: MapReduce, length: float, index: DType
 ) -> tuple[tuple[Total, ...], int, DType | None]:
     """The totals, the bytes of all their states, and the dtype of a correction if one needs it."""
     totals = [
@@ -284,7 +284,7 @@ def _totals(
     return tuple(totals), nbytes, dtypes.promote(*reals) if reals else None
 
 
-def _access(work: LoopCall, plan: Schedule, k: int) -> Access:
+def _access(work: MapReduceCall, plan: Schedule, k: int) -> Access:
     along = work.along.strides[k]
     if not any(along) and (k != work.lead or work.specs[k].scalar):
         return "fixed"

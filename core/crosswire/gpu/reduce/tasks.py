@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from crosswire import lang
-from crosswire.gpu.common.loop_programs import LoopProgram
+from crosswire.gpu.common.map_reduce import MapReduce
 from crosswire.gpu.common.nests import Nest
-from crosswire.gpu.common.totals import (
-    Total,
-)
 from crosswire.gpu.common.vectors import as_stored, load_parts, packed, store_vector, unpacked
 from crosswire.gpu.reduce.schedules import Schedule
+from crosswire.kernels.totals import (
+    Total,
+)
 from crosswire.lang import Pointer, Value
 
 Access: TypeAlias = Literal["fixed", "dense", "unit", "repeated", "strided"]
@@ -31,7 +31,7 @@ class Sizes(NamedTuple):
 class Reducing(NamedTuple):
     """All that the kernels are compiled for."""
 
-    program: LoopProgram
+    program: MapReduce
     totals: tuple[Total, ...]
     schedule: Schedule
     accesses: tuple[Access, ...]

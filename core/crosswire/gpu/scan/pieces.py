@@ -1,4 +1,4 @@
-"""Any loop program that scans along one axis.
+"""Any map-reduce that scans along one axis.
 
 A team walks a row piece by piece, and carries its total along. In each piece, a work-item takes
 ``batch`` vectors of ``width`` neighbours. Elements past the end repeat earlier ones: they follow
@@ -13,12 +13,12 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from crosswire import gpu, lang
-from crosswire.gpu.common.loop_programs import LoopCall, LoopProgram
+from crosswire.gpu.common.map_reduce import MapReduce, MapReduceCall
 from crosswire.gpu.common.nests import Nest, nest
 from crosswire.gpu.common.teams import COALESCED, RESIDENT_ITEMS, fitting_group
-from crosswire.gpu.common.totals import MOST_NARROW_FACTORS, load_state, state_bytes, store_state
 from crosswire.gpu.common.vectors import load_vector, store_vector
 from crosswire.gpu.scan.running import LARGEST_TEAM, Running, running_of
+from crosswire.kernels.totals import MOST_NARROW_FACTORS, load_state, state_bytes, store_state
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Kernel, Spec, dtypes
@@ -49,7 +49,7 @@ class Sizes(NamedTuple):
 class Scanning(NamedTuple):
     """All that the kernels are compiled for."""
 
-    program: LoopProgram
+    program: MapReduce
     totals: tuple[Running, ...]
     accesses: tuple[Access, ...]
     team: lang.Team
@@ -194,7 +194,7 @@ def scan(
                     part.store(held[b], results, firsts[b])
 
 
-def kernel(work: LoopCall) -> Kernel:
+def kernel(work: MapReduceCall) -> Kernel:
     device, program, limits = work.device, work.program, gpu.limits(work.device)
     rows, length, count = work.kept.size, work.along.size, len(program.prologue.inputs)
     longest = MOST_NARROW_FACTORS if length <= MOST_NARROW_FACTORS else math.inf

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from crosswire.gpu.common import scaled
-from crosswire.gpu.common.scaled import Scaled
-from crosswire.gpu.common.totals import Product, State, Total, total_of, tree
+from crosswire.kernels import scaled
 from crosswire.kernels.moments import fills_range
+from crosswire.kernels.scaled import Scaled
+from crosswire.kernels.totals import Product, State, Total, total_of, tree
 from crosswire.lang import Value, cast, where
 from crosswire.lang.teams import chosen
 from crosswire.plugin import DType, dtypes

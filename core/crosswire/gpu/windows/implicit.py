@@ -9,12 +9,12 @@ import math
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
-from crosswire.gpu.common.nests import Divisor, divisor
 from crosswire.gpu.common.tensor_cores import VECTOR, Staged
 from crosswire.gpu.matmul import in_fragments, thin, tiled, tiles
 from crosswire.gpu.matmul.in_fragments import RESIDENT, Block
 from crosswire.gpu.matmul.tiles import Tile
 from crosswire.gpu.windows.patches import Patches, Source, Strided, copying, strided
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.kernels.windows import Axis, index_dtype
 from crosswire.lang import Value
 from crosswire.lang.pointers import VECTOR_BYTES

@@ -9,8 +9,9 @@ import math
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
-from crosswire.gpu.common.nests import Divisor, Nest, divisor, nest
+from crosswire.gpu.common.nests import Nest, nest
 from crosswire.gpu.common.vectors import as_stored, packed
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.kernels.launches import Run
 from crosswire.kernels.windows import Axis
 from crosswire.lang import Pointer

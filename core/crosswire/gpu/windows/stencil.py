@@ -9,7 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
-from crosswire.gpu.common.nests import Divisor, divisor
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.kernels.products.sums import even_share
 from crosswire.kernels.windows import POINT, Axis, index_dtype
 from crosswire.lang import Pointer, Value

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
 from crosswire.gpu.common.nests import index_dtype
-from crosswire.gpu.common.scaled import stretched
 from crosswire.gpu.linalg.eigh import numbers
 from crosswire.gpu.linalg.eigh.batches import Sizes
 from crosswire.gpu.linalg.scalars import squared
+from crosswire.kernels.scaled import stretched
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Call, Kernel
 from crosswire.plugin.layout import ceil_div

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire import lang
-from crosswire.gpu.common import scaled
-from crosswire.gpu.common.scaled import stretched
 from crosswire.gpu.linalg.scalars import squared
+from crosswire.kernels import scaled
+from crosswire.kernels.scaled import stretched
 from crosswire.lang import Value
 from crosswire.plugin import DType
 

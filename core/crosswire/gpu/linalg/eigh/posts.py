@@ -5,7 +5,7 @@ message needs neither a flag nor a fence, and takes about one round trip to the 
 words of one message lie ``apart``, as their round trips overlap only if their cache lines differ.
 
 Other processes or an MPS limit may keep some groups from starting. So a reader's patience ends, and
-it then marks the launch as abandoned. All groups run to their end, and a later launch does the work.
+it marks the launch as abandoned. All groups then run to their end, and another launch starts anew.
 """
 
 import operator
@@ -14,7 +14,7 @@ from functools import reduce
 from typing import Any
 
 from crosswire import lang
-from crosswire.gpu.common.scaled import assembled, components
+from crosswire.kernels.scaled import assembled, components
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import DType, dtypes
 from crosswire.plugin.dtypes import float32, float64, int64, uint32, uint64

@@ -22,9 +22,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crosswire import lang
-from crosswire.gpu.common import scaled
-from crosswire.gpu.common.scaled import Scaled, stretched
-from crosswire.kernels import moments
+from crosswire.kernels import moments, scaled
+from crosswire.kernels.scaled import Scaled, stretched
 from crosswire.lang import Pointer, Value, cast, trees, where
 from crosswire.lang.teams import chosen
 from crosswire.plugin import DType, dtypes

@@ -1,7 +1,7 @@
-"""Loop programs: elementwise steps, then reductions or scans, then elementwise steps again.
+"""Map-reduces: elementwise steps, then reductions or scans, then elementwise steps again.
 
-A `LoopProgram` says what to compute, and holds no shape. A `LoopCall` lays it over operands, as the
-loops that are kept and the loops that it runs along. A plain ``sum`` is the case without steps.
+A `MapReduce` says what to compute, and holds no shape. A `MapReduceCall` lays it over operands,
+as the loops that are kept and those that it runs along. A plain ``sum`` is the case without steps.
 """
 
 import math
@@ -21,7 +21,7 @@ from crosswire.plugin.spec import row_major
 
 
 class Reduction(NamedTuple):
-    """One total of a loop program. A scan gives it at every element, and has sums and products."""
+    """One total of a map-reduce. A scan gives it at every element, and has sums and products."""
 
     name: str
     """That of an op of the ``reduce`` family."""
@@ -31,7 +31,7 @@ class Reduction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LoopProgram:
+class MapReduce:
     """Neither of its programs has a reduction. An ``index`` step counts in the whole shape."""
 
     prologue: Program
@@ -95,15 +95,15 @@ class LoopProgram:
         return tuple([number for number in program.needed(program.outputs) if number < count])
 
 
-class LoopCall(NamedTuple):
-    """A loop program and its operands.
+class MapReduceCall(NamedTuple):
+    """A map-reduce and its operands.
 
     Both nests have strides for the inputs, then the outputs, then the ``index`` step if there is
     one. If a search does not run in row-major order, the last strides count its positions.
     """
 
     device: Device
-    program: LoopProgram
+    program: MapReduce
     specs: tuple[Spec, ...]
     """Of the inputs and then the outputs."""
     kept: Loops
@@ -126,25 +126,27 @@ class LoopCall(NamedTuple):
 
 
 @cache
-def plain(name: str, given: DType, result: DType) -> LoopProgram:
+def plain(name: str, given: DType, result: DType) -> MapReduce:
     """One reduction or scan of one input, and nothing else."""
     epilogue = Program((given, result), (), (1,))
-    return LoopProgram(Program((given,), (), (0,)), (Reduction(name, result),), epilogue)
+    return MapReduce(Program((given,), (), (0,)), (Reduction(name, result),), epilogue)
 
 
 @lru_cache(maxsize=1024)
-def of_one_pass(program: Program) -> LoopProgram:
+def of_one_pass(program: Program) -> MapReduce:
     """A program in which no reduction needs another, cut at its reductions."""
     (totals,), inputs = program.passes, range(len(program.inputs))
     steps = [program.step(number) for number in totals]
-    return LoopProgram(
+    return MapReduce(
         _part(program, inputs, [step.args[0] for step in steps]),
         tuple([Reduction(step.op, step.dtype, may_overflow=False) for step in steps]),
         _part(program, [*inputs, *totals], program.outputs),
     )
 
 
-def loop_call(call: Call, program: LoopProgram, shape: Shape, axes: Sequence[int]) -> LoopCall:
+def map_reduce_call(
+    call: Call, program: MapReduce, shape: Shape, axes: Sequence[int]
+) -> MapReduceCall:
     """The program along some sorted axes of the shape that a call's inputs broadcast to.
 
     An output broadcasts to that shape too, or else it is contiguous and lacks those axes.
@@ -168,7 +170,7 @@ def loop_call(call: Call, program: LoopProgram, shape: Shape, axes: Sequence[int
     if program.searches and order != sorted(order):
         places = row_major(tuple([n if a in axes else 1 for a, n in enumerate(shape)]))
         strides.append(tuple([s if a in axes else 0 for a, s in enumerate(places)]))
-    return LoopCall(
+    return MapReduceCall(
         call.device,
         program,
         (*call.inputs, *call.outputs),
