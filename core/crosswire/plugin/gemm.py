@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from crosswire.plugin import dtypes
 from crosswire.plugin.call import Call, Convert
+from crosswire.plugin.dtypes import DType
 from crosswire.plugin.layout import Loops, broadcast_strides, fold
 
 _ONCE = Loops((1,), ((0,), (0,)))
@@ -57,6 +59,13 @@ def blas_layouts(call: Call, gemm: Gemm) -> Convert | None:
         for x, operand, steps in zip(call.inputs, gemm[:2], gemm.batch.strides, strict=True)
     ]
     return Convert(*wanted) if tuple(wanted) != call.inputs else None
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype of sums of products of ``dtype``. Unsigned integers wrap without harm."""
+    if dtype.kind in "iu":
+        return dtypes.uint64 if dtype.itemsize == 8 else dtypes.uint32
+    return dtypes.widened(dtype)
 
 
 def adding(parts: int, size: int) -> Gemm:

@@ -166,6 +166,11 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most ``most`` that cover ``count``."""
+    return ceil_div(count, ceil_div(count, most))
+
+
 def round_up(n: int, step: int) -> int:
     """The least multiple of ``step`` that is at least ``n``."""
     return ceil_div(n, step) * step

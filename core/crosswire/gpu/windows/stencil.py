@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
 from crosswire.kernels.divisors import Divisor, divisor
-from crosswire.kernels.products.sums import even_share
 from crosswire.kernels.windows import POINT, Axis, index_dtype
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Call, Kernel, dtypes
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, even_share
 
 GROUP = 128
 ROWS, COLUMNS = 4, 2

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from crosswire.kernels.products import blocks
+from crosswire.kernels import blocks
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, dtypes
 from crosswire.plugin.gemm import Gemm, adding, folded
 from crosswire.plugin.numpy_backend import quiet

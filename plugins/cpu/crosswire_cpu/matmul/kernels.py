@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from crosswire.kernels.products.blocks import DEPTH, Blocks, Form
+from crosswire.kernels.blocks import DEPTH, Blocks, Form
 from crosswire.plugin.dtypes import int32
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import next_power_of_two

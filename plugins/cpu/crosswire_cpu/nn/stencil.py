@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crosswire.kernels.products.sums import even_share
 from crosswire.kernels.windows import POINT, Axis
 from crosswire.plugin import Call, Kernel, dtypes
 from crosswire.plugin.dtypes import int32, uint32
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, even_share
 from crosswire_cpu.common import written
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from crosswire.kernels import moments
-from crosswire.kernels.accumulator import has_short_means
 from crosswire.plugin import Answer, Call, DType, Kernel, Program, Spec, Unsupported, dtypes
 from crosswire.plugin.dtypes import bool_, float64, int32, int64, uint8
 from crosswire.plugin.layout import Loops, fold, fold_reduction, memory_order
@@ -77,7 +76,7 @@ def _as_rows(
     (source, target), (walked,) = kept.strides, reduced.strides
     nowhere, still = (0,) * len(source), (0,) * len(walked)
     if name not in _SPREADS:
-        short = has_short_means(call)
+        short = name == "mean" and moments.are_short(kept.size, reduced.size)
         program = _program(name, given, wanted, reduced.size < INT32_POSITIONS, short)
         return program, [x, out], kept, Loops(reduced.shape, (walked, still))
     scale = np.array(reduced.size / (reduced.size - call.params["correction"]))

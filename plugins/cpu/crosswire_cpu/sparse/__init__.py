@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
-from crosswire.kernels.products import sparse, sums
+from crosswire.kernels.blocks import bands
 from crosswire.plugin import Answer, Call, Kernel, Spec, csr, dtypes
+from crosswire.plugin.gemm import accumulator
 from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.common import written
 from crosswire_cpu.device import launch, target
@@ -58,8 +59,8 @@ def _by_tiles(call: Call) -> Kernel:
 def _form(call: Call) -> Form:
     layout: csr.Layout = call.params["layout"]
     data, (out,) = call.inputs[0], call.outputs
-    parts, lanes, vectors = sparse.bands(out, target.VECTOR_BYTES)
-    total = dtypes.real_of(sums.accumulator(out.dtype))
+    parts, lanes, vectors = bands(out, target.VECTOR_BYTES)
+    total = dtypes.real_of(accumulator(out.dtype))
     reach = next_power_of_two(max(layout.longest * parts, _LEAST_REACH))
     short = reach <= lanes and not (layout.split or vectors)
     return Form(total, parts, data.dtype.kind == "c", layout.split, lanes, vectors, reach * short)

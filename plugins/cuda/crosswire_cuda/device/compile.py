@@ -10,7 +10,6 @@ from cupy.cuda import Module, Stream, driver, nvrtc, runtime
 
 from crosswire.errors import PluginError
 from crosswire.gpu import Dialect, dialects
-from crosswire.kernels import cgen
 from crosswire.kernels.text import as_macros, read
 from crosswire.plugin import Device
 from crosswire.plugin.cache import cached
@@ -27,6 +26,7 @@ FUNCTIONS_KEPT = 4096
 
 _LOADING = threading.Lock()
 source = partial(read, "crosswire_cuda")
+PRELUDE = read("crosswire.kernels", "prelude.h")
 
 
 class Function:
@@ -99,7 +99,7 @@ def function(
 def whole_text(code: str, name: str, defines: Mapping[str, str | int]) -> str:
     """What the compiler is given."""
     macros = as_macros(defines.items())
-    return f'{source("common/dialect.cuh")}\n{cgen.PRELUDE}\n{macros}#line 1 "{name}"\n{code}'
+    return f'{source("common/dialect.cuh")}\n{PRELUDE}\n{macros}#line 1 "{name}"\n{code}'
 
 
 def _target(device: Device) -> str:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.kernels import cgen, folds
 from crosswire.plugin import Device, DType, HostArray, Shape, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
 from crosswire.plugin.tuning import Threshold
+from crosswire_sycl.common import cgen, folds
 from crosswire_sycl.common.loops import (
     LEAST_DEPTH,
     SMALL,

@@ -55,6 +55,8 @@ class Card:
         self.retired: list[Region] = []
         self.recording: list[Any] | None = None
         """While there is one, launchers add to it what they would have enqueued."""
+        self.brief = False
+        """While it is set, the shared kernels' launches are submitted as brief ones."""
         self.pending = 0
         self.library_busy = False
         self.journal = Journal(

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from dpctl.memory import MemoryUSMHost
 
-from crosswire.kernels import cgen
 from crosswire.kernels.launches import three
 from crosswire.plugin import Device, Handle, dtypes
+from crosswire_sycl.common import cgen
 from crosswire_sycl.common.sources import function, own_text, source
 from crosswire_sycl.device.card import card
 from crosswire_sycl.device.compile import Function

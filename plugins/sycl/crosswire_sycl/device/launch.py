@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t
+from dataclasses import replace
 from functools import lru_cache
 from operator import mul
 from struct import Struct
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from crosswire.kernels.launches import Extent, Run, by_value
-from crosswire.plugin import Call, DType, Handle, HostArray, Shape, Spec, dtypes
+from crosswire.plugin import Call, Device, DType, Handle, HostArray, Kernel, Shape, Spec, dtypes
 from crosswire_sycl.device import opencl
 from crosswire_sycl.device.card import Prepared, card
 from crosswire_sycl.device.compile import Function
@@ -133,11 +134,11 @@ def of_source(function: Function, groups: Shape) -> Callable[[Sequence[Handle], 
                     opencl.check(status)
                 function.constants = numbers
             if on.recording is None:
-                on.submit(launches, False)
+                on.submit(launches, on.brief)
             else:
                 blocks = [handle.block for handle in handles]
                 prepared = opencl.create("Kernel", "clCloneKernel", kernel), *ranges
-                on.recording.append(Recorded(function, groups, sizes, blocks, prepared))
+                on.recording.append(Recorded(function, groups, sizes, blocks, prepared, on.brief))
 
     return enqueue
 
@@ -145,6 +146,21 @@ def of_source(function: Function, groups: Shape) -> Callable[[Sequence[Handle], 
 def is_brief(call: Call) -> bool:
     """Whether a call's kernels are over so soon that handing them to other threads would show."""
     return call.operations <= BRIEF_OPERATIONS and call.nbytes <= BRIEF_BYTES
+
+
+def briefly(device: Device, shared: Kernel) -> Kernel:
+    """A shared kernel whose launches are ``brief``, as in `launcher`."""
+    on, launches = card(device), shared.run
+
+    def run(*handles: Handle) -> None:
+        with on.lock:
+            try:
+                on.brief = True
+                launches(*handles)
+            finally:
+                on.brief = False
+
+    return replace(shared, run=run, resize=None)
 
 
 @lru_cache(maxsize=1024)

@@ -1,8 +1,8 @@
 """The CPU device's kernels for any call that has a program."""
 
-from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Unsupported
 from crosswire.plugin.layout import fold_program
+from crosswire_sycl.common import cgen
 from crosswire_sycl.device.card import card
 from crosswire_sycl.fused import elementwise, rows
 

@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 
-from crosswire.kernels.programs import Scalars, parameters
 from crosswire.plugin import Call, Kernel, Program
 from crosswire.plugin.layout import Loops
 from crosswire_sycl.common import grid
@@ -34,10 +33,10 @@ def kernel(call: Call, loops: Loops) -> Kernel:
 
 
 @lru_cache(maxsize=4096)
-def _code(program: Program, scalars: Scalars) -> str:
+def _code(program: Program, scalars: steps.Scalars) -> str:
     body = [steps.define(program, scalars, value) for value in range(len(program.dtypes))]
     body += [steps.store(program, output) for output in range(len(program.outputs))]
     return (
-        f"#define PARAMETERS {parameters(program, scalars)}\n"
+        f"#define PARAMETERS {steps.parameters(program, scalars)}\n"
         f"#define BODY {' '.join(body)}\n{source('fused/elementwise.cl')}"
     )

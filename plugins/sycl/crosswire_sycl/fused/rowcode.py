@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
-from crosswire.kernels import cgen, folds, programs
 from crosswire.plugin import Program, dtypes
+from crosswire_sycl.common import cgen, folds
 from crosswire_sycl.common.sources import source
 from crosswire_sycl.common.teams import join_lanes
 from crosswire_sycl.fused import steps
@@ -29,6 +29,8 @@ class Code(NamedTuple):
     slots: int
     itemsize: int
     """Of the widest value that is kept."""
+    total_bytes: int
+    """The room for any one of its totals, which keeps all that follows it aligned."""
 
 
 class _Stage(NamedTuple):
@@ -59,8 +61,8 @@ class _Writer:
     ) -> None:
         self.program, self.walks, self.cut = program, walks, cut
         self.scalars = tuple([walk == "scalar" for walk in walks[: len(program.inputs)]])
-        self.reductions = programs.reductions(program)
-        self.uniform = programs.uniform(program, walks)
+        self.reductions = steps.reductions(program)
+        self.uniform = steps.uniform(program, walks)
         self.stages = self._stages(worth_keeping)
         self.slots = self._slots()
 
@@ -69,15 +71,18 @@ class _Writer:
         for number, stage in enumerate(self.stages):
             lines += [f"STAGE({number}) {{", *self._stage(stage), "}"]
         slots, body = len({*self.slots.values()}), " \\\n".join(lines)
+        totals = [self._total(value) for value in self.reductions]
+        definitions = "".join(dict.fromkeys([total.definitions for total in totals]))
         text = (
-            f"{folds.definitions(programs.totals(self.program))}"
-            f"#define PARAMETERS {programs.parameters(self.program, self.scalars, singly)}\n"
+            f"{definitions}"
+            f"#define PARAMETERS {steps.parameters(self.program, self.scalars, singly)}\n"
             f"#define REDUCTIONS {len(self.reductions)}\n"
             f"#define SLOTS {slots}\n#define CUT {int(self.cut)}\n"
             f"#define BODY {body}\n{source('fused/rows.cl')}"
         )
         sizes = [dtypes.widened(self.program.dtypes[value]).itemsize for value in self.slots]
-        return Code(text, len(self.stages), len(self.reductions), slots, max(sizes, default=0))
+        room = max(dtypes.complex128.itemsize, *[total.nbytes for total in totals])
+        return Code(text, len(self.stages), len(totals), slots, max(sizes, default=0), room)
 
     def _stages(self, worth_keeping: int) -> list[_Stage]:
         """A stage for each pass. An output is stored by the first that can compute it."""
@@ -194,10 +199,9 @@ class _Writer:
             f"EACH_PART {self._add(value, 't', f'{self._totals(value)}[part]')}",
             self._join(value),
         ]
-        return [
-            *(gathered if self.cut else ()),
-            programs.result(self.program, value, "plan.length"),
-        ]
+        fold, dtype = self._total(value), self.program.dtypes[value]
+        result = cgen.cast(fold.dtype, dtype, fold.value(f"t{value}", "plan.length"))
+        return [*(gathered if self.cut else ()), f"const {self._ctype(value)} v{value} = {result};"]
 
     def _ctype(self, value: int) -> str:
         return cgen.ctype(self.program.dtypes[value])
@@ -209,7 +213,8 @@ class _Writer:
         return f"TOTALS({self._total(value).ctype}, {self.reductions.index(value)})"
 
     def _total(self, value: int) -> folds.Fold:
-        return programs.total(self.program, value)
+        step = self.program.step(value)
+        return folds.fold(step.op, step.dtype)
 
     def _add(self, value: int, total: str, term: str) -> str:
         return f"{total}{value} = {self._total(value).join(f'{total}{value}', term)};"

@@ -1,6 +1,5 @@
 """Kernels for programs with reductions along rows: softmax, the norms, and what ``jit`` fuses."""
 
-from crosswire.kernels import programs
 from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, ceil_div
@@ -36,7 +35,7 @@ def kernel(call: Call, across: Loops, along: Loops) -> Kernel:
     inner = across.shape[-1]
     lines = across.size // inner * ceil_div(inner, plan.lanes if plan.across else 1)
     owners = lines * plan.parts if cut else plan.teams
-    totals_bytes = cut * across.size * plan.parts * programs.total_bytes(program)
+    totals_bytes = cut * across.size * plan.parts * code.total_bytes
     slot_bytes = slot * code.itemsize
     nbytes = code.reductions * totals_bytes + owners * code.slots * slot_bytes
     workspace = Spec(device, dtypes.uint8, (max(nbytes, SMALLEST_WORKSPACE),))

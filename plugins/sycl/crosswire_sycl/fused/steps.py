@@ -1,10 +1,14 @@
 """A program's steps in elementwise and row kernels: their cost, and their loads and stores."""
 
+from collections.abc import Container, Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
-from crosswire.kernels import cgen
-from crosswire.kernels.programs import Scalars, reductions, uniform
-from crosswire.plugin import Program
+from crosswire.plugin.program import ROW_REDUCTIONS, Program
+from crosswire_sycl.common import cgen
+
+Scalars: TypeAlias = tuple[bool, ...]
+"""Whether each input is a number, passed by value."""
 
 _CHEAP = (
     *("astype", "constant", "index", "where", "add", "subtract", "multiply", "negative", "square"),
@@ -12,6 +16,32 @@ _CHEAP = (
 )
 COSTLY = 8
 """What a division or a transcendental function costs, where an addition costs 1."""
+
+
+def parameters(program: Program, scalars: Scalars, volatile: Container[int] = ()) -> str:
+    """The declarations of the inputs and outputs, of which number ``k`` is ``a<k>``."""
+    types = [
+        f"const {cgen.ctype(dtype)}" if scalar else f"global const {cgen.storage(dtype)}*"
+        for dtype, scalar in zip(program.inputs, scalars, strict=True)
+    ]
+    types += [f"global {cgen.storage(program.dtypes[value])}*" for value in program.outputs]
+    return ", ".join(
+        f"{'volatile ' * (k in volatile)}{ctype} a{k}" for k, ctype in enumerate(types)
+    )
+
+
+def reductions(program: Program) -> list[int]:
+    """The values that are reductions, pass by pass."""
+    return [value for group in program.passes for value in group]
+
+
+def uniform(program: Program, walks: Sequence[str]) -> set[int]:
+    """The values that are the same all along a row, given how each operand moves along it."""
+    found = {k for k in range(len(program.inputs)) if walks[k] in ("scalar", "still")}
+    for value, step in program.numbered():
+        if step.op in ROW_REDUCTIONS or (step.op != "index" and found.issuperset(step.args)):
+            found.add(value)
+    return found
 
 
 def cost(op: str) -> int:
@@ -35,11 +65,12 @@ def row_cost(program: Program, scalars: Scalars) -> int:
 
 def define(program: Program, scalars: Scalars, value: int, at: str = "AT") -> str:
     """The declaration of an input or a step. ``at(k)`` is operand ``k``'s offset."""
+    dtype = program.dtypes[value]
     if value >= len(scalars):
-        return cgen.statement(program, value, f"{at}(OPERANDS - 1)")
-    dtype = program.inputs[value]
-    element = f"a{value}" if scalars[value] else cgen.load(dtype, f"a{value}[{at}({value})]")
-    return f"const {cgen.ctype(dtype)} v{value} = {element};"
+        text = cgen.expression(program, program.step(value), f"{at}(OPERANDS - 1)")
+    else:
+        text = f"a{value}" if scalars[value] else cgen.load(dtype, f"a{value}[{at}({value})]")
+    return f"const {cgen.ctype(dtype)} v{value} = {text};"
 
 
 def store(program: Program, output: int, at: str = "AT") -> str:

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from crosswire.kernels import cgen
 from crosswire.kernels.launches import Extent, Run
 from crosswire.plugin import Answer, Call, Kernel
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import fold, memory_order
 from crosswire.plugin.selection import selection_of
-from crosswire_sycl.common import grid, teams
+from crosswire_sycl.common import cgen, grid, teams
 from crosswire_sycl.common.loops import VECTOR_STEPS
 from crosswire_sycl.common.sources import Defines, function, source
 from crosswire_sycl.device.launch import Constant, is_brief, launcher

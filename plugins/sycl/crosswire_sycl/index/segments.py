@@ -1,10 +1,9 @@
 """Sums of rows by segment."""
 
-from crosswire.kernels import cgen
-from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, Unsupported, dtypes
+from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import Loops, ceil_div
-from crosswire_sycl.common import teams
+from crosswire_sycl.common import cgen, teams
 from crosswire_sycl.common.sources import function, source
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
@@ -18,8 +17,6 @@ def kernel(call: Call) -> Answer:
     (x, ids), (out,), device = call.inputs, call.outputs, call.device
     (length, width), count = x.shape, out.shape[0]
     wide = out.dtype if out.dtype.kind in "biu" else dtypes.promote(out.dtype, dtypes.float64)
-    if wide not in device.info.dtypes:
-        return Unsupported("its totals are kept in float64, which the device lacks")
     columns = Loops((width,), ((x.strides[1],), (0,)))
     rows = Loops((length,), ((x.strides[0],), ids.strides))
     lanes = 1 if width < LANES // 4 or x.strides[1] != 1 else LANES

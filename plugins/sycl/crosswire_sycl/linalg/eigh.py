@@ -4,7 +4,7 @@ from crosswire.gpu import families
 from crosswire.kernels import eigh
 from crosswire.kernels.eigh import cores
 from crosswire.plugin import Answer, Call, Kernel, Spec
-from crosswire_sycl.common import recipes, sources
+from crosswire_sycl.common import products, sources
 from crosswire_sycl.device import launch
 from crosswire_sycl.linalg import eigh_code
 
@@ -25,7 +25,7 @@ def kernel(call: Call) -> Answer:
 
 def _on_cores(call: Call) -> Kernel:
     device, real = call.device, call.outputs[0].dtype
-    plan = cores.plan(call, recipes.vector_bytes(device) // real.itemsize)
+    plan = cores.plan(call, products.vector_bytes(device) // real.itemsize)
     code, by_rows = eigh_code.source(plan.code), plan.code.method == "rows"
     shares = min(plan.items, device.info.compute_units * (1 if by_rows else SHARES_PER_UNIT))
     constants = (*eigh.extents(call), plan.items, plan.workspace)

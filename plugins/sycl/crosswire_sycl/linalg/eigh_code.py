@@ -8,10 +8,10 @@ from enum import IntEnum
 from functools import cache, reduce
 from typing import Any
 
-from crosswire.kernels import cgen
 from crosswire.kernels.eigh import cores
 from crosswire.kernels.eigh.writer import lesser
 from crosswire.plugin import DType, dtypes
+from crosswire_sycl.common import cgen
 
 WIDEST = 16
 """Of OpenCL's vectors. A longer one is several pieces, and a line is written once for each."""

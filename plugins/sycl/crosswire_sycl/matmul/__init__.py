@@ -1,19 +1,22 @@
 """Matrix products: blocks in vector registers on a CPU; on a GPU, oneMKL or the shared kernels."""
 
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from crosswire.gpu import families
-from crosswire.kernels.products import blocks, dense, sums
-from crosswire.kernels.recipe import Recipe, Stage
-from crosswire.plugin import Answer, Call, DType, Kernel, Spec, library_kernel
+from crosswire.kernels import blocks
+from crosswire.kernels.launches import Run
+from crosswire.plugin import Answer, Call, Device, DType, Handle, Kernel, Spec, library_kernel
 from crosswire.plugin.gemm import Gemm, adding, blas_layouts, folded
-from crosswire_sycl.common import recipes, sources
+from crosswire_sycl.common import products, sources
 from crosswire_sycl.device import launch
+from crosswire_sycl.device.compile import Function
 
 _SMALL_COMPLEX_OPERATIONS = 1 << 20
-"""On a processor, the core's kernel in C does this many in the time that dpnp takes to start."""
+"""On a processor, the shared kernel does this many in the time that dpnp takes to start."""
+_BRIEF_COMPLEX_OPERATIONS = 1 << 15
+"""And this many in less time than it takes to hand them to other threads."""
 # For GPUs. These three were chosen by reasoning, and have not been timed on an Intel GPU.
 _THINNEST_FOR_BLAS = 5
 """Rows and columns. A thinner product is bound by memory, and the shared kernel streams it."""
@@ -27,10 +30,11 @@ def kernel(call: Call) -> Answer:
     gemm, info, is_complex = folded(call), call.device.info, call.inputs[0].dtype.kind == "c"
     if info.drawback or _suits_blas(call, gemm):
         return blas_layouts(call, gemm) or _library(call, gemm)
-    if info.kind != "cpu":
-        return families.kernel(call)
-    plan = (dense.recipe if is_complex else _blocked)(call, gemm)
-    return recipes.kernel(call.device, plan, launch.is_brief(call))
+    if info.kind == "cpu" and not is_complex:
+        return _blocked(call, gemm)
+    shared = families.kernel(call)
+    is_tiny = info.kind == "cpu" and call.operations <= _BRIEF_COMPLEX_OPERATIONS
+    return launch.briefly(call.device, shared) if is_tiny and isinstance(shared, Kernel) else shared
 
 
 def _suits_blas(call: Call, gemm: Gemm) -> bool:
@@ -60,40 +64,48 @@ def _library(call: Call, gemm: Gemm) -> Kernel:
     return library_kernel(replace(call, inputs=inputs, outputs=outputs), product, "dpnp.matmul")
 
 
-def _blocked(call: Call, gemm: Gemm) -> Recipe:
+def _blocked(call: Call, gemm: Gemm) -> Kernel:
     (out,), dtype = call.outputs, call.inputs[0].dtype
-    machine = call.device, recipes.vector_bytes(call.device)
+    machine = call.device, products.vector_bytes(call.device)
     plan = blocks.plan(gemm, dtype, *machine)
     reaches = [x.extent[1] + 1 for x in call.inputs]
     if not (partials := plan.partials(out)):
-        return Recipe(plan.name, (_stage(plan, dtype, out.dtype, (0, 1, 2), reaches),))
-    first = _stage(plan, dtype, partials.dtype, (0, 1, 3), reaches)
+        return Kernel(_launcher(call, plan, dtype, out.dtype, reaches), plan.name, capturable=True)
+    multiply = _launcher(call, plan, dtype, partials.dtype, reaches)
     summing = blocks.plan(adding(plan.parts, out.size), partials.dtype, *machine)
-    second = _stage(summing, partials.dtype, out.dtype, (3, 3, 2), [1, partials.size], True)
-    return Recipe(plan.name, (first, second), (partials,))
+    add = _launcher(call, summing, partials.dtype, out.dtype, [1, partials.size], sums_only=True)
+
+    def run(a: Handle, b: Handle, out: Handle, parts: Handle) -> None:
+        multiply(a, b, parts)
+        add(parts, parts, out)
+
+    return Kernel(run, plan.name, capturable=True, scratch=(partials,))
 
 
-def _stage(
+def _launcher(
+    call: Call,
     plan: blocks.Plan,
     dtype: DType,
     out: DType,
-    operands: tuple[int, int, int],
     reaches: list[int],
     sums_only: bool = False,
-) -> Stage:
-    order = -1 if plan.form.swapped else 1
-    text, sizes = _source(plan.form, dtype, out, sums_only), plan.table(*reaches[::order])
-    return Stage("matmul", text, plan.items, 1, (*operands[:2][::order], operands[2]), (sizes,))
+) -> Run:
+    built = _function(call.device, plan.form, dtype, out, sums_only)
+    sizes = plan.table(*reaches[:: -1 if plan.form.swapped else 1])
+    run = launch.launcher(built, plan.items, 1, 3, sizes, brief=launch.is_brief(call))
+    return (lambda a, b, c: run(b, a, c)) if plan.form.swapped else run
 
 
-@cache
-def _source(form: blocks.Form, dtype: DType, out: DType, sums_only: bool) -> str:
-    return sums.code(
+@lru_cache(maxsize=1024)
+def _function(
+    device: Device, form: blocks.Form, dtype: DType, out: DType, sums_only: bool
+) -> Function:
+    return sources.function(
+        device,
         sources.source("matmul/matmul.cl"),
-        dtype,
-        dtype,
-        out,
-        **recipes.vector_macros(dtype, out, max(form.lanes, 2)),
+        "matmul",
+        contract=True,
+        **products.defines(dtype, dtype, out, max(form.lanes, 2)),
         ROWS=form.rows,
         VECTORS=form.vectors,
         DOTS=form.dots,

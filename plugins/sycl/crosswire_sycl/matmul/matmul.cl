@@ -2,7 +2,7 @@
 // registers is summed with the vectors along the result's rows, or with DOTS along the inner axis.
 // With SUMS_ONLY, a is all ones and is not read.
 
-#include "common/recipes.cl"
+#include "common/products.cl"
 
 #define EACH_ROW UNROLLED for (i32 i = 0; i < ROWS; i++)
 #define EACH_TILE(at, first, last, step) \
@@ -35,20 +35,20 @@ typedef struct {
     i64 a_reach, b_reach;
 } Sizes;
 
-SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT all_b,
-                     GLOBAL OUT *all_c, Sizes sizes) {
+SERIAL_KERNEL matmul(global const A *restrict all_a, global const A *restrict all_b,
+                     global OUT *all_c, Sizes sizes) {
     const i64 n = sizes.n, m = SINGLE ? ROWS : sizes.m, batch = sizes.batch, depth = sizes.depth;
     const i64 a_line = sizes.a_line, a_inner = sizes.a_inner;
     const i64 b_line = sizes.b_line, b_inner = sizes.b_inner;
-    GLOBAL const A *a_end = all_a + sizes.a_reach, *b_end = all_b + sizes.b_reach;
+    global const A *a_end = all_a + sizes.a_reach, *b_end = all_b + sizes.b_reach;
     i64 item = GROUP_ID;
     CUT(first_col, last_col, n, sizes.cols)
     CUT(first_row, last_row, m, sizes.rows)
     CUT(first_matrix, last_matrix, batch, sizes.run)
     CUT(begin, end, sizes.k, sizes.span)
     for (i64 matrix = first_matrix; matrix < last_matrix; matrix++) {
-        GLOBAL const A *a = all_a, *b = all_b;
-        GLOBAL OUT *c = all_c + (begin / sizes.span * batch + matrix) * m * n;
+        global const A *a = all_a, *b = all_b;
+        global OUT *c = all_c + (begin / sizes.span * batch + matrix) * m * n;
         i64 left = matrix;
         UNROLLED for (i32 i = LOOPS - 1; i >= 0; left /= sizes.loop[i--].length) {
             const i64 turn = i ? left % sizes.loop[i].length : left;
@@ -58,7 +58,7 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
 #if DOTS
         EACH_TILE(row, first_row, last_row, ROWS)
             EACH_TILE(col, first_col, last_col, WIDTH) {
-                GLOBAL const A *lefts[ROWS], *rights[VECTORS];
+                global const A *lefts[ROWS], *rights[VECTORS];
                 EACH_ROW lefts[i] = a + LESSER(row + i, m - 1) * a_line;
                 EACH_VECTOR rights[v] = b + LESSER(col + v, n - 1) * b_line;
                 EACH_ROW EACH_VECTOR sums[i][v] = 0;
@@ -81,7 +81,7 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
             const i32 steps = LESSER(end - inner, depth);
             if (COPIES_B) EACH_TILE(col, first_col, last_col, WIDTH) {
                 T *panel = panels + (col - first_col) * depth;
-                GLOBAL const A *from = b + col * b_line + inner * b_inner;
+                global const A *from = b + col * b_line + inner * b_inner;
                 for (i32 d = 0; d < steps; d++, from += b_inner, panel += WIDTH)
                     if (b_line == 1) EACH_VECTOR VSTORE(read(from + v * LANES, b_end), v, panel);
                     else ROLLED for (i32 j = 0; j < WIDTH; j++)
@@ -90,14 +90,14 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
             EACH_TILE(wanted, first_row, last_row, ROWS) {
                 // The last strip starts early rather than end past the matrix.
                 const i64 row = LESSER(wanted, m - ROWS);
-                GLOBAL const A *lines = a + row * a_line + inner * a_inner;
+                global const A *lines = a + row * a_line + inner * a_inner;
                 for (i32 d = 0; COPIES_A && d < steps; d += a_inner == 1 ? LANES : 1)
                     if (a_inner == 1) EACH_ROW
                         VSTORE(read(lines + i * a_line + d, a_end), 0, strip + i * DEPTH + d);
                     else EACH_ROW strip[i * DEPTH + d] = FROM_A(lines[i * a_line + d * a_inner]);
                 EACH_TILE(col, first_col, last_col, WIDTH) {
                     const T *panel = panels + (col - first_col) * depth;
-                    GLOBAL const A *from = b + col + inner * b_inner;
+                    global const A *from = b + col + inner * b_inner;
                     EACH_ROW EACH_VECTOR sums[i][v] = 0;
                     ROLLED for (i32 d = 0; d < steps; d++, from += b_inner, panel += WIDTH) {
                         V right[VECTORS];
@@ -113,7 +113,7 @@ SERIAL_KERNEL matmul(GLOBAL const A *RESTRICT all_a, GLOBAL const A *RESTRICT al
                     const i64 down = SWAPPED ? 1 : n, across = SWAPPED ? ROWS : 1;
                     EACH_ROW if (row + i >= wanted) EACH_VECTOR {
                         const i64 at = col + v * LANES;
-                        GLOBAL OUT *to = c + (row + i) * down + at * across;
+                        global OUT *to = c + (row + i) * down + at * across;
                         write(to, across, n - at, sums[i][v], !SINGLE && inner > begin);
                     }
                 }

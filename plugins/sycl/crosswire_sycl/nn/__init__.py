@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, Kernel, Unsupported, dtypes
 from crosswire.plugin.layout import ceil_div
+from crosswire_sycl.common import cgen
 from crosswire_sycl.common.sources import Defines, function, source
 from crosswire_sycl.device.launch import is_brief, launcher
 from crosswire_sycl.device.opencl import LANES

@@ -18,7 +18,7 @@ SUB_GROUP_KERNEL(16) attention_teams(PARAMETERS) {
             f32 dot = 0;
             EACH_PIECE(WIDTH) dot += query[i] * KEY(k[(first + j) * sizes.k[2] + 16 * i + lane]);
             dot = sub_group_reduce_add(dot);
-            score = LOCAL_ID == j ? dot : score;
+            score = (i32)lane == j ? dot : score;
         }
         const f32 raised = fmax(peak, sub_group_reduce_max(score));
         const f32 fade = WEIGHT(peak, raised), weight = WEIGHT(score, raised);

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from crosswire.kernels import cgen
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout
+from crosswire_sycl.common import cgen
 from crosswire_sycl.common.sources import Defines, function, source
 from crosswire_sycl.device.compile import Function
 from crosswire_sycl.device.launch import is_brief, launcher

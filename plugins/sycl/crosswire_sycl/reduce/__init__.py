@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from functools import cache
 
-from crosswire.kernels.accumulator import accumulator, has_short_means
 from crosswire.kernels.launches import Extent
+from crosswire.kernels.moments import are_short
 from crosswire.plugin import Answer, Call, DType, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import Loops, fits_int32, fold_reduction
 from crosswire_sycl.common import grid, teams
 from crosswire_sycl.common.loops import SHUFFLED_STEPS, SMALL, VECTOR_STEPS
 from crosswire_sycl.common.sources import Defines, function, source
 from crosswire_sycl.device.launch import Constant, is_brief, launcher
+from crosswire_sycl.reduce.accumulator import FOLDED_BY, accumulator
 
 MOST_STEPS = 2048
 """Of a lane in one part: a chain of 256 batches."""
@@ -27,7 +28,6 @@ MANY_ROWS = 2**14
 """Fewer take under 20 µs either way, which is not worth a build for each length."""
 _ARITHMETIC = {"argmin": 4, "argmax": 4, "var": 4, "std": 4}
 """The reductions whose state is a struct, and what a step costs beyond a sum's."""
-_FOLDS = {"any": "max", "all": "min"}
 
 
 def kernel(call: Call) -> Answer:
@@ -45,7 +45,8 @@ class _Reduction:
         position = dtypes.int32 if fits_int32(call) else dtypes.int64
         self.device, self.name, self._brief = call.device, call.op.name, is_brief(call)
         (x,), (out,) = call.inputs, call.outputs
-        self._types = (call.op.name, x.dtype, out.dtype, position, has_short_means(call))
+        short = self.name == "mean" and are_short(out.size, x.size // out.size)
+        self._types = (self.name, x.dtype, out.dtype, position, short)
         self.arithmetic = accumulator(*self._types)
         self._correction = self.arithmetic.real.type(call.params.get("correction", 0))
 
@@ -105,6 +106,6 @@ def _by_teams(reduction: _Reduction, kept: Loops, reduced: Loops) -> Kernel:
 def _code(kernel: str, name: str, given: DType, result: DType, position: DType, short: bool) -> str:
     join = ""
     if name not in _ARITHMETIC:
-        join = teams.join_lanes(_FOLDS.get(name, name), dtypes.widened(result), "sum")
+        join = teams.join_lanes(FOLDED_BY.get(name, name), dtypes.widened(result), "sum")
     arithmetic = accumulator(name, given, result, position, short).source
     return f"{arithmetic}\n#define JOIN_TOTAL(sum) {join}\n{source(f'reduce/{kernel}.cl')}"

@@ -1,4 +1,4 @@
-// Any reduction, on the functions of accumulator.h. Operand 0 is the input, and 1 the output.
+// Any reduction, on the functions of accumulator.cl. Operand 0 is the input, and 1 the output.
 // Elements are joined a batch at a time, which breaks the chain of additions and rounds less.
 // Where rows are cut into parts, the states go to `out`, and reduce_parts.cl finishes them.
 #include "reduce/states.cl"

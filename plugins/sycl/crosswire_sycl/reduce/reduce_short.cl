@@ -1,4 +1,4 @@
-// A reduction over LENGTH elements, a dozen at most, on the functions of accumulator.h. Where up to
+// A reduction over LENGTH elements, a dozen at most, in terms of accumulator.cl. Where up to
 // four and their rows are neighbours, a CPU's compiler loads whole vectors and transposes them.
 #include "common/grid.cl"
 

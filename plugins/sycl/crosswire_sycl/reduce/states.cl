@@ -1,4 +1,4 @@
-// join_lanes(state) for each kind of State in accumulator.h. Shuffling a struct word by word takes
+// join_lanes(state) for each kind of State in accumulator.cl. Shuffling a struct word by word takes
 // ten times as long as these built-in reductions. __init__.py defines JOIN_TOTAL for the others.
 #include "common/teams.cl"
 

@@ -1,10 +1,9 @@
 """Running sums and products along one axis, on the CPU device."""
 
-from crosswire.kernels import cgen, folds
 from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Answer, Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import fold
-from crosswire_sycl.common import teams
+from crosswire_sycl.common import cgen, folds, teams
 from crosswire_sycl.common.sources import Defines, function, source
 from crosswire_sycl.device.launch import is_brief, launcher
 

@@ -1,4 +1,4 @@
-// A running product of floats, on the functions of scaled.h. A chain is first tried as a plain
+// A running product of floats, on the functions of scaled.cl. A chain is first tried as a plain
 // scan. While the running mantissa stays within RANGE of 1, no partial product has left the range
 // of a float, as each is the quotient of two running ones. Else the chain is taken again, with
 // exponents.

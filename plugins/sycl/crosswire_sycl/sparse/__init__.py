@@ -3,11 +3,11 @@
 import math
 
 from crosswire.gpu import families
-from crosswire.kernels.products import sparse
-from crosswire.kernels.recipe import Recipe, Stage
-from crosswire.kernels.text import as_macros
-from crosswire.plugin import Answer, Call, csr, dtypes
-from crosswire_sycl.common import recipes, sources
+from crosswire.kernels.blocks import bands
+from crosswire.plugin import Answer, Call, Handle, Kernel, Spec, csr, dtypes
+from crosswire_sycl.common import cgen, products
+from crosswire_sycl.common.sources import Defines, function, source
+from crosswire_sycl.device.launch import launcher
 
 _BRIEF_STEPS = 110_000
 """Up to so many entries' worth of work a launch, a CPU is quickest in the calling thread."""
@@ -19,53 +19,64 @@ _INTEGERS = {dtypes.uint16: "ushort", dtypes.int32: "int", dtypes.int64: "long"}
 
 
 def kernel(call: Call) -> Answer:
-    device, name = call.device, call.op.name
+    name = call.op.name
     if name == "csr_columns":
-        return recipes.kernel(device, _columns(call))
+        return _columns(call)
     if name != "csr_matmul":  # The shared kernel for a diagonal is as fast here.
         return families.kernel(call)
     if conversion := csr.conversion(call):
         return conversion
     steps = call.operations // 2 + _STEPS_PER_OUTPUT * call.outputs[0].size
     brief = steps <= _BRIEF_STEPS * (1 + call.params["layout"].split)
-    return recipes.kernel(device, _by_rows(call, brief), brief)
+    return _by_rows(call, brief)
 
 
-def _columns(call: Call) -> Recipe:
+def _columns(call: Call) -> Kernel:
     counted, bounds = call.outputs
     index, column = _INTEGERS[bounds.dtype], _INTEGERS[counted.dtype]
-    macros = {
+    defines = {
         "I": index,
         "INDICES": f"{index}16",
         "COLUMN": column,
         "TO_COLUMNS": f"convert_{column}16",
     }
-    text = as_macros(macros.items()) + sources.source("sparse/columns.cl")
-    stage = Stage("csr_columns", text, bounds.shape[0], 1, (0, 1, 2, 3), ())
-    return Recipe(stage.name, (stage,))
+    code = source("sparse/columns.cl")
+    built = function(call.device, code, "csr_columns", contract=True, **defines)
+    return Kernel(launcher(built, bounds.shape[0], 1, 4), "csr_columns", capturable=True)
 
 
-def _by_rows(call: Call, alone: bool) -> Recipe:
-    """With ``alone``, one work-item does all the tiles, which saves the launch for the carries."""
+def _by_rows(call: Call, brief: bool) -> Kernel:
+    """In a ``brief`` call, one work-item does all the tiles, which saves the carries' launch."""
     layout: csr.Layout = call.params["layout"]
-    (out,) = call.outputs
-    real, width = dtypes.real_of(out.dtype), math.prod(out.shape[1:])
-    vector_bytes = recipes.vector_bytes(call.device)
-    if width == 1 and call.inputs[0].size <= _SHORT_ROW * layout.rows:
+    (data, columns, structure, _), (out,), device = call.inputs, call.outputs, call.device
+    width, alone = math.prod(out.shape[1:]), brief and layout.split
+    vector_bytes = products.vector_bytes(device)
+    if width == 1 and data.size <= _SHORT_ROW * layout.rows:
         vector_bytes = min(vector_bytes, _BYTES_FOR_SHORT_ROWS)
-    parts, lanes, vectors = sparse.bands(out, vector_bytes)
-    text = sparse.source(
-        call,
-        sources.source("sparse/sparse.cl"),
-        **recipes.vector_macros(real, real, lanes),
-        PARTS=parts,
-        VECTORS=vectors,
-        COMPLEX_DATA=call.inputs[0].dtype.kind == "c",
-        ALONE=alone and layout.split,
-    )
-    constants = layout.indptr_start, width, layout.cols
-    if alone and layout.split:
-        stage = Stage("csr_rows", text, 1, 1, (0, 1, 2, 3, 4), constants)
-        return Recipe(stage.name, (stage,))
-    operands = tuple(range(5 + layout.split))
-    return sparse.finished(call, Stage("csr_rows", text, layout.tiles, 1, operands, constants))
+    parts, lanes, vectors = bands(out, vector_bytes)
+    defines: Defines = {
+        **products.defines(data.dtype, out.dtype, out.dtype, lanes),
+        **{key: getattr(csr, key) for key in ("TILE", "RECORD", "ROW", "ENTRY", "BASE", "CARRIES")},
+        "COLUMN": cgen.ctype(columns.dtype),
+        "I": cgen.ctype(structure.dtype),
+        "SPLIT": layout.split,
+        "PARTS": parts,
+        "VECTORS": vectors,
+        "COMPLEX_DATA": data.dtype.kind == "c",
+        "ALONE": alone,
+    }
+    built = function(device, source("sparse/sparse.cl"), "csr_rows", contract=True, **defines)
+    items, carried = 1 if alone else layout.tiles, layout.split and not alone
+    sizes = layout.indptr_start, width, layout.cols
+    multiply = launcher(built, items, 1, 5 + carried, *sizes, brief=brief)
+    if not carried:
+        return Kernel(multiply, "csr_rows", capturable=True)
+    built = function(device, source("sparse/carries.cl"), "csr_carries", contract=True, **defines)
+    finish = launcher(built, layout.tiles * width, 1, 3, width)
+
+    def run(*handles: Handle) -> None:
+        multiply(*handles)
+        finish(handles[2], *handles[-2:])
+
+    carries = Spec(device, out.dtype, (layout.tiles, width))
+    return Kernel(run, "csr_rows", capturable=True, scratch=(carries,))

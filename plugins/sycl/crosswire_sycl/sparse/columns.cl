@@ -4,8 +4,8 @@
 #define LANES 16
 
 __attribute__((vec_type_hint(float4), reqd_work_group_size(1, 1, 1)))
-KERNEL csr_columns(GLOBAL const I *indices, GLOBAL const i64 *starts, GLOBAL COLUMN *columns,
-                   GLOBAL I *bounds) {
+KERNEL csr_columns(global const I *indices, global const i64 *starts, global COLUMN *columns,
+                   global I *bounds) {
     const i64 first = starts[GROUP_ID], count = starts[GROUP_ID + 1] - first;
     const i64 vectors = count / LANES;
     indices += first, columns += first;

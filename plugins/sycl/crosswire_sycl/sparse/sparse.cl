@@ -2,7 +2,7 @@
 // With ALONE, a single item does all the tiles of a small matrix, and adds up the carries itself.
 // Here the dense operand and the result are arrays of real numbers, PARTS to an element.
 
-#include "common/recipes.cl"
+#include "common/products.cl"
 
 #define EACH (LANES / PARTS)
 
@@ -15,7 +15,7 @@ FUNCTION V times_i(V pairs) {
 #endif
 
 // The products of a vector of entries.
-FUNCTION V products(GLOBAL const A *data, GLOBAL const COLUMN *columns, GLOBAL const B *x) {
+FUNCTION V products(global const A *data, global const COLUMN *columns, global const B *x) {
     V values, factors;
     UNROLLED for (i32 j = 0; j < EACH; j++) {
         const T value = FROM_A(data[j]), factor = FROM_B(x[columns[j]]);
@@ -54,27 +54,27 @@ FUNCTION V totals(V *sums) {
 }
 
 // Writes the sums of up to EACH rows, whose lanes are added up together. It gives their end.
-FUNCTION i64 sum_rows(const T *terms, i64 begin, GLOBAL const I *ends, i64 first, i64 rows,
-                      GLOBAL OUT *y) {
+FUNCTION i64 sum_rows(const T *terms, i64 begin, global const I *ends, i64 first, i64 rows,
+                      global OUT *y) {
     V sums[EACH];
     UNROLLED for (i32 i = 0; i < EACH; i++) {
         const i64 end = ends[LESSER(i, rows - 1)] - first;
         sums[i] = lane_sums(terms + begin, end - begin), begin = end;
     }
-    write((GLOBAL RESULT *)y, 1, rows * PARTS, totals(sums), false);
+    write((global RESULT *)y, 1, rows * PARTS, totals(sums), false);
     return begin;
 }
 
 // Writes the rows that end in a tile. The carry goes to `carry`, or with ALONE is added to it.
-FUNCTION void multiply(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTRICT columns,
-                       GLOBAL const I *RESTRICT structure, GLOBAL const B *RESTRICT x,
-                       GLOBAL OUT *y, GLOBAL OUT *carry, i64 tile, i64 indptr_start, i64 width,
+FUNCTION void multiply(global const A *restrict data, global const COLUMN *restrict columns,
+                       global const I *restrict structure, global const B *restrict x,
+                       global OUT *y, global OUT *carry, i64 tile, i64 indptr_start, i64 width,
                        i64 cols) {
-    GLOBAL const I *record = structure + RECORD * tile;
+    global const I *record = structure + RECORD * tile;
     const i64 first = record[ENTRY], count = record[RECORD + ENTRY] - first;
     const i64 rows = record[RECORD + ROW] - record[ROW];
-    GLOBAL const I *ends = structure + indptr_start + record[ROW] + 1;
-    GLOBAL const B *x_end = x + cols * width;
+    global const I *ends = structure + indptr_start + record[ROW] + 1;
+    global const B *x_end = x + cols * width;
     data += first, columns += first, x += record[BASE] * width, y += record[ROW] * width;
 
 #if !VECTORS
@@ -93,7 +93,7 @@ FUNCTION void multiply(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
     if (row < rows) begin = sum_rows(terms, begin, ends + row, first, rows - row, y + row);
     if (SPLIT && (!ALONE || begin < count)) {
         V rest[EACH] = {lane_sums(terms + begin, count - begin)};
-        write((GLOBAL RESULT *)carry, 1, PARTS, totals(rest), ALONE);
+        write((global RESULT *)carry, 1, PARTS, totals(rest), ALONE);
     }
 
 #else
@@ -101,16 +101,16 @@ FUNCTION void multiply(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
         const i64 end = row < rows ? ends[row] - first : count;
         const bool adds = ALONE && row == rows;
         if (adds && begin == end) break;
-        GLOBAL OUT *target = SPLIT && row == rows ? carry : y + row * width;
+        global OUT *target = SPLIT && row == rows ? carry : y + row * width;
         for (i64 across = 0; across < width * PARTS; across += VECTORS * LANES) {
             V sums[VECTORS], turned[VECTORS];
             EACH_VECTOR sums[v] = turned[v] = 0;
             ROLLED for (i64 at = begin; at < end; at++) {
-                GLOBAL const STORED *line =
-                    (GLOBAL const STORED *)(x + columns[at] * width) + across;
+                global const STORED *line =
+                    (global const STORED *)(x + columns[at] * width) + across;
                 const T value = FROM_A(data[at]);
                 EACH_VECTOR {
-                    const V factors = read(line + v * LANES, (GLOBAL const STORED *)x_end);
+                    const V factors = read(line + v * LANES, (global const STORED *)x_end);
 #if IS_COMPLEX
                     sums[v] += value.re * factors;
                     if (COMPLEX_DATA) turned[v] += value.im * factors;
@@ -124,7 +124,7 @@ FUNCTION void multiply(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
                 sums[v] += times_i(turned[v]);
 #endif
                 const i64 place = across + v * LANES;
-                write((GLOBAL RESULT *)target + place, 1, width * PARTS - place, sums[v], adds);
+                write((global RESULT *)target + place, 1, width * PARTS - place, sums[v], adds);
             }
         }
         begin = end;
@@ -132,20 +132,20 @@ FUNCTION void multiply(GLOBAL const A *RESTRICT data, GLOBAL const COLUMN *RESTR
 #endif
 }
 
-SERIAL_KERNEL csr_rows(GLOBAL const A *data, GLOBAL const COLUMN *columns,
-                       GLOBAL const I *structure, GLOBAL const B *x, GLOBAL OUT *y,
+SERIAL_KERNEL csr_rows(global const A *data, global const COLUMN *columns,
+                       global const I *structure, global const B *x, global OUT *y,
 #if SPLIT && !ALONE
-                       GLOBAL OUT *carries,
+                       global OUT *carries,
 #endif
                        i64 indptr_start, i64 width, i64 cols) {
 #if ALONE
     // From the last tile back, so that a carry finds its row written.
     for (i64 tile = indptr_start / RECORD - 2; tile >= 0; tile--) {
-        GLOBAL OUT *open_row = y + structure[RECORD * (tile + 1) + ROW] * width;
+        global OUT *open_row = y + structure[RECORD * (tile + 1) + ROW] * width;
         multiply(data, columns, structure, x, y, open_row, tile, indptr_start, width, cols);
     }
 #elif SPLIT
-    GLOBAL OUT *carry = carries + GROUP_ID * width;
+    global OUT *carry = carries + GROUP_ID * width;
     multiply(data, columns, structure, x, y, carry, GROUP_ID, indptr_start, width, cols);
 #else
     multiply(data, columns, structure, x, y, 0, GROUP_ID, indptr_start, width, cols);

@@ -1,4 +1,4 @@
-"""Writes the steps of a `Program` as C, for CUDA C++ and OpenCL C alike.
+"""Writes the steps of a `Program` as OpenCL C, in terms of ``prelude.cl``.
 
 Value ``n`` is the variable ``v<n>``. Booleans are ``u8``. The 16-bit floats are stored as ``u16``
 and computed as ``f32``, rounded after every step. ``c64`` and ``c128`` are structs of ``re`` and
@@ -11,13 +11,9 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from crosswire.kernels.text import read
 from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType, largest_within
 from crosswire.plugin.program import Program, Step
-
-PRELUDE = read("crosswire.kernels", "prelude.h")
-"""The functions that the steps call. Its head lists what a dialect must define before it."""
 
 _HALVES = {dtypes.float16: "f16", dtypes.bfloat16: "bf16"}
 _TRANSCENDENTAL = (
@@ -92,12 +88,9 @@ _COMPLEX = {
     "isinf": "isinf({0}.re) || isinf({0}.im)",
     "isfinite": "isfinite({0}.re) && isfinite({0}.im)",
 }
-_NOT_IN_PRELUDE = {
-    **{name: f"{name}_{{T}}({{0}})" for name in _TRANSCENDENTAL.split()},
-    "pow": "pow_{T}({0}, {1})",
-}
+_NOT_IN_PRELUDE = {*_TRANSCENDENTAL.split(), "pow"}
 _BY_KIND = {
-    "c": _COMPLEX | _NOT_IN_PRELUDE,
+    "c": _COMPLEX,
     "f": _FLOATING,
     "u": _UNSIGNED,
     "i": _UNSIGNED | {"abs": "{0} < 0 ? 0 - ({U}){0} : ({U}){0}"},
@@ -108,10 +101,7 @@ _COMBINED_BY = {"sum": "add", "mean": "add", "prod": "multiply", "min": "minimum
 
 @lru_cache(maxsize=4096)
 def can_write(program: Program) -> bool:
-    """False where a step is a transcendental function of complex numbers.
-
-    The prelude lacks those. A plugin that has them may define ``exp_c64``, ``pow_c128`` and so on.
-    """
+    """False where a step is a transcendental function of complex numbers."""
     return not any(
         step.op in _NOT_IN_PRELUDE
         for step in program.steps
@@ -139,16 +129,6 @@ def load(dtype: DType, element: str) -> str:
 def store(dtype: DType, value: str) -> str:
     """The element that stores a value."""
     return f"store_{_HALVES[dtype]}({value})" if dtype in _HALVES else value
-
-
-def accessors(**named: DType) -> dict[str, str]:
-    """The macros ``T``, ``LOAD_T(x)`` and ``STORE_T(x)`` for each keyword ``T``."""
-    macros = {}
-    for name, dtype in named.items():
-        macros[name] = storage(dtype)
-        macros[f"LOAD_{name}(x)"] = load(dtype, "(x)")
-        macros[f"STORE_{name}(x)"] = store(dtype, "(x)")
-    return macros
 
 
 def cast(source: DType, target: DType, value: str) -> str:
@@ -201,7 +181,7 @@ def operation(op: str, dtype: DType, *args: str) -> str:
     return _BY_KIND[dtypes.kind(dtype)][op].format(*args, T=ctype(dtype), U=wraps)
 
 
-def expression(program: Program, step: Step, index: str = "index") -> str:
+def expression(program: Program, step: Step, index: str) -> str:
     """The value of a step that is no reduction. ``index`` names the element's position."""
     if step.op == "constant":
         return literal(step.dtype, step.value)
@@ -212,12 +192,6 @@ def expression(program: Program, step: Step, index: str = "index") -> str:
         return cast(given, step.dtype, args[0])
     exact = _typed(step.dtype, operation(step.op, given, *args))
     return load(step.dtype, store(step.dtype, exact))
-
-
-def statement(program: Program, value: int, index: str = "index") -> str:
-    """The declaration of a step's variable."""
-    step = program.step(value)
-    return f"const {ctype(step.dtype)} v{value} = {expression(program, step, index)};"
 
 
 def identity(reduction: str, dtype: DType) -> str:

@@ -1,17 +1,17 @@
-"""Cuts a real matrix product into blocks for the caches and vector registers of a processor."""
+"""Cuts matrix products into blocks for the caches and vector registers of a processor."""
 
 import itertools
+import math
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from crosswire.kernels.products.sums import accumulator, even_share
 from crosswire.plugin import dtypes
 from crosswire.plugin.backend import HostArray
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
-from crosswire.plugin.gemm import Gemm
-from crosswire.plugin.layout import ceil_div, next_power_of_two
+from crosswire.plugin.gemm import Gemm, accumulator
+from crosswire.plugin.layout import ceil_div, even_share, next_power_of_two
 from crosswire.plugin.spec import Spec
 from crosswire.plugin.tuning import Threshold
 
@@ -41,6 +41,7 @@ _MOST_ROWS = 768
 _MOST_PARTS = 16
 _DEPTHS_PER_PART = 4
 _ITEMS_PER_UNIT = 4
+_MOST_BAND_VECTORS = 4
 _MANY_MATRICES = 1024
 """For so many, the few nanoseconds that the loops take are worth a kernel without them."""
 
@@ -129,7 +130,7 @@ class Plan(NamedTuple):
 
 
 def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
-    """How the device's threads share the product. The order of a sum does not depend on them."""
+    """How the device's threads share a real product. No sum's order depends on them."""
     lanes, registers = vector_bytes // accumulator(dtype).itemsize, SUM_REGISTERS[vector_bytes]
     a, b, k, batch = gemm
     swapped = a.line_stride == 1 and b.lines < a.lines and b.lines <= min(lanes // 2, _TILE_ROWS)
@@ -169,6 +170,20 @@ def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
     loops = tuple(zip(batch.shape, *batch.strides, strict=True))
     items = ceil_div(n, cols) * ceil_div(m, rows) * ceil_div(batch.size, run) * parts
     return Plan(form, blocks, loops, items, parts, batch.size * each)
+
+
+def bands(out: Spec, vector_bytes: int) -> tuple[int, int, int]:
+    """How a processor sums a row of a sparse product, with a complex number as a pair of lanes.
+
+    It gives the lanes of an element, the lanes of a vector, and the vectors that are summed at
+    once. Those are 0 where the row is one element, so that vectors lie along the entries.
+    """
+    parts = 1 + (out.dtype.kind == "c")
+    lanes, width = vector_bytes * parts // accumulator(out.dtype).itemsize, math.prod(out.shape[1:])
+    if width == 1:
+        return parts, lanes, 0
+    lanes = min(lanes, next_power_of_two(width * parts))
+    return parts, lanes, even_share(ceil_div(width * parts, lanes), _MOST_BAND_VECTORS)
 
 
 def _block(form: Form, m: int, n: int, row_bytes: int, wanted: int) -> tuple[int, int]:

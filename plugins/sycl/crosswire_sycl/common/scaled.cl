@@ -1,5 +1,5 @@
 // Numbers with an exponent of their own, so that no partial product leaves the range of a float.
-// It follows prelude.h. The instance SCALED_REAL(f32) defines scaled_f32, split_f32 and so on:
+// The instance SCALED_REAL(f32) defines scaled_f32, split_f32 and so on:
 //   split(x)       x, with a mantissa in [1/2, 8), or in [2^-23, 8) for a subnormal float
 //   times(a, b)    the product, not normalised: it is safe for 4 factors from split, 32 from normal
 //   normal(a)      the same number with a mantissa in [1/2, 8), if that was not subnormal
@@ -32,9 +32,7 @@
     }
 
 POWERS(f32, u32, 23, 127)
-#ifdef HAS_F64
 POWERS(f64, u64, 52, 1023)
-#endif
 
 #define SCALED(V, T)                                                                      \
     typedef struct { V mantissa; i64 exponent; } scaled_##V;                              \

@@ -1,18 +1,14 @@
 """Writes the total of a ``sum``, ``mean``, ``prod``, ``min`` or ``max`` as C.
 
-Most totals are plain values. A product of floats carries its own exponent, as ``scaled.h`` says.
+Most totals are plain values. A product of floats carries its own exponent, as ``scaled.cl`` says.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from crosswire.kernels import cgen
-from crosswire.kernels.text import read
 from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
-
-SCALED = read("crosswire.kernels", "scaled.h")
-"""Powers of two, and the macros that make scaled types. It follows `cgen.PRELUDE`."""
+from crosswire_sycl.common import cgen
+from crosswire_sycl.common.sources import source
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class Product(Fold):
     def definitions(self) -> str:
         own, real = cgen.ctype(self.dtype), cgen.ctype(dtypes.real_of(self.dtype))
         instance = f"SCALED_REAL({own})" if own == real else f"SCALED_COMPLEX({own}, {real})"
-        return f"{SCALED}\n{instance}\n"
+        return f"{source('common/scaled.cl')}\n{instance}\n"
 
     @property
     def ctype(self) -> str:
@@ -100,8 +96,3 @@ def fold(name: str, dtype: DType) -> Fold:
     """The total of a reduction whose result has this dtype."""
     wide = dtypes.widened(dtype)
     return (Product if name == "prod" and wide.kind in "fc" else Fold)(name, wide)
-
-
-def definitions(folds: Iterable[Fold]) -> str:
-    """What a kernel with several totals must define first."""
-    return "".join(dict.fromkeys([each.definitions for each in folds]))

@@ -1,4 +1,4 @@
-// The partial result of a reduction, in the C that CUDA C++ and OpenCL C share.
+// The partial result of a reduction.
 // accumulator.py defines the types and macros that it uses. A kernel gets, for every reduction:
 //   State empty()                            of no elements
 //   State single(x, position, origin)        of one; origin is the first element of its reduction
@@ -39,12 +39,8 @@ FUNCTION Result finish(State s, Position count, Real correction) { return s.at; 
 // in a unit, a power of two near its greatest distance, so that no square leaves the range. The
 // unit is 0 while all distances are. They are halved, as a whole one may overflow.
 #define TAKES_SEVERAL
-#ifndef LARGER  // Of two sizes. Beside a NaN, either will do.
+// Of two sizes. Beside a NaN, either will do.
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#endif
-#ifndef RATIO  // A dialect may have a cheaper division, good to 2 ulp.
-#define RATIO(a, b) ((a) / (b))
-#endif
 
 // The mean has one component, or two.
 #define EACH_COMPONENT(c) _Pragma("unroll") for (int c = 0; c < COMPONENTS; c++)
@@ -84,7 +80,7 @@ FUNCTION State several(const Element* x, const bool* used, int count, Element or
     EACH_COMPONENT(c) {
         Real sum = 0;
         EACH_OF_SEVERAL(i) sum += distances[c][i] * (used[i] ? per_unit : 0);
-        s.mean[c] = RATIO(sum, s.count);
+        s.mean[c] = sum / s.count;
         EACH_OF_SEVERAL(i) {
             const Real centre = used[i] ? s.mean[c] : 0;
             const Real apart = distances[c][i] * (used[i] ? per_unit : 0) - centre;
@@ -105,7 +101,7 @@ FUNCTION State in_unit(State s, Real unit) {
 }
 
 FUNCTION State join(State a, State b) {
-    const Real count = a.count + b.count, share = RATIO(b.count, count > 0 ? count : 1);
+    const Real count = a.count + b.count, share = b.count / (count > 0 ? count : 1);
     const Real unit = LARGER(a.unit, b.unit), weight = a.count * share;
     a = in_unit(a, unit), b = in_unit(b, unit);
     State s = {count, unit, a.squares + b.squares, {0}};

@@ -1,24 +1,25 @@
-"""Writes a reduction's arithmetic as C, so that a plugin's kernel holds only the loops.
+"""Writes a reduction's arithmetic as C, so that a kernel holds only the loops.
 
-``accumulator.h`` lists the functions. Sums are kept in the result's own precision, so a kernel
+``accumulator.cl`` lists the functions. Sums are kept in the result's own precision, so a kernel
 must keep its serial chains short: a few thousand additions, joined in a tree.
 """
 
 from functools import cache
 from typing import NamedTuple
 
-from crosswire.kernels import cgen, folds, moments
-from crosswire.kernels.text import as_macros, read
-from crosswire.plugin import Call, dtypes
+from crosswire.kernels import moments
+from crosswire.plugin import dtypes
 from crosswire.plugin.dtypes import DType
+from crosswire_sycl.common import cgen, folds
+from crosswire_sycl.common.sources import as_macros, source
 
-_FUNCTIONS = read("crosswire.kernels", "accumulator.h")
-_FOLDED_BY = {"any": "max", "all": "min", "argmin": "min", "argmax": "max"}
+_FUNCTIONS = source("reduce/accumulator.cl")
+FOLDED_BY = {"any": "max", "all": "min", "argmin": "min", "argmax": "max"}
 
 
 class Accumulator(NamedTuple):
     source: str
-    """It follows `cgen.PRELUDE`, and defines ``Element``, ``Result``, ``Real`` and ``State``."""
+    """It defines ``Element``, ``Result``, ``Real`` and ``State``."""
     real: DType
     """``Real``, the type of the ``correction``."""
     state_bytes: int
@@ -27,13 +28,13 @@ class Accumulator(NamedTuple):
 
 @cache
 def accumulator(
-    name: str, given: DType, result: DType, position: DType, short: bool = False
+    name: str, given: DType, result: DType, position: DType, short: bool
 ) -> Accumulator:
     """The reduction ``name`` from one dtype to another, with signed positions of a third.
 
-    ``short`` is what `has_short_means` says of its call.
+    ``short`` says that it is a mean of rows that `moments.are_short`.
     """
-    fold = _FOLDED_BY.get(name, name)
+    fold = FOLDED_BY.get(name, name)
     searches, spreads = name.startswith("arg"), name in ("var", "std")
     value = dtypes.widened(given if searches or (spreads and given.kind == "c") else result)
     real = dtypes.real_of(value) if value.kind in "fc" else dtypes.float32
@@ -53,7 +54,7 @@ def accumulator(
             "NOWHERE": cgen.identity("min", position),
         }
     elif spreads:
-        size, first = 3 * real.itemsize + value.itemsize, folds.SCALED
+        size, first = 3 * real.itemsize + value.itemsize, source("common/scaled.cl")
         macros |= _spread(name, value, result)
     else:
         total = folds.fold(fold, value)
@@ -64,12 +65,6 @@ def accumulator(
             macros |= _only_shrunk(total) if short else _also_shrunk(value)
     typedefs = "".join(f"typedef {ctype} {alias};\n" for alias, ctype in types.items())
     return Accumulator(first + typedefs + as_macros(macros.items()) + _FUNCTIONS, real, size)
-
-
-def has_short_means(call: Call) -> bool:
-    """Whether a reduction is a mean of rows that `moments.are_short`."""
-    (x,), (out,) = call.inputs, call.outputs
-    return call.op.name == "mean" and moments.are_short(out.size, x.size // out.size)
 
 
 def _spread(name: str, value: DType, result: DType) -> dict[str, str]:
