@@ -50,6 +50,18 @@ def test_many_short_rows_are_reduced_by_a_work_item_each(sycl, name, length):
         assert "short rows" in str(cw.explain(function, x, axis=1))
 
 
+def test_a_tiny_complex_product_is_done_when_its_call_returns(sycl):
+    from crosswire_sycl.device.card import card
+
+    if sycl.info.kind != "cpu":
+        pytest.skip("only a CPU runs kernels in the calling thread")
+    host = np.arange(16).reshape(4, 4) * (1 + 2j)
+    x = cw.asarray(host, device=sycl)
+    product = x @ x
+    assert (card(sycl).pending, card(sycl).brief) == (0, False)
+    np.testing.assert_array_equal(cw.to_numpy(product), host @ host)
+
+
 def test_a_running_sum_is_exact_on_whole_numbers(either, seed):
     for rng, host, x in views(seed, 12):
         axis = int(rng.integers(host.ndim))
