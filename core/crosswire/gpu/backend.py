@@ -8,7 +8,7 @@ from typing import Any
 from crosswire.errors import UnsupportedError
 from crosswire.gpu import families, replay
 from crosswire.gpu.compiling import blamed
-from crosswire.gpu.limits import limits
+from crosswire.gpu.limits import limits, processor
 from crosswire.gpu.memory import DeviceMemory, Region, View
 from crosswire.gpu.replay import Dispatch
 from crosswire.lang.dialects import Dialect
@@ -25,7 +25,7 @@ from crosswire.plugin import (
     Spec,
     Unsupported,
 )
-from crosswire.plugin.abilities import Launch
+from crosswire.plugin.abilities import Launch, Processor
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.lazy import PerDevice
 
@@ -113,6 +113,9 @@ class GpuBackend(Backend):
                 "arrays need this kernel to get there"
             )
         return answer
+
+    def processor(self, device: Device) -> Processor | None:
+        return processor(device)
 
     def launcher(
         self, device: Device, function: Any, groups: Shape

@@ -9,7 +9,10 @@ from crosswire.kernels import windows
 from crosswire.plugin import Answer, Call, Unsupported
 
 _NAMESAKES = "fft fused index linalg matmul nn quant reduce scan sort sparse windows"
-PACKAGES = {family: family for family in _NAMESAKES.split()} | {"kernel": "loops"}
+PACKAGES = {family: family for family in _NAMESAKES.split()} | {
+    "kernel": "loops",
+    "loops": "loop_programs",
+}
 
 
 def kernel(call: Call) -> Answer:

@@ -7,6 +7,7 @@ from crosswire.errors import PluginError
 from crosswire.lang.clusters import LARGEST_CLUSTER
 from crosswire.lang.ir import Target
 from crosswire.plugin import Device, DeviceInfo, dtypes
+from crosswire.plugin.abilities import Processor
 
 THREADS_PER_UNIT = 2048
 """The work-items that fill a compute unit, on the GPUs that hold the most."""
@@ -63,3 +64,18 @@ def limits(device: Device) -> Limits:
     group = min(LARGEST_GROUP, 1 << info.work_group_size.bit_length() - 1)
     threads = info.compute_units * min(THREADS_PER_UNIT, 4 * group)
     return Limits(info.compute_units, threads, group, target.sub_group, info.local_memory, target)
+
+
+@cache
+def processor(device: Device) -> Processor:
+    """The rates are an H200's for each compute unit. Most GPUs have less bandwidth for theirs."""
+    own = limits(device)
+    return Processor(
+        lanes=32,
+        group=min(own.group, 256),
+        items=own.threads,
+        operations_per_us=own.units * 200_000,
+        bytes_per_us=own.units * 30_000,
+        launch_us=2,
+        float64_cost=2 if own.target.fast_float64 else 32,
+    )

@@ -30,6 +30,10 @@ def _fused(
     return Call(op, device, tuple(inputs), tuple(outputs), params, program, shape, operations)
 
 
+def _merged(op: Op, device: Device, *specs: Spec, **params: Any) -> Call:
+    raise TypeError("only jit makes calls of loop programs")
+
+
 _COUNT = Program((), (Step("index", (), dtypes.int64),), (0,))
 
 
@@ -45,4 +49,6 @@ def _index_library(xp: Any, call: Call) -> Callable[[], Any]:
 
 
 FUSED = Op("fused", "fused", _fused, exact=True)
+LOOPS = Op("loops", "loops", _merged, exact=True)
+"""Its ``params["program"]`` is a `crosswire.fusion.programs.LoopProgram`."""
 INDEX = Op("index", "elementwise", _index, _index_library)

@@ -126,3 +126,33 @@ class Timed(Protocol):
 
     def elapsed(self, start: object, end: object) -> float:
         """Wait for both marks, and give the seconds between them."""
+
+
+class Processor(NamedTuple):
+    """What the scheduler of loop programs knows of a device. Only the ratios of its rates count."""
+
+    lanes: int
+    """The work-items whose accesses to memory are made together."""
+    group: int
+    """The work-items of a group."""
+    items: int
+    """The work-items that fill the device."""
+    operations_per_us: float
+    """Additions of float32."""
+    bytes_per_us: float
+    launch_us: float
+    float64_cost: float
+    """The time of an operation in float64, over that in float32."""
+    in_vectors: bool = False
+    """A group is the lanes of one vector, as on a CPU."""
+    has_fma: bool = True
+    called: frozenset[str] = frozenset()
+    """The elementwise ops for which a loop program must call a library, which is slow."""
+
+
+@runtime_checkable
+class CompilesLoops(Protocol):
+    """Its method ``kernel`` answers calls of the family ``loops``, with `crosswire.fusion`."""
+
+    def processor(self, device: Device) -> Processor | None:
+        """None for a device that is to get no loop programs."""

@@ -51,7 +51,7 @@ class Op:
 
     def __post_init__(self) -> None:
         self.writes = (0,) if self.updates else self.writes
-        if self.family == "kernel":  # These come and go, and their names may repeat.
+        if self.family in ("kernel", "loops"):  # These hold code, and no name says what that does.
             return
         if self.name in OPS and OPS[self.name].family != "custom":
             raise ValueError(f"the op name {self.name!r} is taken by Crosswire: choose another")

@@ -12,7 +12,8 @@ from crosswire.runtime.dispatch import EAGER
 from crosswire.schedule.graph import Graph
 from crosswire.schedule.passes.absorb import absorb
 from crosswire.schedule.passes.fuse import Fusability, fuse
-from crosswire.schedule.passes.lower import inline, lower
+from crosswire.schedule.passes.lower import has_kernels, inline, lower
+from crosswire.schedule.passes.merging import merged
 from crosswire.schedule.passes.simplify import simplify
 from crosswire.schedule.passes.stage import stage
 from crosswire.schedule.placing.place import place
@@ -41,7 +42,8 @@ def optimize(graph: Graph, devices: Sequence[Device]) -> Graph:
         if devices:
             most_read = min(memory.room(device, 1 / 3) for device in devices)
             graph = place(fuse(graph, fusable, most_read), devices)
-        return lower(stage(fuse(inline(absorb(graph), fusable), fusable)), fusable)
+        ways = map(stage, merged(inline(absorb(graph), fusable), fusable))
+        return lower(next(filter(has_kernels, ways)), fusable)
     finally:
         graph.tape.open = False
 

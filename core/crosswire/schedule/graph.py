@@ -11,7 +11,7 @@ import numpy as np
 
 from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Backend, Call, Device, Kernel, Spec
-from crosswire.plugin.abilities import Linking, Replayable
+from crosswire.plugin.abilities import CompilesLoops, Linking, Processor, Replayable
 from crosswire.plugin.spec import RECENT_SPECS
 from crosswire.runtime.array import Array
 from crosswire.runtime.routing import Route
@@ -248,6 +248,13 @@ def queues(device: Device) -> bool:
 def replays(device: Device) -> bool:
     """Whether a device can run several kernels as one unit. Asking a protocol is slow."""
     return isinstance(device.runtime, Replayable | Linking)
+
+
+@lru_cache(maxsize=256)
+def processor_of(device: Device) -> Processor | None:
+    """What the scheduler of loop programs knows of a device, if that takes them."""
+    backend = device.runtime
+    return backend.processor(device) if isinstance(backend, CompilesLoops) else None
 
 
 def linker(device: Device) -> Callable[[Kernel], bool] | None:

@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 
 from crosswire.kernels.moments import MODERATE
 from crosswire.ops.elementwise import ASTYPE
-from crosswire.plugin import Call, Device
+from crosswire.plugin import Call, Device, Shape
 from crosswire.runtime import discovery
 from crosswire.runtime.routing import resolve
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, Scalar
@@ -27,11 +27,18 @@ MOST_HELD = 16 << 20
 """Bytes of temporaries that may be kept alive just because a region waits for more nodes."""
 LARGE_REDUCTION = 1 << 20
 """Bytes. From here on the kernel made for a reduction is worth more than saving a launch."""
+LARGE_PIECE = 1 << 20
+"""Bytes. Such a piece of an array gets a kernel of its own, which `merging` can then inline."""
 
 
-def fuse(graph: Graph, fusable: Fusability, most_read: float = math.inf) -> Graph:
-    """``most_read`` bounds the bytes of a kernel's inputs, which must be on one device at once."""
-    fuser = _Fuser(graph, most_read)
+def fuse(
+    graph: Graph, fusable: Fusability, most_read: float = math.inf, ends_at_columns: bool = False
+) -> Graph:
+    """``most_read`` bounds the bytes of a kernel's inputs, which must be on one device at once.
+
+    With ``ends_at_columns``, a kernel that has reduced `long_columns` does not walk them again.
+    """
+    fuser = _Fuser(graph, most_read, ends_at_columns)
     for position, node in enumerate(graph.nodes):
         if type(node) is Compute and fusable[node.call]:
             fuser.join(node, position)
@@ -41,6 +48,11 @@ def fuse(graph: Graph, fusable: Fusability, most_read: float = math.inf) -> Grap
         fuser.close(region)
     graph = replace(graph, nodes=fuser.nodes)
     return prune(graph) if fuser.fills else graph
+
+
+def long_columns(shape: Shape, axis: int | None) -> bool:
+    """Whether a reduction runs across the rows of an array that no near cache holds."""
+    return axis is not None and axis < len(shape) - 1 and math.prod(shape) >= LARGE_REDUCTION // 4
 
 
 def fuses(device: Device) -> bool:
@@ -58,22 +70,26 @@ class Fusability(dict[Call, bool]):
     """Whether each call may be fused. One that another plugin has a kernel for keeps it."""
 
     def __init__(self) -> None:
-        self._plugins: dict[tuple[Device, str], tuple[bool, set[str]]] = {}
+        self._others: dict[tuple[Device, str], set[str]] = {}
+        self._fuses = cache(fuses)
 
     def __missing__(self, call: Call) -> bool:
-        key = call.device, call.op.family
-        if key not in self._plugins:
-            fusing = _answering(call.device, "fused")
-            self._plugins[key] = bool(fusing), set(_answering(*key)).difference(fusing)
-        fused, others = self._plugins[key]
-        fusable = fused and regions.fusable(call)
-        self[call] = fusable = fusable and not (others and resolve(call).plugin in others)
+        fusable = self._fuses(call.device) and regions.fusable(call) and self.is_unclaimed(call)
+        self[call] = fusable
         return fusable
+
+    def is_unclaimed(self, call: Call) -> bool:
+        """Whether the call goes to a plugin that also writes the device's fused kernels."""
+        key = call.device, call.op.family
+        if key not in self._others:
+            fusing = _answering(call.device, "fused")
+            self._others[key] = set(_answering(*key)).difference(fusing)
+        return not (self._others[key] and resolve(call).plugin in self._others[key])
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, most_read: float) -> None:
-        self._graph, self._most_read = graph, most_read
+    def __init__(self, graph: Graph, most_read: float, ends_at_columns: bool) -> None:
+        self._graph, self._most_read, self._ends_at_columns = graph, most_read, ends_at_columns
         self.nodes: list[Node] = []
         self.open: dict[Region, int | None] = {}
         """In the order of their last changes, each with the bytes that it holds, once counted."""
@@ -160,6 +176,8 @@ class _Fuser:
         return None
 
     def _may_add(self, region: Region, member: Member, in_place: bool) -> bool:
+        if self._ends_at_columns and not member.per_row and long_columns(region.shape, region.axis):
+            return False
         if not region.admits(member, self._touches):
             return False
         if not in_place and self._most_read == math.inf:
@@ -228,6 +246,8 @@ def _may_write(joined: Region, feeding: Region, last: Member) -> bool:
     """Whether a kernel can do the work of a region that ends with a write into a buffer in use."""
     target = last.outputs[0]
     if len(last.outputs) > 1 or target.buffer in feeding.values:
+        return False
+    if len(joined.values) > 1 and not target.covers and target.spec.nbytes >= LARGE_PIECE:
         return False
     own = [x for x in joined.inputs if type(x) is Ref and x.buffer is target.buffer]
     return not own or (own == [target] and joined.axis is None and len(joined.values) == 1)

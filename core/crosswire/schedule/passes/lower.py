@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from crosswire.ops.fused import LOOPS
 from crosswire.plugin import Call
 from crosswire.runtime import policy
 from crosswire.runtime.dispatch import SIGNATURES_KEPT, assign
@@ -29,6 +30,12 @@ def inline(graph: Graph, fusable: Fusability) -> Graph:
 
 def lower(graph: Graph, fusable: Fusability) -> Graph:
     return _Lowering(graph, fusable, waits=False).finish()
+
+
+def has_kernels(graph: Graph) -> bool:
+    """Whether each loop program has a kernel, as those cannot give way to other ops."""
+    calls = [node.call for node in graph.nodes if type(node) is Compute and node.call.op is LOOPS]
+    return all(route_of(call).kernel for call in calls)
 
 
 class _Lowering:

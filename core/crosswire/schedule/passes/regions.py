@@ -22,6 +22,7 @@ from crosswire.plugin.program import ROW_REDUCTIONS, Builder
 from crosswire.plugin.spec import RECENT_SPECS
 from crosswire.runtime.dispatch import SIGNATURES_KEPT
 from crosswire.schedule.graph import Buffer, Compute, Operand, Ref, Scalar, narrowed
+from crosswire.schedule.passes.cheaper import cheaper
 
 MOST_STEPS = 256
 MOST_OPERANDS = 32
@@ -197,8 +198,8 @@ def member_of(
         outputs = _seen_as(outputs, output_specs)
     if fills and not fills.keys().isdisjoint(node.reads):
         inputs = tuple([fills.get(x.buffer, x) if type(x) is Ref else x for x in inputs])
-    if node.call.op.name == "pow" and _is_two(inputs[1]):
-        program, inputs = _squaring(program), inputs[:1]
+    if len(inputs) == 2 and (simpler := cheaper(node)):
+        program, inputs = simpler, inputs[:1]
     elif node.call.op.name == "mean" and node.reads[0] in moderate:
         program = _plain_mean(*program.inputs, outputs[0].spec.dtype)
     return Member(node, program, inputs, outputs, shape, axis)
@@ -353,17 +354,6 @@ def _dot(call: Call) -> Program:
     f, wanted = Builder(spec.dtype for spec in call.inputs), call.outputs[0].dtype
     product = f("multiply", *[f.cast(value, dtypes.widened(wanted)) for value in (0, 1)])
     return f.finish(f.cast(f("sum", product), wanted))
-
-
-def _is_two(x: Operand) -> bool:
-    return type(x) is Scalar and not x.changes and bool(x.constant == 2)
-
-
-@lru_cache(maxsize=256)
-def _squaring(power: Program) -> Program:
-    f = Builder(power.inputs[:1])
-    squared = f("square", f.cast(0, next(s.dtype for s in power.steps if s.op == "pow")))
-    return f.finish(f.cast(squared, power.dtypes[power.outputs[0]]))
 
 
 def as_node(region: Region) -> Compute:

@@ -37,7 +37,8 @@ def stage(graph: Graph) -> Graph:
     def staged(node: Node) -> Node:
         if type(node) is not Compute or len(node.reads) == len(node.inputs):
             return node
-        if node.call.program is None or not replays(node.device) or linker(node.device):
+        takes_arrays = node.call.program or node.call.op.family == "loops"
+        if not takes_arrays or not replays(node.device) or linker(node.device):
             return node
         if (inputs := tuple(map(stored, node.inputs))) == node.inputs:
             return node

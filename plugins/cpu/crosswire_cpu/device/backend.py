@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any, cast
 
 from crosswire.plugin import (
+    Answer,
+    Call,
     Device,
     DeviceInfo,
     Handle,
@@ -17,7 +19,7 @@ from crosswire.plugin import (
     Spec,
     host_blocks,
 )
-from crosswire.plugin.abilities import Block, Launch
+from crosswire.plugin.abilities import Block, Launch, Processor
 from crosswire.plugin.pool import Pool
 from crosswire_cpu.device import devices, layouts, memory
 
@@ -54,6 +56,18 @@ class CpuBackend(NumpyBackend):
 
     def block(self, handle: Handle) -> Block | None:
         return memory.block_of(handle)
+
+    def processor(self, device: Device) -> Processor:
+        from crosswire_cpu.device.target import PROCESSOR
+
+        return PROCESSOR
+
+    def kernel(self, call: Call) -> Answer:
+        if call.op.family != "loops":
+            return super().kernel(call)
+        from crosswire_cpu.loops import programs
+
+        return programs.kernel(call)
 
     def can_link(self, kernel: Kernel) -> bool:
         # Another plugin's kernel may be any Python function.

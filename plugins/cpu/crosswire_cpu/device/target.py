@@ -5,6 +5,7 @@ import numpy as np
 
 from crosswire import settings
 from crosswire.plugin import DType, dtypes
+from crosswire.plugin.abilities import Processor
 
 _HOST = llvm.get_host_cpu_features()
 # LLVM does not look for Arm's dot products of bytes, and NumPy does.
@@ -31,6 +32,21 @@ def has(feature: str) -> bool:
 VECTOR_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
 VECTOR_NS = 0.2
 """For one multiply-add of vectors."""
+_CALLED = "pow tan asin acos atan atan2 sinh cosh asinh acosh atanh log2 log10 expm1 remainder"
+NOMINAL_CORES = 8
+"""Loop programs are scheduled for so many cores, so that their bits are the same on any number."""
+PROCESSOR = Processor(
+    lanes=VECTOR_BYTES // 4,
+    group=VECTOR_BYTES // 4,
+    items=NOMINAL_CORES * VECTOR_BYTES // 4,
+    operations_per_us=NOMINAL_CORES * VECTOR_BYTES // 4 * 6000,
+    bytes_per_us=NOMINAL_CORES * 18_000,
+    launch_us=0.3,
+    float64_cost=2,
+    in_vectors=True,
+    has_fma=ARM or has("fma"),
+    called=frozenset(_CALLED.split()),
+)
 
 
 def lanes(dtype: DType) -> int:

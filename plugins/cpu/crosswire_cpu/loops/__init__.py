@@ -68,7 +68,7 @@ def _launch(call: Call, job: Job, count: int) -> Launch:
         writers.append(
             (stages.serial, shaped, [*args, parts], 1, 0 if phase.loop else max(cost, least))
         )
-    fail = partial(_out_of_range, report)
+    fail = partial(out_of_range, report)
     every = [
         Stage(compile.compiled(write, how), given, items, each, fail)
         for write, how, given, items, each in writers
@@ -97,5 +97,5 @@ def _copies(call: Call, job: Job, iterations: int) -> dict[int, int]:
     return copies
 
 
-def _out_of_range(report: HostArray, status: int) -> None:
+def out_of_range(report: HostArray, status: int) -> None:
     raise failures.error(*report.tolist())

@@ -70,6 +70,8 @@ class Divergence:
         strides = [self.stride(arg) for arg in node.args]
         if node.op not in ir.ATOMICS and strides.count(0) == len(strides):
             return
+        if node.op.startswith("shuffle") and strides[0] == 0:
+            return
         self._strides[node] = self._linear(node, strides)
         op = node.op.removeprefix("wrapping_")
         args = node.args[1:] if op == "select" else node.args[:1] if op == "subtract" else node.args

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from crosswire.lang.folding import COMPARISONS
 from crosswire.plugin import DType
-from crosswire.plugin.dtypes import float16, float32, float64, int32, int64
+from crosswire.plugin.dtypes import float16, float32, float64, int32, int64, uint64
 from crosswire_cpu.common import ufuncs
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.error_function import erf
@@ -39,6 +39,7 @@ _WHOLE: _Table = _ANY | {
     "shift_right": operator.rshift,
     "min": lambda a, b: where(a < b, a, b),
     "max": lambda a, b: where(a > b, a, b),
+    "multiply_high": lambda a, b: (a.to(uint64) * b.to(uint64) >> 32).to(a.dtype),
     "from_float16": lambda bits: decoded(bits, float16),
 }
 _FLOATING: _Table = _ANY | {
@@ -53,8 +54,14 @@ _FLOATING: _Table = _ANY | {
     "erf": erf,
     "exp": exp,
     "log": log,
+    "log1p": lambda x: _log1p(x),
     "tanh": tanh,
     "to_float16": lambda x: encoded(x, float16),
+}
+_SOURCE_LANES: _Table = {
+    "shuffle": lambda own, lane: lane.splat(own.lanes),
+    "shuffle_xor": operator.xor,
+    "shuffle_up": operator.sub,
 }
 _EXACT_HYPOT = 2.0**500
 """Between this and its reciprocal, a float64 has a square that is a normal number."""
@@ -64,6 +71,8 @@ def computed(code: Code, op: str, dtype: DType, args: list[Value]) -> Value:
     """An op whose result has this dtype. No lane of an integer divisor is 0."""
     if op in ("cast", "bitcast"):
         return args[0].to(dtype) if op == "cast" else args[0].view(dtype)
+    if op in _SOURCE_LANES:
+        return _shuffled(code, op, *args)
     if args[-1].dtype.kind != "f":
         return _divided(code, op, *args) if op in ("divide", "modulo") else _WHOLE[op](*args)
     if op in _FLOATING:
@@ -73,6 +82,21 @@ def computed(code: Code, op: str, dtype: DType, args: list[Value]) -> Value:
     if op in ("sin", "cos"):
         return (sin if op == "sin" else cos)(code, args[0], partial(_called, code, op))
     return _called(code, op, *alike(*args))
+
+
+def _log1p(x: Value) -> Value:
+    """The logarithm of the rounded sum, corrected for what the rounding took off."""
+    whole = x + 1
+    corrected = log(whole) + (x - (whole - 1)) / whole
+    return where((whole == 1) | (x == math.inf), x, where(whole == 0, -math.inf, corrected))
+
+
+def _shuffled(code: Code, op: str, x: Value, given: Value) -> Value:
+    """LLVM makes one instruction of this, once it has found the lanes to be constants."""
+    if x.lanes == 1:
+        return x
+    sources = _SOURCE_LANES[op](code.counting(x.lanes, int32), given) & (x.lanes - 1)
+    return joined([x.lane(sources.lane(k)) for k in range(x.lanes)])
 
 
 def _called(code: Code, op: str, *args: Value) -> Value:

@@ -24,7 +24,7 @@ from crosswire.plugin import (
     Unsupported,
     dtypes,
 )
-from crosswire.plugin.abilities import Block, Launch
+from crosswire.plugin.abilities import Block, Launch, Processor
 from crosswire.plugin.journal import Journal
 from crosswire.plugin.pool import Lease
 from crosswire_sycl.device import compile, devices, launch, replay
@@ -91,6 +91,10 @@ class SyclBackend(Exchange, GpuBackend):
         except PluginError as error:  # A driver fails to build one kernel, and dpnp can stand in.
             warnings.warn(f"{call} gets no kernel: {error}", PluginWarning, stacklevel=1)
             return Unsupported(str(error))
+
+    def processor(self, device: Device) -> Processor | None:
+        info = device.info
+        return None if info.kind == "cpu" or info.drawback else super().processor(device)
 
     def synchronize(self, device: Device) -> None:
         if device in STARTED:

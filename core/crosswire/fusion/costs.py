@@ -1,0 +1,150 @@
+"""The work and the memory traffic of a loop program, however it is scheduled.
+
+Work is counted in *operations*: the time of one float32 addition in one lane.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from crosswire.fusion import indices, terms
+from crosswire.fusion.programs import LoopProgram, accesses, loops_in
+from crosswire.fusion.terms import Term
+from crosswire.plugin import dtypes
+from crosswire.plugin.abilities import Processor
+from crosswire.plugin.layout import ceil_div
+
+# These were counted in the machine code for an H200, and hold roughly for AVX-512 too.
+_FUNCTIONS = {
+    **dict.fromkeys(["divide", "reciprocal", "sqrt", "exp"], 9),
+    **dict.fromkeys(["floor_divide", "remainder", "hypot", "tanh", "erf", "log", "log2"], 20),
+    **dict.fromkeys(["log10", "log1p", "expm1", "sin", "cos", "tan", "atan", "asin", "acos"], 25),
+    **dict.fromkeys(["sinh", "cosh", "asinh", "acosh", "atanh", "atan2", "logaddexp", "erfc"], 40),
+    "pow": 70,
+    **dict.fromkeys(["real", "imag", "abs", "negative", "positive"], 0),
+}
+_COMPLEX = {"add": 2, "subtract": 2, "multiply": 6, "square": 5, "astype": 0, "abs": 20}
+_TOTALS = {"Total": 1, "Mean": 2, "Search": 5, "Product": 3, "Spread": 4}
+SPREAD_STEP = 20, 100
+"""What a spread takes in each iteration on a GPU, and on a CPU, which waits for its division."""
+_OTHERS = {"quotient": 3, "remainder": 3, "least": 1, "picked": 6, "choice": 4, "scan": 14}
+_OTHERS |= {"position": 1}
+
+REREAD = 0.4
+"""The cost of reading a row again in a later loop, over that of its first reading."""
+MIXED_SHARE = 0.03
+"""Of the points of a choice, at which neighbouring work-items take different arms."""
+STREAMING = 20
+"""What a kernel of one op takes for each element of a broadcast, besides its arithmetic."""
+GATHER = 70
+"""A load of scattered elements into a CPU's vector."""
+
+
+def operations(term: Term, processor: Processor) -> float:
+    """Of one term, but for loads."""
+    if term.op == "apply":
+        given = term.args[-1].dtype
+        count = _FUNCTIONS.get(term.data, 1)
+        if given.kind == "c" and term.data not in ("real", "imag"):
+            count = _COMPLEX.get(term.data, 2 + 8 * count)
+        return count * (processor.float64_cost if dtypes.real_of(given) == dtypes.float64 else 1)
+    if term.op == "reduce":
+        kind = type(term.data.total).__name__
+        step = SPREAD_STEP[processor.in_vectors] if kind == "Spread" else 0
+        return _TOTALS[kind] * (len(term.args) - 1) + step
+    return 0.3 * len(term.args) if term.op == "sum" else _OTHERS.get(term.op, 0)
+
+
+def code_size(found: Iterable[Term], processor: Processor) -> float:
+    """Roughly the instructions that a compiler is given for some terms."""
+    return sum([1 + operations(term, processor) / 2 for term in found])
+
+
+def points(axes: Iterable[Term]) -> int:
+    """The iterations of loops over these axes."""
+    return math.prod([ceil_div(axis.data.size, axis.data.span) for axis in axes])
+
+
+def shares(program: LoopProgram, found: list[Term]) -> dict[Term, float]:
+    """At what share of its points each term is computed, which is less than 1 in a choice."""
+    if not any(term.op == "choice" for term in found):
+        return dict.fromkeys(found, 1.0)
+    share = dict.fromkeys(program.roots, 1.0)
+    for term in reversed(found):
+        given = [share[term]] * len(term.args)
+        if term.op == "choice":
+            fails = [-low / (high - low + 1) for low, high, _ in [x.bounds for x in term.args[2:]]]
+            given[0] *= max(0, 1 - sum(fails)) + MIXED_SHARE
+            given[1] *= 1 if term.args[1].op == "choice" else min(1, sum(fails)) + MIXED_SHARE
+        for arg, part in zip(term.args, given, strict=True):
+            share[arg] = min(1, max(share.get(arg, 0), part))
+    return share
+
+
+def traffic(program: LoopProgram, found: list[Term]) -> dict[int, float]:
+    """The bytes that must move between each operand and the processor."""
+    touched, share = defaultdict[int, float](float), shares(program, found)
+    for operand, index in accesses(program, found):
+        touched[operand] += share[index] * math.prod([axis.data.size for axis in index.free])
+    moved = {}
+    for operand, count in touched.items():
+        dtype, size, _ = program.operands[operand]
+        moved[operand] = float(min(count, size) * dtype.itemsize)
+    for term in found:
+        atoms = indices.parts(term.args[0])[1] if term.op == "load" else ()
+        if any(atom.op == "picked" for atom, _ in atoms):
+            # Whatever is picked again has left the nearest cache.
+            moved[term.data] += REREAD * points(term.free) * term.dtype.itemsize
+    return moved
+
+
+def least(program: LoopProgram, processor: Processor) -> float:
+    """The microseconds of a program's memory traffic, and of one launch."""
+    nbytes = sum(traffic(program, terms.walk(program.roots)).values())
+    return processor.launch_us + nbytes / processor.bytes_per_us
+
+
+def arithmetic(program: LoopProgram, processor: Processor) -> float:
+    """The microseconds that no schedule is likely to beat, even if tiles save half the work."""
+    share = shares(program, found := terms.walk(program.roots))
+    values = [term for term in found if term.op == "apply"]
+    work = sum([operations(t, processor) * points(t.free) * share[t] for t in values])
+    return max(least(program, processor), work / 2 / processor.operations_per_us)
+
+
+def unfused(program: LoopProgram, processor: Processor) -> float:
+    """The microseconds of the kernel that a backend has for one op, or one row of them."""
+    share = shares(program, found := terms.walk(program.roots))
+    loops, stored = loops_in(found), [points(store.axes) for store in program.stores]
+    size = max([*stored, *[points(each.free) * points(each.data.axes) for each in loops]])
+    work = sum([_unfused_work(term, processor) * share[term] for term in found])
+    nbytes = sum((moved := traffic(program, found)).values())
+    if down := [each for each in loops if _runs_down_columns(each)]:
+        walks = len({each.height for each in down}) + (size in stored)
+        nbytes += (walks - 1) * 2 * REREAD * max(moved.values())
+    # Those kernels stream their operands, and keep none in registers for several results.
+    work += STREAMING * size * (size > nbytes)
+    moving, computing = nbytes / processor.bytes_per_us, work / processor.operations_per_us
+    return overlapped(moving, computing, processor)
+
+
+def _unfused_work(term: Term, processor: Processor) -> float:
+    count, own = points(term.free), operations(term, processor)
+    match term.op:
+        case "reduce":
+            return min(own, 6) * count * points(term.data.axes)
+        case "load":
+            return 2 * max(len(term.free), 1) * count
+        case "picked":
+            return (own + 3 * GATHER) * count
+    return own * count if term.op in ("apply", "scan") else 0
+
+
+def _runs_down_columns(state: Term) -> bool:
+    loads = [term.args[0] for term in terms.walk([state]) if term.op == "load"]
+    return all(abs(indices.slope(index, state.data.axes[-1]) or 0) != 1 for index in loads)
+
+
+def overlapped(moving: float, computing: float, processor: Processor) -> float:
+    """The microseconds of a launch that takes so many for its memory and for its arithmetic."""
+    return processor.launch_us + max(moving, computing) + 0.2 * min(moving, computing)

@@ -1,0 +1,225 @@
+"""A whole loop program, and the changes that keep its results: unrolling, and cutting into parts.
+
+No program reads what it stores. So a store may be made twice, and where a tile or a part would
+reach past the end of an axis, it is moved back to overlap the one before.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from crosswire.fusion import indices, reductions, terms
+from crosswire.fusion.indices import Axis
+from crosswire.fusion.reductions import Reducing
+from crosswire.fusion.terms import Term
+from crosswire.lang.pointers import VECTOR_BYTES
+from crosswire.plugin import DType
+from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.spec import row_major
+
+_PART = (1 << 20,)
+"""The name of the axis that counts parts."""
+
+
+class Store(NamedTuple):
+    """``operand[offset] = value`` at every point of some axes, of which the last runs fastest."""
+
+    operand: int
+    axes: tuple[Term, ...]
+    offset: Term
+    value: Term
+
+
+class Memory(NamedTuple):
+    """What a program knows of an operand."""
+
+    dtype: DType
+    size: int
+    scalar: bool = False
+
+
+class LoopProgram(NamedTuple):
+    """Its operands are a call's inputs, then its outputs, and then any scratch arrays."""
+
+    operands: tuple[Memory, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def roots(self) -> list[Term]:
+        return [term for store in self.stores for term in (store.value, store.offset)]
+
+    @property
+    def common_axes(self) -> list[Term]:
+        """Those that every store has."""
+        return [a for a in self.stores[0].axes if all(a in store.axes for store in self.stores)]
+
+    def __repr__(self) -> str:
+        return f"<loop program of {len(self.stores)} stores>"
+
+    def changed(self, change: Callable[[Term], Term]) -> "LoopProgram":
+        """With a change applied to each term, from the leaves up."""
+        new = terms.rewritten(self.roots, change)
+        stores = [s._replace(offset=new[s.offset], value=new[s.value]) for s in self.stores]
+        return self._replace(stores=tuple(stores))
+
+    def tiled(self, axis: Term, count: int, spacing: int = 1) -> tuple["LoopProgram", Term | None]:
+        """With ``count`` positions of one of the stores' axes at a time, and the axis of those."""
+        if count == 1:
+            return self, axis
+        new, places = reductions.stepped(axis, count, spacing)
+        found, stores = reductions.copies(self.roots, axis, places), []
+        for operand, axes, index, value in self.stores:
+            left = tuple([a for a in [new if each is axis else each for each in axes] if a])
+            for each in found if axis in axes else found[:1]:
+                stores.append(Store(operand, left, each.get(index, index), each.get(value, value)))
+        return self._replace(stores=tuple(stores)), new
+
+
+def without_promises(program: LoopProgram) -> LoopProgram:
+    """Once all its indices are simplified, ``within`` would only keep equal ones apart."""
+    return program.changed(lambda term: term.args[0] if term.op == "within" else term)
+
+
+def loops_in(found: Iterable[Term]) -> list[Term]:
+    """The reductions that have a loop."""
+    return [term for term in found if term.op == "reduce" and term.data.axes]
+
+
+def accesses(program: LoopProgram, found: list[Term]) -> list[tuple[int, Term]]:
+    """The operand and the index of each load among some terms, and of each store."""
+    loads = [(term.data, term.args[0]) for term in found if term.op == "load"]
+    every = [*loads, *[(store.operand, store.offset) for store in program.stores]]
+    return [each for each in every if not program.operands[each[0]].scalar]
+
+
+def vectors(
+    found: Iterable[tuple[int, Term]], operands: Sequence[Memory]
+) -> dict[tuple[int, Term], list[Term]]:
+    """For each operand's index that can be part of one aligned access, all the indices of that."""
+    rows: defaultdict[tuple[Any, ...], dict[int, Term]] = defaultdict(dict)
+    for operand, index in found:
+        constant, atoms = indices.parts(index)
+        rows[operand, *atoms][constant] = index
+    runs: dict[tuple[int, Term], list[Term]] = {}
+    for (operand, *atoms), row in rows.items():
+        multiple = math.gcd(*[atom.bounds.multiple * factor for atom, factor in atoms])
+        width = VECTOR_BYTES // operands[operand].dtype.itemsize
+        while width > 1 and len(row) > 1:
+            for start in [c for c in row if c % width == 0 == multiple % width]:
+                if all(start + k in row for k in range(width)):
+                    run = [row.pop(start + k) for k in range(width)]
+                    runs |= {(operand, index): run for index in run}
+            width //= 2
+    return runs
+
+
+def short_axes_unrolled(program: LoopProgram, stored: int, reduced: int, most: int) -> LoopProgram:
+    """Without stores' and reductions' axes of up to these lengths, within ``most`` terms."""
+    found = terms.walk(program.roots)
+    scanned = {term.args[0] for term in found if term.op == "scan"}
+    outer = {a: None for s in program.stores for a in s.axes if a.data.size <= stored}
+    inner = {a for each in loops_in(found) for a in each.data.axes if a.data.size <= reduced}
+    short = (outer.keys() | inner) - scanned
+    counts = Counter([term.free & short for term in found])
+    copies = sum([n * math.prod([a.data.size for a in own]) for own, n in counts.items()])
+    if not short or copies > most:
+        return program
+
+    def unroll(term: Term) -> Term:
+        for axis in term.data.axes[::-1] if term.op == "reduce" else ():
+            if axis in short:
+                term = reductions.unrolled(term, axis, axis.data.size)
+        return term
+
+    program = program.changed(unroll) if inner else program
+    for axis in filter(short.__contains__, outer):
+        program = program.tiled(axis, axis.data.size)[0]
+    return program
+
+
+def scans_run(program: LoopProgram, outer: Sequence[Term]) -> bool:
+    """Whether each scan is computed in order, by the one loop of a reduction or of some stores."""
+    found, certain = terms.walk(program.roots), set(terms.walk(program.roots, into_arms=False))
+    if not (scans := {term for term in found if term.op == "scan"}):
+        return True
+    loops: list[tuple[Sequence[Term], Sequence[Term], bool]] = [
+        *[([a for a in s.axes if a not in outer], [s.value], True) for s in program.stores],
+        *[(each.data.axes, each.args[1:], each in certain) for each in loops_in(found)],
+    ]
+    for axes, roots, always_runs in loops:
+        direct = terms.walk(roots, lambda term: not loops_in([term]), into_arms=False)
+        for scan in scans.intersection(terms.walk(roots)):
+            position, row = scan.args[:2]
+            runs = always_runs and len(axes) == 1 and scan in direct and position not in row.free
+            if position in axes and not runs:
+                return False
+    counters = {axis for axes, *_ in loops for axis in axes}
+    return all(s.args[0] in counters and s.args[0].data.size == s.data for s in scans)
+
+
+def separable(program: LoopProgram) -> list[Term]:
+    """The reductions of a program that `in_parts` can cut, or nothing.
+
+    They share their loops, none needs another, and each result is stored after them.
+    """
+    outer, found = frozenset(program.common_axes), terms.walk(program.roots)
+    states = [each for each in loops_in(found) if each.free <= outer]
+    certain = terms.walk(program.roots, into_arms=False)
+    fits = (
+        len({(each.data.axes, each.height) for each in states}) == 1
+        and all(len(store.axes) == len(outer) for store in program.stores)
+        and all(each in certain and not each.data.joins for each in states)
+        and not any(term.op == "scan" for term in found)
+    )
+    return states if fits else []
+
+
+def in_parts(
+    program: LoopProgram, states: list[Term], count: int
+) -> tuple[LoopProgram, LoopProgram]:
+    """A program that reduces about ``count`` parts of the longest loop, and one that joins them."""
+    outer, how = program.common_axes, states[0].data
+    whole = max(how.axes, key=lambda axis: axis.data.size)
+    size, length = whole.data.size, _part_length(whole.data.size, count)
+    count, sizes = ceil_div(size, length), [axis.data.size for axis in outer]
+    number, inside = (
+        indices.axis(Axis(0, _PART, count)),
+        indices.axis(whole.data._replace(size=length)),
+    )
+    start = indices.least(indices.linear(0, [(number, length)]), size - length)
+    place = indices.linear(0, [(start, 1), (inside, 1)])
+    counts = indices.linear(0, [(place, 1), (number, -length)])
+    axes = tuple([inside if axis is whole else axis for axis in how.axes])
+    (new,) = reductions.copies([e for each in states for e in each.args[1:]], whole, [place])
+    joining, strides = indices.axis(Axis(1, _PART, count)), row_major((count, *sizes))
+    scratch: dict[DType, int] = {}
+    stores, joined = [], {}
+    for state in states:
+        elements = [
+            reductions.element(*each.args[2:], position=each.args[0], counts=counts)
+            for each in [new.get(old, old) for old in state.args[1:]]
+        ]
+        partial = reductions.reduce(state.data._replace(axes=axes), state.args[0], elements)
+        loads = []
+        for k, dtype in enumerate(state.data.total.parts):
+            offset = scratch.setdefault(dtype, 0)
+            scratch[dtype] += count * strides[0]
+            operand = len(program.operands) + list(scratch).index(dtype)
+            at = indices.dot((number, *outer), strides, offset)
+            stores.append(Store(operand, (number, *outer), at, reductions.part(partial, k, dtype)))
+            loads.append(
+                terms.load(operand, dtype, indices.dot((joining, *outer), strides, offset))
+            )
+        joins = Reducing(state.data.total, (joining,), joins=True)
+        joined[state] = reductions.reduce(joins, indices.ZERO, [reductions.element(*loads)])
+    operands = (*program.operands, *[Memory(dtype, n) for dtype, n in scratch.items()])
+    second = program.changed(lambda term: joined.get(term, term))
+    return LoopProgram(operands, tuple(stores)), second._replace(operands=operands)
+
+
+def _part_length(size: int, count: int) -> int:
+    """A round number, so that vectors and teams fit it."""
+    length = ceil_div(size, count)
+    grain = max(1, 1 << length.bit_length() - 1 >> 2)
+    return min(ceil_div(length, grain) * grain, size - 1)

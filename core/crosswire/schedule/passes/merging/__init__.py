@@ -1,0 +1,43 @@
+"""Merges kernels into loop programs, wherever the cost model says that this saves time.
+
+It follows `fuse`, whose kernels stay as they are unless they are merged.
+
+| Module | Job |
+|---|---|
+| `definitions`, `pieces` | each op as loops, and arrays that several ops fill |
+| `inlining` | the loop program for some outputs, with some temporaries computed in passing |
+| `kernels` | the kernels of a graph as it is being merged, and which mergers keep its meaning |
+| `moves` | the search for the mergers that pay |
+"""
+
+from collections.abc import Iterator
+
+from crosswire.ops.fused import FUSED
+from crosswire.schedule.graph import Compute, Graph, processor_of
+from crosswire.schedule.passes.fuse import Fusability, fuse, long_columns
+
+SMALLEST = 128 << 10
+"""Bytes. A graph whose nodes all move fewer would not repay the planning, even in many calls."""
+OPERATIONS_PER_BYTE = 8
+
+
+def merged(graph: Graph, fusable: Fusability) -> Iterator[Graph]:
+    """The graph fused and merged, and then only fused, for a device that refuses a kernel."""
+    fused = fuse(graph, fusable)
+    large = [
+        node.call
+        for node in fused.nodes
+        if type(node) is Compute
+        and max(node.call.nbytes, node.call.operations // OPERATIONS_PER_BYTE) >= SMALLEST
+        and processor_of(node.device)
+    ]
+    if large:
+        from crosswire.schedule.passes.merging.moves import Search  # Small programs never need it.
+
+        ways = [fused]
+        # What follows a reduction down columns may do better in the kernel after it.
+        if any(c.op is FUSED and long_columns(c.shape, c.params["axis"]) for c in large):
+            ways.append(fuse(graph, fusable, ends_at_columns=True))
+        searches = [Search(way, fusable, SMALLEST // 4) for way in ways]
+        yield min(searches, key=Search.run).kernels.graph()
+    yield fused
