@@ -11,7 +11,7 @@ from crosswire import lang
 from crosswire.fusion import indices
 from crosswire.fusion.programs import Memory
 from crosswire.fusion.terms import Term
-from crosswire.gpu.common.nests import Divisor, divisor
+from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.lang import Pointer, Value, cast, control, ir
 from crosswire.lang.builder import current
 from crosswire.lang.conversions import stored

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from crosswire.fusion import indices, terms
 from crosswire.fusion.indices import ZERO
 from crosswire.fusion.terms import REBUILDERS, Term, made
-from crosswire.gpu.common.totals import Search, Spread, Total
+from crosswire.kernels.totals import Search, Spread, Total
 from crosswire.plugin import DType
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from crosswire import lang
 from crosswire.fusion import indices
 from crosswire.fusion.terms import Term
-from crosswire.gpu.common.totals import Search, Total
+from crosswire.kernels.totals import Search, Total
 from crosswire.lang import cast, trees
 from crosswire.lang.teams import chosen
 

@@ -90,7 +90,7 @@ class _Writer:
             roots = [term for store in stores for term in (store.value, store.offset)]
             is_shared = bool(axes) and self._schedule.sharing(axes[-1]) > 1
             take = partial(self._store, stores, is_shared or self._member == 0)
-            self._sweep(axes, roots, (), take, None, True)
+            self._loops(axes, roots, (), take, None, True)
 
     def _place(self) -> None:
         """Find this work-item's point of the outer axes. Those past the end repeat the last."""
@@ -206,12 +206,12 @@ class _Writer:
 
         elements = [element for each in reductions for element in each.args[1:]]
         empty = [total.empty() for total in totals]
-        found = self._sweep(axes, elements, empty, take, states.joiner(totals), self._is_outermost)
+        found = self._loops(axes, elements, empty, take, states.joiner(totals), self._is_outermost)
         if self._is_outermost and self._schedule.sharing(axes[-1]) > 1:
             found = states.joined_in(self._team, totals, found)
         self._values.update(zip(reductions, found, strict=True))
 
-    def _sweep(
+    def _loops(
         self,
         axes: Sequence[Term],
         roots: list[Term],
@@ -245,7 +245,7 @@ class _Writer:
                 self._compute(roots)
                 if not inner:
                     return take(state, counts), carries
-                found = self._sweep(inner, roots, empty, take, join, may_share)
+                found = self._loops(inner, roots, empty, take, join, may_share)
                 return join(state, found) if join else state, carries
 
         is_light = len(body) <= LIGHT_BODY * span and not (inner or loops_in(body))

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from crosswire.fusion import indices, reductions, terms
 from crosswire.fusion.terms import Term
-from crosswire.gpu.common.totals import Mean, total_of
+from crosswire.kernels.totals import Mean, total_of
 from crosswire.plugin import Call, Program, Shape, Spec, dtypes
 from crosswire.plugin.layout import Loops, broadcast_strides, fold, memory_order
 from crosswire.plugin.program import ROW_REDUCTIONS

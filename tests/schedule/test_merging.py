@@ -1,0 +1,187 @@
+"""Merged kernels give what the ops give one by one, whatever is merged and however it is scheduled.
+
+Most tests replace the cost model by seeded random numbers, so that small arrays reach every kind of
+merger and schedule.
+"""
+
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+
+import crosswire as cw
+from crosswire.bench.suite import generated, running
+from crosswire.fusion import costs, schedules, timing
+from crosswire.schedule.passes import merging
+from crosswire.schedule.passes.merging import kernels, moves
+
+LENGTHS = [1, 2, 3, 4, 5, 8, 12, 16, 17, 33, 40, 64, 70, 130]
+
+
+REAL = [str(d) for d in cw.devices() if d.backend == "cpu" or d.info.kind == "gpu"]
+
+
+@pytest.fixture(params=[*REAL, "wide", "bare"])
+def merger(request, described_gpu):
+    """Each device that takes loop programs, and two kinds of GPU."""
+    with cw.use(request.param if request.param in REAL else described_gpu(request.param)) as device:
+        yield device
+
+
+@pytest.fixture
+def by_lot(monkeypatch):
+    """Seeds the lots that choose schedules. Without ``always``, they choose the mergers too."""
+
+    def forget():
+        schedules.quickest.cache_clear()
+        kernels._call.cache_clear()
+
+    def seed(number, always=True):
+        rng = random.Random(number)
+        monkeypatch.setattr(timing, "microseconds", lambda *_: 1 + rng.random())
+        monkeypatch.setattr(costs, "unfused", lambda *_: 100 if always else 1 + 6 * rng.random())
+        forget()
+
+    monkeypatch.setattr(costs, "arithmetic", lambda *_: 0)
+    for module, name in (merging, "SMALLEST"), (schedules, "GOOD_ENOUGH"), (moves, "ROOM"):
+        monkeypatch.setattr(module, name, 0)
+    yield seed
+    forget()
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def launched(function, *arrays):
+    """The results of a call under ``jit``, and the names of its kernels."""
+    jitted = cw.jit(function, static=True)
+    results = jitted(*arrays)
+    names = [entry.kernel for entry in jitted.plan(*arrays).entries]
+    return results, names
+
+
+def check(function, *hosts, most_kernels=1):
+    results, names = launched(partial(function, cw), *map(cw.asarray, hosts))
+    assert len(names) <= most_kernels and any("loops" in name for name in names), names
+    wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in hosts]
+    np.testing.assert_allclose(cw.to_numpy(results), function(np, *wide), rtol=2e-5, atol=2e-5)
+
+
+def check_generated(seed, by_lot):
+    rng = random.Random(seed)
+    shape = rng.choices(LENGTHS, k=2) if rng.random() < 0.6 else rng.choices(LENGTHS[:10], k=3)
+    shape = [rng.choice([7, 1000, 4099])] if rng.random() < 0.2 else shape
+    program = generated.generate(seed, rng.randint(3, 14), tuple(shape))
+    hosts = program.inputs(program.tiny)
+    # A view that starts one element in is not aligned.
+    arrays = [
+        cw.asarray(np.concat([x[..., :1], x], axis=-1))[..., 1:]
+        if x.ndim and rng.random() < 0.2
+        else cw.asarray(x)
+        for x in hosts
+    ]
+    by_lot(seed, always=False)
+    results, names = launched(partial(program.body, cw), *arrays)
+    for got, truth in zip(results, running.by_numpy(program, hosts), strict=True):
+        np.testing.assert_allclose(cw.to_numpy(got), truth, 0, 1e-4, err_msg=program.source)
+    return names
+
+
+def test_random_programs_are_right_under_random_schedules(merger, by_lot):
+    first = 100 * merger.info.sub_group_size
+    names = {name for seed in range(first, first + 8) for name in check_generated(seed, by_lot)}
+    assert any("loops" in name for name in names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(30_000, 30_400))
+def test_many_random_programs_are(merger, by_lot, seed):
+    check_generated(seed, by_lot)
+
+
+PROGRAMS = {
+    "roll": lambda xp, x: xp.roll(x, 3, axis=0) + xp.roll(x, (-1, 75), axis=(0, 1)) - x,
+    "concat": lambda xp, x: xp.concat([x[:, :1] * 0, xp.tanh(x), -x[:, -2:]], axis=1)[:, 1:] * 2,
+    "two axes": lambda xp, x: xp.max(xp.sum(xp.abs(x[:, None] - x[None]), axis=2), axis=1),
+    "scan": lambda xp, x: xp.mean(xp.exp(xp.cumulative_sum(x * 0.1, axis=1)), axis=1),
+    "complex": lambda xp, x: xp.abs(xp.sum(xp.exp(x * 1j) * x[0], axis=1)),
+    "thin product": lambda xp, x: xp.sum(xp.tanh(x[:, :3] @ x[:3]), axis=1),
+    "variance": lambda xp, x: xp.std(x[:, None, :9] * x[:, :9] + 5, axis=(0, 2), correction=1),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_these_are_one_kernel(merger, by_lot, name):
+    by_lot(name)
+    check(PROGRAMS[name], normal(37, 70))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_finds_the_first_of_equals_and_of_nans(merger, by_lot, seed):
+    x = np.random.default_rng(seed).integers(0, 3, (6, 50, 40)).astype(np.float32)
+    x[1, 30, 7] = x[1, 44, 2] = np.nan
+    by_lot(seed)
+    check(lambda xp, x: xp.argmin(xp.reshape((x * 2).mT, (6, -1)), axis=1), x)
+
+
+def test_a_long_sum_keeps_its_precision(merger, by_lot):
+    by_lot(0)
+    x = np.full(1500, 1.1, np.float32)
+    check(lambda xp, x: xp.sum(x[:, None] * xp.roll(x, 1)), x, most_kernels=2)
+
+
+def test_an_index_out_of_range_raises_though_its_row_is_not_used(merger, by_lot):
+    by_lot(0)
+    table, good = normal(20, 8), np.arange(-20, 20, dtype=np.int32)
+    check(lambda xp, x, i: xp.sum(xp.take(x, i, axis=0) * 2, axis=1), table, good)
+    bad = np.where(good == 19, 20, good).astype(np.int32)
+    for rows in slice(None), slice(5):
+        total = cw.jit(lambda x, i, rows=rows: cw.sum(cw.take(x, i, axis=0)[rows] * 2), static=True)
+        with pytest.raises(IndexError, match="20"):
+            cw.to_numpy(total(cw.asarray(table), cw.asarray(bad)))
+
+
+def test_what_is_read_before_a_write_is_not_read_after_it(merger, by_lot):
+    def step(xp, x):
+        before = xp.roll(x, 1, axis=0) * 2
+        x[1:] += before[:-1]
+        x[0] = xp.sum(before, axis=0)
+        return before + xp.roll(x, 1, axis=1)
+
+    by_lot(0)
+    host = normal(33, 40)
+    array, truth = cw.asarray(host, copy=True), host.astype(np.float64)
+    got, _ = launched(partial(step, cw), array)
+    np.testing.assert_allclose(cw.to_numpy(got), step(np, truth), atol=1e-4)
+    np.testing.assert_allclose(cw.to_numpy(array), truth, atol=1e-4)
+
+
+def test_a_number_that_changes_is_not_compiled_in(merger, by_lot, recorded):
+    by_lot(0)
+    host = np.abs(normal(40, 33)) + 1
+    jitted = recorded(lambda x, p: cw.sum(cw.roll(x, 1, axis=0) ** p / p, axis=1))
+    for p in 2.0, 2.0, 4.0, 0.5, 2.0:
+        truth = np.sum(np.roll(host, 1, axis=0) ** p / p, axis=1)
+        np.testing.assert_allclose(cw.to_numpy(jitted(cw.asarray(host), p)), truth, rtol=1e-5)
+
+
+def nearest(xp, points, centres):
+    return xp.argmin(xp.sum((points[:, None] - centres[None]) ** 2, axis=2), axis=1)
+
+
+def test_by_the_real_costs_distances_between_all_pairs_are_never_stored(merger):
+    points, centres = normal(3000, 3), normal(1000, 3, seed=1)
+    check(nearest, points, centres)
+
+
+@pytest.mark.parametrize("exponent", [2, 3, 5, 8, -1, -2, -7])
+def test_a_small_power_is_right_at_the_ends_of_the_range(merger, by_lot, exponent):
+    host = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -3e25, 1e-5, -1.7, 0.3], np.float32)
+    by_lot(0)
+    got, _ = launched(lambda x: cw.roll(x, 1) ** exponent / 4, cw.asarray(host))
+    with np.errstate(all="ignore"):
+        truth = np.roll(host, 1) ** np.float32(exponent) / 4
+    np.testing.assert_allclose(cw.to_numpy(got), truth, rtol=1e-6, atol=1e-37)
+    assert (np.signbit(cw.to_numpy(got)) == np.signbit(truth))[~np.isnan(truth)].all()
