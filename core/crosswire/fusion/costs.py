@@ -32,6 +32,8 @@ _OTHERS |= {"position": 1}
 
 REREAD = 0.4
 """The cost of reading a row again in a later loop, over that of its first reading."""
+SECTOR_BYTES = 32
+"""The least that a cache passes on."""
 MIXED_SHARE = 0.03
 """Of the points of a choice, at which neighbouring work-items take different arms."""
 STREAMING = 20
@@ -91,10 +93,12 @@ def traffic(program: LoopProgram, found: list[Term]) -> dict[int, float]:
         dtype, size, _ = program.operands[operand]
         moved[operand] = float(min(count, size) * dtype.itemsize)
     for term in found:
-        atoms = indices.parts(term.args[0])[1] if term.op == "load" else ()
-        if any(atom.op == "picked" for atom, _ in atoms):
+        atoms = dict(indices.parts(term.args[0])[1]) if term.op == "load" else {}
+        if any(atom.op == "picked" for atom in atoms):
             # Whatever is picked again has left the nearest cache.
-            moved[term.data] += REREAD * points(term.free) * term.dtype.itemsize
+            in_rows = any(atom.op == "axis" and step == 1 for atom, step in atoms.items())
+            each = term.dtype.itemsize if in_rows else SECTOR_BYTES
+            moved[term.data] += REREAD * points(term.free) * each
     return moved
 
 

@@ -12,8 +12,6 @@ from crosswire.plugin.layout import ceil_div
 
 LINE_BYTES, LINE_OPERATIONS = 128, 4
 """What a GPU's cache gives to one sub-group at a time, and how long that takes."""
-SECTOR_BYTES = 32
-"""The least that a GPU reads from memory."""
 CACHED_BYTES = 1 << 20
 """An operand of up to this size stays in a cache, in whatever order it is read."""
 STREAMS, UNFORESEEN = 32, 2.5
@@ -205,7 +203,7 @@ class _WorkItem:
     def _waste(self, access: _Access) -> float:
         (_, index, _, lane, stride, width), itemsize = access, self._itemsize(access)
         if stride and stride * itemsize > LINE_BYTES:
-            return max(1.3, SECTOR_BYTES / 2 / (width * itemsize))
+            return max(1.3, costs.SECTOR_BYTES / 2 / (width * itemsize))
         if not (self._processor.in_vectors and lane in self._outer and lane in index.free):
             return 1
         steps = {a: abs(indices.slope(index, a) or 0) * itemsize for a in index.free - self._outer}

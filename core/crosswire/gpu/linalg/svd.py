@@ -218,9 +218,10 @@ def _layout(m: Any, n: Any, below: Any, rotating: int, teams: int) -> tuple[Any,
     """The pitch of the rotated columns, and the lengths of the kernel's arrays.
 
     The pitch is an odd multiple of a team, so that the pairs of a sub-group lie in different banks.
+    The second array is padded, as a compiler may read its last few elements as one vector.
     """
     pitch = ((m + below + rotating - 1) // rotating | 1) * rotating
-    return pitch, (n * pitch, n, below * (m | 1), teams * (m | 1))
+    return pitch, (n * pitch, (n + AHEAD - 1) // AHEAD * AHEAD, below * (m | 1), teams * (m | 1))
 
 
 def kernel(pipeline: Pipeline) -> Answer:
