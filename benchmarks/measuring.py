@@ -23,7 +23,7 @@ from crosswire.plugin import Device
 DASK = "dask/sum"
 SET_ASIDE = "set-aside/all"
 """It is measured only when it is named."""
-FIRST = ("cliffs/", "workloads/matmul32", "workloads/add", "programs/jit", "programs/gradients")
+FIRST = ("cliffs/", "suite/", "workloads/matmul32", "workloads/add")
 """The README's table needs these, so they come before a time limit can cut the run short."""
 
 
@@ -39,6 +39,9 @@ def commands(device: Device, seed: int, count: int) -> dict[str, list[str]]:
         SET_ASIDE: ["set-aside"],
         **({DASK: []} if device.backend == "cpu" else {}),
     }
+    if device.backend == "opencl":  # It is compared with cuda's figures for the same card.
+        parts = "cliffs/", "suite/"
+        return {k: [*line, "--peers", "none"] for k, line in found.items() if k.startswith(parts)}
     return {key: found[key] for key in sorted(found, key=lambda key: not key.startswith(FIRST))}
 
 

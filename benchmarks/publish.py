@@ -48,10 +48,10 @@ def write(args: argparse.Namespace) -> int:
 
     folder = args.root / RESULTS
     for file in args.files:
-        if file.stem not in writing.BACKENDS:
-            raise SystemExit(f"{file} must be named for its backend: {', '.join(writing.BACKENDS)}")
+        if file.stem not in writing.STORED:
+            raise SystemExit(f"{file} must be named for its backend: {', '.join(writing.STORED)}")
         figures.update(folder / file.name, figures.read(file))
-    files = [folder / f"{backend}.json" for backend in writing.BACKENDS]
+    files = [folder / f"{backend}.json" for backend in writing.STORED]
     writing.write(args.root, {file.stem: figures.read(file) for file in files if file.exists()})
     return 0
 

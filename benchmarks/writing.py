@@ -12,7 +12,9 @@ from crosswire.bench import cliffs, functions, peers, programs, report, workload
 from crosswire.bench.timing import OURS, Row, geometric_mean
 
 WORST_SHOWN = 5
+LONG_SECONDS = 50e-6
 BACKENDS = ("cuda", "cpu", "sycl")
+STORED = (*BACKENDS, "opencl")
 FAMILIES = {
     "add": "Addition",
     "sum": "The `sum` sweep",
@@ -27,13 +29,14 @@ DRAWN_FAMILIES = FAMILIES | {"matmul": "Matrix products, 16-bit and float32"}
 
 Pick = Callable[[list[Row]], list[Row]]
 SUMMARY: list[tuple[str, list[str], Pick]] = [
+    ("34 ordinary programs under `jit`", ["suite/all"], list),
+    ("Ten more, for which nothing was tuned", ["set-aside/all"], list),
     *[
         (f"{DRAWN_FAMILIES[name]}: random cases", [f"cliffs/{name}"], list)
         for name in cliffs.FAMILIES
     ],
     ("Matrix products, float32: five fixed cases", ["workloads/matmul32"], list),
     ("The largest of those", ["workloads/matmul32"], lambda rows: rows[-1:]),
-    ("Three programs under `jit`", ["programs/jit", "programs/gradients"], list),
     ("A small call: `a + b` of 16 floats", ["workloads/add"], lambda rows: rows[:1]),
 ]
 """The README's rows: a title, the tables that it needs, and which of their rows it is made of."""
@@ -145,11 +148,35 @@ def _of_functions(tables: Tables, backend: str) -> list[str]:
     return ["\n".join(means), verdict, _cases(worst)]
 
 
+def _of_suite(tables: Tables, backend: str) -> list[str]:
+    rows = sorted(tables["all"].rows, key=lambda row: row.speedup or 0, reverse=True)
+    return [f"The {report.means(rows)}.", _cases(rows)]
+
+
+def _beside_cuda(own: Tables, cuda: Tables) -> str:
+    """The cases that are long enough for the device's time to decide."""
+    families, titles = {}, {f"cliffs/{name}": title for name, title in DRAWN_FAMILIES.items()}
+    for key, table in own.items():
+        others = {row.label: row.seconds.get(OURS, 0) for row in cuda[key].rows}
+        rows = [
+            replace(row, seconds=row.seconds | {"cuda": others[row.label]})
+            for row in table.rows
+            if others[row.label] > LONG_SECONDS
+        ]
+        families |= {key: replace(table, rows=rows)} if rows else {}
+    worst = sorted(_all_rows(families.values()), key=lambda row: row.speedup or 0)[:WORST_SHOWN]
+    head = _provenance({key.split("/")[1]: table for key, table in own.items()})
+    means = _families(families, titles | {"suite/all": "Programs under `jit`"})
+    return "\n\n".join([head, means, "The worst:", _cases(worst, "On `cuda`")])
+
+
 PARTS: dict[str, tuple[Sequence[str], Callable[[Tables, str], list[str]]]] = {
     "workloads": (list(workloads.WORKLOADS), _of_workloads),
     "programs": (list(programs.PROGRAMS), _of_programs),
     "cliffs": (list(cliffs.FAMILIES), _of_cliffs),
     "functions": (["all"], _of_functions),
+    "suite": (["all"], _of_suite),
+    "set-aside": (["all"], _of_suite),
     "dask": (["sum"], lambda tables, backend: [_cases(tables["sum"].rows)]),
 }
 """The names of each part's tables, and what writes its paragraphs."""
@@ -204,7 +231,10 @@ def _fill(page: Path, marker: str, body: str) -> None:
 def write(root: Path, stored: dict[str, Tables]) -> None:
     """Rewrite the README's table, and each part of the manual that has stored figures."""
     _fill(root / "README.md", "summary", _summary(stored))
-    for backend, everything in stored.items():
+    if own := stored.get("opencl"):
+        _fill(root / "docs" / "performance.md", "opencl", _beside_cuda(own, stored["cuda"]))
+    for backend in filter(stored.__contains__, BACKENDS):
+        everything = stored[backend]
         if sweep := everything.get("workloads/sum"):
             _plot_sweep(sweep, root / "docs" / f"sum-{backend}.svg")
         for part, (names, paragraphs) in PARTS.items():
