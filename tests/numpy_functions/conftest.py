@@ -339,11 +339,8 @@ NUMPY = {
     **each("roll", lambda d: (d.array(), d.pick(1, -5, (1, 2), np.int64(2), [1])), "axis"),
     **each(
         "pad",
-        lambda d: (
-            d.array(),
-            d.pick(1, (0, 2), [[3, 1]], 7, -1, 1.5, ()),
-            d.pick("constant", "edge", "reflect", "symmetric", "wrap", "maximum"),
-        ),
+        lambda d: (d.array(), d.pick(1, (0, 2), [[3, 1]], 7, -1, 1.5, ())),
+        mode=("constant", "edge", "reflect", "symmetric", "wrap", "maximum"),
     ),
     **each("tile", lambda d: (d.array(), d.pick(1, 2, 0, (2, 1), (), [1, 1, 1, 2], -1))),
     **each("tril triu", array, "k"),
