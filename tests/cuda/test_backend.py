@@ -1,6 +1,7 @@
 """Memory, copies, threads, graphs, Ctrl-C and exit, on a real card."""
 
 import signal
+import struct
 import subprocess
 import sys
 import threading
@@ -12,8 +13,25 @@ import numpy as np
 import pytest
 
 import crosswire as cw
+from crosswire.gpu import Source
 
 MIB = 1 << 20
+
+_KERNEL = 'extern "C" __global__ void'
+_SLEEP = "for (long long i = 0; i < ms * 10; i++) __nanosleep(100000);"
+NAP = Source("nap", f"{_KERNEL} nap(long long ms) {{ {_SLEEP} }}", 1, 0, 8, 0, 0, False)
+LATE = NAP._replace(
+    name="late",
+    text=f"{_KERNEL} late(long long* x, long long ms) {{ {_SLEEP} *x = 5; }}",
+    buffers=1,
+)
+
+
+def built(card, source):
+    """A function that no cache holds, and what launches one thread of it."""
+    backend = card.runtime
+    loaded = backend.load(card, backend.compile(card, source), source)
+    return loaded[0], backend.launcher(card, loaded, (1, 1, 1))
 
 
 @pytest.fixture
@@ -29,11 +47,8 @@ def limited(card):
 @pytest.fixture
 def keep_busy(card):
     """Enqueues a kernel that runs for about as many seconds."""
-    from crosswire_cuda.device.compile import function
-    from crosswire_cuda.device.launch import launcher
-
-    code = "KERNEL nap(i64 ms) { for (i64 i = 0; i < ms * 10; i++) __nanosleep(100000); }"
-    return lambda seconds: launcher(function(card, code, "nap"), 1, 1, 0, int(seconds * 1000))()
+    _, nap = built(card, NAP)
+    return lambda seconds: nap([], struct.pack("q", int(seconds * 1000)))
 
 
 def test_the_uuid_is_written_as_other_drivers_write_it(card):
@@ -103,14 +118,10 @@ def test_the_pool_never_grows_past_the_card(card):
 
 
 def test_a_kernel_that_is_dropped_in_flight_ends_first(card):
-    from crosswire_cuda.device.compile import function
-    from crosswire_cuda.device.launch import launcher
-
-    code = "KERNEL late(i64* x) { for (int i = 0; i < 500; i++) __nanosleep(100000); *x = 5; }"
-    x, uncached = cw.zeros(1, dtype=cw.int64), function.__wrapped__(card, code, "late")
-    launcher(uncached, 1, 1, 1)(x._handle)
-    dropped = weakref.ref(uncached)
-    del uncached
+    x, (function, late) = cw.zeros(1, dtype=cw.int64), built(card, LATE)
+    late([x._handle], struct.pack("q", 50))
+    dropped = weakref.ref(function)
+    del function, late
     assert dropped() is None
     assert x.tolist() == [5]
 

@@ -4,7 +4,7 @@ import pytest
 
 import crosswire as cw
 from crosswire.errors import PluginError
-from crosswire.gpu import compiling
+from crosswire.gpu import Source, compiling
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "bfloat16", "float32", "complex128"])
@@ -56,10 +56,9 @@ def test_a_new_size_compiles_nothing(compiled, blank):
 
 
 def test_a_kernel_that_does_not_compile_is_named_with_the_compilers_reason(paper_card):
-    from crosswire_cuda.device.compile import function
-
+    text = 'extern "C" __global__ void broken(float* x) { *x = missing; }'
     with pytest.raises(PluginError, match=r"(?s)'broken' did not compile.*missing"):
-        function(paper_card, "KERNEL broken(f32* x) { *x = missing; }", "broken")
+        compiling.loaded(paper_card, Source("broken", text, 1, 1, 0, 0, 0, False))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "complex128"])

@@ -1,1 +1,1 @@
-"""Kernel source, and the planning of its launches, that more than one backend shares."""
+"""The arithmetic and the planning that the kernels of more than one backend share."""

@@ -3,19 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from crosswire.plugin import DType, Handle, Spec
+from crosswire.plugin import Handle
 
 Extent: TypeAlias = int | tuple[int, ...]
 """Of a grid or of one of its groups, in up to three dimensions."""
 Run: TypeAlias = Callable[..., None]
 """Enqueues a kernel, given a handle or a scalar for each operand."""
-
-
-def by_value(operands: int | Sequence[Spec]) -> tuple[DType | None, ...]:
-    """The dtype of each operand that is a scalar, and None for each array. A count means arrays."""
-    if isinstance(operands, int):
-        return (None,) * operands
-    return tuple([spec.dtype if spec.scalar else None for spec in operands])
 
 
 def three(extent: Extent) -> tuple[int, ...]:

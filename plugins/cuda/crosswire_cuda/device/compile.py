@@ -3,16 +3,13 @@
 import ctypes
 import threading
 import weakref
-from collections.abc import Mapping
-from functools import cache, lru_cache, partial
+from functools import cache
 
 from cupy.cuda import Module, Stream, driver, nvrtc, runtime
 
 from crosswire.errors import PluginError
 from crosswire.gpu import Dialect, dialects
-from crosswire.kernels.text import as_macros, read
 from crosswire.plugin import Device
-from crosswire.plugin.cache import cached
 from crosswire_cuda.device.contexts import on
 
 AMPERE = 80
@@ -21,12 +18,8 @@ HOPPER = 90
 """The first generation with clusters of blocks, and with kernels that start early."""
 GRAPHS_START_EARLY = 12030
 """The first driver that can record such a start in a graph."""
-FUNCTIONS_KEPT = 4096
-"""Besides those that a kernel in use holds. Each takes memory on the host and on its card."""
 
 _LOADING = threading.Lock()
-source = partial(read, "crosswire_cuda")
-PRELUDE = read("crosswire.kernels", "prelude.h")
 
 
 class Function:
@@ -71,35 +64,6 @@ def generation(device: Device) -> int:
 def dialect(device: Device) -> Dialect:
     """What the core writes its kernels in."""
     return dialects.cuda(generation(device))
-
-
-@lru_cache(maxsize=FUNCTIONS_KEPT)
-def function(
-    device: Device,
-    code: str,
-    name: str,
-    /,
-    *,
-    contract: bool = True,
-    follows: bool = False,
-    **defines: str | int,
-) -> Function:
-    """The ``KERNEL`` called ``name``, compiled after ``dialect.cuh`` and the core's prelude.
-
-    ``defines`` become macros. ``contract=False`` keeps ``a * b + c`` from becoming one rounding.
-    ``follows=True`` promises that every thread calls ``follow()`` before it touches global memory,
-    which closes the gap of about a microsecond between kernels. Such a kernel must not read through
-    ``RESTRICT`` pointers, as the compiler may move those loads ahead of the call.
-    """
-    text = whole_text(code, name, defines)
-    key = ("cuda", nvrtc.getVersion(), _target(device), contract, text)
-    return Function(device, cached(key, lambda: build(device, text, name, contract)), name, follows)
-
-
-def whole_text(code: str, name: str, defines: Mapping[str, str | int]) -> str:
-    """What the compiler is given."""
-    macros = as_macros(defines.items())
-    return f'{source("common/dialect.cuh")}\n{PRELUDE}\n{macros}#line 1 "{name}"\n{code}'
 
 
 def _target(device: Device) -> str:

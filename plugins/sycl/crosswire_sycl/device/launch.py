@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from crosswire.kernels.launches import Extent, Run, by_value
+from crosswire.kernels.launches import Extent, Run
 from crosswire.plugin import Call, Device, DType, Handle, HostArray, Kernel, Shape, Spec, dtypes
 from crosswire_sycl.device import opencl
 from crosswire_sycl.device.card import Prepared, card
@@ -68,7 +68,10 @@ def launcher(
     """
     on, kernel, held = card(function.device), function.kernel, function.pointers
     set_pointer, set_value = on.stream.set_pointer, on.stream.set_value
-    arrays, scalars = _passing(by_value(operands))
+    if isinstance(operands, int):
+        arrays, scalars = _passing((None,) * operands)
+    else:
+        arrays, scalars = _passing(tuple([x.dtype if x.scalar else None for x in operands]))
     fixed = list(map(_argument, constants))
     groups = (grid,) if isinstance(grid, int) else grid
     sizes = (group,) if isinstance(group, int) else group

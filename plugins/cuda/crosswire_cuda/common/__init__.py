@@ -1,1 +1,0 @@
-"""What the kernels of several families are built from."""
