@@ -6,7 +6,7 @@ reach past the end of an axis, it is moved back to overlap the one before.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from crosswire.fusion import indices, reductions, terms
@@ -15,6 +15,7 @@ from crosswire.fusion.reductions import Reducing
 from crosswire.fusion.terms import Term
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import DType
+from crosswire.plugin.abilities import Processor
 from crosswire.plugin.layout import ceil_div
 from crosswire.plugin.spec import row_major
 
@@ -93,25 +94,43 @@ def accesses(program: LoopProgram, found: list[Term]) -> list[tuple[int, Term]]:
     return [each for each in every if not program.operands[each[0]].scalar]
 
 
-def vectors(
-    found: Iterable[tuple[int, Term]], operands: Sequence[Memory]
+def runs(
+    found: Iterable[tuple[int, Term]], operands: Sequence[Memory], processor: Processor
 ) -> dict[tuple[int, Term], list[Term]]:
-    """For each operand's index that can be part of one aligned access, all the indices of that."""
+    """For each operand's index that can be part of one wider access, all the indices of that."""
     rows: defaultdict[tuple[Any, ...], dict[int, Term]] = defaultdict(dict)
     for operand, index in found:
         constant, atoms = indices.parts(index)
         rows[operand, *atoms][constant] = index
-    runs: dict[tuple[int, Term], list[Term]] = {}
+    joined: dict[tuple[int, Term], list[Term]] = {}
     for (operand, *atoms), row in rows.items():
-        multiple = math.gcd(*[atom.bounds.multiple * factor for atom, factor in atoms])
-        width = VECTOR_BYTES // operands[operand].dtype.itemsize
-        while width > 1 and len(row) > 1:
-            for start in [c for c in row if c % width == 0 == multiple % width]:
-                if all(start + k in row for k in range(width)):
-                    run = [row.pop(start + k) for k in range(width)]
-                    runs |= {(operand, index): run for index in run}
-            width //= 2
-    return runs
+        dtype = operands[operand].dtype
+        if processor.in_vectors:
+            spans = _neighbours({*row}, processor.lanes >> (dtype.kind == "c"))
+        else:
+            multiple = math.gcd(*[atom.bounds.multiple * factor for atom, factor in atoms])
+            spans = _aligned({*row}, VECTOR_BYTES // dtype.itemsize, multiple)
+        for span in spans:
+            run = [row[constant] for constant in span]
+            joined |= {(operand, index): run for index in run}
+    return joined
+
+
+def _neighbours(numbers: set[int], most: int) -> Iterator[range]:
+    for start in sorted(numbers):
+        length = next((k for k in range(most) if start + k not in numbers), most)
+        numbers.difference_update(span := range(start, start + length))
+        yield from [span] * (length > 1)
+
+
+def _aligned(numbers: set[int], width: int, multiple: int) -> Iterator[range]:
+    """Powers of two, from ``width`` down. The numbers are added to multiples of ``multiple``."""
+    while width > 1 and len(numbers) > 1:
+        for start in [each for each in numbers if each % width == 0 == multiple % width]:
+            if numbers.issuperset(span := range(start, start + width)):
+                numbers.difference_update(span)
+                yield span
+        width //= 2
 
 
 def short_axes_unrolled(program: LoopProgram, stored: int, reduced: int, most: int) -> LoopProgram:
@@ -151,8 +170,8 @@ def scans_run(program: LoopProgram, outer: Sequence[Term]) -> bool:
         direct = terms.walk(roots, lambda term: not loops_in([term]), into_arms=False)
         for scan in scans.intersection(terms.walk(roots)):
             position, row = scan.args[:2]
-            runs = always_runs and len(axes) == 1 and scan in direct and position not in row.free
-            if position in axes and not runs:
+            is_run = always_runs and len(axes) == 1 and scan in direct and position not in row.free
+            if position in axes and not is_run:
                 return False
     counters = {axis for axes, *_ in loops for axis in axes}
     return all(s.args[0] in counters and s.args[0].data.size == s.data for s in scans)

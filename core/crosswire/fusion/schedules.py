@@ -147,8 +147,14 @@ class _Search:
         return max(long, key=lambda a: sum([a not in i.free for i in self._indices]), default=None)
 
     def _along(self) -> Iterator[Schedule]:
-        processor, length = self._processor, max([axis.data.size for axis in self._loops])
-        run = 1 if processor.in_vectors else math.gcd(self._width, length)
+        length = max([axis.data.size for axis in self._loops])
+        if self._processor.in_vectors:
+            yield from self._along_in_runs(length, 1)
+        if (run := math.gcd(self._width, length)) > 1 or not self._processor.in_vectors:
+            yield from self._along_in_runs(length, run)
+
+    def _along_in_runs(self, length: int, run: int) -> Iterator[Schedule]:
+        processor = self._processor
         run = run if run <= self._room else 1
         program, most = self._in_runs(run), _power_of_two_below(length // run)
         shared = self._sharing(self._outer)
@@ -179,7 +185,8 @@ class _Search:
             if not fits or (rows > 1 and not (shared and shared.data.size > rows)):
                 continue
             has_room = count * rows * self._width <= self._room
-            run = self._width if has_room and not processor.in_vectors else 1
+            has_rows = self._scatter(lane) or not processor.in_vectors
+            run = self._width if has_room and has_rows else 1
             program, outer = _tiled(self._in_runs(run), [*others, lane], lane, count, spacing)
             program, outer = _tiled(program, outer, shared, rows)
             yield (schedule := Schedule(program, outer, processor.group, spacing=spacing))

@@ -16,6 +16,8 @@ CACHED_BYTES = 1 << 20
 """An operand of up to this size stays in a cache, in whatever order it is read."""
 STREAMS, UNFORESEEN = 32, 2.5
 """A CPU fetches ahead in so many rows. Walking down more takes this many times as long."""
+RECORDS = 60
+"""On a CPU, the accesses to a few neighbouring elements for each lane."""
 CHECKED_LOAD, CALL = 6, 150
 """On a CPU: a vector load that must test for a wrap, and a function that has no vector form."""
 OPERATION_US, LOAD_US = 0.0015, 0.4
@@ -112,7 +114,7 @@ class _WorkItem:
                 self._around[axis] |= enclosing.union(state.data.axes[:k])
         self._counts: dict[frozenset[Term], int] = {}
         found = programs.accesses(program, self._terms)
-        runs = {} if processor.in_vectors else programs.vectors(found, program.operands)
+        runs = programs.runs(found, program.operands, processor)
         self._accesses = [self._access(*each, len(runs.get(each, [each]))) for each in found]
 
     def _times(self, axes: frozenset[Term]) -> int:
@@ -157,13 +159,14 @@ class _WorkItem:
         return sum([self._vector_access(each) * each.times for each in self._accesses])
 
     def _vector_access(self, access: _Access) -> float:
-        _, index, _, lane, stride, _ = access
+        _, index, _, lane, stride, width = access
+        scattered = RECORDS / width + width.bit_length() if width > 1 else costs.GATHER
         if self._schedule.team == self._schedule.spacing == 1:  # The lanes run through all axes.
-            return costs.GATHER if index.free & self._outer else 1
+            return scattered if index.free & self._outer else 1
         if lane is None or lane not in index.free:
             return 1
         if stride is None or not 0 < stride <= 4:
-            return costs.GATHER
+            return 2 * width.bit_length() if stride == width else scattered
         if all(atom is lane or lane not in atom.free for atom, _ in indices.parts(index)[1]):
             return 1.5 * stride
         return CHECKED_LOAD if stride == 1 else costs.GATHER

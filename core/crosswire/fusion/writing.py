@@ -144,7 +144,8 @@ class _Writer:
                 values[term] = self._value(term, [values.get(arg) for arg in term.args])
 
     def _runs(self, accesses: list[tuple[int, Term]]) -> dict[tuple[int, Term], list[Term]]:
-        return programs.vectors(accesses, self._schedule.program.operands) if self._aligned else {}
+        operands = self._schedule.program.operands
+        return programs.runs(accesses, operands, self._processor) if self._aligned else {}
 
     def _value(self, term: Term, args: list[Any]) -> Any:
         match term.op, term.data:

@@ -125,12 +125,14 @@ class Target:
     fast_float64: bool = False
     """Whether float64 runs at half the rate of float32, so that it is the cheapest way to more
     digits. Most GPUs are 32 or 64 times slower in it."""
+    any_run: bool = False
+    """One access may take any number of neighbours, wherever they lie."""
 
     def has(self, op: str, dtype: DType | None = None) -> bool:
         return op in self.optional or f"{op}.{dtype}" in self.optional
 
     def __repr__(self) -> str:
-        facts = self.sub_group, self.float64, sorted(self.optional), self.fast_float64
+        facts = self.sub_group, self.float64, sorted(self.optional), self.fast_float64, self.any_run
         return f"Target{facts}"
 
 

@@ -146,9 +146,11 @@ class Pointer:
         return current().emit("offset", kind, self.base, self.index(), space=self.base.space)
 
     def _accesses(self, count: int) -> list[tuple[ir.Node, int]]:
-        if count & (count - 1):
+        if count & (count - 1) and not current().target.any_run:
             raise ValueError(f"a vector has a power of two of elements, not {count}")
         count *= 2 if self.dtype.kind == "c" else 1
+        if current().target.any_run:
+            return [(self.index(0), count)]
         widest = 1 if self.base.space == "private" else VECTOR_BYTES // self.base.dtype.itemsize
         return [(self.index(skip), min(count, widest)) for skip in range(0, count, widest)]
 

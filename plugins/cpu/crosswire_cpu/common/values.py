@@ -216,7 +216,9 @@ def alike(*numbers: Number) -> list[Value]:
 def joined(pieces: Sequence[Value]) -> Value:
     """One vector of all these numbers, or of a power of two of like vectors."""
     first, half = pieces[0], len(pieces) // 2
-    if first.lanes > 1 and half:
+    if not half:
+        return first
+    if first.lanes > 1:
         low, high = joined(pieces[:half]), joined(pieces[half:])
         return low.shuffle(range(2 * low.lanes), high)
     raw = first.splat(len(pieces)).raw

@@ -5,10 +5,15 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from crosswire.plugin.dtypes import int64, uint64
+from crosswire.plugin.host_blocks import CACHE_LINE
+from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value, call, llvm_type, where
+from crosswire_cpu.common.values import Value, call, joined, llvm_type, where
+from crosswire_cpu.loops import records
 from crosswire_cpu.loops.layout import WIDEST_STRIDE
+
+AHEAD_BYTES = 8 << 10
 
 
 class Place(NamedTuple):
@@ -28,6 +33,11 @@ class Place(NamedTuple):
     def each(self) -> Pointer:
         return moved(self.pointer, self.offset.splat(self.lanes))
 
+    def starts(self) -> list[Pointer]:
+        if self.stride is None:
+            return [self.pointer + self.offset.lane(lane) for lane in range(self.lanes)]
+        return [self.first() + lane * self.stride for lane in range(self.lanes)]
+
 
 def moved(pointer: Pointer, offset: Value) -> Pointer:
     """``pointer + offset``, where either may be a vector."""
@@ -43,17 +53,35 @@ def address(pointer: Pointer) -> Value:
     return Value(pointer.builder, pointer.builder.ptrtoint(pointer.raw, kind), uint64)
 
 
-def load(code: Code, place: Place, part: int) -> Value:
+def load(code: Code, place: Place, count: int) -> list[Value]:
+    """These elements and the next ones."""
+    if _are_records(place, count):
+        return records.load(place.starts(), count, place.stride == count)
+    return [_load(code, place, part) for part in range(count)]
+
+
+def prefetch(place: Place) -> None:
+    """Ask for what these lanes are likely to load later, if they go forward through memory."""
+    itemsize, stride = place.pointer.dtype.itemsize, place.stride or 0
+    for skip in range(0, place.lanes * stride * itemsize * (stride <= place.lanes), CACHE_LINE):
+        (place.first() + (AHEAD_BYTES + skip) // itemsize).prefetch()
+
+
+def _are_records(place: Place, count: int) -> bool:
+    is_far = not (is_worth_a_stride(place.stride) or place.consecutive)
+    is_plain = place.mask is None and lanes_of(place.pointer) == 1
+    return 1 < count <= place.lanes and is_far and is_plain
+
+
+def _load(code: Code, place: Place, part: int) -> Value:
     """The elements that lie ``part`` after these. A stride of 0 gives a number."""
     lanes, mask = place.lanes, place.mask
     if place.stride == 0:
         return place.first()[part]
     if place.stride is not None:
         return (place.first() + part).load(lanes, mask, place.stride)
-    gathered = moved(
-        place.pointer + part if lanes_of(place.pointer) == 1 else place.pointer,
-        place.offset.splat(lanes),
-    )
+    start = place.pointer + part if lanes_of(place.pointer) == 1 else place.pointer
+    gathered = moved(start, place.offset.splat(lanes))
     if not place.consecutive:
         return gathered.gather(mask)
     result = Variable(code.number(0, place.pointer.dtype).splat(lanes))
@@ -73,10 +101,13 @@ def store(code: Code, place: Place, values: list[Value]) -> None:
             place.first()[part] = value
         return
     values = [value.splat(lanes) for value in values]
-    if place.stride == len(values) == 2:
-        woven = [lane + side for lane in range(lanes) for side in (0, lanes)]
-        twice = None if mask is None else mask.shuffle([lane // 2 for lane in range(2 * lanes)])
-        place.first().store(values[0].shuffle(woven, values[1]), twice)
+    if _are_records(place, len(values)):
+        records.store(place.starts(), values, place.stride == len(values))
+    elif place.stride == len(values) > 1:
+        woven = records.weaving(lanes, len(values))
+        repeated = None if mask is None else mask.shuffle([lane % lanes for lane in woven])
+        padded = [*values, *values][: next_power_of_two(len(values))]
+        place.first().store(joined(padded).shuffle(woven), repeated)
     elif place.stride:
         for part, value in enumerate(values):
             (place.first() + part).store(value, mask, place.stride)

@@ -1,12 +1,13 @@
 """Loop programs. Each group of their schedule is the lanes of one vector, and a thread's item."""
 
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from crosswire.fusion import costs, schedules, terms, timing, writing
-from crosswire.fusion.timing import Schedule
+from crosswire.fusion.timing import CACHED_BYTES, Schedule
 from crosswire.lang import ir
 from crosswire.lang.signature import Operand as Given
 from crosswire.lang.signature import passed_as
@@ -22,7 +23,7 @@ from crosswire_cpu.loops.divergence import Divergence
 from crosswire_cpu.loops.patience import Patience
 from crosswire_cpu.loops.writer import Writer
 
-_TARGET = ir.Target(sub_group=PROCESSOR.lanes, fast_float64=True)
+_TARGET = ir.Target(sub_group=PROCESSOR.lanes, fast_float64=True, any_run=True)
 
 
 class _Code(NamedTuple):
@@ -30,16 +31,17 @@ class _Code(NamedTuple):
 
     text: str
     by_address: tuple[bool, ...]
+    is_large: tuple[bool, ...]
     function: ir.Function
 
     def __repr__(self) -> str:
-        return repr(self[:2])
+        return repr(self[:3])
 
     def __hash__(self) -> int:
-        return hash(self[:2])
+        return hash(self[:3])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Code) and self[:2] == other[:2]
+        return isinstance(other, _Code) and self[:3] == other[:3]
 
 
 def kernel(call: Call) -> Kernel:
@@ -52,7 +54,7 @@ def kernel(call: Call) -> Kernel:
 
 def _stage(call: Call, schedule: Schedule) -> Stage:
     program = schedule.program
-    function, arguments = writing.written(call, schedule, PROCESSOR, _TARGET)
+    function, arguments = writing.written(call, schedule, PROCESSOR, _TARGET, aligned=True)
     args: list[Any] = []
     for each in arguments.given:
         if not isinstance(each, Given):
@@ -63,8 +65,10 @@ def _stage(call: Call, schedule: Schedule) -> Stage:
         else:
             args.append(Operand(each.number, each.dtype))
     given = [isinstance(x, Operand) for x in args]
-    code = _Code(described(function.parameters, function.body), tuple(given), function)
     nbytes = costs.traffic(program, terms.walk(program.roots))
+    large = [isinstance(x, Operand) and nbytes.get(x.number, 0) > CACHED_BYTES for x in args]
+    text = described(function.parameters, function.body)
+    code = _Code(text, tuple(given), tuple(large), function)
     busy = PROCESSOR._replace(items=1, launch_us=0)
     each_ns = 1000 * NOMINAL_CORES * timing.microseconds(schedule, busy, nbytes) / schedule.groups
     report = np.zeros(2, np.int64)
@@ -86,19 +90,11 @@ def _write(kernel: _Code, name: str) -> Any:
     written = {s.args[0] for s in found if isinstance(s, ir.Operation) and s.op == "store"}
     patience = Patience(code, frame.words, False)
     with code.loop(frame.start, frame.stop) as group:
-        writer = Writer(
-            code,
-            report,
-            patience,
-            set(values) - written,
-            values,
-            lanes,
-            Divergence(function.body, local, []),
-        )
-        writer.values[local], writer.firsts[local] = (
-            code.counting(lanes, local.dtype),
-            code.number(0),
-        )
+        divergence = Divergence(function.body, local, [])
+        writer = Writer(code, report, patience, set(values) - written, values, lanes, divergence)
+        writer.streams.update(compress(function.parameters, kernel.is_large))
+        writer.values[local] = code.counting(lanes, local.dtype)
+        writer.firsts[local] = code.number(0)
         if number := ids.get("group_id"):
             writer.values[number] = group.to(number.dtype)
         writer.body([s for s in function.body if s not in ids.values()])

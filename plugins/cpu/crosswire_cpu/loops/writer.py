@@ -50,6 +50,8 @@ class Writer:
         self.mask: Value | None = None
         self.copies: set[ir.Node] = set()
         """The pointers to memory that no other thread updates."""
+        self.streams: set[ir.Node] = set()
+        """The pointers to arrays that no near cache holds."""
         self._report, self._patience, self._constant = report, patience, constant
         self._divergence = divergence if lanes > 1 else None
         self._targets: dict[object, _Target] = {}
@@ -263,7 +265,9 @@ class Writer:
                 pointer, at + own if varies else at, lanes, self.mask, None if varies else 1
             )
         stride = shape.stride(index)
-        if self._varies(base) or node.op in ir.ATOMICS or not memory.is_worth_a_stride(stride):
+        has_records = stride and self.mask is None and node.count > 1
+        is_strided = has_records or memory.is_worth_a_stride(stride)
+        if self._varies(base) or node.op in ir.ATOMICS or not is_strided:
             near = index in shape.consecutive and not self._varies(base)
             return memory.Place(pointer, self.of(index), lanes, self.mask, None, near)
         return memory.Place(pointer, self._first(index), lanes, self.mask, stride)
@@ -281,7 +285,9 @@ class Writer:
             return old
         if values:
             return memory.store(code, place, values)
-        parts = [memory.load(code, place, part) for part in range(node.count)]
+        if base in self.streams:
+            memory.prefetch(place)
+        parts = memory.load(code, place, node.count)
         for part in parts if base in self._constant and place.stride == 0 else ():
             part.raw.set_metadata("invariant.load", code.builder.module.add_metadata([]))
         return parts if node.count > 1 else parts[0]
