@@ -185,3 +185,27 @@ def test_a_small_power_is_right_at_the_ends_of_the_range(merger, by_lot, exponen
         truth = np.roll(host, 1) ** np.float32(exponent) / 4
     np.testing.assert_allclose(cw.to_numpy(got), truth, rtol=1e-6, atol=1e-37)
     assert (np.signbit(cw.to_numpy(got)) == np.signbit(truth))[~np.isnan(truth)].all()
+
+
+def test_windows_that_move_between_calls_are_read_where_they_are(merger, recorded):
+    host, other = normal(200, 300), normal(200, 300, seed=1)
+    jitted = recorded(lambda x, y, at: cw.sum(x[at : at + 150] * y[1:151], axis=1))
+    x, y = cw.asarray(host, copy=True), cw.asarray(other, copy=True)
+    for at, second, values in [(0, x, host), (0, x, host), (0, y, other), (7, x, host)] * 2:
+        truth = np.sum(host[at : at + 150].astype(np.float64) * values[1:151], axis=1)
+        np.testing.assert_allclose(cw.to_numpy(jitted(x, second, at)), truth, atol=1e-4)
+    assert jitted.traces == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "complex64", "int64"])
+@pytest.mark.parametrize("width", [3, 8, 13])
+def test_short_rows_are_transposed_whole_on_a_processor(host, by_lot, monkeypatch, dtype, width):
+    def reversed_sums(xp, x):
+        return xp.stack([x[:, k] + x[:, k - 1] for k in reversed(range(width))], axis=1)
+
+    values = np.random.default_rng(width).integers(-50, 50, (1001, width + 5)).astype(dtype)
+    by_lot(0)
+    monkeypatch.setattr(timing, "microseconds", lambda s, *_: 2 - len(s.program.stores) / 1000)
+    for x in values, values[:, :width].copy():
+        got, _ = launched(partial(reversed_sums, cw), cw.asarray(x))
+        np.testing.assert_array_equal(cw.to_numpy(got), reversed_sums(np, x))

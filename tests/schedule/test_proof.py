@@ -12,6 +12,8 @@ import pytest
 import crosswire as cw
 
 SETTING = """
+from collections.abc import Callable
+from typing import Any
 class Params(NamedTuple):
     w: object
     b: object
@@ -29,6 +31,9 @@ class Model:
     def __init__(self): self.first, self.layers = Layer(), [Layer()]
 def helper(x, by=2): return x * by
 def recursive(x, n): return recursive(x + 1, n - 1) if n else x
+def annotated(x):
+    def inner(y: Any, f: Callable[[Any], float] = abs) -> list[Any]: return [f(y)]
+    return inner(x)[0]
 def tick(x):
     layer.count += 1
     return x
@@ -58,6 +63,7 @@ def plan(expression):
 @pytest.mark.parametrize(
     "expression",
     [
+        "annotated(x)",
         "cw.tanh(x) * math.sqrt(2) + np.pi",
         "cw.astype(x, np.float32).reshape(3, 1).T.sum(axis=0) * x.shape[0]",
         "helper(x) + bound(x) + recursive(x, 3)",

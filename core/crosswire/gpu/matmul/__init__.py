@@ -1,9 +1,8 @@
 """Dense matrix products: the choice among the kernels for dots, thin products and tiles."""
 
 from crosswire.gpu.matmul import dot, in_fragments, thin, tiled, tiles
-from crosswire.gpu.matmul.sums import accumulator
 from crosswire.plugin import Answer, Call
-from crosswire.plugin.gemm import folded
+from crosswire.plugin.gemm import accumulator, folded
 
 BRIEF_US = 4
 """A shorter product waits on latency, of which the thin kernel has less. Reasoned, not timed."""

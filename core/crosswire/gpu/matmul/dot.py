@@ -10,11 +10,11 @@ from typing import Any
 from crosswire import gpu, lang
 from crosswire.gpu.launching import prepare
 from crosswire.gpu.matmul import thin
-from crosswire.gpu.matmul.sums import accumulator
 from crosswire.kernels.launches import in_turn
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Kernel, Spec, dtypes
+from crosswire.plugin.gemm import accumulator
 from crosswire.plugin.layout import NARROW_REACH
 
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from crosswire import gpu, lang
 from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.common.vectors import store_vector
-from crosswire.gpu.matmul.sums import accumulator, effort
+from crosswire.gpu.matmul.sums import effort
 from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Call, Device, DType, Kernel, Shape, Spec, dtypes, gemm
-from crosswire.plugin.gemm import Gemm
+from crosswire.plugin.gemm import Gemm, accumulator
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.tuning import Threshold
 

@@ -17,12 +17,11 @@ from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.matmul import thin
 from crosswire.gpu.matmul.panels import Matrix as Matrix
 from crosswire.gpu.matmul.panels import Panel, has_vectors, read, write
-from crosswire.gpu.matmul.sums import accumulator
 from crosswire.gpu.matmul.tiles import PADDING, Tile, Tiling, quickest
 from crosswire.kernels.launches import Run
 from crosswire.lang import Value
 from crosswire.plugin import Call, Device, DType, Kernel, dtypes
-from crosswire.plugin.gemm import Gemm
+from crosswire.plugin.gemm import Gemm, accumulator
 from crosswire.plugin.layout import ceil_div
 
 BAND = 8

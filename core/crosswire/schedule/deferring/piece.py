@@ -1,7 +1,7 @@
 """The plan of one record, which later calls replay on their own arrays and numbers."""
 
 from collections.abc import Container, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from crosswire.plugin import Device
 from crosswire.runtime.array import Array
@@ -9,8 +9,10 @@ from crosswire.schedule.compiled import Compiled, compiling, optimize
 from crosswire.schedule.deferring.constants import Constants
 from crosswire.schedule.graph import Buffer, Graph, Ref
 from crosswire.schedule.recording.graphs import Nodes
-from crosswire.schedule.recording.record import Record
 from crosswire.schedule.recording.sources import source
+
+if TYPE_CHECKING:
+    from crosswire.schedule.deferring.record import LiveRecord
 
 Overlaps: TypeAlias = tuple[tuple[Any, ...], ...]
 """For each input that shares a written root with another: its position, that of the root's first
@@ -19,20 +21,27 @@ input, its offset, and the root's spec."""
 
 class Piece:
     """Each input is an argument of the graph, so a view's offset is a run-time value. Only inputs
-    that share a written root are views of one argument, which the passes keep in order."""
+    that share a written root are views of one argument, which the passes keep in order.
+
+    So are ``windows``, such as the slices of a stencil, so that a kernel can share their loads.
+    That is a guess that their offsets stay the same. A call that breaks it gets a plan without any.
+    """
 
     def __init__(
         self,
-        record: Record,
+        record: "LiveRecord",
         stored: Sequence[int],
         overlaps: Overlaps,
         devices: Sequence[Device],
         movable: Container[int],
         earlier: "Piece | None",
     ) -> None:
-        self.constants: Constants = Constants(
-            record.numbers, earlier.constants if earlier else None
-        )
+        guessed = earlier.constants if earlier else None
+        self.constants: Constants = Constants(record.numbers, guessed)
+        self._windows: Overlaps = () if devices else record.windows()
+        if earlier and earlier._windows != self._windows:
+            self._windows = ()
+        overlaps += self._windows
         self.length = len(record.entries)
         inputs = record.inputs
 
@@ -56,6 +65,12 @@ class Piece:
             graph = Graph(self.constants.tape, arguments, nodes.nodes, [views[c] for c in stored])
             self.compiled = Compiled(optimize(graph, devices))
             del nodes, views, used, graph  # Before the garbage collector can walk them.
+
+    def numbers(self, record: "LiveRecord") -> list[Any] | None:
+        """What a replay of a matching record takes, or None if that breaks a guess."""
+        if self._windows and self._windows != record.windows():
+            return None
+        return self.constants.operands(record.numbers)
 
     def arguments(self, inputs: list[Array]) -> list[Array]:
         if len(self._own) == len(inputs):

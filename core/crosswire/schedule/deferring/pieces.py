@@ -67,7 +67,7 @@ class Pieces:
             piece = self._pieces.get(key)
             self._last = (key, piece) if piece else _NO_PIECE
         known = piece
-        numbers = piece.constants.operands(record.numbers) if piece else None
+        numbers = piece.numbers(record) if piece else None
         if piece is not None and numbers is not None:
             self._novelties, self.watching = 0, record.log is not None
             self._budget += self._budget < BUDGET
@@ -116,7 +116,7 @@ class Pieces:
     def _plan(self, record: LiveRecord, key: tuple[Any, ...]) -> tuple[Piece, list[Any]]:
         with self._lock:
             earlier = self._pieces.get(key)
-            if earlier and (numbers := earlier.constants.operands(record.numbers)) is not None:
+            if earlier and (numbers := earlier.numbers(record)) is not None:
                 return earlier, numbers
             piece = Piece(record, key[1], key[2], self.devices, record.movable, earlier)
             cost = piece.length + PLAN_COST

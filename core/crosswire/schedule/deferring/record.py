@@ -19,6 +19,7 @@ from crosswire.schedule.deferring.deferred import Deferred
 from crosswire.schedule.deferring.pacing import PacedRecord
 from crosswire.schedule.deferring.piece import Overlaps, Piece
 from crosswire.schedule.deferring.pieces import SLIGHT, TINY, Pieces, is_slight
+from crosswire.schedule.passes.merging import SMALLEST
 from crosswire.schedule.recording.record import (
     Code,
     Signature,
@@ -237,6 +238,14 @@ class LiveRecord(PacedRecord):
     def overlaps(self) -> Overlaps:
         if not (self._aliased and self.written) or not (roots := self._aliased & self.written):
             return ()
+        return self._views_of(roots)
+
+    def windows(self) -> Overlaps:
+        """The same for the large roots that are only read, through several views."""
+        found = self._views_of(self._aliased.difference(self.written)) if self._aliased else ()
+        return tuple([each for each in found if each[-1].nbytes >= SMALLEST])
+
+    def _views_of(self, roots: Collection[int]) -> Overlaps:
         firsts, found = self._firsts, []
         for position, x in enumerate(self.inputs):
             root = x if x._base is None else x._base

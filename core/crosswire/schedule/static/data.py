@@ -5,6 +5,7 @@ import math
 import sys
 import weakref
 from collections import namedtuple
+from collections.abc import Callable, Sequence
 from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -57,6 +58,7 @@ def trusted() -> dict[int, Any]:
         x for x in vars(builtins).values() if isinstance(x, type) and issubclass(x, Exception)
     ]
     known = [*ours, *errors, *vars(math).values(), *map(vars(builtins).get, _BUILTINS.split())]
+    known += [Any, Callable, Sequence]  # The annotations of an inner function read these.
     return {id(x): x for x in (*known, *_CONSTANTS) if callable(x) and x not in (str, bytes)}
 
 

@@ -1,9 +1,8 @@
 """Matrix products that fill the tiles of cuBLAS. The shared kernels take the others."""
 
 from crosswire.gpu.matmul import thin
-from crosswire.gpu.matmul.sums import accumulator
 from crosswire.plugin import Answer, Call, dtypes
-from crosswire.plugin.gemm import Gemm, blas_layouts, folded
+from crosswire.plugin.gemm import Gemm, accumulator, blas_layouts, folded
 from crosswire_cuda.device import compile
 from crosswire_cuda.matmul import cublas
 

@@ -40,14 +40,17 @@ class Search:
         for kernel in self._each():
             if all(node.call.op is ASTYPE for node in kernel.found.nodes):
                 self._inline(kernel)
+        # A gather is often quicker by itself, and a merger must then beat that.
+        for kernel in self._each():
+            if kernel.outputs[0].node.call.op.name == "gather":
+                self._reschedule(kernel)
         for _ in range(ROUNDS):
             for kernel in self._each():
                 self._inline(kernel)
             for kernel in self._each():
                 self._join(kernel)
         for kernel in self._each():
-            if kernel.original and self._has_room(kernel):
-                self._try([kernel], [self.kernels.candidate(kernel.outputs, (), kernel)])
+            self._reschedule(kernel)
         return sum([kernel.microseconds for kernel in self.kernels.at.values()])
 
     def _each(self, reverse: bool = False) -> Iterator[Candidate]:
@@ -125,6 +128,10 @@ class Search:
             temporaries = {*first.temporaries, *second.temporaries, *fed}
             if self._try([first, second], [kernels.candidate(outputs, temporaries, second)]):
                 return
+
+    def _reschedule(self, kernel: Candidate) -> None:
+        if kernel.original and self._has_room(kernel):
+            self._try([kernel], [self.kernels.candidate(kernel.outputs, (), kernel)])
 
     def _large(self, buffers: list[Buffer]) -> list[Buffer]:
         return [buffer for buffer in buffers if buffer.spec.nbytes >= self._smallest]
