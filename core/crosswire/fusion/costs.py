@@ -25,7 +25,7 @@ _FUNCTIONS = {
 }
 _COMPLEX = {"add": 2, "subtract": 2, "multiply": 6, "square": 5, "astype": 0, "abs": 20}
 _TOTALS = {"Total": 1, "Mean": 2, "Search": 5, "Product": 3, "Spread": 4}
-SPREAD_STEP = 20, 60
+SPREAD_STEP = 20, 100
 """What a spread takes in each iteration on a GPU, and on a CPU, which waits for its division."""
 _OTHERS = {"quotient": 3, "remainder": 3, "least": 1, "picked": 6, "choice": 4, "scan": 14}
 _OTHERS |= {"position": 1}
