@@ -161,7 +161,7 @@ def _beside_cuda(own: Tables, cuda: Tables) -> str:
         rows = [
             replace(row, seconds=row.seconds | {"cuda": others[row.label]})
             for row in table.rows
-            if others[row.label] > LONG_SECONDS
+            if min(others[row.label], row.seconds.get(OURS, 1)) > LONG_SECONDS
         ]
         families |= {key: replace(table, rows=rows)} if rows else {}
     worst = sorted(_all_rows(families.values()), key=lambda row: row.speedup or 0)[:WORST_SHOWN]
