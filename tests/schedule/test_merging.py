@@ -13,8 +13,11 @@ import pytest
 import crosswire as cw
 from crosswire.bench.suite import generated, running
 from crosswire.fusion import costs, schedules, timing
+from crosswire.schedule.deferring import piece, pieces
+from crosswire.schedule.graph import processor_of
 from crosswire.schedule.passes import merging
-from crosswire.schedule.passes.merging import kernels, moves
+from crosswire.schedule.passes.merging import moves
+from crosswire.schedule.passes.merging.kernels import _call
 
 LENGTHS = [1, 2, 3, 4, 5, 8, 12, 16, 17, 33, 40, 64, 70, 130]
 
@@ -35,7 +38,7 @@ def by_lot(monkeypatch):
 
     def forget():
         schedules.quickest.cache_clear()
-        kernels._call.cache_clear()
+        _call.cache_clear()
 
     def seed(number, always=True):
         rng = random.Random(number)
@@ -209,3 +212,17 @@ def test_short_rows_are_transposed_whole_on_a_processor(host, by_lot, monkeypatc
     for x in values, values[:, :width].copy():
         got, _ = launched(partial(reversed_sums, cw), cw.asarray(x))
         np.testing.assert_array_equal(cw.to_numpy(got), reversed_sums(np, x))
+
+
+def test_among_endless_shapes_a_recurring_or_costly_one_is_merged(
+    host, recorded, kernels, monkeypatch
+):
+    if not processor_of(host):
+        pytest.skip("it takes no loop programs")
+    monkeypatch.setattr(pieces, "BUDGET", 0)
+    x = cw.asarray(normal(3000, 1000), copy=True)
+    shifted = recorded(lambda x: cw.sum(cw.roll(x, 1, axis=1) * x, axis=1))
+    calls = [kernels(shifted, x) for _ in range(piece.HASTY_REPLAYS + 2)]
+    assert len(calls[0]) > 1 == len(calls[-1])
+    points = cw.asarray(normal(30_000, 3), copy=True)
+    assert len(recorded(partial(nearest, cw)).plan(points, points).entries) == 1

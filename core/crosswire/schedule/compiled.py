@@ -35,14 +35,14 @@ def compiling() -> Iterator[None]:
             gc.enable()
 
 
-def optimize(graph: Graph, devices: Sequence[Device]) -> Graph:
-    """All passes, in order."""
+def optimize(graph: Graph, devices: Sequence[Device], once: bool = False) -> Graph:
+    """All passes, in order. ``once`` says that the graph is unlikely to run again."""
     try:
         graph, fusable = simplify(graph), Fusability()
         if devices:
             most_read = min(memory.room(device, 1 / 3) for device in devices)
             graph = place(fuse(graph, fusable, most_read), devices)
-        ways = map(stage, merged(inline(absorb(graph), fusable), fusable))
+        ways = map(stage, merged(inline(absorb(graph), fusable), fusable, once))
         return lower(next(filter(has_kernels, ways)), fusable)
     finally:
         graph.tape.open = False

@@ -1,5 +1,6 @@
 """The plan of one record, which later calls replay on their own arrays and numbers."""
 
+import math
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,6 +15,8 @@ from crosswire.schedule.recording.sources import source
 if TYPE_CHECKING:
     from crosswire.schedule.deferring.record import LiveRecord
 
+HASTY_REPLAYS = 32
+"""A plan that was made for one call is made again, with care, after so many."""
 Overlaps: TypeAlias = tuple[tuple[Any, ...], ...]
 """For each input that shares a written root with another: its position, that of the root's first
 input, its offset, and the root's spec."""
@@ -35,7 +38,9 @@ class Piece:
         devices: Sequence[Device],
         movable: Container[int],
         earlier: "Piece | None",
+        hasty: bool,
     ) -> None:
+        self._replays_left = HASTY_REPLAYS if hasty else math.inf
         guessed = earlier.constants if earlier else None
         self.constants: Constants = Constants(record.numbers, guessed)
         self._windows: Overlaps = () if devices else record.windows()
@@ -63,12 +68,13 @@ class Piece:
             self._own = [i for i, ref in enumerate(refs) if i not in shared and ref.buffer in used]
             arguments = [refs[i].buffer for i in self._own + self._roots]
             graph = Graph(self.constants.tape, arguments, nodes.nodes, [views[c] for c in stored])
-            self.compiled = Compiled(optimize(graph, devices))
+            self.compiled = Compiled(optimize(graph, devices, once=hasty))
             del nodes, views, used, graph  # Before the garbage collector can walk them.
 
     def numbers(self, record: "LiveRecord") -> list[Any] | None:
         """What a replay of a matching record takes, or None if that breaks a guess."""
-        if self._windows and self._windows != record.windows():
+        self._replays_left -= 1
+        if self._replays_left < 0 or (self._windows and self._windows != record.windows()):
             return None
         return self.constants.operands(record.numbers)
 

@@ -118,7 +118,9 @@ class Pieces:
             earlier = self._pieces.get(key)
             if earlier and (numbers := earlier.numbers(record)) is not None:
                 return earlier, numbers
-            piece = Piece(record, key[1], key[2], self.devices, record.movable, earlier)
+            is_large = any(entry[0].work > SMALL for entry in record.entries)
+            hasty = is_large and earlier is None and self._budget <= 0
+            piece = Piece(record, key[1], key[2], self.devices, record.movable, earlier, hasty)
             cost = piece.length + PLAN_COST
             self._pieces[key], self._last = piece, _NO_PIECE
             if earlier is None:

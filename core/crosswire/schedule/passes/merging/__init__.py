@@ -13,25 +13,29 @@ It follows `fuse`, whose kernels stay as they are unless they are merged.
 from collections.abc import Iterator
 
 from crosswire.ops.fused import FUSED
+from crosswire.plugin import Call
 from crosswire.schedule.graph import Compute, Graph, processor_of
 from crosswire.schedule.passes.fuse import Fusability, fuse, long_columns
 
 SMALLEST = 128 << 10
 """Bytes. A graph whose nodes all move fewer would not repay the planning, even in many calls."""
 OPERATIONS_PER_BYTE = 8
+PLANNING_US = 2000
+"""For each op, with its share of writing the kernels."""
 
 
-def merged(graph: Graph, fusable: Fusability) -> Iterator[Graph]:
-    """The graph fused and merged, and then only fused, for a device that refuses a kernel."""
+def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
+    """The graph fused and merged, and then only fused, for a device that refuses a kernel.
+
+    A graph that is to run ``once`` is merged only if it takes longer than that planning.
+    """
     fused = fuse(graph, fusable)
     large = [
         node.call
         for node in fused.nodes
-        if type(node) is Compute
-        and max(node.call.nbytes, node.call.operations // OPERATIONS_PER_BYTE) >= SMALLEST
-        and processor_of(node.device)
+        if type(node) is Compute and _work(node.call) >= SMALLEST and processor_of(node.device)
     ]
-    if large:
+    if large and not (once and sum(map(_microseconds, large)) < PLANNING_US * len(graph.nodes)):
         from crosswire.schedule.passes.merging.moves import Search  # Small programs never need it.
 
         ways = [fused]
@@ -41,3 +45,13 @@ def merged(graph: Graph, fusable: Fusability) -> Iterator[Graph]:
         searches = [Search(way, fusable, SMALLEST // 4) for way in ways]
         yield min(searches, key=Search.run).kernels.graph()
     yield fused
+
+
+def _work(call: Call) -> int:
+    return max(call.nbytes, call.operations // OPERATIONS_PER_BYTE)
+
+
+def _microseconds(call: Call) -> float:
+    processor = processor_of(call.device)
+    assert processor is not None
+    return _work(call) / processor.bytes_per_us
