@@ -338,9 +338,11 @@ def _reduction(call: Call) -> Program | None:
         return None
     f = Builder([x.dtype])
     value, per_unit = moments.centred(f, f.cast(0, working), x.dtype, moments.headroom(length))
-    value = f("subtract", value, f("mean", value))
-    count = f.constant(length - call.params["correction"], working)
-    variance = f("divide", f("sum", f("square", value)), count)
+    squares = f("square", f("subtract", value, f("mean", value)))
+    if correction := call.params["correction"]:
+        variance = f("divide", f("sum", squares), f.constant(length - correction, working))
+    else:  # Without the length as a constant, one kernel serves every length.
+        variance = f("mean", squares)
     return f.finish(f.cast(moments.spread(f, name, variance, per_unit), out.dtype))
 
 
