@@ -34,11 +34,19 @@ install-dev: $(BIN)/python
 demo: install
 	$(BIN)/crosswire demo
 
-test: install-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+# Intel's OpenCL runtime keeps megabytes for each kernel that it has built, so the tests run in four
+# sets of processes.
+PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(MARKS)
+KIT_TESTS = tests/test_conformance.py
+KERNEL_TESTS = tests/gpu tests/kernel tests/lang
+JIT_TESTS = tests/schedule tests/numpy_functions
 
-test-full: install-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup -m "not soak"
+test-full: MARKS = -m "not soak"
+test test-full: install-dev
+	$(PYTEST) $(addprefix --ignore=,$(KIT_TESTS) $(KERNEL_TESTS) $(JIT_TESTS))
+	$(PYTEST) $(JIT_TESTS)
+	$(PYTEST) $(KERNEL_TESTS)
+	$(PYTEST) $(KIT_TESTS)
 
 # Needs Oclgrind (Debian's oclgrind), which would otherwise fall silent after 1,000 reports.
 sanitize: install-dev
