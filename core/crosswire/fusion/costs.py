@@ -92,14 +92,18 @@ def traffic(program: LoopProgram, found: list[Term]) -> dict[int, float]:
     for operand, count in touched.items():
         dtype, size, _ = program.operands[operand]
         moved[operand] = float(min(count, size) * dtype.itemsize)
-    for term in found:
-        atoms = dict(indices.parts(term.args[0])[1]) if term.op == "load" else {}
-        if any(atom.op == "picked" for atom in atoms):
-            # Whatever is picked again has left the nearest cache.
-            in_rows = any(atom.op == "axis" and step == 1 for atom, step in atoms.items())
-            each = term.dtype.itemsize if in_rows else SECTOR_BYTES
-            moved[term.data] += REREAD * points(term.free) * each
+    for term in filter(is_picked, found):
+        # Whatever is picked again has left the nearest cache.
+        atoms = indices.parts(term.args[0])[1]
+        in_rows = any(atom.op == "axis" and step == 1 for atom, step in atoms)
+        each = term.dtype.itemsize if in_rows else SECTOR_BYTES
+        moved[term.data] += REREAD * points(term.free) * each
     return moved
+
+
+def is_picked(term: Term) -> bool:
+    """Whether it is a load through an index that comes from data."""
+    return term.op == "load" and any(a.op == "picked" for a, _ in indices.parts(term.args[0])[1])
 
 
 def least(program: LoopProgram, processor: Processor) -> float:

@@ -21,6 +21,8 @@ from crosswire.plugin.spec import row_major
 
 _PART = (1 << 20,)
 """The name of the axis that counts parts."""
+FEWEST_USES, MOST_COPIED_BYTES = 32, 16 << 20
+"""The limits on what a program copies into another order before it starts."""
 
 
 class Store(NamedTuple):
@@ -235,6 +237,39 @@ def in_parts(
     operands = (*program.operands, *[Memory(dtype, n) for dtype, n in scratch.items()])
     second = program.changed(lambda term: joined.get(term, term))
     return LoopProgram(operands, tuple(stores)), second._replace(operands=operands)
+
+
+def transposing(program: LoopProgram, lane: Term) -> list[LoopProgram]:
+    """Programs that copy what is loaded many times from places far apart along an axis, and then
+    one that loads the copies, in which those places are neighbours. Nothing, if there is none."""
+    found = terms.walk(program.roots)
+    most = max([_count(term.free) for term in found])
+    loads = [
+        term
+        for term in terms.walk(program.roots, into_arms=False)
+        if term.op == "load"
+        and indices.slope(term.args[0], lane) not in (-1, 0, 1)
+        and _count(term.free) * FEWEST_USES <= most
+    ]
+    scratch: dict[DType, int] = {}
+    stores, copied = defaultdict[tuple[Term, ...], list[Store]](list), {}
+    for load in loads:
+        axes = (*sorted(load.free - {lane}, key=lambda axis: axis.data[:2]), lane)
+        start = scratch.setdefault(load.dtype, 0)
+        scratch[load.dtype] += _count(axes)
+        operand = len(program.operands) + list(scratch).index(load.dtype)
+        at = indices.dot(axes, row_major(tuple([axis.data.size for axis in axes])), start)
+        stores[axes].append(Store(operand, axes, at, load))
+        copied[load] = terms.load(operand, load.dtype, at)
+    if not 0 < sum([n * dtype.itemsize for dtype, n in scratch.items()]) <= MOST_COPIED_BYTES:
+        return []
+    operands = (*program.operands, *[Memory(dtype, n) for dtype, n in scratch.items()])
+    last = program.changed(lambda term: copied.get(term, term))._replace(operands=operands)
+    return [*[LoopProgram(operands, tuple(each)) for each in stores.values()], last]
+
+
+def _count(axes: Iterable[Term]) -> int:
+    return math.prod([axis.data.size for axis in axes])
 
 
 def _part_length(size: int, count: int) -> int:

@@ -61,6 +61,11 @@ def options(program: LoopProgram, processor: Processor) -> Iterator[Launches]:
             time, joining = _best(_single(second, processor), second, processor)
             for found in _single(first, processor):
                 yield Launches(found.microseconds + time, found.schedules + joining)
+        for *copies, last in _transposing(each) if processor.in_vectors else ():
+            before = [_best(_single(copy, processor), copy, processor) for copy in copies]
+            time, copying = sum([x[0] for x in before]), tuple([x.schedules[0] for x in before])
+            for found in _single(last, processor):
+                yield Launches(found.microseconds + time, copying + found.schedules)
 
 
 def _best(candidates: Iterable[Launches], program: LoopProgram, processor: Processor) -> Launches:
@@ -84,6 +89,12 @@ def _in_parts(program: LoopProgram, processor: Processor) -> Iterator[Sequence[L
     for count in dict.fromkeys([min(count, most) for count in counts]):
         if count > 1:
             yield programs.in_parts(program, states, count)
+
+
+def _transposing(program: LoopProgram) -> Iterator[list[LoopProgram]]:
+    loops = [state.data.axes[-1] for state in loops_in(terms.walk(program.roots))]
+    lanes = [a for a in dict.fromkeys([*program.common_axes, *loops]) if a.data.size >= SHORT_AXIS]
+    return filter(None, [programs.transposing(program, lane) for lane in lanes])
 
 
 def _single(program: LoopProgram, processor: Processor) -> Iterator[Launches]:
@@ -172,7 +183,7 @@ class _Search:
         """Each has the tile along the lanes' axis, its spacing, and the tile along another axis."""
         lanes, width = self._processor.lanes, math.gcd(self._width, size)
         if self._processor.in_vectors:
-            shapes = (TILE, 1), (2, 1), (1, TILE), (1, 1), (2, TILE)
+            shapes = (TILE, 1), (2, 1), (1, TILE), (1, 1), (2, TILE), (1, lanes), (1, 2), (2, 2)
             return [(count, lanes, rows) for count, rows in shapes]
         tiles = [(width, 1, 1), (1, 1, TILE), (width, 1, TILE), (TILE, lanes, 1), (1, 1, 1)]
         return [*dict.fromkeys([*tiles, (width, 1, 2), (1, 1, 2 * TILE)])]
@@ -190,6 +201,10 @@ class _Search:
             program, outer = _tiled(self._in_runs(run), [*others, lane], lane, count, spacing)
             program, outer = _tiled(program, outer, shared, rows)
             yield (schedule := Schedule(program, outer, processor.group, spacing=spacing))
+            if processor.in_vectors and run > 1 and count * rows == 1:
+                wide = self._in_runs(processor.lanes)
+                if processor.lanes <= self._room and wide != self._program:
+                    yield Schedule(wide, outer, processor.group, spacing=spacing)
             if self._loops and not processor.in_vectors and spacing == 1:
                 length = max([axis.data.size for axis in self._loops]) // run
                 filling = next_power_of_two(ceil_div(processor.items, schedule.teams))
@@ -242,5 +257,8 @@ def _tiled(
 
 def name(schedules: Sequence[Schedule]) -> str:
     """What ``explain`` and ``profile`` call the kernel."""
-    kind = "along" if schedules[0].team > 1 and schedules[0].apart == 1 else "across"
-    return f"loops {kind}" + ", in parts" * (len(schedules) > 1)
+    last = schedules[-1]
+    is_in_parts = any(each.data.joins for each in terms.walk(last.program.roots) if each.op == "reduce")
+    main = schedules[0] if is_in_parts else last
+    kind = "along" if main.team > 1 and main.apart == 1 else "across"
+    return f"loops {kind}" + (", in parts" if is_in_parts else ", transposed") * (len(schedules) > 1)

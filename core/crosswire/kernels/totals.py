@@ -69,7 +69,8 @@ class Total:
 
     def join(self, a: State, b: State) -> State:
         """The state of the elements of both, in any order."""
-        return (lang.apply(self.op, a[0], b[0]),)
+        # An extreme tests its first operand for NaN, which a running total then need not wait for.
+        return (lang.apply(self.op, b[0], a[0]),)
 
     def then(self, a: State, b: State) -> State:
         """As `join`, where all the positions of ``b`` follow those of ``a``."""

@@ -73,11 +73,12 @@ class _Rows(Writer):
         code, split, walks = self.code, self.form.split, self.plan.walks
         if split:
             scratch, self._segments, length = self.pointer(int64), self.word(), self.word()
-            phase, pieces, first_band = self.word(), self.word(), self.word()
+            phase, pieces, first_band, abreast = (self.word() for _ in range(4))
         with code.loop(self.start, self.stop) as item, code.block() as skip:
             band, first, last = item, code.number(0), self.count
             if split:
-                band, self.segment = first_band + item // pieces, item % pieces
+                band = first_band + item // (pieces * abreast) * abreast + item % abreast
+                self.segment = item // abreast % pieces
                 first = self.segment * length
                 last = minimum(first + length, self.count)
                 self._totals = scratch + band * self._segments * self._totals_length()

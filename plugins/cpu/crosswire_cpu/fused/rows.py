@@ -146,16 +146,20 @@ def stages(
     scratch.append(Spec(call.device, int64, (cut.bands * cut.segments * totals,)))
     args += [operands(call, scratch)[-1], cut.segments, cut.length]
     items, item_ns = cut.together * cut.segments, band_ns / cut.segments / direction.walks
+    # Items follow memory, so that each thread reads what it wrote in the kernel before.
+    is_abreast = direction.axis is not None and cut.together == cut.bands
+    abreast = ceil_div(across.shape[-1], cut.width) if is_abreast else 1
     found = [
-        Stage(function, [*args, walk, cut.segments, first_band], items, item_ns)
+        Stage(function, [*args, walk, cut.segments, first_band, abreast], items, item_ns)
         for first_band in range(0, cut.bands, cut.together)
         for walk in range(direction.walks)
     ]
     if direction.axis is None and any(walk.ends_early for walk in plan.walks):
-        found.insert(0, Stage(function, [*args, CLEARING, 1, 0], cut.bands, cut.width * COLUMN_NS))
+        clearing = [*args, CLEARING, 1, 0, 1]
+        found.insert(0, Stage(function, clearing, cut.bands, cut.width * COLUMN_NS))
     if plan.walks[-1].reductions:
         joining_ns = cut.segments * pitch * COLUMN_NS
-        found.append(Stage(function, [*args, direction.walks, 1, 0], cut.bands, joining_ns))
+        found.append(Stage(function, [*args, direction.walks, 1, 0, 1], cut.bands, joining_ns))
     return f"{name}, split", found
 
 

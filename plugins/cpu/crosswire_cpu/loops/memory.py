@@ -96,9 +96,10 @@ def _load(code: Code, place: Place, part: int) -> Value:
 def store(code: Code, place: Place, values: list[Value]) -> None:
     """Write each value to the element after that of the one before."""
     lanes, mask = place.lanes, place.mask
-    if place.stride == 0 and all(value.lanes == 1 for value in values):
+    if place.stride == 0:
+        lane = lanes - 1 if mask is None else _last_lane(lane_bits(mask))
         for part, value in enumerate(values):
-            place.first()[part] = value
+            place.first()[part] = value.lane(lane)
         return
     values = [value.splat(lanes) for value in values]
     if _are_records(place, len(values)):
@@ -163,6 +164,10 @@ def lane_bits(mask: Value) -> Value:
 
 def first_lane(bits: Value) -> Value:
     return bits.made(call(bits.builder, "llvm.cttz", bits.raw.type, bits.raw, ir.IntType(1)(0)))
+
+
+def _last_lane(bits: Value) -> Value:
+    return 63 - bits.made(call(bits.builder, "llvm.ctlz", bits.raw.type, bits.raw, ir.IntType(1)(0)))
 
 
 def _update_one(code: Code, op: str, pointer: Pointer, values: list[Value], shared: bool) -> Value:

@@ -18,7 +18,7 @@ from crosswire_cpu.common.exponential import exp, log, tanh
 from crosswire_cpu.common.operations import borrowed
 from crosswire_cpu.common.pointers import decoded, encoded
 from crosswire_cpu.common.trigonometric import cos, sin
-from crosswire_cpu.common.values import Value, alike, call, intrinsic, joined, where
+from crosswire_cpu.common.values import Value, alike, call, intrinsic, joined, maximum, minimum, where
 
 _Table = dict[str, Callable[..., Value]]
 
@@ -49,6 +49,8 @@ _FLOATING: _Table = _ANY | {
     },
     "min": partial(intrinsic, "minnum"),
     "max": partial(intrinsic, "maxnum"),
+    "maximum": maximum,
+    "minimum": minimum,
     "abs": abs,
     "divide": operator.truediv,
     "erf": erf,

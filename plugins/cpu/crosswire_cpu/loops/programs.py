@@ -23,7 +23,12 @@ from crosswire_cpu.loops.divergence import Divergence
 from crosswire_cpu.loops.patience import Patience
 from crosswire_cpu.loops.writer import Writer
 
-_TARGET = ir.Target(sub_group=PROCESSOR.lanes, fast_float64=True, any_run=True)
+_TARGET = ir.Target(
+    sub_group=PROCESSOR.lanes,
+    optional=frozenset(["maximum", "minimum"]),
+    fast_float64=True,
+    any_run=True,
+)
 
 
 class _Code(NamedTuple):
@@ -65,8 +70,10 @@ def _stage(call: Call, schedule: Schedule) -> Stage:
         else:
             args.append(Operand(each.number, each.dtype))
     given = [isinstance(x, Operand) for x in args]
-    nbytes = costs.traffic(program, terms.walk(program.roots))
-    large = [isinstance(x, Operand) and nbytes.get(x.number, 0) > CACHED_BYTES for x in args]
+    nbytes = costs.traffic(program, found := terms.walk(program.roots))
+    picked = {term.data for term in found if costs.is_picked(term)}
+    streams = {number for number, count in nbytes.items() if count > CACHED_BYTES} - picked
+    large = [isinstance(x, Operand) and x.number in streams for x in args]
     text = described(function.parameters, function.body)
     code = _Code(text, tuple(given), tuple(large), function)
     busy = PROCESSOR._replace(items=1, launch_us=0)
