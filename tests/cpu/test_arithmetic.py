@@ -51,11 +51,13 @@ def test_float16_converts_exactly_without_the_instruction(python):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("name", "units"), [("exp", 1), ("log", 1), ("tanh", 2)])
+@pytest.mark.parametrize(
+    ("name", "units"), [("exp", 1), ("log", 1), ("tanh", 2), ("expm1", 2), ("log1p", 2)]
+)
 def test_written_out_functions_are_accurate_over_their_whole_range(name, units, dtype):
     info, count = np.finfo(dtype), 200_001
     powers = np.linspace(np.log(info.smallest_subnormal), np.log(info.max) - 0.01, count)
-    wide = powers if name == "exp" else np.exp(powers)
+    wide = powers if name.startswith("exp") else np.exp(powers)
     host = np.concatenate([wide, np.linspace(0.01, 3, count)]).astype(dtype)
     exact = getattr(np, name)(host.astype(np.longdouble)).astype(dtype)
     np.testing.assert_array_max_ulp(cw.to_numpy(getattr(cw, name)(cw.asarray(host))), exact, units)
@@ -67,3 +69,19 @@ def test_a_power_with_one_exponent_keeps_the_special_values(exponent):
     with np.errstate(all="ignore"):
         expected = np.power(host, np.full_like(host, exponent))
     np.testing.assert_array_max_ulp(cw.to_numpy(cw.asarray(host) ** exponent), expected, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["remainder", "floor_divide"])
+def test_divisions_of_floats_have_numpys_bits(name, dtype):
+    rng, count = np.random.default_rng(0), 100_000
+    a, b = (rng.standard_normal((2, count)) * 10 ** rng.uniform(-6, 6, (2, count))).astype(dtype)
+    a[::2] = b[::2] * rng.integers(-(10**6), 10**6, count // 2).astype(dtype)
+    a[:6], b[:6] = [0.0, -0.0, 1, -1, np.nan, 1], [-1, 1, 0.1, 0.1, 1, 0]
+    with np.errstate(all="ignore"):
+        right = getattr(np, name)(a, b)
+    x, y = cw.asarray(a, device="cpu"), cw.asarray(b, device="cpu")
+    merged = cw.jit(lambda x, y: getattr(cw, name)(cw.roll(x, 1), cw.roll(y, 1)))
+    for got in getattr(cw, name)(x, y), cw.roll(merged(x, y), -1):
+        np.testing.assert_array_equal(cw.to_numpy(got), right)
+        np.testing.assert_array_equal(np.signbit(cw.to_numpy(got))[:4], np.signbit(right)[:4])

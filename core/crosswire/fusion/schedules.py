@@ -258,7 +258,11 @@ def _tiled(
 def name(schedules: Sequence[Schedule]) -> str:
     """What ``explain`` and ``profile`` call the kernel."""
     last = schedules[-1]
-    is_in_parts = any(each.data.joins for each in terms.walk(last.program.roots) if each.op == "reduce")
+    is_in_parts = any(
+        each.data.joins for each in terms.walk(last.program.roots) if each.op == "reduce"
+    )
     main = schedules[0] if is_in_parts else last
     kind = "along" if main.team > 1 and main.apart == 1 else "across"
-    return f"loops {kind}" + (", in parts" if is_in_parts else ", transposed") * (len(schedules) > 1)
+    return f"loops {kind}" + (", in parts" if is_in_parts else ", transposed") * (
+        len(schedules) > 1
+    )

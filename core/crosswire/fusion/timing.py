@@ -16,8 +16,11 @@ CACHED_BYTES = 1 << 20
 """An operand of up to this size stays in a cache, in whatever order it is read."""
 STREAMS, UNFORESEEN = 32, 2.5
 """A CPU fetches ahead in so many rows. Walking down more takes this many times as long."""
-RECORDS = 60
-"""On a CPU, the accesses to a few neighbouring elements for each lane."""
+RECORDS, SHUFFLE = 80, 3
+"""On a CPU, the accesses to a few neighbouring elements for each lane, and one step of the
+transposition that follows. These and the next were fitted to 1,200 timed schedules."""
+TILED_CODE = 4000
+"""A CPU takes twice as long for each operation of a kernel of this `costs.code_size`."""
 CHECKED_LOAD, CALL = 6, 150
 """On a CPU: a vector load that must test for a wrap, and a function that has no vector form."""
 OPERATION_US, LOAD_US = 0.0015, 0.4
@@ -65,7 +68,7 @@ def microseconds(schedule: Schedule, processor: Processor, nbytes: dict[int, flo
     item, items = _WorkItem(schedule, processor), schedule.groups * schedule.group
     moving = item.moved(nbytes) / processor.bytes_per_us
     if processor.in_vectors:
-        computing = (item.arithmetic() + item.vector_accesses()) * items
+        computing = (item.arithmetic() + item.vector_accesses()) * item.crowding() * items
         idle = max(1, processor.items / items)
         busy = moving * idle, computing * idle / processor.operations_per_us
         return costs.overlapped(*busy, processor)
@@ -142,7 +145,7 @@ class _WorkItem:
     def arithmetic(self) -> float:
         """Its operations, with those that find its place, count its loops and join its team."""
         schedule, processor = self._schedule, self._processor
-        work = 6.0 + 4 * len(self._outer)
+        work = (6.0 + 4 * len(self._outer)) / (2 if processor.in_vectors else 1)
         work += sum([3 * self._times(frozenset(axes)) for axes, _ in self._loops])
         joins = (schedule.team.bit_length() - 1) * (3 if schedule.apart == 1 else 24)
         for term in self._terms:
@@ -150,9 +153,15 @@ class _WorkItem:
             if term.op == "reduce" and term.data.axes:
                 work += joins * own / (len(term.args) - 1) * (axes <= self._outer)
                 axes = axes.union(term.data.axes)
+            if term.op == "scan" and processor.in_vectors:
+                own += 2 * joins
             own += CALL * (term.op == "apply" and term.data in processor.called)
             work += own * self._times(axes) * self._share[term]
         return work
+
+    def crowding(self) -> float:
+        """How much longer a large tile takes on a CPU, as its values do not fit in registers."""
+        return 1 + costs.code_size(self._terms, self._processor) / TILED_CODE
 
     def vector_accesses(self) -> float:
         """The operations of its loads and stores on a CPU."""
@@ -160,11 +169,11 @@ class _WorkItem:
 
     def _vector_access(self, access: _Access) -> float:
         _, index, _, lane, stride, width = access
-        scattered = RECORDS / width + width.bit_length() if width > 1 else costs.GATHER
+        scattered = RECORDS / width + SHUFFLE * math.log2(width) if width > 1 else costs.GATHER
         if self._schedule.team == self._schedule.spacing == 1:  # The lanes run through all axes.
             return scattered if index.free & self._outer else 1
         if lane is None or lane not in index.free:
-            return 1
+            return 0.5
         if stride is None or not 0 < stride <= 4:
             return 2 * width.bit_length() if stride == width else scattered
         if all(atom is lane or lane not in atom.free for atom, _ in indices.parts(index)[1]):

@@ -17,7 +17,7 @@ from crosswire.ops.elementwise import ASTYPE
 from crosswire.plugin import Call, Device, Shape
 from crosswire.runtime import discovery
 from crosswire.runtime.routing import resolve
-from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, Scalar
+from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, Scalar, processor_of
 from crosswire.schedule.passes import regions
 from crosswire.schedule.passes.regions import Member, Region
 from crosswire.schedule.passes.simplify import prune
@@ -29,6 +29,9 @@ LARGE_REDUCTION = 1 << 20
 """Bytes. From here on the kernel made for a reduction is worth more than saving a launch."""
 LARGE_PIECE = 1 << 20
 """Bytes. Such a piece of an array gets a kernel of its own, which `merging` can then inline."""
+_CHEAP = frozenset(
+    ["add", "subtract", "multiply", "square", "negative", "abs", "astype", "constant"]
+)
 
 
 def fuse(
@@ -178,7 +181,7 @@ class _Fuser:
     def _may_add(self, region: Region, member: Member, in_place: bool) -> bool:
         if self._ends_at_columns and not member.per_row and long_columns(region.shape, region.axis):
             return False
-        if not region.admits(member, self._touches):
+        if not region.admits(member, self._touches) or _is_quicker_apart(region, member):
             return False
         if not in_place and self._most_read == math.inf:
             return True
@@ -232,6 +235,27 @@ class _Fuser:
                 self.nodes.append(member.node)
         else:
             self.nodes.append(regions.as_node(region))
+
+
+def _is_quicker_apart(region: Region, member: Member) -> bool:
+    """Whether a CPU had better store a region's results, than compute them as it reduces them.
+
+    Its kernels for rows cannot transpose tiles, and repeat all their work in each pass down long
+    columns.
+    """
+    if member.axis is None or region.axis is not None or member.node.call.nbytes < LARGE_REDUCTION:
+        return False
+    if not ((processor := processor_of(member.node.device)) and processor.in_vectors):
+        return False
+    specs = [x.spec for x in region.inputs if x.spec.size == math.prod(region.shape)]
+    if (
+        len({spec.strides.index(1) for spec in specs if 1 in spec.strides and all(spec.strides)})
+        > 1
+    ):
+        return True
+    repeats = len(member.program.passes) > 1 and long_columns(member.shape, member.axis)
+    ops = {step.op for each in region.members for step in each.program.steps}
+    return repeats and not _CHEAP.issuperset(ops)
 
 
 def _is_large_reduction(region: Region) -> bool:

@@ -1,6 +1,6 @@
-"""``exp``, ``log`` and ``tanh`` in vectors, as softmax and the activations live on them.
+"""Exponentials, logarithms and ``tanh`` in vectors, as softmax and the activations live on them.
 
-``exp`` and ``log`` are within one unit in the last place, and ``tanh`` within two.
+``exp`` and ``log`` are within one unit in the last place, and the others within two.
 """
 
 import math
@@ -51,6 +51,24 @@ def exp(x: Value) -> Value:
     return where(vanishes, 0, series * first * second)
 
 
+def expm1(x: Value) -> Value:
+    """``2^n (e^r - 1) + 2^n - 1``. It takes half of that first, as ``2^n`` may be out of range."""
+    info, ln2 = np.finfo(x.dtype), math.log(2)
+    low, high = -(info.nmant + 3) * ln2, (info.maxexp + 0.25) * ln2
+    r, _, biased = _split(where(x < low, low, where(x > high, high, x)), info.maxexp - 2)
+    terms = [1 / math.factorial(power) for power in range(2, _FORMATS[x.dtype].exp_terms + 1)]
+    half = (biased << info.nmant).view(x.dtype)
+    whole = 2 * fma(half, fma(r * r, polynomial(r, terms), r), half - 0.5)
+    return where(abs(x) < float(info.eps) / 4, x, whole)
+
+
+def log1p(x: Value) -> Value:
+    """The logarithm of the rounded sum, corrected for what the rounding took off."""
+    whole = x + 1
+    corrected = log(whole) + (x - (whole - 1)) / whole
+    return where((whole == 1) | (x == math.inf), x, where(whole == 0, -math.inf, corrected))
+
+
 def tanh(x: Value) -> Value:
     info, size, square = np.finfo(x.dtype), abs(x), x * x
     odd_terms = _tanh_series(_FORMATS[x.dtype].tanh_terms)
@@ -77,15 +95,21 @@ def log(x: Value) -> Value:
 
 
 def _reduced(x: Value, bias: int) -> tuple[Value, Value, Value]:
-    """For ``x = n ln 2 + r``: ``e^r``, ``n``, and a word whose lowest bits are ``n + bias``."""
+    """As `_split`, with ``e^r`` in the place of ``r``."""
+    r, n, biased = _split(x, bias)
+    terms = [1 / math.factorial(power) for power in range(_FORMATS[x.dtype].exp_terms)]
+    return polynomial(r, terms), n, biased
+
+
+def _split(x: Value, bias: int) -> tuple[Value, Value, Value]:
+    """For ``x = n ln 2 + r``: ``r``, ``n``, and a word whose lowest bits are ``n + bias``."""
     form = _FORMATS[x.dtype]
     # Adding so large a number rounds to a whole one.
     shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias
     shifted = fma(x, 1 / math.log(2), shifter)
     n = shifted - shifter
     r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
-    terms = [1 / math.factorial(power) for power in range(form.exp_terms)]
-    return polynomial(r, terms), n, shifted.view(unsigned(x.dtype))
+    return r, n, shifted.view(unsigned(x.dtype))
 
 
 def _scaled(x: Value, n: Value) -> Value:

@@ -18,10 +18,11 @@ from crosswire.plugin.dtypes import (
     uint32,
     uint64,
 )
-from crosswire_cpu.common import ufuncs
+from crosswire_cpu.common import remainders, ufuncs
 from crosswire_cpu.common.code import Code, Variable, symbol
-from crosswire_cpu.common.exponential import exp, log, tanh
+from crosswire_cpu.common.exponential import exp, expm1, log, log1p, tanh
 from crosswire_cpu.common.pointers import Pointer, decoded, encoded
+from crosswire_cpu.common.trigonometric import cos, sin
 from crosswire_cpu.common.values import Value, alike, intrinsic, maximum, minimum, unsigned, where
 
 Values = dict[int, Value]
@@ -72,12 +73,21 @@ _FLOATING: _Table = _ANY | {
     "divide": operator.truediv,
     "reciprocal": lambda x: 1 / x,
     "exp": exp,
+    "expm1": expm1,
     "log": log,
+    "log1p": log1p,
     "tanh": tanh,
     "isinf": lambda x: abs(x) == np.inf,
     "isfinite": lambda x: abs(x) < np.inf,
     "signbit": lambda x: intrinsic("copysign", 1, x) < 0,
 }
+_MOSTLY_WRITTEN: _Table = {
+    "sin": sin,
+    "cos": cos,
+    "remainder": remainders.remainder,
+    "floor_divide": remainders.floor_divide,
+}
+"""Functions of floats that call NumPy's loop only for rare arguments."""
 _WHOLE: _Table = _ANY | {
     **dict.fromkeys(["ceil", "floor", "trunc", "round"], _same),
     "bitwise_left_shift": partial(_shift, left=True),
@@ -94,6 +104,7 @@ _BY_KIND: dict[str, _Table] = {
 
 _COSTS = {"exp": 16, "log": 24, "tanh": 28, "divide": 6, "reciprocal": 6, "sqrt": 10}
 _COSTS |= dict.fromkeys(ufuncs.BORROWED, 60)
+_COSTS |= dict.fromkeys(["expm1", "log1p", *_MOSTLY_WRITTEN], 28)
 
 
 def cost(step: Step) -> int:
@@ -103,7 +114,8 @@ def cost(step: Step) -> int:
 
 def calls_numpy(step: Step) -> bool:
     """Whether the step is a call of one of NumPy's loops."""
-    return step.op in ufuncs.BORROWED and dtypes.kind(step.dtype) == "f"
+    is_borrowed = step.op in ufuncs.BORROWED and step.op not in _MOSTLY_WRITTEN
+    return is_borrowed and dtypes.kind(step.dtype) == "f"
 
 
 class Source(Protocol):
@@ -183,6 +195,9 @@ def _apply(code: Code, step: Step, given: DType, args: list[Value], source: Sour
         exact = _to_one_power(code, args, source)
     elif calls_numpy(step):
         exact = _borrowed(code, step.op, args, source)
+    elif step.op in _MOSTLY_WRITTEN and dtypes.kind(given) == "f":
+        write = _MOSTLY_WRITTEN[step.op]
+        exact = write(code, *args, lambda *rare: _borrowed(code, step.op, [*rare], source))
     elif step.op in _WHOLE_WITH_BRANCHES:
         exact = _WHOLE_WITH_BRANCHES[step.op](code, *alike(*args))
     else:

@@ -9,7 +9,7 @@ from crosswire.plugin import DType
 from crosswire.plugin.dtypes import float32, float64
 
 _NAMES = (
-    "expm1 log1p log2 log10 sin cos tan sinh cosh asin acos atan asinh acosh atanh "
+    "log2 log10 sin cos tan sinh cosh asin acos atan asinh acosh atanh "
     "pow atan2 hypot logaddexp nextafter floor_divide remainder"
 )
 BORROWED = frozenset(_NAMES.split())

@@ -32,7 +32,7 @@ def has(feature: str) -> bool:
 VECTOR_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
 VECTOR_NS = 0.2
 """For one multiply-add of vectors."""
-_CALLED = "pow tan asin acos atan atan2 sinh cosh asinh acosh atanh log2 log10 expm1 remainder"
+_CALLED = "pow tan asin acos atan atan2 sinh cosh asinh acosh atanh log2 log10"
 NOMINAL_CORES = 8
 """Loop programs are scheduled for so many cores, so that their bits are the same on any number."""
 PROCESSOR = Processor(

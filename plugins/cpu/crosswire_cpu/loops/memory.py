@@ -167,7 +167,9 @@ def first_lane(bits: Value) -> Value:
 
 
 def _last_lane(bits: Value) -> Value:
-    return 63 - bits.made(call(bits.builder, "llvm.ctlz", bits.raw.type, bits.raw, ir.IntType(1)(0)))
+    return 63 - bits.made(
+        call(bits.builder, "llvm.ctlz", bits.raw.type, bits.raw, ir.IntType(1)(0))
+    )
 
 
 def _update_one(code: Code, op: str, pointer: Pointer, values: list[Value], shared: bool) -> Value:

@@ -11,14 +11,23 @@ from llvmlite import ir
 from crosswire.lang.folding import COMPARISONS
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import float16, float32, float64, int32, int64, uint64
-from crosswire_cpu.common import ufuncs
+from crosswire_cpu.common import remainders, ufuncs
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.error_function import erf
-from crosswire_cpu.common.exponential import exp, log, tanh
+from crosswire_cpu.common.exponential import exp, expm1, log, log1p, tanh
 from crosswire_cpu.common.operations import borrowed
 from crosswire_cpu.common.pointers import decoded, encoded
 from crosswire_cpu.common.trigonometric import cos, sin
-from crosswire_cpu.common.values import Value, alike, call, intrinsic, joined, maximum, minimum, where
+from crosswire_cpu.common.values import (
+    Value,
+    alike,
+    call,
+    intrinsic,
+    joined,
+    maximum,
+    minimum,
+    where,
+)
 
 _Table = dict[str, Callable[..., Value]]
 
@@ -56,7 +65,8 @@ _FLOATING: _Table = _ANY | {
     "erf": erf,
     "exp": exp,
     "log": log,
-    "log1p": lambda x: _log1p(x),
+    "expm1": expm1,
+    "log1p": log1p,
     "tanh": tanh,
     "to_float16": lambda x: encoded(x, float16),
 }
@@ -81,16 +91,11 @@ def computed(code: Code, op: str, dtype: DType, args: list[Value]) -> Value:
         return _FLOATING[op](*args)
     if op == "hypot":
         return _hypot(code, *alike(*args))
+    if op == "modulo":
+        return remainders.truncated(code, args[0], args[1], partial(_called, code, op))
     if op in ("sin", "cos"):
         return (sin if op == "sin" else cos)(code, args[0], partial(_called, code, op))
     return _called(code, op, *alike(*args))
-
-
-def _log1p(x: Value) -> Value:
-    """The logarithm of the rounded sum, corrected for what the rounding took off."""
-    whole = x + 1
-    corrected = log(whole) + (x - (whole - 1)) / whole
-    return where((whole == 1) | (x == math.inf), x, where(whole == 0, -math.inf, corrected))
 
 
 def _shuffled(code: Code, op: str, x: Value, given: Value) -> Value:
