@@ -53,7 +53,15 @@ def unusual_attention(call):
 
 
 def unusual_layer(call):
-    return call.device.info.kind != "cpu" or call.inputs[0].shape[0] > 1 or call.params["gated"]
+    if call.params["product"].name != "quant_linear":
+        return call.device.info.kind == "cpu" or call.params["product"].name == "matmul"
+    return call.device.info.kind != "cpu" or call.inputs[0].shape[0] > 1 or call.params["parts"] > 1
+
+
+def unusual_product(call):
+    first, *_, last = call.inputs
+    is_long = first.shape[-1] > 1000 or call.outputs[0].dtype != "float32"
+    return call.params["product"].name == "quant_linear" or is_long or last.shape[1:2] == (12,)
 
 
 EVERYWHERE = {
@@ -77,7 +85,7 @@ ALLOWED = {
         "sort": {"library": always},
         "top_k": {"portable": always, "library": always},
         "searchsorted": {"library": lambda call: call.inputs[1].size < 2048},
-        "quant_layer": {"portable": always},
+        "fused_product": {"portable": unusual_product},
     },
     "sycl": {
         **{name: {"library": is_complex} for name in f"{POWERS} {ANGLES} matmul".split()},
@@ -91,7 +99,7 @@ ALLOWED = {
         "eigvalsh": {},
         "attention": {"portable": unusual_attention},
         **{name: {"portable": on_a_cpu_or_not_real} for name in ("conv", "max_pool", "avg_pool")},
-        "quant_layer": {"portable": unusual_layer},
+        "fused_product": {"portable": unusual_layer},
     },
     "opencl": {"fft": {}, "eig": {"host": always}, "eigvals": {"host": always}},
     "cuda": {

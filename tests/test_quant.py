@@ -11,7 +11,7 @@ import crosswire as cw
 from crosswire.plugin import Kernel
 from crosswire.runtime import routing
 from crosswire.runtime.dispatch import EAGER
-from crosswire.schedule.passes import absorb
+from crosswire.schedule.passes import fuse, lower, products
 
 gguf = pytest.importorskip("gguf")
 FORMATS = cw.quant.PACKED_FORMATS
@@ -113,13 +113,14 @@ LAYERS = [
     (lambda x, w, g: x[1] + _gate(cw.quant.linear(cw.nn.rms_norm(x[1], g), w)), 1),
     (lambda x, w, g: _gate(cw.quant.linear(x[None], w)) + x[:1], 1),
     (lambda x, w, g: cw.quant.linear(x, w) + cw.quant.linear(x * 2, w), 1),
-    (lambda x, w, g: (y := cw.quant.linear(x, w)) + y, 0),
-    (lambda x, w, g: _gate(y := cw.quant.linear(x, w)) + y[:, :256], 0),
-    (lambda x, w, g: cw.nn.silu((y := cw.quant.linear(x, w))[:, 256:]) * y[:, :256], 0),
+    (lambda x, w, g: (y := cw.quant.linear(x, w)) + y, 1),
+    (lambda x, w, g: _gate(y := cw.quant.linear(x, w)) + y[:, :256], 1),
+    (lambda x, w, g: cw.nn.silu((y := cw.quant.linear(x, w))[:, 256:]) * y[:, :256], 1),
     (lambda x, w, g: cw.quant.linear(cw.nn.rms_norm(x[:, ::-1], g), w), 0),
     (lambda x, w, g: cw.quant.linear(cw.nn.rms_norm(x), w), 0),
+    (lambda x, w, g: (y := cw.quant.linear(x, w))[:, 1:257] * y[:, :256], 0),
     (_overwritten, 0),
-    (_accumulated, 0),
+    (_accumulated, 1),
 ]
 
 
@@ -135,9 +136,13 @@ def test_jit_hands_a_product_only_the_neighbours_that_keep_its_result(
             with EAGER.installed():
                 out[...] = call.op.portable(*inputs, **call.params)
 
+        if call.op.family != "product":
+            return routing.resolve(call)
         return routing.Route(call, "kernel", kernel=Kernel(run, "layer"))
 
-    monkeypatch.setattr(absorb, "resolve", with_a_kernel)
+    monkeypatch.setattr(lower, "route_of", with_a_kernel)
+    monkeypatch.setattr(products, "_is_taken", lambda call: True)
+    monkeypatch.setattr(fuse, "fuses", lambda device: True)
     w, _ = weights("Q8_0", (512, 256), device=reference)
 
     def arguments():

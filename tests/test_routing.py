@@ -10,7 +10,7 @@ from crosswire.plugin.dtypes import HALVES, float16, float32, float64
 from crosswire.runtime import routing
 from crosswire.runtime.array import Abstract
 
-ROUNDING = {"astype", "fused", "rope_angles", "quant_linear", "quant_layer", "quant_rows"}
+ROUNDING = {"astype", "fused", "rope_angles", "quant_linear", "fused_product", "quant_rows"}
 """The ops whose contract lets a result be narrower than an input."""
 
 

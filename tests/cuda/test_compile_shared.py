@@ -3,6 +3,7 @@
 import pytest
 
 import crosswire as cw
+from crosswire import testing
 from crosswire.bench import kernels
 from crosswire.gpu import families
 from crosswire.ops.fft import RFFTN
@@ -35,6 +36,20 @@ def test_a_shared_kernel_of_each_kind_compiles(blank, name):
     function, dtype, *shapes = CALLS[name]
     routes = cw.explain(function, *[blank(shape, dtype) for shape in shapes]).routes
     assert {type(families.kernel(route.call)) for route in routes} == {Kernel}
+
+
+def test_a_convolution_compiles_with_an_epilogue(blank, compiled):
+    options = {"stride": (1, 1), "dilation": (1, 1), "padding": ((1, 1), (1, 1)), "groups": 1}
+
+    def block(x, weight, gain):
+        def formula(f, y, gain, x):
+            return f("add", f("multiply", y, gain), x)
+
+        return testing.fused_product("conv", (x, weight), formula, gain, x, **options)
+
+    shapes = (8, 64, 28, 28), (64, 64, 3, 3), (64, 1, 1)
+    (name,) = compiled(block, *[blank(shape, "float16") for shape in shapes])
+    assert name.startswith("conv in")
 
 
 @pytest.mark.parametrize("length", [1000, 1009, 1 << 20])

@@ -214,6 +214,25 @@ def test_short_rows_are_transposed_whole_on_a_processor(host, by_lot, monkeypatc
         np.testing.assert_array_equal(cw.to_numpy(got), reversed_sums(np, x))
 
 
+@pytest.mark.parametrize("rows, others, width", [(70, 130, 33), (257, 40, 64)])
+def test_an_operand_that_is_reused_may_be_transposed_first(
+    host, by_lot, monkeypatch, rows, others, width
+):
+    def distances(xp, a, b):
+        return xp.sum(xp.abs(a[:, None] - b), axis=-1)
+
+    def transposed(*given, options=schedules.options):
+        return [each for each in options(*given) if len(each.schedules) > 1]
+
+    by_lot(0)
+    monkeypatch.setattr(schedules, "_in_parts", lambda *_: ())
+    monkeypatch.setattr(schedules, "options", transposed)
+    a, b = normal(rows, width), normal(others, width, seed=1)
+    got, names = launched(partial(distances, cw), cw.asarray(a), cw.asarray(b))
+    assert len(names) == 1 and names[0].endswith("transposed")
+    np.testing.assert_allclose(cw.to_numpy(got), distances(np, a, b), rtol=2e-5)
+
+
 def test_among_endless_shapes_a_recurring_or_costly_one_is_merged(
     host, recorded, kernels, monkeypatch
 ):

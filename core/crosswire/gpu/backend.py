@@ -117,6 +117,9 @@ class GpuBackend(Backend):
     def processor(self, device: Device) -> Processor | None:
         return processor(device)
 
+    def takes_neighbours(self, call: Call) -> bool:
+        return families.takes_neighbours(call)
+
     def launcher(
         self, device: Device, function: Any, groups: Shape
     ) -> Callable[[Sequence[Handle], bytes], None]:

@@ -10,8 +10,8 @@ import numpy as np
 from crosswire.gpu import compiling
 from crosswire.kernels.launches import Extent, Run, in_turn, three
 from crosswire.lang.render import Source, layout
+from crosswire.lang.signature import Constant, passed_as
 from crosswire.lang.signature import Operand as Operand
-from crosswire.lang.signature import passed_as
 from crosswire.plugin import Call, Device, DType, Kernel, Spec, dtypes, journal
 
 REPORT = Operand(-1, dtypes.int64)
@@ -48,10 +48,22 @@ class Bound(NamedTuple):
         return self.bind(self.enqueuer(groups), self.pack, self.device, *numbers)
 
 
-def operands(call: Call, *scratch: Spec) -> list[Operand]:
-    """The inputs, the outputs and the scratch arrays of a call, in that order."""
-    specs = (*call.inputs, *call.outputs, *scratch)
-    return [Operand(number, spec.dtype, spec.scalar) for number, spec in enumerate(specs)]
+def operands(call: Call, *scratch: Spec) -> list[Any]:
+    """The inputs, the outputs and the scratch arrays of a call, in that order.
+
+    The output of a product that has an epilogue is a `Finishing`, which applies that.
+    """
+    around, count = call.params.get("neighbours"), len(call.inputs)
+    specs = (*call.inputs, *((*around.inputs, around.out) if around else call.outputs), *scratch)
+    found: list[Any] = [Operand(k, spec.dtype, spec.scalar) for k, spec in enumerate(specs)]
+    if around:
+        end = count + len(around.inputs)
+        if around.epilogue:
+            from crosswire.gpu.epilogues import finishing  # It imports this package.
+
+            found[end] = finishing(around, found[end], found[end - len(around.others) : end])
+        del found[count:end]
+    return found
 
 
 def launch(
@@ -122,7 +134,7 @@ def _form(arg: Any, numbers: list[Any], index: DType) -> Any:
     if kind is int:
         numbers.append(arg)
         return index
-    if kind is Operand or arg is None:
+    if kind is Operand or kind is Constant or arg is None:
         return arg
     if isinstance(arg, tuple | list):
         return kind, *[_form(item, numbers, index) for item in arg]
@@ -152,7 +164,7 @@ def bound(device: Device, function: Any, parameters: Sequence[Operand | DType]) 
 def _leaves(form: Any) -> list[Any]:
     if type(form) is tuple:
         return [leaf for item in form[1:] for leaf in _leaves(item)]
-    return [] if form is None else [form]
+    return [] if form is None or type(form) is Constant else [form]
 
 
 @lru_cache(maxsize=1024)

@@ -28,6 +28,13 @@ class Operand:
         return Operand(self.number, dtype)
 
 
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """An argument that the kernel is compiled for, and gets as its ``value``."""
+
+    value: Any
+
+
 def passed_as(dtype: DType) -> tuple[DType, ...]:
     """The dtypes of the parameters that carry a number."""
     return (dtypes.uint8,) if dtype == dtypes.bool_ else part_dtypes(dtype)
@@ -49,8 +56,8 @@ def traced(
 ) -> ir.Function:
     """The kernel's IR.
 
-    The form of an argument is an `Operand`, the dtype of a number, None, or a tuple of a tuple's
-    type and the forms of its items.
+    The form of an argument is an `Operand`, the dtype of a number, None, a `Constant`, or a tuple
+    of a tuple's type and the forms of its items.
     """
     parameters: list[ir.Parameter] = []
 
@@ -60,8 +67,8 @@ def traced(
             names = getattr(kind, "_fields", None) or [f"{name}{k}" for k in range(len(items))]
             build: Any = getattr(kind, "_make", kind)
             return build(list(map(argument, names, items)))
-        if form is None:
-            return None
+        if form is None or isinstance(form, Constant):
+            return form and form.value
         if isinstance(form, Operand) and not form.scalar:
             parameters.append(ir.Parameter(stored(form.dtype), name=name, space="global"))
             return Pointer(parameters[-1], form.dtype)

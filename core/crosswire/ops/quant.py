@@ -11,17 +11,10 @@ not 0. A kernel may move each element of ``x`` by 1/254 of the largest magnitude
 int32 or float32, no finite float32 ``x`` overflows on the way, and a token with a NaN or an
 infinity gives no finite result.
 
-``quant_layer(x, words[, norm][, residual], layout=, out_dtype=, eps=, gated=, added=)`` is that
-product with its neighbours, and `jit` makes one only where a kernel answers. Unless ``eps`` is
-None, ``x`` is first replaced by ``rms_norm(x, norm, eps)``. If ``gated``, the result is ``silu`` of
-the product's first half times its second half, (tokens, rows / 2). If ``added``, ``residual`` is
-added last. ``norm`` (cols,) and ``residual`` (like the output) are contiguous, of the three dtypes.
-
 ``quant_rows(words, indices, layout=)`` gives the exact float32 weights (count, cols) of the rows
 that the contiguous int32 or int64 ``indices`` (count,) name. They are checked as in ``gather``.
 """
 
-from dataclasses import replace
 from typing import Any
 
 from crosswire.plugin import Call, Device, DType, Op, Spec, dtypes
@@ -45,13 +38,6 @@ def _linear(op: Op, device: Device, x: Spec, words: Spec, layout: Layout, out_dt
         operations=2 * out.size * layout.cols,
         constant=None if layout.cols else 0,
     )
-
-
-def _layer(op: Op, device: Device, x: Spec, words: Spec, *others: Spec, **params: Any) -> Call:
-    call = _linear(op, device, x, words, params["layout"], params["out_dtype"])
-    tokens, rows = call.outputs[0].shape
-    out = Spec(device, params["out_dtype"], (tokens, rows // 2 if params["gated"] else rows))
-    return replace(call, inputs=(x, words, *others), outputs=(out,), params=params)
 
 
 def _rows(op: Op, device: Device, words: Spec, indices: Spec, *, layout: Layout) -> Call:
@@ -112,17 +98,6 @@ def _portable_linear(x: Any, words: Any, *, layout: Layout, out_dtype: DType) ->
     return xp.concat(parts, axis=1)[:, : layout.rows]
 
 
-def _portable_layer(
-    x: Any, words: Any, *others: Any, eps: float | None, gated: bool, added: bool, **product: Any
-) -> Any:
-    xp = x.__array_namespace__()
-    x = x if eps is None else xp.nn.rms_norm(xp.astype(x, xp.float32), others[0], eps)
-    y = _portable_linear(x, words, **product)
-    if gated:
-        y = xp.nn.silu(y[:, : y.shape[1] // 2]) * y[:, y.shape[1] // 2 :]
-    return y + others[-1] if added else y
-
-
 def _portable_rows(words: Any, indices: Any, *, layout: Layout) -> Any:
     xp, tile = words.__array_namespace__(), words.shape[2]
     # Taking from as many zeros as there are rows refuses those that only fill up the last tile.
@@ -132,5 +107,4 @@ def _portable_rows(words: Any, indices: Any, *, layout: Layout) -> Any:
 
 
 QUANT_LINEAR = Op("quant_linear", "quant", _linear, portable=_portable_linear, exact=True)
-QUANT_LAYER = Op("quant_layer", "quant", _layer, portable=_portable_layer, exact=True)
 QUANT_ROWS = Op("quant_rows", "quant", _rows, portable=_portable_rows, exact=True)

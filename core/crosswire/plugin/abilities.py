@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from crosswire.plugin.backend import HostArray
-from crosswire.plugin.call import Handle, Kernel
+from crosswire.plugin.call import Call, Handle, Kernel
 from crosswire.plugin.device import Device
 from crosswire.plugin.spec import Spec
 
@@ -156,3 +156,14 @@ class CompilesLoops(Protocol):
 
     def processor(self, device: Device) -> Processor | None:
         """None for a device that is to get no loop programs."""
+
+
+@runtime_checkable
+class FusesProducts(Protocol):
+    """Its method ``kernel`` answers some calls of ``fused_product``: see `plugin.neighbours`."""
+
+    def takes_neighbours(self, call: Call) -> bool:
+        """Whether one kernel for this call beats separate ones. It should compile nothing.
+
+        It is first asked for the product alone, and no further if that gives False.
+        """

@@ -10,10 +10,10 @@ from crosswire.runtime import policy
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
 from crosswire.schedule.graph import Graph
-from crosswire.schedule.passes.absorb import absorb
 from crosswire.schedule.passes.fuse import Fusability, fuse
 from crosswire.schedule.passes.lower import has_kernels, inline, lower
 from crosswire.schedule.passes.merging import merged
+from crosswire.schedule.passes.products import with_prologues
 from crosswire.schedule.passes.simplify import simplify
 from crosswire.schedule.passes.stage import stage
 from crosswire.schedule.placing.place import place
@@ -42,7 +42,8 @@ def optimize(graph: Graph, devices: Sequence[Device], once: bool = False) -> Gra
         if devices:
             most_read = min(memory.room(device, 1 / 3) for device in devices)
             graph = place(fuse(graph, fusable, most_read), devices)
-        ways = map(stage, merged(inline(absorb(graph), fusable), fusable, once))
+        graph = inline(with_prologues(graph, fusable), fusable)
+        ways = map(stage, merged(graph, fusable, once))
         return lower(next(filter(has_kernels, ways)), fusable)
     finally:
         graph.tape.open = False

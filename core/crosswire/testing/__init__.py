@@ -1,6 +1,6 @@
 """The conformance kit: the cases that ``crosswire check`` runs, for use in tests."""
 
-from crosswire.testing.calls import apply_op, fused
+from crosswire.testing.calls import apply_op, fused, fused_product
 from crosswire.testing.case import Case
 from crosswire.testing.samples import Sample
 from crosswire.testing.suite import assert_conforms, cases, op_names
@@ -15,5 +15,6 @@ __all__ = [
     "cases",
     "check",
     "fused",
+    "fused_product",
     "op_names",
 ]

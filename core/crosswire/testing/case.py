@@ -14,7 +14,7 @@ PRELUDE = """\
 import numpy as np
 from numpy import inf, nan
 import crosswire as cw
-from crosswire.testing import Sample, apply_op, fused
+from crosswire.testing import Sample, apply_op, fused, fused_product
 """
 
 

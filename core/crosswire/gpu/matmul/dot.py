@@ -50,8 +50,9 @@ def kernel(inputs: tuple[Spec, ...], out: Spec) -> Kernel:
     if k // step > thin.LONGEST_WALK:
         filling = thin.ITEMS_PER_UNIT.on(device) * limits.units // group
         parts = min(filling, k // step // (2 * thin.SHORTEST_WALK))
-    scratch, adding = thin.adding(out, parts)
-    first = gpu.Operand(3, scratch[0].dtype) if scratch else gpu.Operand(2, out.dtype)
+    result, partials = gpu.Operand(2, out.dtype), gpu.Operand(3, accumulator(out.dtype))
+    scratch, adding = thin.adding(out, parts, lambda _: (result, partials))
+    first = partials if scratch else result
     args = gpu.Operand(0, a.dtype), gpu.Operand(1, b.dtype), first, k, *a.strides, *b.strides
     index = dtypes.int32 if _is_narrow(a, b) else dtypes.int64
     bound, numbers = prepare(device, dot, group, args, index, False, {})

@@ -6,6 +6,7 @@ while this one's are multiplied. An operand lies there as it does in global memo
 transposed as its fragments are loaded. One that is not aligned is copied element by element.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
@@ -172,7 +173,7 @@ def kernel(call: Call, gemm: Gemm, rival_us: float) -> Kernel | None:
     tiles, parts = batch.size * ceil_div(m, block.side) * ceil_div(n, block.side), ceil_div(k, span)
     if tiles * block.side**2 * (k + EXTRA_DEPTH) > rival_us * PRODUCTS_PER_US * limits.units:
         return None
-    scratch, adding = thin.adding(out, parts)
+    scratch, adding = thin.adding(out, parts, partial(gpu.operands, call))
     left, right, *results = gpu.operands(call, *scratch)
     a, b = Matrix(left, 0, *a_strides), Matrix(right, 0, *b_strides)
     run = gpu.launch(

@@ -7,6 +7,8 @@ a second launch without a left operand adds up. The order of each sum is fixed.
 """
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
@@ -200,23 +202,25 @@ def duration(device: Device, sizes: Gemm, total: DType) -> float:
 
 def kernel(call: Call, sizes: Gemm) -> Kernel:
     """One launch, or two where few outputs have a long inner axis."""
-    (out,), (a, b, c) = call.outputs, gpu.operands(call)
-    run, parts = _launch(call.device, a, b, c, sizes, index_dtype(call))
-    scratch, second = adding(out, parts)
+    (out,), room = call.outputs, call.outputs[0].dense(accumulator(call.outputs[0].dtype))
+    a, b, c, partials = gpu.operands(call, room)
+    run, parts = _launch(call.device, a, b, c, sizes, index_dtype(call), partials)
+    scratch, second = adding(out, parts, partial(gpu.operands, call))
     name = "matmul in parts" if second else "matmul in registers"
     return gpu.kernel(name, run, *second, scratch=scratch)
 
 
-def adding(out: Spec, parts: int, inputs: int = 2) -> tuple[tuple[Spec, ...], list[Run]]:
+def adding(
+    out: Spec, parts: int, operands: Callable[[Spec], Sequence[Any]]
+) -> tuple[tuple[Spec, ...], list[Run]]:
     """A product's scratch array of partial results and the launch that adds them, if it has any.
 
-    That array is the first of the scratch, for a call with so many ``inputs``.
+    That array is the first of the scratch. ``operands`` gives those of the call with it.
     """
     if parts == 1:
         return (), []
     partials = Spec(out.device, accumulator(out.dtype), (parts, out.size))
-    given, c = gpu.Operand(inputs + 1, partials.dtype), gpu.Operand(inputs, out.dtype)
-    sizes = gemm.adding(parts, out.size)
+    (*_, c, given), sizes = operands(partials), gemm.adding(parts, out.size)
     return (partials,), [_launch(out.device, None, given, c, sizes, dtypes.int32)[0]]
 
 
@@ -224,9 +228,10 @@ def _launch(
     device: Device,
     a: gpu.Operand | None,
     b: gpu.Operand,
-    c: gpu.Operand,
+    c: Any,
     sizes: Gemm,
     index: DType,
+    partials: gpu.Operand | None = None,
 ) -> tuple[Run, int]:
     """The launch, and how many partial results it gives for each output."""
     m, n, k, batch = sizes.a.lines, sizes.b.lines, sizes.k, sizes.batch
@@ -248,8 +253,7 @@ def _launch(
     if lanes > 1 or parts > 1:
         groups = ceil_div(matrices * down * across, group // (adjacent * lanes) * adjacent)
         sharing = Sharing(lanes, adjacent, span, groups)
-    if parts > 1:
-        c = gpu.Operand(3, accumulator(c.dtype))
+    c = partials if parts > 1 else c
     run = gpu.launch(
         device,
         thin,

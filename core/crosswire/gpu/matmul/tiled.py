@@ -10,6 +10,7 @@ so that the loop has whole steps only. A work-item whose vectors are unaligned, 
 loads single elements instead. The order of each sum depends on the shapes and the device alone.
 """
 
+from functools import partial
 from typing import Any
 
 from crosswire import gpu, lang
@@ -83,7 +84,7 @@ def kernel(call: Call, gemm: Gemm, tiling: Tiling) -> Kernel:
     (m, *a_strides), (n, *b_strides), k, batch = gemm
     (out,), (_, tile, span), index = call.outputs, tiling, index_dtype(call)
     parts = ceil_div(k, span)
-    scratch, adding = thin.adding(out, parts)
+    scratch, adding = thin.adding(out, parts, partial(gpu.operands, call))
     left, right, *results = gpu.operands(call, *scratch)
     a, b = Matrix(left, 0, *a_strides), Matrix(right, 0, *b_strides)
     c = Matrix(results[-1], 0, n, 1, m * n)

@@ -1,9 +1,12 @@
 """Quantised weights: streamed past a few tokens, decoded as they load for more, or read as rows."""
 
+from types import ModuleType
+
 from crosswire import gpu
 from crosswire.gpu.quant import in_fragments, rows, streamed, tiled
 from crosswire.lang import fragments
 from crosswire.plugin import Answer, Call, Unsupported, dtypes
+from crosswire.plugin.neighbours import neighbours_of
 
 FEW_BESIDE_FRAGMENTS = 8
 """Up to here, passes over the packed weights beat tensor cores (the 8B shape on an H200)."""
@@ -19,9 +22,19 @@ def kernel(call: Call) -> Answer:
         return Unsupported("the weights are laid out for a CPU: move them with to_device")
     if picks_rows:
         return rows.kernel(call)
+    return _choice(call).kernel(call)
+
+
+def takes(call: Call) -> bool:
+    """Whether a product gets a kernel with all its neighbours."""
+    around = neighbours_of(call)
+    is_plain = around.norm is None and around.parts == 1
+    return call.inputs[1].shape[2] == 1 and (is_plain or _choice(call) is not tiled)
+
+
+def _choice(call: Call) -> ModuleType:
     target, tokens = gpu.limits(call.device).target, call.inputs[0].shape[0]
     if tokens > FEW_BESIDE_FRAGMENTS and fragments.multiplies(target, dtypes.float16):
-        return in_fragments.kernel(call)
-    if tokens <= (FEW_TOKENS if target.has("dot4") else FEW_TOKENS_WITHOUT_DOT4):
-        return streamed.kernel(call)
-    return tiled.kernel(call) if call.op.name == "quant_linear" else None
+        return in_fragments
+    few = FEW_TOKENS if target.has("dot4") else FEW_TOKENS_WITHOUT_DOT4
+    return streamed if tokens <= few else tiled

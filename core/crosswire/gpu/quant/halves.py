@@ -12,7 +12,7 @@ from crosswire import lang
 from crosswire.gpu.common.joins import each_maximum, each_sum
 from crosswire.gpu.common.vectors import load_vector
 from crosswire.gpu.quant.blocks import QUAD, QUADS
-from crosswire.gpu.quant.layers import Neighbours
+from crosswire.gpu.quant.layers import Norm
 from crosswire.gpu.quant.tokens import LEAST_INVERTIBLE, norm_factor, squares_of
 from crosswire.lang import Pointer, Team, fragments
 from crosswire.plugin import DType
@@ -31,9 +31,7 @@ def padded(cols: int) -> int:
     return -(-cols // STEP) * STEP
 
 
-def narrow(
-    x: Pointer, around: Neighbours, cols: int, dtype: DType, find: Callable[[Any], Pointer]
-) -> Any:
+def narrow(x: Pointer, norm: Norm, cols: int, dtype: DType, find: Callable[[Any], Pointer]) -> Any:
     """A whole work-group rounds one token, after its norm. ``find`` says where 8 places lie.
 
     It gives the power of two by which the token's results must be multiplied: 1 for bfloat16.
@@ -43,17 +41,17 @@ def narrow(
     def load(column: Any) -> tuple[list[Any], list[Any]]:
         """A quad, and the same times the norm's weights."""
         values = [value.astype(float32) for value in load_vector(x + column, QUAD)]
-        if around.norm is None:
+        if norm.weight is None:
             return values, values
-        weights = load_vector(around.norm + column, QUAD)
+        weights = load_vector(norm.weight + column, QUAD)
         return values, [value * by for value, by in zip(values, weights, strict=True)]
 
     squares, top, factor, unit = [zero] * 2, zero, 1.0, 1.0
     for column in lang.loop(lang.local_id() * QUAD, cols, team.size * QUAD, unroll=4):
         values, weighted = load(column)
         squares, top = each_sum(squares, squares_of(values)), max(top, *map(abs, weighted))
-    if around.norm is not None:
-        factor = norm_factor(team.reduce(squares, each_sum), cols, around.eps)
+    if norm.weight is not None:
+        factor = norm_factor(team.reduce(squares, each_sum), cols, norm.eps)
     if dtype == float16:
         top = team.reduce(top, each_maximum) * factor
         unit = max((top.view(uint32) & EXPONENT_BITS).view(float32) / HEADROOM, LEAST_INVERTIBLE)

@@ -10,11 +10,12 @@ third launch adds those in order.
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
+from crosswire.gpu import epilogues
 from crosswire.gpu.common.tensor_cores import VECTOR, Staged, staged_size, strided
 from crosswire.gpu.quant import halves
 from crosswire.gpu.quant.blocks import QUADS, Block, block_of, compiled_for
 from crosswire.gpu.quant.halves import STEP, padded
-from crosswire.gpu.quant.layers import Neighbours, operands, silu
+from crosswire.gpu.quant.layers import Norm, operands, sizes
 from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value, fragments
 from crosswire.lang.fragments import LANES, PLACES, ROW_LANES, SIDE
@@ -39,26 +40,24 @@ class Results(NamedTuple):
     """``out`` is ``tokens`` by ``length``. If the columns are cut, sums go to ``parts`` first."""
 
     out: Any
-    residual: Any
     parts: Any
     tokens: Any
     length: Any
 
     def finished(self, place: Any, sums: list[Value]) -> Any:
-        """An element of the output, from its sum, which a gate's may precede."""
-        result = sums[0] if len(sums) == 1 else silu(sums[0]) * sums[1]
-        return result if self.residual is None else result + self.residual[place].astype(float32)
+        """An element of the output, from its sum in each half of the rows."""
+        return epilogues.finished(self.out, sums, epilogues.others_at(self.out, place))
 
     def part(self, number: Any, half: int, gated: bool) -> Any:
         return self.parts + (number * (1 + gated) + half) * (self.tokens * self.length)
 
 
 def quant_narrow(
-    x: Pointer, around: Neighbours, narrowed: Pointer, units: Pointer | None, *, layout: Layout
+    x: Pointer, norm: Norm, narrowed: Pointer, units: Pointer | None, *, layout: Layout
 ) -> None:
     token, cols = lang.group_id(), layout.cols
     own = narrowed + token * padded(cols)
-    unit = halves.narrow(x + token * cols, around, cols, narrowed.dtype, lambda i: own + i * VECTOR)
+    unit = halves.narrow(x + token * cols, norm, cols, narrowed.dtype, lambda i: own + i * VECTOR)
     if units is not None and lang.local_id() == 0:
         units[token] = unit
 
@@ -128,7 +127,7 @@ def quant_in_fragments(
                 pending.append(((token < tokens) & (outputs[i] < length), place, some))
         for inside, place, some in pending:
             if inside and results.parts is None:
-                results.out[place] = some[0]
+                epilogues.plain(results.out)[place] = some[0]
             elif results.parts is not None and inside:
                 for half in lang.unrolled(len(some)):
                     results.part(lang.group_id(1), half, gated)[place] = some[half]
@@ -140,13 +139,13 @@ def quant_join(results: Results, parts: Value, *, gated: bool) -> None:
         sums = [lang.cast(0, float32)] * (1 + gated)
         for number in lang.loop(0, parts, unroll=8):
             sums = [x + results.part(number, half, gated)[place] for half, x in enumerate(sums)]
-        results.out[place] = results.finished(place, sums)
+        epilogues.plain(results.out)[place] = results.finished(place, sums)
 
 
 def joining(call: Call, results: Results, parts: int, index: DType) -> Run:
     """The launch that makes the output from ``results.parts``."""
-    group, gated = min(halves.GROUP, gpu.limits(call.device).group), call.params.get("gated", False)
-    groups = ceil_div(call.outputs[0].size, group)
+    group, (tokens, length, gated) = min(halves.GROUP, gpu.limits(call.device).group), sizes(call)
+    groups = ceil_div(tokens * length, group)
     return gpu.launch(
         call.device, quant_join, groups, group, results, parts, index=index, gated=gated
     )
@@ -154,7 +153,7 @@ def joining(call: Call, results: Results, parts: int, index: DType) -> Run:
 
 def kernel(call: Call) -> Kernel:
     device, limits, cols = call.device, gpu.limits(call.device), call.params["layout"].cols
-    (tokens, length), gated = call.outputs[0].shape, call.params.get("gated", False)
+    tokens, length, gated = sizes(call)
     group, steps = min(GROUP, limits.group), ceil_div(cols, STEP)
     down = ceil_div(length << gated, group // LANES * STACK * SIDE)
     tile = min(max(RESIDENT), max(SIDE, next_power_of_two(tokens)))
@@ -170,11 +169,11 @@ def kernel(call: Call) -> Kernel:
     scratch += (Spec(device, float32, (parts, tokens, length << gated)),) * (parts > 1)
     how = compiled_for(call, *scratch)
 
-    x, words, around, out, narrowed, units, *partials = operands(call, *scratch)
-    results = Results(out, around.residual, partials[0] if partials else None, tokens, length)
+    x, words, norm, out, narrowed, units, *partials = operands(call, *scratch)
+    results = Results(out, partials[0] if partials else None, tokens, length)
     wide, args = min(halves.GROUP, limits.group), (narrowed, units, words, results, span)
     runs = [
-        gpu.launch(device, quant_narrow, tokens, wide, x, around, narrowed, units, **how),
+        gpu.launch(device, quant_narrow, tokens, wide, x, norm, narrowed, units, **how),
         gpu.launch(
             device, quant_in_fragments, (tiles, parts), group, *args, **how, tile=tile, gated=gated
         ),

@@ -1,29 +1,29 @@
-"""What a ``quant_layer`` does besides its product."""
+"""The operands of a quantised product, which may have a norm before it and an epilogue after it."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from crosswire import gpu, lang
-from crosswire.lang import Value
+from crosswire import gpu
 from crosswire.plugin import Call, Spec
+from crosswire.plugin.neighbours import neighbours_of
 
 
-class Neighbours(NamedTuple):
-    """An absent array is None."""
+class Norm(NamedTuple):
+    """Without a norm, its ``weight`` is None."""
 
-    norm: Any
+    weight: Any
     eps: Any
-    residual: Any
 
 
 def operands(call: Call, *scratch: Spec) -> tuple[Any, ...]:
-    """The tokens, the weights, their `Neighbours`, the output and the scratch arrays."""
-    given, count, eps = gpu.operands(call, *scratch), len(call.inputs), call.params.get("eps")
-    residual = given[count - 1] if call.params.get("added") else None
-    around = Neighbours(None if eps is None else given[2], np.float32(eps or 0), residual)
-    return *given[:2], around, *given[count:]
+    """The tokens, the weights, the `Norm`, the output and the scratch arrays."""
+    (x, words, *rest), around = gpu.operands(call, *scratch), neighbours_of(call)
+    weight = around.norm and gpu.Operand(len(call.inputs), around.norm.dtype)
+    return x, words, Norm(weight, np.float32(around.eps)), *rest
 
 
-def silu(gate: Value) -> Any:
-    return gate * lang.approximate_reciprocal(1 + lang.apply("exp", -gate))
+def sizes(call: Call) -> tuple[int, int, bool]:
+    """The tokens, the results of each, and whether a result is made of two halves of the rows."""
+    (tokens, rows), parts = call.outputs[0].shape, neighbours_of(call).parts
+    return tokens, rows // parts, parts == 2

@@ -1,4 +1,4 @@
-"""Quantised weights times a few tokens, at the speed of memory, with a layer's norm, gate and sum.
+"""Quantised weights times a few tokens, at the speed of memory, with a norm and an epilogue.
 
 A work-group has a run of the rows. A team of its work-items takes a few rows at each turn, and
 each member has every ``lanes``-th block of those, so that a team's vector loads are contiguous.
@@ -13,9 +13,10 @@ second axis then runs over the tokens.
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
+from crosswire.gpu import epilogues
 from crosswire.gpu.common.joins import each_sum
 from crosswire.gpu.quant.blocks import Block, block_of, compiled_for, prefetching
-from crosswire.gpu.quant.layers import Neighbours, operands, silu
+from crosswire.gpu.quant.layers import Norm, operands, sizes
 from crosswire.gpu.quant.tokens import Rounded, Rounding, token_words
 from crosswire.lang import Pointer, Team, Value
 from crosswire.plugin import Call, Kernel, Spec, dtypes
@@ -59,7 +60,7 @@ class Turn(NamedTuple):
 def quant_streamed(
     x: Pointer,
     words: Pointer,
-    around: Neighbours,
+    norm: Norm,
     out: Pointer,
     rounded: Pointer | None,
     tokens: Value,
@@ -99,7 +100,7 @@ def quant_streamed(
     # Weights go first where they can load while the kernel in front runs, and else the token does.
     own_first, early = top + team.number * turn.outputs, lang.target().has("early_start")
     packed = load(own_first, 0) if early else []
-    rounding = Rounding(x, around.norm, layout.cols) if rounded is None else None
+    rounding = Rounding(x, norm.weight, layout.cols) if rounded is None else None
     packed = packed or load(own_first, 0)
     memory: Any = lang.shared(dtypes.int32, turn.tokens * size) if turn.staged else None
     if rounding is not None:
@@ -107,7 +108,7 @@ def quant_streamed(
         second = after(own_first, 0)
         if early and second[0] < end:
             load(*second, prefetching)
-        rounding.finish(Rounded(memory, blocks), around.eps)
+        rounding.finish(Rounded(memory, blocks), norm.eps)
         lang.barrier()
     elif memory is not None:
         own, count = rounded + first_token * size, (tokens - first_token) * size
@@ -121,13 +122,12 @@ def quant_streamed(
         return Rounded(rounded + min(first_token + t, tokens - 1) * size, blocks)
 
     own_token, own_output = team.member // turn.outputs, team.member % turn.outputs
-    factor = 1 if around.norm is None else token(own_token).factor()[0]
+    factor = 1 if norm.weight is None else token(own_token).factor()[0]
     for base in lang.loop(top, end, stride, unroll=1):
         first = base + team.number * turn.outputs
         stores = (own_token < min(turn.tokens, tokens - first_token)) & (first + own_output < end)
-        index, residual = (first_token + own_token) * length + first + own_output, 0.0
-        if around.residual is not None and stores:
-            residual = around.residual[index].astype(dtypes.float32)
+        index = (first_token + own_token) * length + first + own_output
+        others = epilogues.others_at(out, lang.where(stores, index, 0))
         sums = [[lang.cast(0, dtypes.float32)] * turn.rows for _ in range(turn.tokens)]
         for start in lang.loop(0, lang.where(first < end, blocks, 0), batch, unroll=1):
             for skip, column in zip(skips, packed, strict=True):
@@ -140,12 +140,12 @@ def quant_streamed(
             if following[0] < end:
                 packed = load(*following)
         sums = team.reduce(sums, each_sum)
-        result = _own(team, [x for line in sums for x in line[-turn.outputs :]]) * factor
-        if turn.gated:
-            gate = _own(team, [x for line in sums for x in line[: turn.outputs]]) * factor
-            result *= silu(gate)
+        halves = [
+            _own(team, [x for line in sums for x in line[start : start + turn.outputs]]) * factor
+            for start in range(0, turn.rows, turn.outputs)
+        ]
         if stores:
-            out[index] = result if around.residual is None else result + residual
+            epilogues.plain(out)[index] = epilogues.finished(out, halves, others)
 
 
 def _own(team: Team, values: list[Value]) -> Any:
@@ -156,15 +156,15 @@ def _own(team: Team, values: list[Value]) -> Any:
     return own
 
 
-def quant_round(x: Pointer, around: Neighbours, rounded: Pointer, *, layout: Layout) -> None:
+def quant_round(x: Pointer, norm: Norm, rounded: Pointer, *, layout: Layout) -> None:
     cols, token = layout.cols, lang.group_id()
     target = Rounded(rounded + token * token_words(cols), cols // BLOCK)
-    Rounding(x + token * cols, around.norm, cols).finish(target, around.eps)
+    Rounding(x + token * cols, norm.weight, cols).finish(target, norm.eps)
 
 
 def kernel(call: Call) -> Kernel:
     device, limits, how = call.device, gpu.limits(call.device), compiled_for(call)
-    (tokens, length), size = call.outputs[0].shape, token_words(how["layout"].cols)
+    (tokens, length, _), size = sizes(call), token_words(how["layout"].cols)
     group, plenty = min(GROUP, limits.group), limits.sub_group >= 32
     passes = ceil_div(tokens, MOST_TOKENS)
     groups = max(1, limits.units * GROUP // group * (1 if plenty else 2) // passes)
@@ -176,14 +176,14 @@ def kernel(call: Call) -> Kernel:
     alone = tokens == 1 and turn.staged
     scratch = () if alone else (Spec(device, dtypes.int32, (tokens, size)),)
 
-    x, words, around, out, *rest = operands(call, *scratch)
+    x, words, norm, out, *rest = operands(call, *scratch)
     rounded = None if alone else rest[0]
-    args = x, words, around, out, rounded, tokens, length, share
+    args = x, words, norm, out, rounded, tokens, length, share
     grid = ceil_div(length, share), passes
     product = gpu.launch(device, quant_streamed, grid, group, *args, **how, turn=turn)
     if alone:
         return gpu.kernel("streamed weights", product)
-    rounding = gpu.launch(device, quant_round, tokens, group, x, around, rounded, **how)
+    rounding = gpu.launch(device, quant_round, tokens, group, x, norm, rounded, **how)
     return gpu.kernel("rounded tokens, streamed weights", rounding, product, scratch=scratch)
 
 
@@ -203,6 +203,6 @@ def _turn(call: Call, tokens: int, items: int, registers: int) -> Turn:
         rows,
         tokens,
         depth,
-        call.params.get("gated", False),
+        sizes(call)[2],
         call.inputs[0].shape[0] <= tokens,
     )

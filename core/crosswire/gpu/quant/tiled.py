@@ -3,6 +3,7 @@
 Nothing is rounded: the tokens and the exact weights are multiplied in float32.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,7 @@ def kernel(call: Call) -> Kernel:
     tokens, rows = out.shape
     _, tile, span = quickest(call.device, dtypes.float32, tokens, rows, cols, 1, may_split=True)
     parts = ceil_div(cols, span)
-    scratch, adding = thin.adding(out, parts)
+    scratch, adding = thin.adding(out, parts, partial(gpu.operands, call))
     if (rows + tile.width) * next_power_of_two(cols) >= 2**31:
         how["index"] = dtypes.int64
     x, words, *results = gpu.operands(call, *scratch)

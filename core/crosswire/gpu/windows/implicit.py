@@ -6,6 +6,7 @@ layout that this needs, unless the window is one element and they can be read wh
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
@@ -124,7 +125,7 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
         tile.group if isinstance(tile, Tile) else in_fragments.GROUP,
     )
     parts, count = ceil_div(k, span), len(call.inputs)
-    scratch, adding = thin.adding(out, parts, count)
+    scratch, adding = thin.adding(out, parts, partial(gpu.operands, call))
     images = Source(x.shape[0], groups, channels, x.strides[0], x.strides[1], axes)
     filters = Source(
         groups * m, 1, channels, channels * taps, taps, [Axis(taps, 1, taps, 1, 1, 1, 0)]

@@ -13,7 +13,7 @@ from crosswire.runtime import policy
 from crosswire.runtime.dispatch import SIGNATURES_KEPT, assign
 from crosswire.runtime.routing import Route, resolve
 from crosswire.schedule.graph import Compute, Graph, Node, Ref, Scalar
-from crosswire.schedule.passes import regions
+from crosswire.schedule.passes import products, regions
 from crosswire.schedule.passes.fuse import Fusability
 from crosswire.schedule.passes.simplify import simplify
 from crosswire.schedule.recording.numbers import TracedNumber
@@ -55,7 +55,7 @@ class _Lowering:
             if (
                 type(node) is not Compute
                 or node.route
-                or (self._waits and self._fusable[node.call])
+                or (self._waits and self._may_be_fused(node.call))
             ):
                 self._nodes.append(node)
             elif (route := self._routes.get(node.call) or self._route(node.call)).kernel:
@@ -67,6 +67,9 @@ class _Lowering:
                 for part in parts:
                     part.source, part.why = node.source, node.why
                 self._add(parts)
+
+    def _may_be_fused(self, call: Call) -> bool:
+        return self._fusable[call] or products.is_candidate(call, self._fusable)
 
     def _route(self, call: Call) -> Route:
         key = call.op, call.inputs, call.outputs, call.program, *call.params.items()

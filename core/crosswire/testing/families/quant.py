@@ -55,12 +55,14 @@ def _layer(format: str, sizes: Shape, normed: bool, gated: bool, added: bool) ->
         samples["norm"] = Sample(float32, (cols,))
     if added:
         samples["residual"] = Sample(float32, (tokens, rows // (1 + gated)))
-    operands = ", ".join(["x", "w._data", *list(samples)[1:]])
-    params = f"out_dtype=cw.float32, eps={3e3 if normed else None}, {gated=}, {added=}"
-    call = f"apply_op('quant_layer', {operands}, layout=w._layout, {params})"
-    return Case(
-        "quant_layer", _weights(format, (rows, cols)) + call, samples, 0.04 / _EPS, 1 + gated
-    )
+    value = "f('multiply', f('divide', y[0], f('add', f('exp', f('negative', y[0])), one)), y[1])"
+    value = value.replace("one", "f.constant(1, cw.float32)") if gated else "y[0]"
+    value = f"f('add', {value}, y[-1])" if added else value
+    given = [f"lambda f, *y: {value}"] * (gated or added) + ["residual"] * added
+    given += ["norm=(norm, 3e3)"] * normed + [f"parts={1 + gated}", "layout=w._layout"]
+    call = f"fused_product('quant_linear', (x, w._data), {', '.join(given)}, out_dtype=cw.float32)"
+    code = _weights(format, (rows, cols)) + call
+    return Case("fused_product", code, samples, 0.04 / _EPS, 1 + gated)
 
 
 def cases(full: bool) -> Iterator[Case]:

@@ -12,6 +12,8 @@ from crosswire_cpu.device.launch import WHOLE, Stage, Workspace
 
 _Kind: TypeAlias = tuple[type, DType] | None
 """The class and dtype of an argument that is a pointer."""
+Following: TypeAlias = Callable[[Value, Value], object]
+"""Writes the call of another stage's function, for the items from one to another."""
 
 
 def stage(
@@ -20,23 +22,30 @@ def stage(
     args: Sequence[Any],
     items: int,
     cost: float,
+    then: Stage | None = None,
 ) -> Stage:
     """The stage of ``write(code, item, constants, *args)``.
 
-    An integer among ``args`` arrives as a `Value`, and anything else as a `Pointer`.
+    An integer among ``args`` arrives as a `Value`, and anything else as a `Pointer`. With the stage
+    ``then``, a last argument is a `Following`, through which the code runs that on some items.
     """
     kinds = tuple([None if isinstance(arg, WHOLE) else (type(arg), arg.dtype) for arg in args])
-    return Stage(compiled(_module, write, constants, kinds), args, items, cost)
+    if then:
+        args, cost = [*args, then.function, *then.args], cost + then.cost * then.items / items
+    return Stage(compiled(_module, write, constants, kinds, bool(then)), args, items, cost)
 
 
 def _module(
-    write: Callable[..., None], constants: Hashable, kinds: Sequence[_Kind], name: str
+    write: Callable[..., None], constants: Hashable, kinds: Sequence[_Kind], then: bool, name: str
 ) -> Any:
     frame = Frame(name, ())
-    given = [_argument(frame, kind) for kind in kinds]
-    with frame.code.loop(frame.start, frame.stop) as item:
-        write(frame.code, item, constants, *given)
-    frame.code.leave()
+    code, given = frame.code, list[Any]([_argument(frame, kind) for kind in kinds])
+    if then:
+        function, words = frame.word(), (frame.words + len(kinds) + 1).address
+        given.append(lambda first, end: code.call_address(function, words, first, end, 0))
+    with code.loop(frame.start, frame.stop) as item:
+        write(code, item, constants, *given)
+    code.leave()
     return frame.module
 
 

@@ -62,7 +62,16 @@ class CpuBackend(NumpyBackend):
 
         return PROCESSOR
 
+    def takes_neighbours(self, call: Call) -> bool:
+        from crosswire_cpu import products
+
+        return products.takes(call)
+
     def kernel(self, call: Call) -> Answer:
+        if call.op.family == "product":
+            from crosswire_cpu import products
+
+            return products.kernel(call)
         if call.op.family != "loops":
             return super().kernel(call)
         from crosswire_cpu.loops import programs

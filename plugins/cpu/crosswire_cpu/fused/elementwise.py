@@ -44,11 +44,17 @@ def stage(program: Program, args: Sequence[Argument], loops: Loops) -> tuple[str
         across, along = reordered(loops, range(depth - 1)), reordered(loops, [depth - 1])
         if short_rows := packed.stage(program, args, across, along):
             return "short rows", short_rows
-    form, writer, cost = _choice(program, sketch(loops))
+    form = _choice(program, sketch(loops))[0]
     if scattered(form.strides) and (tiled := _tiled(form, args, loops)):
         return "tiles", tiled
+    return "elements", in_order(program, args, loops)
+
+
+def in_order(program: Program, args: Sequence[Argument], loops: Loops) -> Stage:
+    """The stage whose items are the elements, in the order of the loops. It has no workspace."""
+    form, writer, cost = _choice(program, sketch(loops))
     args = [*args, *flattened(loops)]
-    return "elements", Stage(writer.function(form), args, loops.size, cost, multiple=CHUNK_ELEMENTS)
+    return Stage(writer.function(form), args, loops.size, cost, multiple=CHUNK_ELEMENTS)
 
 
 @lru_cache(maxsize=CHOICES_KEPT)

@@ -32,7 +32,7 @@ def kernel(call: Call) -> Answer:
         or call.nbytes > _SMALL_ELEMENTS * dtype.itemsize
         or math.prod(call.outputs[0].shape[:-2]) > _SMALL_BATCH
     ):
-        return _native(call, gemm)
+        return native(call, gemm)
 
     def product(a: HostArray, b: HostArray, c: HostArray) -> None:
         quiet().run(np.matmul, a, b, c)
@@ -41,7 +41,7 @@ def kernel(call: Call) -> Answer:
         c[()] = quiet().run(a.dot, b)  # Half the time of `matmul`.
 
     run = product if call.outputs[0].ndim else dot
-    run.native = partial(_native, call, gemm)  # type: ignore[attr-defined]
+    run.native = partial(native, call, gemm)  # type: ignore[attr-defined]
 
     def resize(inputs: tuple[Spec, ...], out: Spec) -> Kernel | None:
         """For vectors and matrices. Where their layout would decide, the hook is asked."""
@@ -65,8 +65,16 @@ def _suits_blas(x: Spec) -> bool:
     return (column_step == 1 and row_step >= columns) or (row_step == 1 and column_step >= rows)
 
 
-def _native(call: Call, gemm: Gemm) -> Kernel:
-    from crosswire_cpu.common import written
+def stores_rows(call: Call, gemm: Gemm) -> bool:
+    """Whether a large real product is one stage, whose threads store blocks of whole results."""
+    from crosswire_cpu.device import target
+
+    plan = blocks.plan(gemm, call.inputs[0].dtype, call.device, target.VECTOR_BYTES)
+    return not (plan.form.dots or plan.form.swapped or plan.partials(call.outputs[0]))
+
+
+def native(call: Call, gemm: Gemm) -> Kernel:
+    from crosswire_cpu.common import epilogues, written
     from crosswire_cpu.device import launch, target
     from crosswire_cpu.matmul import kernels
 
@@ -76,7 +84,11 @@ def _native(call: Call, gemm: Gemm) -> Kernel:
         return blocks.plan(gemm, dtype, device, target.VECTOR_BYTES)
 
     def stage(
-        plan: blocks.Plan, a: launch.Argument, b: launch.Argument, c: launch.Operand
+        plan: blocks.Plan,
+        a: launch.Argument,
+        b: launch.Argument,
+        c: launch.Operand,
+        then: launch.Stage | None = None,
     ) -> launch.Stage:
         form, cut = plan.form, plan.blocks
         args = (*((b, a) if form.swapped else (a, b)), c, plan.table())
@@ -85,11 +97,12 @@ def _native(call: Call, gemm: Gemm) -> Kernel:
             return written.stage(kernels.dots, form, args, plan.items, cost)
         strip = launch.Workspace(form.total, form.rows * blocks.DEPTH * (form.a != "in place"))
         packed = launch.Workspace(form.total, cut.cols * cut.depth * (form.b != "in place"))
-        return written.stage(kernels.panels, form, (*args, strip, packed), plan.items, cost)
+        return written.stage(kernels.panels, form, (*args, strip, packed), plan.items, cost, then)
 
     plan = planned(gemm, call.inputs[0].dtype)
     if not (summed := plan.partials(out)):
-        return launch.native_kernel(plan.name, call, stage(plan, *launch.operands(call)))
+        (a, b, c), epilogue = epilogues.operands(call)
+        return epilogues.kernel(plan.name, call, stage(plan, a, b, c, epilogue))
     scratch = (summed,)
     a, b, c, partials = launch.operands(call, scratch)
     ones = np.ones(1, partials.dtype)

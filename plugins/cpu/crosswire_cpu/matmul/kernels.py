@@ -12,10 +12,21 @@ from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import next_power_of_two
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
-from crosswire_cpu.common.values import Value, joined, minimum, plus_times, summed, transposed
+from crosswire_cpu.common.values import (
+    Value,
+    joined,
+    minimum,
+    plus_times,
+    summed,
+    transposed,
+    where,
+)
+from crosswire_cpu.common.written import Following
 from crosswire_cpu.device import target
 
 _AHEAD_BYTES = 512
+_EPILOGUE_ELEMENTS = 4096
+"""So many results repay the call of an epilogue, and are still in the first cache."""
 
 
 @dataclass
@@ -92,6 +103,7 @@ def panels(
     table: Pointer,
     strip: Pointer,
     packed: Pointer,
+    epilogue: Following | None = None,
 ) -> None:
     """Vectors lie along the result's rows. A strip of ``a`` meets each panel of ``b`` in turn."""
     width = form.width
@@ -104,6 +116,7 @@ def panels(
             with _tiles(code, form, block.b.first, block.b.end, width) as col:
                 panel = packed + (col - block.b.first) * cut.depth
                 _pack_panel(code, form, block.b, col, inner, depth, panel)
+        finished = Variable(block.a.first)
         with _tiles(code, form, block.a.first, block.a.end, form.rows) as wanted:
             # The last strip starts early rather than end past the matrix, and stores only its own.
             row = minimum(wanted, cut.m - form.rows)
@@ -125,6 +138,31 @@ def panels(
                             masks = first_lanes(code, rest, form.lanes, form.vectors)
                         with code.when(row + i >= wanted):
                             _add_or_store(code, place, sums[i], masks, inner > block.begin)
+            if epilogue:
+                end, columns = (
+                    minimum(wanted + form.rows, block.a.end),
+                    (block.b.first, block.b.end),
+                )
+                is_due = (end - finished.value) * (columns[1] - columns[0]) >= _EPILOGUE_ELEMENTS
+                with code.when((inner + depth == block.end) & (is_due | (end == block.a.end))):
+                    start = (block.c.address - c.address) // c.dtype.itemsize
+                    finish(code, epilogue, start, (finished.value, end), columns, cut.n)
+                    finished.value = end
+
+
+def finish(
+    code: Code,
+    epilogue: Following,
+    start: Value,
+    rows: tuple[Value, Value],
+    columns: tuple[Value, Value],
+    width: Value,
+) -> None:
+    """Apply an epilogue to a block of the matrix that starts at a position of the output."""
+    together = where(columns[1] - columns[0] == width, rows[1] - rows[0], 1)
+    with code.loop(*rows, together) as row:
+        first = start + row * width
+        epilogue(first + columns[0], first + (together - 1) * width + columns[1])
 
 
 def _places(form: Form, c: Pointer, n: Value, row: Value, col: Value) -> list[Pointer]:

@@ -47,15 +47,26 @@ def kernel(call: Call) -> Answer:
 
 def _sliding(call: Call) -> Answer:
     axes, out = windows.axes(call), call.outputs[0]
-    if max(axes[-1].reach, axes[-1].length, 64 * axes[-1].stride) >= 1 << 30:
+    if _is_too_long(axes[-1]):
         return Unsupported("its lanes count along the last axis in 32 bits")
-    if call.op.name != "conv" or out.shape[1] // call.params["groups"] <= FEW_FILTERS:
+    if not is_product(call):
         return stencil.kernel(call, axes)
     if out.dtype in dtypes.HALVES:
         return Unsupported(
             "it keeps partial sums in the output, so 16-bit floats are widened first"
         )
     return convolution.kernel(call, axes)
+
+
+def _is_too_long(axis: windows.Axis) -> bool:
+    return max(axis.reach, axis.length, 64 * axis.stride) >= 1 << 30
+
+
+def is_product(call: Call) -> bool:
+    """Whether it is a convolution that runs as a matrix product."""
+    if call.op.name != "conv" or _is_too_long(windows.axes(call)[-1]):
+        return False
+    return call.outputs[0].shape[1] // call.params["groups"] > FEW_FILTERS
 
 
 def _constants(call: Call, form: Form, parts: int) -> tuple[HostArray, HostArray]:

@@ -17,13 +17,13 @@ from crosswire.kernels.windows import Axis
 from crosswire.plugin import Call, Kernel
 from crosswire.plugin.dtypes import int32, uint32
 from crosswire.plugin.layout import ceil_div, even_share
-from crosswire_cpu.common import written
+from crosswire_cpu.common import epilogues, written
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import MASKED_STRIDE, Pointer
 from crosswire_cpu.common.values import Value, minimum
 from crosswire_cpu.device import target
-from crosswire_cpu.device.launch import Workspace, native_kernel, operands
-from crosswire_cpu.matmul.kernels import first_lanes, tile_sums
+from crosswire_cpu.device.launch import Workspace
+from crosswire_cpu.matmul.kernels import finish, first_lanes, tile_sums
 
 ROWS = 6
 """The filters of a tile."""
@@ -72,7 +72,7 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     tile = blocks.Form(x.dtype, lanes, min(ROWS, filters), vectors, False, 0, b="across")
     depth, images = even_share(channels * taps, blocks.DEPTH), x.shape[0] * groups
     wanted = ceil_div(ITEMS_PER_UNIT * call.device.info.compute_units, images)
-    most = min(blocks.PANELS_BYTES // (blocks.DEPTH * x.itemsize), ceil_div(positions, wanted))
+    most = min(blocks.PANELS_BYTES // (max(depth, 64) * x.itemsize), ceil_div(positions, wanted))
     tiles = ceil_div(positions, tile.width)
     columns = even_share(tiles, max(most // tile.width, 1)) * tile.width
     across = ceil_div(positions, columns)
@@ -82,12 +82,13 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     distances = itertools.product(*[range(0, a.taps * a.dilation, a.dilation) for a in axes])
     table = np.array([*sizes, *itertools.chain(*axes), *itertools.chain(*distances)], np.int64)
     form = _Form(tile, (needed - 1) % vectors + 1, len(axes), lane_stride(axes[-1]), bool(bias))
-    *inputs, out = operands(call)
+    (*inputs, out), epilogue = epilogues.operands(call)
     # Without a bias, any pointer fills its place.
     args = *inputs[:2], inputs[-1], out, table, Workspace(x.dtype, columns * depth)
     items = images * across * ceil_div(filters, rows)
     cost = call.operations / 2 / lanes * target.VECTOR_NS / items
-    return native_kernel("conv in panels", call, written.stage(_panels, form, args, items, cost))
+    stage = written.stage(_panels, form, args, items, cost, epilogue)
+    return epilogues.kernel("conv in panels", call, stage)
 
 
 def lane_stride(axis: Axis) -> int | None:
@@ -111,6 +112,7 @@ def _panels(
     out: Pointer,
     table: Pointer,
     packed: Pointer,
+    epilogue: written.Following | None = None,
 ) -> None:
     tile, size = form.tile, _Sizes._make(table[i] for i in range(len(_Sizes._fields)))
     bounds = []
@@ -122,7 +124,7 @@ def _panels(
     group, k = item % size.groups, size.channels * size.taps
     x += item // size.groups * size.image_step + group * size.channels * size.channel_step
     weight, bias = weight + group * size.filters * k, bias + group * size.filters
-    out += item * size.filters * size.positions
+    out += (origin := item * size.filters * size.positions)
     with code.loop(0, k, size.depth) as inner:
         depth = minimum(k - inner, size.depth)
         with code.loop(first, end, tile.lanes) as column:
@@ -155,6 +157,10 @@ def _panels(
                 with last:
                     masks = first_lanes(code, end - column, tile.lanes, form.last_vectors)
                     multiply(column, form.last_vectors, masks)
+            if epilogue:
+                rows = wanted, minimum(wanted + tile.rows, filters[1])
+                with code.when(inner + depth == k):
+                    finish(code, epilogue, origin, rows, (first, end), size.positions)
 
 
 def _add(

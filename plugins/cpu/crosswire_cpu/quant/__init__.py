@@ -33,8 +33,6 @@ WIDEN_NS = 8
 
 
 def kernel(call: Call) -> Answer:
-    if call.op.name == "quant_layer":
-        return None
     linear = call.op.name == "quant_linear"
     if call.inputs[linear].shape[2] != CPU_TILE:
         return Unsupported("the weights are laid out for another device")

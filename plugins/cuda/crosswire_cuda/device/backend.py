@@ -8,6 +8,8 @@ from cupy.cuda import nvrtc
 
 from crosswire.gpu import Dialect, GpuBackend, Source
 from crosswire.plugin import (
+    Answer,
+    Call,
     Device,
     DeviceInfo,
     DType,
@@ -56,6 +58,18 @@ class CudaBackend(Exchange, GpuBackend):
 
     def arrivals(self, device: Device) -> Handle:
         return card(device).arrivals
+
+    def takes_neighbours(self, call: Call) -> bool:
+        from crosswire_cuda import products
+
+        return products.takes(call)
+
+    def kernel(self, call: Call) -> Answer:
+        if call.op.family != "product":
+            return super().kernel(call)
+        from crosswire_cuda import products
+
+        return products.kernel(call) or super().kernel(call)
 
     def synchronize(self, device: Device) -> None:
         if device in STARTED:

@@ -15,10 +15,13 @@ BYTES_PER_US = 20_000
 
 
 def kernel(call: Call) -> Answer:
-    gemm = folded(call)
-    if _cublas_takes(call, gemm) and _cublas_wins(call, gemm):
-        return blas_layouts(call, gemm) or cublas.kernel(call, gemm)
-    return None
+    if not is_for_cublas(call, gemm := folded(call)):
+        return None
+    return blas_layouts(call, gemm) or cublas.kernel(call, gemm)
+
+
+def is_for_cublas(call: Call, gemm: Gemm) -> bool:
+    return _cublas_takes(call, gemm) and _cublas_wins(call, gemm)
 
 
 def _cublas_takes(call: Call, gemm: Gemm) -> bool:

@@ -1,6 +1,9 @@
 """Quantised weights times many tokens, where a card has more than the shared kernels can reach."""
 
+from types import ModuleType
+
 from crosswire.plugin import Answer, Call
+from crosswire.plugin.neighbours import neighbours_of
 from crosswire_cuda.device.compile import AMPERE, HOPPER, generation
 from crosswire_cuda.quant import tiles, widen
 
@@ -11,9 +14,19 @@ FEW_FOR_CUBLAS = 128
 
 
 def kernel(call: Call) -> Answer:
+    own = _choice(call)
+    return own.kernel(call) if own and takes(call) else None
+
+
+def takes(call: Call) -> bool:
+    """Whether the quickest kernel for a product can apply its epilogue."""
+    return _choice(call) is not tiles or neighbours_of(call).gate_and_sum() is not None
+
+
+def _choice(call: Call) -> ModuleType | None:
     if call.op.name == "quant_rows" or call.inputs[1].shape[2] != 1:
         return None
     tokens, own = call.inputs[0].shape[0], generation(call.device)
     if own == HOPPER and tokens > FEW_TOKENS:
-        return tiles.kernel(call)
-    return widen.kernel(call) if own >= AMPERE and tokens > FEW_FOR_CUBLAS else None
+        return tiles
+    return widen if own >= AMPERE and tokens > FEW_FOR_CUBLAS else None

@@ -8,10 +8,11 @@ from importlib.resources import files
 
 from crosswire import gpu, lang
 from crosswire.gpu import compiling, launching
-from crosswire.gpu.quant import halves
+from crosswire.gpu.epilogues import Finishing
+from crosswire.gpu.quant import halves, layers
 from crosswire.gpu.quant.blocks import compiled_for
 from crosswire.gpu.quant.halves import STEP
-from crosswire.gpu.quant.layers import Neighbours, operands
+from crosswire.gpu.quant.layers import Norm, operands
 from crosswire.lang import Pointer
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
@@ -31,9 +32,7 @@ PIECES = 8
 """Of a token in a slab, of as many places each."""
 
 
-def quant_slabs(
-    x: Pointer, around: Neighbours, slabs: Pointer, *, layout: Layout, tile: int
-) -> None:
+def quant_slabs(x: Pointer, norm: Norm, slabs: Pointer, *, layout: Layout, tile: int) -> None:
     token, cols = lang.group_id(), layout.cols
     first = token // tile * tile * 2 * (halves.padded(cols) // STEP) + token % tile
 
@@ -41,14 +40,15 @@ def quant_slabs(
         line = first + piece // PIECES * tile
         return slabs + (line * PIECES + (piece ^ token) % PIECES) * PIECES
 
-    halves.narrow(x + token * cols, around, cols, dtypes.bfloat16, find)
+    halves.narrow(x + token * cols, norm, cols, dtypes.bfloat16, find)
 
 
 def kernel(call: Call) -> Kernel:
-    device, layout, (count, length) = call.device, call.params["layout"], call.outputs[0].shape
+    """Its epilogue is one that `Neighbours.gate_and_sum` knows."""
+    device, layout, (count, length, gated) = call.device, call.params["layout"], layers.sizes(call)
     steps, units = ceil_div(layout.cols, STEP), device.info.compute_units
     tokens = min(MOST_TOKENS, max(FEWEST_TOKENS, next_power_of_two(count)))
-    across, gated = ceil_div(count, tokens), call.params.get("gated", False)
+    across = ceil_div(count, tokens)
     tiles = across * ceil_div(length, MULTIPLIERS // 2 >> gated)
     grid, waves = max(1, min(units, tiles * steps // FEWEST_STEPS)), ceil_div(tiles, units)
     if tiles % waves == 0 and tiles // waves >= NEARLY_FULL * grid:
@@ -57,11 +57,12 @@ def kernel(call: Call) -> Kernel:
         Spec(device, dtypes.bfloat16, (across * tokens, steps * STEP)),
         Spec(device, dtypes.float32, (grid, MULTIPLIERS // 2, tokens)),
     )
-    x, words, around, out, slabs, parts = operands(call, *scratch)
+    x, words, norm, out, slabs, parts = operands(call, *scratch)
     how = compiled_for(call, *scratch)
-    lay = gpu.launch(device, quant_slabs, count, halves.GROUP, x, around, slabs, **how, tile=tokens)
+    lay = gpu.launch(device, quant_slabs, count, halves.GROUP, x, norm, slabs, **how, tile=tokens)
 
-    slab_bytes, residual = tokens * STEP // 2 * dtypes.bfloat16.itemsize, around.residual or out
+    out, residual = (out.out, (*out.others, out.out)[0]) if type(out) is Finishing else (out, out)
+    slab_bytes = tokens * STEP // 2 * dtypes.bfloat16.itemsize
     slots, coding = RING_BYTES // slab_bytes, layout.coding
     macros = {
         "BITS": coding.bits,

@@ -7,13 +7,14 @@ from crosswire import gpu, lang
 from crosswire.gpu.quant.blocks import QUAD, block_of, compiled_for
 from crosswire.gpu.quant.halves import GROUP, STEP, padded
 from crosswire.gpu.quant.in_fragments import Results, joining, quant_narrow
-from crosswire.gpu.quant.layers import operands
+from crosswire.gpu.quant.layers import operands, sizes
 from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Call, Handle, Kernel, Spec
 from crosswire.plugin.dtypes import bfloat16, float32
 from crosswire.plugin.gemm import folded
 from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.neighbours import neighbours_of
 from crosswire.plugin.quant import BLOCK, Layout
 from crosswire_cuda.device.card import on
 from crosswire_cuda.matmul import cublas
@@ -47,15 +48,15 @@ def quant_widen(
 
 
 def kernel(call: Call) -> Kernel:
-    device, layout, (tokens, length) = call.device, call.params["layout"], call.outputs[0].shape
-    cols, gated = padded(layout.cols), call.params.get("gated", False)
+    device, cols = call.device, padded(call.params["layout"].cols)
+    tokens, length, gated = sizes(call)
     count = ceil_div(length * cols * bfloat16.itemsize, PANEL_BYTES)
     height = min(length, ceil_div(length, count * PANEL_MULTIPLE) * PANEL_MULTIPLE)
-    direct = call.outputs[0].dtype == float32 and not gated and not call.params.get("added")
+    direct = call.outputs[0].dtype == float32 and not neighbours_of(call).epilogue
     scratch: tuple[Spec, ...]
     scratch = Spec(device, bfloat16, (tokens, cols)), Spec(device, bfloat16, (height, cols))
     scratch += (Spec(device, float32, (1 + gated, tokens, length)),) * (not direct)
-    x, words, around, out, narrowed, room, *rest = operands(call, *scratch)
+    x, words, norm, out, narrowed, room, *rest = operands(call, *scratch)
     sums, how = rest[0] if rest else out, compiled_for(call, *scratch)
 
     def panel(half: int, first: int) -> Run:
@@ -79,10 +80,8 @@ def kernel(call: Call) -> Kernel:
 
         return run
 
-    runs = [gpu.launch(device, quant_narrow, tokens, GROUP, x, around, narrowed, None, **how)]
+    runs = [gpu.launch(device, quant_narrow, tokens, GROUP, x, norm, narrowed, None, **how)]
     runs += [panel(half, first) for half in range(1 + gated) for first in range(0, length, height)]
     if not direct:
-        runs.append(
-            joining(call, Results(out, around.residual, sums, tokens, length), 1, how["index"])
-        )
+        runs.append(joining(call, Results(out, sums, tokens, length), 1, how["index"]))
     return gpu.kernel("widened for cuBLAS", *runs, scratch=scratch)

@@ -84,6 +84,10 @@ class SyclBackend(Exchange, GpuBackend):
             return Unsupported(info.drawback)
         if family == "kernel":
             return super().kernel(call)
+        if info.kind == "cpu" and family == "product":
+            from crosswire_sycl import products
+
+            return products.on_a_cpu(call)
         if info.kind == "cpu" or family in _CHOSEN_BY_HOOKS:
             return None
         try:
@@ -91,6 +95,11 @@ class SyclBackend(Exchange, GpuBackend):
         except PluginError as error:  # A driver fails to build one kernel, and dpnp can stand in.
             warnings.warn(f"{call} gets no kernel: {error}", PluginWarning, stacklevel=1)
             return Unsupported(str(error))
+
+    def takes_neighbours(self, call: Call) -> bool:
+        from crosswire_sycl import products
+
+        return products.takes(call)
 
     def processor(self, device: Device) -> Processor | None:
         info = device.info

@@ -28,7 +28,7 @@ _LEAST_WORK_FOR_BLAS = 1 << 24
 
 def kernel(call: Call) -> Answer:
     gemm, info, is_complex = folded(call), call.device.info, call.inputs[0].dtype.kind == "c"
-    if info.drawback or _suits_blas(call, gemm):
+    if info.drawback or suits_blas(call, gemm):
         return blas_layouts(call, gemm) or _library(call, gemm)
     if info.kind == "cpu" and not is_complex:
         return _blocked(call, gemm)
@@ -37,7 +37,7 @@ def kernel(call: Call) -> Answer:
     return launch.briefly(call.device, shared) if is_tiny and isinstance(shared, Kernel) else shared
 
 
-def _suits_blas(call: Call, gemm: Gemm) -> bool:
+def suits_blas(call: Call, gemm: Gemm) -> bool:
     kind, m, n = call.inputs[0].dtype.kind, gemm.a.lines, gemm.b.lines
     if call.device.info.kind == "cpu":
         return kind == "c" and call.operations > _SMALL_COMPLEX_OPERATIONS

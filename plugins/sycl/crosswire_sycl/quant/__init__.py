@@ -5,6 +5,7 @@ import numpy as np
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.journal import reporting
 from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.neighbours import Neighbours, neighbours_of
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout
 from crosswire_sycl.common import cgen
 from crosswire_sycl.common.sources import Defines, function, source
@@ -26,17 +27,20 @@ def kernel(call: Call) -> Answer:
     words = call.inputs[1 if multiplies else 0]
     if words.shape[2] != CPU_TILE:
         return Unsupported("the weights are laid out for another device")
-    if not multiplies:
-        return _rows(call)
-    tokens, rows = call.outputs[0].shape
-    whole_tiles = not (call.params.get("gated") and rows % CPU_TILE)
-    if call.op.name == "quant_layer" and not (tokens <= FEW_TOKENS and whole_tiles):
-        return Unsupported("a layer is one kernel for a few tokens and whole tiles")
-    return _by_tiles(call)
+    return _by_tiles(call) if multiplies else _rows(call)
+
+
+def takes(call: Call) -> bool:
+    """Whether a product is one kernel with its neighbours: for a few tokens, and whole tiles."""
+    around, (tokens, rows) = neighbours_of(call), call.outputs[0].shape
+    is_whole = around.parts == 1 or rows // 2 % CPU_TILE == 0
+    fits = call.inputs[1].shape[2] == CPU_TILE and tokens <= FEW_TOKENS and is_whole
+    return fits and around.gate_and_sum() is not None
 
 
 def _by_tiles(call: Call) -> Kernel:
-    info, (tokens, rows) = call.device.info, call.outputs[0].shape
+    info, around = call.device.info, neighbours_of(call)
+    tokens, rows = call.outputs[0].shape[0], call.outputs[0].shape[1] // around.parts
     many = info.sub_group_size >= LANES and tokens > 2 * FEW_TOKENS
     together = MANY_TOKENS if many else FEW_TOKENS if tokens > 1 else 1
     turns = ceil_div(tokens, together)
@@ -44,13 +48,13 @@ def _by_tiles(call: Call) -> Kernel:
     height = ceil_div(rows, wanted * CPU_TILE) * CPU_TILE
     bands = ceil_div(rows, height)
     run = launcher(
-        _function(call, "tiles", _product(call, together) | _layer(call)),
+        _function(call, "tiles", _product(call, together) | _layer(around)),
         (bands, turns),
         (1, 1),
-        len(call.inputs) + 2,
+        len(call.inputs) + len(around.inputs) + 2,
         tokens,
         height,
-        np.float32(call.params.get("eps") or 0),
+        np.float32(around.eps),
         _sizes(call),
         brief=is_brief(call),
         structs=("Sizes",) if turns == 1 else None,
@@ -90,7 +94,7 @@ def _sizes(call: Call) -> HostArray:
 
 def _product(call: Call, together: int) -> Defines:
     """The types of a product, which takes so many tokens through the weights together."""
-    given, result = call.inputs[0].dtype, call.outputs[0].dtype
+    given, result = call.inputs[0].dtype, neighbours_of(call).out.dtype
     return {
         "Element": cgen.storage(given),
         "Result": cgen.storage(result),
@@ -101,14 +105,14 @@ def _product(call: Call, together: int) -> Defines:
     }
 
 
-def _layer(call: Call) -> Defines:
+def _layer(around: Neighbours) -> Defines:
     """What is done around the product, if anything."""
-    defines: Defines = {"GATED": call.params.get("gated", False)}
+    defines: Defines = {"GATED": around.parts == 2}
     parameters = ""
-    if call.params.get("eps") is not None:
-        defines["NORMED"] = f"widen_{call.inputs[2].dtype}"
-        parameters += f"global const {cgen.storage(call.inputs[2].dtype)}* norm, "
-    if call.params.get("added"):
-        defines["ADDED(x)"] = cgen.load(call.inputs[-1].dtype, "x")
-        parameters += f"global const {cgen.storage(call.inputs[-1].dtype)}* residual, "
+    if around.norm:
+        defines["NORMED"] = f"widen_{around.norm.dtype}"
+        parameters += f"global const {cgen.storage(around.norm.dtype)}* norm, "
+    for residual in around.others:
+        defines["ADDED(x)"] = cgen.load(residual.dtype, "x")
+        parameters += f"global const {cgen.storage(residual.dtype)}* residual, "
     return defines | {"LAYER_PARAMETERS": parameters}

@@ -16,6 +16,7 @@ from crosswire.ops.fused import FUSED
 from crosswire.plugin import Call
 from crosswire.schedule.graph import Compute, Graph, processor_of
 from crosswire.schedule.passes.fuse import Fusability, fuse, long_columns
+from crosswire.schedule.passes.products import with_epilogues
 
 SMALLEST = 128 << 10
 """Bytes. A graph whose nodes all move fewer would not repay the planning, even in many calls."""
@@ -29,7 +30,7 @@ def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
 
     A graph that is to run ``once`` is merged only if it takes longer than that planning.
     """
-    fused = fuse(graph, fusable)
+    fused = with_epilogues(fuse(graph, fusable), fusable)
     large = [
         node.call
         for node in fused.nodes
@@ -41,7 +42,7 @@ def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
         ways = [fused]
         # What follows a reduction down columns may do better in the kernel after it.
         if any(c.op is FUSED and long_columns(c.shape, c.params["axis"]) for c in large):
-            ways.append(fuse(graph, fusable, ends_at_columns=True))
+            ways.append(with_epilogues(fuse(graph, fusable, ends_at_columns=True), fusable))
         searches = [Search(way, fusable, SMALLEST // 4) for way in ways]
         yield min(searches, key=Search.run).kernels.graph()
     yield fused

@@ -16,9 +16,7 @@ from crosswire.plugin.layout import Loops, broadcast_strides, fold, memory_order
 from crosswire.plugin.program import ROW_REDUCTIONS
 from crosswire.plugin.spec import row_major
 from crosswire.runtime.dispatch import SIGNATURES_KEPT
-
-THIN, SHALLOW = 4, 8
-"""A product with so few rows or columns, or so few terms in each sum, has no use for tiles."""
+from crosswire.schedule.passes.products import is_thin
 
 
 class Operands(Protocol):
@@ -215,7 +213,7 @@ def _product(call: Call) -> Definition | None:
     a = a if a.ndim > 1 else Spec(a.device, a.dtype, (1, *a.shape), (0, *a.strides))
     b = b if b.ndim > 1 else Spec(b.device, b.dtype, (*b.shape, 1), (*b.strides, 0))
     (m, k), n = a.shape[-2:], b.shape[-1]
-    if (min(m, n) > THIN and k > SHALLOW) or a.dtype.kind == "b":
+    if not is_thin(call) or a.dtype.kind == "b":
         return None
     count = max(a.ndim, b.ndim) - 2
     batch = call.outputs[0].shape[:count]

@@ -1,0 +1,22 @@
+"""Products with their neighbours. One that cuBLAS would take is left to it, and has none."""
+
+from crosswire.gpu import families
+from crosswire.plugin import Answer, Call
+from crosswire.plugin.gemm import folded
+from crosswire.plugin.neighbours import product_of
+from crosswire_cuda import matmul, quant
+
+
+def takes(call: Call) -> bool:
+    product = product_of(call)
+    if product.op.name == "matmul" and matmul.is_for_cublas(product, folded(product)):
+        return False
+    return families.takes_neighbours(call) and (
+        product.op.family != "quant" or quant.takes(product)
+    )
+
+
+def kernel(call: Call) -> Answer:
+    """None leaves the call to the shared kernels."""
+    product = product_of(call)
+    return quant.kernel(product) if product.op.family == "quant" and takes(call) else None
