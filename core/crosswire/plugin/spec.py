@@ -137,10 +137,10 @@ class Spec:
 
     @property
     def repeats(self) -> bool:
-        """Whether several of its elements are one in memory, as after broadcasting."""
-        return 0 in self.strides and any(
-            n > 1 and not s for n, s in zip(self.shape, self.strides, strict=True)
-        )
+        """Whether several of its elements may be one in memory, as in a broadcast or in windows."""
+        if self.contiguous or len(self.shape) < 2:
+            return self.strides == (0,) and self.size > 1
+        return self.size > 0 and _may_repeat(self.shape, self.strides)
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -184,3 +184,14 @@ def row_major(shape: Shape) -> Shape:
         strides = (step, *strides)
         step *= length or 1
     return strides
+
+
+@lru_cache(maxsize=1024)
+def _may_repeat(shape: Shape, strides: Shape) -> bool:
+    """Whether some axis steps within what the axes with shorter strides reach."""
+    reach = 0
+    for step, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and step <= reach:
+            return True
+        reach += step * (length - 1)
+    return False

@@ -252,7 +252,10 @@ def require_writable(x: Array) -> None:
             "where NumPy gives a view: write to asarray(x, copy=True)"
         )
     if x._spec.repeats:
-        raise ValueError("a broadcast view is read-only: write to asarray(x, copy=True)")
+        raise ValueError(
+            "a broadcast view, or one of overlapping windows, is read-only: write to "
+            "asarray(x, copy=True)"
+        )
 
 
 def _clobbers(target: Array, x: Array) -> bool:
