@@ -77,7 +77,7 @@ def test_a_float_argument_of_a_jitted_function_promotes_as_a_float():
     assert repr(cw.jit(edges)(x, 3.0)) == repr(edges(x, 3.0))
 
 
-@pytest.mark.parametrize("view", [np.imag, lambda x: np.split(x, 2)[0]])
+@pytest.mark.parametrize("view", [np.imag, lambda x: x.view("u1")])
 def test_what_numpy_gives_as_a_view_cannot_be_written_as_a_copy(view):
     with cw.fallback("allow"), pytest.raises(ValueError, match="read-only"):
         view(cw.asarray([1.0, 2.0]))[...] = 0

@@ -91,13 +91,13 @@ def test_numpy_sees_that_views_may_share_memory(x):
 
 
 def test_a_function_that_crosswire_lacks_is_a_fallback(x):
-    with cw.fallback("error"), pytest.raises(cw.UnsupportedError, match=r"numpy\.median"):
-        np.median(x, axis=0)
+    with cw.fallback("error"), pytest.raises(cw.UnsupportedError, match=r"scimath\.sqrt"):
+        np.emath.sqrt(x)
     with cw.fallback("allow"):
-        median, masked = np.median(x, axis=0), np.var(x, axis=0, where=x > -9)
-    assert median.device is masked.device is x.device
-    np.testing.assert_allclose(cw.to_numpy(median), np.median(HOST, axis=0))
-    np.testing.assert_allclose(cw.to_numpy(masked), np.var(HOST, axis=0))
+        roots, greatest = np.emath.sqrt(x), np.max(x * 1j, axis=0)
+    assert roots.device is greatest.device is x.device
+    np.testing.assert_allclose(cw.to_numpy(roots), np.emath.sqrt(HOST))
+    np.testing.assert_allclose(cw.to_numpy(greatest), np.max(HOST * 1j, axis=0))
 
 
 def test_operators_leave_strangers_their_turn(x):

@@ -190,6 +190,7 @@ newaxis = None
 
 _methods.bind()
 _interop.bind()
+globals().update(_interop.numpy_hooks.for_xarray())
 _former_names.install()
 
 __all__ = [

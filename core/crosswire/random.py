@@ -17,10 +17,11 @@ import numpy as np
 from crosswire.functions import reductions
 from crosswire.functions.creation import generate, new_spec
 from crosswire.functions.datatypes import finfo, iinfo
+from crosswire.functions.elementwise import where
 from crosswire.functions.joining import concat
 from crosswire.ops import checks
 from crosswire.ops.checks import ShapeLike
-from crosswire.plugin import DType, Program, Spec, dtypes
+from crosswire.plugin import DType, Program, Shape, Spec, dtypes
 from crosswire.plugin.dtypes import uint64
 from crosswire.plugin.program import Builder
 from crosswire.runtime import selection
@@ -31,8 +32,8 @@ from crosswire.runtime.selection import DeviceLike
 __all__ = ["Generator", "default_rng"]
 
 GAMMA = 0x9E3779B97F4A7C15
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_LAST_SHIFT = 31
+ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+LAST_SHIFT = 31
 TAIL_BITS = 40
 """The bits of a word that go into a logarithm. They let a normal value reach 7.5 deviations."""
 SLAB = 1 << 24
@@ -53,9 +54,9 @@ class _Words(Builder):
         draw = self.position() if draw is None else draw
         z = self("add", self.by("multiply", draw, of * GAMMA % 2**64), 0)
         z = self.by("add", z, which * GAMMA) if which else z
-        for shift, factor in _ROUNDS:
+        for shift, factor in ROUNDS:
             z = self.by("multiply", self("bitwise_xor", z, self.high(z, 64 - shift)), factor)
-        return self("bitwise_xor", z, self.high(z, 64 - _LAST_SHIFT))
+        return self("bitwise_xor", z, self.high(z, 64 - LAST_SHIFT))
 
     def high(self, word: int, bits: int) -> int:
         return self.by("bitwise_right_shift", word, 64 - bits)
@@ -237,8 +238,17 @@ class Generator:
         return state
 
 
+def below(rng: Generator, counts: Array, shape: Shape) -> Array:
+    """Uniform integers from 0 up to each of ``counts``, all uint64. A count of 0 is 2^64."""
+    spec = Spec(counts.device, uint64, shape)
+    drawn = rng._draw(_many_integers, spec, 0, counts, inputs=(uint64, uint64))
+    return where(counts == 0, rng._draw(_all_integers, spec, 0, inputs=(uint64,)), drawn)
+
+
 def default_rng(
-    seed: int | Sequence[int] | None = None, *, device: DeviceLike | None = None
+    seed: "int | Sequence[int] | np.random.SeedSequence | None" = None,
+    *,
+    device: DeviceLike | None = None,
 ) -> Generator:
     """A generator whose stream depends on ``seed`` alone; with None, on the system's entropy.
 
@@ -248,5 +258,6 @@ def default_rng(
     >>> float(first.random()) == float(second.random())
     True
     """
-    (state,) = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+    (state,) = sequence.generate_state(1, np.uint64)
     return Generator(int(state), None if device is None else selection.device(device))

@@ -77,7 +77,7 @@ def _from_any(obj: Any, wanted: DType | None, place: Device | None, copy: bool |
         if found := _from_other_library(obj, place):
             return _from_array(found[0], wanted, found[1], copy)
     elif copy is not False and hasattr(_first_leaf(obj), "_spec"):
-        return _from_parts(obj, wanted, place)
+        return from_parts(obj, wanted, place)
     return _from_host(obj, wanted, selection.device(place), copy)
 
 
@@ -87,7 +87,7 @@ def _first_leaf(obj: Any) -> Any:
     return obj
 
 
-def _from_parts(obj: Any, dtype: DType | None, device: Device | None) -> Array:
+def from_parts(obj: Any, dtype: DType | None, device: Device | None) -> Array:
     """A traced number, or a sequence of arrays, whose values must not go through the host."""
     if isinstance(obj, list | tuple):
         first = asarray(obj[0], dtype=dtype, device=device)

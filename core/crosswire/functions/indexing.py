@@ -57,7 +57,7 @@ def getitem(x: Array, key: Any) -> Array:
     if _BASIC.issuperset(map(type, parts)):
         view = _sliced(x, parts)
     else:
-        view, indices, axis = _select(x, parts)
+        view, indices, axis = select(x, parts)
         if indices:
             return apply(GATHER, view, *indices, axis=axis)
     # One element is a copy, as NumPy's scalar is, so that `x[0], x[1] = x[1], x[0]` swaps them.
@@ -76,7 +76,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     if _BASIC.issuperset(map(type, parts)):
         view, indices, axis = _sliced(x, parts), [], 0
     else:
-        view, indices, axis = _select(x, parts)
+        view, indices, axis = select(x, parts)
     if isinstance(value, _SEQUENCES):
         value = asarray(value, dtype=x.dtype, device=x.device)
     shape = selected_shape(view._spec, [i._spec for i in indices], axis) if indices else view.shape
@@ -132,7 +132,8 @@ def _is_plain_scatter(x: Array, index: Array, value: Any) -> bool:
     )
 
 
-def _select(x: Array, parts: tuple[Any, ...]) -> _Selection:
+def select(x: Array, parts: tuple[Any, ...]) -> _Selection:
+    """What the parts of a key address."""
     for part in parts:
         if isinstance(part, _FANCY):
             return _select_by_arrays(x, parts)

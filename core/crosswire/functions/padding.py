@@ -33,7 +33,7 @@ def pad(x: Array, /, pad_width: Any, mode: str = "constant", *, constant_values:
     """
     if mode not in MODES:
         raise ValueError(f"pad has the modes {', '.join(MODES)}, not {mode!r}")
-    widths = _widths(checks.plain(pad_width), spec_of(x).ndim)
+    widths = widths_of(pad_width, spec_of(x).ndim)
     if type(constant_values) is int and not constant_values:
         return _pad(x, widths=widths, mode=mode)
     if mode != "constant":
@@ -43,6 +43,11 @@ def pad(x: Array, /, pad_width: Any, mode: str = "constant", *, constant_values:
     else:
         values = astype(asarray(constant_values, device=x.device), x.dtype, copy=False)
     return _pad(x, broadcast_to(values, (x.ndim, 2)), widths=widths, mode=mode)
+
+
+def widths_of(pad_width: Any, ndim: int) -> Pairs:
+    """The widths before and after each axis."""
+    return _widths(checks.plain(pad_width), ndim)
 
 
 @lru_cache(maxsize=SIGNATURES_KEPT)

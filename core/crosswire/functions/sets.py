@@ -45,7 +45,7 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-def _unique(
+def distinct(
     x: Array, index: bool = False, inverse: bool = False, counts: bool = False
 ) -> list[Array]:
     """The distinct values, then each of the other results that is asked for."""
@@ -91,7 +91,7 @@ def unique_values(x: Array, /) -> Array:
     >>> print(cw.unique_values(cw.asarray([3, 1, 3])))
     [1 3]
     """
-    return _unique(x)[0]
+    return distinct(x)[0]
 
 
 def unique_counts(x: Array, /) -> UniqueCountsResult:
@@ -100,7 +100,7 @@ def unique_counts(x: Array, /) -> UniqueCountsResult:
     >>> print(*cw.unique_counts(cw.asarray([3, 1, 3])))
     [1 3] [1 2]
     """
-    return UniqueCountsResult(*_unique(x, counts=True))
+    return UniqueCountsResult(*distinct(x, counts=True))
 
 
 def unique_inverse(x: Array, /) -> UniqueInverseResult:
@@ -109,7 +109,7 @@ def unique_inverse(x: Array, /) -> UniqueInverseResult:
     >>> print(*cw.unique_inverse(cw.asarray([3, 1, 3])))
     [1 3] [1 0 1]
     """
-    return UniqueInverseResult(*_unique(x, inverse=True))
+    return UniqueInverseResult(*distinct(x, inverse=True))
 
 
 def unique_all(x: Array, /) -> UniqueAllResult:
@@ -118,7 +118,7 @@ def unique_all(x: Array, /) -> UniqueAllResult:
     >>> print(*cw.unique_all(cw.asarray([3, 1, 3])))
     [1 3] [1 0] [1 0 1] [1 2]
     """
-    return UniqueAllResult(*_unique(x, index=True, inverse=True, counts=True))
+    return UniqueAllResult(*distinct(x, index=True, inverse=True, counts=True))
 
 
 @composite

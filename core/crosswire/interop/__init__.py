@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from crosswire.interop import exporting, numpy_methods, numpy_protocols, pickling
+from crosswire.interop import exporting, numpy_hooks, pickling
 from crosswire.interop.flags import Flags
 from crosswire.plugin.exchange import INTERFACES
 from crosswire.runtime.array import Array
@@ -14,8 +14,6 @@ _PROTOCOLS = {
     "__dask_tokenize__": exporting.token,
     "to_numpy": exporting.on_request,
     "flags": property(Flags),
-    "__array_ufunc__": numpy_protocols.array_ufunc,
-    "__array_function__": numpy_protocols.array_function,
     # Above NumPy's arrays and below Dask's, which joins chunks by the function of the highest.
     "__array_priority__": 10,
     **{name: property(partial(exporting.interface, name=name)) for name in INTERFACES},
@@ -24,6 +22,6 @@ _PROTOCOLS = {
 
 def bind() -> None:
     """Give `Array` these protocols, and the methods that NumPy's arrays have."""
-    for name, member in (_PROTOCOLS | numpy_methods.METHODS).items():
+    for name, member in (_PROTOCOLS | numpy_hooks.stand_ins()).items():
         setattr(Array, name, member)
     pickling.bind()

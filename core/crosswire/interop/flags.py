@@ -42,6 +42,10 @@ class Flags:
         return self._array.T._spec.contiguous
 
     @property
+    def fnc(self) -> bool:
+        return self.f_contiguous and not self.c_contiguous
+
+    @property
     def owndata(self) -> bool:
         """By this, Dask knows to copy a small slice, which would keep its whole chunk alive."""
         return self._array._base is None or not self._array._base.ndim

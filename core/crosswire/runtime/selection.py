@@ -18,7 +18,7 @@ from crosswire.runtime.reference import REFERENCE
 DeviceLike: TypeAlias = Device | str
 
 _IN_USE: ContextVar[Device | None] = ContextVar("crosswire_device", default=None)
-in_use = _IN_USE.get
+in_use, start_using, stop_using = _IN_USE.get, _IN_USE.set, _IN_USE.reset
 """The device of the innermost `use`, or None."""
 LOAD_ON: ContextVar[Device | None] = ContextVar("crosswire_load_on", default=None)
 """The device of the innermost `load_on`."""

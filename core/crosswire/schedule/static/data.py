@@ -5,7 +5,7 @@ import math
 import sys
 import weakref
 from collections import namedtuple
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire.functions.host import synchronize
-from crosswire.plugin import Device
+from crosswire.plugin import Device, Spec
 from crosswire.quant import QuantizedArray
 from crosswire.random import Generator
 from crosswire.runtime.array import Array
@@ -62,6 +62,11 @@ def trusted() -> dict[int, Any]:
     return {id(x): x for x in (*known, *_CONSTANTS) if callable(x) and x not in (str, bytes)}
 
 
+def trust(functions: Iterable[Any]) -> None:
+    """Add to `trusted` the functions of a part of Crosswire that is imported later."""
+    trusted().update({id(x): x for x in functions})
+
+
 def is_untrusted(function: FunctionType) -> bool:
     """Whether it is one of Crosswire's own that no proof covers."""
     ours = function.__globals__.get("__name__", "").startswith("crosswire.")
@@ -80,7 +85,7 @@ def safe_attributes() -> frozenset[str]:
     """The attributes that lead from these values to nothing but such values."""
     kinds = (*HOLDERS, list, dict, tuple, float, complex)
     names = {name for kind in kinds for name in dir(kind) if not name.startswith("_")}
-    unsafe = {"flags", "format", "setflags", "to_scipy"}
+    unsafe = {"flags", "flat", "format", "setflags", "to_scipy", "tofile"}
     return frozenset({*names, *_ATTRIBUTES.split(), "parts"} - unsafe)
 
 
@@ -157,12 +162,14 @@ class FrozenArray(NamedTuple):
     ref: weakref.ref[Array]
     base: type
     """The type of its base, which changes when the array is made read-only."""
+    spec: Spec
+    """It changes when the array's ``shape`` is set."""
 
 
 def frozen(x: Any) -> Any:
     """What `is_unchanged` compares a value with. It keeps no array alive."""
     if isinstance(x, Array):
-        return FrozenArray(weakref.ref(x), type(x._base))
+        return FrozenArray(weakref.ref(x), type(x._base), x._spec)
     if isinstance(x, HOLDERS):
         return weakref.ref(x)
     if isinstance(x, tuple | list | dict | slice):
@@ -173,7 +180,8 @@ def frozen(x: Any) -> Any:
 def is_unchanged(x: Any, before: Any) -> bool:
     kind = type(before)
     if kind is FrozenArray:
-        return x is before.ref() and x is not None and type(x._base) is before.base
+        same = x is before.ref() and x is not None
+        return same and type(x._base) is before.base and x._spec is before.spec
     if kind is weakref.ref:
         return x is before() and x is not None
     if kind is _Container:

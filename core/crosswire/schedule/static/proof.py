@@ -104,9 +104,11 @@ class Proof:
         for variable, value in self._data.values():
             constants[f"was_{variable}"] = before = data.frozen(value)
             if type(before) is data.FrozenArray:
-                constants[f"was_{variable}"], constants[f"base_{variable}"] = before
+                constants[f"was_{variable}"], constants[f"base_{variable}"] = before[:2]
+                constants[f"spec_{variable}"] = before.spec
                 tests.append(f"{variable} is was_{variable}() is not None")
                 tests.append(f"type({variable}._base) is base_{variable}")
+                tests.append(f"{variable}._spec is spec_{variable}")
             elif type(before) is weakref.ref:
                 tests.append(f"{variable} is was_{variable}() is not None")
             else:

@@ -1,0 +1,47 @@
+"""The names of the public modules, which follow from the tables of routines."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from crosswire.numpy.arguments import Function
+from crosswire.numpy.exposing import exposed
+from crosswire.numpy.routines import ROUTINES, files
+from crosswire.schedule.static.data import trust
+
+MAKE_ARRAYS = frozenset(
+    {"empty", "zeros", "ones", "full", "empty_like", "zeros_like", "ones_like", "full_like"}
+    | {"array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "require"}
+    | {"arange", "linspace", "eye", "identity", "tri", "fromfunction", "fftfreq", "rfftfreq"}
+    | {"frombuffer", "fromfile", "fromiter", "fromstring", "genfromtxt", "loadtxt"}
+)
+"""They take ``device=`` and ``like=``."""
+_NOT_PURE = frozenset(
+    {*files.FUNCTIONS, "from_dlpack", "shares_memory", "may_share_memory", "as_strided", "require"}
+    | {"apply_along_axis", "apply_over_axes", "fromfunction", "mask_indices", "piecewise"}
+    | {"isfortran", "polyfit"}
+)
+"""They reach files or addresses, warn, or call a function, so `jit` never skips a call of one."""
+
+
+def functions_of(module: str) -> dict[str, Function]:
+    """The public functions that stand for those of one of NumPy's modules."""
+    functions = {
+        name: exposed(routine, f"crosswire.{module}", name, name in MAKE_ARRAYS)
+        for name, routine in ROUTINES[module].items()
+    }
+    trust(function for name, function in functions.items() if name not in _NOT_PURE)
+    return functions
+
+
+def missing_from(module: str) -> Callable[[str], Any]:
+    """A module's ``__getattr__``, which says where to find a name that only NumPy has."""
+
+    def missing(name: str) -> Any:
+        if name.startswith("_") or name not in dir(sys.modules[module]):
+            raise AttributeError(f"module 'crosswire.{module}' has no attribute {name!r}")
+        raise AttributeError(
+            f"crosswire.{module} has no {name}: use {module}.{name}, which works on the host"
+        )
+
+    return missing

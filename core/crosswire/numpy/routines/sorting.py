@@ -1,0 +1,128 @@
+"""NumPy's sorts, and its searches in what is sorted. A partition is a whole sort."""
+
+from typing import Any
+
+import crosswire as cw
+from crosswire.numpy.arguments import (
+    Lacking,
+    array,
+    arrays,
+    cast,
+    computed,
+    flattened,
+    held,
+    named,
+    parameter,
+    placed,
+    require,
+)
+from crosswire.ops import checks
+from crosswire.plugin import dtypes
+from crosswire.runtime.array import Array
+
+_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+
+
+def _real_keys(key: Array) -> list[Array]:
+    """Complex numbers go by their real parts, then their imaginary ones, with any NaN last."""
+    if key.dtype.kind != "c":
+        return [key]
+    return [key.imag, key.real, cw.isnan(key)]
+
+
+def order_by(keys: list[Array], axis: int = -1) -> Array:
+    """The stable order along an axis in which the last key counts most."""
+    first, *others = (part for key in keys for part in _real_keys(key))
+    order = cw.argsort(first, axis=axis)
+    for key in others:
+        step = cw.argsort(cw.take_along_axis(key, order, axis=axis), axis=axis)
+        order = cw.take_along_axis(order, step, axis=axis)
+    return order
+
+
+def _require_options(kind: Any, order: Any, stable: Any) -> None:
+    if kind not in _KINDS or order is not None or not (kind is None or stable is None):
+        raise Lacking(f"kind={kind!r}, order={order!r} and stable={stable!r}")
+
+
+def sort(
+    a: Array, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Array:
+    _require_options(kind, order, stable)
+    a, axis = flattened(a, axis)
+    if a.dtype.kind == "c":
+        return cw.take_along_axis(a, order_by([a], axis), axis=axis)
+    return cw.sort(a, axis=axis)
+
+
+def argsort(
+    a: Array, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Array:
+    _require_options(kind, order, stable)
+    a, axis = flattened(a if a.ndim else a[None], axis)
+    return order_by([a], axis)
+
+
+def lexsort(keys: Any, axis: int = -1) -> Array:
+    columns = arrays(*keys)
+    if not columns:
+        raise TypeError("lexsort needs at least one key")
+    if len({key.shape for key in columns}) > 1:
+        raise ValueError("the keys of lexsort need one shape")
+    if not columns[0].ndim and axis in (0, -1):
+        return computed(cw.zeros((), dtype=cw.int64))
+    return order_by(columns, axis)
+
+
+def sort_complex(a: Array) -> Array:
+    narrow = a.dtype == dtypes.complex64 or (a.dtype.kind in "iu" and a.itemsize <= 2)
+    return cast(sort(a), dtypes.complex64 if narrow else held(dtypes.complex128))
+
+
+def _require_kth(a: Array, kth: Any, axis: Any, kind: Any) -> None:
+    kth, length = parameter(kth), a.size if axis is None else a.shape[checks.one_axis(axis, a.ndim)]
+    if kind != "introselect" or kth.dtype.kind not in "iu" or kth.ndim > 1:
+        raise ValueError("a partition takes integers as kth, and the kind 'introselect'")
+    if a.size:
+        require((kth >= -length) & (kth < length), f"kth is out of range for a length of {length}")
+
+
+def partition(
+    a: Array, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Array:
+    _require_kth(a, kth, axis, kind)
+    return sort(a, axis, order=order)
+
+
+def argpartition(
+    a: Array, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Array:
+    _require_kth(a if a.ndim else a[None], kth, axis, kind)
+    return argsort(a, axis, order=order)
+
+
+def searchsorted(a: Array, v: Array, side: Any = "left", sorter: Any = None) -> Array:
+    sorter = None if sorter is None else array(sorter)
+    if sorter is not None:
+        checks.require_kind("a sorter", sorter.dtype, "iu")
+    return computed(cw.searchsorted(a, v, side=side, sorter=sorter))
+
+
+def digitize(x: Array, bins: Any, right: bool = False) -> Array:
+    edges = parameter(bins)
+    if edges.ndim != 1:
+        raise ValueError(f"the bins of digitize are a vector, not of shape {edges.shape}")
+    rising = (edges[1:] >= edges[:-1]).all()
+    require(rising | (edges[1:] <= edges[:-1]).all(), "the bins must only rise, or only fall")
+    side: Any = "left" if right else "right"
+    if not isinstance(edges, Array):
+        places = cw.searchsorted(placed(edges if rising else edges[::-1]), x, side=side)
+        return computed(places if rising else len(edges) - places)
+    places = cw.searchsorted(cw.where(rising, edges, edges[::-1]), x, side=side)
+    return computed(cw.where(rising, places, len(edges) - places))
+
+
+FUNCTIONS = {
+    **named(sort, argsort, lexsort, sort_complex, partition, argpartition),
+    **named(searchsorted, digitize),
+}

@@ -1,0 +1,130 @@
+"""Large arrays, which are fused, and values from the whole range of each dtype."""
+
+import numpy
+import pytest
+
+import crosswire as cw
+import crosswire.numpy as np
+from crosswire.numpy.fusing import FUSED_FROM
+
+EXACT = "frexp modf spacing fabs ldexp fmod fmax fmin heaviside"
+ROUNDED = "cbrt exp2 deg2rad rad2deg logaddexp2"
+
+
+def floats(dtype, seed):
+    """Random bits, and the values at which a formula changes."""
+    info = numpy.finfo(dtype)
+    edges = [0, 1, 2, 0.5, numpy.inf, numpy.nan, info.max, info.tiny, info.smallest_subnormal]
+    edges = numpy.array([*edges, 1 - info.epsneg, 2**14 * (1 - info.epsneg), 8, 27], dtype)
+    rng = numpy.random.default_rng(seed)
+    noise = numpy.frombuffer(rng.bytes(2000 * info.bits // 8), dtype)
+    noise = numpy.where(numpy.isnan(noise), edges[5], noise)
+    usual = rng.normal(0, 20, 1000).astype(dtype)
+    return numpy.concatenate([rng.permutation([*edges, *-edges] * 20), noise, usual], dtype=dtype)
+
+
+def compare_over_the_range(name, dtype):
+    args = [floats(dtype, seed) for seed in range(getattr(numpy, name).nin)]
+    if name == "ldexp":
+        most = 3 * numpy.finfo(dtype).maxexp
+        args[1] = numpy.random.default_rng(0).integers(-most, most, len(args[0]), "int32")
+        args[1][:2] = numpy.iinfo("int32").min, numpy.iinfo("int32").max
+    with numpy.errstate(all="ignore"):
+        expected = getattr(numpy, name)(*args)
+    with cw.fallback("error"):
+        got = getattr(np, name)(*map(cw.asarray, args))
+    info = numpy.finfo(dtype)
+    slack = {} if name in EXACT.split() else {"rtol": 4 * info.eps, "atol": info.smallest_subnormal}
+    if name == "logaddexp2":
+        slack["atol"] = 2 * info.eps  # Its two terms cancel near 0.
+    for ours, theirs in zip(
+        *[x if type(x) is tuple else [x] for x in (got, expected)], strict=True
+    ):
+        numpy.testing.assert_allclose(cw.to_numpy(ours), theirs, strict=True, **{"rtol": 0} | slack)
+
+
+@pytest.mark.parametrize("name", f"{EXACT} {ROUNDED}".split())
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("where", ["cpu", "reference"])
+def test_a_ufunc_is_right_for_every_kind_of_float(name, dtype, where):
+    with cw.use(where):
+        compare_over_the_range(name, dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", f"{EXACT} {ROUNDED}".split())
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_it_is_so_on_opencl(name, dtype, described_gpu):
+    with cw.use(described_gpu("plain")):
+        compare_over_the_range(name, dtype)
+
+
+@pytest.mark.parametrize("name", ["gcd", "lcm", "fmod", "bitwise_count"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
+def test_a_ufunc_is_right_for_every_integer(name, dtype):
+    info, rng = numpy.iinfo(dtype), numpy.random.default_rng(0)
+    values = [info.min, info.max, 0, 1, 6, info.max - 1, -1 * bool(info.min)] * 30
+    values += rng.integers(info.min, info.max, 200, dtype).tolist()
+    args = [rng.permutation(numpy.array(values, dtype)) for _ in range(getattr(numpy, name).nin)]
+    with numpy.errstate(all="ignore"), cw.use("cpu"):
+        got, expected = getattr(np, name)(*args), getattr(numpy, name)(*args)
+    numpy.testing.assert_array_equal(cw.to_numpy(got), expected, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("float32", 88), ("float64", 700)])
+def test_the_bessel_function_is_accurate_on_both_sides_of_its_border(dtype, most):
+    x = numpy.concatenate([numpy.linspace(-25, 25, 2001), [most]]).astype(dtype)
+    expected = numpy.i0(x.astype(float))
+    numpy.testing.assert_allclose(cw.to_numpy(np.i0(x)), expected, rtol=16 * numpy.finfo(dtype).eps)
+
+
+LARGE = """
+[f(gappy, axis=1) for f in (np.nansum, np.nanmean, np.nanvar, np.nanmin, np.nanargmax)]
+[np.nanstd(gappy, ddof=1), np.nancumsum(abs(gappy), 0), np.var(x, 0, where=x > 0), np.ptp(x, 1)]
+[np.average(x, 1, abs(x[0])), np.nanquantile(gappy, [0.1, 0.77], 0), np.percentile(x, 40)]
+[*np.histogram(x, 50), np.histogram(x, "auto")[0], np.histogram2d(x[0], x[1], 4)[0]]
+[np.bincount(ids, abs(x.ravel())), np.digitize(x, [-1, 0, 2]), np.lexsort((ids, ids % 7))]
+[*np.gradient(x, 0.5, edge_order=2), np.trapezoid(abs(x)), np.unwrap(x, period=40, discont=1)]
+[np.interp(x, np.sort(x[0]), x[1]), np.convolve(x.ravel(), x[0, :9], "same")]
+[np.polyval(x[0, :4], x), np.nanmedian(gappy, axis=1), np.add.reduceat(abs(x), [0, 9, 5], 1)]
+[np.maximum.accumulate(x.ravel()), np.bitwise_xor.reduce(ids)]
+[np.minimum.reduceat(x.ravel(), np.arange(0, x.size, 333)), np.hypot.reduce(x, 0)]
+[np.add.at(y := np.zeros(99, x.dtype), ids, abs(x.ravel())) or y, np.maximum.at(y, ids, 400) or y]
+[np.multiply.at(y := np.ones(10**6, x.dtype), ids[:99], 2) or y, np.isclose(x, gappy)]
+[np.select([x > 1, x < 0], [x, -x], 7), np.choose(ids % 2, [ids, 5]), np.nan_to_num(gappy)]
+[np.unpackbits(np.packbits(x > 0, 1), 1), np.sinc(x), np.cov(x[:5]), *np.triu_indices(200, 3)]
+[np.linspace(x[0], x[1], 300), np.insert(x, ids[:9], 1, 1), np.pad(x, 3, "linear_ramp")]
+""".strip().splitlines()
+
+
+def compare_large(line):
+    rng = numpy.random.default_rng(0)
+    x = rng.standard_normal((FUSED_FROM // 250 + 1, 251), "float32")
+    arrays = {
+        "x": x,
+        "gappy": numpy.where(x > 1.5, numpy.nan, x),
+        "ids": rng.integers(99, size=x.size),
+    }
+    ours = {name: cw.asarray(values, copy=True) for name, values in arrays.items()}
+    expected = eval(line, {"np": numpy, **arrays})
+    for _ in range(2):  # The second call replays a plan.
+        with cw.fallback("error"):
+            results = eval(line, {"np": np, **ours})
+        for got, wanted in zip(results, expected, strict=True):
+            assert got.dtype == wanted.dtype or not got.device.holds(wanted.dtype)
+            numpy.testing.assert_allclose(cw.to_numpy(got), wanted, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("line", LARGE)
+def test_a_large_array_gives_numpys_result(line):
+    with cw.use("cpu"):
+        compare_large(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [*LARGE[2:4], *[pytest.param(line, marks=pytest.mark.slow) for line in LARGE[:2] + LARGE[4:]]],
+)
+def test_it_does_so_on_a_gpu_without_float64(line, described_gpu):
+    with cw.use(described_gpu("bare")):
+        compare_large(line)
