@@ -130,12 +130,21 @@ def _of_cliffs(tables: Tables, backend: str) -> list[str]:
     return [_families(tables, DRAWN_FAMILIES), verdict, _cases(rows[:WORST_SHOWN])]
 
 
+_GROUPS_OF_FUNCTIONS = {
+    "small": "Small inputs",
+    "large": "Large inputs",
+    "crosswire.numpy, small": "What only `crosswire.numpy` has, small inputs",
+    "crosswire.numpy, large": "What only `crosswire.numpy` has, large inputs",
+}
+
+
 def _of_functions(tables: Tables, backend: str) -> list[str]:
     rows = sorted(_all_rows(tables.values()), key=functions.shortfall, reverse=True)
     behind = sum(functions.shortfall(row) > 1 for row in rows)
     means = [
-        f"- {size.title()} inputs, {report.means([row for row in rows if row.workload == size])}."
-        for size in ("small", "large")
+        f"- {title}, {report.means(group)}."
+        for workload, title in _GROUPS_OF_FUNCTIONS.items()
+        if (group := [row for row in rows if row.workload == workload])
     ]
     worst = []
     for row in rows[:WORST_SHOWN]:

@@ -2,61 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from operator import attrgetter, getitem, iadd
 from typing import Any
 
 import numpy as np
 
-from crosswire.bench import cases, peers, race
+from crosswire.bench import cases, numpy_functions, peers, race
+from crosswire.bench.inputs import SMALL_SIDE, Inputs, Recipe
 from crosswire.bench.peers import Library
 from crosswire.bench.timing import OURS, Loop, Row, heat
 from crosswire.ops.elementwise import ELEMENTWISE
-from crosswire.plugin import Device, HostArray, dtypes
+from crosswire.plugin import Device, HostArray
 
-SMALL_SIDE = 4
 LARGE_SIDE = {"gpu": 4096, "cpu": 2048}
 AGREEMENT = 1e-2
 """How near the library's result ours must be. The conformance kit is the strict check."""
 
-
-class Inputs:
-    """Host arrays of one size, named by their use. Most are square matrices."""
-
-    def __init__(self, side: int) -> None:
-        self.side, self.shape = side, (side, side)
-        self.x, self.y = (cases.values(self.shape, dtypes.float32, start) for start in (0, 1))
-        self.y[self.y == 0] = 1  # It is a divisor.
-        self.flat, self.row = self.x.ravel(), self.x[0]
-
-    @cached_property
-    def unit(self) -> HostArray:
-        """Between 0 and 1, where nearly every function is defined."""
-        return np.abs(self.x) / 7 + np.float32(0.01)
-
-    @cached_property
-    def whole(self) -> HostArray:
-        return cases.values(self.shape, dtypes.int32) % 16
-
-    @cached_property
-    def picks(self) -> HostArray:
-        return np.random.default_rng(0).integers(self.side, size=self.shape)
-
-    @cached_property
-    def matrix(self) -> HostArray:
-        """Positive definite with a determinant near 1, and smaller, as its work is cubic."""
-        n = max(SMALL_SIDE, self.side // 8)
-        part = self.x[:n, :n] / np.float32(4 * n)
-        return part + part.T + np.eye(n, dtype=np.float32)
-
-    @cached_property
-    def waves(self) -> HostArray:
-        return cases.values(self.shape, dtypes.complex64)
-
-
-Recipe = Callable[[Inputs], tuple[Any, ...]]
-"""The arguments of a call. A last dict holds those given by keyword."""
 
 _NEW = {"dtype": "float32"}
 _BINARY = (
@@ -152,6 +115,7 @@ _RECIPES: dict[str, Recipe] = {
     "broadcast_shapes": lambda i: (i.shape, (1,)),
 }
 RECIPES = {name: recipe for names, recipe in _RECIPES.items() for name in names.split()}
+RECIPES |= numpy_functions.RECIPES
 
 
 def _stored(x: Any, key: Any, value: Any) -> Any:
@@ -209,7 +173,10 @@ EXEMPTIONS = {
 """By backend, size and function: work that a right result needs, and that the library skips."""
 
 # Results that two right libraries may give differently: in no order, up to signs, or at random.
-_UNCOMPARED = ("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_")
+_UNCOMPARED = (
+    *("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_"),
+    *numpy_functions.UNCOMPARED,
+)
 
 
 def rows(device: Device, names: Sequence[str]) -> Iterator[Row]:
@@ -219,8 +186,9 @@ def rows(device: Device, names: Sequence[str]) -> Iterator[Row]:
     sides = {"small": SMALL_SIDE, "large": LARGE_SIDE.get(device.info.kind, LARGE_SIDE["gpu"])}
     for size, side in sides.items():
         inputs = Inputs(side)
-        for name in names:
-            row, results = Row(size, name, str(device)), {}
+        for name in sorted(names, key=_is_numpys):
+            group = f"crosswire.numpy, {size}" if _is_numpys(name) else size
+            row, results = Row(group, name, str(device)), {}
             with ours.xp.use(device), heat(row, device) as enter:
                 for library in libraries:
                     with row.attempt(library.name):
@@ -231,6 +199,10 @@ def rows(device: Device, names: Sequence[str]) -> Iterator[Row]:
             if 1 < shortfall(row) < math.inf:
                 row.exemption = EXEMPTIONS.get((device.backend, size, name), "")
             yield row
+
+
+def _is_numpys(name: str) -> bool:
+    return name.startswith(numpy_functions.PREFIX)
 
 
 def _compare(row: Row, ours: HostArray, theirs: Sequence[HostArray]) -> None:
@@ -251,7 +223,7 @@ def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, L
     def place(arg: Any) -> Any:
         if isinstance(arg, list):
             return [place(item) for item in arg]
-        if isinstance(arg, str) and hasattr(np, arg):
+        if isinstance(arg, str) and arg in np.sctypeDict:
             return np.dtype(arg)
         return library.put(np.ascontiguousarray(arg)) if isinstance(arg, np.ndarray) else arg
 
@@ -260,6 +232,7 @@ def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, L
     sets = [place(args) for _ in range(race.copies(library.device, nbytes))]
     result = function(*sets[0], **keywords)
     result = result[0] if isinstance(result, tuple | list) else result
+    result = sets[0][0] if result is None else result  # It has written into its first argument.
     # Later calls may write into it. What is no array, such as a dtype, is not compared.
     is_array = hasattr(result, "device")
     first = np.array(
@@ -270,6 +243,12 @@ def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, L
 
 
 def _function(library: Library, name: str) -> Callable[..., Any]:
+    if _is_numpys(name):
+        xp = import_module("crosswire.numpy") if library.name == OURS else library.xp
+        path = name.removeprefix(numpy_functions.PREFIX)
+        if path.startswith("random."):
+            xp, path = xp.random.default_rng(0), path.removeprefix("random.")
+        return attrgetter(path)(xp)
     if name == "to_numpy":
         return np.array if library.xp is np else library.fetch
     if name == "asarray(host)":

@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
+from pathlib import Path
 
-from crosswire.bench import cliffs, functions, peers, programs, report, workloads
+from crosswire.bench import cliffs, functions, npbench, peers, programs, report, workloads
 from crosswire.bench.cases import Case
 from crosswire.bench.race import race
 from crosswire.bench.suite import running
@@ -24,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mode.add_argument("--all", action="store_true", help="every public function, worst first")
     mode.add_argument("--random", type=int, metavar="SEED", help="search random cases for cliffs")
     mode.add_argument("--matrix", nargs="+", metavar="FILE", help="Matrix Market files to multiply")
+    mode.add_argument("--npbench", type=Path, metavar="FOLDER", help="run a checkout of NPBench")
+    parser.add_argument("--preset", choices=npbench.PRESETS, default="M", help="NPBench's sizes")
     parser.add_argument("--count", type=int, default=20, help="random cases of each workload")
     parser.add_argument("--match", default="", metavar="TEXT", help="only cases with this text")
     parser.add_argument("--peers", default="", metavar="A,B", help="only these peers, or none")
@@ -50,6 +53,9 @@ def run(args: argparse.Namespace) -> int:
                 show(report.line(row))
                 rows.append(row)
             show(report.means(rows[start:]))
+        if args.npbench:
+            show(report.heading(f"{device}: the better way, without the loops over elements"))
+            show("\n".join([*map(report.line, best := npbench.better(rows)), report.means(best)]))
         if args.random is not None and not selections(args):
             _show_worst(rows, device, show)
         everything += rows
@@ -67,8 +73,13 @@ def selections(args: argparse.Namespace) -> list[running.Selection]:
 
 def groups(args: argparse.Namespace, device: Device) -> Iterator[tuple[str, Iterable[Row]]]:
     """The title and the rows of each table that these arguments ask for."""
+    if args.npbench:
+        chosen = [n for n in _checked(args.names, npbench.names(args.npbench)) if args.match in n]
+        yield f"NPBench {args.preset}", npbench.rows(args.npbench, chosen, args.preset, device)
+        return
     if args.all:
-        rows = functions.rows(device, _checked(args.names, functions.RECIPES))
+        chosen = [name for name in _checked(args.names, functions.RECIPES) if args.match in name]
+        rows = functions.rows(device, chosen)
         for size, group in groupby(rows, lambda row: row.workload):
             yield f"every function, {size}", group
         return
