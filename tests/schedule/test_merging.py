@@ -121,6 +121,42 @@ def test_these_are_one_kernel(merger, by_lot, name):
     check(PROGRAMS[name], normal(37, 70))
 
 
+@pytest.mark.parametrize("axis", [None, 0, 2, (0, 2)])
+def test_what_is_both_stored_and_reduced_takes_one_kernel(merger, by_lot, axis):
+    def step(xp, x):
+        y = xp.roll(x, 1, axis=2) * x - 1
+        return y, xp.sum(y * y, axis=axis)
+
+    x = normal(18, 5, 70)
+    for seed in range(2 if merger.backend == "opencl" else 12):
+        by_lot(seed)
+        results, names = launched(partial(step, cw), cw.asarray(x))
+        assert len(names) == 1
+        for got, truth in zip(results, step(np, x.astype(np.float64)), strict=True):
+            np.testing.assert_allclose(cw.to_numpy(got), truth, rtol=2e-5, atol=2e-5)
+
+
+def test_a_stack_of_the_states_of_a_recurrence_is_right(merger, by_lot):
+    def states(xp, x):
+        found = [x[0]]
+        for k in range(1, 6):
+            found.append(xp.tanh(found[-1]) * x[k] + 1)
+        return xp.stack([xp.sum(each, axis=-1) for each in found], axis=1)
+
+    for seed in range(2 if merger.backend == "opencl" else 6):
+        by_lot(seed)
+        check(states, normal(6, 37, 20), most_kernels=7)
+
+
+def test_kernels_that_compute_the_same_temporary_are_joined(merger):
+    def sums(t, w):
+        waves = cw.cos(w[:, None] * t)
+        return waves @ t, cw.sum(waves * waves, axis=1)
+
+    _, names = launched(sums, cw.asarray(normal(2000)), cw.asarray(normal(300)))
+    assert len(names) == 1
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_search_finds_the_first_of_equals_and_of_nans(merger, by_lot, seed):
     x = np.random.default_rng(seed).integers(0, 3, (6, 50, 40)).astype(np.float32)

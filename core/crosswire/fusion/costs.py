@@ -6,6 +6,7 @@ Work is counted in *operations*: the time of one float32 addition in one lane.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from crosswire.fusion import indices, terms
 from crosswire.fusion.programs import LoopProgram, accesses, loops_in
@@ -67,27 +68,53 @@ def points(axes: Iterable[Term]) -> int:
     return math.prod([ceil_div(axis.data.size, axis.data.span) for axis in axes])
 
 
-def shares(program: LoopProgram, found: list[Term]) -> dict[Term, float]:
-    """At what share of its points each term is computed, which is less than 1 in a choice."""
+class Use(NamedTuple):
+    """A term is computed at this share of the points of these axes."""
+
+    share: float
+    axes: frozenset[Term]
+
+    @property
+    def times(self) -> float:
+        return self.share * points(self.axes)
+
+
+def uses(program: LoopProgram, found: list[Term]) -> dict[Term, Use]:
+    """A term that only choices need is computed anew in each arm, wherever that is taken."""
     if not any(term.op == "choice" for term in found):
-        return dict.fromkeys(found, 1.0)
-    share = dict.fromkeys(program.roots, 1.0)
+        return {term: Use(1.0, term.free) for term in found}
+    always = {(): Use(1.0, terms.NOTHING)}
+    arms: dict[Term, dict[tuple[object, ...], Use]] = dict.fromkeys(program.roots, always)
+    result = {}
     for term in reversed(found):
-        given = [share[term]] * len(term.args)
+        own = always if () in arms[term] else arms[term]
+        share = min(1.0, sum([use.share for use in own.values()]))
+        tested = terms.NOTHING.union(*[use.axes for use in own.values()])
+        result[term], given = Use(share, term.free | tested), [own] * len(term.args)
         if term.op == "choice":
-            fails = [-low / (high - low + 1) for low, high, _ in [x.bounds for x in term.args[2:]]]
-            given[0] *= max(0, 1 - sum(fails)) + MIXED_SHARE
-            given[1] *= 1 if term.args[1].op == "choice" else min(1, sum(fails)) + MIXED_SHARE
-        for arg, part in zip(term.args, given, strict=True):
-            share[arg] = min(1, max(share.get(arg, 0), part))
-    return share
+            tests = term.args[2:]
+            tested = tested.union(*[test.free for test in tests])
+            for k, part in enumerate(_taken(term)):
+                given[k] = {(k, *tests): Use(min(1.0, share * part), tested)}
+        for arg, new in zip(term.args, given, strict=True):
+            old = arms.get(arg, new)
+            arms[arg] = new if old is new else old | new
+    return result
+
+
+def _taken(choice: Term) -> tuple[float, float]:
+    """The share of its points at which a choice computes each arm."""
+    fails = sum([-low / (high - low + 1) for low, high, _ in [x.bounds for x in choice.args[2:]]])
+    otherwise = 1 if choice.args[1].op == "choice" else min(1, fails) + MIXED_SHARE
+    return max(0, 1 - fails) + MIXED_SHARE, otherwise
 
 
 def traffic(program: LoopProgram, found: list[Term]) -> dict[int, float]:
     """The bytes that must move between each operand and the processor."""
-    touched, share = defaultdict[int, float](float), shares(program, found)
+    touched, used = defaultdict[int, float](float), uses(program, found)
     for operand, index in accesses(program, found):
-        touched[operand] += share[index] * math.prod([axis.data.size for axis in index.free])
+        share = min(1.0, used[index].times / points(index.free))
+        touched[operand] += share * math.prod([axis.data.size for axis in index.free])
     moved = {}
     for operand, count in touched.items():
         dtype, size, _ = program.operands[operand]
@@ -114,18 +141,18 @@ def least(program: LoopProgram, processor: Processor) -> float:
 
 def arithmetic(program: LoopProgram, processor: Processor) -> float:
     """The microseconds that no schedule is likely to beat, even if tiles save half the work."""
-    share = shares(program, found := terms.walk(program.roots))
+    used = uses(program, found := terms.walk(program.roots))
     values = [term for term in found if term.op == "apply"]
-    work = sum([operations(t, processor) * points(t.free) * share[t] for t in values])
+    work = sum([operations(term, processor) * used[term].times for term in values])
     return max(least(program, processor), work / 2 / processor.operations_per_us)
 
 
 def unfused(program: LoopProgram, processor: Processor) -> float:
     """The microseconds of the kernel that a backend has for one op, or one row of them."""
-    share = shares(program, found := terms.walk(program.roots))
+    used = uses(program, found := terms.walk(program.roots))
     loops, stored = loops_in(found), [points(store.axes) for store in program.stores]
     size = max([*stored, *[points(each.free) * points(each.data.axes) for each in loops]])
-    work = sum([_unfused_work(term, processor) * share[term] for term in found])
+    work = sum([_unfused_work(term, processor) * used[term].times for term in found])
     nbytes = sum((moved := traffic(program, found)).values())
     if down := [each for each in loops if _runs_down_columns(each)]:
         walks = len({each.height for each in down}) + (size in stored)
@@ -137,15 +164,16 @@ def unfused(program: LoopProgram, processor: Processor) -> float:
 
 
 def _unfused_work(term: Term, processor: Processor) -> float:
-    count, own = points(term.free), operations(term, processor)
+    """At each point at which the term is computed."""
+    own = operations(term, processor)
     match term.op:
         case "reduce":
-            return min(own, 6) * count * points(term.data.axes)
+            return min(own, 6) * points(term.data.axes)
         case "load":
-            return 2 * max(len(term.free), 1) * count
+            return 2 * max(len(term.free), 1)
         case "picked":
-            return (own + 3 * GATHER) * count
-    return own * count if term.op in ("apply", "scan") else 0
+            return own + 3 * GATHER
+    return own if term.op in ("apply", "scan") else 0
 
 
 def _runs_down_columns(state: Term) -> bool:

@@ -6,7 +6,7 @@ reach past the end of an axis, it is moved back to overlap the one before.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from crosswire.fusion import indices, reductions, terms
@@ -33,6 +33,19 @@ class Store(NamedTuple):
     offset: Term
     value: Term
 
+    @property
+    def roots(self) -> tuple[Term, Term]:
+        return self.value, self.offset
+
+    @property
+    def height(self) -> int:
+        return max(self.value.height, self.offset.height)
+
+    def replaced(self, new: Mapping[Term, Term]) -> "Store":
+        return self._replace(
+            offset=new.get(self.offset, self.offset), value=new.get(self.value, self.value)
+        )
+
 
 class Memory(NamedTuple):
     """What a program knows of an operand."""
@@ -50,7 +63,7 @@ class LoopProgram(NamedTuple):
 
     @property
     def roots(self) -> list[Term]:
-        return [term for store in self.stores for term in (store.value, store.offset)]
+        return [term for store in self.stores for term in store.roots]
 
     @property
     def common_axes(self) -> list[Term]:
@@ -63,8 +76,7 @@ class LoopProgram(NamedTuple):
     def changed(self, change: Callable[[Term], Term]) -> "LoopProgram":
         """With a change applied to each term, from the leaves up."""
         new = terms.rewritten(self.roots, change)
-        stores = [s._replace(offset=new[s.offset], value=new[s.value]) for s in self.stores]
-        return self._replace(stores=tuple(stores))
+        return self._replace(stores=tuple([store.replaced(new) for store in self.stores]))
 
     def tiled(self, axis: Term, count: int, spacing: int = 1) -> tuple["LoopProgram", Term | None]:
         """With ``count`` positions of one of the stores' axes at a time, and the axis of those."""
@@ -72,10 +84,10 @@ class LoopProgram(NamedTuple):
             return self, axis
         new, places = reductions.stepped(axis, count, spacing)
         found, stores = reductions.copies(self.roots, axis, places), []
-        for operand, axes, index, value in self.stores:
-            left = tuple([a for a in [new if each is axis else each for each in axes] if a])
-            for each in found if axis in axes else found[:1]:
-                stores.append(Store(operand, left, each.get(index, index), each.get(value, value)))
+        for store in self.stores:
+            left = tuple([a for a in [new if each is axis else each for each in store.axes] if a])
+            for each in found if axis in store.axes else found[:1]:
+                stores.append(store.replaced(each)._replace(axes=left))
         return self._replace(stores=tuple(stores)), new
 
 
@@ -159,6 +171,54 @@ def short_axes_unrolled(program: LoopProgram, stored: int, reduced: int, most: i
     return program
 
 
+def stacks_unrolled(program: LoopProgram, longest: int, most: int) -> LoopProgram:
+    """Without the short axes that alone decide choices, whose arms can then share their work."""
+    found = terms.walk(program.roots)
+    tests = [test for term in found if term.op == "choice" for test in term.args[2:]]
+    for axis in dict.fromkeys([a for test in tests if len(test.free) == 1 for a in test.free]):
+        is_stored = any(axis in store.axes for store in program.stores)
+        is_scanned = any(term.op == "scan" and term.args[0] is axis for term in found)
+        if axis.data.size <= longest and is_stored and not is_scanned:
+            unrolled = program.tiled(axis, axis.data.size)[0]
+            program = unrolled if len(terms.walk(unrolled.roots)) <= most else program
+    return program
+
+
+def stores_in_loops(program: LoopProgram) -> LoopProgram:
+    """Each store that has loops like a reduction's, and need not wait for it, takes its axes.
+
+    The two then run in one loop, and what they have in common is computed once.
+    """
+    outer, stores = frozenset(program.common_axes), []
+    if all(len(store.axes) == len(outer) for store in program.stores):
+        return program
+    certain = terms.walk(program.roots, into_arms=False)
+    states = [each for each in loops_in(certain) if each.free <= outer]
+    for store in program.stores:
+        own = [axis for axis in store.axes if axis not in outer]
+        alike = [
+            each.data.axes
+            for each in states
+            if each.height > store.height and _lengths(each.data.axes) == _lengths(own)
+        ]
+        # A reduction inside the store's loop may have the very axes that the store would take.
+        if alike and not loops_in(terms.walk(store.roots, lambda term: term.free - outer)):
+            store = _renamed(store, dict(zip(own, alike[0], strict=True)))
+        stores.append(store)
+    return program._replace(stores=tuple(stores))
+
+
+def _renamed(store: Store, axes: dict[Term, Term]) -> Store:
+    for old, new in axes.items():
+        (found,) = reductions.copies(store.roots, old, [new])
+        store = store.replaced(found)
+    return store._replace(axes=tuple([axes.get(axis, axis) for axis in store.axes]))
+
+
+def _lengths(axes: Iterable[Term]) -> list[tuple[int, int]]:
+    return [(axis.data.size, axis.data.span) for axis in axes]
+
+
 def scans_run(program: LoopProgram, outer: Sequence[Term]) -> bool:
     """Whether each scan is computed in order, by the one loop of a reduction or of some stores."""
     found, certain = terms.walk(program.roots), set(terms.walk(program.roots, into_arms=False))
@@ -182,14 +242,15 @@ def scans_run(program: LoopProgram, outer: Sequence[Term]) -> bool:
 def separable(program: LoopProgram) -> list[Term]:
     """The reductions of a program that `in_parts` can cut, or nothing.
 
-    They share their loops, none needs another, and each result is stored after them.
+    They share their loops, none needs another, and each result is stored in them or after them.
     """
     outer, found = frozenset(program.common_axes), terms.walk(program.roots)
     states = [each for each in loops_in(found) if each.free <= outer]
     certain = terms.walk(program.roots, into_arms=False)
     fits = (
         len({(each.data.axes, each.height) for each in states}) == 1
-        and all(len(store.axes) == len(outer) for store in program.stores)
+        and all({*s.axes} - outer in (set(), {*states[0].data.axes}) for s in program.stores)
+        and all(len(s.axes) == len(outer) or s.height < states[0].height for s in program.stores)
         and all(each in certain and not each.data.joins for each in states)
         and not any(term.op == "scan" for term in found)
     )
@@ -212,10 +273,12 @@ def in_parts(
     place = indices.linear(0, [(start, 1), (inside, 1)])
     counts = indices.linear(0, [(place, 1), (number, -length)])
     axes = tuple([inside if axis is whole else axis for axis in how.axes])
-    (new,) = reductions.copies([e for each in states for e in each.args[1:]], whole, [place])
+    early = [store for store in program.stores if whole in store.axes]
+    roots = [*[e for each in states for e in each.args[1:]], *[x for s in early for x in s.roots]]
+    (new,) = reductions.copies(roots, whole, [place])
     joining, strides = indices.axis(Axis(1, _PART, count)), row_major((count, *sizes))
     scratch: dict[DType, int] = {}
-    stores, joined = [], {}
+    stores, joined = [s.replaced(new)._replace(axes=(number, *outer, *axes)) for s in early], {}
     for state in states:
         elements = [
             reductions.element(*each.args[2:], position=each.args[0], counts=counts)
@@ -235,8 +298,8 @@ def in_parts(
         joins = Reducing(state.data.total, (joining,), joins=True)
         joined[state] = reductions.reduce(joins, indices.ZERO, [reductions.element(*loads)])
     operands = (*program.operands, *[Memory(dtype, n) for dtype, n in scratch.items()])
-    second = program.changed(lambda term: joined.get(term, term))
-    return LoopProgram(operands, tuple(stores)), second._replace(operands=operands)
+    second = LoopProgram(operands, tuple([s for s in program.stores if s not in early]))
+    return LoopProgram(operands, tuple(stores)), second.changed(lambda t: joined.get(t, t))
 
 
 def transposing(program: LoopProgram, lane: Term) -> list[LoopProgram]:

@@ -50,8 +50,11 @@ def quickest(program: LoopProgram, processor: Processor) -> Launches:
 
 def options(program: LoopProgram, processor: Processor) -> Iterator[Launches]:
     """The ways to run a program, from the likeliest."""
-    usual = unrolled = programs.short_axes_unrolled(program, TINY_AXIS, TINY_AXIS, MOST_TERMS)
+    usual = programs.short_axes_unrolled(program, TINY_AXIS, TINY_AXIS, MOST_TERMS)
+    usual = programs.stores_in_loops(usual)
     yield from _single(usual, processor)
+    if (unrolled := programs.stacks_unrolled(usual, SHORT_LOOP, MOST_TERMS)) != usual:
+        yield from _single(unrolled, processor)
     for stored in (TINY_AXIS, SHORT_AXIS):
         more = programs.short_axes_unrolled(unrolled, stored, SHORT_LOOP, MOST_TERMS)
         if more != unrolled:

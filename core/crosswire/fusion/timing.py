@@ -99,11 +99,12 @@ class _WorkItem:
     def __init__(self, schedule: Schedule, processor: Processor) -> None:
         self._schedule, self._processor, program = schedule, processor, schedule.program
         self._outer, self._terms = frozenset(schedule.outer), terms.walk(program.roots)
-        self._share, self._states = costs.shares(program, self._terms), loops_in(self._terms)
+        self._uses, self._states = costs.uses(program, self._terms), loops_in(self._terms)
         self._loops = {(x.data.axes, x.height): x.free <= self._outer for x in self._states}
         """Whether each is inside no other. Those of the stores have height 0."""
         for store in program.stores:
-            if inner := tuple([axis for axis in store.axes if axis not in self._outer]):
+            inner = tuple([axis for axis in store.axes if axis not in self._outer])
+            if inner and not any(inner == axes for axes, _ in self._loops):
                 self._loops[inner, 0] = True
         self._outermost = [loop for loop, is_outermost in self._loops.items() if is_outermost]
         self._shared = {axes[-1] for axes, _ in self._outermost}
@@ -136,7 +137,8 @@ class _WorkItem:
         stride = indices.slope(index, lane) if lane else 0
         if stride and lane and schedule.spacing == 1:
             stride *= lane.data.span
-        count = self._times(index.free) * self._share[index]
+        share, axes = self._uses[index]
+        count = self._times(axes) * share
         return _Access(operand, index, count, lane, stride and abs(stride), width)
 
     def _itemsize(self, access: _Access) -> int:
@@ -149,14 +151,14 @@ class _WorkItem:
         work += sum([3 * self._times(frozenset(axes)) for axes, _ in self._loops])
         joins = (schedule.team.bit_length() - 1) * (3 if schedule.apart == 1 else 24)
         for term in self._terms:
-            own, axes = costs.operations(term, processor), term.free
+            own, (share, axes) = costs.operations(term, processor), self._uses[term]
             if term.op == "reduce" and term.data.axes:
-                work += joins * own / (len(term.args) - 1) * (axes <= self._outer)
+                work += joins * own / (len(term.args) - 1) * (term.free <= self._outer)
                 axes = axes.union(term.data.axes)
             if term.op == "scan" and processor.in_vectors:
                 own += 2 * joins
             own += CALL * (term.op == "apply" and term.data in processor.called)
-            work += own * self._times(axes) * self._share[term]
+            work += own * self._times(axes) * share
         return work
 
     def crowding(self) -> float:

@@ -1,11 +1,10 @@
 """Writes a scheduled loop program as a group-level kernel.
 
 Each term is computed in the outermost loop that has all its axes. Reductions that have the same
-axes share a loop, and choices that have the same tests share a branch.
+axes share a loop, with the stores that have those too, and choices that have the same tests share a branch.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -79,18 +78,18 @@ class _Writer:
         """Whether every work-item of the group is here, in no loop and in no arm of a choice."""
         self._team, local = lang.Team(schedule.team, schedule.apart), lang.local_id()
         self._member = local if schedule.team == schedule.group else self._team.member
+        self._stores: dict[tuple[Term, ...], list[Store]] = {}
+        """Those that are yet to be written, by the axes of their loops."""
+        for store in schedule.program.stores:
+            inner = tuple([axis for axis in store.axes if axis not in self._bound])
+            self._stores.setdefault(inner, []).append(store)
 
     def write(self) -> None:
         self._place()
-        loops = defaultdict[tuple[Term, ...], list[Store]](list)
-        for store in self._schedule.program.stores:
-            loops[tuple([axis for axis in store.axes if axis not in self._bound])].append(store)
         self._compute(self._schedule.program.roots)
-        for axes, stores in loops.items():
-            roots = [term for store in stores for term in (store.value, store.offset)]
-            is_shared = bool(axes) and self._schedule.sharing(axes[-1]) > 1
-            take = partial(self._store, stores, is_shared or self._member == 0)
-            self._loops(axes, roots, (), take, None, True)
+        for axes, stores in self._stores.items():
+            roots = [term for store in stores for term in store.roots]
+            self._loops(axes, roots, (), partial(self._store, axes, stores), None, True)
 
     def _place(self) -> None:
         """Find this work-item's point of the outer axes. Those past the end repeat the last."""
@@ -186,7 +185,7 @@ class _Writer:
         )
         self._values.update(zip(choices, found, strict=True))
 
-    def _store(self, stores: list[Store], takes_part: Any, state: Any, counts: Any) -> Any:
+    def _store(self, axes: Sequence[Term], stores: list[Store], state: Any, counts: Any) -> Any:
         def store() -> None:
             values = {(each.operand, each.offset): self._values[each.value] for each in stores}
             runs = self._runs([*values])
@@ -195,19 +194,26 @@ class _Writer:
                     start = self._given.operand(operand) + self._values[index]
                     start.store([values[operand, each] for each in run])
 
-        control.branch(takes_part & counts, store, lambda: None)
+        is_shared = bool(axes) and self._schedule.sharing(axes[-1]) > 1
+        control.branch((is_shared or self._member == 0) & counts, store, lambda: None)
         return state
 
     def _reduce(self, reductions: list[Term]) -> None:
         totals, axes = [each.data.total for each in reductions], reductions[0].data.axes
+        waiting = self._stores.get(axes, []) if self._is_outermost else []
+        are_ready = waiting and all(store.height < reductions[0].height for store in waiting)
+        stores = self._stores.pop(axes) if are_ready else []
 
         def take(old: list[Any], counts: Any) -> list[Any]:
+            if stores:
+                self._store(axes, stores, None, counts)
             given = counts, self._values, self._processor.has_fma
             return [states.taken(x, at, *given) for x, at in zip(reductions, old, strict=True)]
 
         elements = [element for each in reductions for element in each.args[1:]]
+        roots = [*elements, *[term for store in stores for term in store.roots]]
         empty = [total.empty() for total in totals]
-        found = self._loops(axes, elements, empty, take, states.joiner(totals), self._is_outermost)
+        found = self._loops(axes, roots, empty, take, states.joiner(totals), self._is_outermost)
         if self._is_outermost and self._schedule.sharing(axes[-1]) > 1:
             found = states.joined_in(self._team, totals, found)
         self._values.update(zip(reductions, found, strict=True))

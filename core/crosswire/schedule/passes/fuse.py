@@ -35,13 +35,13 @@ _CHEAP = frozenset(
 
 
 def fuse(
-    graph: Graph, fusable: Fusability, most_read: float = math.inf, ends_at_columns: bool = False
+    graph: Graph, fusable: Fusability, most_read: float = math.inf, ends_at_long_walks: bool = False
 ) -> Graph:
     """``most_read`` bounds the bytes of a kernel's inputs, which must be on one device at once.
 
-    With ``ends_at_columns``, a kernel that has reduced `long_columns` does not walk them again.
+    With ``ends_at_long_walks``, a kernel whose reduction `is_long_walk` does not walk again.
     """
-    fuser = _Fuser(graph, most_read, ends_at_columns)
+    fuser = _Fuser(graph, most_read, ends_at_long_walks)
     for position, node in enumerate(graph.nodes):
         if type(node) is Compute and fusable[node.call]:
             fuser.join(node, position)
@@ -56,6 +56,11 @@ def fuse(
 def long_columns(shape: Shape, axis: int | None) -> bool:
     """Whether a reduction runs across the rows of an array that no near cache holds."""
     return axis is not None and axis < len(shape) - 1 and math.prod(shape) >= LARGE_REDUCTION // 4
+
+
+def is_long_walk(shape: Shape, axis: int | None) -> bool:
+    """Whether a reduction's first elements have left the near caches by the time that it ends."""
+    return long_columns(shape, axis) or (axis is not None and shape[axis] >= LARGE_REDUCTION // 4)
 
 
 def fuses(device: Device) -> bool:
@@ -91,8 +96,12 @@ class Fusability(dict[Call, bool]):
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, most_read: float, ends_at_columns: bool) -> None:
-        self._graph, self._most_read, self._ends_at_columns = graph, most_read, ends_at_columns
+    def __init__(self, graph: Graph, most_read: float, ends_at_long_walks: bool) -> None:
+        self._graph, self._most_read, self._ends_at_long_walks = (
+            graph,
+            most_read,
+            ends_at_long_walks,
+        )
         self.nodes: list[Node] = []
         self.open: dict[Region, int | None] = {}
         """In the order of their last changes, each with the bytes that it holds, once counted."""
@@ -179,7 +188,11 @@ class _Fuser:
         return None
 
     def _may_add(self, region: Region, member: Member, in_place: bool) -> bool:
-        if self._ends_at_columns and not member.per_row and long_columns(region.shape, region.axis):
+        if (
+            self._ends_at_long_walks
+            and not member.per_row
+            and is_long_walk(region.shape, region.axis)
+        ):
             return False
         if not region.admits(member, self._touches) or _is_quicker_apart(region, member):
             return False

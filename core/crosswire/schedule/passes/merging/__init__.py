@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from crosswire.ops.fused import FUSED
 from crosswire.plugin import Call
 from crosswire.schedule.graph import Compute, Graph, processor_of
-from crosswire.schedule.passes.fuse import Fusability, fuse, long_columns
+from crosswire.schedule.passes.fuse import Fusability, fuse, is_long_walk
 from crosswire.schedule.passes.products import with_epilogues
 
 SMALLEST = 128 << 10
@@ -40,9 +40,9 @@ def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
         from crosswire.schedule.passes.merging.moves import Search  # Small programs never need it.
 
         ways = [fused]
-        # What follows a reduction down columns may do better in the kernel after it.
-        if any(c.op is FUSED and long_columns(c.shape, c.params["axis"]) for c in large):
-            ways.append(with_epilogues(fuse(graph, fusable, ends_at_columns=True), fusable))
+        # What follows a long reduction may do better in the kernel after it.
+        if any(c.op is FUSED and is_long_walk(c.shape, c.params["axis"]) for c in large):
+            ways.append(with_epilogues(fuse(graph, fusable, ends_at_long_walks=True), fusable))
         searches = [Search(way, fusable, SMALLEST // 4) for way in ways]
         yield min(searches, key=Search.run).kernels.graph()
     yield fused

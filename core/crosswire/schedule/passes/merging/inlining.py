@@ -4,8 +4,9 @@ An element of such a temporary is found from its offset, which takes divisions. 
 in two would remove one, all loops of that length are cut, and the writing starts again.
 """
 
+import math
 from collections.abc import Container, Mapping, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from crosswire.fusion import indices, programs, terms
@@ -13,6 +14,7 @@ from crosswire.fusion.indices import ZERO, Axis
 from crosswire.fusion.programs import LoopProgram, Memory, Store
 from crosswire.fusion.terms import Term
 from crosswire.plugin import Shape, dtypes
+from crosswire.plugin.layout import memory_order
 from crosswire.plugin.spec import row_major
 from crosswire.schedule.graph import Buffer, Compute, Operand, Ref, Scalar
 from crosswire.schedule.passes.cheaper import cheaper
@@ -90,15 +92,10 @@ class _Inlining:
         self._depth = 0
 
     def of(self, outputs: Sequence[Output]) -> Inlined:
-        # An output with fewer elements runs along the first of the loops of a larger one.
-        counts = sorted({output.ref.spec.size for output in outputs})
-        shape = [count // fewer for fewer, count in zip([1, *counts], counts, strict=False)]
-        if any(count % fewer for fewer, count in pairwise(counts)):
-            raise _Cannot
-        loops = [self._axes(0, (k,), length) for k, length in enumerate(shape)]
+        loops = [(self._axes(0, (k,), n), least) for k, (n, least) in enumerate(_nest(outputs))]
         found = []
         for output in outputs:
-            axes = [a for each in loops[: counts.index(output.ref.spec.size) + 1] for a in each]
+            axes = [a for each, least in loops if output.ref.spec.size >= least for a in each]
             position = _position(axes)
             found.append((axes, self._offset(output, position), self._output(output, position)))
         stores = [
@@ -230,6 +227,26 @@ class _Operands(NamedTuple):
 
     def loops(self, level: int, shape: Shape) -> tuple[list[Term], list[Term]]:
         return self.inlining.loops(level, shape)
+
+
+def _nest(outputs: Sequence[Output]) -> list[tuple[int, int]]:
+    """Loops over all the outputs: each one's length, and the size of the least that runs along it.
+
+    A smaller output takes the first loops of a larger one, unless it is a reduction of such an
+    array along other axes.
+    """
+    sizes = sorted({output.ref.spec.size for output in outputs})
+    if any(size % fewer for fewer, size in pairwise(sizes)):
+        raise _Cannot
+    for output in outputs if len(sizes) == 2 else ():
+        own = _definition(output.node)
+        shape = [*own.kept.shape, *own.along.shape]
+        if own.kept.size == output.ref.spec.size == sizes[0] and math.prod(shape) == sizes[1]:
+            every = [(*a, *b) for a, b in zip(own.kept.strides, own.along.strides, strict=True)]
+            order = memory_order(min(every, key=lambda x: x.count(0)), range(len(shape)))
+            runs = groupby(order, key=lambda k: sizes[k >= len(own.kept.shape)])
+            return [(math.prod([shape[k] for k in run]), least) for least, run in runs]
+    return [(size // fewer, size) for fewer, size in pairwise([1, *sizes])]
 
 
 def _definition(node: Compute) -> Definition:

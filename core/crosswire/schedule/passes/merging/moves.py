@@ -1,7 +1,8 @@
 """A greedy search for the mergers that pay. It has three moves:
 
 - A temporary is *inlined*: each kernel that reads it computes the elements that it needs.
-- Two kernels are *joined* into one, if the later reads what the earlier reads or writes.
+- Two kernels are *joined* into one, if the later reads or computes what the earlier does, or reads
+  what that writes.
 - A kernel becomes a loop program by itself, where tiles would save it many loads.
 """
 
@@ -40,17 +41,14 @@ class Search:
         for kernel in self._each():
             if all(node.call.op is ASTYPE for node in kernel.found.nodes):
                 self._inline(kernel)
-        # A gather is often quicker by itself, and a merger must then beat that.
+        # A kernel may be quicker as a loop program by itself, and a merger must then beat that.
         for kernel in self._each():
-            if kernel.outputs[0].node.call.op.name == "gather":
-                self._reschedule(kernel)
+            self._reschedule(kernel)
         for _ in range(ROUNDS):
             for kernel in self._each():
                 self._inline(kernel)
             for kernel in self._each():
                 self._join(kernel)
-        for kernel in self._each():
-            self._reschedule(kernel)
         return sum([kernel.microseconds for kernel in self.kernels.at.values()])
 
     def _each(self, reverse: bool = False) -> Iterator[Candidate]:
@@ -114,6 +112,12 @@ class Search:
         later = {
             k.position: k for b in shared for k in kernels.readers[b] if k.position > first.position
         }
+        if computed := {*self._large([*first.temporaries])}:
+            later |= {
+                position: kernel
+                for position, kernel in kernels.at.items()
+                if position > first.position and not computed.isdisjoint(kernel.temporaries)
+            }
         for second in [later[position] for position in sorted(later)[:NEAREST]]:
             fed = [buffer for buffer in first.buffers if buffer in second.found.readers]
             may_join = all(map(kernels.sources.__contains__, fed)) and kernels.may_wait(
