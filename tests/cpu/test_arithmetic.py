@@ -63,6 +63,20 @@ def test_written_out_functions_are_accurate_over_their_whole_range(name, units, 
     np.testing.assert_array_max_ulp(cw.to_numpy(getattr(cw, name)(cw.asarray(host))), exact, units)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name, units", [("hypot", 1), ("logaddexp", 3)])
+def test_functions_of_two_floats_are_accurate(name, units, dtype):
+    rng, largest = np.random.default_rng(0), np.finfo(dtype).maxexp - 1
+    a = np.ldexp(rng.uniform(1, 1.4, 50_000), rng.integers(-largest, largest - 2, 50_000))
+    a, b = np.array([a, a * rng.uniform(0, 3, a.size)], dtype)
+    specials = np.array([0, -0.0, 1, np.inf, -np.inf, np.nan], dtype)
+    a[:36], b[:36] = np.repeat(specials, 6), np.tile(specials, 6)
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(a.astype(np.longdouble), b).astype(dtype)
+    got = cw.to_numpy(getattr(cw, name)(cw.asarray(a), cw.asarray(b)))
+    np.testing.assert_array_max_ulp(got, exact, units)
+
+
 @pytest.mark.parametrize("exponent", [2.0, 0.5, -1.5])
 def test_a_power_with_one_exponent_keeps_the_special_values(exponent):
     host = np.resize([0.0, -0.0, np.inf, -np.inf, np.nan, -2.0, 9.0], 10_000)

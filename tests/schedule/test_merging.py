@@ -109,6 +109,7 @@ PROGRAMS = {
     "concat": lambda xp, x: xp.concat([x[:, :1] * 0, xp.tanh(x), -x[:, -2:]], axis=1)[:, 1:] * 2,
     "two axes": lambda xp, x: xp.max(xp.sum(xp.abs(x[:, None] - x[None]), axis=2), axis=1),
     "scan": lambda xp, x: xp.mean(xp.exp(xp.cumulative_sum(x * 0.1, axis=1)), axis=1),
+    "running product": lambda xp, x: xp.sum(xp.cumulative_prod(1 + x * 0.1, axis=1) * x, axis=1),
     "complex": lambda xp, x: xp.abs(xp.sum(xp.exp(x * 1j) * x[0], axis=1)),
     "thin product": lambda xp, x: xp.sum(xp.tanh(x[:, :3] @ x[:3]), axis=1),
     "variance": lambda xp, x: xp.std(x[:, None, :9] * x[:, :9] + 5, axis=(0, 2), correction=1),
@@ -163,6 +164,22 @@ def test_a_search_finds_the_first_of_equals_and_of_nans(merger, by_lot, seed):
     x[1, 30, 7] = x[1, 44, 2] = np.nan
     by_lot(seed)
     check(lambda xp, x: xp.argmin(xp.reshape((x * 2).mT, (6, -1)), axis=1), x)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_running_product_comes_back_from_beyond_the_range(merger, by_lot, axis):
+    rng = np.random.default_rng(axis)
+    powers = rng.integers(-120, 120, (36, 36))
+    x = np.ldexp(rng.uniform(1, 1.3, (36, 72)), np.hstack([powers, -powers])).astype(np.float32)
+    x[1, 40], x[2, 5], x[3, 9], x[4, :2] = 0, np.inf, np.nan, (1e-44, 1e38)
+    x = x if axis else x.T.copy()
+    with np.errstate(all="ignore"):
+        truth = np.cumulative_prod(-x.astype(np.longdouble), axis=axis).astype(np.float32)
+    for seed in range(2 if merger.backend == "opencl" else 6):
+        by_lot(seed)
+        got, names = launched(lambda x: cw.cumulative_prod(-x, axis=axis), cw.asarray(x))
+        assert len(names) == 1 and "loops" in names[0]
+        np.testing.assert_allclose(cw.to_numpy(got), truth, rtol=1e-5, atol=3e-45)
 
 
 def test_a_long_sum_keeps_its_precision(merger, by_lot):

@@ -31,6 +31,11 @@ SPREAD_STEP = 20, 100
 _OTHERS = {"quotient": 3, "remainder": 3, "least": 1, "picked": 6, "choice": 4, "scan": 14}
 _OTHERS |= {"position": 1}
 
+SCALED_FACTOR = 20
+"""What each factor of a running product takes, with its exponent."""
+SERIAL_SCAN = 50
+"""For each element of a row that a CPU scans by itself, without vectors."""
+
 REREAD = 0.4
 """The cost of reading a row again in a later loop, over that of its first reading."""
 SECTOR_BYTES = 32
@@ -55,6 +60,8 @@ def operations(term: Term, processor: Processor) -> float:
         kind = type(term.data.total).__name__
         step = SPREAD_STEP[processor.in_vectors] if kind == "Spread" else 0
         return _TOTALS[kind] * (len(term.args) - 1) + step
+    if term.op == "scan" and term.data.op == "multiply":
+        return _OTHERS["scan"] + SCALED_FACTOR * len(term.args[2:])
     return 0.3 * len(term.args) if term.op == "sum" else _OTHERS.get(term.op, 0)
 
 
@@ -154,7 +161,7 @@ def unfused(program: LoopProgram, processor: Processor) -> float:
     size = max([*stored, *[points(each.free) * points(each.data.axes) for each in loops]])
     work = sum([_unfused_work(term, processor) * used[term].times for term in found])
     nbytes = sum((moved := traffic(program, found)).values())
-    if down := [each for each in loops if _runs_down_columns(each)]:
+    if down := [each for each in loops if _is_strided(each, each.data.axes[-1])]:
         walks = len({each.height for each in down}) + (size in stored)
         nbytes += (walks - 1) * 2 * REREAD * max(moved.values())
     # Those kernels stream their operands, and keep none in registers for several results.
@@ -173,12 +180,15 @@ def _unfused_work(term: Term, processor: Processor) -> float:
             return 2 * max(len(term.free), 1)
         case "picked":
             return own + 3 * GATHER
+        case "scan" if processor.in_vectors and not _is_strided(term, term.args[0]):
+            return own + SERIAL_SCAN
     return own if term.op in ("apply", "scan") else 0
 
 
-def _runs_down_columns(state: Term) -> bool:
+def _is_strided(state: Term, axis: Term) -> bool:
+    """Whether a reduction or a scan runs down columns."""
     loads = [term.args[0] for term in terms.walk([state]) if term.op == "load"]
-    return all(abs(indices.slope(index, state.data.axes[-1]) or 0) != 1 for index in loads)
+    return all(abs(indices.slope(index, axis) or 0) != 1 for index in loads)
 
 
 def overlapped(moving: float, computing: float, processor: Processor) -> float:

@@ -236,7 +236,7 @@ def scans_run(program: LoopProgram, outer: Sequence[Term]) -> bool:
             if position in axes and not is_run:
                 return False
     counters = {axis for axes, *_ in loops for axis in axes}
-    return all(s.args[0] in counters and s.args[0].data.size == s.data for s in scans)
+    return all(s.args[0] in counters and s.args[0].data.size == s.data.length for s in scans)
 
 
 def separable(program: LoopProgram) -> list[Term]:

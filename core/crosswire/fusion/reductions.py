@@ -1,4 +1,4 @@
-"""The terms that run along an axis: reductions, and running sums.
+"""The terms that run along an axis: reductions, and running sums and products.
 
 | Op | Arguments | Data | Value |
 |---|---|---|---|
@@ -6,7 +6,7 @@
 | `reduce` | the total's origin, then the elements of one iteration | `Reducing` | a state |
 | `finish` | a state | the count and the correction | the reduction's result |
 | `part` | a state, or a ``scan`` | a number | that value of it |
-| `scan` | the position, the index of its row, then values | the row's length | the running sums |
+| `scan` | the position, the index of its row, then values | `Scanning` | the running totals |
 
 A ``scan`` has a value only inside a loop whose counter is its position.
 """
@@ -28,6 +28,12 @@ class Reducing(NamedTuple):
     """Its loops, from the outermost. Without any, the elements are all there."""
     joins: bool = False
     """The values of each element are a state of the same total."""
+
+
+class Scanning(NamedTuple):
+    op: str
+    """It is ``add`` or ``multiply``."""
+    length: int
 
 
 def element(*values: Term, position: Term = ZERO, counts: Term = ZERO) -> Term:
@@ -63,8 +69,8 @@ def part(state: Term, number: int, dtype: DType) -> Term:
     return made("part", dtype, (state,), number)
 
 
-def running_sum(value: Term, position: Term, row: Term, length: int) -> Term:
-    return part(made("scan", value.dtype, (position, row, value), length), 0, value.dtype)
+def running(how: Scanning, value: Term, position: Term, row: Term) -> Term:
+    return part(made("scan", value.dtype, (position, row, value), how), 0, value.dtype)
 
 
 def copies(roots: Iterable[Term], axis: Term, places: Sequence[Term]) -> list[dict[Term, Term]]:

@@ -7,9 +7,12 @@ from typing import Any
 from crosswire import lang
 from crosswire.fusion import indices
 from crosswire.fusion.terms import Term
+from crosswire.kernels import scaled
+from crosswire.kernels.scaled import Scaled
 from crosswire.kernels.totals import Search, Total
 from crosswire.lang import cast, trees
 from crosswire.lang.teams import chosen
+from crosswire.plugin import DType, dtypes
 
 MOST_JOINED_BYTES = 24
 """Of the states that a team joins at once, each of which takes shared memory."""
@@ -81,15 +84,38 @@ def joined_in(team: lang.Team, totals: Sequence[Total], states: list[Any]) -> li
     return [*first, *joined_in(team, totals[count:], states[count:])]
 
 
-def no_carry(scan: Term) -> list[Any]:
-    """A carry is the sum so far, and what rounding has taken off it."""
-    return [cast(-0.0, scan.dtype)] * 2
+def no_carry(scan: Term) -> Any:
+    """A carry is the product so far, or else the sum and what rounding has taken off it."""
+    return _one(scan.dtype) if scan.data.op == "multiply" else [cast(-0.0, scan.dtype)] * 2
 
 
-def scanned(
-    xs: list[Any], carry: list[Any], counts: Any, team: lang.Team | None
-) -> tuple[Any, Any]:
-    """The running sums of one iteration, and the next carry."""
+def scanned(xs: list[Any], carry: Any, counts: Any, team: lang.Team | None) -> tuple[Any, Any]:
+    """The running totals of one iteration, and the next carry."""
+    return (_products if isinstance(carry, Scaled) else _sums)(xs, carry, counts, team)
+
+
+def _products(xs: list[Any], earlier: Any, counts: Any, team: lang.Team | None) -> tuple[Any, Any]:
+    """Each has an exponent of its own, so it is right wherever it can be represented."""
+    own: list[Scaled] = []
+    for k, x in enumerate(xs):
+        factor = scaled.split(lang.where(counts, x, 1))
+        own.append((own[-1] if k % 3 else own[-1].normal()).times(factor) if k else factor)
+    if not team:
+        return [earlier.times(each).value() for each in own], _multiplied(earlier, own[-1])
+    before, whole = team.scan(own[-1].normal(), _one(xs[0].dtype), _multiplied)
+    start = earlier.times(before)
+    return [start.times(each).value() for each in own], _multiplied(earlier, whole)
+
+
+def _one(dtype: DType) -> Scaled:
+    return Scaled(cast(1, dtype), cast(0, dtypes.int32))
+
+
+def _multiplied(a: Scaled, b: Scaled) -> Scaled:
+    return a.times(b).normal()
+
+
+def _sums(xs: list[Any], carry: Any, counts: Any, team: lang.Team | None) -> tuple[Any, Any]:
     (earlier, error), zero, sums = carry, cast(-0.0, carry[0].dtype), list[Any]()
     for x in xs:
         value = lang.where(counts, x, zero)

@@ -1,7 +1,8 @@
 """Writes a scheduled loop program as a group-level kernel.
 
 Each term is computed in the outermost loop that has all its axes. Reductions that have the same
-axes share a loop, with the stores that have those too, and choices that have the same tests share a branch.
+axes share a loop, with any stores that have those too. Choices that have the same tests share a
+branch.
 """
 
 import math

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 
 from crosswire.plugin.dtypes import float32, float64, int32
-from crosswire_cpu.common.values import Value, call, fma, intrinsic, joined, unsigned, where
+from crosswire_cpu.common.values import Value, alike, call, fma, intrinsic, joined, unsigned, where
 from crosswire_cpu.device import target
 
 
@@ -67,6 +67,12 @@ def log1p(x: Value) -> Value:
     whole = x + 1
     corrected = log(whole) + (x - (whole - 1)) / whole
     return where((whole == 1) | (x == math.inf), x, where(whole == 0, -math.inf, corrected))
+
+
+def logaddexp(a: Value, b: Value) -> Value:
+    """Equal infinities have no difference, so equal arguments are a case of their own."""
+    a, b = alike(a, b)
+    return where(a == b, a + math.log(2), where(a > b, a, b) + log1p(exp(-abs(a - b))))
 
 
 def tanh(x: Value) -> Value:

@@ -20,7 +20,8 @@ from crosswire.plugin.dtypes import (
 )
 from crosswire_cpu.common import remainders, ufuncs
 from crosswire_cpu.common.code import Code, Variable, symbol
-from crosswire_cpu.common.exponential import exp, expm1, log, log1p, tanh
+from crosswire_cpu.common.exponential import exp, expm1, log, log1p, logaddexp, tanh
+from crosswire_cpu.common.hypotenuse import hypot
 from crosswire_cpu.common.pointers import Pointer, decoded, encoded
 from crosswire_cpu.common.trigonometric import cos, sin
 from crosswire_cpu.common.values import Value, alike, intrinsic, maximum, minimum, unsigned, where
@@ -76,6 +77,7 @@ _FLOATING: _Table = _ANY | {
     "expm1": expm1,
     "log": log,
     "log1p": log1p,
+    "logaddexp": logaddexp,
     "tanh": tanh,
     "isinf": lambda x: abs(x) == np.inf,
     "isfinite": lambda x: abs(x) < np.inf,
@@ -84,6 +86,7 @@ _FLOATING: _Table = _ANY | {
 _MOSTLY_WRITTEN: _Table = {
     "sin": sin,
     "cos": cos,
+    "hypot": hypot,
     "remainder": remainders.remainder,
     "floor_divide": remainders.floor_divide,
 }
@@ -102,7 +105,15 @@ _BY_KIND: dict[str, _Table] = {
     "b": _WHOLE | {"add": operator.or_},
 }
 
-_COSTS = {"exp": 16, "log": 24, "tanh": 28, "divide": 6, "reciprocal": 6, "sqrt": 10}
+_COSTS = {
+    "exp": 16,
+    "log": 24,
+    "tanh": 28,
+    "divide": 6,
+    "reciprocal": 6,
+    "sqrt": 10,
+    "logaddexp": 50,
+}
 _COSTS |= dict.fromkeys(ufuncs.BORROWED, 60)
 _COSTS |= dict.fromkeys(["expm1", "log1p", *_MOSTLY_WRITTEN], 28)
 

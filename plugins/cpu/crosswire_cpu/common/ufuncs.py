@@ -10,7 +10,7 @@ from crosswire.plugin.dtypes import float32, float64
 
 _NAMES = (
     "log2 log10 sin cos tan sinh cosh asin acos atan asinh acosh atanh "
-    "pow atan2 hypot logaddexp nextafter floor_divide remainder"
+    "pow atan2 hypot nextafter floor_divide remainder"
 )
 BORROWED = frozenset(_NAMES.split())
 TABLES = ("functions", "data")

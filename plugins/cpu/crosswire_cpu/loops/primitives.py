@@ -1,6 +1,5 @@
 """The ops of the kernel language's IR that compute, on numbers and on vectors."""
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ from crosswire_cpu.common import remainders, ufuncs
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.error_function import erf
 from crosswire_cpu.common.exponential import exp, expm1, log, log1p, tanh
+from crosswire_cpu.common.hypotenuse import hypot
 from crosswire_cpu.common.operations import borrowed
 from crosswire_cpu.common.pointers import decoded, encoded
 from crosswire_cpu.common.trigonometric import cos, sin
@@ -75,8 +75,6 @@ _SOURCE_LANES: _Table = {
     "shuffle_xor": operator.xor,
     "shuffle_up": operator.sub,
 }
-_EXACT_HYPOT = 2.0**500
-"""Between this and its reciprocal, a float64 has a square that is a normal number."""
 
 
 def computed(code: Code, op: str, dtype: DType, args: list[Value]) -> Value:
@@ -90,7 +88,7 @@ def computed(code: Code, op: str, dtype: DType, args: list[Value]) -> Value:
     if op in _FLOATING:
         return _FLOATING[op](*args)
     if op == "hypot":
-        return _hypot(code, *alike(*args))
+        return hypot(code, args[0], args[1], partial(_called, code, op))
     if op == "modulo":
         return remainders.truncated(code, args[0], args[1], partial(_called, code, op))
     if op in ("sin", "cos"):
@@ -117,18 +115,6 @@ def _called(code: Code, op: str, *args: Value) -> Value:
         given = [arg.lane(lane).raw for arg in args]
         lanes.append(first.made(call(code.builder, name, given[0].type, *given)))
     return joined(lanes)
-
-
-def _hypot(code: Code, a: Value, b: Value) -> Value:
-    x, y = a.to(float64), b.to(float64)
-    root = intrinsic("sqrt", intrinsic("fmuladd", x, x, y * y))
-    if a.dtype == float32:
-        return where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, root.to(float32))
-    result = Variable(root)
-    zero = (x == 0) & (y == 0)
-    with code.when((~(zero | ((root < _EXACT_HYPOT) & (root > 1 / _EXACT_HYPOT)))).any()):
-        result.value = _called(code, "hypot", a, b)
-    return result.value
 
 
 def _divided(code: Code, op: str, a: Value, b: Value) -> Value:

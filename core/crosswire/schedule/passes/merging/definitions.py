@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from crosswire.fusion import indices, reductions, terms
 from crosswire.fusion.terms import Term
-from crosswire.kernels.totals import Mean, total_of
+from crosswire.kernels.totals import MOST_NARROW_FACTORS, Mean, total_of
 from crosswire.plugin import Call, Program, Shape, Spec, dtypes
 from crosswire.plugin.layout import Loops, broadcast_strides, fold, memory_order
 from crosswire.plugin.program import ROW_REDUCTIONS
@@ -169,6 +169,11 @@ def _scan(call: Call) -> Definition:
     return _defined(call, x.shape, strides, [call.params["axis"]], _write_scan)
 
 
+def _is_short_real_product(call: Call) -> bool:
+    (out,) = call.outputs
+    return out.dtype.kind == "f" and out.shape[call.params["axis"]] <= MOST_NARROW_FACTORS
+
+
 def _write_scan(
     own: Definition, operands: Operands, kept: Sequence[Term], along: Sequence[Term], output: int
 ) -> Term:
@@ -176,7 +181,8 @@ def _write_scan(
     value = terms.applied("astype", dtypes.widened(dtype), value)
     if own.along.size > 1:
         row = indices.dot(kept, row_major(own.kept.shape))
-        value = reductions.running_sum(value, along[0], row, own.along.size)
+        op = "add" if own.call.op.name == "cumulative_sum" else "multiply"
+        value = reductions.running(reductions.Scanning(op, own.along.size), value, along[0], row)
     return terms.applied("astype", dtype, value)
 
 
@@ -240,6 +246,7 @@ def _write_product(
 _BY_NAME: dict[str, Callable[[Call], Definition | None]] = {
     "reduce": _reduction,
     "cumulative_sum": _scan,
+    "cumulative_prod": lambda call: _scan(call) if _is_short_real_product(call) else None,
     "gather": lambda call: _gather(call) if _moves_with_each_index(call) else None,
     "matmul": _product,
 }
