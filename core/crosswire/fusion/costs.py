@@ -90,9 +90,8 @@ def uses(program: LoopProgram, found: list[Term]) -> dict[Term, Use]:
     """A term that only choices need is computed anew in each arm, wherever that is taken."""
     if not any(term.op == "choice" for term in found):
         return {term: Use(1.0, term.free) for term in found}
-    always = {(): Use(1.0, terms.NOTHING)}
-    arms: dict[Term, dict[tuple[object, ...], Use]] = dict.fromkeys(program.roots, always)
-    result = {}
+    always: dict[tuple[object, ...], Use] = {(): Use(1.0, terms.NOTHING)}
+    arms, result = dict.fromkeys(program.roots, always), {}
     for term in reversed(found):
         own = always if () in arms[term] else arms[term]
         share = min(1.0, sum([use.share for use in own.values()]))
