@@ -23,7 +23,10 @@ from crosswire.plugin import Device
 PRESETS = ("S", "M", "L", "paper")
 ELEMENT_LOOPS = ("crc16", "nussinov", "seidel_2d")
 """These loop over single elements, which is work for a kernel. They are left out of the means."""
-MOST_RUNS = 5
+CHAOTIC = ("nbody",)
+"""One changed bit of an input changes all digits of the arguments that these update. Of these
+programs only the results are compared, which is all that NPBench itself compares."""
+FEWEST_RUNS, MOST_RUNS = 2, 5
 ENOUGH_SECONDS = 1.0
 """After the run that is checked, a program runs again until it has had this long."""
 
@@ -43,6 +46,7 @@ class Program:
         self.info = json.loads((folder / "bench_info" / f"{name}.json").read_text())["benchmark"]
         self._stem = folder / "npbench/benchmarks" / self.info["relative_path"]
         self._stem /= self.info["module_name"]
+        self._stable = name not in CHAOTIC
         values = dict(self.info["parameters"][preset])
         if init := self.info.get("init"):
             make = runpy.run_path(f"{self._stem}.py")[init["func_name"]]
@@ -67,7 +71,7 @@ class Program:
         wait()
         seconds = time.perf_counter() - start
         results = [*result] if isinstance(result, tuple | list) else [result]
-        return seconds, [x for x in (*results, *args) if x is not None]
+        return seconds, [x for x in (*results, *args * self._stable) if x is not None]
 
     def timed(self, function: Callable[..., Any], device: Device | None) -> tuple[float, list[Any]]:
         """The best time of some runs, and the first one's values on the host."""
@@ -75,7 +79,7 @@ class Program:
         first, values = self.run(function, device)
         values = [cw.to_numpy(x) if isinstance(x, cw.Array) else x for x in values]
         times: list[float] = []
-        while len(times) < MOST_RUNS and sum(times) < ENOUGH_SECONDS:
+        while len(times) < (MOST_RUNS if sum(times) < ENOUGH_SECONDS else FEWEST_RUNS):
             times.append(self.run(function, device)[0])
         return min(first, *times), values
 

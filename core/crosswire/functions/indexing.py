@@ -1,20 +1,19 @@
 """``x[key]`` and ``x[key] = value``, with NumPy's rules for slices, integer arrays and masks."""
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from crosswire.functions import shortcuts
 from crosswire.functions.casting import astype
 from crosswire.functions.elementwise import minimum
 from crosswire.functions.host import asarray
 from crosswire.functions.searching import flatnonzero, nonzero
-from crosswire.functions.shortcuts import adopted, small_host_view
+from crosswire.functions.slicing import of_first_axis, of_matrix, sliced
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
 from crosswire.ops.elementwise import WHERE
 from crosswire.ops.index import GATHER, SCATTER, selected_shape
-from crosswire.plugin import Device, NumpyBackend, Shape, Spec, dtypes
-from crosswire.plugin.failures import out_of_range
+from crosswire.plugin import Device, Shape, Spec, dtypes
 from crosswire.plugin.layout import check_bounds
 from crosswire.runtime.array import Array, Placeholder, may_overlap, same_view
 from crosswire.runtime.dispatch import (
@@ -26,7 +25,6 @@ from crosswire.runtime.dispatch import (
     require_writable,
 )
 
-_NUMPYS_VIEW = NumpyBackend.view
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _NEEDS_NO_CAST = {"b": (bool,), "i": (int,), "u": (int,), "f": (int, float)}
 _NUMBERS = (int, float, complex, np.generic)
@@ -43,19 +41,33 @@ class _Selection(NamedTuple):
 
 
 def getitem(x: Array, key: Any) -> Array:
-    if type(key) is slice and x._spec.shape:
-        return _part(x, key)
-    if (type(key) is Array or isinstance(key, Placeholder)) and x._spec.shape:
+    kind, spec = type(key), x._spec
+    if kind is tuple:
+        if len(key) == 2 == spec.ndim:
+            if type(key[0]) is int is type(key[1]):
+                if (found := shortcuts.element(x, key)) is not None:
+                    return found
+            elif (found := of_matrix(x, key)) is not None:
+                return found
+        if key and type(key[-1]) is not slice and (found := shortcuts.at(x, key)) is not None:
+            return found
+    elif kind is slice:
+        if spec.ndim:
+            return of_first_axis(x, key)
+    elif kind is int:
+        found = shortcuts.element(x, key) if spec.ndim == 1 else shortcuts.at(x, (key,))
+        if found is not None:
+            return found
+    elif (kind is Array or isinstance(key, Placeholder)) and spec.ndim:
+        if (found := shortcuts.picked(x, key)) is not None:
+            return found
         if key._spec.dtype is dtypes.int64:
             return apply(GATHER, x, key, axis=0)
-        if key._spec.dtype is dtypes.bool_ and key._spec.shape == x._spec.shape:
-            if key.device is x.device and (host := small_host_view(x)) is not None:
-                return adopted(x.device, [host[small_host_view(key)]])[0]
-            if x._spec.contiguous:
-                return apply(GATHER, x._view((x.size,)), flatnonzero(key), axis=0)
+        if key._spec.dtype is dtypes.bool_ and key._spec.shape == spec.shape and spec.contiguous:
+            return apply(GATHER, x._view((spec.size,)), flatnonzero(key), axis=0)
     parts = key if type(key) is tuple else (key,)
     if _BASIC.issuperset(map(type, parts)):
-        view = _sliced(x, parts)
+        view = sliced(x, parts)
     else:
         view, indices, axis = select(x, parts)
         if indices:
@@ -65,6 +77,8 @@ def getitem(x: Array, key: Any) -> Array:
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
+    if x._spec.form.in_numpy and shortcuts.stored(x, key, value):
+        return
     if isinstance(key, Array):
         if key._spec.dtype is dtypes.bool_ and _filled_under_mask(x, key, value):
             return
@@ -73,8 +87,10 @@ def setitem(x: Array, key: Any, value: Any) -> None:
             return
     parts = key if type(key) is tuple else (key,)
     indices: list[Array]
-    if _BASIC.issuperset(map(type, parts)):
-        view, indices, axis = _sliced(x, parts), [], 0
+    if len(parts) == 2 == x._spec.ndim and (block := of_matrix(x, parts)) is not None:
+        view, indices, axis = block, [], 0
+    elif _BASIC.issuperset(map(type, parts)):
+        view, indices, axis = sliced(x, parts), [], 0
     else:
         view, indices, axis = select(x, parts)
     if isinstance(value, _SEQUENCES):
@@ -137,71 +153,7 @@ def select(x: Array, parts: tuple[Any, ...]) -> _Selection:
     for part in parts:
         if isinstance(part, _FANCY):
             return _select_by_arrays(x, parts)
-    return _Selection(_sliced(x, parts), [], 0)
-
-
-def _part(x: Array, key: slice) -> Array:
-    """The view that one slice selects. Loops make so many of these that it is written out."""
-    spec = x._spec
-    start, stop, step = key.indices(spec.shape[0])
-    if step != 1 or stop <= start or type(x) is not Array or not spec.size:
-        return _sliced(x, (key,))
-    part, offset = spec.with_length(stop - start), x._offset + start * spec.strides[0]
-    root, backend = x if x._base is None else x._base, spec.device.runtime
-    if type(backend).view is _NUMPYS_VIEW:
-        return Array(part, x._handle[start:stop], root, offset)
-    return Array(part, backend.view(root._handle, part, offset), root, offset)
-
-
-def _sliced(x: Array, parts: tuple[Any, ...]) -> Array:
-    """The view that integers, slices, None and ``...`` select."""
-    lengths, steps = x._spec.shape, x._spec.strides
-    if len(parts) == 1 and type(parts[0]) is int and lengths:
-        return x._view(lengths[1:], steps[1:], _position(parts[0], lengths[0]) * steps[0])
-    spare = len(lengths) - len(parts) + parts.count(None) + (ellipses := parts.count(...))
-    if spare < 0 or ellipses > 1:
-        raise IndexError(f"too many indices, or ellipses, for an array of shape {lengths}")
-    shape: list[int] = []
-    strides: list[int] = []
-    axis = skip = 0
-    for part in parts:
-        if type(part) is slice:
-            start, stop, step = part.indices(lengths[axis])
-            shape.append(
-                stop - start if step == 1 and stop > start else len(range(start, stop, step))
-            )
-            strides.append(steps[axis] * step)
-            skip += start * steps[axis]
-            axis += 1
-        elif part is None:
-            shape.append(1)
-            strides.append(0)
-        elif part is ...:
-            shape += lengths[axis : axis + spare]
-            strides += steps[axis : axis + spare]
-            axis += spare
-        else:
-            usual = type(part) is int and 0 <= part < lengths[axis]
-            skip += (part if usual else _position(part, lengths[axis])) * steps[axis]
-            axis += 1
-    device, dtype = x._spec.device, x._spec.dtype
-    spec = Spec(device, dtype, (*shape, *lengths[axis:]), (*strides, *steps[axis:]))
-    if type(x) is Array and spec.ndim and spec.size and type(device.runtime).view is _NUMPYS_VIEW:
-        # NumPy's own indexing makes the handle in a quarter of the time.
-        return Array(spec, x._handle[parts], x if x._base is None else x._base, x._offset + skip)
-    return x._seen_as(spec, skip)
-
-
-def _position(part: Any, length: int) -> int:
-    try:
-        index = operator.index(part)
-    except TypeError:
-        raise IndexError(
-            f"an index is an integer, a slice, None, ... or an array, not {part!r}"
-        ) from None
-    if not -length <= index < length:
-        raise out_of_range(index, length)
-    return index % length
+    return _Selection(sliced(x, parts), [], 0)
 
 
 def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
@@ -227,7 +179,7 @@ def _select_by_arrays(x: Array, parts: tuple[Any, ...]) -> _Selection:
             picks.update(enumerate(_true_positions(part), axis))
             axis += width or 1
         source += width
-    view = _sliced(x, tuple(basic))
+    view = sliced(x, tuple(basic))
     indices = [index_array(index, view.shape[axis], x.device) for axis, index in picks.items()]
     # As in NumPy: the picked axes stay in place if nothing stands between them, else they go first.
     picking = [i for i, p in enumerate(given) if not (p is None or p is ... or type(p) is slice)]

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -13,9 +14,10 @@ from crosswire.functions.comparing import compare
 from crosswire.functions.datatypes import API_VERSIONS
 from crosswire.functions.operands import binary, power, promoting, refuse_negative_powers
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
-from crosswire.plugin import Op
+from crosswire.plugin import Op, Spec
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import active, apply_into, assign
+from crosswire.runtime.dispatch import EAGER, SIGNATURES_KEPT, active, assign, update
+from crosswire.runtime.pending import OPEN
 
 _ARITHMETIC = {
     "add": "add",
@@ -105,7 +107,11 @@ def _operator(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
 
 
 def _reflected(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
+    checked = run is power
+
     def method(self: Array, other: Any) -> Any:
+        if not checked and (runner := active().runners.get((op, type(other), self._spec))):
+            return runner(other, self)
         try:
             return run(op, other, self)
         except TypeError:
@@ -121,17 +127,17 @@ def _reflected(op: Op, run: Callable[[Op, Any, Any], Array]) -> Method:
 def _in_place(op: Op, anew: Method) -> Method:
     checked = op.name == "pow"
 
-    def update(self: Array, other: Any) -> Any:
+    def method(self: Array, other: Any) -> Any:
         if not self._spec.shape and self._base is None:  # `host.is_scalar`, written out.
             return anew(self, other)
         if type(other) not in _PLAIN and not isinstance(other, Array):
             _, other = promoting(self, _beside(other, self))
         if checked and self.dtype.kind == "i":
             refuse_negative_powers(self, other)
-        apply_into(self, op, self, other)
+        update(self, op, other)
         return self
 
-    return update
+    return method
 
 
 def _matmul(self: Array, other: Any) -> Any:
@@ -154,7 +160,16 @@ def _matmul_in_place(self: Array, other: Array) -> Array:
 
 def _transposed(self: Array) -> Array:
     spec = self._spec
-    return self if host.is_scalar(self) else self._view(spec.shape[::-1], spec.strides[::-1])
+    if not spec.ndim:
+        return self if self._base is None else self._seen_as(spec)
+    if spec.form.in_numpy and type(self) is Array:
+        return Array(_reversed(spec), self._handle.T, self._root, self._offset)
+    return self._seen_as(_reversed(spec))
+
+
+@lru_cache(maxsize=SIGNATURES_KEPT)
+def _reversed(spec: Spec) -> Spec:
+    return Spec(spec.device, spec.dtype, spec.shape[::-1], spec.strides[::-1])
 
 
 def _component(function: Callable[[Array], Array]) -> property:
@@ -171,11 +186,13 @@ def _item(self: Array, *position: Any) -> Any:
         self = (views.reshape(self, -1) if len(index) == 1 else self)[index]
     if self._spec.size != 1:
         raise ValueError(f"an array of shape {self.shape} is not one value: reduce it first")
+    if self._spec.form.in_numpy and active() is EAGER and not OPEN and type(self) is Array:
+        return self._handle.item()
     return host.to_numpy(self).item()
 
 
 def _index(self: Array) -> int:
-    if self.dtype.kind not in "iu" or self.ndim:
+    if self._spec.dtype.kind not in "iu" or self._spec.ndim:
         raise TypeError(f"only a zero-dimensional integer array is an index, not {self._spec}")
     return operator.index(_item(self))
 

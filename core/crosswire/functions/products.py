@@ -3,6 +3,7 @@
 from typing import Any
 
 from crosswire.functions.casting import astype
+from crosswire.functions.shortcuts import dot
 from crosswire.ops import checks
 from crosswire.ops.matmul import MATMUL
 from crosswire.plugin import dtypes
@@ -19,6 +20,8 @@ def matmul(x1: Array, x2: Array, /, *, out_dtype: Any = None) -> Array:
     >>> print(cw.matmul(x, x.mT, out_dtype=cw.float32))
     [[262144.]]
     """
+    if type(x1) is Array is type(x2) and x1._spec.ndim == 1 and (found := dot(x1, x2)) is not None:
+        return found
     # The key holds the arguments as given, so a call that needs no cast is checked only once.
     key = MATMUL, getattr(x1, "_spec", None), getattr(x2, "_spec", None), out_dtype
     if runner := active().runners.get(key) or active().resized(key):

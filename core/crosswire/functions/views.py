@@ -210,6 +210,9 @@ def flip(x: Array, /, *, axis: int | Sequence[int] | None = None) -> Array:
 
 @_remembered
 def _flipped(spec: Spec, axis: checks.Axes) -> Geometry:
+    if axis is None and spec.ndim == 1:  # Loops flip vectors of ever new lengths.
+        (step,) = spec.strides
+        return Spec(spec.device, spec.dtype, spec.shape, (-step,)), (spec.size - 1) * step
     axes = checks.some_axes(axis, spec.ndim)
     strides = tuple([-s if a in axes else s for a, s in enumerate(spec.strides)])
     skip = sum((spec.shape[a] - 1) * spec.strides[a] for a in axes)

@@ -2,11 +2,14 @@
 
 import sys
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
+from crosswire.functions import shortcuts
 from crosswire.numpy.arguments import Function
 from crosswire.numpy.exposing import exposed
 from crosswire.numpy.routines import ROUTINES, files
+from crosswire.runtime.array import Array
 from crosswire.schedule.static.data import trust
 
 MAKE_ARRAYS = frozenset(
@@ -30,8 +33,23 @@ def functions_of(module: str) -> dict[str, Function]:
         name: exposed(routine, f"crosswire.{module}", name, name in MAKE_ARRAYS)
         for name, routine in ROUTINES[module].items()
     }
+    if module == "numpy":
+        functions["dot"] = _with_shortcut(functions["dot"])
     trust(function for name, function in functions.items() if name not in _NOT_PURE)
     return functions
+
+
+def _with_shortcut(general: Function) -> Function:
+    """Loops over rows call ``dot`` for two vectors, which takes less time than its checks would."""
+
+    @wraps(general)
+    def dot(a: Any, b: Any, out: Any = None) -> Any:
+        vectors = out is None and type(a) is Array is type(b)
+        if vectors and (found := shortcuts.dot(a, b)) is not None:
+            return found
+        return general(a, b, out)
+
+    return dot
 
 
 def missing_from(module: str) -> Callable[[str], Any]:

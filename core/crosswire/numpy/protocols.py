@@ -11,9 +11,16 @@ from crosswire.numpy.arguments import NOT_GIVEN, Function
 from crosswire.numpy.exposing import is_foreign
 from crosswire.numpy.fallback import on_the_host
 from crosswire.numpy.routines import ROUTINES
+from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
 
 _OPERATORS = frozenset({dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]})
+_REFLECTED: dict[np.ufunc, Function] = {
+    np.add: Array.__radd__,
+    np.subtract: Array.__rsub__,
+    np.multiply: Array.__rmul__,
+    np.divide: Array.__rtruediv__,
+}
 _LACKING = "Crosswire has no such function"
 
 
@@ -39,6 +46,16 @@ def array_function(x: Array, function: Function, types: Any, args: Any, kwargs: 
 
 def array_ufunc(x: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     """``__array_ufunc__``."""
+    if not kwargs and method == "__call__" and inputs[-1] is x:
+        # NumPy turns `scalar * x` into this call, which must give what `x * scalar` does. Only
+        # the caller's instruction tells it from `multiply(scalar, x)`, where the dtype counts.
+        first, reflected = inputs[0], _REFLECTED.get(ufunc)
+        if reflected and type(first) is np.float64 and x._spec.dtype is dtypes.float64:
+            return reflected(x, float(first))
+        if isinstance(first, np.floating) and _is_operator():
+            inputs = float(first), x
+        elif first is x and (ours := ufuncs.UFUNCS.get(ufunc)):
+            return ours(*inputs)
     why, ours = _LACKING, ufuncs.counterpart(ufunc)
     if foreign := [v for v in (*inputs, *kwargs.get("out", ())) if ufuncs.has_its_own_way(v)]:
         # A table of pandas has no `__array_function__`, and takes no array that it does not know.
@@ -48,14 +65,12 @@ def array_ufunc(x: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: 
     if ours is None:
         name, theirs = f"numpy.{ufunc.__name__}", getattr(ufunc, method)
         return on_the_host(theirs, name, why, x.device, inputs, kwargs)
-    if method != "__call__":
-        return getattr(ours, method)(*inputs, **kwargs)
-    if isinstance(inputs[0], np.floating) and inputs[-1] is x:
-        # NumPy turns `scalar * x` into this call, which must give what `x * scalar` does. Only
-        # the caller's instruction tells it from `multiply(scalar, x)`, where the dtype counts.
-        caller = sys._getframe(1)
-        if caller.f_globals.get("__name__") == "crosswire.interop.numpy_hooks":
-            caller = sys._getframe(2)
-        if caller.f_code.co_code[caller.f_lasti] in _OPERATORS:
-            inputs = float(inputs[0]), x
-    return ours(*inputs, **kwargs)
+    return (ours if method == "__call__" else getattr(ours, method))(*inputs, **kwargs)
+
+
+def _is_operator() -> bool:
+    """Whether `array_ufunc` has been called for an operator."""
+    caller = sys._getframe(2)
+    if caller.f_globals.get("__name__") == "crosswire.interop.numpy_hooks":
+        caller = sys._getframe(3)
+    return caller.f_code.co_code[caller.f_lasti] in _OPERATORS

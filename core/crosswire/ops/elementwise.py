@@ -150,6 +150,8 @@ def _resized_cast(call: Call, inputs: tuple[Spec, ...], out: Spec | None) -> Spe
 
 def _shared_order(specs: tuple[Spec, ...], shape: Shape) -> Shape | None:
     """Dense strides in the axis order that all full-size operands share, so none is transposed."""
+    if len(shape) < 2:
+        return None
     full = [spec for spec in specs if spec.shape == shape]
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     orders = {tuple(memory_order(s.strides, axes)) for s in full if all(s.strides[a] for a in axes)}

@@ -26,6 +26,12 @@ class NumpyBackend(Backend):
     namespace = np
     fork_safe = True
 
+    @property
+    def _in_numpy(self) -> bool:
+        """Whether the core may use the handles itself. Not if a subclass has its own way to."""
+        ways = "view", "read", "write", "synchronize"
+        return all(getattr(type(self), way) is getattr(NumpyBackend, way) for way in ways)
+
     def from_numpy(self, host: HostArray, device: Device) -> HostArray:
         return host.copy()
 

@@ -21,13 +21,15 @@ RECENT_SPECS = 4096
 class Form:
     """What specs that differ only in lengths and strides share. Equal forms are one object."""
 
-    __slots__ = ("contiguous", "device", "dtype", "itemsize", "ndim", "scalar", "specs")
+    __slots__ = ("contiguous", "device", "dtype", "in_numpy", "itemsize", "ndim", "scalar", "specs")
 
     def __init__(
         self, device: Device, dtype: DType, ndim: int, contiguous: bool, scalar: bool
     ) -> None:
         self.device, self.dtype, self.itemsize = device, dtype, dtype.itemsize
         self.ndim, self.contiguous, self.scalar = ndim, contiguous, scalar
+        self.in_numpy: bool = getattr(device.runtime, "_in_numpy", False)
+        """Whether the handles are NumPy's arrays, which the core may index, read and write."""
         self.specs: dict[Any, Spec] = {}
         """By shape, or by shape and strides if they are not contiguous."""
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crosswire.errors import TraceError
-from crosswire.plugin import Device, DType, Handle, NumpyBackend, Shape, Spec
+from crosswire.plugin import Device, DType, Handle, Shape, Spec
 from crosswire.runtime.declared import Declared
 
 Number: TypeAlias = bool | int | float | complex | np.generic
@@ -90,8 +90,7 @@ class Array(Declared):
         """A view of each position along the first axis."""
         spec, length = self._spec, len(self)
         row, step = Spec(spec.device, spec.dtype, spec.shape[1:], spec.strides[1:]), spec.strides[0]
-        in_numpy = type(self) is Array and isinstance(spec.device.runtime, NumpyBackend)
-        if in_numpy and row.ndim and row.size:
+        if type(self) is Array and spec.form.in_numpy and row.ndim and row.size:
             # NumPy's own loop makes the handles in an eighth of the time.
             offsets = count(self._offset, step)
             return map(Array, repeat(row), self._handle, repeat(self._root), offsets)

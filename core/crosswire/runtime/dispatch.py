@@ -18,7 +18,7 @@ from crosswire.ops.fused import INDEX
 from crosswire.plugin import Call, Device, HostArray, Op, Spec, dtypes
 from crosswire.plugin.call import OPS
 from crosswire.plugin.program import ROW_REDUCTIONS
-from crosswire.runtime import backends, pending, policy, resizing, runners, transfer
+from crosswire.runtime import backends, pending, policy, resizing, runners, scalars, transfer
 from crosswire.runtime.array import Array, may_overlap, same_view
 from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.routing import Route, asking, resolve
@@ -53,6 +53,10 @@ class Dispatcher:
             yield self
         finally:
             _ACTIVE.reset(token)
+
+    def is_immediate(self) -> bool:
+        """Whether no work is pending and a small op would run now, so that NumPy may do it."""
+        return False
 
     def build(self, route: Route, in_place: bool) -> Runner:
         """The runner of a signature. In place, it takes the output as a last operand."""
@@ -148,6 +152,14 @@ class Eager(Dispatcher):
         self.resizers: dict[tuple[Any, ...], resizing.Resizer] = {}
         self._resized = 0
 
+    def is_immediate(self) -> bool:
+        return not pending.OPEN
+
+    def build(self, route: Route, in_place: bool) -> Runner:
+        runner = super().build(route, in_place)
+        by_library = route.kernel is not None and route.kernel.library and not in_place
+        return scalars.quicker(route.call, runner) if by_library else runner
+
     def resized(self, key: tuple[Any, ...], settled: bool = False) -> Runner | None:
         """``settled`` says that the caller sees to pending work."""
         if pending.OPEN and not settled:
@@ -242,6 +254,22 @@ def apply_into(target: Array, op: Op, *operands: Any, **params: Any) -> None:
         params["out"] = spec
         runner = _taken_over(op, [target], params) or dispatcher.learn(key, op, sources, params)
     runner(*sources, target)
+
+
+def update(target: Array, op: Op, other: Any) -> None:
+    """`apply_into` for ``target = op(target, other)``, in half its time where that has a runner."""
+    spec, root = target._spec, target if target._base is None else target._base
+    if type(other) is not Array:
+        form, apart = type(other), True
+    else:
+        # Memory that another library has been given may come back as a second root.
+        form = other._spec  # type: ignore[assignment]
+        apart = other._base is None and other is not root and id(other) not in pending.EXPORTED
+    runner = active().runners.get((apply_into, op, spec, form, spec))
+    if runner and not root._read_only and (apart or not _clobbers(target, other)):
+        runner(target, other, target)
+    else:
+        apply_into(target, op, target, other)
 
 
 def require_writable(x: Array) -> None:

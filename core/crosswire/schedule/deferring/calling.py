@@ -30,6 +30,9 @@ class Deferring(Recorder):
     takes_shortcuts = True
     _repeats = cycle(range(TYPED_OF_REPEATED))
 
+    def is_immediate(self) -> bool:
+        return local.record.credit > 0 and len(OPEN) == 1
+
     def from_host(self, host: HostArray, device: Device) -> Array:
         record = local.record
         if not isinstance(record, LiveRecord):
