@@ -28,7 +28,7 @@ CHAOTIC = ("nbody",)
 programs only the results are compared, which is all that NPBench itself compares."""
 FEWEST_RUNS, MOST_RUNS = 2, 5
 ENOUGH_SECONDS = 1.0
-"""After the run that is checked, a program runs again until it has had this long."""
+"""After its first run, a program runs again until it has had this long."""
 
 _IMPORT = re.compile(r"^import numpy as np$", re.MULTILINE)
 
@@ -74,14 +74,19 @@ class Program:
         return seconds, [x for x in (*results, *args * self._stable) if x is not None]
 
     def timed(self, function: Callable[..., Any], device: Device | None) -> tuple[float, list[Any]]:
-        """The best time of some runs, and the first one's values on the host."""
+        """The best time of some runs, and the values of the first and the last one on the host.
+
+        `jit` may run Python in the first, and replay a plan in the last.
+        """
         settle()
         first, values = self.run(function, device)
-        values = [cw.to_numpy(x) if isinstance(x, cw.Array) else x for x in values]
+        kept = _on_the_host(values)
         times: list[float] = []
         while len(times) < (MOST_RUNS if sum(times) < ENOUGH_SECONDS else FEWEST_RUNS):
-            times.append(self.run(function, device)[0])
-        return min(first, *times), values
+            values.clear()
+            seconds, values = self.run(function, device)
+            times.append(seconds)
+        return min(first, *times), kept + _on_the_host(values)
 
     def error(self, ours: Sequence[Any], theirs: Sequence[Any]) -> float:
         """The greatest relative error in norm, of the values that NPBench finds not close."""
@@ -92,6 +97,10 @@ class Program:
             if not np.allclose(expected, got, rtol, atol, equal_nan=True):
                 errors.append(float(np.linalg.norm(expected - got) / np.linalg.norm(expected)))
         return float(np.max(errors))
+
+
+def _on_the_host(values: Sequence[Any]) -> list[Any]:
+    return [cw.to_numpy(x) if isinstance(x, cw.Array) else x for x in values]
 
 
 def rows(folder: Path, chosen: Sequence[str], preset: str, device: Device) -> Iterator[Row]:
