@@ -1,6 +1,8 @@
 """The pool that backends without one of their own use."""
 
+import gc
 import random
+import weakref
 
 import pytest
 
@@ -78,3 +80,17 @@ def test_a_plan_charges_an_integrated_gpus_arrays_to_the_host(integrated, left):
     holdings = Holdings({host: 8 * MIB, gpu: 8 * MIB}, lambda node: None)
     holdings.of(Buffer(Spec(gpu, cw.uint8, (6 * MIB,))))
     assert (holdings.spare(gpu), holdings.spare(host)) == (2 * MIB, left)
+
+
+def test_a_block_that_returns_from_a_cycle_keeps_its_weak_references():
+    class Block:
+        pass
+
+    device = Pooled().pool._device
+    lend = pool.Pool(device, lambda nbytes: Block()).lender(1000)
+    cycle = [lend()]
+    cycle.append(cycle)
+    block = weakref.ref(cycle[0].block)
+    del cycle
+    gc.collect()
+    assert lend().block is block()

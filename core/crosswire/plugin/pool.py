@@ -51,6 +51,9 @@ class Pool(Generic[Block]):
         self.limit: int | None = None
         self._device, self._allocate, self._drain = device, allocate, drain
         self._shelves: dict[int, list[Block]] = {}
+        # A lease that dies in a cycle puts its block back, but only after the collector has cleared
+        # the weak references to all that the cycle alone held. So the pool holds every block too.
+        self._blocks: dict[int, Block] = {}
         self._held = self._peak = 0
         self._lock = lock or threading.RLock()
         if device.info.in_host_memory:
@@ -100,7 +103,7 @@ class Pool(Generic[Block]):
             for size, shelf in list(self._shelves.items()):
                 try:
                     while True:
-                        dropped.append(shelf.pop())
+                        dropped.append(self._blocks.pop(id(shelf.pop())))
                         self._held -= size
                 except IndexError:
                     continue
@@ -137,6 +140,7 @@ class Pool(Generic[Block]):
             block = self._allocate(size)
         except MemoryError:
             return None
+        self._blocks[id(block)] = block
         self._held += size
         return block
 
