@@ -86,6 +86,7 @@ class DeviceMemory:
         return vars(self).setdefault("arrivals", View(self._zeros(4 * ARRIVAL_COUNTERS)))
 
     def _allocate(self, nbytes: int) -> Region:
+        self.stream.admit(0)  # In a forked child, this raises before the driver is called.
         self.stream.used = True
         # The pool rounds sizes up, which must not take an array that fits past the limit.
         memory = self._backend.allocate(self._device, min(nbytes, self._largest))
