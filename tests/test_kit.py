@@ -59,6 +59,26 @@ def test_a_result_may_be_off_by_its_cases_slack_and_no_more(value, options, stat
     assert testing.check(case, "reference").status == status
 
 
+@pytest.mark.parametrize(
+    ("given", "right", "usually", "without_subnormals"),
+    [
+        ([0, 1], [1e-40, 1], "failed", "skipped"),
+        ([1e-40, 1], [1e-40, 1], "passed", "skipped"),
+        ([0, 1], [1e-40, 2], "failed", "failed"),
+        ([0, 1], [1.2e-38, 1], "failed", "failed"),
+        ([2e-38, 1], [1e-40, 1], "failed", "failed"),
+    ],
+)
+def test_a_lack_of_subnormal_numbers_is_never_a_pass_and_excuses_nothing_else(
+    given, right, usually, without_subnormals
+):
+    x = Sample("float32", (2,), f"np.array({given})")
+    case = Case("positive", "+x", {"x": x}, expect=np.array(right, np.float32))
+    flushing = Device(cw.device("reference").runtime, 0, DeviceInfo("flushing", subnormals=False))
+    assert testing.check(case, "reference").status == usually
+    assert testing.check(case, flushing).status == without_subnormals
+
+
 def test_a_device_without_float64_skips_those_cases_and_passes_the_others():
     single = tuple(d for d in dtypes.ALL if d not in (dtypes.float64, dtypes.complex128))
 

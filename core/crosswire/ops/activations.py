@@ -59,20 +59,21 @@ def _polynomial(f: Builder, x: int, coefficients: Sequence[float]) -> int:
     return total
 
 
-def _tail(f: Builder, size: int, variance: float, factor: float) -> int:
-    """``factor * erfc(size / sqrt(2 * variance))``, for a size between 0 and `_FAR`."""
+def _tail(f: Builder, size: int, variance: float, factor: float) -> tuple[int, int]:
+    """Two factors of ``factor * erfc(size / sqrt(2 * variance))``, for a size from 0 to `_FAR`."""
     unit = math.sqrt(2 * variance)
     inverse = f("reciprocal", _with(f, "add", size, 3 * unit))
     mapped = f("multiply", _with(f, "subtract", size, 3 * unit), inverse)
     smooth = _polynomial(f, mapped, [c * factor * unit for c in _TAIL[f.dtype(size)]])
     bell = f("exp", _with(f, "multiply", f("square", size), -0.5 / variance))
-    return f("multiply", f("multiply", smooth, inverse), bell)
+    return f("multiply", smooth, inverse), bell
 
 
 def _erf(f: Builder, x: int) -> int:
     size = _with(f, "minimum", f("abs", x), 6)  # Further out, subnormal numbers would be slow.
     series = _polynomial(f, f("square", size), _NEAR_ZERO[f.dtype(x)])
-    near, far = f("add", f("multiply", size, series), size), _tail(f, size, 0.5, -1)
+    near = f("add", f("multiply", size, series), size)
+    far = f("multiply", *_tail(f, size, 0.5, -1))
     is_near = _with(f, "less", size, 1, bool_)
     return f("copysign", f("where", is_near, near, _with(f, "add", far, 1)), x)
 
@@ -83,19 +84,32 @@ def _sigmoid(f: Builder, x: int) -> int:
     return f("divide", above, f("add", small, one))
 
 
-def _gelu(f: Builder, x: int) -> int:
+def _gelu(f: Builder, x: int, subnormals: bool = True) -> int:
     """``1 + erf`` would cancel for negative values, so it starts from the tail."""
     size = f("abs", x)
     size = f("where", _with(f, "greater", size, _FAR, bool_), f.constant(_FAR, f.dtype(x)), size)
     positive = f("where", _with(f, "less", x, 0, bool_), f.constant(0, f.dtype(x)), x)
-    return f("subtract", positive, f("multiply", size, _tail(f, size, 1, 0.5)))
+    smooth, bell = _tail(f, size, 1, 0.5)
+    first, last = (bell, size) if subnormals else (size, bell)
+    return f("subtract", positive, f("multiply", last, f("multiply", smooth, first)))
 
 
-def _gelu_by_tanh(f: Builder, x: int) -> int:
+def _gelu_by_tanh(f: Builder, x: int, subnormals: bool = True) -> int:
     """``(1 + tanh(u)) / 2`` is the sigmoid of ``2 * u``."""
     x, slope = _with(f, "maximum", x, -_FAR), math.sqrt(8 / math.pi)
     doubled = f("multiply", x, _polynomial(f, f("square", x), (0.044715 * slope, slope)))
-    return f("multiply", x, _sigmoid(f, doubled))
+    if subnormals:
+        return f("multiply", x, _sigmoid(f, doubled))
+    root, one = f("exp", _with(f, "multiply", f("abs", doubled), -0.5)), f.constant(1, f.dtype(x))
+    above = f("where", _with(f, "less", x, 0, bool_), root, one)
+    below = f("add", f("square", root), one)
+    return f("multiply", f("divide", f("multiply", x, above), below), above)
+
+
+_WITHOUT_SUBNORMALS: dict[object, Callable[[Builder, int], int]] = {
+    formula: partial(formula, subnormals=False) for formula in (_gelu, _gelu_by_tanh)
+}
+"""These multiply in an order in which no factor of a normal result is subnormal."""
 
 
 @cache
@@ -108,6 +122,8 @@ def _rule(formula: Callable[[Builder, int], int], op: Op, device: Device, x: Spe
     checks.require_arrays(op, x)
     checks.require_kind(op, x.dtype, "biuf")
     dtype = checks.floating(device, x.dtype)
+    if not device.info.subnormals:
+        formula = _WITHOUT_SUBNORMALS.get(formula, formula)
     program = _program(formula, x.dtype, dtype)
     operations = x.size * len(program.steps)
     return Call(op, device, (x,), (x.dense(dtype),), {}, program, x.shape, operations)

@@ -28,6 +28,8 @@ class _Row(NamedTuple):
     room: float
     """The `moments.headroom` of its length."""
     tiny_eps: bool
+    subnormals: bool
+    """Whether its device has them."""
 
 
 def _softmax(f: Builder, row: _Row, x: int) -> int:
@@ -54,7 +56,12 @@ def _rms_norm(f: Builder, row: _Row, x: int, weight: int, eps: int) -> int:
     plain = f("add", f("mean", f("square", x)), eps)
     fits = f("isfinite", plain, dtype=dtypes.bool_)
     above = f("where", fits, f.constant(1, dtype), shrink)
-    scale = f("divide", above, f("sqrt", f("where", fits, plain, shrunk)))
+    root = f("sqrt", f("where", fits, plain, shrunk))
+    if not row.subnormals:  # The largest rows would have a subnormal scale.
+        quarter = f.constant(0.25, dtype)
+        scale = f("divide", above, f("multiply", root, quarter))
+        return f("multiply", f("multiply", f("multiply", x, scale), quarter), weight)
+    scale = f("divide", above, root)
     return f("multiply", f("multiply", x, scale), weight)
 
 
@@ -95,7 +102,7 @@ def _rule(
             raise ValueError(f"{op}: an operand of shape {spec.shape} does not fit {x.shape}")
     inputs = (x, *[s.dense(dtypes.widened(dtype)) if s.scalar else s for s in others])
     axis = checks.one_axis(axis, x.ndim)
-    row = _Row(x.dtype, moments.headroom(x.shape[axis]), tiny_eps)
+    row = _Row(x.dtype, moments.headroom(x.shape[axis]), tiny_eps, device.info.subnormals)
     program = _program(formula, row, tuple([spec.dtype for spec in inputs]), dtype)
     params = {"axis": axis, "tiny_eps": True} if tiny_eps else {"axis": axis}
     operations = x.size * len(program.steps)

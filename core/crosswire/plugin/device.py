@@ -38,6 +38,8 @@ class DeviceInfo:
     """Why it is far slower than it should be, with the remedy if there is one."""
     unusable: str = ""
     """Why nothing can run on it, with the remedy. It keeps its index, and is left out."""
+    subnormals: bool = True
+    """Its float32 and float64 arithmetic keeps subnormal numbers, and does not make them zero."""
 
     @property
     def in_host_memory(self) -> bool:

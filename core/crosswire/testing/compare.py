@@ -14,6 +14,10 @@ class Fault(AssertionError):
     """A device broke the contract."""
 
 
+class Underflow(Fault):
+    """Every wrong element is a zero, where the right one is a subnormal number."""
+
+
 def wide(values: Any) -> HostArray:
     """Floats in 64 bits, and other values as they are."""
     array = np.asarray(values)
@@ -28,7 +32,8 @@ def of_inputs(given: Any, inputs: Sequence[HostArray]) -> Any:
 
 
 def compare(case: Case, got: Sequence[HostArray], right: Sequence[Any], scale: Any) -> None:
-    """Raise `Fault` at the first element that is wrong."""
+    """Raise `Fault` at the first element that is wrong, and `Underflow` only if no other is."""
+    underflow = None
     precisions = [result.dtype for result in got]
     if case.invariants:
         got = case.invariants(*map(wide, got))
@@ -40,12 +45,25 @@ def compare(case: Case, got: Sequence[HostArray], right: Sequence[Any], scale: A
         theirs = np.broadcast_to(theirs, ours.shape)
         wrong = _wrong(case, ours, theirs, *parts[2:])
         if wrong.any():
-            at = np.unravel_index(wrong.argmax(), wrong.shape)
-            raise Fault(
+            grave = wrong & ~_underflowed(ours, theirs, parts[3])
+            at = np.unravel_index((grave if grave.any() else wrong).argmax(), wrong.shape)
+            message = (
                 f"{'invariant' if case.invariants else 'result'} {number} is wrong in "
                 f"{wrong.sum()} of {wrong.size} elements: at {list(map(int, at))} it is "
                 f"{ours[at]}, not {theirs[at]}"
             )
+            if grave.any():
+                raise Fault(message)
+            underflow = underflow or Underflow(message)
+    if underflow:
+        raise underflow
+
+
+def _underflowed(got: HostArray, right: HostArray, dtype: DType) -> HostArray:
+    if dtypes.kind(dtype) not in "fc":
+        return np.zeros(got.shape, bool)
+    bound = float(ml_dtypes.finfo(dtypes.widened(dtype)).smallest_normal)
+    return np.asarray((got == 0) & (right != 0) & (abs(right) < bound))
 
 
 def _wrong(case: Case, got: HostArray, right: HostArray, scale: Any, dtype: DType) -> HostArray:

@@ -16,9 +16,9 @@ from crosswire.runtime.reference import REFERENCE
 from crosswire.runtime.routing import Route
 from crosswire.runtime.selection import DeviceLike
 from crosswire.testing.case import Case
-from crosswire.testing.compare import Fault, compare, of_inputs
+from crosswire.testing.compare import Fault, Underflow, compare, of_inputs
 from crosswire.testing.guards import Guarding, Watching
-from crosswire.testing.samples import bits, fetch
+from crosswire.testing.samples import Sample, bits, fetch
 
 # NaN and -1, then large finite values. No element that was left unwritten equals both.
 _POISONS = (0xFF, 0x5A)
@@ -62,6 +62,8 @@ def check(case: Case, device: DeviceLike | None = None) -> Outcome:
     except Exception as error:
         if case.memory and isinstance(error, MemoryError):
             return Outcome(case, place, "skipped", str(error))
+        if isinstance(error, Underflow) and not place.info.subnormals:
+            return Outcome(case, place, "skipped", f"{place} has no subnormal numbers: {error}")
         reason = str(error) if isinstance(error, Fault) else traceback.format_exc(-3).rstrip()
         return Outcome(case, place, "failed", reason, tuple(watching.routes))
     return Outcome(case, place, "passed", "", tuple(watching.routes))
@@ -74,7 +76,17 @@ def _obstacle(case: Case, device: Device) -> str:
             return f"{device} has no {dtype}"
     if case.memory > (device.memory().free if device.info.memory else _ASSUMED_MEMORY):
         return f"it needs {case.memory >> 20} MiB free"
+    if not device.info.subnormals and any(map(_has_subnormals, case.inputs.values())):
+        return f"{device} has no subnormal numbers"
     return ""
+
+
+def _has_subnormals(sample: Sample) -> bool:
+    if dtypes.as_dtype(sample.dtype) not in (dtypes.float32, dtypes.float64):
+        return False
+    with np.errstate(all="ignore"):
+        sizes = abs(sample.host())
+    return bool(((sizes > 0) & (sizes < np.finfo(sizes.dtype).smallest_normal)).any())
 
 
 def _try(case: Case, device: Device, watching: Watching) -> None:
@@ -88,9 +100,14 @@ def _try(case: Case, device: Device, watching: Watching) -> None:
     elif not isinstance(right, tuple):
         right = (right,)
 
+    underflows: list[Underflow] = []
+
     def judge(results: Sequence[HostArray]) -> None:
-        with np.errstate(all="ignore"):
-            compare(case, results, right, scale)
+        try:
+            with np.errstate(all="ignore"):
+                compare(case, results, right, scale)
+        except Underflow as underflow:  # It must not hide what the guards would find.
+            underflows.append(underflow)
 
     judge(got)
     if not case.memory:
@@ -103,6 +120,8 @@ def _try(case: Case, device: Device, watching: Watching) -> None:
             )
         if not _identical(first, got):
             judge(first)
+    if underflows:
+        raise underflows[0]
 
 
 def _guarded(
