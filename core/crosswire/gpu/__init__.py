@@ -7,12 +7,13 @@ from crosswire.gpu.memory import Region
 from crosswire.gpu.replay import Dispatch
 from crosswire.lang import dialects
 from crosswire.lang.dialects import Dialect
-from crosswire.lang.render import Source
+from crosswire.lang.render import Language, Source
 
 __all__ = [
     "Dialect",
     "Dispatch",
     "GpuBackend",
+    "Language",
     "Limits",
     "Operand",
     "Region",

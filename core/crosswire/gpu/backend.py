@@ -12,7 +12,7 @@ from crosswire.gpu.limits import limits, processor
 from crosswire.gpu.memory import DeviceMemory, Region, View
 from crosswire.gpu.replay import Dispatch
 from crosswire.lang.dialects import Dialect
-from crosswire.lang.render import Source
+from crosswire.lang.render import Language, Source
 from crosswire.plugin import (
     Answer,
     Backend,
@@ -43,7 +43,7 @@ class GpuBackend(Backend):
     fuses = True
 
     @abstractmethod
-    def dialect(self, device: Device) -> Dialect:
+    def dialect(self, device: Device) -> Dialect | Language:
         """The language that `compile` takes. It is the same object at each call."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from crosswire.lang import ir
-from crosswire.lang.builder import current
+from crosswire.lang.builder import constant, current
 from crosswire.lang.conversions import cast, encoded
 from crosswire.lang.groups import local_id
 from crosswire.lang.pointers import Pointer, components
@@ -60,6 +60,10 @@ def load(
     It starts at ``first + skip``, where the constant costs no instruction. Those two and ``pitch``
     are aligned to 16 bytes. ``right`` says which operand it will be.
     """
+    if current().target.has("load_pitched_fragment"):  # The driver finds each lane's rows.
+        how = [constant(int(number), uint32) for number in (pitch, right, transposed)]
+        start = (first.computed() + skip).moved(first.base.dtype)
+        return Fragment(first.dtype, _four("load_pitched_fragment", uint32, start, *how))
     # Each eight lanes name the rows of one quarter, in the order that the product wants them.
     lane = local_id() % LANES
     minor, major = lane // 8 % 2 * 8, lane // 16 * 8

@@ -102,7 +102,7 @@ EFFECTS = ATOMICS | {
 }
 """These ops stay even if nothing uses their result."""
 FRAGMENT_OPS = frozenset(
-    ["load_fragment", "load_transposed_fragment"]
+    ["load_fragment", "load_transposed_fragment", "load_pitched_fragment"]
     + [f"multiply_{name}_fragments" for name in ("float16", "bfloat16")]
 )
 """Each gives four values. A product is of a whole left operand and half of a right one."""

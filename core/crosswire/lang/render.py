@@ -8,7 +8,7 @@ import math
 import re
 import struct
 from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -53,6 +53,25 @@ class Source(NamedTuple):
     """Whether ``a * b + c`` may be rounded once."""
 
 
+class Language(Protocol):
+    """Takes the place of a `Dialect`, for a driver whose language is unlike C."""
+
+    @property
+    def target(self) -> ir.Target:
+        """What kernels may assume, and the optional ops that `write` knows."""
+
+    @property
+    def offsets(self) -> bool:
+        """As for a `Dialect`."""
+
+    @property
+    def identity(self) -> str:
+        """All that its text depends on, its own code too, for the key of a cache."""
+
+    def write(self, function: ir.Function, contract: bool) -> Source:
+        """The kernel as text. Its numbers lie in their struct as `layout` says."""
+
+
 class _Text(NamedTuple):
     text: str
     precedence: int = _ATOM
@@ -68,8 +87,10 @@ def layout(numbers: list[DType], offsets: int) -> str:
     return f"@{codes or 'i'}0{max(codes or 'i', key=struct.calcsize)}"
 
 
-def render(function: ir.Function, dialect: Dialect, contract: bool = False) -> Source:
-    return _Renderer(function, dialect).source(contract)
+def render(function: ir.Function, dialect: Dialect | Language, contract: bool = False) -> Source:
+    if isinstance(dialect, Dialect):
+        return _Renderer(function, dialect).source(contract)
+    return dialect.write(function, contract)
 
 
 class _Renderer:
