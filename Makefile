@@ -39,7 +39,7 @@ demo: install
 PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(MARKS)
 KIT_TESTS = tests/test_conformance.py
 KERNEL_TESTS = tests/gpu tests/kernel tests/lang
-JIT_TESTS = tests/schedule tests/numpy
+JIT_TESTS = tests/schedule tests/numpy tests/scipy
 
 test-full: MARKS = -m "not soak"
 test test-full: install-dev

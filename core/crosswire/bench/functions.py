@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.bench import cases, numpy_functions, peers, race
+from crosswire.bench import cases, numpy_functions, peers, race, scipy_functions
 from crosswire.bench.inputs import SMALL_SIDE, Inputs, Recipe
 from crosswire.bench.peers import Library
 from crosswire.bench.timing import OURS, Loop, Row, heat
@@ -115,7 +115,7 @@ _RECIPES: dict[str, Recipe] = {
     "broadcast_shapes": lambda i: (i.shape, (1,)),
 }
 RECIPES = {name: recipe for names, recipe in _RECIPES.items() for name in names.split()}
-RECIPES |= numpy_functions.RECIPES
+RECIPES |= numpy_functions.RECIPES | scipy_functions.RECIPES
 
 
 def _stored(x: Any, key: Any, value: Any) -> Any:
@@ -176,6 +176,7 @@ EXEMPTIONS = {
 _UNCOMPARED = (
     *("empty", "random.", "linalg.qr", "linalg.eig", "linalg.svd", "unique_"),
     *numpy_functions.UNCOMPARED,
+    *scipy_functions.UNCOMPARED,
 )
 
 
@@ -186,11 +187,11 @@ def rows(device: Device, names: Sequence[str]) -> Iterator[Row]:
     sides = {"small": SMALL_SIDE, "large": LARGE_SIDE.get(device.info.kind, LARGE_SIDE["gpu"])}
     for size, side in sides.items():
         inputs = Inputs(side)
-        for name in sorted(names, key=_is_numpys):
-            group = f"crosswire.numpy, {size}" if _is_numpys(name) else size
+        for name in sorted(names, key=_module):
+            group = f"crosswire.{_module(name)}, {size}" if _module(name) else size
             row, results = Row(group, name, str(device)), {}
             with ours.xp.use(device), heat(row, device) as enter:
-                for library in libraries:
+                for library in scipy_functions.contestants(name, libraries):
                     with row.attempt(library.name):
                         results[library.name], loop = _prepared(library, name, inputs)
                         enter(library.name, loop)
@@ -201,8 +202,10 @@ def rows(device: Device, names: Sequence[str]) -> Iterator[Row]:
             yield row
 
 
-def _is_numpys(name: str) -> bool:
-    return name.startswith(numpy_functions.PREFIX)
+def _module(name: str) -> str:
+    """That of NumPy's or SciPy's names, if the function is in one."""
+    first = name.partition(".")[0]
+    return first if first in ("numpy", "scipy") else ""
 
 
 def _compare(row: Row, ours: HostArray, theirs: Sequence[HostArray]) -> None:
@@ -223,6 +226,8 @@ def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, L
     def place(arg: Any) -> Any:
         if isinstance(arg, list):
             return [place(item) for item in arg]
+        if isinstance(arg, scipy_functions.Made):
+            return arg.make(library)
         if isinstance(arg, str) and arg in np.sctypeDict:
             return np.dtype(arg)
         return library.put(np.ascontiguousarray(arg)) if isinstance(arg, np.ndarray) else arg
@@ -233,6 +238,7 @@ def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, L
     result = function(*sets[0], **keywords)
     result = result[0] if isinstance(result, tuple | list) else result
     result = sets[0][0] if result is None else result  # It has written into its first argument.
+    result = scipy_functions.summary(library, result)
     # Later calls may write into it. What is no array, such as a dtype, is not compared.
     is_array = hasattr(result, "device")
     first = np.array(
@@ -243,7 +249,9 @@ def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, L
 
 
 def _function(library: Library, name: str) -> Callable[..., Any]:
-    if _is_numpys(name):
+    if _module(name) == "scipy":
+        return scipy_functions.function(library, name)
+    if _module(name) == "numpy":
         xp = import_module("crosswire.numpy") if library.name == OURS else library.xp
         path = name.removeprefix(numpy_functions.PREFIX)
         if path.startswith("random."):

@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from os.path import dirname
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -229,9 +230,10 @@ class Snapshot:
         return self._scope.pop("unchanged")
 
     def _is_ours(self, function: FunctionType) -> bool:
-        """Whether it is a function of Crosswire's, other than one beside the kernel."""
+        """Whether it is a function of Crosswire's, other than a helper in the kernel's package."""
         ours = (function.__module__ or "").startswith("crosswire.")
-        return ours and function.__code__.co_filename != self._kernel.__code__.co_filename
+        folders = {dirname(each.__code__.co_filename) for each in (function, self._kernel)}
+        return ours and len(folders) > 1
 
     def _input(self, value: Any, origin: Origin, **how: bool) -> Input:
         self.operands.append(value)

@@ -1,0 +1,79 @@
+"""What holds for all of `crosswire.scipy`: lazy loading, fallbacks, benchmarks and the manual."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.special
+
+import crosswire as cw
+from crosswire.bench import functions, scipy_functions
+from crosswire.bench.timing import OURS
+from crosswire.scipy import special
+
+WITHOUT_SCIPY = """
+import sys
+import crosswire as cw
+import crosswire.scipy
+assert not [n for n in sys.modules if n.startswith(("crosswire.scipy.", "crosswire.numpy"))]
+sys.modules["scipy"] = None
+special = crosswire.scipy.special
+assert float(special.expit(0.0)) == 0.5
+for x, kind, words in (1j, cw.UnsupportedError, "complex"), (None, TypeError, "object"):
+    try:
+        special.erf(x)
+    except kind as error:
+        assert words in str(error), error
+    else:
+        raise AssertionError(x)
+"""
+
+
+def test_it_loads_lazily_and_needs_no_scipy():
+    done = subprocess.run([sys.executable, "-c", WITHOUT_SCIPY], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_call_that_we_lack_warns_and_runs_in_scipy():
+    z = np.array([1 + 2j])
+    with pytest.warns(cw.FallbackWarning, match="scipy.special.gamma.*complex"):
+        result = special.gamma(cw.asarray(z))
+    assert cw.to_numpy(result) == scipy.special.gamma(z)
+    with pytest.warns(cw.FallbackWarning, match="dtype="):
+        assert special.erf(cw.ones(2), dtype=np.float32).dtype == cw.float32
+    with cw.fallback("error"), pytest.raises(cw.UnsupportedError, match="complex"):
+        special.gamma(z)
+
+
+def test_a_name_that_we_lack_says_where_to_look():
+    with pytest.raises(AttributeError, match=r"no 'jv'.*scipy\.special.*on the host"):
+        special.jv  # noqa: B018
+    with pytest.raises(AttributeError, match=r"no 'optimize': it has .*special"):
+        cw.scipy.optimize  # noqa: B018
+
+
+def test_compositions_fuse_and_kernels_are_recorded_under_jit(device):
+    step = cw.jit(lambda x: special.erfc(special.xlogy(x, special.expit(x) + 1)), static=True)
+    x = np.linspace(-3, 3, 50)
+    expected = scipy.special.erfc(scipy.special.xlogy(x, scipy.special.expit(x) + 1))
+    np.testing.assert_allclose(cw.to_numpy(step(cw.asarray(x))), expected, 1e-12)
+
+
+def test_the_coverage_page_is_what_its_script_writes():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "docs/scipy_coverage.py"))
+    stored = script["PAGE"].read_text()
+    if f"SciPy {scipy.__version__}." not in stored:
+        pytest.skip("the page is for another version of SciPy")
+    assert script["page"]() == stored
+
+
+@pytest.mark.parametrize(
+    "names", [["scipy.special.expit"], pytest.param(None, marks=pytest.mark.slow)]
+)
+def test_each_function_agrees_with_scipy_where_it_is_timed(names):
+    rows = list(functions.rows(cw.device("cpu"), names or [*scipy_functions.RECIPES]))
+    assert {row.label: row.failures for row in rows if row.failures} == {}
+    assert all(row.seconds.keys() == {OURS, "scipy"} for row in rows)
