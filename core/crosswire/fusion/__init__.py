@@ -9,5 +9,6 @@ where that saves a trip through memory.
 | `terms`, `indices`, `reductions` | the expressions of a program, and their algebra |
 | `programs` | a whole program, and the ways to unroll it and to cut it into parts |
 | `costs`, `timing`, `schedules` | a program's work, the time of a schedule, and the quickest one |
-| `writing`, `arguments`, `states` | a scheduled program as a kernel in the kernel language |
+| `launches` | the launches that run a call of one or more programs |
+| `writing`, `arguments`, `states` | a launch as a kernel in the kernel language |
 """

@@ -4,12 +4,11 @@ Lengths, strides and offsets are arguments of the launch unless they are small, 
 differ only in those compile to one kernel.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from crosswire import lang
 from crosswire.fusion import indices
-from crosswire.fusion.programs import Memory
 from crosswire.fusion.terms import Term
 from crosswire.kernels.divisors import Divisor, divisor
 from crosswire.lang import Pointer, Value, cast, control, ir
@@ -29,23 +28,20 @@ class Arguments:
     the length of its axis. Without a report, the op ``fail`` gets those.
     """
 
-    def __init__(
-        self, operands: Sequence[Memory], index_dtype: DType, report: Operand | None
-    ) -> None:
+    def __init__(self, index_dtype: DType, report: Operand | None) -> None:
         self.parameters: list[ir.Parameter] = []
         self.given: list[Operand | int] = []
         self.index_dtype = index_dtype
-        self._operands, self._report = operands, report
+        self._report = report
         self._values: dict[Operand | int, Any] = {}
         self._offsets = [0]
 
     def number(self, number: int) -> Any:
         return cast(number, self.index_dtype) if abs(number) <= SMALL else self._parameter(number)
 
-    def operand(self, number: int) -> Any:
+    def operand(self, given: Operand) -> Any:
         """A `Pointer`, or the `Value` of a scalar."""
-        dtype, _, scalar = self._operands[number]
-        return self._parameter(Operand(number, dtype, scalar))
+        return self._parameter(given)
 
     def _parameter(self, given: Operand | int) -> Any:
         if given not in self._values:

@@ -1,7 +1,7 @@
 """A whole loop program, and the changes that keep its results: unrolling, and cutting into parts.
 
-No program reads what it stores. So a store may be made twice, and where a tile or a part would
-reach past the end of an axis, it is moved back to overlap the one before.
+A program that is not ``in_place`` reads nothing that it stores. So a store may be made twice, and
+where a tile or a part would reach past the end of an axis, it is moved back to overlap another.
 """
 
 import math
@@ -60,6 +60,12 @@ class LoopProgram(NamedTuple):
 
     operands: tuple[Memory, ...]
     stores: tuple[Store, ...]
+    in_place: bool = False
+    """It is elementwise, and some stores replace the elements that they load. None may repeat."""
+
+    @property
+    def inputs(self) -> int:
+        return min([store.operand for store in self.stores])
 
     @property
     def roots(self) -> list[Term]:

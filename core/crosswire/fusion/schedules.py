@@ -32,23 +32,23 @@ SHORTEST_PART = 16
 """Iterations of a work-item. Fewer do not repay storing a state and joining it."""
 
 
-class Launches(NamedTuple):
+class Way(NamedTuple):
     """The schedules that run a program, one after another."""
 
     microseconds: float
     schedules: tuple[Schedule, ...] = ()
 
 
-NONE = Launches(math.inf)
+NONE = Way(math.inf)
 
 
 @lru_cache(maxsize=512)
-def quickest(program: LoopProgram, processor: Processor) -> Launches:
+def quickest(program: LoopProgram, processor: Processor) -> Way:
     """It takes for ever if no schedule can run the program."""
     return _best(options(program, processor), program, processor)
 
 
-def options(program: LoopProgram, processor: Processor) -> Iterator[Launches]:
+def options(program: LoopProgram, processor: Processor) -> Iterator[Way]:
     """The ways to run a program, from the likeliest."""
     usual = programs.short_axes_unrolled(program, TINY_AXIS, TINY_AXIS, MOST_TERMS)
     usual = programs.stores_in_loops(usual)
@@ -63,15 +63,15 @@ def options(program: LoopProgram, processor: Processor) -> Iterator[Launches]:
         for first, second in _in_parts(each, processor):
             time, joining = _best(_single(second, processor), second, processor)
             for found in _single(first, processor):
-                yield Launches(found.microseconds + time, found.schedules + joining)
+                yield Way(found.microseconds + time, found.schedules + joining)
         for *copies, last in _transposing(each) if processor.in_vectors else ():
             before = [_best(_single(copy, processor), copy, processor) for copy in copies]
             time, copying = sum([x[0] for x in before]), tuple([x.schedules[0] for x in before])
             for found in _single(last, processor):
-                yield Launches(found.microseconds + time, copying + found.schedules)
+                yield Way(found.microseconds + time, copying + found.schedules)
 
 
-def _best(candidates: Iterable[Launches], program: LoopProgram, processor: Processor) -> Launches:
+def _best(candidates: Iterable[Way], program: LoopProgram, processor: Processor) -> Way:
     best, enough = NONE, GOOD_ENOUGH * costs.least(program, processor)
     for each in candidates:
         best = each if each.microseconds < best.microseconds else best
@@ -100,7 +100,7 @@ def _transposing(program: LoopProgram) -> Iterator[list[LoopProgram]]:
     return filter(None, [programs.transposing(program, lane) for lane in lanes])
 
 
-def _single(program: LoopProgram, processor: Processor) -> Iterator[Launches]:
+def _single(program: LoopProgram, processor: Processor) -> Iterator[Way]:
     """The ways to run a program in one launch."""
     if costs.code_size(found := terms.walk(program.roots), processor) > MOST_CODE:
         return
@@ -113,7 +113,8 @@ def _single(program: LoopProgram, processor: Processor) -> Iterator[Launches]:
     for outer in [fewest] if fewest == common else [fewest, common]:
         if programs.scans_run(program, outer):
             for schedule in _Search(program, found, outer, processor).candidates():
-                yield Launches(timing.microseconds(schedule, processor, nbytes), (schedule,))
+                if schedule.is_exact or not program.in_place:
+                    yield Way(timing.microseconds(schedule, processor, nbytes), (schedule,))
 
 
 class _Search:

@@ -58,6 +58,12 @@ class Schedule(NamedTuple):
     def groups(self) -> int:
         return ceil_div(self.teams * self.team, self.group)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether each point of the stores has one team of one work-item."""
+        divides = all(axis.data.size % self.extent(axis)[1] == 0 for axis in self.outer)
+        return divides and self.team == 1
+
     def sharing(self, axis: Term) -> int:
         """How many members share a loop over this axis. One that is too short is repeated."""
         return self.team if axis.data.size >= self.team * axis.data.span else 1

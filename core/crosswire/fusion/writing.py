@@ -1,4 +1,4 @@
-"""Writes a scheduled loop program as a group-level kernel.
+"""Writes a launch of scheduled loop programs as a group-level kernel.
 
 Each term is computed in the outermost loop that has all its axes. Reductions that have the same
 axes share a loop, with any stores that have those too. Choices that have the same tests share a
@@ -9,20 +9,21 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import accumulate
 from operator import and_
 from typing import Any
 
 from crosswire import lang
 from crosswire.fusion import programs, states, terms
 from crosswire.fusion.arguments import Arguments
+from crosswire.fusion.launches import Member
 from crosswire.fusion.programs import Store, loops_in
 from crosswire.fusion.terms import Term
-from crosswire.fusion.timing import Schedule
 from crosswire.lang import Pointer, cast, control, ir
 from crosswire.lang.builder import Builder
 from crosswire.lang.pruning import pruned
 from crosswire.lang.signature import Operand
-from crosswire.plugin import Call, dtypes
+from crosswire.plugin import dtypes
 from crosswire.plugin.abilities import Processor
 from crosswire.plugin.layout import NARROW_REACH, ceil_div
 
@@ -36,26 +37,38 @@ Join = Callable[[Any, Any], Any]
 
 
 def written(
-    call: Call,
-    schedule: Schedule,
+    members: Sequence[Member],
     processor: Processor,
     target: ir.Target,
     report: Operand | None = None,
     aligned: bool = False,
 ) -> tuple[ir.Function, Arguments]:
     """One launch of a call. If all its arrays are ``aligned``, it makes vector loads and stores."""
-    program, scalars = schedule.program, {k for k, x in enumerate(call.inputs) if x.scalar}
-    operands = [x._replace(scalar=k in scalars) for k, x in enumerate(program.operands)]
-    bounds = [term.bounds for term in terms.walk(program.roots) if hasattr(term, "bounds")]
-    reach = max([schedule.groups * schedule.group, *[max(-low, high) for low, high, _ in bounds]])
+    found = terms.walk([root for member in members for root in member.schedule.program.roots])
+    bounds = [term.bounds for term in found if hasattr(term, "bounds")]
+    firsts = [0, *accumulate([member.schedule.groups for member in members])]
+    reach = max([firsts[-1] * processor.group, *[max(-low, high) for low, high, _ in bounds]])
     # The index of a complex number is doubled.
-    index_dtype = dtypes.int32 if 2 * reach < NARROW_REACH else dtypes.int64
-    arguments = Arguments(operands, index_dtype, report)
-    builder = Builder(target, schedule.group, arguments.index_dtype)
+    arguments = Arguments(dtypes.int32 if 2 * reach < NARROW_REACH else dtypes.int64, report)
+    builder = Builder(target, processor.group, arguments.index_dtype)
+
+    def write(start: int, stop: int) -> None:
+        """The members in a range, each in the groups from its first on."""
+        if stop - start > 1:
+            middle = (start + stop) // 2
+            is_early = lang.group_id() < arguments.number(firsts[middle])
+            control.branch(is_early, partial(write, start, middle), partial(write, middle, stop))
+        else:
+            group = lang.group_id() - arguments.number(firsts[start]) if start else lang.group_id()
+            _Writer(members[start], processor, arguments, aligned).write(group)
+
     with builder.tracing():
-        _Writer(schedule, processor, arguments, aligned).write()
+        # A boolean is converted where it is first asked for, which must be outside every branch.
+        for operand in (x for member in members for x in member.operands if x.scalar):
+            arguments.operand(operand)
+        write(0, len(members))
     body = pruned(builder.body)
-    return ir.Function("fused_loops", arguments.parameters, body, schedule.group), arguments
+    return ir.Function("fused_loops", arguments.parameters, body, processor.group), arguments
 
 
 @lang.function
@@ -67,8 +80,9 @@ def _carried(start: Any, stop: Any, step: Any, unroll: int, state: Any, body: An
 
 class _Writer:
     def __init__(
-        self, schedule: Schedule, processor: Processor, arguments: Arguments, aligned: bool
+        self, member: Member, processor: Processor, arguments: Arguments, aligned: bool
     ) -> None:
+        schedule, self._operands = member
         self._schedule, self._processor = schedule, processor
         self._given, self._aligned = arguments, aligned
         self._values: dict[Term, Any] = {}
@@ -85,21 +99,33 @@ class _Writer:
             inner = tuple([axis for axis in store.axes if axis not in self._bound])
             self._stores.setdefault(inner, []).append(store)
 
-    def write(self) -> None:
-        self._place()
+    def write(self, group: Any) -> None:
+        is_own = self._place(group)
+        control.branch(
+            is_own if self._schedule.program.in_place else True, self._body, lambda: None
+        )
+
+    def _body(self) -> None:
         self._compute(self._schedule.program.roots)
         for axes, stores in self._stores.items():
             roots = [term for store in stores for term in store.roots]
             self._loops(axes, roots, (), partial(self._store, axes, stores), None, True)
 
-    def _place(self) -> None:
-        """Find this work-item's point of the outer axes. Those past the end repeat the last."""
+    def _place(self, group: Any) -> Any:
+        """Find this work-item's point of the outer axes, and whether that is its own.
+
+        Work-items past the end repeat the last point.
+        """
         schedule, spacing, given = self._schedule, self._schedule.spacing, self._given
-        teams, number, rest = schedule.group // schedule.team, self._team.number, lang.group_id()
+        teams, number, rest = schedule.group // schedule.team, self._team.number, group
         near = 0 if spacing == 1 else number if spacing == teams else number % spacing
+        is_own = True
         if spacing < teams:
-            rest = rest * (teams // spacing) + number // spacing
-            rest = given.least(rest, schedule.teams // spacing - 1)
+            rest, last = (
+                rest * (teams // spacing) + number // spacing,
+                schedule.teams // spacing - 1,
+            )
+            is_own, rest = rest <= given.number(last), given.least(rest, last)
         for axis in schedule.outer[::-1]:
             (steps, length), size, own = schedule.extent(axis), axis.data.size, rest
             if axis is not schedule.outer[0]:
@@ -107,6 +133,7 @@ class _Writer:
                 own -= rest * given.number(steps)
             own = given.least(own * length, size - length) if size % length else own * length
             self._values[axis], near = own + near, 0
+        return is_own
 
     @contextmanager
     def _inside(self, axis: Term | None = None, value: Any = None) -> Iterator[None]:
@@ -137,11 +164,14 @@ class _Writer:
                 peers = [each for each in loops_in(found) if each.height == term.height]
                 self._reduce([each for each in peers if each.data.axes == term.data.axes])
             elif term.op == "load" and (run := runs.get((term.data, term.args[0]))):
-                start = self._given.operand(term.data) + self._given.index(run[0], values)
+                start = self._operand(term.data) + self._given.index(run[0], values)
                 loads = [terms.load(term.data, term.dtype, index) for index in run]
                 values.update(zip(loads, start.load(len(run)), strict=True))
             elif term.op != "element":
                 values[term] = self._value(term, [values.get(arg) for arg in term.args])
+
+    def _operand(self, number: int) -> Any:
+        return self._given.operand(self._operands[number])
 
     def _runs(self, accesses: list[tuple[int, Term]]) -> dict[tuple[int, Term], list[Term]]:
         operands = self._schedule.program.operands
@@ -163,7 +193,7 @@ class _Writer:
                 count = self._given.number(count) if count < NARROW_REACH else count
                 value = term.args[0].data.total.finish(args[0], count, correction)
             case "load", number:
-                operand = self._given.operand(number)
+                operand = self._operand(number)
                 return operand[args[0]] if isinstance(operand, Pointer) else operand
             case "reduce", _:
                 return states.taken(term, None, True, self._values, self._processor.has_fma)
@@ -192,7 +222,7 @@ class _Writer:
             runs = self._runs([*values])
             for operand, index in values:
                 if (run := runs.get((operand, index), [index]))[0] is index:
-                    start = self._given.operand(operand) + self._values[index]
+                    start = self._operand(operand) + self._values[index]
                     start.store([values[operand, each] for each in run])
 
         is_shared = bool(axes) and self._schedule.sharing(axes[-1]) > 1

@@ -50,5 +50,5 @@ def _index_library(xp: Any, call: Call) -> Callable[[], Any]:
 
 FUSED = Op("fused", "fused", _fused, exact=True)
 LOOPS = Op("loops", "loops", _merged, exact=True)
-"""Its ``params["program"]`` is a `crosswire.fusion.programs.LoopProgram`."""
+"""Its ``params["programs"]`` are independent loop programs: see `crosswire.fusion.launches`."""
 INDEX = Op("index", "elementwise", _index, _index_library)

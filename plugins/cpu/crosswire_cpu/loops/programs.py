@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crosswire.fusion import costs, schedules, terms, timing, writing
-from crosswire.fusion.timing import CACHED_BYTES, Schedule
+from crosswire.fusion import costs, terms, timing, writing
+from crosswire.fusion.launches import Member, planned
+from crosswire.fusion.timing import CACHED_BYTES
 from crosswire.lang import ir
 from crosswire.lang.signature import Operand as Given
 from crosswire.lang.signature import passed_as
 from crosswire.lang.text import described
-from crosswire.plugin import Call, Kernel, Spec
+from crosswire.plugin import Call, Kernel
 from crosswire.plugin.dtypes import int64
 from crosswire_cpu.common.frame import Frame
 from crosswire_cpu.device import compile
@@ -50,16 +51,14 @@ class _Code(NamedTuple):
 
 
 def kernel(call: Call) -> Kernel:
-    found = schedules.quickest(call.params["program"], PROCESSOR)
-    more = found.schedules[0].program.operands[len(call.inputs) + len(call.outputs) :]
-    scratch = tuple([Spec(call.device, x.dtype, (x.size,)) for x in more])
-    stages = [_stage(call, schedule) for schedule in found.schedules]
-    return native_kernel(schedules.name(found.schedules), call, *stages, scratch=scratch)
+    """A processor gets no bundles, so the call has one program."""
+    name, launches, scratch = planned(call, PROCESSOR)
+    return native_kernel(name, call, *[_stage(member) for (member,) in launches], scratch=scratch)
 
 
-def _stage(call: Call, schedule: Schedule) -> Stage:
-    program = schedule.program
-    function, arguments = writing.written(call, schedule, PROCESSOR, _TARGET, aligned=True)
+def _stage(member: Member) -> Stage:
+    schedule, program = member.schedule, member.schedule.program
+    function, arguments = writing.written([member], PROCESSOR, _TARGET, aligned=True)
     args: list[Any] = []
     for each in arguments.given:
         if not isinstance(each, Given):

@@ -8,6 +8,7 @@ It follows `fuse`, whose kernels stay as they are unless they are merged.
 | `inlining` | the loop program for some outputs, with some temporaries computed in passing |
 | `kernels` | the kernels of a graph as it is being merged, and which mergers keep its meaning |
 | `moves` | the search for the mergers that pay |
+| `rounds`, `bundles` | independent small kernels, side by side in one launch |
 """
 
 from collections.abc import Iterator
@@ -20,17 +21,19 @@ from crosswire.schedule.passes.products import with_epilogues
 
 SMALLEST = 128 << 10
 """Bytes. A graph whose nodes all move fewer would not repay the planning, even in many calls."""
+FEWEST_BUNDLED = 8
+"""In such a graph, fewer independent kernels than this are left as they are."""
 OPERATIONS_PER_BYTE = 8
 PLANNING_US = 2000
 """For each op, with its share of writing the kernels."""
 
 
 def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
-    """The graph fused and merged, and then only fused, for a device that refuses a kernel.
+    """The graph in its quickest form, and then in plainer ones, for a device that refuses a kernel.
 
     A graph that is to run ``once`` is merged only if it takes longer than that planning.
     """
-    fused = with_epilogues(fuse(graph, fusable), fusable)
+    best = fused = with_epilogues(fuse(graph, fusable), fusable)
     large = [
         node.call
         for node in fused.nodes
@@ -44,8 +47,18 @@ def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
         if any(c.op is FUSED and is_long_walk(c.shape, c.params["axis"]) for c in large):
             ways.append(with_epilogues(fuse(graph, fusable, ends_at_long_walks=True), fusable))
         searches = [Search(way, fusable, SMALLEST // 4) for way in ways]
-        yield min(searches, key=Search.run).kernels.graph()
-    yield fused
+        best = min(searches, key=Search.run).kernels.graph()
+    fewest = 2 if large else FEWEST_BUNDLED
+    if not (once or graph.tight) and len(best.nodes) >= fewest and _is_on_a_gpu(best):
+        from crosswire.schedule.passes.merging.bundles import bundled
+
+        yield bundled(best, fusable, fewest)
+    yield from (best, fused)
+
+
+def _is_on_a_gpu(graph: Graph) -> bool:
+    processors = map(processor_of, {node.device for node in graph.nodes})
+    return any(each and not each.in_vectors for each in processors)
 
 
 def _work(call: Call) -> int:

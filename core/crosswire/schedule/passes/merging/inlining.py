@@ -54,6 +54,11 @@ class Inlined(NamedTuple):
     cuts: dict[int, int]
     """By the length of a loop, the length of the inner one of the two that it is cut into."""
 
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """The inputs of a node that runs the program."""
+        return tuple([x.whole if isinstance(x, Buffer) else x for x in self.inputs])
+
 
 class _Cannot(Exception):
     """No loop program can say this."""

@@ -6,7 +6,7 @@ it reads in between, and nothing may use what it writes.
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 
@@ -16,7 +16,7 @@ from crosswire.ops.fused import LOOPS
 from crosswire.plugin import Call, Spec
 from crosswire.plugin.abilities import Processor
 from crosswire.runtime.dispatch import SIGNATURES_KEPT
-from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, processor_of
+from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, processor_of
 from crosswire.schedule.passes.fuse import Fusability
 from crosswire.schedule.passes.merging import inlining
 from crosswire.schedule.passes.merging.definitions import definition
@@ -167,14 +167,25 @@ class Kernels:
         return prune(replace(self._graph, nodes=[nodes[k] for k in sorted(nodes)]))
 
     def _node(self, kernel: Candidate) -> Compute:
-        members = sorted(kernel.found.nodes, key=self._positions.__getitem__)
-        inputs = tuple([x.whole if isinstance(x, Buffer) else x for x in kernel.found.inputs])
-        outputs = tuple([output.ref for output in kernel.outputs])
-        specs = [tuple([x.spec for x in each]) for each in (inputs, outputs)]
-        call = _call(kernel.found.program, *specs, sum([node.call.operations for node in members]))
-        names = tuple([name for node in members for name in node.fused or (node.call.op.name,)])
-        pinned, last = any(node.pinned for node in members), members[-1]
-        return Compute(inputs, outputs, last.source, call, pinned, names, why=last.why)
+        found, outputs = kernel.found, [output.ref for output in kernel.outputs]
+        members = sorted(found.nodes, key=self._positions.__getitem__)
+        return node_of([found.program], found.operands, outputs, members)
+
+
+def node_of(
+    programs: Sequence[LoopProgram],
+    inputs: Sequence[Operand],
+    outputs: Sequence[Ref],
+    members: Sequence[Compute],
+) -> Compute:
+    """The node that runs some loop programs, which do the work of the ``members``."""
+    numbers = {x: k for k, x in enumerate(dict.fromkeys(inputs))}
+    specs = [tuple([x.spec for x in each]) for each in (numbers, outputs)]
+    operations = sum([node.call.operations for node in members])
+    call = _call(tuple(programs), tuple([numbers[x] for x in inputs]), *specs, operations)
+    names = tuple([name for node in members for name in node.fused or (node.call.op.name,)])
+    pinned, last = any(node.pinned for node in members), members[-1]
+    return Compute((*numbers,), (*outputs,), last.source, call, pinned, names, why=last.why)
 
 
 def _checks_every_index(found: Inlined) -> bool:
@@ -192,8 +203,12 @@ def _checks_every_index(found: Inlined) -> bool:
 
 @lru_cache(maxsize=SIGNATURES_KEPT)
 def _call(
-    program: LoopProgram, inputs: tuple[Spec, ...], outputs: tuple[Spec, ...], operations: int
+    programs: tuple[LoopProgram, ...],
+    reads: tuple[int, ...],
+    inputs: tuple[Spec, ...],
+    outputs: tuple[Spec, ...],
+    operations: int,
 ) -> Call:
     """Equal calls are one object, so that the steps of a loop share a kernel."""
-    params = {"program": program}
+    params = {"programs": programs, "reads": reads}
     return Call(LOOPS, outputs[0].device, inputs, outputs, params, operations=operations)

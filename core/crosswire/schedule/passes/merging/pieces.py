@@ -40,10 +40,10 @@ class Pieces(NamedTuple):
 
 def pieces_of(buffer: Buffer, writers: Sequence[Compute]) -> Pieces | None:
     """None unless each node writes one box of the buffer, and nothing is left unwritten."""
-    found = [piece for node in writers[:MOST_PIECES] if (piece := _piece(buffer, node))]
+    found = [piece for node in writers[:MOST_PIECES] if (piece := piece_of(buffer, node))]
     if len(found) < len(writers):
         return None
-    overlap = any(_meet(a, b) for a, b in combinations(found, 2))
+    overlap = any(meet(a, b) for a, b in combinations(found, 2))
     if overlap:
         covered = found[0].shape == buffer.spec.shape
     else:
@@ -53,7 +53,8 @@ def pieces_of(buffer: Buffer, writers: Sequence[Compute]) -> Pieces | None:
     return Pieces(tuple(found), overlap, None if overlap else _rolled(buffer, found))
 
 
-def _piece(buffer: Buffer, node: Compute) -> Piece | None:
+def piece_of(buffer: Buffer, node: Compute) -> Piece | None:
+    """None unless the node writes one box of the buffer, which is contiguous."""
     (out, *others), whole = node.outputs, buffer.spec
     if others or out.spec.dtype != whole.dtype or out.spec.extent[0] < 0:
         return None
@@ -69,9 +70,16 @@ def _piece(buffer: Buffer, node: Compute) -> Piece | None:
     return Piece(node, tuple(map(int, start)), shape)
 
 
-def _meet(a: Piece, b: Piece) -> bool:
+def meet(a: Piece, b: Piece) -> bool:
     sides = zip(a.start, a.shape, b.start, b.shape, strict=True)
     return all(i < j + n and j < i + m for i, m, j, n in sides)
+
+
+def hull(a: Piece, b: Piece) -> Piece:
+    """The least box around two."""
+    start = tuple(map(min, a.start, b.start))
+    sides = zip(start, a.start, a.shape, b.start, b.shape, strict=True)
+    return Piece(b.node, start, tuple([max(i + m, j + n) - first for first, i, m, j, n in sides]))
 
 
 def _rolled(buffer: Buffer, pieces: list[Piece]) -> Rolled | None:
