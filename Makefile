@@ -6,21 +6,28 @@ CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,n
 SYCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),sycl)
 # OpenCL serves the GPUs of other vendors, where one of its drivers is installed.
 OPENCL := $(if $(wildcard /etc/OpenCL/vendors/*.icd),opencl)
-PLUGINS ?= cpu $(if $(CUDA),cuda) $(OPENCL) $(SYCL)
+# Vulkan serves any GPU that is left: one whose vendor has neither CUDA nor an OpenCL driver here.
+DRM ?= /sys/class/drm
+GPUS := $(foreach node,$(wildcard $(DRM)/renderD*),$(or $(shell cat $(node)/device/vendor 2>/dev/null),other))
+SERVED := $(if $(CUDA),0x10de) $(if $(wildcard /etc/OpenCL/vendors/intel.icd),0x8086) \
+	$(if $(wildcard /etc/OpenCL/vendors/amdocl*.icd),0x1002)
+VULKAN := $(if $(filter-out $(SERVED),$(GPUS))$(filter Darwin,$(shell uname -s)),vulkan)
+PLUGINS ?= cpu $(if $(CUDA),cuda) $(OPENCL) $(SYCL) $(VULKAN)
 
 comma := ,
 chosen := $(sort $(subst $(comma), ,$(PLUGINS)))
 plugin.cpu := -e plugins/cpu
 plugin.opencl := -e plugins/opencl
+plugin.vulkan := -e plugins/vulkan
 plugin.sycl := -e "plugins/sycl[cpu]"
 # Without a driver, the tests still compile every CUDA kernel.
 plugin.cuda := $(if $(CUDA),-e "plugins/cuda[cu$(CUDA)]",-e "plugins/cuda[compile]")
-packages = $(foreach name,$(1),$(or $(plugin.$(name)),$(error no plugin '$(name)': choose from cpu, cuda, opencl, sycl)))
-tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda opencl),$(chosen))
+packages = $(foreach name,$(1),$(or $(plugin.$(name)),$(error no plugin '$(name)': choose from cpu, cuda, opencl, sycl, vulkan)))
+tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda opencl vulkan),$(chosen))
 
 BIN := .venv/bin
 
-.PHONY: install install-dev demo test test-full sanitize soak release-check performance lint
+.PHONY: install install-dev demo test test-full test-vulkan sanitize soak release-check performance lint
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -40,13 +47,21 @@ PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(
 KIT_TESTS = tests/test_conformance.py
 KERNEL_TESTS = tests/gpu tests/kernel tests/lang
 JIT_TESTS = tests/schedule tests/numpy tests/scipy
+# WITH_VULKAN=.ci/lavapipe brings a driver and the validation layer, in place of the machine's own.
+VULKAN_TESTS = $(WITH_VULKAN) $(PYTEST) tests/vulkan
 
-test-full: MARKS = -m "not soak"
+test-full test-vulkan: MARKS = -m "not soak"
 test test-full: install-dev
-	$(PYTEST) $(addprefix --ignore=,$(KIT_TESTS) $(KERNEL_TESTS) $(JIT_TESTS))
+	$(PYTEST) $(addprefix --ignore=,$(KIT_TESTS) $(KERNEL_TESTS) $(JIT_TESTS) tests/vulkan)
 	$(PYTEST) $(JIT_TESTS)
 	$(PYTEST) $(KERNEL_TESTS)
 	$(PYTEST) $(KIT_TESTS)
+	$(VULKAN_TESTS)
+
+# With the whole kit on each masked device, and on lavapipe in sub-groups of 4 and of 16 too.
+test-vulkan: install-dev
+	$(VULKAN_TESTS)
+	for bits in 128 512; do LP_NATIVE_VECTOR_WIDTH=$$bits $(VULKAN_TESTS) -k each_op || exit; done
 
 # Needs Oclgrind (Debian's oclgrind), which would otherwise fall silent after 1,000 reports.
 sanitize: install-dev
@@ -66,4 +81,4 @@ lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	PYTHONPATH=$$(printf %s: core plugins/* apps/*) $(BIN)/lint-imports

@@ -65,16 +65,16 @@ GPU_MODELS = {
 
 @functools.cache
 def described_gpu(model):
-    """The first OpenCL device, with the limits of one of `GPU_MODELS`, or "plain" with its own."""
+    """A bare driver's device, with the limits of one of `GPU_MODELS`, or "plain" with its own."""
     try:
-        real = cw.device("opencl:0")
+        real = cw.device(os.environ.get("TESTED_GPU", "opencl:0"))
     except cw.DeviceNotFoundError as error:
         pytest.skip(str(error))
     if model == "plain":
         return real
     # The choice of a kernel depends on these, and must not vary with the machine.
     facts = GPU_MODELS[model] | {"compute_units": 2, "cache": 1 << 20}
-    if real.info.kind == "gpu" or real.info.sub_group_size == 1:
+    if real.info.kind == "gpu" or real.info.sub_group_size == 1 or real.backend != "opencl":
         # Only Intel's CPU driver takes any size of sub-group.
         for key in "work_group_size", "local_memory":
             facts[key] = min(facts[key], getattr(real.info, key))

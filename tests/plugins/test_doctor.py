@@ -167,6 +167,8 @@ WITH_CUDA = {"vendor": NVIDIA, "bound": "nvidia", "plugins": ["cuda"]}
         ({"vendor": INTEL, "bound": "i915", "plugins": ["sycl"]}, "intel-opencl-icd"),
         ({"vendor": AMD, "bound": "amdgpu"}, "no plugin -> pip install ./plugins/opencl"),
         ({"vendor": AMD, "bound": "amdgpu", "plugins": ["opencl"]}, "rocm-opencl-runtime"),
+        ({"vendor": AMD, "bound": "amdgpu", "plugins": ["vulkan"]}, "mesa-vulkan-drivers"),
+        ({"vendor": NVIDIA, "version": "580.65", "plugins": ["vulkan"]}, "libvulkan1 libegl1"),
     ],
 )
 def test_hardware_that_cannot_be_used_comes_with_the_command_that_mends_it(machine, state, words):
@@ -181,6 +183,7 @@ def test_hardware_that_cannot_be_used_comes_with_the_command_that_mends_it(machi
         {**WITH_CUDA, "version": "580.65", "builds": [12], "served": ["NVIDIA"]},
         {"vendor": NVIDIA, "version": "580.65", "plugins": ["torch"], "served": ["NVIDIA"]},
         {"vendor": INTEL, "bound": "xe", "plugins": ["sycl"], "served": ["Intel(R) Corporation"]},
+        {"vendor": AMD, "bound": "amdgpu", "plugins": ["vulkan"], "served": ["AMD"]},
         {"vendor": INTEL, "kind": 0x020000},
     ],
 )
@@ -209,3 +212,21 @@ def test_make_installs_the_build_that_suits_the_driver_and_cards(tmp_path, versi
         text=True,
     )
     assert f"plugins/cuda[{extra}]" in commands if extra else "plugins/cuda" not in commands
+
+
+@pytest.mark.skipif(not shutil.which("make") or sys.platform != "linux", reason="needs both")
+@pytest.mark.parametrize(
+    ("vendors", "wanted"), [([], False), ([NVIDIA], False), (["0x5143"], True)]
+)
+def test_make_installs_vulkan_for_a_gpu_that_nothing_else_serves(tmp_path, vendors, wanted):
+    write_nvidia_smi(tmp_path, "580.65.06", ["8.9"])
+    for vendor in vendors:
+        (tmp_path / "renderD128/device").mkdir(parents=True)
+        (tmp_path / "renderD128/device/vendor").write_text(f"{vendor}\n")
+    commands = subprocess.check_output(
+        ["make", "--dry-run", "install", f"DRM={tmp_path}"],
+        cwd=Path(__file__).parents[2],
+        env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
+        text=True,
+    )
+    assert ("plugins/vulkan" in commands) == wanted

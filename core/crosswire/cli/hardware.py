@@ -36,6 +36,8 @@ def findings(plugins: Collection[str], served: Collection[str]) -> Iterator[Find
             driven = version or here or not bound.isdisjoint(facts["kernel_drivers"])
             if not (driven or works):
                 yield Finding(f"the {vendor} GPU has no driver", facts["driver"])
+            elif not works and "vulkan" in plugins and facts["plugin"] not in plugins:
+                yield Finding(f"the vulkan plugin does not list the {vendor} GPU", facts["vulkan"])
             elif finding := _software(vendor, facts, version, works, facts["plugin"] in plugins):
                 yield finding
 
