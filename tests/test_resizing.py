@@ -14,7 +14,7 @@ from crosswire.runtime import dispatch
 
 N = 9000
 CALLS = {
-    "dot": lambda a, m, n: a[:n] @ a[-n:],
+    "dot": lambda a, m, n: a[None, :n] @ a[-n:],  # Two vectors would be no op.
     "scale": lambda a, m, n: a[:n] * 2,
     "reversed": lambda a, m, n: 2 - a[:n][::-1],
     "compare": lambda a, m, n: a[:n] > a[1 : n + 1],

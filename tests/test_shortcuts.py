@@ -121,6 +121,22 @@ def test_a_product_of_vectors_is_a_scalar_of_their_dtype(size):
         huge @ huge[1:]
 
 
+def test_a_product_has_the_same_bits_while_another_thread_is_in_a_jitted_call():
+    x, seen = cw.random.default_rng(0).random(LONGEST_DOT, dtype=cw.float32), []
+
+    def products():
+        seen.append([(x[:n] @ x[-n:]).item() for n in range(LONGEST_DOT - 20, LONGEST_DOT)])
+
+    @cw.jit
+    def waiting():
+        (other := threading.Thread(target=products)).start()
+        other.join()
+
+    products()
+    waiting()
+    assert seen[0] == seen[1]
+
+
 def test_a_profile_still_lists_the_ops():
     x = cw.ones((3, 3))
     with cw.profile() as profile:

@@ -16,16 +16,16 @@ from crosswire.plugin.numpy_backend import quiet
 from crosswire.plugin.spec import RECENT_SPECS, Form
 from crosswire.runtime import discovery
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import active
-from crosswire.runtime.pending import OPEN
+from crosswire.runtime.dispatch import EAGER, active
+from crosswire.runtime.pending import OPEN, settle
 
 SMALL = 4096
 """Elements. From here on, the calls are the lesser part of the time."""
 SMALL_MASK = 1 << 17
 """Elements. Up to here, a kernel for a new count of true ones takes longer to find than to run."""
 
-LONGEST_DOT = 1024
-"""Elements. Up to here `cpu` leaves the op to NumPy too, so that both ways give the same bits."""
+LONGEST_DOT = 10_000
+"""Elements. For longer vectors OpenBLAS starts threads, which would spin beside a backend's own."""
 
 _BASIC = frozenset({int, slice, type(None)})
 _EXACT = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool_}
@@ -64,7 +64,7 @@ def adopted(device: Device, results: Iterable[HostArray]) -> list[Array]:
 def element(x: Array, key: int | tuple[int, ...]) -> Array | None:
     """A copy of the element at a position, if NumPy may read it right now."""
     form = x._spec.form
-    if form.in_numpy and type(x) is Array and active().is_immediate():
+    if form.in_numpy and type(x) is Array and active().is_immediate:
         try:
             return Array(_of_one(form), _as_handle(x._handle[key]))
         except IndexError:
@@ -87,7 +87,7 @@ def at(x: Array, key: tuple[Any, ...]) -> Array | None:
         if type(place) is not int:
             if not (type(place) is Array and _is_position(place._spec, spec)):
                 return None
-            if not active().is_immediate():
+            if not active().is_immediate:
                 return None
             place, is_view = place._handle.item(), False
         if not -length <= place < length:
@@ -118,9 +118,13 @@ def dot(a: Array, b: Array) -> Array | None:
     """
     first, second = a._spec, b._spec
     out = _dot_for(first.form, second.form)
-    if out and first.size == second.size <= LONGEST_DOT and active().is_immediate():
-        return Array(out, _as_handle(quiet().run(a._handle.dot, b._handle)))
-    return None
+    if not (out and first.size == second.size <= LONGEST_DOT):
+        return None
+    if not active().is_immediate:
+        if active() is not EAGER:
+            return None
+        settle((a, b))  # The op adds in another order, and no other thread may change the bits.
+    return Array(out, _as_handle(quiet().run(a._handle.dot, b._handle)))
 
 
 @cache
@@ -139,7 +143,7 @@ def picked(x: Array, key: Array) -> Array | None:
     is_mask = given.dtype is dtypes.bool_ and given.shape == spec.shape
     if is_mask and (host := small_host_view(x)) is not None:
         return adopted(spec.device, [host[small_host_view(key)]])[0]
-    if not (spec.form.in_numpy and type(x) is Array is type(key) and active().is_immediate()):
+    if not (spec.form.in_numpy and type(x) is Array is type(key) and active().is_immediate):
         return None
     if is_mask and spec.size <= SMALL_MASK and spec.contiguous:
         # Twice as fast as NumPy's own `x[mask]`, where true and false take turns.
@@ -169,7 +173,7 @@ def stored(x: Array, key: Any, value: Any) -> bool:
         return False
     if (
         type(x) is not Array
-        or not active().is_immediate()
+        or not active().is_immediate
         or (x._base is not None and x._base._read_only)
         or (not spec.contiguous and spec.repeats)
     ):

@@ -39,6 +39,8 @@ class Dispatcher:
     """Whether calls are written down to run later, or never, which only this thread can do."""
     takes_shortcuts = False
     """Whether a function may work on small arrays in host memory, without any op."""
+    is_immediate = False
+    """Whether no work is pending and a small op would run now, so that NumPy may do it."""
 
     def __init__(self) -> None:
         self.runners: dict[tuple[Any, ...], Runner] = {}
@@ -53,10 +55,6 @@ class Dispatcher:
             yield self
         finally:
             _ACTIVE.reset(token)
-
-    def is_immediate(self) -> bool:
-        """Whether no work is pending and a small op would run now, so that NumPy may do it."""
-        return False
 
     def build(self, route: Route, in_place: bool) -> Runner:
         """The runner of a signature. In place, it takes the output as a last operand."""
@@ -150,10 +148,7 @@ class Eager(Dispatcher):
     def __init__(self) -> None:
         super().__init__()
         self.resizers: dict[tuple[Any, ...], resizing.Resizer] = {}
-        self._resized = 0
-
-    def is_immediate(self) -> bool:
-        return not pending.OPEN
+        self._resized, self.is_immediate = 0, True
 
     def build(self, route: Route, in_place: bool) -> Runner:
         runner = super().build(route, in_place)

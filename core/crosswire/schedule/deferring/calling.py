@@ -30,7 +30,8 @@ class Deferring(Recorder):
     takes_shortcuts = True
     _repeats = cycle(range(TYPED_OF_REPEATED))
 
-    def is_immediate(self) -> bool:
+    @property
+    def is_immediate(self) -> bool:  # type: ignore[override]
         return local.record.credit > 0 and len(OPEN) == 1
 
     def from_host(self, host: HostArray, device: Device) -> Array:
@@ -107,7 +108,7 @@ def call(
     token = install(_DISPATCHERS[mixing])
     try:
         OPEN.append(record)
-        EAGER.runners = NO_RUNNERS
+        EAGER.runners, EAGER.is_immediate = NO_RUNNERS, False
         return function(*args, **kwargs)
     finally:
         local.record = outer
@@ -117,7 +118,7 @@ def call(
         finally:
             OPEN.remove(record)
             if not OPEN:  # Python switches threads only at calls, so none can open a record here.
-                EAGER.runners = EAGER.kept
+                EAGER.runners, EAGER.is_immediate = EAGER.kept, True
 
 
 def rehearsing(function: Callable[..., Any]) -> Callable[..., None]:
