@@ -88,6 +88,31 @@ def test_it_does_so_for_a_million_draws_on_every_device(name, device):
     compare(name, 10**6)
 
 
+COUNTS = {
+    "poisson": (stats.poisson, [(19.9,), (20,), (20.7,), (3e4,)]),
+    "binomial": (stats.binom, [(39, 0.5), (40, 0.5), (41, 0.51), (10**7, 1 - 2**-18)]),
+    "hypergeometric": (
+        lambda good, bad, sample: stats.hypergeom(good + bad, good, sample),
+        [(1, 1, 1), (39, 40, 39), (40, 40, 40), (41, 47, 48), (4000, 10**6, 4000), (900, 70, 600)],
+    ),
+}
+"""On both sides of the border between inversion and rejection."""
+
+
+@pytest.mark.parametrize("name", COUNTS)
+@pytest.mark.parametrize("where", ["cpu", pytest.param("bare", marks=pytest.mark.slow)])
+def test_each_count_has_its_exact_probability(name, where, described_gpu):
+    law, cases = COUNTS[name]
+    rng = np.random.default_rng(0, device=where if where == "cpu" else described_gpu(where))
+    for parameters in cases:
+        seen = numpy.bincount(drawn := cw.to_numpy(getattr(rng, name)(*parameters, size=10**6)))
+        expected = law(*parameters).pmf(numpy.arange(drawn.min(), len(seen))) * len(drawn)
+        seen, usual = seen[drawn.min() :], expected > 20
+        assert expected.min() > 1e-4
+        distance = ((seen - expected)[usual] ** 2 / expected[usual]).sum()
+        assert stats.chi2.sf(distance, usual.sum()) > UNLIKELY, parameters
+
+
 @pytest.mark.parametrize("name", ["beta", "laplace", "binomial", "choice"])
 def test_it_does_so_on_a_gpu_without_float64(name, described_gpu):
     with cw.use(described_gpu("bare")):
@@ -151,6 +176,15 @@ def test_orders_are_uniform():
     counts = np.unique(rng.permuted(rows, axis=1), axis=0, return_counts=True)[1]
     assert len(counts) == 24
     assert stats.chisquare(cw.to_numpy(counts)).pvalue > UNLIKELY
+
+
+def test_a_long_order_has_each_position_once():
+    rng, n = np.random.default_rng(0), 50_001
+    order = cw.to_numpy(rng.permutation(n))
+    assert sorted(order) == [*range(n)]
+    assert stats.pearsonr(order, numpy.arange(n)).pvalue > UNLIKELY
+    columns = rng.permuted(np.arange(2 * n).reshape(n, 2), axis=0)
+    assert np.sort(columns, axis=0).ravel().tolist() == [*range(2 * n)]
 
 
 def test_a_shuffle_moves_whole_rows_of_arrays_and_items_of_lists():

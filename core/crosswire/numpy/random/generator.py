@@ -9,6 +9,7 @@ import numpy as np
 import crosswire as cw
 from crosswire import random
 from crosswire.numpy.arguments import array, cast, chosen, computed, parameter, require
+from crosswire.numpy.fusing import FUSED_FROM, formula
 from crosswire.numpy.random import rejection
 from crosswire.numpy.random.distributions import Distributions
 from crosswire.numpy.random.draws import ANY, COUNT, NOT_NEGATIVE, Domain, Draws
@@ -20,6 +21,18 @@ from crosswire.runtime.selection import DeviceLike
 
 BY_REDRAWING_FROM = 16
 """A sample of less than one in so many is drawn until enough differ, and not from a shuffle."""
+LONGEST_PACKED = 1 << 26
+"""Elements of a shuffle. Up to here, the high bits of at most one key in 4,096 are tied."""
+
+
+@formula
+def _packed(keys: Array, places: Array, scramble: Array, low: int) -> Array:
+    return (keys | low) ^ places ^ scramble
+
+
+@formula
+def _unpacked(keys: Array, scramble: Array, low: int) -> Array:
+    return cast((~keys & low) ^ scramble, dtypes.int64)
 
 
 class Generator(Distributions):
@@ -83,7 +96,17 @@ class Generator(Distributions):
         """Along an axis, positions in a random order. Keys of 64 bits are as good as distinct."""
         device = like.device if isinstance(like, Array) else self._device
         keys = random.Generator.integers(self, 2**64, None, shape, "u8", device=device)
-        return cw.argsort(keys, axis=axis)
+        length = keys.shape[axis := checks.one_axis(axis, keys.ndim)]
+        if keys.size < FUSED_FROM or length > LONGEST_PACKED:
+            return cw.argsort(keys, axis=axis)
+        # A sort is quicker than an argsort, so the low bits of each key give way to its position.
+        # Those are scrambled, so that a tie of the high bits is as likely to go either way.
+        low = (1 << (length - 1).bit_length()) - 1
+        scramble = random.Generator.integers(self, low + 1, None, (), "u8", device=device)
+        places = cw.arange(length, dtype=cw.uint64, device=keys.device)
+        places = cw.reshape(places, (length,) + (1,) * (keys.ndim - axis - 1))
+        packed = cw.sort(_packed(keys, places, scramble, low), axis=axis)
+        return _unpacked(packed, scramble, low)
 
     def permutation(self, x: Any, axis: int = 0) -> Array:
         if isinstance(x, int | np.integer):

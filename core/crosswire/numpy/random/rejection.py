@@ -14,8 +14,10 @@ import crosswire as cw
 from crosswire.numpy.fusing import kernel
 from crosswire.random import GAMMA, LAST_SHIFT, ROUNDS
 
-BY_INVERSION_BELOW = 24
-"""The mean of a count below which adding up its probabilities beats a draw from a gamma."""
+BY_INVERSION_BELOW = 20
+"""The mean of a count below which adding up its probabilities beats rejection."""
+STIRLING_FROM = 10
+"""From here on, three terms of Stirling's series are within 1e-10 of its sum."""
 
 
 @kernel
@@ -51,61 +53,103 @@ def gamma(stream: Any, shape: Any) -> Any:
     return draw * _uniform(stream) ** (1 / shape) if shape < 1 else draw
 
 
-def _by_inversion(stream: Any, first: Any, factor: Any, slope: Any, most: Any) -> Any:
-    """The count k, where P(0) is ``first`` and P(k + 1) / P(k) is (factor - slope k) / (k + 1)."""
+def _by_inversion(stream: Any, first: Any, ratio: Any, most: Any) -> Any:
+    """The count k, where P(0) is ``first`` and P(k + 1) / P(k) is ``ratio(k)``."""
     while True:
-        left, odds, k = _uniform(stream), first, 0
+        left, odds, k = _uniform(stream), first, 0.0
         while left > odds and k < most and odds > 0:
             left -= odds
-            odds *= (factor - slope * k) / (k + 1)
+            odds *= ratio(k)
             k += 1
         # Rounding may leave some probability over, which then goes to another draw.
         if left <= odds:
-            return k
+            return int(k)
 
 
-def binomial(stream: Any, trials: Any, chance: Any) -> Any:
-    """Counts uniform values below ``chance``. The a-th least of n is a draw from a beta, and leaves
-    only those on one side of it to count."""
-    n, p, count = int(trials), chance, 0
-    while n * min(p, 1 - p) >= BY_INVERSION_BELOW:
-        a = min(int(n * p) + 1, n)
-        below = gamma(stream, float(a))
-        x = below / (below + gamma(stream, float(n + 1 - a)))
-        if x < p:
-            count, n, p = count + a, n - a, (p - x) / (1 - x)
-        else:
-            n, p = a - 1, p / x
-    rare = min(p, 1 - p)
-    ratio = rare / (1 - rare)
-    k = _by_inversion(stream, math.exp(n * math.log1p(-rare)), n * ratio, ratio, min(n, 1000))
-    return count + (k if p <= 0.5 else n - k)
+def _stirling_rest(x: Any) -> Any:
+    """What ``lgamma(x)`` has beyond the leading terms of Stirling's series."""
+    if x < STIRLING_FROM:
+        return math.lgamma(x) - (x - 0.5) * math.log(x) + x - math.log(math.tau) / 2
+    t = 1 / x
+    return t * (1 / 12 - t * t * (1 / 360 - t * t * (1 / 1260)))
+
+
+def _curvature(x: Any, step: Any) -> Any:
+    """``lgamma(x + step) - lgamma(x) - step * log(x)``, with the terms that cancel left out."""
+    t = step / x
+    rest = math.log1p(t) - t
+    rest = -t * t * (1 / 2 - t * (1 / 3 - t * (1 / 4 - t / 5))) if abs(t) < 1e-3 else rest
+    leading = (x + step - 0.5) * rest + (step - 0.5) * t
+    return leading + _stirling_rest(x + step) - _stirling_rest(x)
+
+
+def _from_mode(stream: Any, lead: Any, variance: Any, odds: Any, rising: Any, falling: Any) -> Any:
+    """How far a count is from its mode, by Stadlober's ratio of uniforms.
+
+    ``lead`` is the mean less the mode. A step d has a chance in proportion to ``odds ** d``, over
+    ``gamma(x + d)`` for each x of ``rising``, and ``gamma(x - d)`` for each of ``falling``.
+    """
+    width = 2 * math.sqrt(2 / math.e * (variance + 0.5)) + 3 - 2 * math.sqrt(3 / math.e)
+    ratio, least, most = odds, -math.inf, math.inf
+    for x in falling:
+        ratio, most = ratio * x, min(most, x - 1)
+    for x in rising:
+        ratio, least = ratio / x, max(least, 1 - x)
+    slope = math.log(ratio)
+    while True:
+        u = _uniform(stream)
+        step = cw.floor(lead + 0.5 + width * (_uniform(stream) - 0.5) / u)
+        if step < least or step > most:
+            continue
+        height = step * slope
+        for x in rising:
+            height -= _curvature(x, step)
+        for x in falling:
+            height -= _curvature(x, -step)
+        if not 2 * math.log(u) > height:
+            return int(step)
 
 
 def poisson(stream: Any, mean: Any) -> Any:
-    """Counts arrivals before the time ``mean``. The time of the m-th is a draw from a gamma."""
-    left, count = mean, 0
-    while left >= BY_INVERSION_BELOW:
-        m = int(left)
-        time = gamma(stream, float(m))
-        if time >= left:
-            return count + binomial(stream, m - 1, left / time)
-        count, left = count + m, left - time
-    return count + _by_inversion(stream, math.exp(-left), left, 0.0, 1000)
+    if mean < BY_INVERSION_BELOW:
+        return _by_inversion(stream, math.exp(-mean), lambda k: mean / (k + 1), 1000)
+    mode = int(mean)
+    return mode + _from_mode(stream, mean - mode, mean, mean, (mode + 1.0,), ())
+
+
+def binomial(stream: Any, trials: Any, chance: Any) -> Any:
+    """It counts the rarer outcome."""
+    n, p = int(trials), min(chance, 1 - chance)
+    mean, odds = n * p, p / (1 - p)
+    if mean < BY_INVERSION_BELOW:
+        first = math.exp(n * math.log1p(-p))
+        count = _by_inversion(stream, first, lambda k: (n - k) * odds / (k + 1), min(n, 1000))
+    else:
+        mode = int(mean + p)
+        factorials = (mode + 1.0,), (n - mode + 1.0,)
+        count = mode + _from_mode(stream, mean - mode, mean * (1 - p), odds, *factorials)
+    return count if chance <= 0.5 else n - count
 
 
 def hypergeometric(stream: Any, ngood: Any, nbad: Any, nsample: Any) -> Any:
-    """Each item has a uniform key, and the sample is those with the least. Each round counts the
-    keys below a guess at the last one, and goes on among the items on one side of it."""
-    good, bad, wanted, count = ngood, nbad, nsample, 0
-    while good > 0 and bad > 0 and 0 < wanted < good + bad:
-        guess = min(wanted / (good + bad), 1 - 2.0**-20)
-        g, b = binomial(stream, good, guess), binomial(stream, bad, guess)
-        if g + b <= wanted:
-            count, wanted, good, bad = count + g, wanted - g - b, good - g, bad - b
-        else:
-            good, bad = g, b
-    return count + min(good, wanted)
+    """It counts the rarer kind, in the lesser of the sample and the rest."""
+    total = int(ngood + nbad)
+    rare, part = int(min(ngood, nbad)), int(min(nsample, total - nsample))
+    few, many, others = float(min(rare, part)), float(max(rare, part)), total - rare - part + 1.0
+    mean = few * many / max(total, 1)
+    if mean < BY_INVERSION_BELOW:
+        curved = _curvature(others, few) - _curvature(others + many, few)
+        first = math.exp(curved - few * math.log1p(many / others))
+        count = _by_inversion(
+            stream, first, lambda k: (few - k) * (many - k) / ((k + 1) * (others + k)), few
+        )
+    else:
+        mode = int((few + 1) * (many + 1) / (total + 2))
+        variance = mean * (1 - few / total) * (total - many) / (total - 1)
+        factorials = (mode + 1.0, others + mode), (few - mode + 1, many - mode + 1)
+        count = mode + _from_mode(stream, mean - mode, variance, 1.0, *factorials)
+    count = count if part == nsample else rare - count
+    return count if rare == ngood else nsample - count
 
 
 def zipf(stream: Any, a: Any) -> Any:
