@@ -78,6 +78,44 @@ def test_the_bessel_function_is_accurate_on_both_sides_of_its_border(dtype, most
     numpy.testing.assert_allclose(cw.to_numpy(np.i0(x)), expected, rtol=16 * numpy.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("add", "int32"), ("maximum", "float32")])
+def test_long_ranges_are_folded_whole_wherever_they_start_and_end(name, dtype):
+    rng = numpy.random.default_rng(0)
+    x = rng.integers(-(2**31), 2**31, 3 * 128**2 + 130).astype(dtype)
+    borders = numpy.add.outer([0, 128, 256, 128**2, 2 * 128**2, 3 * 128**2], [-1, 0, 1]).ravel()[1:]
+    starts = rng.choice([*borders, len(x) - 1, *rng.integers(len(x), size=9)], 3000)
+    with cw.use("cpu"), cw.fallback("error"):
+        got = getattr(np, name).reduceat(x, starts, dtype=dtype)
+    assert got.tolist() == getattr(numpy, name).reduceat(x, starts, dtype=dtype).tolist()
+
+
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+def test_extremes_at_few_places_count_every_value(name):
+    rng = numpy.random.default_rng(0)
+    values, places, expected = rng.normal(size=50_000), rng.integers(9, size=50_000), numpy.zeros(9)
+    values[[0, 1001]] = numpy.nan
+    with cw.use("cpu"), numpy.errstate(invalid="ignore"):
+        getattr(np, name).at(got := np.zeros(9), places, values)
+        getattr(numpy, name).at(expected, places, values)
+    numpy.testing.assert_array_equal(cw.to_numpy(got), expected)
+
+
+@pytest.mark.parametrize("condition", [1, 1e3, 1e7, 1e8, 1e10, 1e20])
+@pytest.mark.parametrize("scale", [1, 1j, 1e-158, 1e170])
+def test_least_squares_lose_no_more_digits_than_their_condition_takes(condition, scale):
+    rng = numpy.random.default_rng(0)
+    left, right = (
+        numpy.linalg.qr(rng.normal(size=(m, 2 if condition > 1e16 else 8)))[0] for m in (300, 8)
+    )
+    a = left * numpy.geomspace(1, 1 / condition, left.shape[1]) @ right.T * scale
+    b = a @ rng.normal(size=8)
+    expected, _, rank, values = numpy.linalg.lstsq(a, b)
+    got = [cw.to_numpy(x) for x in np.linalg.lstsq(cw.asarray(a, device="cpu"), b)]
+    assert got[2] == rank
+    assert abs(got[0] - expected).max() < 1e-14 * values[0] / values[rank - 1]
+    assert abs(got[3] - values).max() < 1e-14 * values[0]
+
+
 LARGE = """
 [f(gappy, axis=1) for f in (np.nansum, np.nanmean, np.nanvar, np.nanmin, np.nanargmax)]
 [np.nanstd(gappy, ddof=1), np.nancumsum(abs(gappy), 0), np.var(x, 0, where=x > 0), np.ptp(x, 1)]

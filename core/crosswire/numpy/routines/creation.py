@@ -131,6 +131,9 @@ def _array(
     ndmin: int = 0,
     ndmax: int | None = None,
 ) -> Array:
+    as_it_is = type(object) is Array and not copy and dtype is ndmax is None
+    if as_it_is and order in ("K", "C", "A", None) and object._spec.contiguous:
+        return at_least(ndmin, object)
     if ndmax is not None:
         raise Lacking("ndmax")
     order = "K" if order is None or (order == "A" and not copy) else order
@@ -165,7 +168,9 @@ def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
 
 def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Array:
     """Every array is aligned, and none is of a subclass."""
-    wanted = {_REQUIREMENTS[name.upper()] for name in requirements or ()}
+    if not requirements:
+        return _array(a, dtype, copy=None, subok=True)
+    wanted = {_REQUIREMENTS[name.upper()] for name in requirements}
     if wanted >= {"C", "F"}:
         raise ValueError("an array cannot be required to be in both orders")
     order = min(wanted & {"C", "F"}, default="A")

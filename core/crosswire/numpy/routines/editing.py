@@ -1,7 +1,7 @@
 """NumPy's functions that cut arrays up, and that copy them with elements added or left out."""
 
-import itertools
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,8 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
         borders = [i * each + min(i, extra) for i in range(count + 1)]
     else:
         raise ValueError(f"an array cannot be split into {count} sections")
-    return [ary[along(axis, slice(*ends))] for ends in itertools.pairwise(borders)]
+    before = (slice(None),) * axis
+    return [ary[(*before, slice(*ends)) if axis else slice(*ends)] for ends in pairwise(borders)]
 
 
 def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from crosswire import linalg
-from crosswire.functions import casting, elementwise, reductions, triangles, unanswered, views
+from crosswire.functions import (
+    casting,
+    creation,
+    elementwise,
+    reductions,
+    triangles,
+    unanswered,
+    views,
+)
 from crosswire.functions.datatypes import finfo
 from crosswire.functions.decompositions import EigResult
 from crosswire.numpy.arguments import (
@@ -29,8 +37,9 @@ from crosswire.numpy.routines import products
 from crosswire.numpy.routines.products import matmul, tensordot, with_booleans
 from crosswire.ops import checks
 from crosswire.ops.linalg import require_matrices
-from crosswire.plugin import dtypes
+from crosswire.plugin import Spec, dtypes
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import filled
 
 PINV_CUTOFF = 1e-15
 """NumPy's default, relative to the greatest singular value, whatever the shape and the dtype."""
@@ -189,6 +198,37 @@ def _cond(x: Array, p: Any = None) -> Array:
     return elementwise.where(singular, math.inf, ratio)
 
 
+def _squared_up(a: Array, b: Array) -> tuple[Array, Array]:
+    """R and ``Q.H @ b`` for a tall matrix, by two rounds of Cholesky's factors.
+
+    Those are nearly all matrix products. They are as accurate as reflections if the first round
+    leaves the columns roughly orthonormal, and otherwise the problem stays as it is.
+    """
+    with linalg.errors("nan"):
+        first = linalg.cholesky(a.mT.conj() @ a)
+        rows = linalg.solve(first, a.mT.conj())
+    gram = rows @ rows.mT.conj()
+    if not linalg.matrix_norm(gram - creation.eye(len(gram), device=a.device)) < 0.25:
+        return a, b
+    second = linalg.cholesky(gram)
+    return (first @ second).mT.conj(), linalg.solve(second, rows @ b)
+
+
+def _least_squares(a: Array, b: Array, rcond: float) -> tuple[Array, Array, Array]:
+    """The solution, the rank and the singular values. A full rank needs no singular vectors."""
+    if len(a) > (n := a.shape[1]) > 0:
+        a, b = _squared_up(a, b)
+    if len(a) == n > 0 and (values := _svd(a, compute_uv=False))[-1] > rcond * values[0]:
+        with linalg.errors("nan"):
+            x = linalg.solve(a, b)
+        if reductions.all(elementwise.isfinite(x)):
+            return x, filled(n, Spec(a.device, dtypes.int32, ())), values
+    u, values, vh = _svd(a, full_matrices=False)
+    counts = values > rcond * values[:1]
+    x = vh.mT.conj() @ (elementwise.where(counts, 1 / values, 0)[:, None] * (u.mT.conj() @ b))
+    return x, reductions.sum(counts, dtype=dtypes.int32), values
+
+
 def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
     """By the singular values. The shape of the residuals depends on the rank, so it waits."""
     columns = b[:, None] if b.ndim == 1 else b
@@ -198,10 +238,7 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, A
     (m, n), a, columns = a.shape, in_double(cast(a, dtype)), in_double(cast(columns, dtype))
     eps = finfo(a).eps
     rcond = eps * max(m, n) if rcond is None else eps / 2 if not 0 < rcond < 1 else float(rcond)
-    u, values, vh = _svd(a, full_matrices=False)
-    counts = values > rcond * values[:1]
-    x = vh.mT.conj() @ (elementwise.where(counts, 1 / values, 0)[:, None] * (u.mT.conj() @ columns))
-    rank = reductions.sum(counts, dtype=dtypes.int32)
+    x, rank, values = _least_squares(a, columns, rcond)
     errors = abs(columns - a @ x) if m > n and rank == n else abs(columns[:, :0])
     real = dtypes.real_of(dtype)
     residuals = cast(reductions.sum(errors * errors, axis=0), real)

@@ -115,9 +115,10 @@ def poly(seq_of_zeros: Array) -> Any:
     if not zeros.size:
         return 1.0
     zeros = zeros if zeros.dtype.char in "fF" else in_double(zeros)
-    p = cw.ones(1, dtype=zeros.dtype)
-    for zero in zeros:
-        p = cw.pad(p, (0, 1)) - zero * cw.pad(p, (1, 0))
+    p = cw.eye(1, len(zeros) + 1, dtype=zeros.dtype)[0]
+    for count, zero in enumerate(zeros, 1):
+        later = p[1 : count + 1]
+        later -= zero * p[:count]
     # The dtype depends on the values: conjugate roots give real coefficients.
     real = zeros.dtype.kind == "c" and cw.all(sort(zeros) == sort(zeros.conj()))
     return p.real.copy() if real else p

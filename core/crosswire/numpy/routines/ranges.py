@@ -177,10 +177,18 @@ def _row_by_row(n: int, m: int | None, k: int, lower: bool) -> tuple[Array, Arra
     """The positions of a triangle. The host counts them, so that nothing waits for the device."""
     n, m, k = max(operator.index(n), 0), max(operator.index(n if m is None else m), 0), int(k)
     borders = np.clip(np.arange(n) + (k + lower), 0, m)
-    ends = np.cumsum(borders if lower else m - borders)
-    places = cw.arange(int(ends[-1]) if n else 0)
-    rows = cw.searchsorted(placed(ends), places, side="right")
-    return rows, places + placed((borders if lower else m) - ends)[rows]
+    rows = np.flatnonzero(borders if lower else m - borders)
+    firsts, stops = (0 * rows, borders[rows]) if lower else (borders[rows], 0 * rows + m)
+    counts = stops - firsts
+    starts = placed(np.cumsum(counts) - counts)
+
+    def running(step: int, jumps: Any) -> Array:
+        """The sums of steps, with a jump at the start of each row."""
+        steps = cw.full(int(counts.sum()), step, dtype=cw.int64)
+        steps[starts] = placed(jumps)
+        return cw.cumulative_sum(steps)
+
+    return running(0, np.diff(rows, prepend=0)), running(1, firsts - np.r_[0, stops - 1][:-1])
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:

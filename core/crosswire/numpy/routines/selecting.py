@@ -1,10 +1,10 @@
 """NumPy's functions that pick elements by conditions, and that apply a function along axes."""
 
 import functools
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
-
-import numpy as np
 
 import crosswire as cw
 from crosswire.functions.host import created
@@ -146,11 +146,15 @@ def apply_along_axis(
     batch = lines.shape[:-1]
     if 0 in batch:
         raise ValueError(f"shape {arr.shape} has no line along axis {axis} to apply a function to")
-    results = (array(func1d(lines[*place, ...], *args, **kwargs)) for place in np.ndindex(batch))
+    rows: Iterable[Array] = [lines[...]]
+    for _ in batch:
+        rows = itertools.chain.from_iterable(rows)
+    results = (array(func1d(row, *args, **kwargs)) for row in rows)
     first = next(results)
-    out = cw.empty((*batch, *first.shape), dtype=first.dtype)
-    for place in np.ndindex(batch):
-        out[*place, ...] = next(results) if any(place) else first
+    out = cw.empty((math.prod(batch), *first.shape), dtype=first.dtype)
+    for place, result in enumerate(itertools.chain([first], results)):
+        out[place] = result
+    out = cw.reshape(out, (*batch, *first.shape))
     return cw.moveaxis(out, range(len(batch), out.ndim), range(axis, axis + first.ndim))
 
 

@@ -60,9 +60,9 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
 
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     order = list(range(a.ndim))
-    first, second = (checks.one_axis(axis, a.ndim) for axis in (axis1, axis2))
+    first, second = checks.one_axis(axis1, a.ndim), checks.one_axis(axis2, a.ndim)
     order[first], order[second] = second, first
-    return views.permute_dims(a, order)
+    return views.permute_dims(a, tuple(order))
 
 
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -93,7 +93,7 @@ def _at_least(change: Function) -> Function:
 
 def with_three_axes(a: Array) -> Array:
     """As ``numpy.atleast_3d``."""
-    return a if a.ndim > 2 else at_least(2, a)[:, :, None]
+    return a if a.ndim > 2 else views.expand_dims(a, ((0, 1, 2), (0, 2), 2)[a.ndim])
 
 
 def _flipped(m: Array, axis: int) -> Array:
@@ -104,7 +104,7 @@ def _flipped(m: Array, axis: int) -> Array:
 
 def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     first, second = checks.some_axes(tuple(axes), m.ndim)
-    turned = views.flip(m, axis=[(), (second,), (first, second), (first,)][k % 4])
+    turned = views.flip(m, axis=((), second, (first, second), first)[k % 4])
     return _swapaxes(turned, first, second) if k % 2 else turned
 
 

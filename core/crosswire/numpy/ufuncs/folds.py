@@ -25,8 +25,10 @@ from crosswire.numpy.arguments import (
     require,
     stored,
 )
+from crosswire.numpy.fusing import FUSED_FROM, fused
 from crosswire.numpy.routines import FUNCTIONS
-from crosswire.numpy.ufuncs.scattering import combined_in_ranges, update_at
+from crosswire.numpy.ufuncs.calls import UFUNCS
+from crosswire.numpy.ufuncs.scattering import combined_in_ranges, folded_in_ranges, update_at
 from crosswire.ops import checks
 from crosswire.plugin import DType, dtypes
 from crosswire.runtime.array import Array
@@ -49,6 +51,8 @@ ASSOCIATIVE = frozenset(
     | {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
 )
 """They commute too."""
+MOST_PARTS = 16
+"""That one level of a tree combines, in one kernel."""
 
 
 def _target(out: Any) -> Any:
@@ -70,12 +74,20 @@ def _working(ufunc: np.ufunc, a: Array, dtype: Any, out: Any) -> DType:
 
 def _tree(combine: Function, rows: Array) -> Array:
     """Folds the first axis, which is not empty."""
-    spare = []
+    spare: list[Array] = []
     while len(rows) > 1:
-        half = len(rows) // 2
-        spare += [rows[-1]] if len(rows) % 2 else []
-        rows = combine(rows[:half], rows[half : 2 * half])
+        parts = min(len(rows), MOST_PARTS)
+        whole = len(rows) - len(rows) % parts
+        spare += cw.unstack(rows[whole:])
+        rows = _of_parts(combine, rows[:whole], parts)
     return functools.reduce(combine, spare, rows[0].copy())
+
+
+@fused
+def _of_parts(combine: Function, rows: Array, count: int) -> Array:
+    """Combines equal parts of the first axis with each other."""
+    shape = count, len(rows) // count, *rows.shape[1:]
+    return functools.reduce(combine, cw.unstack(cw.reshape(rows, shape)))
 
 
 def _reduce(
@@ -116,7 +128,7 @@ def _reduce(
             raise ValueError(f"{ufunc.__name__} has no identity, and so folds no empty axis")
         total = cw.broadcast_to(start, rows.shape[1:]).copy()
     elif ufunc in ASSOCIATIVE:
-        total = _tree(combine, rows)
+        total = _tree(UFUNCS[ufunc], rows)  # The dtype is settled, and `jit` can skip its Python.
         total = total if start is None else combine(start, total)
     else:
         first, rest = (rows[0].copy(), rows[1:]) if start is None else (start, rows)
@@ -125,6 +137,7 @@ def _reduce(
 
 
 _TOTALS = np.add, np.multiply
+_FOLDS: dict[np.ufunc, Function] = {np.add: cw.sum, np.minimum: cw.min, np.maximum: cw.max}
 
 
 def _like(value: Any, a: Array) -> Array:
@@ -192,7 +205,11 @@ def _reduceat(
     message = f"an index of reduceat is out of range for a length of {len(rows)}"
     require((given >= 0) & (given < len(rows)), message, IndexError)
     stops = cw.concat([starts[1:], cw.full_like(starts[:1], len(rows))])
-    totals = combined_in_ranges(combine, rows, starts, stops)
+    plain = ufunc in _FOLDS and rows.dtype.kind in "iuf" and rows.dtype not in dtypes.HALVES
+    if plain and rows.size >= FUSED_FROM and starts.size and has_kernels(a.device):
+        totals = folded_in_ranges(ufunc, _FOLDS[ufunc], rows, starts, stops)
+    else:
+        totals = combined_in_ranges(combine, rows, starts, stops)
     return stored(cw.moveaxis(totals, 0, axis), out, "unsafe")
 
 

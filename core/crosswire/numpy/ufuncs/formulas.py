@@ -43,7 +43,11 @@ def _logaddexp2(a: Array, b: Array) -> Array:
 
 @_rounded_once
 def _exp2(x: Array) -> Array:
-    return cw.exp(x * math.log(2)) if x.dtype.kind == "c" else 2.0**x
+    if x.dtype.kind == "c":
+        return cw.exp(x * math.log(2))
+    x = cw.clip(x, -4096, 4096)
+    whole = cw.round(x)
+    return _scaled(cw.exp((x - whole) * math.log(2)), whole)
 
 
 @formula
@@ -76,10 +80,20 @@ def _modf(x: Array) -> tuple[Array, Array]:
 
 @formula
 def _spacing(x: Array) -> Array:
-    # NumPy's float16 always looks upward. Its wider floats look away from zero.
-    downward = (x < 0) & (x.dtype != dtypes.float16)
-    step = cw.nextafter(x, cast(cw.where(downward, -math.inf, math.inf), x.dtype)) - x
-    return cw.where(cw.isinf(x), math.nan, step)
+    if x.dtype in dtypes.HALVES:
+        # NumPy's float16 always looks upward. Its wider floats look away from zero.
+        downward = (x < 0) & (x.dtype != dtypes.float16)
+        step = cw.nextafter(x, cast(cw.where(downward, -math.inf, math.inf), x.dtype)) - x
+        return cw.where(cw.isinf(x), math.nan, step)
+    info = cw.finfo(x.dtype)
+    # Small numbers are scaled up, so that no part of them is lost below.
+    small = abs(x) < 2.0**-32
+    size = cw.maximum(abs(x), info.smallest_normal)
+    size = cw.where(small, size * 2.0**64, size)
+    # The sum with a little over half a step rounds to the next float.
+    step = (size + size * (info.eps / 2 * (1 + info.eps))) - size
+    step = cw.where(small, step * 2.0**-64, step)
+    return cw.where(x < 0, -step, step)
 
 
 def _power_of_two(n: Array, dtype: DType) -> Array:

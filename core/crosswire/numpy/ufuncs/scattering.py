@@ -16,6 +16,9 @@ from crosswire.runtime.dispatch import require_writable
 
 SPARSE_BELOW = 64
 """With fewer updates than one in so many rows, `add.at` sorts them and spares the other rows."""
+SAMPLE_STEPS = 4093, 251, 17
+"""Primes, so that indices which repeat with some period are all in each sample."""
+RADIX = 64
 
 
 def combined_in_ranges(combine: Function, rows: Array, starts: Array, stops: Array) -> Array:
@@ -42,13 +45,45 @@ def _next_level(low: Array, high: Array) -> Any:
     return *ends, (low + 1) >> 1, high >> 1
 
 
+def folded_in_ranges(ufunc: np.ufunc, fold: Function, rows: Array, *ends: Array) -> Array:
+    """`combined_in_ranges` in few passes, for a ufunc with a kernel, whose reduction is ``fold``.
+
+    Each node of this tree has `RADIX` children.
+    """
+    shape, span = (len(ends[0]), *rows.shape[1:]), 1
+    rows = cw.reshape(rows, (len(rows), -1))
+    totals = rows[ends[0]]
+    _fold_ends(ufunc, rows, *ends, span, totals)
+    while count := len(rows) // RADIX:
+        nodes = cw.reshape(rows[: count * RADIX], (count, RADIX, rows.shape[1]))
+        rows, span = cast(fold(nodes, axis=1), rows.dtype), span * RADIX
+        _fold_ends(ufunc, rows, *ends, span, totals)
+    return cw.reshape(totals, shape)
+
+
 @kernel
-def _extremes_at(greatest: Any, target: Any, places: Any, values: Any) -> None:
+def _fold_ends(ufunc: Any, nodes: Any, starts: Any, stops: Any, span: Any, totals: Any) -> None:
+    """Takes in the nodes of ``span`` rows that lie after a start, and whose parent does not."""
+    for i, j in cw.parallel(*totals.shape):
+        low, high = starts[i] // span + 1, stops[i] // span
+        first = min(low + -low % RADIX, high)
+        total = totals[i, j]
+        for k in range(low, first):
+            total = ufunc(total, nodes[k, j])
+        for k in range(max(high - high % RADIX, first), high):
+            total = ufunc(total, nodes[k, j])
+        totals[i, j] = total
+
+
+@kernel
+def _extremes_at(greatest: Any, target: Any, known: Any, places: Any, values: Any) -> None:
+    """``known`` is a copy of ``target``. A value that does not beat it needs no atomic update."""
     for i, j in cw.parallel(*values.shape):
-        if greatest:
-            cw.atomic_max(target, (places[i], j), values[i, j])
-        else:
-            cw.atomic_min(target, (places[i], j), values[i, j])
+        value, bound = values[i, j], known[places[i], j]
+        if greatest and not value <= bound:
+            cw.atomic_max(target, (places[i], j), value)
+        elif not (greatest or value >= bound):
+            cw.atomic_min(target, (places[i], j), value)
 
 
 def update_at(
@@ -79,7 +114,9 @@ def update_at(
     if count * 2 < len(values) * SPARSE_BELOW and (atomic or ufunc is np.add):
         if atomic:
             rows = cw.reshape(view, (count, -1), copy=True)
-            _extremes_at(ufunc is np.maximum, rows, places, values)
+            # Few of the values beat the extremes of a sample of them.
+            for step in [step for step in SAMPLE_STEPS if step * count < len(values)] + [1]:
+                _extremes_at(ufunc is np.maximum, rows, rows.copy(), places[::step], values[::step])
             view[...] = cw.reshape(rows, view.shape)
         else:
             totals = cast(cw.segment_sum(values, places, count), values.dtype)
