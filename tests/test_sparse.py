@@ -237,7 +237,7 @@ def test_a_dropped_matrix_frees_its_arrays(device):
         (([1], [0.0], [0, 1]), (1, 1), TypeError, "must hold integers"),
         (([1], [[0]], [0, 1]), (1, 1), ValueError, "one axis"),
         (([1], [0], [0, 1]), (1, 1, 1), ValueError, "two lengths"),
-        (np.eye(3), None, TypeError, "SciPy sparse matrix or a tuple"),
+        (np.ones(3), None, TypeError, "made from another, a dense matrix"),
     ],
 )
 def test_a_bad_matrix_is_refused_at_construction(parts, shape, error, message):

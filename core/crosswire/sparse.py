@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,9 +21,94 @@ from crosswire.runtime.selection import DeviceLike
 
 __all__ = ["csr_array"]
 
+_TRANSPOSED_ON_DEVICE_FROM = 1 << 16
+"""Entries. NumPy sorts fewer in about the time of the kernels' calls."""
+_OPERATORS = (
+    "add radd sub rsub mul rmul truediv pow neg abs matmul eq ne lt le gt ge bool getitem setitem"
+)
+_METHODS = (
+    "asformat astype canonical conj conjugate copy count_nonzero diagonal dot eliminate_zeros max "
+    "maximum mean min minimum multiply nonzero power reshape setdiag sort_indices sum "
+    "sum_duplicates toarray tocoo tocsc todense trace transpose arcsin arcsinh arctan arctanh "
+    "ceil deg2rad expm1 floor log1p rad2deg rint sign sin sinh sqrt tan tanh trunc"
+)
+_PROPERTIES = "data has_canonical_format has_sorted_indices imag indices indptr real"
 
-class csr_array:
-    """An immutable sparse matrix, from a SciPy matrix or from ``(data, indices, indptr)``.
+
+def _scipy(module: str) -> Any:
+    """A part of `crosswire.scipy.sparse`, which is imported at the first use."""
+    return import_module(f"crosswire.scipy.sparse.{module}")
+
+
+def _member(name: str) -> Any:
+    def member(matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return _scipy("members").MEMBERS[name](matrix, *args, **kwargs)
+
+    member.__name__, member.__qualname__ = name, f"sparray.{name}"
+    member.__doc__ = f"As ``scipy.sparse.csr_array.{name}``."
+    return member
+
+
+class sparray:
+    """What the sparse formats have in common. Most members are in `crosswire.scipy.sparse`."""
+
+    __slots__ = ("__weakref__",)
+    __array_ufunc__ = None  # So that NumPy's operators do not take it for an object scalar.
+    ndim = 2
+    format: str
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def __add__(self, other: Any) -> Any: ...
+
+    @property
+    def dtype(self) -> DType:
+        return self._values.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The stored entries, with zeros and duplicates."""
+        return self._values.size
+
+    size = nnz
+
+    @property
+    def device(self) -> Device:
+        return self._values.device
+
+    def __rmatmul__(self, x: Array) -> Array:
+        return (self.T @ x.mT).mT if getattr(x, "ndim", 0) == 2 else self.T @ x
+
+    def to_device(self, device: DeviceLike, /) -> Self:
+        """This matrix on a device of any backend: itself if it is there, else a copy.
+
+        >>> cw.sparse.csr_array(([1.0], [0], [0, 1])).to_device("reference").device
+        reference:0
+        """
+        arrays, static = self.__crosswire_flatten__()
+        moved = [x.to_device(device) for x in arrays]
+        return self if moved[0] is arrays[0] else self.__crosswire_unflatten__(moved, static)
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        shape = list(self.shape)
+        return f"{self.format}_array({self.dtype}{shape}, nnz={self.nnz}, device={self.device})"
+
+
+for _name in (*[f"__{name}__" for name in _OPERATORS.split()], *_METHODS.split()):
+    setattr(sparray, _name, _member(_name))
+for _name in _PROPERTIES.split():
+    setattr(sparray, _name, property(_member(_name)))
+
+
+class csr_array(sparray):
+    """An immutable sparse matrix, with the constructors and methods of SciPy's.
 
     The inputs are checked and copied. Columns may be in any order, and duplicates add up.
 
@@ -31,34 +117,62 @@ class csr_array:
     [201.  30.]
     """
 
-    __slots__ = ("__weakref__", "_arrays", "_flipped", "_layout", "_transpose")
-    __array_ufunc__ = None  # So that NumPy's operators do not take it for an object scalar.
+    __slots__ = ("_arrays", "_canonical", "_flipped", "_layout", "_transpose")
+    format = "csr"
 
     _arrays: tuple[Array, ...]
     _layout: csr.Layout
     _flipped: bool  # It is the transpose of what its arrays hold, which only traced ones are.
     _transpose: csr_array | None
+    _canonical: bool | None  # Whether the columns of each row ascend, if that is known.
 
     def __init__(
         self,
         source: Any,
         /,
         shape: Sequence[int] | None = None,
-        *,
         dtype: Any = None,
+        copy: bool = False,
+        *,
         device: DeviceLike | None = None,
     ) -> None:
-        (data, indices, indptr), given = _parts(source)
+        if (parts := _parts(source)) is None:
+            made = _scipy("formats").to_csr(source, shape, dtype, device)
+            for slot in csr_array.__slots__:
+                setattr(self, slot, getattr(made, slot))
+            return
+        (data, indices, indptr), given = parts
         if given is not None and shape is not None and as_shape(shape) != given:
             raise ValueError(f"shape={shape} is not the shape of the matrix, {given}")
         indices, indptr = _index_vector("indices", indices), _index_vector("indptr", indptr)
-        rows, cols = _checked_shape(shape if given is None else given, indices, indptr)
+        lengths = _checked_shape(shape if given is None else given, indices, indptr)
         if np.shape(data) != indices.shape:
             raise ValueError(f"data has shape {np.shape(data)}, but indices has {indices.shape}")
-        values = asarray(data, dtype=dtype, device=device, copy=True)
-        columns, structure, self._layout = pack(indices, indptr, rows, cols, values.device)
+        self._fill(asarray(data, dtype=dtype, device=device, copy=True), indices, indptr, lengths)
+
+    def _fill(self, values: Array, indices: Any, indptr: HostArray, shape: Sequence[int]) -> None:
+        columns, structure, self._layout = pack(indices, indptr, shape[0], shape[1], values.device)
         self._arrays = values, columns, structure
-        self._flipped, self._transpose = False, None
+        self._flipped, self._transpose, self._canonical = False, None, None
+
+    @classmethod
+    def _of(
+        cls,
+        values: Array,
+        indices: Array,
+        indptr: HostArray,
+        shape: Sequence[int],
+        canonical: bool | None,
+    ) -> csr_array:
+        """It takes over ``values``. The arrays are contiguous, and their lengths agree."""
+        self = object.__new__(cls)
+        self._fill(values, indices, indptr, shape)
+        self._canonical = canonical
+        return self
+
+    @property
+    def _values(self) -> Array:
+        return self._arrays[0]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -66,25 +180,8 @@ class csr_array:
         return (cols, rows) if self._flipped else (rows, cols)
 
     @property
-    def ndim(self) -> int:
-        return 2
-
-    @property
-    def dtype(self) -> DType:
-        return self._arrays[0].dtype
-
-    @property
-    def nnz(self) -> int:
-        """The stored entries, with zeros and duplicates."""
-        return self._arrays[0].size
-
-    @property
-    def device(self) -> Device:
-        return self._arrays[0].device
-
-    @property
     def T(self) -> csr_array:
-        """The transpose. It is built on the host at the first use, and kept with this matrix.
+        """The transpose. It is built at the first use, and kept with this matrix.
 
         >>> cw.sparse.csr_array(([1.0], [2], [0, 1, 1]), shape=(2, 3)).T.shape
         (3, 2)
@@ -93,11 +190,25 @@ class csr_array:
             return self.__crosswire_unflatten__(self._arrays, (self._layout, not self._flipped))
         if self._transpose is None:
             with EAGER.installed():
-                parts = _transposed(*self._to_host(), self.shape[1])
-                self._transpose = csr_array(parts, self.shape[::-1], device=self.device)
+                self._transpose = self._built_transpose()
         return self._transpose
 
-    def __matmul__(self, x: Array) -> Array:
+    def _built_transpose(self) -> csr_array:
+        if (
+            self.nnz >= _TRANSPOSED_ON_DEVICE_FROM
+            and (built := _scipy("ordering").flip(self)) is not None
+        ):
+            return built
+        parts = _transposed(*self._to_host(), self.shape[1])
+        return csr_array(parts, self.shape[::-1], device=self.device)
+
+    def tocsr(self, copy: bool = False) -> csr_array:
+        """This matrix."""
+        return self
+
+    def __matmul__(self, x: Any) -> Any:
+        if isinstance(x, sparray):
+            return _scipy("products").matmul(self, x)
         op = CSR_RMATMUL if self._flipped else CSR_MATMUL
         data, columns, structure = self._arrays
         # `apply`, written out: building its key takes as long as a small product.
@@ -106,9 +217,6 @@ class csr_array:
             key, op, (data, columns, structure, x), {"layout": self._layout}
         )
         return runner(data, columns, structure, x)
-
-    def __rmatmul__(self, x: Array) -> Array:
-        return (self.T @ x.mT).mT if getattr(x, "ndim", 0) == 2 else self.T @ x
 
     def diagonal(self, k: int = 0) -> Array:
         """The ``k``-th diagonal, as a dense vector.
@@ -120,16 +228,6 @@ class csr_array:
         rows, cols = self._layout.rows, self._layout.cols
         k = max(-rows, min(k, cols))
         return apply(CSR_DIAGONAL, *self._arrays, layout=self._layout, k=k)[max(-k, 0) : cols - k]
-
-    def to_device(self, device: DeviceLike, /) -> csr_array:
-        """This matrix on a device of any backend: itself if it is there, else a copy.
-
-        >>> cw.sparse.csr_array(([1.0], [0], [0, 1])).to_device("reference").device
-        reference:0
-        """
-        arrays, static = self.__crosswire_flatten__()
-        moved = [x.to_device(device) for x in arrays]
-        return self if moved[0] is arrays[0] else self.__crosswire_unflatten__(moved, static)
 
     def to_scipy(self) -> Any:
         """A copy as a ``scipy.sparse.csr_array``, with the entries in their order."""
@@ -155,26 +253,19 @@ class csr_array:
     ) -> csr_array:
         self = object.__new__(cls)
         self._arrays, (self._layout, self._flipped), self._transpose = tuple(arrays), static, None
+        self._canonical = None
         return self
 
-    def __repr__(self) -> str:
-        return f"csr_array({self.dtype}{list(self.shape)}, nnz={self.nnz}, device={self.device})"
 
-
-def _parts(source: Any) -> tuple[tuple[Any, Any, Any], tuple[int, ...] | None]:
-    """``(data, indices, indptr)``, and the shape if the source has one."""
+def _parts(source: Any) -> tuple[tuple[Any, Any, Any], tuple[int, ...] | None] | None:
+    """``(data, indices, indptr)`` and any shape, if the source has those or is SciPy's."""
     if isinstance(source, csr_array):
         data, indices, indptr = source._to_host()
         return (asarray(data, device=source.device), indices, indptr), source.shape
-    if hasattr(source, "tocsr"):
+    if hasattr(source, "tocsr") and not isinstance(source, sparray):
         matrix = source.tocsr()
         return (matrix.data, matrix.indices, matrix.indptr), matrix.shape
-    if isinstance(source, tuple) and len(source) == 3:
-        return source, None
-    raise TypeError(
-        "csr_array takes a SciPy sparse matrix or a tuple (data, indices, indptr), "
-        f"not {type(source).__name__}"
-    )
+    return (source, None) if isinstance(source, tuple) and len(source) == 3 else None
 
 
 def _index_vector(name: str, given: Any) -> HostArray:

@@ -62,7 +62,7 @@ def assert_same(got, expected, rtol=None, scale=None):
         np.testing.assert_allclose(got, expected, rtol=rtol, atol=rtol * scale)
     else:
         assert not isinstance(expected, np.ndarray), "the result is not on the device"
-        assert got == (pytest.approx(expected, rel=rtol) if rtol else expected)
+        assert got == (pytest.approx(expected, rel=rtol) if rtol and expected else expected)
 
 
 class Both:

@@ -1,5 +1,6 @@
 """The arguments with which ``bench --all`` times `crosswire.scipy`, and the peers' functions."""
 
+import operator
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,6 +16,28 @@ from crosswire.bench.timing import OURS
 PREFIX = "scipy."
 _PACKAGES = {OURS: "crosswire.scipy", "scipy": "scipy", "cupy": "cupyx.scipy", "dpnp": "dpnp.scipy"}
 _ROWS = {"axis": 1}
+
+
+_OLDER_NAMES = {"csr_array": "csr_matrix", "diags_array": "diags", "eye_array": "eye"}
+_OLDER_NAMES |= {"block_array": "bmat", "random_array": "random"}
+_EXPRESSIONS: dict[str, Callable[..., Any]] = {
+    "sparse.A+B": operator.add,
+    "sparse.A@B": operator.matmul,
+    "sparse.A.multiply(B)": lambda a, b: a.multiply(b),
+    "sparse.2*A": lambda a: 2 * a,
+    "sparse.A>0": lambda a: a > 0,
+    "sparse.(-A).tocsc()": lambda a: (-a).tocsc(),  # Crosswire would keep the result for A itself.
+    "sparse.A.tocoo()": lambda a: a.tocoo(),
+    "sparse.A.toarray()": lambda a: a.toarray(),
+    "sparse.A.sum(0)": lambda a: a.sum(0),
+    "sparse.A.sum(1)": lambda a: a.sum(1),
+    "sparse.A.max(1)": lambda a: a.max(1),
+    "sparse.A[a:b]": lambda a: a[1:-1],
+    "sparse.A[:,a:b]": lambda a: a[:, 1 : a.shape[1] // 2],
+    "sparse.A[rows]": operator.getitem,
+    "sparse.A[:,columns]": lambda a, picks: a[:, picks],
+    "sparse.A[rows,columns]": lambda a, picks: a[picks, picks],
+}
 
 
 class Made(NamedTuple):
@@ -39,6 +62,10 @@ def _module(library: Library, name: str) -> Any:
 def function(library: Library, name: str) -> Callable[..., Any]:
     """A name may end in a remark in brackets, which tells two rows of one function apart."""
     module, _, last = name.removeprefix(PREFIX).partition("(")[0].rpartition(".")
+    if (path := name.removeprefix(PREFIX)) in _EXPRESSIONS:
+        return _EXPRESSIONS[path]
+    if library.name == "cupy":
+        last = _OLDER_NAMES.get(last, last)
     return getattr(_module(library, module), last)
 
 
@@ -46,6 +73,8 @@ def summary(library: Library, result: Any) -> Any:
     """A sparse result is compared by its product with a vector."""
     if not hasattr(result, "nnz"):
         return result
+    if result.ndim == 1:
+        return result.toarray()
     return result @ library.put(np.linspace(1, 2, result.shape[1], dtype=np.float32))
 
 
@@ -57,6 +86,66 @@ def _slice(i: Inputs, x: Any) -> Any:
 def _shapes(i: Inputs, count: int) -> list[Any]:
     """Parameters of a distribution, from 0.1 to 10."""
     return [_slice(i, 10 * each) for each in (i.unit[::-1], i.unit.T)[:count]]
+
+
+def _triplets(i: Inputs, seed: int = 0, per_row: int = 16) -> tuple[Any, Any]:
+    """At random places in a matrix of a sixteenth as many rows as ``i.x`` has elements."""
+    n = max(i.side**2 // 16, 4)
+    places = np.random.default_rng(seed).integers(n, size=(2, per_row * n), dtype=np.int32)
+    places[:, 0] = n - 1
+    return np.resize(i.flat, per_row * n), tuple(places)
+
+
+def _matrix(host: Callable[[Any], Any]) -> Made:
+    """From a function of ``scipy.sparse``."""
+
+    def make(library: Library) -> Any:
+        return function(library, "sparse.csr_array")(host(import_module("scipy.sparse")).tocsr())
+
+    return Made(make)
+
+
+def _scattered(i: Inputs, seed: int = 0, per_row: int = 16) -> Made:
+    return _matrix(lambda sparse: sparse.coo_array(_triplets(i, seed, per_row)))
+
+
+def _grid(side: int, change: Callable[[Any, Any], Any] = lambda sparse, a: a) -> Made:
+    """A step of the heat equation on a square, in float64."""
+
+    def host(sparse: Any) -> Any:
+        line = sparse.diags_array([-1, 2.05, -1], offsets=[-1, 0, 1], shape=(side, side))
+        return change(sparse, sparse.kronsum(line, line))
+
+    return _matrix(host)
+
+
+def _system(i: Inputs, *change: Any) -> tuple[Any, ...]:
+    side = max(i.side // 4, 4)
+    return _grid(side, *change), i.flat[: side**2].astype(np.float64)
+
+
+def _spectrum(i: Inputs) -> Made:
+    """A grid's matrix with a few eigenvalues that stand apart."""
+    side = max(i.side // 8, 6)
+    peaks = 9 / np.arange(1, side**2 + 1) ** 0.3
+    return _grid(
+        side, lambda sparse, a: a + sparse.diags_array(np.random.default_rng(0).permutation(peaks))
+    )
+
+
+def _placed(*parts: Any) -> Made:
+    """Tuples of arrays."""
+
+    def make(library: Library, value: Any = parts) -> Any:
+        return (
+            tuple(make(library, v) for v in value) if type(value) is tuple else library.put(value)
+        )
+
+    return Made(make)
+
+
+def _shuffled(i: Inputs) -> Any:
+    return np.random.default_rng(0).permutation(max(i.side**2 // 16, 4))
 
 
 _RECIPES: dict[str, dict[str, Recipe]] = {
@@ -72,6 +161,35 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
         "j0 j1 y0 y1 i0 i1 i0e i1e k0 k1 k0e k1e": lambda i: (30 * i.unit,),
         "logsumexp softmax log_softmax": lambda i: (i.x, _ROWS),
     },
+    "sparse": {
+        "csr_array(triplets)": lambda i: (_placed(*_triplets(i)),),
+        "csr_array(dense)": lambda i: (np.where(i.x > 1.3, i.x, 0),),
+        "A+B A.multiply(B)": lambda i: (_scattered(i), _scattered(i, 1)),
+        "A@B": lambda i: (_scattered(i, 0, 4), _scattered(i, 1, 4)),
+        "2*A A>0 (-A).tocsc() A.tocoo() A.sum(0) A.sum(1) A.max(1)": lambda i: (_scattered(i),),
+        "A[a:b] A[:,a:b] tril triu find": lambda i: (_scattered(i),),
+        "A[rows] A[:,columns] A[rows,columns]": lambda i: (_scattered(i), _shuffled(i)),
+        "A.toarray()": lambda i: (_matrix(lambda sparse: sparse.coo_array(i.x * (i.x > 1.3))),),
+        "hstack vstack block_diag": lambda i: ([_scattered(i), _scattered(i, 1)],),
+        "block_array": lambda i: ([[_scattered(i), _scattered(i, 1)], [None, _scattered(i)]],),
+        "kron kronsum": lambda i: (_grid(max(i.side // 64, 2)), _grid(max(i.side // 128, 2))),
+        "diags_array": lambda i: ([i.flat[1:], i.flat], {"offsets": [-1, 0], "format": "csr"}),
+        "eye_array": lambda i: (i.side**2, {"format": "csr"}),
+        "random_array": lambda i: ((i.side * 8,) * 2, {"density": 1 / 256, "rng": 0}),
+    },
+    "sparse.linalg": {
+        "cg bicgstab gmres minres": _system,
+        "lsqr": lambda i: (*_system(i), {"iter_lim": 50}),
+        "spsolve_triangular": lambda i: _system(i, lambda sparse, a: sparse.tril(a)),
+        "eigsh": lambda i: (_spectrum(i),),
+        "svds": lambda i: (_spectrum(i), {"return_singular_vectors": False}),
+        "lobpcg": lambda i: (
+            _spectrum(i),
+            np.random.default_rng(0).normal(size=(max(i.side // 8, 6) ** 2, 4)),
+            {"tol": 1e-6, "maxiter": 100},
+        ),
+        "norm": lambda i: (_scattered(i), 1),
+    },
 }
 RECIPES = {
     f"{PREFIX}{module}.{name}": recipe
@@ -80,4 +198,4 @@ RECIPES = {
     for name in names.split()
 }
 
-UNCOMPARED: tuple[str, ...] = ()
+UNCOMPARED = (f"{PREFIX}sparse.random_array",)

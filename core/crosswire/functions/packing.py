@@ -25,7 +25,7 @@ _ROOM = csr.TILE // 16
 
 
 def pack(
-    indices: HostArray, indptr: HostArray, rows: int, cols: int, device: Device
+    indices: HostArray | Array, indptr: HostArray, rows: int, cols: int, device: Device
 ) -> tuple[Array, Array, csr.Layout]:
     """New ``columns`` and ``structure``, from two vectors of integers that may hold anything."""
     nnz = len(indices)
@@ -101,13 +101,15 @@ def _with_few_rows(
     return np.insert(row, after, more), np.insert(entry, after, indptr[more])
 
 
-def _columns(indices: HostArray, records: HostArray, cols: int, device: Device) -> Array:
+def _columns(indices: Any, records: HostArray, cols: int, device: Device) -> Array:
     """The checked indices, in 16 bits if every tile allows it. It sets the records' bases."""
     on_device = (
         len(indices) >= _ON_DEVICE_FROM
         and indices.dtype in (dtypes.int32, dtypes.int64)
         and not isinstance(active(), Rehearsal)
     )
+    if not on_device and isinstance(indices, Array):
+        indices = to_numpy(indices)
     if not on_device and cols <= _NARROW_SPAN:
         _check_range(indices, cols)
         return asarray(indices.astype(np.uint16), device=device)

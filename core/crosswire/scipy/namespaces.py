@@ -12,6 +12,8 @@ from typing import Any, NoReturn
 from crosswire.errors import UnsupportedError
 from crosswire.numpy.arguments import Function, Lacking
 from crosswire.numpy.exposing import Routine, device_of
+from crosswire.numpy.fallback import on_the_host
+from crosswire.plugin import Device
 from crosswire.schedule.static.data import trust
 
 
@@ -27,13 +29,26 @@ def functions_of(
     return functions
 
 
-def _exposed(module: str, name: str, ours: Function) -> Function:
+def _theirs(module: str, name: str) -> Function:
+    """SciPy's function, which is imported when it is called. It takes our matrices too."""
+
     def theirs(*args: Any, **kwargs: Any) -> Any:
         if find_spec("scipy") is None:
             _raise_without_scipy(f"{module}.{name}")
-        return getattr(import_module(module), name)(*args, **kwargs)
+        given = [x.to_scipy() if hasattr(x, "to_scipy") else x for x in args]
+        return getattr(import_module(module), name)(*given, **kwargs)
 
-    routine = Routine(f"{module}.{name}", ours, theirs)
+    return theirs
+
+
+def in_scipy(module: str, name: str, why: str, device: Device, args: Any, kwargs: Any) -> Any:
+    """The fallback for a call that is known to be lacking before it starts."""
+    path = f"scipy.{module}"
+    return on_the_host(_theirs(path, name), f"{path}.{name}", why, device, args, kwargs)
+
+
+def _exposed(module: str, name: str, ours: Function) -> Function:
+    routine = Routine(f"{module}.{name}", ours, _theirs(module, name))
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return routine.run(device_of(args, kwargs), args, kwargs)
@@ -50,9 +65,8 @@ def _raise_without_scipy(name: str) -> NoReturn:
     refusal = sys.exception()
     if refusal is not None and not isinstance(refusal, Lacking):
         raise refusal
-    raise UnsupportedError(
-        f"{name}: Crosswire lacks {refusal}. Install SciPy to run it on the host"
-    )
+    lacking = refusal or "this form of the call"
+    raise UnsupportedError(f"{name}: Crosswire lacks {lacking}. SciPy would run it on the host")
 
 
 def missing_from(module: str) -> Callable[[str], Any]:
