@@ -62,6 +62,7 @@ test test-full: install-dev
 test-vulkan: install-dev
 	$(VULKAN_TESTS)
 	for bits in 128 512; do LP_NATIVE_VECTOR_WIDTH=$$bits $(VULKAN_TESTS) -k each_op || exit; done
+	CROSSWIRE_DEVICES=vulkan:0 $(WITH_VULKAN) $(PYTEST) tests/llama/test_model.py
 
 # Needs Oclgrind (Debian's oclgrind), which would otherwise fall silent after 1,000 reports.
 sanitize: install-dev

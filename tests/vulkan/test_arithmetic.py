@@ -1,6 +1,7 @@
 """The functions of `crosswire.kernels.libm` and of the SPIR-V writer, against wider arithmetic."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -89,6 +90,19 @@ def test_the_functions_that_only_kernels_have(name, exact, low, high, ulps, dtyp
     arrays = gpu.Operand(0, x.dtype), gpu.Operand(1, x.dtype)
     gpu.launch(x.device, applied, 64, 64, *arrays, name=name)(x._handle, out._handle)
     assert_within(ulps, cw.to_numpy(out), np.array([exact(float(each)) for each in host]))
+
+
+@FLOATS
+def test_a_driver_without_fma_gets_it_in_software(card, dtype, monkeypatch):
+    from crosswire_vulkan.spirv import Spirv
+
+    compiler = card.runtime._compilers[card]
+    without = replace(compiler.language.abilities, native=frozenset())
+    monkeypatch.setattr(compiler, "language", Spirv(without))
+    host = samples(dtype, 0)
+    x = cw.asarray(host, device=card)
+    assert_within(0, cw.to_numpy(cw.sqrt(x)), np.sqrt(host))
+    assert_within(4, cw.to_numpy(cw.log(x)), np.log(host.astype(np.longdouble)))
 
 
 def test_every_float16_and_every_tie_between_two_is_converted_as_by_numpy(each_model):

@@ -57,6 +57,28 @@ def test_limits_come_from_the_driver(described, facts, expected):
     assert not info.unusable and {name: getattr(info, name) for name in expected} == expected
 
 
+GIB, WINDOW = 1 << 30, 246 << 20
+
+
+@pytest.mark.parametrize(
+    ("wish", "types", "arrays", "staging"),
+    [
+        ("ON_A_CARD", [(0, 64 * GIB), (1, 8 * GIB), (6, 64 * GIB), (14, 64 * GIB)], 1, 3),
+        ("ON_A_CARD", [(7, WINDOW), (1, 8 * GIB), (14, 4 * GIB), (0xC1, 8 * GIB)], 1, 2),
+        ("ON_A_CARD", [(7, 8 * GIB), (1, 8 * GIB), (14, 4 * GIB)], 1, 2),
+        ("SHARED", [(1, 8 * GIB), (6, 4 * GIB), (7, 8 * GIB), (14, 4 * GIB)], 2, 3),
+        ("SHARED", [(1, 8 * GIB), (11, 8 * GIB), (7, 8 * GIB)], 2, 2),
+        ("SHARED", [(1, 8 * GIB), (7, 8 * GIB), (15, 8 * GIB), (17, 8 * GIB)], 2, 2),
+    ],
+)
+def test_arrays_and_staging_each_get_the_memory_that_suits_them(wish, types, arrays, staging):
+    from crosswire_vulkan import memory
+
+    assert getattr(memory, wish).best(types, -1) == arrays
+    assert memory.STAGING.best(types, -1) == staging
+    assert memory.Wish(memory.LOCAL).best(types, 1 << arrays) == arrays
+
+
 @pytest.mark.parametrize("feature", FLOAT64)
 def test_float64_counts_only_if_it_keeps_nan_and_infinities(described, feature):
     assert set(described({}).dtypes) - set(described({feature: 0}).dtypes) == {

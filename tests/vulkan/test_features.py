@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
+import crosswire.numpy as cnp
 
 HOST = np.random.default_rng(0).standard_normal((60, 40)).astype(np.float32)
 
@@ -31,6 +32,23 @@ def test_a_profile_may_have_more_marks_than_a_pool(card):
         for _ in range(300):
             x = x + 1
     assert len(timeline.events) == 300 and all(0 <= e.seconds < 5 for e in timeline.events)
+
+
+def test_a_mark_is_submitted_at_once(card, monkeypatch):
+    queue = card.runtime._queues[card]
+    monkeypatch.setattr(queue, "flush", lambda: 0)
+    before, _ = queue.submitted, card.runtime.mark(card)
+    assert queue.submitted == before + 1
+
+
+def test_numpy_programs_stay_on_the_device(each_model):
+    def program(x, xp):
+        counts, _ = xp.histogram(x, 9, (-2, 2))
+        return counts, xp.median(x, axis=0), xp.convolve(x[0], x[1]), xp.cbrt(x), xp.unique(x > 0)
+
+    for got, right in zip(program(cw.asarray(HOST), cnp), program(HOST, np), strict=True):
+        assert got.device is each_model
+        np.testing.assert_allclose(cw.to_numpy(got), right, rtol=1e-5, atol=1e-5)
 
 
 def test_jit_merges_stencils_and_nested_reductions(each_model):

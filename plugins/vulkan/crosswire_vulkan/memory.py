@@ -7,7 +7,7 @@ descriptors.
 import bisect
 import ctypes
 from ctypes import byref, c_uint8, c_uint64
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ BLOCK_BYTES = 64 << 20
 ALIGNMENT = 256
 LOCAL, VISIBLE, COHERENT, CACHED = 1, 2, 4, 8
 """The properties of a type of memory. Types with any other are for special uses."""
+MAPPED = VISIBLE | COHERENT
 
 _USAGE = 0x1 | 0x2 | 0x20 | 0x20000
 """Both ends of a copy, storage, and an address."""
@@ -65,34 +66,39 @@ class Memory:
         return self.block.host[self.start + offset :][:nbytes]
 
 
-class Heap:
-    """The blocks of one type of memory. One thread at a time may call it.
+class Wish(NamedTuple):
+    """The properties that a type of memory must have, had better lack, and had better have."""
 
-    The type has the ``needed`` properties. It then has each one that is ``liked``, and lacks each
-    that is ``avoided``, where there is a choice.
-    """
+    needed: int
+    avoided: int = 0
+    liked: tuple[int, ...] = ()
+
+    def best(self, types: list[tuple[int, int]], allowed: int) -> int:
+        """Each type is its properties and the size of its heap. ``allowed`` has a bit for each."""
+        # A heap of 256 MiB is the window through which the host sees a card, and is too small.
+        return min(
+            (size <= 256 << 20, flags & self.avoided, [~flags & x for x in self.liked], -size, k)
+            for k, (flags, size) in enumerate(types)
+            if allowed >> k & 1 and not self.needed & ~flags and flags < 2 * CACHED
+        )[-1]
+
+
+ON_A_CARD, SHARED = Wish(LOCAL, avoided=VISIBLE), Wish(LOCAL, liked=(MAPPED, CACHED))
+STAGING = Wish(MAPPED, liked=(CACHED,))
+
+
+class Heap:
+    """The blocks of one type of memory. One thread at a time may call it."""
 
     def __init__(
-        self,
-        device: Device,
-        handle: api.Handle,
-        types: list[tuple[int, int]],
-        needed: int,
-        liked: int = 0,
-        avoided: int = 0,
+        self, device: Device, handle: api.Handle, types: list[tuple[int, int]], wish: Wish
     ) -> None:
         self._device, self._handle, self._shared = device, handle, list[Block]()
         sample = self._buffer(ALIGNMENT)
-        allowed = self._requirements(sample).memoryTypeBits
+        self._type = wish.best(types, self._requirements(sample).memoryTypeBits)
         api.quick.vkDestroyBuffer(handle, sample, None)
-        # A heap of 256 MiB is the window through which the host sees a card, and is too small.
-        *_, self._type = min(
-            (size <= 256 << 20, flags & avoided, -(flags & liked), -size, number)
-            for number, (flags, size) in enumerate(types)
-            if allowed >> number & 1 and flags & needed == needed and flags < 2 * CACHED
-        )
         self.flags = types[self._type][0]
-        self._maps = (needed | liked) & self.flags & (VISIBLE | COHERENT) == VISIBLE | COHERENT
+        self._maps = not (MAPPED & ~self.flags or wish.avoided & VISIBLE)
 
     def allocate(self, nbytes: int) -> Memory:
         size = round_up(nbytes, 4)

@@ -26,7 +26,7 @@ from crosswire.errors import CrosswireError, OutOfMemoryError, UnsupportedError
 from crosswire.gpu import Dispatch, Region
 from crosswire.plugin import Device, Shape
 from crosswire_vulkan import api, devices
-from crosswire_vulkan.memory import CACHED, COHERENT, LOCAL, VISIBLE, Heap, Memory
+from crosswire_vulkan.memory import ON_A_CARD, SHARED, STAGING, Heap, Memory
 from crosswire_vulkan.spirv import arguments
 
 # Work is counted in work-items. All of these were chosen by reasoning, and not timed on a GPU.
@@ -104,10 +104,9 @@ class Queue:
         self._room = arguments.room(facts["maxPushConstantsSize"])
         pushed = (c_uint32 * 3)(api.COMPUTE_STAGE, 0, self._room)
         self.layout = create("PipelineLayout", pushConstantRangeCount=1, pPushConstantRanges=pushed)
-        heap, mapped = partial(Heap, device, self.handle, facts["memoryTypes"]), VISIBLE | COHERENT
+        heap = partial(Heap, device, self.handle, facts["memoryTypes"])
         shares = facts["deviceType"] in (devices.INTEGRATED, devices.SOFTWARE)
-        self.heap = heap(LOCAL, liked=mapped | CACHED) if shares else heap(LOCAL, avoided=VISIBLE)
-        self.staging = heap(mapped, liked=CACHED, avoided=0 if shares else LOCAL)
+        self.heap, self.staging = heap(SHARED if shares else ON_A_CARD), heap(STAGING)
         self._spilled = self.heap.allocate(arguments.MOST_SPILLED)
         self._most_work = MOST_WORK_PER_UNIT * device.info.compute_units
         self._most_groups = facts["maxComputeWorkGroupCount"]
@@ -187,6 +186,7 @@ class Queue:
             marks.used += 1
             _vk.vkCmdResetQueryPool(commands, marks.pool, marks.used - 1, 1)
             _vk.vkCmdWriteTimestamp(commands, at_the_end, marks.pool, marks.used - 1)
+            self._submit()  # Left in the open buffer, it would be taken up to a millisecond late.
             return marks, marks.used - 1
 
     def flush(self) -> int:

@@ -198,7 +198,8 @@ class Kernel(_Function):
                 if isinstance(known, ir.Constant):
                     index, _, skip = self._index(other)
                     self._sums[node] = index, skip + int(known.value)
-        if self._contract and node.dtype.kind == "f" and (result := self._contracted(node)):
+        fuses = self._contract and f"fma.{node.dtype}" in self.code.abilities.native
+        if fuses and (result := self._contracted(node)):
             return result
         return super().operation(node)
 
