@@ -243,6 +243,24 @@ def test_a_small_power_is_right_at_the_ends_of_the_range(merger, by_lot, exponen
     assert (np.signbit(cw.to_numpy(got)) == np.signbit(truth))[~np.isnan(truth)].all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_division_by_a_constant_is_correctly_rounded(merger, by_lot, dtype):
+    if dtype not in map(str, merger.info.dtypes):
+        pytest.skip("the device has no float64")
+    rng, divisors = np.random.default_rng(0), [255, -0.08, 3e-12, 1 - 2**-24, 1e30]
+    host = np.ldexp(rng.uniform(-2, 2, 5000), rng.integers(-20, 127, 5000)).astype(dtype)
+    host[:7] = 0, -0.0, np.inf, -np.inf, np.nan, 765, np.finfo(dtype).max
+    by_lot(0)
+    got, names = launched(
+        lambda x: cw.stack([cw.roll(x, 1) / d for d in divisors]), cw.asarray(host)
+    )
+    with np.errstate(over="ignore"):
+        truth = np.stack([np.roll(host, 1) / d for d in divisors])
+    assert len(names) == 1 and "loops" in names[0]
+    np.testing.assert_array_equal(cw.to_numpy(got), truth)
+    assert (np.signbit(cw.to_numpy(got)) == np.signbit(truth))[~np.isnan(truth)].all()
+
+
 def test_windows_that_move_between_calls_are_read_where_they_are(merger, recorded):
     host, other = normal(200, 300), normal(200, 300, seed=1)
     jitted = recorded(lambda x, y, at: cw.sum(x[at : at + 150] * y[1:151], axis=1))

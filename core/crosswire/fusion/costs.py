@@ -22,6 +22,7 @@ _FUNCTIONS = {
     **dict.fromkeys(["log10", "log1p", "expm1", "sin", "cos", "tan", "atan", "asin", "acos"], 25),
     **dict.fromkeys(["sinh", "cosh", "asinh", "acosh", "atanh", "atan2", "logaddexp", "erfc"], 40),
     "pow": 70,
+    "divide_by_product": 5,
     **dict.fromkeys(["real", "imag", "abs", "negative", "positive"], 0),
 }
 _COMPLEX = {"add": 2, "subtract": 2, "multiply": 6, "square": 5, "astype": 0, "abs": 20}

@@ -78,6 +78,17 @@ def _carried(start: Any, stop: Any, step: Any, unroll: int, state: Any, body: An
     return state
 
 
+def _quotient(dividend: Any, divisor: Any, reciprocal: Any) -> Any:
+    """A division without the branch that a GPU's own has, which would hold back later loads.
+
+    One correction by the exact remainder rounds it correctly, unless that remainder underflows.
+    The estimate stands for zeros, whose sign the correction loses, and for infinities.
+    """
+    estimate = dividend * reciprocal
+    corrected = lang.fma(lang.fma(-estimate, divisor, dividend), reciprocal, estimate)
+    return lang.where(abs(corrected) > 0, corrected, estimate)
+
+
 class _Writer:
     def __init__(
         self, member: Member, processor: Processor, arguments: Arguments, aligned: bool
@@ -183,6 +194,8 @@ class _Writer:
                 value = getattr(args[0], term.data)
             case ("apply", "astype") | ("position", _):
                 value = args[0]
+            case "apply", "divide_by_product":
+                value = _quotient(*args)
             case "apply", name:
                 value = lang.apply(name, *args)
             case "constant", (number, _):

@@ -7,10 +7,11 @@ import numpy as np
 
 from crosswire.plugin import DType, Program, dtypes
 from crosswire.plugin.program import Builder
-from crosswire.schedule.graph import Compute, Scalar
+from crosswire.schedule.graph import Compute, Scalar, processor_of
 
 HIGHEST_POWER = 8
 """Up to here, the products are within four units in the last place of the true power."""
+MODERATE_DIVISOR = 2.0**60
 
 
 def cheaper(node: Compute) -> Program | None:
@@ -20,6 +21,19 @@ def cheaper(node: Compute) -> Program | None:
         return None
     assert program is not None
     return None if number.changes else _program(name, program, number.constant.item())
+
+
+def reciprocal(divisor: Scalar) -> Scalar | None:
+    """The rounded reciprocal of a constant, if a loop program is to divide by means of it.
+
+    A CPU's own division has no branch, and is no slower.
+    """
+    processor = processor_of(divisor.spec.device)
+    is_wide = divisor.spec.dtype in (dtypes.float32, dtypes.float64)
+    if divisor.changes or not (is_wide and processor and not processor.in_vectors):
+        return None
+    is_moderate = 1 / MODERATE_DIVISOR < abs(divisor.constant.item()) < MODERATE_DIVISOR
+    return Scalar(divisor.spec, np.reciprocal(divisor.constant).tobytes()) if is_moderate else None
 
 
 @lru_cache(maxsize=256)

@@ -43,8 +43,8 @@ class _Form(NamedTuple):
     """A call as a loop program."""
 
     program: LoopProgram
-    reads: tuple[int, ...]
-    """The call's inputs that are the program's."""
+    reads: tuple[int | Scalar, ...]
+    """Each input of the program is a number, or else the call's input in this place."""
     launches: int
     code: float
     """Its `costs.code_size` in the largest of its launches."""
@@ -56,7 +56,7 @@ class _Member(NamedTuple):
 
     @property
     def inputs(self) -> list[Operand]:
-        return [self.node.inputs[k] for k in self.form.reads]
+        return [self.node.inputs[x] if isinstance(x, int) else x for x in self.form.reads]
 
 
 def bundled(graph: Graph, fusable: Fusability, fewest: int) -> Graph:
@@ -155,11 +155,11 @@ def _form_of_op(call: Call, given: tuple[int | Scalar, ...], in_place: bool) -> 
     found = inlining.inlined([Output(node, k) for k in range(len(node.outputs))], (), {}, {})
     if found is None:
         return None
-    reads = tuple(map(inputs.index, found.operands))
+    reads = tuple([x if isinstance(x, Scalar) else inputs.index(x) for x in found.operands])
     return _form(call, found.program._replace(in_place=in_place), reads)
 
 
-def _form(call: Call, program: LoopProgram, reads: tuple[int, ...]) -> _Form | None:
+def _form(call: Call, program: LoopProgram, reads: tuple[int | Scalar, ...]) -> _Form | None:
     """None unless the program adds less to a launch than the call's own kernel takes."""
     # An index out of range would be blamed on the results of the others too.
     if any(term.op == "picked" for term in terms.walk(program.roots)):

@@ -28,6 +28,9 @@ class Operands(Protocol):
     def loops(self, level: int, shape: Shape) -> tuple[list[Term], list[Term]]:
         """The axes of new loops, and the coordinates in this shape that they run through."""
 
+    def quotient(self, dividend: Term, divisor: Term) -> Term:
+        """It is cheaper if the divisor is a number that does not change."""
+
 
 Writer = Callable[["Definition", Operands, Sequence[Term], Sequence[Term], int], Term]
 
@@ -131,6 +134,8 @@ def _steps(
             values[number] = terms.constant(constant, dtype)
         elif op == "index":
             values[number] = terms.made("position", dtype, [own.offset(-1, *point)])
+        elif op == "divide" and all(values[arg].dtype == dtype for arg in args):
+            values[number] = operands.quotient(*[values[arg] for arg in args])
         else:
             values[number] = terms.applied(op, dtype, *[values[arg] for arg in args])
     return values[wanted]

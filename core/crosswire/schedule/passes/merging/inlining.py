@@ -17,7 +17,7 @@ from crosswire.plugin import Shape, dtypes
 from crosswire.plugin.layout import memory_order
 from crosswire.plugin.spec import row_major
 from crosswire.schedule.graph import Buffer, Compute, Operand, Ref, Scalar
-from crosswire.schedule.passes.cheaper import cheaper
+from crosswire.schedule.passes.cheaper import cheaper, reciprocal
 from crosswire.schedule.passes.merging.definitions import Definition, definition
 from crosswire.schedule.passes.merging.pieces import Pieces
 
@@ -209,6 +209,13 @@ class _Inlining:
         whole = self._element(node, buffer, indices.quotient(offset, 2))
         return terms.applied("real" if part is ZERO else "imag", dtype, whole)
 
+    def quotient(self, node: Compute, dividend: Term, divisor: Term) -> Term:
+        known = [*self._inputs][divisor.data] if divisor.op == "load" else None
+        if isinstance(known, Scalar) and (inverse := reciprocal(known)):
+            factor = self.read(node, inverse, ZERO)
+            return terms.applied("divide_by_product", divisor.dtype, dividend, divisor, factor)
+        return terms.applied("divide", divisor.dtype, dividend, divisor)
+
     def _element(self, node: Compute, buffer: Buffer, offset: Term) -> Term:
         if buffer not in self._temporaries:
             self._readers.setdefault(buffer, []).append(node)
@@ -232,6 +239,9 @@ class _Operands(NamedTuple):
 
     def loops(self, level: int, shape: Shape) -> tuple[list[Term], list[Term]]:
         return self.inlining.loops(level, shape)
+
+    def quotient(self, dividend: Term, divisor: Term) -> Term:
+        return self.inlining.quotient(self.node, dividend, divisor)
 
 
 def _nest(outputs: Sequence[Output]) -> list[tuple[int, int]]:
