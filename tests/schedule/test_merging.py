@@ -232,6 +232,21 @@ def test_by_the_real_costs_distances_between_all_pairs_are_never_stored(merger):
     check(nearest, points, centres)
 
 
+def test_by_the_real_costs_centred_rows_are_not_stored_for_their_transpose(merger):
+    def symmetric(xp, x):
+        centred = x - xp.mean(x, axis=1, keepdims=True)
+        return centred + centred.mT
+
+    x = normal(600, 600)
+    check(symmetric, x, most_kernels=2)
+    totals, _ = cw.jit(partial(symmetric, cw), static=True).plan(cw.asarray(x)).entries
+    assert "600, 600" not in totals.result
+
+
+def test_by_the_real_costs_interleaved_pieces_are_written_in_one_pass(merger):
+    check(lambda xp, x: xp.stack([x + 1, x * 2], axis=-1), normal(300, 1000))
+
+
 @pytest.mark.parametrize("exponent", [2, 3, 5, 8, -1, -2, -7])
 def test_a_small_power_is_right_at_the_ends_of_the_range(merger, by_lot, exponent):
     host = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -3e25, 1e-5, -1.7, 0.3], np.float32)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import chain
@@ -33,15 +34,18 @@ _CHEAP = frozenset(
     ["add", "subtract", "multiply", "square", "negative", "abs", "astype", "constant"]
 )
 
+Walks = Callable[[Shape, int | None], bool]
+"""A test of a kernel's shape, and of the axis that it reduces, if any."""
+
 
 def fuse(
-    graph: Graph, fusable: Fusability, most_read: float = math.inf, ends_at_long_walks: bool = False
+    graph: Graph, fusable: Fusability, most_read: float = math.inf, ends: Walks | None = None
 ) -> Graph:
     """``most_read`` bounds the bytes of a kernel's inputs, which must be on one device at once.
 
-    With ``ends_at_long_walks``, a kernel whose reduction `is_long_walk` does not walk again.
+    A kernel does not walk its rows again after a reduction for which ``ends`` is true.
     """
-    fuser = _Fuser(graph, most_read, ends_at_long_walks)
+    fuser = _Fuser(graph, most_read, ends)
     for position, node in enumerate(graph.nodes):
         if type(node) is Compute and fusable[node.call]:
             fuser.join(node, position)
@@ -61,6 +65,10 @@ def long_columns(shape: Shape, axis: int | None) -> bool:
 def is_long_walk(shape: Shape, axis: int | None) -> bool:
     """Whether a reduction's first elements have left the near caches by the time that it ends."""
     return long_columns(shape, axis) or (axis is not None and shape[axis] >= LARGE_REDUCTION // 4)
+
+
+def is_large_walk(shape: Shape, axis: int | None) -> bool:
+    return axis is not None and math.prod(shape) >= LARGE_REDUCTION // 4
 
 
 def fuses(device: Device) -> bool:
@@ -96,12 +104,8 @@ class Fusability(dict[Call, bool]):
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, most_read: float, ends_at_long_walks: bool) -> None:
-        self._graph, self._most_read, self._ends_at_long_walks = (
-            graph,
-            most_read,
-            ends_at_long_walks,
-        )
+    def __init__(self, graph: Graph, most_read: float, ends: Walks | None) -> None:
+        self._graph, self._most_read, self._ends = graph, most_read, ends
         self.nodes: list[Node] = []
         self.open: dict[Region, int | None] = {}
         """In the order of their last changes, each with the bytes that it holds, once counted."""
@@ -188,11 +192,7 @@ class _Fuser:
         return None
 
     def _may_add(self, region: Region, member: Member, in_place: bool) -> bool:
-        if (
-            self._ends_at_long_walks
-            and not member.per_row
-            and is_long_walk(region.shape, region.axis)
-        ):
+        if self._ends and not member.per_row and self._ends(region.shape, region.axis):
             return False
         if not region.admits(member, self._touches) or _is_quicker_apart(region, member):
             return False

@@ -7,16 +7,15 @@ It follows `fuse`, whose kernels stay as they are unless they are merged.
 | `definitions`, `pieces` | each op as loops, and arrays that several ops fill |
 | `inlining` | the loop program for some outputs, with some temporaries computed in passing |
 | `kernels` | the kernels of a graph as it is being merged, and which mergers keep its meaning |
-| `moves` | the search for the mergers that pay |
+| `moves`, `starts` | the search for the mergers that pay, and the graphs that it starts from |
 | `rounds`, `bundles` | independent small kernels, side by side in one launch |
 """
 
 from collections.abc import Iterator
 
-from crosswire.ops.fused import FUSED
 from crosswire.plugin import Call
 from crosswire.schedule.graph import Compute, Graph, processor_of
-from crosswire.schedule.passes.fuse import Fusability, fuse, is_long_walk
+from crosswire.schedule.passes.fuse import Fusability, fuse
 from crosswire.schedule.passes.products import with_epilogues
 
 SMALLEST = 128 << 10
@@ -40,14 +39,10 @@ def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
         if type(node) is Compute and _work(node.call) >= SMALLEST and processor_of(node.device)
     ]
     if large and not (once and sum(map(_microseconds, large)) < PLANNING_US * len(graph.nodes)):
-        from crosswire.schedule.passes.merging.moves import Search  # Small programs never need it.
+        # Small programs never need to import it.
+        from crosswire.schedule.passes.merging.starts import searched
 
-        ways = [fused]
-        # What follows a long reduction may do better in the kernel after it.
-        if any(c.op is FUSED and is_long_walk(c.shape, c.params["axis"]) for c in large):
-            ways.append(with_epilogues(fuse(graph, fusable, ends_at_long_walks=True), fusable))
-        searches = [Search(way, fusable, SMALLEST // 4) for way in ways]
-        best = min(searches, key=Search.run).kernels.graph()
+        best = searched(graph, fused, fusable, SMALLEST // 4)
     fewest = 2 if large else FEWEST_BUNDLED
     if not (once or graph.tight) and len(best.nodes) >= fewest and _is_on_a_gpu(best):
         from crosswire.schedule.passes.merging.bundles import bundled

@@ -52,8 +52,18 @@ class Candidate:
     def microseconds(self) -> float:
         if not self.original:
             return schedules.quickest(self.found.program, self.processor).microseconds
-        more_launches = (len(self.outputs[0].nodes) - 1) * self.processor.launch_us
-        return costs.unfused(self.found.program, self.processor) + more_launches
+        nodes, processor = self.outputs[0].nodes, self.processor
+        more = (len(nodes) - 1) * processor.launch_us
+        more += sum(map(_bytes_between, nodes if nodes[1:] else ())) / processor.bytes_per_us
+        return costs.unfused(self.found.program, processor) + more
+
+
+def _bytes_between(node: Compute) -> int:
+    """What moves with a piece of an array because its elements lie between those of the others."""
+    spec = node.outputs[0].spec
+    steps = [abs(step) for step, n in zip(spec.strides, spec.shape, strict=True) if n > 1]
+    gap = min(min(steps, default=1) * spec.itemsize, costs.SECTOR_BYTES) - spec.itemsize
+    return 2 * spec.size * gap  # They are read, and written back.
 
 
 class Kernels:
