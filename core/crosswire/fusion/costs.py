@@ -151,6 +151,7 @@ def arithmetic(program: LoopProgram, processor: Processor) -> float:
     used = uses(program, found := terms.walk(program.roots))
     values = [term for term in found if term.op == "apply"]
     work = sum([operations(term, processor) * used[term].times for term in values])
+    work += sum([used[each].times * points(each.data.axes) for each in loops_in(found)])
     return max(least(program, processor), work / 2 / processor.operations_per_us)
 
 
