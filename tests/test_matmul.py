@@ -123,7 +123,7 @@ def test_bad_shapes_are_refused(device, a, b, message):
 
 def test_booleans_and_other_libraries_arrays_are_refused(device):
     with pytest.raises(TypeError, match="not bool"):
-        cw.ones(2, dtype=cw.bool) @ cw.ones(2, dtype=cw.bool)
+        cw.matmul(cw.ones(2, dtype=cw.bool), cw.ones(2, dtype=cw.bool))
     with pytest.raises(TypeError, match="not ndarray"):
         cw.matmul(cw.ones(2), np.ones(2))
 

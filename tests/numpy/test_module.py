@@ -6,6 +6,7 @@ import pickle
 import runpy
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy
@@ -81,6 +82,12 @@ def test_a_keyword_that_it_lacks_is_a_fallback_and_one_that_numpy_lacks_an_error
             function(x, mistyped=1)
 
 
+def test_objects_among_the_arguments_are_a_fallback():
+    with cw.fallback("allow"):
+        assert np.quantile(np.arange(4), Fraction(1, 2)) == Fraction(3, 2)
+        assert np.add.reduce(np.arange(4), dtype=object) == 6
+
+
 def test_functions_show_numpys_signature_and_pickle_by_name():
     assert inspect.signature(np.percentile) == inspect.signature(numpy.percentile)
     for function in np.median, np.add, np.linalg.inv, np.maximum.reduce:
@@ -138,6 +145,12 @@ def test_ndarray_stands_for_crosswires_array():
             "np.unique(x // 3, axis=1)",
         ],
         *["np.intersect1d(x[0], [2, 7, 0], assume_unique=True, return_indices=True)"],
+        *["(x > 3) @ (x.T > 1)", "m = x[:, :2] > 2; m @= m; m", "np.arange(0, 1e-16, 1e308)"],
+        "np.mgrid[np.float32(0) : np.float32(1) : np.float32(0.25)]",
+        "np.interp([0.5, 1, 1.5], x[0], [1j, complex(np.inf, 2), 3])",
+        "np.array([np.interp(0.5, xp, [0, 9]) for xp in ([np.nan, 1], [0, np.nan])])",
+        "np.array([x.flags.contiguous, x.flags['FORTRAN'], x.flags['A']])",
+        *["np.vectorize(abs)(x.astype('i2'))", "f = np.vectorize(abs); f.otypes = 'i'; f(x)"],
         *["np.frombuffer(x.tobytes('F'), 'f4')", "np.fromiter(range(3), int)"],
     ],
 )
@@ -164,6 +177,8 @@ def test_windows_follow_later_writes_and_refuse_their_own(device):
         assert run(np.arange(5)).tolist() == [11, 17]
     with pytest.raises(ValueError, match="overlapping windows"):
         np.lib.stride_tricks.sliding_window_view(np.arange(5), 3)[::2] += 1
+    with pytest.raises(ValueError, match="overlapping windows"):
+        np.lib.stride_tricks.sliding_window_view(np.arange(5), 3)[1, 1] = 9
 
 
 def test_setting_the_shape_keeps_the_memory_and_leaves_other_views_alone(device):

@@ -150,7 +150,7 @@ def test_it_has_numpys_methods_with_their_parameters():
         *["choice(3, 4, False)", "choice(2, p=[0.5, 0.6])", "choice(3, 2, False, [1, 0, 0])"],
         *["multinomial(3, [0.9, 0.9, 0])", "dirichlet([[1.0]])", "negative_binomial(1e18, 1e-9)"],
         *["multivariate_normal([0, 0], [[1, 2], [2, 1]], check_valid='raise')", "random(-1)"],
-        *["standard_gamma(1, dtype=int)", "normal(1j)"],
+        *["standard_gamma(1, dtype=int)", "normal(1j)", "choice(3, (-1,), False)"],
     ],
 )
 def test_a_bad_parameter_raises_numpys_error(code):
@@ -169,6 +169,22 @@ def test_parameters_on_a_device_broadcast_and_decide_where_it_draws():
     assert numpy.isnan(rng.gamma([numpy.nan]).item())
     with pytest.raises(ValueError, match="scale must be at least 0"):
         rng.normal(0, -1 - scale)
+
+
+def test_the_least_shapes_give_the_corners_in_proportion():
+    rng, tiny = np.random.default_rng(0, device="cpu"), 1e-320
+    for drawn in rng.beta(3 * tiny, tiny, 9000), rng.dirichlet([3 * tiny, 0, tiny], 9000)[:, 0]:
+        assert set(drawn.tolist()) == {0, 1}
+        assert stats.binomtest(int(drawn.sum()), 9000, 0.75).pvalue > UNLIKELY
+    assert rng.dirichlet([0, 0]).tolist() == [0, 0]
+
+
+def test_a_seed_may_be_an_array_and_a_bound_may_be_past_the_greatest_integer():
+    ours = np.random.default_rng(np.arange(9)[7]).integers([2**64 - 1], [2**64], dtype="u8")
+    assert ours.tolist() == [2**64 - 1]
+    assert np.random.default_rng(np.arange(2)).random() == np.random.default_rng([0, 1]).random()
+    with pytest.raises(TypeError, match="MaskedArray means more than its values"):
+        np.random.normal(numpy.ma.array([1.0]))
 
 
 def test_orders_are_uniform():

@@ -171,6 +171,8 @@ def arange(
     if step == 0 or not (whole or all(map(math.isfinite, (start, stop, step)))):
         raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
+    if not count and start != stop and (stop > start) == (step > 0):
+        count = 1  # The quotient has underflowed.
     spec = new_spec(max(int(count), 0), dtype, device, "i" if whole else "f")
     working = spec.device.default_float
     if whole and spec.dtype.kind in "iu":

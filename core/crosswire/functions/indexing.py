@@ -79,6 +79,8 @@ def getitem(x: Array, key: Any) -> Array:
 def setitem(x: Array, key: Any, value: Any) -> None:
     if x._spec.form.in_numpy and shortcuts.stored(x, key, value):
         return
+    if not x._spec.contiguous:
+        require_writable(x)  # Although the part that the key selects may repeat no element.
     if isinstance(key, Array):
         if key._spec.dtype is dtypes.bool_ and _filled_under_mask(x, key, value):
             return

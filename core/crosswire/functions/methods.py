@@ -9,12 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.functions import elementwise, host, indexing, printing, products, reductions, views
+from crosswire.functions import (
+    casting,
+    elementwise,
+    host,
+    indexing,
+    printing,
+    products,
+    reductions,
+    views,
+)
 from crosswire.functions.comparing import compare
 from crosswire.functions.datatypes import API_VERSIONS
 from crosswire.functions.operands import binary, power, promoting, refuse_negative_powers
 from crosswire.ops.elementwise import ELEMENTWISE, same_kind
-from crosswire.plugin import Op, Spec
+from crosswire.plugin import Op, Spec, dtypes
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER, SIGNATURES_KEPT, active, assign, update
 from crosswire.runtime.pending import OPEN
@@ -140,12 +149,22 @@ def _in_place(op: Op, anew: Method) -> Method:
     return method
 
 
+def _product(a: Array, b: Array) -> Array:
+    """``a @ b``. As in NumPy it takes booleans too, whose sum is whether any term is true."""
+    try:
+        return products.matmul(a, b)
+    except TypeError:
+        if not getattr(a, "dtype", None) is getattr(b, "dtype", None) is dtypes.bool_:
+            raise
+    return products.matmul(*[casting.astype(x, dtypes.float32) for x in (a, b)]) != 0
+
+
 def _matmul(self: Array, other: Any) -> Any:
     if isinstance(other, Array):
-        return products.matmul(self, other)
+        return _product(self, other)
     if hasattr(other, "__rmatmul__") and not isinstance(other, np.ndarray):
         return NotImplemented
-    return products.matmul(self, _beside(other, self))
+    return _product(self, _beside(other, self))
 
 
 def _matmul_in_place(self: Array, other: Array) -> Array:
@@ -207,7 +226,7 @@ def _namespace(self: Array, /, *, api_version: str | None = None) -> ModuleType:
 
 _METHODS: dict[str, Any] = {
     "__matmul__": _matmul,
-    "__rmatmul__": lambda self, other: products.matmul(_beside(other, self), self),
+    "__rmatmul__": lambda self, other: _product(_beside(other, self), self),
     "__imatmul__": _matmul_in_place,
     "__divmod__": lambda self, other: (self // other, self % other),
     "__rdivmod__": lambda self, other: (other // self, other % self),

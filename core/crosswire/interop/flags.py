@@ -8,7 +8,13 @@ from crosswire.runtime.array import Array, ReadOnly
 from crosswire.runtime.dispatch import active
 from crosswire.runtime.explain import Rehearsal
 
-_SHORT = {"c": "c_contiguous", "f": "f_contiguous", "w": "writeable", "o": "owndata"}
+_SHORT = {
+    "a": "aligned",
+    "c": "c_contiguous",
+    "f": "f_contiguous",
+    "w": "writeable",
+    "o": "owndata",
+}
 
 
 class _Locked(ReadOnly):
@@ -29,6 +35,7 @@ class Flags:
     """Only ``writeable`` can be set. As in NumPy, it leaves the views that exist as they are."""
 
     __slots__ = ("_array",)
+    aligned = True
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -40,6 +47,8 @@ class Flags:
     @property
     def f_contiguous(self) -> bool:
         return self._array.T._spec.contiguous
+
+    contiguous, fortran = c_contiguous, f_contiguous
 
     @property
     def fnc(self) -> bool:

@@ -33,7 +33,7 @@ def _dtype(keys: tuple[slice, ...]) -> DType:
     return held(np.result_type(0, *numbers))
 
 
-def _line(key: slice, dtype: DType) -> Array:
+def _line(key: slice, dtype: DType | None) -> Array:
     """An imaginary step is a count of values, of which the last is the stop."""
     start, stop, step = _numbers(key)
     if np.iscomplexobj(step):
@@ -47,7 +47,7 @@ class _Grid:
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if isinstance(key, slice):
-            return _line(key, _dtype((key,)))
+            return _line(key, _dtype((key,)) if np.iscomplexobj(_numbers(key)[2]) else None)
         lines = ix_(*[_line(each, _dtype(key)) for each in key])
         return lines if self._sparse else cw.stack(cw.broadcast_arrays(*lines))
 

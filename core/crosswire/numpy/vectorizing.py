@@ -26,6 +26,14 @@ def _as_python(x: Array) -> Array:
     return x if x.dtype.kind in "biu" else in_double(x)
 
 
+def _setting(name: str) -> property:
+    """An attribute that NumPy's object lets its user change."""
+    return property(
+        lambda self: getattr(self._theirs, name),
+        lambda self, value: setattr(self._theirs, name, value),
+    )
+
+
 class vectorize:
     """As ``numpy.vectorize``. The function follows the rules of `crosswire.kernel`.
 
@@ -36,12 +44,15 @@ class vectorize:
     [2 2 3]
     """
 
+    otypes, excluded = _setting("otypes"), _setting("excluded")
+
     def __new__(cls, pyfunc: Any = None, *args: Any, **options: Any) -> Any:
         return super().__new__(cls) if pyfunc else lambda f: cls(f, *args, **options)
 
     def __init__(self, pyfunc: Callable[..., Any], *args: Any, **options: Any) -> None:
-        functools.update_wrapper(self, pyfunc)
         self.pyfunc, self._theirs = pyfunc, np.vectorize(pyfunc, *args, **options)
+        functools.update_wrapper(self, pyfunc)
+        self.__doc__ = self._theirs.__doc__
         self._routine = Routine("numpy.vectorize", self._compiled, self._theirs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -57,15 +68,18 @@ class vectorize:
             or len(theirs.otypes or "") > 1
         ):
             raise Lacking("keywords, excluded, signature or several results in vectorize")
-        inputs = cw.broadcast_arrays(*map(_as_python, arrays(*args)))
+        given = arrays(*args)
+        inputs = cw.broadcast_arrays(*map(_as_python, given))
         flat = [cw.reshape(x, -1) for x in inputs]
         if theirs.otypes:
             dtype = theirs.otypes[0]
         elif not flat[0].size:
             raise ValueError("vectorize needs otypes for an empty array")
-        elif np.ndim(first := self.pyfunc(*[x[0].item() for x in flat])):
-            raise Lacking("several results in vectorize")
         else:
+            # NumPy finds the dtype by a call on the first elements, in their own dtypes.
+            firsts = [cw.to_numpy(x[(0,) * x.ndim])[()] for x in given]
+            if np.ndim(first := self.pyfunc(*firsts)):
+                raise Lacking("several results in vectorize")
             dtype = np.asarray(first).dtype
         out = cw.empty(flat[0].size, dtype=held(dtype))
         try:

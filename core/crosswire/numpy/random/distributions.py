@@ -7,7 +7,7 @@ from typing import Any
 
 import crosswire as cw
 from crosswire import random
-from crosswire.numpy.arguments import cast, parameter, require
+from crosswire.numpy.arguments import cast, require
 from crosswire.numpy.random import rejection
 from crosswire.numpy.random.draws import (
     ANY,
@@ -19,6 +19,7 @@ from crosswire.numpy.random.draws import (
     SOME_CHANCE,
     Domain,
     Draws,
+    parameter,
 )
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
@@ -127,7 +128,9 @@ class Distributions(random.Generator):
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Array:
         d = Draws(self, size, a=(a, POSITIVE), b=(b, POSITIVE))
-        return cw.nn.sigmoid(d.log_gamma(d.values[0]) - d.log_gamma(d.values[1]))
+        unit = cw.minimum(cw.maximum(*map(d.array, d.values)), 1)
+        (a, a_decay), (b, b_decay) = (d.log_gamma(shape, unit) for shape in d.values)
+        return cw.nn.sigmoid(a - b - (a_decay - b_decay) / unit)
 
     def chisquare(self, df: Any, size: Any = None) -> Array:
         d = Draws(self, size, df=(df, POSITIVE))
@@ -189,7 +192,12 @@ class Distributions(random.Generator):
         if (alpha := parameter(alpha)).ndim != 1:
             raise ValueError(f"alpha is a vector, not of shape {alpha.shape}")
         d = Draws(self, (*_batch(size), len(alpha)), alpha=(alpha, NOT_NEGATIVE))
-        return cw.nn.softmax(d.log_gamma(*d.values), axis=-1)
+        if not len(alpha := d.values[0]):
+            return d.uniform()
+        unit = cw.minimum(cw.max(alpha), 1)
+        logs, decays = d.log_gamma(alpha, unit)
+        logs = logs - (decays - cw.min(decays, axis=-1, keepdims=True)) / unit
+        return cw.where(alpha == 0, 0, cw.nn.softmax(logs, axis=-1))
 
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Array:
         """Halves of the categories share out their trials by a binomial draw, level by level."""

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import crosswire as cw
-from crosswire.numpy.arguments import computed, first_array, is_number, parameter, require
+from crosswire.functions.host import is_special
+from crosswire.numpy import arguments
+from crosswire.numpy.arguments import computed, first_array, is_number, require
 from crosswire.numpy.random import rejection
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
@@ -31,6 +33,14 @@ CHANCE = Domain("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 SOME_CHANCE = Domain("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 COUNT = Domain("an integer that is at least 0", lambda x: x >= 0, whole=True)
 MEAN_COUNT = Domain("from 0 to 9e18", lambda x: (x >= 0) & (x <= 9e18))
+
+
+def parameter(value: Any) -> Any:
+    """`arguments.parameter`, where NumPy cannot stand in, as it has another stream."""
+    if is_special(value):
+        name = type(value).__name__
+        raise TypeError(f"a {name} means more than its values: pass numpy.asarray() of it")
+    return arguments.parameter(value)
 
 
 class Draws:
@@ -82,9 +92,9 @@ class Draws:
     def gamma(self, shape: Any) -> Array:
         return self.by_kernel(rejection.gamma, self.dtype, shape)
 
-    def log_gamma(self, shape: Any) -> Array:
-        """The logarithm of `gamma`, which for a small shape is in range where the draw is not."""
-        return cw.log(self.gamma(shape + 1)) - self.exponential() / shape
+    def log_gamma(self, shape: Any, unit: Any) -> tuple[Array, Array]:
+        """The logarithm of `gamma` as ``a - b / unit``, which is in range for the least shapes."""
+        return cw.log(self.gamma(shape + 1)), self.exponential() * (unit / shape)
 
     def poisson(self, mean: Any) -> Array:
         return self.by_kernel(rejection.poisson, dtypes.int64, mean)

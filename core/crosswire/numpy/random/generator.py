@@ -8,11 +8,11 @@ import numpy as np
 
 import crosswire as cw
 from crosswire import random
-from crosswire.numpy.arguments import array, cast, chosen, computed, parameter, require
+from crosswire.numpy.arguments import array, cast, chosen, computed, require, require_cast
 from crosswire.numpy.fusing import FUSED_FROM, formula
 from crosswire.numpy.random import rejection
 from crosswire.numpy.random.distributions import Distributions
-from crosswire.numpy.random.draws import ANY, COUNT, NOT_NEGATIVE, Domain, Draws
+from crosswire.numpy.random.draws import ANY, COUNT, NOT_NEGATIVE, Domain, Draws, parameter
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
 from crosswire.runtime import selection
@@ -86,9 +86,7 @@ class Generator(Distributions):
         require((low <= high) if endpoint else (low < high), "low must be below high")
         require((low >= limits.min) & (high <= most), f"the bounds must fit {dtype}")
         whole = Domain("an integer", ANY.holds, whole=True)
-        d = Draws(
-            self, size, low=(low.astype(np.int64), whole), high=(high.astype(np.int64), whole)
-        )
+        d = Draws(self, size, low=(_wrapped(low), whole), high=(_wrapped(high), whole))
         low, high = (cast(end, dtypes.uint64) for end in d.values)
         return cast(low + random.below(self, high - low + bool(endpoint), d.shape), dtype)
 
@@ -111,7 +109,7 @@ class Generator(Distributions):
     def permutation(self, x: Any, axis: int = 0) -> Array:
         if isinstance(x, int | np.integer):
             return self._order(max(int(x), 0), 0)
-        x = array(x, selection.device(self._device) if self._device else None)
+        x = array(parameter(x), selection.device(self._device) if self._device else None)
         return cw.take(x, self._order(x.shape[checks.one_axis(axis, x.ndim)], 0, x), axis=axis)
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
@@ -125,13 +123,14 @@ class Generator(Distributions):
             x[:] = [x[i] for i in self._order(len(x), 0).tolist()]
 
     def permuted(self, x: Any, *, axis: Any = None, out: Any = None) -> Array:
-        x = array(x, selection.device(self._device) if self._device else None)
+        x = array(parameter(x), selection.device(self._device) if self._device else None)
         lines, axis = (cw.reshape(x, -1), 0) if axis is None else (x, axis)
         mixed = cw.take_along_axis(lines, self._order(lines.shape, axis, x), axis=axis)
         if out is None:
             return cw.reshape(mixed, x.shape)
         if out.shape != x.shape:
             raise ValueError(f"out has shape {out.shape}, and x {x.shape}")
+        require_cast(x.dtype, out.dtype, "safe")
         out[...] = cw.reshape(mixed, x.shape)
         return out
 
@@ -149,6 +148,8 @@ class Generator(Distributions):
         if not pool.ndim and pool.dtype.kind not in "iu":
             raise ValueError("choice takes a sequence, or an integer")
         n, count = pool.shape[axis] if pool.ndim else int(pool), math.prod(shape)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"size {size} has a negative length")
         if (n < 1 and count) or (count > n and not replace):
             raise ValueError(f"a sample of {count} cannot be taken from {n}")
         arrays = [x for x in (pool, p) if isinstance(x, Array)]
@@ -222,6 +223,12 @@ class Generator(Distributions):
         return default_rng, (random.Generator(self._state, self._device),)
 
 
+def _wrapped(bounds: Any) -> Any:
+    """As int64. NumPy holds the greatest bound, 2^64, as an object."""
+    exact = np.asarray(bounds % 2**64, np.uint64) if bounds.dtype.kind == "O" else bounds
+    return exact.astype(np.int64)
+
+
 def _in_dtype(draw: Any) -> Any:
     def drawn(size: Any, dtype: Any, device: DeviceLike) -> Array:
         checks.require_kind("this distribution", dtypes.as_dtype(dtype), "f")
@@ -242,7 +249,7 @@ def default_rng(seed: Any = None, *, device: DeviceLike | None = None) -> Genera
     """
     if isinstance(seed, Generator) and device is None:
         return seed
-    plain = seed if isinstance(seed, random.Generator) else random.default_rng(seed)
+    plain = seed if isinstance(seed, random.Generator) else random.default_rng(checks.plain(seed))
     return Generator(plain._state, plain._device if device is None else selection.device(device))
 
 

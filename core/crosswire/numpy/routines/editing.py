@@ -138,7 +138,7 @@ def insert(arr: Array, obj: Any, values: Any, axis: Any = None) -> Array:
     if given.ndim > 1 or (given.dtype == bool and given.ndim != 1):
         raise ValueError(f"insert takes one position or a vector, not shape {given.shape}")
     given = given.nonzero()[0] if given.dtype == bool else given
-    places = _positions(given if given.size else [], length, length)
+    places = _positions(given if given.size or hasattr(obj, "dtype") else [], length, length)
     new = values if isinstance(values, Array) else cw.asarray(values, dtype=arr.dtype)
     if given.size == 1:
         new = at_least(arr.ndim, new)

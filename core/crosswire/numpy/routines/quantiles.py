@@ -160,6 +160,8 @@ def _quantiles(scale: int, skips_nan: bool) -> Function:
         weights: Any = None,
     ) -> Any:
         weak, q = q.__class__ in (int, float), parameter(q)
+        if q.dtype.kind == "O":
+            raise Lacking("objects as q")
         q = q / scale if scale != 1 else q
         if a.dtype.kind == "c":
             raise TypeError("complex numbers have no quantiles")

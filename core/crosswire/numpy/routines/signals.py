@@ -52,13 +52,15 @@ def convolve(a: Array, v: Array, mode: Any = "full") -> Array:
 @fused
 def _on_segments(x: Array, after: Array, xp: Array, fp: Array, left: Array, right: Array) -> Array:
     """``after`` counts the points of ``xp`` that are not past each of ``x``."""
-    first, second = cw.maximum(after - 1, 0), cw.minimum(after, len(xp) - 1)
+    first = cw.clip(after - 1, 0, max(len(xp) - 2, 0))
+    second = cw.minimum(first + 1, len(xp) - 1)
     x0, x1, f0, f1 = xp[first], xp[second], fp[first], fp[second]
     slope = (f1 - f0) / (x1 - x0)
     y = slope * (x - x0) + f0
     # Beside an infinite value, the other end of the segment may still give an answer.
     y = cw.where(y == y, y, slope * (x - x1) + f1)
     y = cw.where((x == x0) | ((y != y) & (f0 == f1)), f0, y)
+    y = cw.where(x == x1, f1, y)
     y = cw.where(x < xp[0], left, cw.where(x > xp[-1], right, y))
     return cw.where(x == x, y, x if len(xp) > 1 else fp[0])
 
@@ -82,7 +84,16 @@ def interp(
         fp[end] if given is None else cw.reshape(cw.asarray(given, dtype=fp.dtype), ())
         for end, given in ((0, left), (-1, right))
     ]
-    return computed(_on_segments(x, cw.searchsorted(xp, x, side="right"), xp, fp, *ends))
+    after = cw.searchsorted(xp, x, side="right")
+    if fp.dtype.kind != "c":
+        return computed(_on_segments(x, after, xp, fp, *ends))
+    # Part by part, so that an infinity in one leaves the other alone.
+    y = cw.empty(x.shape, dtype=fp.dtype)
+    y.real, y.imag = (
+        _on_segments(x, after, xp, *map(part, (fp, *ends))) for part in (cw.real, cw.imag)
+    )
+    y.imag = cw.where(x == x, y.imag, 0) if len(xp) > 1 else y.imag
+    return computed(y)
 
 
 def _weights_at(before: Any, after: Any, point: int) -> tuple[Any, Any, Any]:

@@ -66,7 +66,7 @@ def _working(ufunc: np.ufunc, a: Array, dtype: Any, out: Any) -> DType:
         raise ValueError(f"{ufunc.__name__} does not combine two elements into one")
     if dtype is None and a.dtype == dtypes.bfloat16 and not ufunc.__name__.startswith("logical"):
         return a.dtype
-    found = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
+    found = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype, keepdims=True).dtype
     if dtype is None and isinstance(out, Array) and out.dtype != found:
         raise Lacking("a fold into an array of another dtype")
     return checks.held(a.device, dtypes.as_dtype(found))
