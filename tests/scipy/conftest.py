@@ -61,7 +61,7 @@ def assert_same(got, expected, rtol=None, scale=None):
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) if scale is None else scale
         np.testing.assert_allclose(got, expected, rtol=rtol, atol=rtol * scale)
     else:
-        assert not isinstance(expected, np.ndarray), "the result is not on the device"
+        assert not np.ndim(expected), "the result is not on the device"
         assert got == (pytest.approx(expected, rel=rtol) if rtol and expected else expected)
 
 

@@ -148,6 +148,31 @@ def _shuffled(i: Inputs) -> Any:
     return np.random.default_rng(0).permutation(max(i.side**2 // 16, 4))
 
 
+def _taps(*shape: int) -> Any:
+    """A list, which stays on the host."""
+    return np.random.default_rng(0).random(shape).tolist()
+
+
+def _photograph(i: Inputs) -> Any:
+    return np.resize(i.picks.astype(np.uint8), (i.side // 2, i.side, 3))
+
+
+def _blobs(i: Inputs) -> Any:
+    """A mask with smooth outlines, some tens of elements apart."""
+    y, x = np.indices(i.shape)
+    return np.sin(x / 9 + np.sin(y / 23) * 2) + np.sin(y / 11 + np.sin(x / 31) * 3) > 0.3
+
+
+def _tiles(i: Inputs) -> Any:
+    """Labels from 1, for squares of 32 by 32."""
+    y, x = np.indices(i.shape, np.int32) // 32
+    return y * (i.side // 32) + x + 1
+
+
+def _regions(i: Inputs) -> tuple[Any, Any]:
+    return (labels := _tiles(i)), np.arange(1, labels.max() + 1)
+
+
 _RECIPES: dict[str, dict[str, Recipe]] = {
     "special": {
         "erf erfc erfcx ndtr log_ndtr expit log_expit expm1 exprel": lambda i: (i.x,),
@@ -189,6 +214,39 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
             {"tol": 1e-6, "maxiter": 100},
         ),
         "norm": lambda i: (_scattered(i), 1),
+    },
+    "ndimage": {
+        "correlate convolve": lambda i: (i.x, _taps(5, 5)),
+        "correlate1d convolve1d": lambda i: (i.x, _taps(9)),
+        "gaussian_filter gaussian_filter1d gaussian_laplace gaussian_gradient_magnitude": (
+            lambda i: (i.x, 2.0)
+        ),
+        "gaussian_filter(uint8,RGB)": lambda i: (_photograph(i), (2, 2, 0)),
+        "sobel prewitt laplace spline_filter spline_filter1d": lambda i: (i.x,),
+        "uniform_filter uniform_filter1d minimum_filter1d maximum_filter1d": lambda i: (i.x, 9),
+        "uniform_filter(101) maximum_filter(101)": lambda i: (i.x, 101),
+        "minimum_filter maximum_filter grey_erosion grey_dilation grey_opening grey_closing": (
+            lambda i: (i.x, 5)
+        ),
+        "morphological_gradient morphological_laplace white_tophat black_tophat": lambda i: (
+            i.x,
+            5,
+        ),
+        "median_filter": lambda i: (i.x, 3),
+        "median_filter(one_axis,51)": lambda i: (i.flat, 51),
+        "rank_filter percentile_filter": lambda i: (_slice(i, i.x), 10, 5),
+        "binary_erosion binary_dilation binary_opening binary_closing binary_hit_or_miss "
+        "binary_fill_holes distance_transform_edt label": lambda i: (_blobs(i),),
+        "label(noise)": lambda i: (i.picks % 2,),
+        "binary_propagation": lambda i: (i.picks == 0, None, _blobs(i)),
+        "find_objects": lambda i: (_tiles(i),),
+        "sum_labels mean variance standard_deviation minimum maximum median extrema "
+        "minimum_position maximum_position center_of_mass": lambda i: (i.unit, *_regions(i)),
+        "histogram": lambda i: (i.x, -1, 1, 20, _tiles(i), 1),
+        "map_coordinates": lambda i: (i.x, np.indices(i.shape) + 3 * i.x.astype(float)),
+        "affine_transform": lambda i: (i.x, [[0.9, 0.2], [-0.1, 1.1]], {"order": 1}),
+        "shift zoom": lambda i: (i.x, 1.25),
+        "rotate": lambda i: (i.x, 30),
     },
 }
 RECIPES = {

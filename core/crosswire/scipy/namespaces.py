@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from crosswire.errors import UnsupportedError
-from crosswire.numpy.arguments import Function, Lacking
+from crosswire.numpy.arguments import Function, Lacking, has_kernels
 from crosswire.numpy.exposing import Routine, device_of
 from crosswire.numpy.fallback import on_the_host
 from crosswire.plugin import Device
@@ -18,13 +18,20 @@ from crosswire.schedule.static.data import trust
 
 
 def functions_of(
-    module: str, table: dict[str, Function], impure: Collection[str] = ()
+    module: str,
+    table: dict[str, Function],
+    impure: Collection[str] = (),
+    kernels: Collection[str] = (),
 ) -> dict[str, Function]:
     """The public functions that stand for those of one of SciPy's modules.
 
     The ``impure`` ones warn, draw random numbers or call a function, so `jit` never skips them.
+    Where the ``kernels`` cannot be compiled, SciPy runs them far sooner than Python would.
     """
-    functions = {name: _exposed(f"scipy.{module}", name, ours) for name, ours in table.items()}
+    functions = {
+        name: _exposed(f"scipy.{module}", name, ours, name in kernels)
+        for name, ours in table.items()
+    }
     trust(function for name, function in functions.items() if name not in impure)
     return functions
 
@@ -47,11 +54,15 @@ def in_scipy(module: str, name: str, why: str, device: Device, args: Any, kwargs
     return on_the_host(_theirs(path, name), f"{path}.{name}", why, device, args, kwargs)
 
 
-def _exposed(module: str, name: str, ours: Function) -> Function:
+def _exposed(module: str, name: str, ours: Function, is_kernel: bool) -> Function:
     routine = Routine(f"{module}.{name}", ours, _theirs(module, name))
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        return routine.run(device_of(args, kwargs), args, kwargs)
+        device = device_of(args, kwargs)
+        if is_kernel and device.backend != "reference" and not has_kernels(device):
+            why = "its backend compiles no kernels"
+            return on_the_host(routine.theirs, routine.name, why, device, args, kwargs)
+        return routine.run(device, args, kwargs)
 
     function.__module__ = f"crosswire.{module}"
     function.__name__ = function.__qualname__ = name

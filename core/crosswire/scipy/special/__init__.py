@@ -3,6 +3,7 @@
 from crosswire.scipy.namespaces import functions_of, missing_from
 from crosswire.scipy.special import logarithms, ufuncs
 
-globals().update(_functions := functions_of("special", ufuncs.FUNCTIONS | logarithms.FUNCTIONS))
+_TABLE = ufuncs.FUNCTIONS | logarithms.FUNCTIONS
+globals().update(_functions := functions_of("special", _TABLE, kernels=ufuncs.KERNELS))
 __all__ = [*_functions]
 __getattr__ = missing_from("special")

@@ -102,3 +102,6 @@ FUNCTIONS = {
     for name in names.split()
 }
 FUNCTIONS["psi"] = FUNCTIONS["digamma"]
+KERNELS = FUNCTIONS.keys() - {
+    name for (module, _), names in _NAMES.items() if module == "formulas" for name in names.split()
+}

@@ -1,0 +1,84 @@
+"""The one kernel behind every filter.
+
+The input is padded first. The window of each output is then a run of memory, in which the same
+*taps* pick the elements, so that no index depends on the boundary mode. A *fold* is a function of
+that run, the taps and a table of its own.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+import crosswire as cw
+from crosswire.numpy.arguments import Function
+from crosswire.numpy.lib.stride_tricks import as_strided
+from crosswire.plugin import DType, HostArray
+from crosswire.runtime.array import Array
+from crosswire.scipy.ndimage.arguments import padded
+
+
+def tapped(run: Any, taps: Any, k: Any) -> Any:
+    """The clamp changes no tap, and shows the compiler that the index needs no check."""
+    return run[min(max(taps[k], 0), len(run) - 1)]
+
+
+@cache
+def _kernel(fold: Function) -> Function:
+    def slide(runs: Any, taps: Any, table: Any, out: Any) -> None:
+        for place in cw.parallel(*out.shape):
+            value = fold(runs[place], taps, table)
+            # As in C, a float is cut to a whole number, which then wraps.
+            is_cut = out.dtype.kind in "biu" and value.dtype.kind == "f"
+            out[place] = int(value) if is_cut else value
+
+    return cw.kernel(slide)
+
+
+def _merged(shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int]]:
+    """As few axes as reach the same elements."""
+    lengths, steps = [1], [0]
+    for n, stride in zip(shape, strides, strict=True):
+        if lengths[-1] == 1 or steps[-1] == n * stride:
+            lengths[-1], steps[-1] = lengths[-1] * n, stride
+        else:
+            lengths, steps = [*lengths, n], [*steps, stride]
+    return lengths, steps
+
+
+def folded(
+    fold: Function,
+    x: Array,
+    footprint: HostArray,
+    origins: Sequence[int],
+    mode: Any,
+    cval: Any,
+    table: HostArray,
+    dtype: DType,
+) -> Array:
+    """The fold at each element. The taps are the footprint's true elements, in their order."""
+    widths = [(n // 2 + k, (n - 1) // 2 - k) for n, k in zip(footprint.shape, origins, strict=True)]
+    if any(min(pair) < 0 for pair in widths):
+        raise ValueError(f"the origin {origins} lies outside a window of shape {footprint.shape}")
+    source, out = padded(x, widths, mode, cval), cw.empty(x.shape, dtype=dtype)
+    if not x.size:
+        return out
+    source = source if source._spec.contiguous else source.copy(order="C")
+    strides = [int(np.prod(source.shape[k + 1 :])) for k in range(x.ndim)]
+    taps = (np.argwhere(footprint) @ np.array(strides, np.int64)).astype(np.int64)
+    lengths, steps = _merged(x.shape, strides)
+    size = source.dtype.itemsize
+    runs = as_strided(
+        source, (*lengths, int(taps.max(initial=0)) + 1), [*[s * size for s in steps], size]
+    )
+    _kernel(fold)(runs, cw.asarray(taps), cw.asarray(table, copy=True), cw.reshape(out, lengths))
+    return out
+
+
+def line(length: int, origin: int, axis: int, ndim: int) -> tuple[HostArray, list[int]]:
+    """The footprint and the origins of a filter along one axis."""
+    if length < 1:
+        raise ValueError(f"a filter needs a size of at least 1, not {length}")
+    shape = [length if k == axis else 1 for k in range(ndim)]
+    return np.ones(shape, bool), [origin * (k == axis) for k in range(ndim)]
