@@ -58,10 +58,11 @@ test test-full: install-dev
 	$(PYTEST) $(KIT_TESTS)
 	$(VULKAN_TESTS)
 
-# With the whole kit on each masked device, and on lavapipe in sub-groups of 4 and of 16 too.
+# With the whole kit on each masked device, and on lavapipe in sub-groups of 4 too. (With 16, its
+# own compiler crashes.)
 test-vulkan: install-dev
 	$(VULKAN_TESTS)
-	for bits in 128 512; do LP_NATIVE_VECTOR_WIDTH=$$bits $(VULKAN_TESTS) -k each_op || exit; done
+	LP_NATIVE_VECTOR_WIDTH=128 $(VULKAN_TESTS) -k each_op
 	CROSSWIRE_DEVICES=vulkan:0 $(WITH_VULKAN) $(PYTEST) tests/llama/test_model.py
 
 # Needs Oclgrind (Debian's oclgrind), which would otherwise fall silent after 1,000 reports.
