@@ -553,3 +553,14 @@ def test_repeated_calls_tell_keywords_and_their_order_apart(device):
             line(out, **named)
             start = named.get("offset", 0)
             assert cw.to_numpy(out).tolist() == [start, start + named.get("slope", 1)]
+
+
+def test_a_complex_element_of_a_written_array_reaches_a_parallel_loop(device):
+    @cw.kernel
+    def spread(z):
+        first = z[0]
+        for i in cw.parallel(len(z)):
+            z[i] += first
+
+    spread(z := cw.asarray([1 + 2j, 3j], dtype=cw.complex64))
+    assert z.tolist() == [2 + 4j, 1 + 5j]

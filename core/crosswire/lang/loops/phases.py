@@ -182,6 +182,8 @@ class Cutter:
     def is_repeatable(self, node: Any) -> bool:
         if not isinstance(node, ir.Operation):
             return False
+        if node.op == "component":  # The state has room for a part of a load, and not the whole.
+            return self.is_repeatable(node.args[0])
         return node.op not in ir.PINNED or (node.op == "load" and node.args[0] in self._constant)
 
     def _mentioned(self, piece: ir.Body) -> dict[ir.Node, None]:
