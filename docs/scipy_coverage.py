@@ -7,7 +7,7 @@ from pathlib import Path
 import scipy
 
 PAGE = Path(__file__).with_name("scipy-coverage.md")
-MODULES = ("special", "sparse", "sparse.linalg", "ndimage")
+MODULES = ("special", "sparse", "sparse.linalg", "ndimage", "signal", "linalg", "spatial.distance")
 MOST_LISTED = 80
 """More missing names than this are only counted."""
 

@@ -1,5 +1,6 @@
 """What holds for all of `crosswire.scipy`: lazy loading, fallbacks, benchmarks and the manual."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -77,3 +78,13 @@ def test_each_function_agrees_with_scipy_where_it_is_timed(names):
     rows = list(functions.rows(cw.device("cpu"), names or [*scipy_functions.RECIPES]))
     assert {row.label: row.failures for row in rows if row.failures} == {}
     assert all(row.seconds.keys() == {OURS, "scipy"} for row in rows)
+
+
+def test_the_ported_programs_also_run_with_their_old_imports():
+    """`tests/test_docs.py` runs them with the new ones."""
+    page = (Path(__file__).parents[2] / "docs/porting.md").read_text()
+    programs = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[:2]
+    for program in programs:
+        original = re.sub(r"(?m)^.*# was: ", "", program)
+        assert "crosswire" not in original
+        exec(original, {})

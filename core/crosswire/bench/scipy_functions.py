@@ -173,6 +173,18 @@ def _regions(i: Inputs) -> tuple[Any, Any]:
     return (labels := _tiles(i)), np.arange(1, labels.max() + 1)
 
 
+def _butterworth(form: str) -> Any:
+    """A low-pass filter of order 4, in lists, which stay on the host."""
+    return np.array(import_module("scipy.signal").butter(4, 0.2, output=form)).tolist()
+
+
+def _square(i: Inputs) -> Any:
+    """Positive definite, in float64, with half the side."""
+    n = max(i.side // 2, 4)
+    part = i.x[:n, :n].astype(float) / (4 * n)
+    return part + part.T + np.eye(n)
+
+
 _RECIPES: dict[str, dict[str, Recipe]] = {
     "special": {
         "erf erfc erfcx ndtr log_ndtr expit log_expit expm1 exprel": lambda i: (i.x,),
@@ -248,6 +260,41 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
         "shift zoom": lambda i: (i.x, 1.25),
         "rotate": lambda i: (i.x, 30),
     },
+    "signal": {
+        "convolve correlate oaconvolve": lambda i: (i.flat, i.flat[: i.side // 2]),
+        "convolve(31)": lambda i: (i.flat, i.flat[:31]),
+        "convolve(two_axes) fftconvolve": lambda i: (i.x, i.x[:33, :33], "same"),
+        "fftconvolve(one_axis)": lambda i: (i.flat, i.y.ravel()),
+        "convolve2d correlate2d": lambda i: (i.x, i.x[:5, :5], "same", "symm"),
+        "lfilter": lambda i: (*_butterworth("ba"), i.flat),
+        "lfilter(rows)": lambda i: (*_butterworth("ba"), i.x),
+        "lfilter(no_feedback)": lambda i: (_taps(31), 1.0, i.flat),
+        "filtfilt": lambda i: (*_butterworth("ba"), i.flat),
+        "sosfilt sosfiltfilt": lambda i: (_butterworth("sos"), i.flat),
+        "resample": lambda i: (i.x, i.side * 3 // 2, _ROWS),
+        "resample(one_axis)": lambda i: (i.flat, i.side**2 // 2),
+        "hilbert detrend periodogram": lambda i: (i.x,),
+        "stft welch": lambda i: (i.flat, {"nperseg": min(i.side, 256)}),
+        "csd": lambda i: (i.flat, i.y.ravel(), {"nperseg": min(i.side, 256)}),
+        "istft": lambda i: (i.waves[: i.side // 4 + 2],),
+        "get_window": lambda i: ("hann", i.side**2),
+    },
+    "linalg": {
+        "solve_triangular": lambda i: (_square(i), _square(i)),
+        "solve_triangular(vector)": lambda i: (_square(i), _square(i)[0]),
+        "lu_factor cholesky cho_factor": lambda i: (_square(i),),
+        "lu": lambda i: (_square(i), True),
+        "lu_solve": lambda i: (_placed(_square(i), np.arange(len(_square(i)))), _square(i)),
+        "cho_solve": lambda i: ([_square(i), True], _square(i)),
+        "expm": lambda i: (_square(i) * 4,),
+        "expm(batch)": lambda i: (_slice(i, i.x).reshape(-1, 2, 2).astype(float)[: i.side * 8],),
+    },
+    "spatial.distance": {
+        "cdist": lambda i: (i.x[:, :32], i.y[:, :32]),
+        "cdist(three_axes)": lambda i: (i.x[:, :3], i.y[:, :3]),
+        "cdist(cosine)": lambda i: (i.x[:, :128], i.y[:, :128], "cosine"),
+        "cdist(cityblock)": lambda i: (i.x[:, :32], i.y[:, :32], "cityblock"),
+    },
 }
 RECIPES = {
     f"{PREFIX}{module}.{name}": recipe
@@ -256,4 +303,5 @@ RECIPES = {
     for name in names.split()
 }
 
-UNCOMPARED = (f"{PREFIX}sparse.random_array",)
+UNCOMPARED = f"{PREFIX}sparse.random_array", f"{PREFIX}linalg.cho_factor"
+"""One is random, and the other leaves a triangle open."""

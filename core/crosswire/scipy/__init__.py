@@ -11,7 +11,7 @@ The functions have SciPy's names, arguments, defaults and dtypes, and their arra
 from importlib import import_module
 from typing import Any
 
-__all__ = ["ndimage", "sparse", "special"]
+__all__ = ["linalg", "ndimage", "signal", "sparse", "spatial", "special"]
 
 
 def __getattr__(name: str) -> Any:
