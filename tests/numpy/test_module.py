@@ -121,6 +121,13 @@ def test_ndarray_stands_for_crosswires_array():
     assert isinstance(x, np.ndarray)
     assert not isinstance(numpy.ones(1), np.ndarray)
     assert (type(x), x.dtype, x.strides) == (cw.Array, "int8", (1, 2))
+    with pytest.raises(TypeError, match="no subclasses"):
+        type("Tagged", (np.ndarray,), {})
+
+
+def test_joining_by_index_refuses_a_masked_array():
+    with pytest.raises(TypeError, match="no mask"):
+        np.r_[numpy.ma.array([1]), 2]
 
 
 @pytest.mark.parametrize(
@@ -152,6 +159,7 @@ def test_ndarray_stands_for_crosswires_array():
         "np.array([x.flags.contiguous, x.flags['FORTRAN'], x.flags['A']])",
         *["np.vectorize(abs)(x.astype('i2'))", "f = np.vectorize(abs); f.otypes = 'i'; f(x)"],
         *["np.frombuffer(x.tobytes('F'), 'f4')", "np.fromiter(range(3), int)"],
+        "np.array(np.zeros((2, 3), order='f').strides)",
     ],
 )
 def test_it_gives_numpys_result(code):

@@ -49,6 +49,9 @@ class ndarray(metaclass=_IsArray):
 
     __class_getitem__ = classmethod(lambda cls, parameters: cls)
 
+    def __init_subclass__(cls) -> None:
+        raise TypeError("a Crosswire array has no subclasses: hold one in an attribute")
+
     def __new__(cls, shape: Any, dtype: Any = None, *, order: Any = "C") -> Any:
         return _names["empty"](shape, dtype, order)
 

@@ -221,7 +221,7 @@ def at_least(ndim: int, a: Array) -> Array:
 
 def axis_order(order: Any, ndim: int, like: Array | None = None) -> list[int]:
     """The axes of a new array, from the one with the longest stride to that with the shortest."""
-    axes = list(range(ndim))
+    axes, order = list(range(ndim)), order.upper() if type(order) is str else order
     if like is not None and order in ("K", "A", None):
         if like._spec.contiguous or (order != "A" and like.ndim != ndim):
             return axes

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
+from crosswire.functions.host import is_special
 from crosswire.numpy.arguments import (
     array,
     cast,
@@ -68,6 +69,8 @@ class _Joiner:
             settings = (*given, *settings[len(given) :])  # type: ignore[assignment]
         if any(isinstance(item, str) for item in items):
             raise ValueError("a directive must be the first entry")
+        if any(map(is_special, items)):
+            raise TypeError("r_ and c_ keep no mask, and no subclass: use numpy.ma.mr_")
         x = first_array(items)
         with selection.use(selection.device() if x is None else x.device):
             return _joined(items, *settings)
