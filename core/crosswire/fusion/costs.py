@@ -37,6 +37,9 @@ SCALED_FACTOR = 20
 SERIAL_SCAN = 50
 """For each element of a row that a CPU scans by itself, without vectors."""
 
+PACKED_ROW = 8
+"""A CPU's kernels give each lane a whole row of up to this length."""
+
 REREAD = 0.4
 """The cost of reading a row again in a later loop, over that of its first reading."""
 SECTOR_BYTES = 32
@@ -168,7 +171,9 @@ def unfused(program: LoopProgram, processor: Processor) -> float:
     # Those kernels stream their operands, and keep none in registers for several results.
     work += STREAMING * size * (size > nbytes)
     moving, computing = nbytes / processor.bytes_per_us, work / processor.operations_per_us
-    return overlapped(moving, computing, processor)
+    is_complex = any(memory.dtype.kind == "c" for memory in program.operands)
+    slower = processor.complex_cost if is_complex else 1
+    return overlapped(moving * slower, computing * slower, processor)
 
 
 def _unfused_work(term: Term, processor: Processor) -> float:
@@ -176,7 +181,7 @@ def _unfused_work(term: Term, processor: Processor) -> float:
     own = operations(term, processor)
     match term.op:
         case "reduce":
-            return min(own, 6) * points(term.data.axes)
+            return min(own, 6) * points(term.data.axes) + _joining(term, processor)
         case "load":
             return 2 * max(len(term.free), 1)
         case "picked":
@@ -184,6 +189,16 @@ def _unfused_work(term: Term, processor: Processor) -> float:
         case "scan" if processor.in_vectors and not _is_strided(term, term.args[0]):
             return own + SERIAL_SCAN
     return own if term.op in ("apply", "scan") else 0
+
+
+def _joining(state: Term, processor: Processor) -> float:
+    """What a CPU takes to join the lanes that have shared a row."""
+    axes, lanes = state.data.axes, processor.lanes
+    is_shared = processor.in_vectors and points(axes) > PACKED_ROW
+    if not is_shared or _is_strided(state, axes[-1]):
+        return 0
+    kind = type(state.data.total).__name__
+    return 3 * lanes * math.log2(lanes) * (_TOTALS[kind] if kind == "Search" else 2)
 
 
 def _is_strided(state: Term, axis: Term) -> bool:

@@ -148,6 +148,8 @@ class Processor(NamedTuple):
     has_fma: bool = True
     called: frozenset[str] = frozenset()
     """The elementwise ops for which a loop program must call a library, which is slow."""
+    complex_cost: float = 1
+    """How many times as long as these rates say its kernel for one op on complex numbers takes."""
 
 
 @runtime_checkable

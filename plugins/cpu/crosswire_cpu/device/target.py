@@ -46,6 +46,7 @@ PROCESSOR = Processor(
     in_vectors=True,
     has_fma=ARM or has("fma"),
     called=frozenset(_CALLED.split()),
+    complex_cost=NOMINAL_CORES / 2,  # NumPy runs those, on one core.
 )
 
 
