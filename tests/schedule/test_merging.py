@@ -149,6 +149,39 @@ def test_a_stack_of_the_states_of_a_recurrence_is_right(merger, by_lot):
         check(states, normal(6, 37, 20), most_kernels=7)
 
 
+def trajectory(xp, x):
+    states = [x[0] * 1]
+    for row in x[1:]:
+        states.append(xp.tanh(states[-1] - xp.mean(states[-1])) + row)
+    return states
+
+
+def test_the_steps_of_a_long_recurrence_are_stored_in_their_stack(merger):
+    x = normal(20, 36)
+    got, names = launched(lambda x: cw.stack(trajectory(cw, x)), cw.asarray(x))
+    _, without = launched(lambda x: trajectory(cw, x), cw.asarray(x))
+    assert len(names) == len(without)
+    np.testing.assert_allclose(cw.to_numpy(got), np.stack(trajectory(np, x)), atol=1e-5)
+
+
+@pytest.mark.parametrize("twist", ["written later", "returned", "twice", "complex", "unaligned"])
+def test_a_part_of_a_stack_keeps_its_own_value(merger, twist):
+    def parts(xp, x):
+        x = x[:, 1:] if twist == "unaligned" else x * 1j if twist == "complex" else x
+        a, b = xp.sin(x[0]), x[1] - xp.sum(x[1])
+        whole = xp.stack([x[2], a, b, a] if twist == "twice" else [x[2], a, b])
+        if twist == "written later":
+            whole[1:] = 5
+        return whole, a if twist == "returned" else xp.real(a)[::-1] + xp.real(b)
+
+    x = normal(3, 36)
+    (whole, other), _ = launched(partial(parts, cw), cw.asarray(x))
+    true_whole, true_other = parts(np, x)
+    np.testing.assert_allclose(cw.to_numpy(whole), true_whole, atol=1e-5)
+    whole[...] = 0
+    np.testing.assert_allclose(cw.to_numpy(other), true_other, atol=1e-5)
+
+
 def test_kernels_that_compute_the_same_temporary_are_joined(merger):
     def sums(t, w):
         waves = cw.cos(w[:, None] * t)
@@ -245,6 +278,22 @@ def test_by_the_real_costs_centred_rows_are_not_stored_for_their_transpose(merge
 
 def test_by_the_real_costs_interleaved_pieces_are_written_in_one_pass(merger):
     check(lambda xp, x: xp.stack([x + 1, x * 2], axis=-1), normal(300, 1000))
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "tanh", "sin", "reciprocal"])
+def test_by_the_real_costs_a_processor_computes_a_complex_function_in_vectors(host, name):
+    if not processor_of(host):
+        pytest.skip("it takes no loop programs")
+    parts = [0, -0.0, 1e-30, -0.7, 3, 40, -1e4, 1e30, np.inf, -np.inf, np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts] * 200, np.complex64)
+    z = z[np.isfinite(z) & (z != 0)] if name == "reciprocal" else z
+    got, names = launched(getattr(cw, name), cw.asarray(z))
+    assert names == ["loops across"]
+    got, eager = cw.to_numpy(got), cw.to_numpy(getattr(cw, name)(cw.asarray(z)))
+    finite = np.isfinite(eager)
+    np.testing.assert_allclose(got[finite], eager[finite], rtol=2e-6, atol=1e-37)
+    # The standard leaves the sign of some infinite parts open.
+    np.testing.assert_allclose(abs(got[~finite].view("f")), abs(eager[~finite].view("f")), 2e-6)
 
 
 @pytest.mark.parametrize("exponent", [2, 3, 5, 8, -1, -2, -7])

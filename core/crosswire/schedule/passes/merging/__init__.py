@@ -8,6 +8,7 @@ It follows `fuse`, whose kernels stay as they are unless they are merged.
 | `inlining` | the loop program for some outputs, with some temporaries computed in passing |
 | `kernels` | the kernels of a graph as it is being merged, and which mergers keep its meaning |
 | `moves`, `starts` | the search for the mergers that pay, and the graphs that it starts from |
+| `destinations` | results that are stored where a ``stack`` would copy them |
 | `rounds`, `bundles` | independent small kernels, side by side in one launch |
 """
 
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 from crosswire.plugin import Call
 from crosswire.schedule.graph import Compute, Graph, processor_of
 from crosswire.schedule.passes.fuse import Fusability, fuse
+from crosswire.schedule.passes.merging.destinations import stored_in_place
 from crosswire.schedule.passes.products import with_epilogues
 
 SMALLEST = 128 << 10
@@ -43,6 +45,7 @@ def merged(graph: Graph, fusable: Fusability, once: bool) -> Iterator[Graph]:
         from crosswire.schedule.passes.merging.starts import searched
 
         best = searched(graph, fused, fusable, SMALLEST // 4)
+    best = stored_in_place(best)
     fewest = 2 if large else FEWEST_BUNDLED
     if not (once or graph.tight) and len(best.nodes) >= fewest and _is_on_a_gpu(best):
         from crosswire.schedule.passes.merging.bundles import bundled
