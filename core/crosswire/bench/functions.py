@@ -12,7 +12,7 @@ import numpy as np
 from crosswire.bench import cases, numpy_functions, peers, race, scipy_functions
 from crosswire.bench.inputs import SMALL_SIDE, Inputs, Recipe
 from crosswire.bench.peers import Library
-from crosswire.bench.timing import OURS, Loop, Row, heat
+from crosswire.bench.timing import OURS, Loop, Row, heat, settle
 from crosswire.ops.elementwise import ELEMENTWISE
 from crosswire.plugin import Device, HostArray
 
@@ -245,6 +245,8 @@ def _prepared(library: Library, name: str, inputs: Inputs) -> tuple[HostArray, L
         result if isinstance(result, np.ndarray) else library.fetch(result) if is_array else 0
     )
     del result
+    if library.on_host:
+        settle()
     return first, Loop(lambda *given: function(*given, **keywords), library.wait, sets)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import crosswire as cw
 from crosswire.functions.casting import floating
+from crosswire.functions.shortcuts import adopted, small_host_view
 from crosswire.numpy.arguments import (
     Lacking,
     array,
@@ -23,6 +24,7 @@ from crosswire.numpy.routines.joining import concatenate
 from crosswire.numpy.routines.ranges import vander
 from crosswire.numpy.routines.signals import convolve
 from crosswire.numpy.routines.sorting import sort
+from crosswire.plugin.numpy_backend import quiet
 from crosswire.runtime.array import Array
 
 
@@ -115,6 +117,8 @@ def poly(seq_of_zeros: Array) -> Any:
     if not zeros.size:
         return 1.0
     zeros = zeros if zeros.dtype.char in "fF" else in_double(zeros)
+    if (host := small_host_view(zeros)) is not None:
+        return adopted(zeros.device, [quiet().run(np.poly, host)])[0]
     p = cw.eye(1, len(zeros) + 1, dtype=zeros.dtype)[0]
     for count, zero in enumerate(zeros, 1):
         later = p[1 : count + 1]
