@@ -135,6 +135,8 @@ _GROUPS_OF_FUNCTIONS = {
     "large": "Large inputs",
     "crosswire.numpy, small": "What only `crosswire.numpy` has, small inputs",
     "crosswire.numpy, large": "What only `crosswire.numpy` has, large inputs",
+    "crosswire.scipy, small": "`crosswire.scipy`, small inputs",
+    "crosswire.scipy, large": "`crosswire.scipy`, large inputs",
 }
 
 

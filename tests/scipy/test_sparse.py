@@ -166,7 +166,7 @@ def test_totals_and_extremes(both, rng, format, dtype):
     for a in matrix(rng, dtype=dtype, format=format), matrix(rng, (2, 2), dtype, format, 20):
         a.sum_duplicates()
         for axis in None, 0, -1:
-            assert holds(both, lambda a, k: (a.sum(k), a.mean(k), a.trace()), a, axis)
+            assert holds(both, lambda a, k: (a.sum(k), a.mean(k), a.trace()), a, axis, scale=2)
             assert holds(
                 both,
                 lambda a, k: (

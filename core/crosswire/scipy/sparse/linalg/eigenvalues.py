@@ -66,8 +66,9 @@ def _lanczos(
         if not np.isfinite(projected).all():
             raise cw.LinAlgError("a product with the matrix is not finite")
         values, vectors = np.linalg.eigh(projected, "U")
-        order, floor = _PREFERENCES[which](values), eps ** (2 / 3) * abs(values).max()
-        is_done = abs(below * vectors[-1]) <= max(tol, eps) * np.maximum(abs(values), floor)
+        # Rounding leaves a residual of epsilon times the matrix's norm, whatever the eigenvalue.
+        order, floor = _PREFERENCES[which](values), eps * abs(values).max()
+        is_done = abs(below * vectors[-1]) <= np.maximum(tol * abs(values), floor)
         done = np.sort(order[:k][is_done[order[:k]]])
         found = cw.asarray(values[done].astype(dtypes.real_of(dtype)), device=device)
         found_vectors = (
