@@ -155,7 +155,7 @@ def _form_of_op(call: Call, given: tuple[int | Scalar, ...], in_place: bool) -> 
     found = inlining.inlined([Output(node, k) for k in range(len(node.outputs))], (), {}, {})
     if found is None:
         return None
-    reads = tuple([x if isinstance(x, Scalar) else inputs.index(x) for x in found.operands])
+    reads = tuple([x if isinstance(x, Scalar) else inputs.index(x) for x in found.inputs])
     return _form(call, found.program._replace(in_place=in_place), reads)
 
 

@@ -5,6 +5,7 @@ in two would remove one, all loops of that length are cut, and the writing start
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from crosswire.fusion import indices, programs, terms
 from crosswire.fusion.indices import ZERO, Axis
 from crosswire.fusion.programs import LoopProgram, Memory, Store
 from crosswire.fusion.terms import Term
-from crosswire.plugin import Shape, dtypes
+from crosswire.lang.pointers import VECTOR_BYTES
+from crosswire.plugin import Shape, Spec, dtypes
 from crosswire.plugin.layout import memory_order
 from crosswire.plugin.spec import row_major
 from crosswire.schedule.graph import Buffer, Compute, Operand, Ref, Scalar
@@ -46,18 +48,13 @@ class Output(NamedTuple):
 
 class Inlined(NamedTuple):
     program: LoopProgram
-    inputs: tuple[Buffer | Scalar, ...]
+    inputs: tuple[Operand, ...]
     readers: dict[Buffer, list[Compute]]
     """For each buffer that it loads from, the nodes on whose behalf it does."""
     nodes: tuple[Compute, ...]
     """All whose work it does."""
     cuts: dict[int, int]
     """By the length of a loop, the length of the inner one of the two that it is cut into."""
-
-    @property
-    def operands(self) -> tuple[Operand, ...]:
-        """The inputs of a node that runs the program."""
-        return tuple([x.whole if isinstance(x, Buffer) else x for x in self.inputs])
 
 
 class _Cannot(Exception):
@@ -114,7 +111,8 @@ class _Inlining:
             self._sources[b].pieces for b, _ in self._elements
         ):
             program = programs.without_promises(program)
-        return Inlined(program, (*self._inputs,), self._readers, (*self._nodes,), self._cuts)
+        program, inputs = _narrowed(program, [*self._inputs])
+        return Inlined(program, inputs, self._readers, (*self._nodes,), self._cuts)
 
     def _axes(self, level: int, name: tuple[int, ...], length: int) -> list[Term]:
         if inner := self._cuts.get(length):
@@ -242,6 +240,43 @@ class _Operands(NamedTuple):
 
     def quotient(self, dividend: Term, divisor: Term) -> Term:
         return self.inlining.quotient(self.node, dividend, divisor)
+
+
+def _narrowed(
+    program: LoopProgram, given: Sequence[Buffer | Scalar]
+) -> tuple[LoopProgram, tuple[Operand, ...]]:
+    """The program and its inputs, of which each is only the part that it reads, if that is less.
+
+    The turns of a loop over the windows of an array then have one program, and one kernel.
+    """
+    spans = defaultdict[int, list[int]](list)
+    for term in terms.walk(program.roots):
+        if term.op == "load":
+            spans[term.data] += term.args[0].bounds[:2]
+    inputs = [_part(x, spans[k]) if isinstance(x, Buffer) else x for k, x in enumerate(given)]
+    starts = {k: x.offset for k, x in enumerate(inputs) if type(x) is Ref and x.offset}
+
+    def moved(term: Term) -> Term:
+        if term.op != "load" or term.data not in starts:
+            return term
+        return terms.load(term.data, term.dtype, indices.moved(term.args[0], -starts[term.data]))
+
+    operands = [Memory(x.spec.dtype, x.spec.size, x.spec.scalar) for x in inputs]
+    program = program._replace(operands=(*operands, *program.operands[len(inputs) :]))
+    return program.changed(moved) if starts else program, tuple(inputs)
+
+
+def _part(buffer: Buffer, offsets: list[int]) -> Ref:
+    """An aligned run that holds these offsets. Those in an arm of a choice may be out of range."""
+    spec = buffer.spec
+    if not (offsets and spec.contiguous):
+        return buffer.whole
+    start = max(min(offsets), 0)
+    start -= start % (VECTOR_BYTES // spec.itemsize)
+    length = min(max(offsets) + 1, spec.size) - start
+    if not 0 < length < spec.size:
+        return buffer.whole
+    return Ref(buffer, Spec(spec.device, spec.dtype, (length,)), start)
 
 
 def _nest(outputs: Sequence[Output]) -> list[tuple[int, int]]:

@@ -179,7 +179,7 @@ class Kernels:
     def _node(self, kernel: Candidate) -> Compute:
         found, outputs = kernel.found, [output.ref for output in kernel.outputs]
         members = sorted(found.nodes, key=self._positions.__getitem__)
-        return node_of([found.program], found.operands, outputs, members)
+        return node_of([found.program], found.inputs, outputs, members)
 
 
 def node_of(
