@@ -182,6 +182,23 @@ def test_a_part_of_a_stack_keeps_its_own_value(merger, twist):
     np.testing.assert_allclose(cw.to_numpy(other), true_other, atol=1e-5)
 
 
+def test_the_turns_of_a_loop_over_windows_share_their_programs(merger, by_lot, monkeypatch):
+    def convolved(xp, x, weights):
+        turns = range(len(x) - 5)
+        return [xp.sum(x[i : i + 5, 1:, None] * weights, axis=(0, 1)) for i in turns]
+
+    by_lot(0)
+    monkeypatch.setattr(moves, "NEAREST", 0)  # The lots would join all turns into one.
+    scheduled = []
+    for rows in 12, 24:
+        hosts = normal(rows, 7), normal(5, 6, 20)
+        got, names = launched(partial(convolved, cw), *map(cw.asarray, hosts))
+        assert all("loops" in name for name in names)
+        np.testing.assert_allclose([*map(cw.to_numpy, got)], convolved(np, *hosts), atol=1e-5)
+        scheduled.append(schedules.quickest.cache_info().misses)
+    assert scheduled[0] == scheduled[1]
+
+
 def test_kernels_that_compute_the_same_temporary_are_joined(merger):
     def sums(t, w):
         waves = cw.cos(w[:, None] * t)

@@ -4,7 +4,7 @@ A merged kernel runs in the place of the last node whose output it stores. So no
 it reads in between, and nothing may use what it writes.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -79,7 +79,9 @@ class Kernels:
             for buffer in dict.fromkeys(node.reads):
                 self._reads[buffer].append(position)
         self.at: dict[int, Candidate] = {}
-        self.readers = defaultdict[Buffer, dict[Candidate, None]](dict)
+        self._readers = defaultdict[Buffer, list[int]](list)
+        self._computers = defaultdict[Buffer, list[int]](list)
+        """The positions, in order, of the kernels that load a buffer or compute it in passing."""
         self.sources: dict[Buffer, Output] = {}
         """How each temporary is made that is whole before it is first read, and never changes."""
         self._taken: set[Node] = set()
@@ -94,8 +96,11 @@ class Kernels:
         pieces = cache(self._pieces)
         for node in self._defined:
             self._add(node, pieces(node.writes[0]))
-        self._needed = {result.buffer for result in graph.results}
-        self._needed.update([b for n in graph.nodes if n not in self._taken for b in n.reads])
+        self._other_reads = {
+            buffer: [k for k in reads if graph.nodes[k] not in self._taken]
+            for buffer, reads in self._reads.items()
+        }
+        self._results = {result.buffer for result in graph.results}
 
     def _pieces(self, buffer: Buffer) -> Pieces | None:
         writers = [self._graph.nodes[k] for k in self._writes[buffer]]
@@ -126,12 +131,30 @@ class Kernels:
     def exchange(self, old: Iterable[Candidate], new: Iterable[Candidate]) -> None:
         for kernel in old:
             del self.at[kernel.position]
-            for buffer in kernel.found.readers:
-                del self.readers[buffer][kernel]
+            for positions in self._lists(kernel):
+                del positions[bisect_left(positions, kernel.position)]
         for kernel in new:
             self.at[kernel.position] = kernel
-            for buffer in kernel.found.readers:
-                self.readers[buffer][kernel] = None
+            for positions in self._lists(kernel):
+                insort(positions, kernel.position)
+
+    def _lists(self, kernel: Candidate) -> list[list[int]]:
+        loaded = [self._readers[buffer] for buffer in kernel.found.readers]
+        return loaded + [self._computers[buffer] for buffer in kernel.temporaries]
+
+    def readers(self, buffer: Buffer) -> list[Candidate]:
+        return [self.at[position] for position in self._readers[buffer]]
+
+    def after(
+        self, kernel: Candidate, count: int, loading: list[Buffer], computing: list[Buffer]
+    ) -> list[Candidate]:
+        """The next few kernels that load any of some buffers, or compute any of some others."""
+        found = set()
+        lists = [self._readers[b] for b in loading] + [self._computers[b] for b in computing]
+        for positions in lists:
+            start = bisect_right(positions, kernel.position)
+            found.update(positions[start : start + count])
+        return [self.at[position] for position in sorted(found)[:count]]
 
     def first_writer(self, temporary: Buffer) -> Candidate | None:
         """The kernel that stands where one of the ``sources`` was written at first."""
@@ -139,16 +162,17 @@ class Kernels:
 
     def may_vanish(self, buffer: Buffer) -> bool:
         """Whether it need not be stored, once each of its ``readers`` computes it."""
-        return buffer in self.sources and buffer not in self._needed
+        is_needed = buffer in self._results or self._other_reads.get(buffer)
+        return buffer in self.sources and not is_needed
 
     def may_wait(self, kernel: Candidate, other: Candidate) -> bool:
         """Whether nothing but ``other`` uses a kernel's outputs, up to the place of that one."""
         for buffer in kernel.buffers:
-            if any(k.position <= other.position and k is not other for k in self.readers[buffer]):
+            if bisect_left(self._readers[buffer], other.position):
                 return False
-            plain = [k for k in self._reads[buffer] if self._graph.nodes[k] not in self._taken]
-            if any(kernel.position < k <= other.position for k in (*plain, *self._writes[buffer])):
-                return False
+            for uses in self._other_reads.get(buffer, []), self._writes[buffer]:
+                if bisect_right(uses, kernel.position) != bisect_right(uses, other.position):
+                    return False
         return True
 
     def candidate(

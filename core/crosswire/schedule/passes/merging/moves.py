@@ -82,7 +82,7 @@ class Search:
         chain = [last]
         for kernel in chain:
             for buffer in filter(kernels.may_vanish, kernel.found.readers):
-                source, readers = kernels.first_writer(buffer), kernels.readers[buffer]
+                source, readers = kernels.first_writer(buffer), kernels.readers(buffer)
                 if not source or source in chain or any(each not in chain for each in readers):
                     continue
                 if len(chain) < LONGEST_CHAIN and _feeds_directly(source, readers, size):
@@ -97,7 +97,7 @@ class Search:
         gone = [buffer for buffer in gone if kernels.may_vanish(buffer)]
         alone = [[buffer] for buffer in gone] if 1 < len(gone) <= MOST_ALONE else []
         for chosen in filter(None, [gone, *alone]):
-            readers = list({each: None for buffer in chosen for each in kernels.readers[buffer]})
+            readers = list({each: None for buffer in chosen for each in kernels.readers(buffer)})
             if not self._is_new(source, *readers, *chosen):
                 continue
             more = {*source.temporaries, *chosen}
@@ -109,23 +109,14 @@ class Search:
 
     def _join(self, first: Candidate) -> None:
         kernels, shared = self.kernels, self._large([*first.buffers, *first.found.readers])
-        later = {
-            k.position: k for b in shared for k in kernels.readers[b] if k.position > first.position
-        }
-        if computed := {*self._large([*first.temporaries])}:
-            later |= {
-                position: kernel
-                for position, kernel in kernels.at.items()
-                if position > first.position and not computed.isdisjoint(kernel.temporaries)
-            }
-        for second in [later[position] for position in sorted(later)[:NEAREST]]:
+        for second in kernels.after(first, NEAREST, shared, self._large([*first.temporaries])):
             fed = [buffer for buffer in first.buffers if buffer in second.found.readers]
             may_join = all(map(kernels.sources.__contains__, fed)) and kernels.may_wait(
                 first, second
             )
             if not (may_join and self._is_new(first, second)):
                 continue
-            gone = [b for b in fed if kernels.may_vanish(b) and len(kernels.readers[b]) == 1]
+            gone = [b for b in fed if kernels.may_vanish(b) and len(kernels.readers(b)) == 1]
             outputs = [
                 out for out in (*first.outputs, *second.outputs) if out.ref.buffer not in gone
             ]
