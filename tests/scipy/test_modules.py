@@ -88,3 +88,30 @@ def test_the_ported_programs_also_run_with_their_old_imports():
         original = re.sub(r"(?m)^.*# was: ", "", program)
         assert "crosswire" not in original
         exec(original, {})
+
+
+def pipeline(library, x):
+    """Calls that read no values, from each module with kernels."""
+    smooth = library.ndimage.median_filter(library.ndimage.gaussian_filter(x * 2, 1), 3)
+    moved = library.ndimage.shift(smooth + 1, 0.5, order=1, mode="nearest")
+    filtered = library.signal.sosfilt(np.float32([[1, 1, 0, 1, -0.5, 0]]).tolist(), moved)
+    solved = library.linalg.solve_triangular(filtered + 9, x, check_finite=False)
+    return library.special.gammaln(solved + 3), library.signal.welch(x, nperseg=4)[1]
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_the_modules_run_under_jit(device, rng, static):
+    jitted = cw.jit(lambda x: pipeline(cw.scipy, x), static=static)
+    for x in rng.random((3, 8, 8)):
+        for got, expected in zip(jitted(cw.asarray(x)), pipeline(scipy, x), strict=True):
+            np.testing.assert_allclose(cw.to_numpy(got), expected, 1e-10)
+
+
+@pytest.mark.slow
+def test_a_device_without_float64_computes_in_float32(described_gpu, rng):
+    x = rng.random((8, 8), "float32")
+    with cw.use(described_gpu("bare")), cw.fallback("error"):
+        results = pipeline(cw.scipy, cw.asarray(x))
+    for got, expected in zip(results, pipeline(scipy, x), strict=True):
+        assert got.dtype == cw.float32
+        np.testing.assert_allclose(cw.to_numpy(got), expected, 1e-4)
