@@ -117,7 +117,7 @@ class csr_array(sparray):
     [201.  30.]
     """
 
-    __slots__ = ("_arrays", "_canonical", "_flipped", "_layout", "_transpose")
+    __slots__ = ("_arrays", "_canonical", "_flipped", "_indices", "_layout", "_transpose")
     format = "csr"
 
     _arrays: tuple[Array, ...]
@@ -125,6 +125,7 @@ class csr_array(sparray):
     _flipped: bool  # It is the transpose of what its arrays hold, which only traced ones are.
     _transpose: csr_array | None
     _canonical: bool | None  # Whether the columns of each row ascend, if that is known.
+    _indices: Array | None  # The columns in full, once an operation has needed them.
 
     def __init__(
         self,
@@ -154,6 +155,7 @@ class csr_array(sparray):
         columns, structure, self._layout = pack(indices, indptr, shape[0], shape[1], values.device)
         self._arrays = values, columns, structure
         self._flipped, self._transpose, self._canonical = False, None, None
+        self._indices = None
 
     @classmethod
     def _of(
@@ -253,7 +255,7 @@ class csr_array(sparray):
     ) -> csr_array:
         self = object.__new__(cls)
         self._arrays, (self._layout, self._flipped), self._transpose = tuple(arrays), static, None
-        self._canonical = None
+        self._canonical = self._indices = None
         return self
 
 

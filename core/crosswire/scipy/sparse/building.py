@@ -229,4 +229,4 @@ def triu(A: Any, k: int = 0, format: Any = None) -> Any:
 def find(A: Any) -> tuple[Array, Array, Array]:
     """The rows, columns and values of the elements that are not 0, row by row."""
     rows = without_zeros(unpacked(canonical(_matrices([A])[0])))
-    return row_numbers(rows), rows.indices, cw.asarray(rows.data, copy=True)
+    return row_numbers(rows), rows.indices.copy(), rows.data.copy()

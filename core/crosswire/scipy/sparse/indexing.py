@@ -18,6 +18,7 @@ from crosswire.scipy.sparse.rows import (
     packed,
     plus,
     running,
+    scattered,
 )
 
 _Index = range | Array
@@ -54,12 +55,13 @@ def _pair(key: Any) -> tuple[Any, ...]:
 
 
 def _rows(rows: Rows, picks: _Index) -> Rows:
+    copy = gathered if isinstance(picks, range) else scattered
     if isinstance(picks, range):
         if picks == range(rows.shape[0]):
             return rows
         picks = cw.arange(picks.start, picks.stop, picks.step, device=rows.data.device)
     starts = rows.indptr[picks]
-    return gathered(rows, starts, rows.indptr[picks + 1] - starts)
+    return copy(rows, starts, rows.indptr[picks + 1] - starts)
 
 
 @fused

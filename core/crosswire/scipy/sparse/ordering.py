@@ -8,7 +8,15 @@ from crosswire.numpy.fusing import fused, kernel
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
-from crosswire.scipy.sparse.rows import Rows, as_stored, empty, index_dtype, packed, row_numbers
+from crosswire.scipy.sparse.rows import (
+    Rows,
+    as_stored,
+    empty,
+    index_dtype,
+    packed,
+    permuted,
+    row_numbers,
+)
 from crosswire.sparse import csr_array
 
 MOST_COUNTERS = 1 << 26
@@ -20,25 +28,13 @@ def _keys(row: Array, col: Array, bits: int) -> Array:
     return cast(row, dtypes.int64) << bits | cast(col, dtypes.int64)
 
 
-@kernel
-def _permute(order: Any, a: Any, b: Any, new_a: Any, new_b: Any) -> None:
-    for k in cw.parallel(len(order)):
-        new_a[k], new_b[k] = a[order[k]], b[order[k]]
-
-
-def _in_order_of(keys: Array, a: Array, b: Array) -> list[Array]:
-    results = [cw.empty_like(a), cw.empty_like(b)]
-    _permute(cw.argsort(keys), a, b, *results)
-    return results
-
-
 def from_triplets(data: Array, row: Array, col: Array, shape: tuple[int, int]) -> Rows:
     """With ascending columns. Duplicates are added in their order. The indices are in range."""
     bits = shape[1].bit_length()
     if shape[0] << bits >= 2**63:
         raise cw.UnsupportedError(f"the entries of a matrix of shape {shape} cannot be sorted")
     keys = _keys(row, col, bits)
-    keys, data = _in_order_of(keys, keys, data)
+    keys, data = permuted(cw.argsort(keys), keys, data)
     is_first = cw.pad(keys[1:] != keys[:-1], (min(keys.size, 1), 0), constant_values=True)
     if not cw.all(is_first):
         keys = keys[is_first]
@@ -104,7 +100,7 @@ def _by_counting(rows: Rows, parts: int) -> Rows:
 
 
 def _by_sorting(rows: Rows) -> Rows:
-    data, numbers = _in_order_of(rows.indices, rows.data, row_numbers(rows))
+    data, numbers = permuted(cw.argsort(rows.indices), rows.data, row_numbers(rows))
     lengths = cw.segment_sum(cw.ones_like(rows.indices), rows.indices, rows.shape[1])
     return Rows(data, numbers, cw.cumulative_sum(lengths, include_initial=True), rows.shape[::-1])
 

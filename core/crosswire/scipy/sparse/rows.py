@@ -7,6 +7,7 @@ from crosswire.numpy.arguments import cast
 from crosswire.numpy.fusing import kernel
 from crosswire.plugin import DType, csr, dtypes
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import EAGER, active
 from crosswire.sparse import csr_array
 
 LANES = 16
@@ -53,8 +54,11 @@ def _add_bases(columns: Any, records: Any, indices: Any) -> None:
 def as_stored(matrix: csr_array) -> Rows:
     """Its own rows, or those of its transpose if it is flipped."""
     (data, columns, structure), (layout, _) = matrix.__crosswire_flatten__()
-    indices = empty(data.size, structure.dtype, data)
-    _add_bases(columns, cw.reshape(structure[: layout.indptr_start], (-1, csr.RECORD)), indices)
+    if (indices := matrix._indices) is None:
+        indices = empty(data.size, structure.dtype, data)
+        _add_bases(columns, cw.reshape(structure[: layout.indptr_start], (-1, csr.RECORD)), indices)
+        if active() is EAGER:  # They are kept, so that picking a few rows need not read them all.
+            matrix._indices = indices
     return Rows(data, indices, structure[layout.indptr_start :], (layout.rows, layout.cols))
 
 
@@ -64,11 +68,14 @@ def packed(rows: Rows, canonical: bool | None = None) -> csr_array:
 
 
 @kernel
-def _number_rows(indptr: Any, numbers: Any) -> None:
+def _number_rows(indptr: Any, numbers: Any, *starts: Any) -> None:
+    """Each entry gets its row, or else its place in a run from that row's start."""
     for i, lane in cw.parallel(len(indptr) - 1, LANES):
         for first in range(indptr[i], indptr[i + 1], LANES):
             if int(first) + lane < indptr[i + 1]:
-                numbers[int(first) + lane] = i
+                numbers[int(first) + lane] = (
+                    starts[0][i] + (first - indptr[i]) + lane if starts else i
+                )
 
 
 def row_numbers(rows: Rows) -> Array:
@@ -108,6 +115,27 @@ def gathered(rows: Rows, starts: Array, lengths: Array) -> Rows:
     out = allocated(lengths, rows.shape[1], rows.data.dtype)
     _copy_rows(rows.data, rows.indices, starts, lengths, 0, out.indptr, out.data, out.indices)
     return out
+
+
+def scattered(rows: Rows, starts: Array, lengths: Array) -> Rows:
+    """`gathered`, for runs in no order. A flat loop keeps more cache misses in flight."""
+    indptr, count = running(lengths)
+    places = empty(count, index_dtype(rows.data.size), starts)
+    _number_rows(indptr, places, starts)
+    return Rows(*permuted(places, rows.data, rows.indices), indptr, (len(lengths), rows.shape[1]))
+
+
+@kernel
+def _permute(order: Any, a: Any, b: Any, new_a: Any, new_b: Any) -> None:
+    for k in cw.parallel(len(order)):
+        new_a[k], new_b[k] = a[order[k]], b[order[k]]
+
+
+def permuted(order: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """``a[order]`` and ``b[order]``, in one pass."""
+    results = empty(len(order), a.dtype, a), empty(len(order), b.dtype, b)
+    _permute(order, a, b, *results)
+    return results
 
 
 def side_by_side(blocks: list[Rows], dtype: Any) -> Rows:
