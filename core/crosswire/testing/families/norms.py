@@ -54,7 +54,7 @@ def _matrix_norms(dtype: DType, order: float | str, side: int) -> Case:
 
 def _determinants(dtype: DType, side: int) -> Iterator[Case]:
     """The product of the first pivots overflows or vanishes, and that of all is 1."""
-    big = 2.0 ** (100 if dtypes.real_of(dtype) == float32 else 1000)
+    big = 2.0 ** (1000 if dtypes.real_of(dtype) == float64 else 100)
     diagonal = f"np.diag(np.repeat([{big}, {1 / big}], {side // 2}))"
     x = {"x": Sample(dtype, (2, side, side), f"[{diagonal}, np.flip({diagonal})]")}
     # A library adds up the pivots' logarithms, and rounds each.
