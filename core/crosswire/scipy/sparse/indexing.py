@@ -102,11 +102,11 @@ def _columns(rows: Rows, picks: _Index) -> Rows:
 
 
 @kernel
-def _look_up(data: Any, indices: Any, indptr: Any, row: Any, col: Any, out: Any) -> None:
+def _look_up(data: Any, indices: Any, starts: Any, ends: Any, col: Any, out: Any) -> None:
     for k in cw.parallel(len(out)):
-        total = data.dtype.type(0)
-        for entry in range(indptr[row[k]], indptr[row[k] + 1]):
-            if indices[entry] == col[k]:
+        total, wanted = data.dtype.type(0), col[k]
+        for entry in range(starts[k], ends[k]):
+            if indices[entry] == wanted:
                 total = plus(total, data[entry])
         out[k] = total
 
@@ -117,7 +117,9 @@ def _elements(rows: Rows, row: Array, col: Array) -> Array:
     except ValueError as error:
         raise IndexError(str(error)) from None
     out = cw.empty(row.shape, dtype=rows.data.dtype, device=row.device)
-    _look_up(*rows.arrays, *[cw.reshape(x, -1) for x in (row, col, out)])
+    # The rows' bounds are gathered first, so that no scan waits for its own.
+    given = rows.indptr[row], rows.indptr[1:][row], col, out
+    _look_up(rows.data, rows.indices, *[cw.reshape(x, -1) for x in given])
     return out
 
 
