@@ -104,6 +104,54 @@ def test_many_random_programs_are(merger, by_lot, seed):
     check_generated(seed, by_lot)
 
 
+def windows_and_stacks(seed, xp, *arrays):
+    """Reads and writes of random windows, and arrays that are put together from results."""
+    rng, live = random.Random(seed), [*arrays]
+
+    def window(*shape):
+        x = rng.choice([x for x in live if x.shape[0] >= shape[0] and x.shape[1] >= shape[1]])
+        starts = [rng.randint(0, have - n) for have, n in zip(x.shape, shape, strict=True)]
+        x = x[starts[0] : starts[0] + shape[0], starts[1] : starts[1] + shape[1]]
+        return x[:: rng.choice([1, 1, 1, -1])]
+
+    for _ in range(10):
+        shape, kind = (rng.choice([1, 4, 9]), rng.choice([3, 8, 20])), rng.randrange(7)
+        a, b = window(*shape), window(*shape)
+        if kind == 0:
+            a -= b / 3
+        elif kind == 1:
+            a[...] = xp.tanh(b)
+        elif kind == 2:
+            live.append(xp.roll(a, 2, axis=1) * xp.mean(b, axis=0))
+        elif kind == 3:
+            live.append(a - xp.max(a, axis=1, keepdims=True) + b)
+        else:
+            parts = [xp.sin(a), b, *[window(*shape) * 0.5 for _ in range(rng.choice([1, 17]))]]
+            live += [xp.concat(parts, axis=rng.choice([0, 0, 1])), parts[0]]
+    return [x for x in live[len(arrays) :] if rng.random() < 0.6]
+
+
+def check_windows_and_stacks(seed, by_lot):
+    by_lot(seed, always=False)
+    hosts = [normal(12, 24, seed=seed), normal(30, 37, seed=seed + 1)]
+    arrays, wide = [cw.asarray(x, copy=True) for x in hosts], [x.astype(np.float64) for x in hosts]
+    got = cw.jit(partial(windows_and_stacks, seed, cw), static=True)(*arrays)
+    truths = windows_and_stacks(seed, np, *wide)
+    for x, truth in zip([*got, *arrays], [*truths, *wide], strict=True):
+        np.testing.assert_allclose(cw.to_numpy(x), truth, rtol=1e-4, atol=1e-4)
+
+
+def test_random_windows_and_stacks_are_right(merger, by_lot):
+    for seed in range(1 if merger.backend == "opencl" else 6):
+        check_windows_and_stacks(seed + merger.info.sub_group_size, by_lot)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 250))
+def test_many_random_windows_and_stacks_are(merger, by_lot, seed):
+    check_windows_and_stacks(seed, by_lot)
+
+
 PROGRAMS = {
     "roll": lambda xp, x: xp.roll(x, 3, axis=0) + xp.roll(x, (-1, 75), axis=(0, 1)) - x,
     "concat": lambda xp, x: xp.concat([x[:, :1] * 0, xp.tanh(x), -x[:, -2:]], axis=1)[:, 1:] * 2,
