@@ -8,6 +8,7 @@ where that saves a trip through memory.
 |---|---|
 | `terms`, `indices`, `reductions` | the expressions of a program, and their algebra |
 | `programs` | a whole program, and the ways to unroll it and to cut it into parts |
+| `steps` | a straight-line program as terms |
 | `costs`, `timing`, `schedules` | a program's work, the time of a schedule, and the quickest one |
 | `launches` | the launches that run a call of one or more programs |
 | `writing`, `arguments`, `states` | a launch as a kernel in the kernel language |

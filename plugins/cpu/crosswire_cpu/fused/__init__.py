@@ -3,6 +3,7 @@
 | Modules | Job |
 |---|---|
 | `small` | hands small and complex calls to NumPy, with no compile |
+| `complex_functions` | runs costly functions of many complex numbers as loop programs |
 | `elementwise`, `packed` | choose and write kernels without reductions, and for very short rows |
 | `rows`, `rowcode` | choose, and write, kernels with reductions |
 | `walks`, `form`, `costs` | a program's passes along a row, what is compiled in, and its time |
@@ -14,7 +15,7 @@ import math
 import numpy as np
 
 from crosswire.plugin import Answer, Call, Kernel, Program, Unsupported
-from crosswire_cpu.fused import small
+from crosswire_cpu.fused import complex_functions, small
 
 COPIES = {size: Program((np.dtype(f"u{size}"),), (), (0,)) for size in (1, 2, 4, 8)}
 """One kernel moves all the dtypes of one size."""
@@ -25,7 +26,7 @@ def kernel(call: Call) -> Answer:
     few = math.prod(call.shape) <= small.ELEMENTWISE
     single = call.op.family == "elementwise" and (few or not real)
     if single and (found := small.elementwise(call, _native if real else None)):
-        return found
+        return found if real else complex_functions.quicker(call, found)
     return _native(call) if real else Unsupported("complex arithmetic is left to NumPy")
 
 

@@ -5,10 +5,10 @@ loops follow the first output's memory, and are merged wherever every operand al
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 
-from crosswire.fusion import indices, reductions, terms
+from crosswire.fusion import indices, reductions, steps, terms
 from crosswire.fusion.terms import Term
 from crosswire.kernels.totals import MOST_NARROW_FACTORS, Mean, total_of
 from crosswire.plugin import Call, Program, Shape, Spec, dtypes
@@ -124,21 +124,11 @@ def _steps(
     values: dict[int, Term],
     *point: Sequence[Term],
 ) -> Term:
-    """One value of a program at a point. ``values`` has the known ones, and gets the others."""
-    for number in program.needed([wanted], values):
-        if number < len(program.inputs):
-            values[number] = operands.read(number, own.offset(number, *point))
-            continue
-        op, args, dtype, constant = program.step(number)
-        if op == "constant":
-            values[number] = terms.constant(constant, dtype)
-        elif op == "index":
-            values[number] = terms.made("position", dtype, [own.offset(-1, *point)])
-        elif op == "divide" and all(values[arg].dtype == dtype for arg in args):
-            values[number] = operands.quotient(*[values[arg] for arg in args])
-        else:
-            values[number] = terms.applied(op, dtype, *[values[arg] for arg in args])
-    return values[wanted]
+    def read(number: int) -> Term:
+        return operands.read(number, own.offset(number, *point))
+
+    position = partial(own.offset, -1, *point)
+    return steps.evaluated(program, wanted, values, read, position, operands.quotient)
 
 
 def _without(shape: Shape, axes: Sequence[int]) -> Shape:

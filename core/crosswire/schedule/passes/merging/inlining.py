@@ -10,7 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from crosswire.fusion import indices, programs, terms
+from crosswire.fusion import indices, programs, steps, terms
 from crosswire.fusion.indices import ZERO, Axis
 from crosswire.fusion.programs import LoopProgram, Memory, Store
 from crosswire.fusion.terms import Term
@@ -212,7 +212,7 @@ class _Inlining:
         if isinstance(known, Scalar) and (inverse := reciprocal(known)):
             factor = self.read(node, inverse, ZERO)
             return terms.applied("divide_by_product", divisor.dtype, dividend, divisor, factor)
-        return terms.applied("divide", divisor.dtype, dividend, divisor)
+        return steps.divided(dividend, divisor)
 
     def _element(self, node: Compute, buffer: Buffer, offset: Term) -> Term:
         if buffer not in self._temporaries:
