@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from crosswire.plugin import Call, Kernel
-from crosswire_cpu.device.target import PROCESSOR
 
 _FUNCTIONS = (
     "sqrt exp log log2 log10 log1p pow sin cos tan sinh cosh asin acos atan asinh acosh atanh"
@@ -21,7 +20,9 @@ def quicker(call: Call, by_numpy: Kernel) -> Kernel:
     """A kernel for one elementwise op. It may be the one that is given."""
     if math.prod(call.shape) < FEWEST.get(call.op.name, math.inf):
         return by_numpy
+    # These bring in the compiler, which a small call must not wait for.
     from crosswire.fusion import schedules, steps
+    from crosswire_cpu.device.target import PROCESSOR
     from crosswire_cpu.loops import programs
 
     call = steps.as_loops(call)
