@@ -56,7 +56,13 @@ def _overwrites_a_factor(a, b, c):
     return a
 
 
+def _elsewhere(x):
+    return (x.to_device("reference:0") * 2).to_device(x.device)
+
+
 PROGRAMS = {
+    "beside another device": (lambda a, b, c: a @ b + _elsewhere(c), 0),
+    "after another device": (lambda a, b, c: (y := _elsewhere(a)) @ b + y[:, :1], 1),
     "bias and relu": (lambda a, b, c: cw.nn.relu(a @ b + c[0]), 1),
     "residual and a column": (lambda a, b, c: c - (a @ b) * c[:, :1], 1),
     "used twice": (lambda a, b, c: (y := a @ b) * y, 1),

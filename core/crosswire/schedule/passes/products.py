@@ -4,9 +4,10 @@ The prologue is an ``rms_norm`` of the first input. It is taken before `fuse`, w
 to the sum before it. The epilogue is any elementwise kernel that is left after `fuse`.
 """
 
+import operator
 from collections import Counter, defaultdict
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from crosswire.ops.products import FUSED_PRODUCT
@@ -15,7 +16,7 @@ from crosswire.plugin.abilities import FusesProducts
 from crosswire.plugin.layout import restrided
 from crosswire.plugin.program import Builder
 from crosswire.runtime.dispatch import SIGNATURES_KEPT
-from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, Scalar
+from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand, Ref, Scalar
 from crosswire.schedule.passes.fuse import Fusability
 from crosswire.schedule.passes.simplify import prune
 
@@ -80,7 +81,15 @@ class _Uses:
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._writes = defaultdict[Buffer, list[int]](list)
         self._readers = defaultdict[Buffer, Counter[Node]](Counter)
+        self._awaited: list[int] = []
+        """For each node, a bit for each result of another device that it depends on."""
+        copies = 0
         for position, node in enumerate(graph.nodes):
+            writers = [self._writes[buffer][-1] for buffer in node.reads if self._writes[buffer]]
+            awaited = reduce(operator.or_, [self._awaited[k] for k in writers], 0)
+            if type(node) is Copy and writers:
+                awaited, copies = awaited | 1 << copies, copies + 1
+            self._awaited.append(awaited)
             for buffer in node.writes:
                 self._writes[buffer].append(position)
             for buffer in node.reads:
@@ -95,6 +104,10 @@ class _Uses:
         """Whether its inputs stay as they are, up to and during a later node."""
         between = range(self._positions[node], self._positions[later] + 1)
         return not any(k in between for buffer in node.reads for k in self._writes[buffer])
+
+    def _overlaps_another_device(self, product: Node, reader: Node) -> bool:
+        """Whether it could run while another device computes something that its reader needs."""
+        return self._awaited[self._positions[product]] != self._awaited[self._positions[reader]]
 
     def only_reader(self, product: Compute) -> Compute | None:
         (out,) = product.outputs
@@ -128,6 +141,8 @@ class _Uses:
     def with_epilogue(self, product: Compute, reader: Compute) -> Compute | None:
         program, (sums,), (out, *more) = reader.call.program, product.outputs, reader.outputs
         if program is None or program.reduces or program.counts or more:
+            return None
+        if self._overlaps_another_device(product, reader):
             return None
         is_new = out.covers and out.spec.contiguous and out.buffer not in reader.reads
         parts = 2 if 2 * out.spec.size == sums.spec.size else 1
