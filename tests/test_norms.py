@@ -14,7 +14,8 @@ def test_three_sums_cover_every_exponent_and_any_mix_of_them(device, dtype):
     if np.dtype(dtype) not in device.info.dtypes:
         pytest.skip("the device has no such dtype")
     info, rng = np.finfo(dtype), np.random.default_rng(0)
-    tops = np.arange(info.minexp + 2, info.maxexp - 2)[:, None]
+    least = info.minexp + (2 if device.info.subnormals else 20)
+    tops = np.arange(least, info.maxexp - 2)[:, None]
     below = np.ldexp(rng.uniform(0.5, 1, (len(tops), 12)), -rng.integers(0, 16, (len(tops), 12)))
     below[:, 0], below[:, 1] = 1, np.ldexp(1.0, -rng.integers(0, 200, len(tops)))
     host = np.ldexp(below, tops).astype(dtype)

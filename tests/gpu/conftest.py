@@ -10,8 +10,15 @@ import pytest
 import crosswire as cw
 from crosswire.gpu.common.map_reduce import map_reduce_call
 from crosswire.lang import fragments
+from crosswire.lang.dialects.dialect import Dialect
 from crosswire.plugin import Call, Device
 from crosswire.plugin.call import OPS
+
+
+def _in_c(dialect):
+    if not isinstance(dialect, Dialect):
+        pytest.skip("it changes the text of a C dialect, and this device has another language")
+    return dialect
 
 
 @pytest.fixture
@@ -25,7 +32,10 @@ def small_gpu(gpu_model, monkeypatch):
     def switch(operations=(), **changes):
         info = dataclasses.replace(gpu_model.info, compute_units=2)
         device = Device(runtime, gpu_model.index, info)
-        dialect = usual(device).extended(dict(operations), **changes)
+        if operations or isinstance(usual(device), Dialect):
+            dialect = _in_c(usual(device)).extended(dict(operations), **changes)
+        else:
+            dialect = type(usual(device))(dataclasses.replace(usual(device).abilities, **changes))
         monkeypatch.setattr(runtime, "dialect", lambda d: dialect if d is device else usual(d))
         return stack.enter_context(cw.use(device))
 
@@ -91,7 +101,7 @@ def tensor_gpu(described_gpu, monkeypatch):
     dialect, devices = usual(model), []
     if not fragments.multiplies(dialect.target, np.dtype("float16")):
         if (
-            "intel_sub_group" not in dialect.operations.get("shuffle", "")
+            "intel_sub_group" not in _in_c(dialect).operations.get("shuffle", "")
             or dialect.sub_group != 32
         ):
             pytest.skip("needs tensor cores, or Intel's sub-groups of 32")
@@ -129,7 +139,7 @@ def run_loops():
 @functools.cache
 def _least_of(model):
     info = dataclasses.replace(model.info, work_group_size=64, local_memory=16 << 10)
-    dialect = model.runtime.dialect(model)
+    dialect = _in_c(model.runtime.dialect(model))
     kept = {op: text for op, text in dialect.operations.items() if not _is_wide_atomic(op)}
     return Device(model.runtime, model.index, info), dataclasses.replace(dialect, operations=kept)
 

@@ -164,6 +164,9 @@ def test_long_rows_that_lie_across_memory_in_the_input_alone_are_copied_first(gp
 @pytest.mark.parametrize("gpu_model", ["wide"], indirect=True)
 @pytest.mark.parametrize(("length", "dtype"), [(20004, np.float32), (27261, np.float16)])
 def test_work_items_that_hold_much_store_it_in_rounds(gpu_model, length, dtype):
+    if gpu_model.info.work_group_size < 1024 or gpu_model.info.sub_group_size < 32:
+        pytest.skip("smaller groups stream these rows")
+
     def function(x, weight):
         return fused(centred, x, weight, axis=1)
 

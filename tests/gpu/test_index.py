@@ -67,7 +67,8 @@ def test_a_scatter_skips_a_bad_index_and_raises(gpu_model, name, length, count):
 
 @pytest.mark.parametrize(("name", "count"), SEGMENT_SUMS)
 def test_segments_of_any_scale_are_rounded_once(gpu_model, by_kernel, rng, name, count):
-    ids, scales = rng.integers(0, count, 6000), 10.0 ** np.linspace(-43, 35, count)
+    least = -43 if gpu_model.info.subnormals else -30
+    ids, scales = rng.integers(0, count, 6000), 10.0 ** np.linspace(least, 35, count)
     x = (rng.integers(-(2**24), 2**24, ids.size) / 2**24 * scales[ids]).astype(np.float32)
     got = by_kernel(name, cw.segment_sum, cw.asarray(x), cw.asarray(ids), count)
     np.testing.assert_array_equal(got, np.bincount(ids, x, count).astype(np.float32))

@@ -106,6 +106,9 @@ def test_a_backend_without_a_compiler_runs_it_on_the_host_and_says_why():
 
 
 def test_the_source_has_the_users_names_and_only_the_checks_that_are_needed(gpu_model):
+    if gpu_model.backend == "vulkan":
+        pytest.skip("its source is SPIR-V, and not C")
+
     @cw.kernel
     def smooth(signal, out):
         for place in cw.parallel(range(1, len(out) - 1)):

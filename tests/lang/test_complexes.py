@@ -31,16 +31,37 @@ def grid(sizes, dtype):
     return numbers(*zip(*itertools.product(signed, signed), strict=True), dtype)
 
 
+def subnormals():
+    return cw.empty(()).device.info.subnormals
+
+
 def hard_numbers(dtype):
     """Near 0, the branch points, the unit circle and where exp and squares leave the range."""
     facts = np.finfo(dtype)
     eps, tiny, most = float(facts.eps), float(facts.smallest_normal), float(facts.max)
-    sizes = [0, tiny / 64, 8 * tiny, tiny**0.6, eps**2, eps, eps**0.5, 0.3, 0.6, 0.8, 1, 2, 19, 21]
+    sizes = [
+        0,
+        tiny / 64,
+        8 * tiny,
+        tiny**0.6,
+        eps**2,
+        eps,
+        eps**0.5,
+        0.3,
+        0.6,
+        0.8,
+        1,
+        2,
+        19,
+        21,
+    ]
     sizes += [1 - eps, 1 + eps, 0.999, 1.001, np.pi / 2, np.pi, 0.5 / eps, 8 / eps, most**0.6, most]
     sizes += [np.log(most) + more for more in (-5, 0.3, 9, 0.9 * np.log(most))]
     circle = np.exp(1j * np.linspace(-3, 3, 200))
     noise = np.random.default_rng(0).normal(size=(2, 2000))
-    return np.concatenate([grid(sizes, dtype), circle.astype(dtype), numbers(*noise, dtype)])
+    z = np.concatenate([grid(sizes, dtype), circle.astype(dtype), numbers(*noise, dtype)])
+    needed = abs(np.stack([z.real, z.imag, z.imag / z.real]))
+    return z if subnormals() else z[~((needed > 0) & (needed < tiny)).any(0)]
 
 
 def computed(name, *args):
@@ -51,6 +72,7 @@ def assert_each_part_close(z, got, right):
     facts, rounded = np.finfo(got.dtype), right.astype(got.dtype)
     for part in np.real, np.imag:
         allowed = ROUNDINGS * (facts.eps * abs(part(right)) + facts.smallest_subnormal)
+        allowed += 0 if subnormals() else facts.smallest_normal
         fine = np.isfinite(part(right)) & (abs(part(got) - part(right)) <= allowed)
         fine |= (part(got) == part(rounded)) | (np.isnan(part(got)) & np.isnan(part(right)))
         assert fine.all(), (z[~fine][:4], got[~fine][:4], rounded[~fine][:4])

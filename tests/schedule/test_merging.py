@@ -266,6 +266,8 @@ def test_a_search_finds_the_first_of_equals_and_of_nans(merger, by_lot, seed):
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_running_product_comes_back_from_beyond_the_range(merger, by_lot, axis):
+    if not merger.info.subnormals:
+        pytest.skip("a factor is subnormal")
     rng = np.random.default_rng(axis)
     powers = rng.integers(-120, 120, (36, 36))
     x = np.ldexp(rng.uniform(1, 1.3, (36, 72)), np.hstack([powers, -powers])).astype(np.float32)
