@@ -64,11 +64,12 @@ def unusual_product(call):
     return call.params["product"].name == "quant_linear" or is_long or last.shape[1:2] == (12,)
 
 
+PARTITIONS = "partition_at", "argpartition_at"
 EVERYWHERE = {
     "composite": {"portable": always},
     "fft": {"library": always},
     "csr_rmatmul": {"portable": always},
-    "top_k": {"portable": always},
+    **{name: {"portable": always} for name in ("top_k", *PARTITIONS)},
     "conv_transpose": {"portable": always},
     **{name: {"portable": not_real_floats} for name in ("conv", "max_pool")},
 }
@@ -84,6 +85,7 @@ ALLOWED = {
         "eigvalsh": {"library": few_rows},
         "sort": {"library": always},
         "top_k": {"portable": always, "library": always},
+        **{name: {"library": always} for name in PARTITIONS},
         "searchsorted": {"library": lambda call: call.inputs[1].size < 2048},
         "fused_product": {"portable": unusual_product},
     },

@@ -270,10 +270,15 @@ def check(name, call, device, direct):
 
 
 def assert_partitioned(entry, result, ours, args, kwargs):
-    """Ours is wholly sorted, which is one of the many right answers."""
+    """Of the many right answers, each is in order once the runs between its ranks are sorted."""
     a, axis = np.atleast_1d(args[0]), kwargs.get("axis", -1)
     got = on_host(ours[0][0] if result is None else result)
     got = np.take_along_axis(a, got, axis) if entry.recipe == "argpartition" else got
+    if a.size:
+        along = -1 if axis is None else axis
+        ranks = np.unique(np.asarray(args[1]) % got.shape[along])
+        runs = np.split(got, np.stack([ranks, ranks + 1], 1).ravel(), along)
+        got = np.concatenate([np.sort(run, along) for run in runs], along)
     np.testing.assert_array_equal(got, np.sort(a, axis))
 
 

@@ -12,7 +12,7 @@ from crosswire.functions.elementwise import clip, where
 from crosswire.functions.joining import concat
 from crosswire.functions.selecting import take, take_along_axis
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
-from crosswire.ops.sort import ARGSORT, SEARCHSORTED, SORT, TOP_K
+from crosswire.ops.sort import ARGPARTITION_AT, ARGSORT, PARTITION_AT, SEARCHSORTED, SORT, TOP_K
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array, Operand, spec_of
 from crosswire.runtime.dispatch import apply
@@ -43,6 +43,10 @@ def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bo
     [1 0 2]
     """
     return apply(ARGSORT, x, axis=axis, descending=descending)
+
+
+PARTITION_AT.portable = lambda x, *, kth, axis: sort(x, axis=axis)
+ARGPARTITION_AT.portable = lambda x, *, kth, axis: argsort(x, axis=axis)
 
 
 def top_k(x: Array, /, k: int, axis: int = -1) -> TopKResult:

@@ -3,6 +3,9 @@
 Inputs are real, with any strides. ``axis`` counts from the front, and positions are int64.
 
 - ``sort`` and ``argsort`` are stable: equal elements keep their order, also when ``descending``.
+- ``partition_at(x, kth=)`` puts the element of rank ``kth`` where a sort would, with no greater one
+  before it and no lesser one after it. ``argpartition_at`` gives the positions that do so. Any such
+  order is right, but it must be the same at each call. A whole sort is their definition.
 - ``top_k`` gives the first ``k`` values and positions of a descending sort.
 - ``searchsorted(table, values, side=)`` has inputs of one dtype; ``table`` has one axis, not empty.
 - ``flatnonzero(mask, count=)`` gives the row-major positions of a boolean array's true elements,
@@ -29,6 +32,14 @@ def _sort(op: Op, device: Device, x: Spec, *, axis: int, descending: bool) -> Ca
     out = x.dense(x.dtype if op is SORT else dtypes.int64)
     params = {"axis": axis, "descending": bool(descending)}
     return Call(op, device, (x,), (out,), params, operations=x.size * x.shape[axis].bit_length())
+
+
+def _partition(op: Op, device: Device, x: Spec, *, kth: int, axis: int) -> Call:
+    axis = _ordered_axis(op, x, axis)
+    if x.size and not 0 <= kth < x.shape[axis]:
+        raise ValueError(f"{op} has no rank {kth} among the {x.shape[axis]} of axis {axis}")
+    out = x.dense(x.dtype if op is PARTITION_AT else dtypes.int64)
+    return Call(op, device, (x,), (out,), {"kth": kth, "axis": axis}, operations=x.size)
 
 
 def _top_k(op: Op, device: Device, x: Spec, *, k: int, axis: int) -> Call:
@@ -73,6 +84,8 @@ def _flatnonzero_library(xp: Any, call: Call) -> Callable[[Any], Any]:
 
 SORT = Op("sort", "sort", _sort, _sort_library)
 ARGSORT = Op("argsort", "sort", _sort, _sort_library)
+PARTITION_AT = Op("partition_at", "sort", _partition)
+ARGPARTITION_AT = Op("argpartition_at", "sort", _partition)
 TOP_K = Op("top_k", "sort", _top_k)
 SEARCHSORTED = Op("searchsorted", "sort", _searchsorted, "searchsorted")
 FLATNONZERO = Op("flatnonzero", "sort", _flatnonzero, _flatnonzero_library)

@@ -1,4 +1,4 @@
-"""NumPy's sorts, and its searches in what is sorted. A partition is a whole sort."""
+"""NumPy's sorts and partitions, and its searches in what is sorted."""
 
 from typing import Any
 
@@ -17,8 +17,10 @@ from crosswire.numpy.arguments import (
     require,
 )
 from crosswire.ops import checks
+from crosswire.ops.sort import ARGPARTITION_AT, PARTITION_AT
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import apply
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
@@ -79,26 +81,35 @@ def sort_complex(a: Array) -> Array:
     return cast(sort(a), dtypes.complex64 if narrow else held(dtypes.complex128))
 
 
-def _require_kth(a: Array, kth: Any, axis: Any, kind: Any) -> None:
+def _one_rank(a: Array, kth: Any, axis: Any, kind: Any) -> int | None:
+    """Checks a partition's arguments. Gives None where only a whole sort will do."""
     kth, length = parameter(kth), a.size if axis is None else a.shape[checks.one_axis(axis, a.ndim)]
     if kind != "introselect" or kth.dtype.kind not in "iu" or kth.ndim > 1:
         raise ValueError("a partition takes integers as kth, and the kind 'introselect'")
     if a.size:
         require((kth >= -length) & (kth < length), f"kth is out of range for a length of {length}")
+    if isinstance(kth, Array) or kth.size != 1 or a.dtype.kind == "c" or not a.size:
+        return None
+    return int(kth.item()) % length
 
 
 def partition(
     a: Array, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Array:
-    _require_kth(a, kth, axis, kind)
-    return sort(a, axis, order=order)
+    if (rank := _one_rank(a, kth, axis, kind)) is None or order is not None:
+        return sort(a, axis, order=order)
+    a, axis = flattened(a, axis)
+    return apply(PARTITION_AT, a, kth=rank, axis=axis)
 
 
 def argpartition(
     a: Array, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Array:
-    _require_kth(a if a.ndim else a[None], kth, axis, kind)
-    return argsort(a, axis, order=order)
+    a = a if a.ndim else a[None]
+    if (rank := _one_rank(a, kth, axis, kind)) is None or order is not None:
+        return argsort(a, axis, order=order)
+    a, axis = flattened(a, axis)
+    return apply(ARGPARTITION_AT, a, kth=rank, axis=axis)
 
 
 def searchsorted(a: Array, v: Array, side: Any = "left", sorter: Any = None) -> Array:

@@ -1,10 +1,11 @@
-"""Sorting, selecting and searching. Sorts are stable, so every result is unique."""
+"""Sorting, selecting and searching. Sorts are stable, so their results are unique."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from crosswire.plugin import Shape, dtypes
+from crosswire.plugin import DType, HostArray, Shape, dtypes
 from crosswire.plugin.dtypes import float32
 from crosswire.testing.case import Case, combinations
 from crosswire.testing.families import HUGE_BATCH, LARGE, of_kinds
@@ -36,7 +37,23 @@ def cases(full: bool) -> Iterator[Case]:
     ties = {"x": Sample(float32, (5,), [np.nan, 0.0, 1, -0.0, np.nan])}
     both = "cw.argsort(x), cw.argsort(x, descending=True)"
     yield Case("argsort", both, ties, expect=([1, 3, 2, 0, 4], [0, 4, 2, 1, 3]))
+    yield from _partitions(full, real)
     yield from _searches(full)
+
+
+def _partitions(full: bool, real: Sequence[DType]) -> Iterator[Case]:
+    for name in "partition_at", "argpartition_at":
+        choices = combinations(full, name, real, [*_SMALL, _LARGE[-1]], list(LAYOUTS))
+        for dtype, (shape, axis), layout in choices:
+            kth = shape[axis] // 3
+            code = f"apply_op({name!r}, x, kth={kth}, axis={axis})"
+            code = code if name == "partition_at" else f"cw.take_along_axis(x, {code}, axis={axis})"
+            x = {"x": Sample(dtype, shape, "special", layout)}
+            yield Case(name, code, x, invariants=partial(_sorted_sides, kth=kth, axis=axis))
+
+
+def _sorted_sides(*arrays: HostArray, kth: int, axis: int) -> tuple[HostArray, ...]:
+    return tuple(np.sort(side, axis) for side in np.split(arrays[-1], [kth, kth + 1], axis))
 
 
 def _searches(full: bool) -> Iterator[Case]:

@@ -1,4 +1,4 @@
-"""Sorting, and small searches, by NumPy. Its vectorised sort is not stable, so it is made so."""
+"""Chooses how to sort, partition or search. All but a search for many values is NumPy's."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, HostArray, dtypes
+from crosswire.plugin import Answer, Call, HostArray, Kernel, dtypes
 from crosswire.plugin.ordering import directed
+from crosswire_cpu.device import library_threads
 from crosswire_cpu.device.library import direct
+from crosswire_cpu.sort import lines
 
 VECTORISED_FROM = 1024
 """Elements. Below this, the extra passes cost more than the stable sort that they replace."""
@@ -19,22 +21,46 @@ SEARCHED_FROM = 2048
 
 
 def kernel(call: Call) -> Answer:
-    name = call.op.name
+    name, x = call.op.name, call.inputs[0]
     if name == "searchsorted" and call.inputs[1].size >= SEARCHED_FROM:
         from crosswire_cpu.sort import search
 
         return search.kernel(call)
-    if name not in _CHOICES or call.inputs[0].dtype in dtypes.HALVES:
+    if name not in _CHOICES or x.dtype in dtypes.HALVES:
         return None
-    if name == "top_k" and call.inputs[0].size >= VECTORISED_FROM:
-        return None
+    if x.size >= VECTORISED_FROM and "axis" in call.params:
+        return None if name == "top_k" else _by_lines(call)
     return direct(call, _CHOICES[name](call), f"numpy.{name}")
 
 
+def _by_lines(call: Call) -> Kernel:
+    (x,), name, options = call.inputs, call.op.name, dict(call.params)
+    axis = options.pop("axis")
+    length, function = x.shape[axis], _OF_LINES[name]
+    if name == "argsort" and (x.itemsize < 4 or length < SHORTEST_PACKED):
+        function = lines.stable_argsort
+    elif name in ("sort", "argsort"):
+        options["threads"] = library_threads.COUNT * length // x.size
+    function = partial(function, **options)
+    function = partial(lines.in_blocks, function) if x.size > max(lines.BLOCK, length) else function
+    order = (*range(axis), *range(axis + 1, x.ndim), axis)
+
+    def run(x: HostArray, out: HostArray) -> None:
+        function(x.transpose(order), out.transpose(order))
+
+    return Kernel(run, f"numpy.{name}", library=True)
+
+
+_OF_LINES: dict[str, Callable[..., None]] = {
+    "sort": lines.sort,
+    "argsort": lines.argsort,
+    "partition_at": lines.partition,
+    "argpartition_at": lines.argpartition,
+}
+
+
 def _sort(call: Call) -> Callable[..., Any]:
-    (x,), axis = call.inputs, call.params["axis"]
-    sort = _vectorised_sort if x.size >= VECTORISED_FROM and x.dtype.itemsize > 1 else _stable_sort
-    return directed(np, call, partial(sort, axis=axis))
+    return directed(np, call, partial(_stable_sort, axis=call.params["axis"]))
 
 
 def _stable_sort(x: HostArray, axis: int) -> HostArray:
@@ -43,55 +69,9 @@ def _stable_sort(x: HostArray, axis: int) -> HostArray:
     return out
 
 
-def _vectorised_sort(x: HostArray, axis: int) -> HostArray:
-    """Equal elements differ only in the sign of a zero, so the zeros are put back in order."""
-    out = x.copy()
-    out.sort(axis)
-    if x.dtype.kind == "f" and (zeros := np.moveaxis(x, axis, -1) == 0).any():
-        lines = np.moveaxis(out, axis, -1)
-        lines[lines == 0] = np.moveaxis(x, axis, -1)[zeros]
-    return out
-
-
 def _argsort(call: Call) -> Callable[..., Any]:
-    (x,), axis, descending = call.inputs, call.params["axis"], call.params["descending"]
-    fits = x.dtype.itemsize >= 4 and x.shape[axis] >= SHORTEST_PACKED
-    if fits and x.size >= VECTORISED_FROM:
-        return partial(_packed_argsort, axis=axis, descending=descending)
+    axis = call.params["axis"]
     return directed(np, call, lambda x: x.argsort(axis, "stable"))
-
-
-def _packed_argsort(x: HostArray, axis: int, descending: bool) -> HostArray:
-    """Sorts words that hold a key's upper bits above its position, so that no two are equal."""
-    keys = _signed_keys(np.moveaxis(x, axis, -1))
-    keys = ~keys if descending else keys
-    length = keys.shape[-1]
-    place_bits = (length - 1).bit_length()
-    key_bits = 1 + max(int(keys.max()), ~int(keys.min())).bit_length()
-    dropped = max(key_bits + place_bits - 64, 0)
-    words = np.right_shift(keys, dropped, dtype=np.int64, order="C")
-    words <<= place_bits
-    words |= np.arange(length)
-    words.sort()
-    words &= (1 << place_bits) - 1
-    if dropped:
-        # The stable sort is a merge sort, which is quick on what is nearly in order.
-        nearly = np.take_along_axis(keys, words, -1)
-        if (nearly[..., 1:] < nearly[..., :-1]).any():
-            words = np.take_along_axis(words, nearly.argsort(stable=True), -1)
-    return np.moveaxis(words, -1, axis)
-
-
-def _signed_keys(x: HostArray) -> HostArray:
-    """Integers in the order of the elements."""
-    bits = x.view(f"i{x.itemsize}")
-    greatest = bits.dtype.type(np.iinfo(bits.dtype).max)
-    if x.dtype.kind != "f":
-        return bits if x.dtype.kind == "i" else bits ^ ~greatest
-    keys = bits & greatest
-    keys *= np.sign(bits)
-    keys[np.isnan(x)] = greatest
-    return keys
 
 
 def _top_k(call: Call) -> Callable[..., Any]:
@@ -116,9 +96,11 @@ def _flatnonzero(call: Call) -> Callable[..., Any]:
     return lambda mask: mask.ravel().nonzero()[0]
 
 
-_CHOICES = {
+_CHOICES: dict[str, Callable[[Call], Callable[..., Any]]] = {
     "sort": _sort,
     "argsort": _argsort,
+    "partition_at": lambda call: partial(np.partition, **call.params),
+    "argpartition_at": lambda call: partial(np.argpartition, **call.params),
     "top_k": _top_k,
     "searchsorted": _searchsorted,
     "flatnonzero": _flatnonzero,
