@@ -7,6 +7,7 @@ import pickle
 import runpy
 import subprocess
 import sys
+import weakref
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -214,3 +215,48 @@ def test_an_edit_of_the_file_does_not_reach_a_function_that_is_already_defined(t
 def test_a_function_without_source_is_refused_with_the_reason():
     with pytest.raises(cw.KernelError, match="define it in a file or a notebook"):
         exec(compile(SCRIPT, "<stdin>", "exec"), {})
+
+
+def amplified(value):
+    return value * GAIN
+
+
+def negated(value):
+    return -value
+
+
+@cw.kernel
+def mapped(function, x, mode, out, bias=None):
+    for i in cw.parallel(len(x)):
+        value = function(x[i]) if mode == "apply" else x[i]
+        out[i] = value if bias is None else value + bias
+
+
+def test_functions_and_strings_as_arguments_never_go_stale(device, monkeypatch):
+    x, out = cw.arange(3), cw.zeros(3, dtype=cw.int64)
+
+    def thrice(function, mode, **bias):
+        results = []
+        for _ in range(3):
+            mapped(function, x, mode, out, **bias)
+            results.append(out.tolist())
+        assert results[1:] == results[:-1]
+        return results[0]
+
+    for gain in 2, 5, 7:
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        assert thrice(negated, "apply") == [0, -1, -2]
+        assert thrice(amplified, "apply") == [0, gain, 2 * gain]
+        assert thrice(amplified, "skip", bias=None) == [0, 1, 2]
+        assert thrice(amplified, "skip", bias=gain) == [gain, gain + 1, gain + 2]
+    monkeypatch.setattr(negated, "__code__", amplified.__code__)
+    assert thrice(negated, "apply") == [0, 7, 14]
+
+
+def test_a_kernel_keeps_no_array_of_a_local_function_alive(device):
+    def run(table):
+        mapped(lambda value: table[value], cw.arange(3), "apply", cw.empty_like(table))
+        return weakref.ref(table)
+
+    table = run(cw.arange(3))
+    assert table() is None

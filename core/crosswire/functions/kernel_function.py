@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from itertools import compress
 from operator import attrgetter, is_
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from crosswire.runtime.signature import default_dtype, typed_call
 TRACES_KEPT = 256
 """Of one function: for different dtypes, numbers of axes, and values that are compiled in."""
 SIGNATURES_KEPT = 4096
+_CONSTANTS = frozenset([FunctionType, str, type(None)])
 _is_too_long = functools.partial(is_beyond, dtypes.int64)
 
 
@@ -69,8 +71,24 @@ class _Prepared(NamedTuple):
     device: Device
 
 
-_Quick: TypeAlias = tuple[Op, list[Any], tuple[Any, ...]]
-"""For some arguments: the op, the operands that it captures, and the key of its runner."""
+class _Quick(NamedTuple):
+    """What a later call needs, if its arguments have the same specs, types and constants."""
+
+    unchanged: Callable[[], bool]
+    """Whether each function that the kernel reaches still has the same globals."""
+    op: Op
+    chosen: list[bool] | None
+    """Which of the arguments are operands, unless all are."""
+    captured: list[Any]
+    """The operands that follow those."""
+    signature: tuple[Any, ...]
+    """The key of the op's runner."""
+
+
+def _is_constant(argument: Any) -> bool:
+    """Whether it is compiled in, and may be kept. A local function may hold large arrays."""
+    kind = type(argument)
+    return kind in _CONSTANTS and (kind is not FunctionType or "<" not in argument.__qualname__)
 
 
 class KernelFunction:
@@ -84,7 +102,7 @@ class KernelFunction:
         self._history = _history(function.__code__)
         self._quick: dict[tuple[Any, ...], _Quick] = {}
         self._unchanged: Callable[[], bool] = bool
-        """Whether the globals are still those that the entries of ``_quick`` were made for."""
+        """That of the newest entry. When it fails, all go, as they may hold old global arrays."""
         self._globals()  # It reads the source, which may change later.
 
     def __repr__(self) -> str:
@@ -96,11 +114,17 @@ class KernelFunction:
     def __call__(self, *args: Any, **named: Any) -> Any:
         forms, given = [], (*args, *named.values()) if named else args
         for x in given:
-            forms.append(getattr(x, "_spec", None) or _is_too_long(x) or type(x))
-        if (quick := self._quick.get(key := (*forms, *named))) and self._unchanged():
-            op, captured, signature = quick
-            operands = (*given, *captured) if captured else given
-            return _run(op, operands, active().runners.get(signature))
+            forms.append(
+                getattr(x, "_spec", None)
+                or ((x,) if type(x) in _CONSTANTS else _is_too_long(x) or type(x))
+            )
+        if quick := self._quick.get(key := (*forms, *named)):
+            unchanged, op, chosen, captured, signature = quick
+            if unchanged():
+                given = given if chosen is None else (*compress(given, chosen),)
+                operands = (*given, *captured) if captured else given
+                return _run(op, operands, active().runners.get(signature))
+            self._quick = {}
         op, everything, device = self._prepare(args, named, key)
         there = None if _device_of(everything) else functools.partial(apply, op, device=device)
         return _run(op, everything, there)
@@ -133,7 +157,7 @@ class KernelFunction:
             snapshot = Snapshot(self.kernel_function, history.passes, history.attributes)
             given = snapshot.form(tuple(args), ("argument",))
             keywords = snapshot.form(tuple(named.items()), ("keyword",))
-            count, functions = len(snapshot.operands), len(snapshot.functions)
+            count = len(snapshot.operands)
             _refuse_host_arrays(self.kernel_function, snapshot.operands)
             form = captures.Items(tuple, (snapshot.form(self.kernel_function, ()), given, keywords))
             device = _device_of(snapshot.operands) or selection.device()
@@ -155,14 +179,17 @@ class KernelFunction:
             raise tracing.located(
                 f"a kernel cannot call print on {device}: run it on reference:0", *op.body.prints
             )
-        passed = *args, *named.values()
+        chosen = [not _is_constant(x) for x in (*args, *named.values())]
+        passed = [*compress((*args, *named.values()), chosen)]
         direct = count == len(passed) and all(map(is_, passed, operands))
-        if key and direct and not (functions or snapshot.volatile) and _device_of(passed):
+        direct = direct and all(map(captures.is_argument, snapshot.origins[:count]))
+        if key and direct and not snapshot.volatile and _device_of(passed):
             if len(self._quick) >= SIGNATURES_KEPT or not self._unchanged():
                 self._quick = {}
             self._unchanged = snapshot.guard()
             signature = op, *[getattr(x, "_spec", None) or type(x) for x in operands]
-            self._quick[key] = op, operands[count:], signature
+            some = None if all(chosen) else chosen
+            self._quick[key] = _Quick(self._unchanged, op, some, operands[count:], signature)
         return _Prepared(op, operands, device)
 
     def _op(
