@@ -32,7 +32,7 @@ from crosswire.runtime.signature import default_dtype, typed_call
 TRACES_KEPT = 256
 """Of one function: for different dtypes, numbers of axes, and values that are compiled in."""
 SIGNATURES_KEPT = 4096
-_CONSTANTS = frozenset([FunctionType, str, type(None)])
+_CONSTANTS = frozenset([FunctionType, np.ufunc, str, type(None)])
 _is_too_long = functools.partial(is_beyond, dtypes.int64)
 
 

@@ -25,7 +25,7 @@ from crosswire.numpy.arguments import (
     require,
     stored,
 )
-from crosswire.numpy.fusing import FUSED_FROM, fused
+from crosswire.numpy.fusing import fused
 from crosswire.numpy.routines import FUNCTIONS
 from crosswire.numpy.ufuncs.calls import UFUNCS
 from crosswire.numpy.ufuncs.scattering import combined_in_ranges, folded_in_ranges, update_at
@@ -206,7 +206,7 @@ def _reduceat(
     require((given >= 0) & (given < len(rows)), message, IndexError)
     stops = cw.concat([starts[1:], cw.full_like(starts[:1], len(rows))])
     plain = ufunc in _FOLDS and rows.dtype.kind in "iuf" and rows.dtype not in dtypes.HALVES
-    if plain and rows.size >= FUSED_FROM and starts.size and has_kernels(a.device):
+    if plain and rows.size and starts.size and has_kernels(a.device):
         totals = folded_in_ranges(ufunc, _FOLDS[ufunc], rows, starts, stops)
     else:
         totals = combined_in_ranges(combine, rows, starts, stops)
