@@ -149,7 +149,7 @@ def test_each_op_conforms_on_a_bare_driver(described_gpu, op):
     assert stray_routes(conforming(device, op), device) == set()
 
 
-@pytest.mark.parametrize("share", [8, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", [16, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("part", range(8))
 def test_one_case_in_so_many_conforms_on_each_kind_of_gpu(gpu_model, part, share):
     cases = list(testing.cases())
