@@ -59,7 +59,7 @@ def test_a_call_holds_only_its_result_and_its_workspace(device, code):
     host = np.random.default_rng(0).standard_normal(SHAPE, np.float32)
     hosts = {"x": host, "z": host + 1j, "i": host.astype(np.int32)}
     names = {"cw": cw, **{name: cw.asarray(values, copy=True) for name, values in hosts.items()}}
-    if "fft by convolution" in str(cw.explain(lambda: eval(code, names))):
+    if code == "cw.fft.irfft(z)" and "by convolution" in str(cw.explain(cw.fft.irfft, names["z"])):
         pytest.skip("this method for a large prime factor pads each line to twice its length")
     for _ in range(2):
         eval(code, names)

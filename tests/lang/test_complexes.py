@@ -39,22 +39,7 @@ def hard_numbers(dtype):
     """Near 0, the branch points, the unit circle and where exp and squares leave the range."""
     facts = np.finfo(dtype)
     eps, tiny, most = float(facts.eps), float(facts.smallest_normal), float(facts.max)
-    sizes = [
-        0,
-        tiny / 64,
-        8 * tiny,
-        tiny**0.6,
-        eps**2,
-        eps,
-        eps**0.5,
-        0.3,
-        0.6,
-        0.8,
-        1,
-        2,
-        19,
-        21,
-    ]
+    sizes = [0, tiny / 64, 8 * tiny, tiny**0.6, eps**2, eps, eps**0.5, 0.3, 0.6, 0.8, 1, 2, 19, 21]
     sizes += [1 - eps, 1 + eps, 0.999, 1.001, np.pi / 2, np.pi, 0.5 / eps, 8 / eps, most**0.6, most]
     sizes += [np.log(most) + more for more in (-5, 0.3, 9, 0.9 * np.log(most))]
     circle = np.exp(1j * np.linspace(-3, 3, 200))

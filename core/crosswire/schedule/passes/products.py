@@ -7,7 +7,8 @@ to the sum before it. The epilogue is any elementwise kernel that is left after 
 import operator
 from collections import Counter, defaultdict
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
+from itertools import count
 from typing import Any
 
 from crosswire.ops.products import FUSED_PRODUCT
@@ -81,15 +82,7 @@ class _Uses:
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._writes = defaultdict[Buffer, list[int]](list)
         self._readers = defaultdict[Buffer, Counter[Node]](Counter)
-        self._awaited: list[int] = []
-        """For each node, a bit for each result of another device that it depends on."""
-        copies = 0
         for position, node in enumerate(graph.nodes):
-            writers = [self._writes[buffer][-1] for buffer in node.reads if self._writes[buffer]]
-            awaited = reduce(operator.or_, [self._awaited[k] for k in writers], 0)
-            if type(node) is Copy and writers:
-                awaited, copies = awaited | 1 << copies, copies + 1
-            self._awaited.append(awaited)
             for buffer in node.writes:
                 self._writes[buffer].append(position)
             for buffer in node.reads:
@@ -105,9 +98,20 @@ class _Uses:
         between = range(self._positions[node], self._positions[later] + 1)
         return not any(k in between for buffer in node.reads for k in self._writes[buffer])
 
+    @cached_property
+    def _awaited(self) -> dict[Node, int]:
+        """For each node, a bit for each result of another device that it depends on."""
+        of_node, of_buffer, copies = dict[Node, int](), dict[Buffer, int](), count()
+        for node in self._nodes:
+            computed = [of_buffer[buffer] for buffer in node.reads if buffer in of_buffer]
+            own = 1 << next(copies) if type(node) is Copy and computed else 0
+            of_node[node] = reduce(operator.or_, computed, own)
+            of_buffer.update(dict.fromkeys(node.writes, of_node[node]))
+        return of_node
+
     def _overlaps_another_device(self, product: Node, reader: Node) -> bool:
         """Whether it could run while another device computes something that its reader needs."""
-        return self._awaited[self._positions[product]] != self._awaited[self._positions[reader]]
+        return self._awaited[product] != self._awaited[reader]
 
     def only_reader(self, product: Compute) -> Compute | None:
         (out,) = product.outputs

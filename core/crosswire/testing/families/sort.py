@@ -52,8 +52,8 @@ def _partitions(full: bool, real: Sequence[DType]) -> Iterator[Case]:
             yield Case(name, code, x, invariants=partial(_sorted_sides, kth=kth, axis=axis))
 
 
-def _sorted_sides(*arrays: HostArray, kth: int, axis: int) -> tuple[HostArray, ...]:
-    return tuple(np.sort(side, axis) for side in np.split(arrays[-1], [kth, kth + 1], axis))
+def _sorted_sides(x: HostArray, *, kth: int, axis: int) -> tuple[HostArray, ...]:
+    return tuple(np.sort(side, axis) for side in np.split(x, [kth, kth + 1], axis))
 
 
 def _searches(full: bool) -> Iterator[Case]:

@@ -1,12 +1,13 @@
 """Chooses how to sort, partition or search. All but a search for many values is NumPy's."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, HostArray, Kernel, dtypes
+from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, dtypes
 from crosswire.plugin.ordering import directed
 from crosswire_cpu.device import library_threads
 from crosswire_cpu.device.library import direct
@@ -34,29 +35,33 @@ def kernel(call: Call) -> Answer:
 
 
 def _by_lines(call: Call) -> Kernel:
-    (x,), name, options = call.inputs, call.op.name, dict(call.params)
-    axis = options.pop("axis")
-    length, function = x.shape[axis], _OF_LINES[name]
-    if name == "argsort" and (x.itemsize < 4 or length < SHORTEST_PACKED):
-        function = lines.stable_argsort
-    elif name in ("sort", "argsort"):
-        options["threads"] = library_threads.COUNT * length // x.size
-    function = partial(function, **options)
-    function = partial(lines.in_blocks, function) if x.size > max(lines.BLOCK, length) else function
+    (x,), axis = call.inputs, call.params["axis"]
+    function = _along_last_axis(call)
+    if x.size > max(lines.BLOCK, x.shape[axis]):
+        function = partial(lines.in_blocks, function)
     order = (*range(axis), *range(axis + 1, x.ndim), axis)
 
     def run(x: HostArray, out: HostArray) -> None:
         function(x.transpose(order), out.transpose(order))
 
-    return Kernel(run, f"numpy.{name}", library=True)
+    return Kernel(run, f"numpy.{call.op.name}", library=True)
 
 
-_OF_LINES: dict[str, Callable[..., None]] = {
-    "sort": lines.sort,
-    "argsort": lines.argsort,
-    "partition_at": lines.partition,
-    "argpartition_at": lines.argpartition,
-}
+def _along_last_axis(call: Call) -> Callable[[HostArray, HostArray], None]:
+    (x,), name, params = call.inputs, call.op.name, call.params
+    length = x.shape[params["axis"]]
+    threads = library_threads.COUNT * length // x.size
+    if name == "sort" and x.itemsize > 1:
+        return partial(lines.sort, descending=params["descending"], threads=threads)
+    if name == "argsort" and x.itemsize >= 4 and length >= SHORTEST_PACKED:
+        return partial(lines.argsort, descending=params["descending"], threads=threads)
+    if name == "partition_at":
+        return partial(lines.partition, kth=params["kth"])
+    # For the rest, the method for small arrays is the fastest for large ones too.
+    line = replace(
+        call, inputs=(Spec(x.device, x.dtype, (length,)),), params={**params, "axis": -1}
+    )
+    return partial(lines.store, _CHOICES[name](line))
 
 
 def _sort(call: Call) -> Callable[..., Any]:

@@ -59,9 +59,6 @@ def _rearrange(x: HostArray, out: HostArray, in_place: Callable[[HostArray], Non
 
 def sort(x: HostArray, out: HostArray, *, descending: bool, threads: int) -> None:
     """Equal elements differ only in the sign of a zero, so the zeros are put back in order."""
-    if x.itemsize == 1:  # NumPy's stable sort of these is a radix sort, and its fastest.
-        out[...] = np.sort(x, stable=True)[..., :: -1 if descending else 1]
-        return
     _rearrange(x, out[..., ::-1] if descending else out, partial(_sort_in_place, threads=threads))
     if x.dtype.kind == "f" and (zeros := x == 0).any():
         out[out == 0] = x[zeros]
@@ -102,17 +99,10 @@ def _signed_keys(x: HostArray) -> HostArray:
     return keys
 
 
-def stable_argsort(x: HostArray, out: HostArray, *, descending: bool) -> None:
-    """For narrow dtypes and short lines, where NumPy's stable method is the faster."""
-    if descending:
-        np.subtract(x.shape[-1] - 1, x[..., ::-1].argsort(stable=True), out=out[..., ::-1])
-    else:
-        out[...] = x.argsort(stable=True)
-
-
 def partition(x: HostArray, out: HostArray, *, kth: int) -> None:
     _rearrange(x, out, lambda lines: lines.partition(kth))
 
 
-def argpartition(x: HostArray, out: HostArray, *, kth: int) -> None:
-    out[...] = x.argpartition(kth)
+def store(function: Callable[[HostArray], HostArray], x: HostArray, out: HostArray) -> None:
+    """For a function that gives a new array."""
+    out[...] = function(x)
