@@ -54,7 +54,9 @@ def test_kernels_with_typed_shared_memory_are_valid_for_each_size_of_sub_group(v
 
 def test_kernels_with_cooperative_matrices_are_valid(validated):
     cases = testing.cases("matmul", "attention", "quant_linear", "conv")
-    text = validated(cases, 32, *LAYOUT, "shaderMaximalReconvergence", fragments=True)
+    text = validated(
+        cases, 32, *LAYOUT, "shaderMaximalReconvergence", fragments=("float16", "bfloat16")
+    )
     assert "OpCooperativeMatrixMulAddKHR" in text and "MaximallyReconvergesKHR" in text
 
 

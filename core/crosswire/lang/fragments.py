@@ -63,7 +63,8 @@ def load(
     if current().target.has("load_pitched_fragment"):  # The driver finds each lane's rows.
         how = [constant(int(number), uint32) for number in (pitch, right, transposed)]
         start = (first.computed() + skip).moved(first.base.dtype)
-        return Fragment(first.dtype, _four("load_pitched_fragment", uint32, start, *how))
+        like = constant(0, first.dtype)
+        return Fragment(first.dtype, _four("load_pitched_fragment", uint32, start, like, *how))
     # Each eight lanes name the rows of one quarter, in the order that the product wants them.
     lane = local_id() % LANES
     minor, major = lane // 8 % 2 * 8, lane // 16 * 8
@@ -88,6 +89,9 @@ def multiply_add(left: Fragment, right: Fragment, sums: Sequence[Value]) -> list
     if left.dtype != right.dtype or not multiplies(current().target, left.dtype):
         raise TypeError(f"this device cannot multiply fragments of {left.dtype} and {right.dtype}")
     op, results = f"multiply_{left.dtype}_fragments", []
+    if current().target.has("load_pitched_fragment"):
+        whole = [x.node for x in (*left.words, *right.words, *sums)]
+        return components(current().emit(op, float32, *whole, count=len(PLACES)), len(PLACES))
     for half in 0, 1:
         given = *left.words, *right.words[half::2], *sums[4 * half : 4 * half + 4]
         results += _four(op, float32, *[x.node for x in given])

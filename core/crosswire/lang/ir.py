@@ -105,7 +105,8 @@ FRAGMENT_OPS = frozenset(
     ["load_fragment", "load_transposed_fragment", "load_pitched_fragment"]
     + [f"multiply_{name}_fragments" for name in ("float16", "bfloat16")]
 )
-"""Each gives four values. A product is of a whole left operand and half of a right one."""
+"""Each gives four values, as a product takes half of the right operand. On a target that has
+``load_pitched_fragment``, it takes the whole and gives eight."""
 EARLY = frozenset(["prefetch", "stream1", "stream2", "stream4"])
 """These need not wait for the kernel in front, whose writes cannot change what they do."""
 PINNED = EFFECTS | FRAGMENT_OPS | EARLY

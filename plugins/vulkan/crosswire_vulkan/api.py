@@ -121,6 +121,10 @@ LAYOUTS: dict[str, tuple[int | None, str]] = {
         "shaderMaximalReconvergence",
     ),
     "PhysicalDeviceCooperativeMatrixFeaturesKHR": (1000506000, "cooperativeMatrix _"),
+    "PhysicalDeviceShaderBfloat16FeaturesKHR": (
+        1000141000,
+        "shaderBFloat16Type _ shaderBFloat16CooperativeMatrix",
+    ),
     "DeviceQueueCreateInfo": (2, "_ queueFamilyIndex queueCount pQueuePriorities:P"),
     "DeviceCreateInfo": (
         3,

@@ -28,8 +28,6 @@ OLDEST_LAVAPIPE = 26 << 22 | 2 << 12
 """Release 22.3 ends a work-item's loops after 65,535 passes, in silence. This one does not."""
 GUESSED_UNITS = {INTEGRATED: 8, DISCRETE: 32}
 """Only NVIDIA's and AMD's drivers tell how many compute units there are."""
-FRAGMENT_SHAPE = 16, 8, 16, 0, 0, 1, 1, 3
-"""M, N and K; float16 operands and float32 sums; held by a sub-group."""
 
 _NVIDIA, _AMD, _INTEL, _APPLE = 0x10DE, 0x1002, 0x8086, 0x106B
 _VENDORS = {_NVIDIA: "NVIDIA", _AMD: "AMD", _INTEL: "Intel", _APPLE: "Apple"}
@@ -51,6 +49,7 @@ _FEATURES = dict.fromkeys([f"Vulkan1{minor}Features" for minor in "123"], "") | 
     "ShaderAtomicFloatFeaturesEXT": "VK_EXT_shader_atomic_float",
     "ShaderMaximalReconvergenceFeaturesKHR": "VK_KHR_shader_maximal_reconvergence",
     "CooperativeMatrixFeaturesKHR": "VK_KHR_cooperative_matrix",
+    "ShaderBfloat16FeaturesKHR": "VK_KHR_shader_bfloat16",
 }
 
 

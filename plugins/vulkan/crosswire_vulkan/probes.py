@@ -14,18 +14,27 @@ import numpy as np
 from crosswire import lang
 from crosswire.errors import PluginError
 from crosswire.gpu import Operand, Region, Source
+from crosswire.gpu.common.tensor_cores import Staged, staged_size, strided
 from crosswire.lang import Pointer, fragments
 from crosswire.lang.builder import Builder
+from crosswire.lang.fragments import LANES, PLACES, SIDE
 from crosswire.lang.signature import traced
 from crosswire.log import log
-from crosswire.plugin import HostArray
-from crosswire.plugin.dtypes import float16, float32, float64
+from crosswire.plugin import DType, HostArray
+from crosswire.plugin.dtypes import bfloat16, float16, float32, float64, uint16
 from crosswire_vulkan import copies, devices
 from crosswire_vulkan.queues import Function, Queue
 from crosswire_vulkan.spirv import Abilities, Spirv, arguments
+from crosswire_vulkan.spirv.module import SUB_GROUP
 
 _HALVES = np.array([2.0**-24, 3 * 2.0**-25, 2049, 2051, -0.0, 65519, 65520, 1 / 3], float32)
 """Subnormal numbers, ties, and the end of the range."""
+_FLOAT32 = 1
+_OPERANDS = {
+    float16: (0, "shaderFloat16"),
+    bfloat16: (1000141000, "shaderBFloat16CooperativeMatrix"),
+}
+"""Vulkan's number for each dtype of a matrix, and the feature that it needs."""
 
 
 def reported(queue: Queue) -> Abilities:
@@ -53,7 +62,7 @@ def abilities(queue: Queue, build: Callable[[Source], Function]) -> Abilities:
 
     def run(kernel: Callable[..., None], trusting: Abilities, *arrays: HostArray) -> None:
         language = Spirv(trusting)
-        builder = Builder(language.target, fragments.LANES if trusting.fragments else 1)
+        builder = Builder(language.target, LANES if trusting.fragments else 1)
         operands = [Operand(k, array.dtype) for k, array in enumerate(arrays)]
         _run(queue, build(language.write(traced(kernel, operands, {}, builder), False)), *arrays)
 
@@ -74,20 +83,32 @@ def abilities(queue: Queue, build: Callable[[Source], Function]) -> Abilities:
         if floats[16:].tobytes() == widened and halves[8:].tobytes() == right.tobytes():
             passed.add("to_float16.float32")
     known = replace(known, native=frozenset(passed))
-    if (
-        known.has("shaderFloat16")
-        and known.sub_group == fragments.LANES
-        and devices.FRAGMENT_SHAPE in queue.facts["matrixShapes"]
-    ):
-        a, b = x = np.random.default_rng(0).integers(-9, 10, (2, 16, 16))
-        out = np.zeros((16, 16), float32)
-        with suppress(PluginError):  # A driver that cannot build this still runs the other kernels.
-            run(_multiplied, replace(known, fragments=True), x.astype(float16), out)
-        known = replace(known, fragments=np.array_equal(out, a @ b.T @ b + a.T @ b.T))
-    log(
-        "info", "vulkan", device=str(queue.device), native=sorted(passed), fragments=known.fragments
-    )
+    for dtype, (code, feature) in _OPERANDS.items():
+        shape = SIDE, SIDE, SIDE, code, code, _FLOAT32, _FLOAT32, SUB_GROUP
+        if known.has(feature) and known.sub_group == LANES and shape in queue.facts["matrixShapes"]:
+            with suppress(PluginError):  # A driver that cannot build this still runs other kernels.
+                known = _with_fragments(known, dtype, run)
+    log("info", "vulkan", device=str(queue.device), native=sorted(passed), matrices=known.fragments)
     return known
+
+
+def _with_fragments(known: Abilities, dtype: DType, run: Callable[..., None]) -> Abilities:
+    """The same with fragments of a dtype, if its products come out right."""
+    hoped, out = (
+        replace(known, fragments=(*known.fragments, dtype.name)),
+        np.zeros(SIDE**2, float32),
+    )
+    if not known.fragments:
+        numbered = np.concatenate([np.arange(SIDE**2), np.eye(SIDE).ravel()])
+        run(_held, hoped, numbered.astype(dtype), out)
+        held = out.reshape(-1, len(PLACES))[:3].tolist()
+        wanted = [row * SIDE + column for row, column in PLACES]
+        if any(set(own) != set(wanted) for own in held):
+            return known
+        hoped = replace(hoped, orders=tuple([tuple(map(own.index, wanted)) for own in held]))
+    a, b = x = np.random.default_rng(0).integers(-4, 5, (2, SIDE, SIDE))
+    run(_multiplied, hoped, x.astype(dtype), out)
+    return hoped if np.array_equal(out, (a @ b.T @ b + a.T @ b @ a.T).ravel()) else known
 
 
 def _fused(x: Pointer) -> None:
@@ -102,21 +123,38 @@ def _converted(halves: Pointer, floats: Pointer) -> None:
         floats[16 + k] = floats[k].astype(float16).astype(float32)
 
 
+def _staged(x: Pointer) -> Staged:
+    """Two matrices, one below the other."""
+    staged = Staged(lang.shared(x.dtype, staged_size(2 * SIDE, SIDE)), 2 * SIDE, SIDE)
+    staged.fill(strided(x, SIDE), 2 * SIDE, SIDE)
+    lang.await_copies()
+    return staged
+
+
+def _held(x: Pointer, out: Pointer) -> None:
+    """The first work-item's elements of a matrix as either operand, and times the identity."""
+    staged = _staged(x)
+    left, right = [staged.fragment(0, 0, 0, right=right) for right in (False, True)]
+    sums = fragments.multiply_add(left, staged.fragment(0, SIDE, 0, right=True), fragments.zeros())
+    halves = [word >> shift for word in (*left.words, *right.words) for shift in (0, 16)]
+    if lang.local_id() == 0:
+        for k, value in enumerate([half.astype(uint16).view(x.dtype) for half in halves] + sums):
+            out[k] = value
+
+
 def _multiplied(x: Pointer, out: Pointer) -> None:
     """Each way to load an operand, and sums that become one."""
-    memory, own, pitch = lang.shared(float16, 32 * 24), lang.local_id(), 24
-    for skip in 0, 8:
-        (memory + own * pitch + skip).start_copy(x + own * 16 + skip)
-    lang.await_copies()
-    a, a_transposed = [fragments.load(memory, pitch, transposed=t) for t in (False, True)]
-    b, b_transposed = [
-        fragments.load(memory, pitch, 16 * pitch, right=True, transposed=t) for t in (False, True)
-    ]
-    first = fragments.rounded(fragments.multiply_add(a, b, fragments.zeros()), float16)
+    staged = _staged(x)
+    a, a_transposed = [staged.fragment(0, 0, 0, transposed=t) for t in (False, True)]
+    b = staged.fragment(0, SIDE, 0, right=True)
+    b_transposed = staged.fragment(0, 0, SIDE, right=True, transposed=True)
+    first = fragments.rounded(fragments.multiply_add(a, b, fragments.zeros()), x.dtype)
     sums = fragments.multiply_add(first, b_transposed, fragments.zeros())
-    sums, (row, column) = fragments.multiply_add(a_transposed, b, sums), fragments.corner()
-    for (down, across), value in zip(fragments.PLACES, sums, strict=True):
-        out[(row + down) * 16 + column + across] = value
+    # As a right operand too, computed sums must be in the right order.
+    sums = fragments.multiply_add(a_transposed, first, sums)
+    row, column = fragments.corner()
+    for (down, across), value in zip(PLACES, sums, strict=True):
+        out[(row + down) * SIDE + column + across] = value
 
 
 def _run(queue: Queue, function: Function, *arrays: HostArray) -> None:

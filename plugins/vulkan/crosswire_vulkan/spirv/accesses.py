@@ -6,14 +6,16 @@ which are then taken apart, or else one or two bytes. A device that cannot store
 atomic updates of the word around them.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from crosswire.errors import UnsupportedError
 from crosswire.lang import ir
+from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import uint32, uint64
 from crosswire_vulkan.spirv.arithmetic import Arithmetic
-from crosswire_vulkan.spirv.module import DEVICE, U32, U64, WORKGROUP, Code, type_of
+from crosswire_vulkan.spirv.module import BOOL, DEVICE, U32, U64, WORKGROUP, Code, type_of
 
 _KINDS = {1: "%u8", 2: "%u16", 4: U32, 8: "%u32x2", 16: "%u32x4"}
 """By the bytes of an access."""
@@ -72,6 +74,32 @@ class Accesses:
         if place.array:
             return self._code.say("Store", self._element(place, dtype), *values)
         return self._store(place, len(values) * dtype.itemsize, self._packed(values, dtype))
+
+    def start_copy(self, target: Place, source: Place, nbytes: str) -> Callable[[], None]:
+        """Loads a vector, or else takes zeros, and gives what stores that in shared memory.
+
+        The store waits for the load, so it should come late. That may be after the branch that has
+        the load, so its operands are variables.
+        """
+        code, zero, nowhere = self._code, self._constant(0), self._constant(-1)
+        start = code.variable(U32, "target", nowhere)
+        words = [code.variable(U32, "copied") for _ in range(VECTOR_BYTES // 4)]
+
+        def keep(values: list[str]) -> None:
+            for word, value in zip(words, values, strict=True):
+                code.say("Store", word, value)
+
+        def finish() -> None:
+            place = target._replace(start=self._emit("Load", U32, start))
+            with code.when(self._emit("INotEqual", BOOL, place.start, nowhere)):
+                self._store(place, VECTOR_BYTES, [self._emit("Load", U32, x) for x in words])
+            code.say("Store", start, nowhere)
+
+        code.say("Store", start, target.start)
+        keep([zero] * len(words))
+        with code.when(self._emit("INotEqual", BOOL, nbytes, zero)):
+            keep(self._load(source, VECTOR_BYTES))
+        return finish
 
     def atomic(self, name: str, place: Place, dtype: DType, *values: str) -> str:
         kind, is_global = type_of(dtype), place.space == "global"

@@ -15,7 +15,7 @@ _OPCODES = _table("""
     Extension=10 ExtInstImport=11 ExtInst=12 MemoryModel=14 EntryPoint=15 ExecutionMode=16
     Capability=17 TypeVoid=19 TypeBool=20 TypeInt=21 TypeFloat=22 TypeVector=23 TypeArray=28
     TypeStruct=30 TypePointer=32 TypeFunction=33 ConstantTrue=41 ConstantFalse=42 Constant=43
-    ConstantNull=46 Function=54 FunctionParameter=55 FunctionEnd=56 FunctionCall=57
+    Function=54 FunctionParameter=55 FunctionEnd=56 FunctionCall=57
     Variable=59 Load=61 Store=62 AccessChain=65 Decorate=71 MemberDecorate=72
     CompositeConstruct=80 CompositeExtract=81 CompositeInsert=82 ConvertFToU=109
     ConvertFToS=110 ConvertSToF=111 ConvertUToF=112 UConvert=113 SConvert=114 FConvert=115
@@ -44,6 +44,7 @@ _CAPABILITIES = _table("""
     StorageBuffer8BitAccess=4448 DenormPreserve=4464 SignedZeroInfNanPreserve=4466
     RoundingModeRTE=4467 VulkanMemoryModel=5345 VulkanMemoryModelDeviceScope=5346
     PhysicalStorageBufferAddresses=5347 DotProductInput4x8BitPacked=6018 DotProduct=6019
+    BFloat16TypeKHR=5116 BFloat16CooperativeMatrixKHR=5118
     CooperativeMatrixKHR=6022 AtomicFloat32AddEXT=6033 AtomicFloat64AddEXT=6034
 """)
 _WORDS = _table("""
@@ -54,7 +55,7 @@ _WORDS = _table("""
     LocalInvocationIndex=29 SubgroupId=40 SubgroupLocalInvocationId=41 None=0 Inline=1
     Unroll=1 DontUnroll=2 Aligned=2 NonPrivatePointer=32 PackedVectorFormat4x8Bit=0
     RoundEven=2 Trunc=3 FAbs=4 Floor=8 Ceil=9 Exp2=29 Sqrt=31 InverseSqrt=32 UMin=38 SMin=39
-    UMax=41 SMax=42 Fma=50 FindUMsb=75 NMin=79 NMax=80
+    UMax=41 SMax=42 Fma=50 FindUMsb=75 NMin=79 NMax=80 BFloat16KHR=0
 """)
 _FORMATS = {"%u32": "I", "%u64": "Q", "%f32": "f", "%f64": "d"}
 

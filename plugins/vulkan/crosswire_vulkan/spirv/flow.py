@@ -6,6 +6,7 @@ further out sets a flag, which is tested after each loop on the way there.
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -41,6 +42,8 @@ class Flow(ABC):
         self.results: dict[ir.Node, Any] = {}
         self.outermost: set[ir.Block] = set()
         """The blocks whose exits return."""
+        self.postponed: list[Callable[[], None]] = []
+        """What is written late: ahead of ``await_copies`` or an exit, or as a pass ends."""
         self._open: list[_Open] = []
 
     @abstractmethod
@@ -54,14 +57,24 @@ class Flow(ABC):
             return self.code.emit("Load", type_of(node.dtype), self.results[node])
         return self.results[node]
 
-    def body(self, body: ir.Body) -> bool:
+    def body(self, body: ir.Body, is_arm: bool = False) -> bool:
+        first = len(self.postponed)
         for statement in body:
+            if self.postponed[first:] and any(map(_is_deadline, ir.walk([statement]))):
+                self._catch_up(first)
             self.code.hint = _identifier(getattr(statement, "name", ""))
             if isinstance(statement, ir.Operation | ir.Buffer):
                 self.results[statement] = self.operation(statement)
             elif not getattr(self, f"_{type(statement).__name__.lower()}")(statement):
                 return False
+        if not is_arm:
+            self._catch_up(first)
         return True
+
+    def _catch_up(self, first: int) -> None:
+        for write in self.postponed[first:]:
+            write()
+        del self.postponed[first:]
 
     def _variable(self, variable: ir.Variable, first: str = "") -> bool:
         self.results[variable] = own = self.code.variable(type_of(variable.dtype))
@@ -87,7 +100,7 @@ class Flow(ABC):
         for label, arm in zip(labels, arms, strict=True):
             if label != merge:
                 code.label(label)
-                if self.body(arm):
+                if self.body(arm, is_arm=True):
                     code.say("Branch", merge)
                     goes_on = True
         code.label(merge)
@@ -147,12 +160,8 @@ class Flow(ABC):
             code.say("Branch", header)
         code.label(merge)
         for outer, is_again in own.crossing:
-            is_set = code.emit("Load", BOOL, self._flag(outer, is_again))
-            code.say("SelectionMerge", after := code.fresh("merge"), "None")
-            code.say("BranchConditional", is_set, leaving := code.fresh("then"), after)
-            code.label(leaving)
-            self._exit(ir.Exit(outer, is_again))
-            code.label(after)
+            with code.when(code.emit("Load", BOOL, self._flag(outer, is_again))):
+                self._exit(ir.Exit(outer, is_again))
         return True
 
     def _has_passes(self, counted: ir.Range, passes: int) -> str:
@@ -191,6 +200,10 @@ class Flow(ABC):
         if again not in flags:
             flags[again] = self.code.variable(BOOL, "leaving")
         return flags[again]
+
+
+def _is_deadline(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Exit) or getattr(statement, "op", "") == "await_copies"
 
 
 def _is_left(target: ir.Block | ir.Loop) -> bool:

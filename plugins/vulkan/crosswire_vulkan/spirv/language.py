@@ -14,7 +14,8 @@ _ATOMICS = "add", "min", "max", "or", "exchange", "compare_exchange"
 _DOTS = "shaderIntegerDotProduct integerDotProduct4x8BitPacked{}Accelerated"
 # The optional ops, by the features that they need.
 _OPTIONAL = {
-    "": [f"approximate_{name}.float32" for name in ("divide", "reciprocal", "rsqrt", "exp2")]
+    "": ["start_copy", "await_copies"]
+    + [f"approximate_{name}.float32" for name in ("divide", "reciprocal", "rsqrt", "exp2")]
     + [f"atomic_{name}.{sign}int32" for name in _ATOMICS for sign in ("", "u")],
     "shaderBufferInt64Atomics": [f"atomic_{n}.{sign}int64" for n in _ATOMICS for sign in ("", "u")],
     "shaderBufferFloat32AtomicAdd": ["atomic_add.float32"],
@@ -22,7 +23,6 @@ _OPTIONAL = {
     _DOTS.format("Signed"): ["dot4"],
     _DOTS.format("MixedSignedness"): ["mixed_dot4"],
 }
-_FRAGMENTS = ["load_pitched_fragment", "multiply_float16_fragments", "pair_float16"]
 
 
 class Spirv:
@@ -33,10 +33,13 @@ class Spirv:
         optional = [
             op for need, ops in _OPTIONAL.items() if abilities.has(*need.split()) for op in ops
         ]
+        if abilities.fragments:
+            optional += ["load_pitched_fragment", "pair_float16"]
+            optional += [f"multiply_{name}_fragments" for name in abilities.fragments]
         self.target = ir.Target(
             abilities.sub_group,
             abilities.has("shaderFloat64"),
-            frozenset(optional + _FRAGMENTS * abilities.fragments),
+            frozenset(optional),
             abilities.fast_float64,
         )
         self.identity = f"{abilities} {_own_code()}"

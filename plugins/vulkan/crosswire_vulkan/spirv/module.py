@@ -6,11 +6,14 @@ bits is held in 32, extended by its sign, so arithmetic needs no narrow types fr
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from crosswire.lang.fragments import PLACES
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import uint32
 
@@ -21,7 +24,9 @@ DEVICE, WORKGROUP, SUB_GROUP = 1, 2, 3
 _SCALARS = {"%void": "OpTypeVoid", BOOL: "OpTypeBool"}
 _SCALARS |= {f"%u{bits}": f"OpTypeInt {bits} 0" for bits in (8, 16, 32, 64)}
 _SCALARS |= {f"%f{bits}": f"OpTypeFloat {bits}" for bits in (16, 32, 64)}
+_SCALARS["%bf16"] = "OpTypeFloat 16 BFloat16KHR"
 _CAPABILITIES = {"%u8": "Int8", "%u16": "Int16", "%f16": "Float16", "%f64": "Float64"}
+_CAPABILITIES["%bf16"] = "BFloat16TypeKHR"
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,10 @@ class Abilities:
     sub_group: int
     native: frozenset[str]
     """The ops, as ``name.dtype``, that the driver gets right although Vulkan does not ask it to."""
-    fragments: bool = False
+    fragments: tuple[str, ...] = ()
+    """The dtypes that cooperative matrices multiply."""
+    orders: tuple[tuple[int, ...], ...] = (tuple(range(len(PLACES))),) * 3
+    """For a left operand, a right one and sums: the element of a matrix at each of `PLACES`."""
     fast_float64: bool = False
     unrolls: bool = True
     """Whether loops are written out as a kernel asks, which only slows a CPU's compiler."""
@@ -87,7 +95,7 @@ class Module:
             self.require(_CAPABILITIES[name])
         if name in _SCALARS:
             self.declarations[name] = _SCALARS[name]
-        elif vector := re.fullmatch(r"(%[uf]\d+)x(\d)", name):
+        elif vector := re.fullmatch(r"(%[a-z]+\d+)x(\d)", name):
             self.declare(name, f"OpTypeVector {vector[1]} {vector[2]}")
         return name
 
@@ -146,11 +154,21 @@ class Code:
     def label(self, name: str) -> None:
         self.lines.append(f"{name} = OpLabel")
 
-    def variable(self, kind: str, hint: str = "") -> str:
-        name = self.fresh(hint)
-        self.variables.append(
-            f"{name} = OpVariable {self.module.pointer('Function', kind)} Function"
-        )
+    @contextmanager
+    def when(self, test: str) -> Iterator[None]:
+        """What is written in the block runs only if the test holds."""
+        then, merge = self.fresh("then"), self.fresh("merge")
+        self.say("SelectionMerge", merge, "None")
+        self.say("BranchConditional", test, then, merge)
+        self.label(then)
+        yield
+        if not self.lines[-1].startswith(("OpBranch", "OpReturn")):
+            self.say("Branch", merge)
+        self.label(merge)
+
+    def variable(self, kind: str, hint: str = "", first: str = "") -> str:
+        name, pointer = self.fresh(hint), self.module.pointer("Function", kind)
+        self.variables.append(f"{name} = OpVariable {pointer} Function {first}")
         return name
 
     def built_in(self, name: str, kind: str = U32) -> str:

@@ -9,11 +9,12 @@ from crosswire.gpu import Source
 from crosswire.lang import ir
 from crosswire.lang.render import layout
 from crosswire.plugin import DType
-from crosswire.plugin.dtypes import uint32, uint64
+from crosswire.plugin.dtypes import bfloat16, float16, uint32, uint64
 from crosswire.plugin.layout import round_up
-from crosswire_vulkan.spirv import arguments, matrices
+from crosswire_vulkan.spirv import arguments
 from crosswire_vulkan.spirv.accesses import Accesses, Place
 from crosswire_vulkan.spirv.flow import Flow
+from crosswire_vulkan.spirv.matrices import Matrices
 from crosswire_vulkan.spirv.module import (
     SUB_GROUP,
     U32,
@@ -91,6 +92,7 @@ class Kernel(_Function):
         self._accesses = Accesses(
             self.code, self.arithmetic, self._shared_bytes, bool(self._ordering)
         )
+        self._matrices = Matrices(self.code, self._accesses)
         self._sums: dict[ir.Node, tuple[str, int]] = {}
         """Integers that are another plus a constant."""
         self._factors: dict[ir.Node, list[str]] = {}
@@ -272,11 +274,23 @@ class Kernel(_Function):
         votes = code.emit("GroupNonUniformBallot", "%u32x4", code.constant(SUB_GROUP), test)
         return code.parts(U32, votes, 1)[0]
 
-    def _op_load_pitched_fragment(self, node: ir.Operation, first: ir.Node, *how: Any) -> list[str]:
-        return matrices.load(self.code, self._accesses, self.value(first), *[x.value for x in how])
+    def _op_load_pitched_fragment(
+        self, node: ir.Operation, first: ir.Node, like: ir.Node, *how: Any
+    ) -> list[str]:
+        return self._matrices.load(self.value(first), like.dtype, *[x.value for x in how])
 
     def _op_multiply_float16_fragments(self, node: ir.Operation, *args: ir.Node) -> list[str]:
-        return matrices.multiply(self.code, *map(self.value, args))
+        return self._matrices.multiply(float16, *map(self.value, args))
+
+    def _op_multiply_bfloat16_fragments(self, node: ir.Operation, *args: ir.Node) -> list[str]:
+        return self._matrices.multiply(bfloat16, *map(self.value, args))
+
+    def _op_await_copies(self, node: ir.Operation) -> None:
+        """`Flow` has written their stores by now."""
+
+    def _op_start_copy(self, node: ir.Operation, *args: ir.Node) -> None:
+        target, address, nbytes = map(self.value, args)
+        self.postponed.append(self._accesses.start_copy(target, Place("global", address), nbytes))
 
 
 def _writes(statement: ir.Statement) -> bool:
