@@ -6,6 +6,11 @@ from pathlib import Path
 
 from crosswire.bench.timing import Row
 
+BESIDE_CUDA = ("opencl", "vulkan")
+"""These backends have no peers, and are compared with cuda's figures for the same card."""
+LONG_SECONDS = 50e-6
+"""In a shorter case, the cost of the call would decide that comparison."""
+
 
 @dataclass
 class Table:

@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import shlex
 import subprocess
 import sys
 import time
@@ -13,16 +14,19 @@ from importlib import import_module
 from pathlib import Path
 
 import figures
+import launches
 
 from crosswire.bench import cliffs, functions, peers, programs, report, workloads
+from crosswire.bench.race import race
 from crosswire.bench.suite import running
 from crosswire.bench.timing import OURS, Row
 from crosswire.cli import bench
 from crosswire.plugin import Device
 
-DASK = "dask/sum"
+DASK, LAUNCHES = "dask/sum", "basics/launches"
 SET_ASIDE = "set-aside/all"
 """It is measured only when it is named."""
+WARMED = ("cliffs/", "workloads/", "basics/matmul")
 FIRST = ("cliffs/", "suite/", "workloads/matmul32", "workloads/add")
 """The README's table needs these, so they come before a time limit can cut the run short."""
 
@@ -39,9 +43,15 @@ def commands(device: Device, seed: int, count: int) -> dict[str, list[str]]:
         SET_ASIDE: ["set-aside"],
         **({DASK: []} if device.backend == "cpu" else {}),
     }
-    if device.backend == "opencl":  # It is compared with cuda's figures for the same card.
-        parts = "cliffs/", "suite/"
-        return {k: [*line, "--peers", "none"] for k, line in found.items() if k.startswith(parts)}
+    alone = ["--peers", "none"]
+    basics = {
+        "basics/matmul": ["matmul32", "matmul", "--match", "4096, 4096", *alone],
+        LAUNCHES: [],
+    }
+    if device.backend in figures.BESIDE_CUDA:
+        parts = "suite/", "cliffs/"
+        return basics | {key: line + alone for key, line in found.items() if key.startswith(parts)}
+    found |= basics if device.backend == "cuda" else {}
     return {key: found[key] for key in sorted(found, key=lambda key: not key.startswith(FIRST))}
 
 
@@ -53,7 +63,7 @@ def warm(device: Device, chosen: dict[str, list[str]], processes: int) -> None:
     """
     if suites := [running.Selection(name) for name in running.NAMES if f"{name}/all" in chosen]:
         running.warm(suites, device, processes)
-    lines = [line for key, line in chosen.items() if key.startswith(("cliffs/", "workloads/"))]
+    lines = [line for key, line in chosen.items() if key.startswith(WARMED)]
     if "functions/all" in chosen:
         names = list(functions.RECIPES)
         lines += [["--all", *names[i::processes]] for i in range(min(processes, len(names)))]
@@ -66,7 +76,10 @@ def warm(device: Device, chosen: dict[str, list[str]], processes: int) -> None:
         list(runs)
 
 
-def _rows(device: Device, key: str, line: Sequence[str]) -> Iterator[Row]:
+def _rows(device: Device, key: str, line: Sequence[str], short: set[str]) -> Iterator[Row]:
+    if key == LAUNCHES:
+        yield from launches.rows(device)
+        return
     if key == DASK:
         import dask_sum
 
@@ -74,13 +87,30 @@ def _rows(device: Device, key: str, line: Sequence[str]) -> Iterator[Row]:
         return
     parser = argparse.ArgumentParser()
     bench.add_arguments(parser)
-    for _, rows in bench.groups(parser.parse_args(line), device):
+    args = parser.parse_args(line)
+    if short and key.startswith("cliffs/"):
+        drawn = cliffs.drawn(args.random, args.count, device, *args.names)
+        ours = peers.contestants(device, (OURS,))
+        yield from (race(case, ours) for case in drawn if case.label not in short)
+        return
+    for _, rows in bench.groups(args, device):
         yield from rows
 
 
-def _table(device: Device, key: str, line: Sequence[str], deadline: float) -> figures.Table:
+def _short(device: Device, file: Path) -> set[str]:
+    """The cases that are left out, as cuda's figures show them to be too short for a comparison."""
+    stored = file.with_stem("cuda")
+    if device.backend not in figures.BESIDE_CUDA or not stored.exists():
+        return set()
+    rows = [row for table in figures.read(stored).values() for row in table.rows]
+    return {row.label for row in rows if row.seconds.get(OURS, 1) < figures.LONG_SECONDS / 2}
+
+
+def _table(
+    device: Device, key: str, line: Sequence[str], deadline: float, short: set[str]
+) -> figures.Table:
     rows = []
-    for row in _rows(device, key, line):
+    for row in _rows(device, key, line, short):
         print(report.line(row), flush=True)
         rows.append(row)
         if time.monotonic() > deadline:
@@ -89,9 +119,11 @@ def _table(device: Device, key: str, line: Sequence[str], deadline: float) -> fi
     if any("numba" in row.seconds for row in rows):
         modules = dict.fromkeys(["crosswire", "numba"])
     versions = [f"{name} {import_module(name).__version__}" for name in modules]
-    command = f"crosswire bench {' '.join(line)} --device {device.backend}"
+    command = f"crosswire bench {shlex.join(line)} --device {device.backend}"
+    scripts = {DASK: "python benchmarks/dask_sum.py"}
+    scripts[LAUNCHES] = f"python benchmarks/launches.py {device.backend}"
     return figures.Table(
-        "python benchmarks/dask_sum.py" if key == DASK else command,
+        scripts.get(key, command),
         datetime.date.today().isoformat(),
         f"{device.info.name}, {device.info.compute_units} compute units; {device.info.driver}",
         ", ".join(versions),
@@ -108,7 +140,7 @@ def measure(device: Device, chosen: dict[str, list[str]], file: Path, deadline: 
             continue
         print(report.heading(f"{device}: {key}"), flush=True)
         try:
-            table = _table(device, key, line, deadline)
+            table = _table(device, key, line, deadline, _short(device, file))
         except TimeoutError:
             faults.append(f"{device} {key}: out of time")
         except Exception as error:  # The other tables are still worth having.

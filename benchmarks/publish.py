@@ -62,7 +62,7 @@ def main() -> int:
 
     command = commands.add_parser("measure", help="time parts, into a JSON file for each backend")
     command.set_defaults(run=measure)
-    parts = "cliffs, workloads, programs, functions, suite, set-aside, dask, or one table"
+    parts = "cliffs, workloads, programs, functions, suite, set-aside, dask, basics, or one table"
     command.add_argument("parts", nargs="*", help=f"{parts} (default: all but set-aside)")
     command.add_argument("--out", type=Path, default=ROOT / RESULTS, metavar="FOLDER")
     command.add_argument("--seed", type=int, default=2030, help="of the random cases")

@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from figures import Table, Tables
+from figures import BESIDE_CUDA, LONG_SECONDS, Table, Tables
 from matplotlib import pyplot, rc_context
 
 from crosswire.bench import cliffs, functions, peers, programs, report, workloads
 from crosswire.bench.timing import OURS, Row, geometric_mean
 
 WORST_SHOWN = 5
-LONG_SECONDS = 50e-6
 BACKENDS = ("cuda", "cpu", "sycl")
-STORED = (*BACKENDS, "opencl")
+STORED = (*BACKENDS, *BESIDE_CUDA)
 FAMILIES = {
     "add": "Addition",
     "sum": "The `sum` sweep",
@@ -165,20 +164,28 @@ def _of_suite(tables: Tables, backend: str) -> list[str]:
 
 
 def _beside_cuda(own: Tables, cuda: Tables) -> str:
-    """The cases that are long enough for the device's time to decide."""
+    """The basics, and the other cases that are long enough for the device's time to decide."""
     families, titles = {}, {f"cliffs/{name}": title for name, title in DRAWN_FAMILIES.items()}
+    basics = []
     for key, table in own.items():
-        others = {row.label: row.seconds.get(OURS, 0) for row in cuda[key].rows}
+        theirs = cuda[key].rows if key in cuda else []
+        others = {row.label: row.seconds.get(OURS, 0) for row in theirs}
         rows = [
             replace(row, seconds=row.seconds | {"cuda": others[row.label]})
             for row in table.rows
-            if min(others[row.label], row.seconds.get(OURS, 1)) > LONG_SECONDS
+            if row.label in others
         ]
-        families |= {key: replace(table, rows=rows)} if rows else {}
+        if key.startswith("basics/"):
+            basics += rows
+        elif rows := [row for row in rows if min(row.seconds.values()) > LONG_SECONDS]:
+            families[key] = replace(table, rows=rows)
     worst = sorted(_all_rows(families.values()), key=lambda row: row.speedup or 0)[:WORST_SHOWN]
-    head = _provenance({key.split("/")[1]: table for key, table in own.items()})
+    head = _provenance({key.split("/")[1] if key in titles else key: own[key] for key in own})
     means = _families(families, titles | {"suite/all": "Programs under `jit`"})
-    return "\n\n".join([head, means, "The worst:", _cases(worst, "On `cuda`")])
+    paragraphs = [head, means, "The worst:", _cases(worst, "On `cuda`")]
+    if basics:
+        paragraphs += ["Large products, and the cost of a call:", _cases(basics, "On `cuda`")]
+    return "\n\n".join(paragraphs)
 
 
 PARTS: dict[str, tuple[Sequence[str], Callable[[Tables, str], list[str]]]] = {
@@ -242,8 +249,9 @@ def _fill(page: Path, marker: str, body: str) -> None:
 def write(root: Path, stored: dict[str, Tables]) -> None:
     """Rewrite the README's table, and each part of the manual that has stored figures."""
     _fill(root / "README.md", "summary", _summary(stored))
-    if own := stored.get("opencl"):
-        _fill(root / "docs" / "performance.md", "opencl", _beside_cuda(own, stored["cuda"]))
+    for backend in filter(stored.__contains__, BESIDE_CUDA):
+        body = _beside_cuda(stored[backend], stored["cuda"])
+        _fill(root / "docs" / "performance.md", backend, body)
     for backend in filter(stored.__contains__, BACKENDS):
         everything = stored[backend]
         if sweep := everything.get("workloads/sum"):

@@ -64,3 +64,17 @@ def test_the_readme_gives_each_familys_mean_over_the_best_peer_and_its_worst_cas
 
 def test_an_unknown_part_is_a_clear_error():
     assert "no part 'clifs'" in publish("measure", "clifs", "--device", "reference").stderr
+
+
+def test_a_bare_driver_is_set_beside_cuda_in_long_cases_and_in_the_basics(pages):
+    for backend, scale in ("cuda", 1), ("vulkan", 2):
+        tables = {}
+        for key, times in {"cliffs/nn": (1e-6, 1e-3), "basics/launches": (2e-6,)}.items():
+            facts = dict.fromkeys(["command", "date", "hardware", "versions"], "")
+            rows = [{"label": f"{t:.0e}", "seconds": {"crosswire": t * scale}} for t in times]
+            tables[key] = facts | {"rows": [{"workload": "", "device": ""} | row for row in rows]}
+        (pages / f"{backend}.json").write_text(json.dumps(tables))
+    assert publish("write", *pages.glob("*.json"), "--root", pages).returncode == 0
+    section = (pages / "docs/performance.md").read_text().partition("<!-- vulkan -->")[2]
+    assert "| Softmax and norms | 1 | 1 | 0.50× | 0.50× | 0.50× |" in section
+    assert "| 2e-06 | 4 | cuda 2 | 0.50× |" in section
