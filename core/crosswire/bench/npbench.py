@@ -1,7 +1,7 @@
-"""NPBench's NumPy programs, with only their import changed, beside NumPy.
+"""NPBench's NumPy programs, with only their import changed, beside NumPy or its ports.
 
 The suite is https://github.com/spcl/npbench. Each program has a description in ``bench_info``, a
-module that makes its inputs, and a module with the program itself.
+module that makes its inputs, a module with the program itself, and its authors' ports.
 """
 
 import json
@@ -9,14 +9,18 @@ import re
 import runpy
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from copy import deepcopy
+from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
-from crosswire.bench.timing import OURS, Row, settle
+from crosswire.bench import peers
+from crosswire.bench.peers import Library
+from crosswire.bench.timing import OURS, Function, Row, settle
 from crosswire.errors import CrosswireError
 from crosswire.plugin import Device
 
@@ -26,9 +30,14 @@ ELEMENT_LOOPS = ("crc16", "nussinov", "seidel_2d")
 CHAOTIC = ("nbody",)
 """One changed bit of an input changes all digits of the arguments that these update. Of these
 programs only the results are compared, which is all that NPBench itself compares."""
+PORTS = ("cupy", "jax.jit")
+"""The peers on a GPU that they can use. Elsewhere NumPy is the peer."""
 FEWEST_RUNS, MOST_RUNS = 2, 5
 ENOUGH_SECONDS = 1.0
 """After its first run, a program runs again until it has had this long."""
+
+Runner = Callable[[], tuple[float, list[Any]]]
+"""Calls a program on new copies of its inputs. Gives the seconds, and the results and arguments."""
 
 _IMPORT = re.compile(r"^import numpy as np$", re.MULTILINE)
 
@@ -54,69 +63,105 @@ class Program:
             values |= zip(wanted, made if len(wanted) > 1 else [made], strict=True)
         self._arguments = [values[key] for key in self.info["input_args"]]
 
-    def function(self, module: str) -> Callable[..., Any]:
-        """The program, with ``np`` standing for this module."""
-        path, scope = Path(f"{self._stem}_numpy.py"), {"__name__": "npbench_program"}
-        exec(compile(_IMPORT.sub(f"import {module} as np", path.read_text()), path, "exec"), scope)
+    def _path(self, library: Library) -> Path:
+        return Path(f"{self._stem}_{'numpy' if library.name == OURS else library.module}.py")
+
+    def has_port(self, library: Library) -> bool:
+        return self._path(library).exists()
+
+    def function(self, library: Library) -> Function:
+        """The library's port. Crosswire gets NumPy's program with another import."""
+        path, is_ours = self._path(library), library.name == OURS
+        source, scope = path.read_text(), {"__name__": "npbench_program"}
+        source = _IMPORT.sub("import crosswire.numpy as np", source) if is_ours else source
+        exec(compile(source, path, "exec"), scope)
         return scope[self.info["func_name"]]  # type: ignore[return-value]
 
-    def run(self, function: Callable[..., Any], device: Device | None) -> tuple[float, list[Any]]:
-        """The seconds of one call on new copies of the inputs, and its results and arguments."""
-        put: Any = np.array if device is None else lambda x: cw.asarray(x, copy=True)
-        args = [put(x) if isinstance(x, np.ndarray) else x for x in self._arguments]
-        wait = bool if device is None else partial(cw.synchronize, device)
-        wait()
-        start = time.perf_counter()
-        result = function(*args)
-        wait()
-        seconds = time.perf_counter() - start
-        results = [*result] if isinstance(result, tuple | list) else [result]
-        return seconds, [x for x in (*results, *args * self._stable) if x is not None]
+    def runner(self, function: Function, library: Library) -> Runner:
+        placed = [library.put(x) if isinstance(x, np.ndarray) else x for x in self._arguments]
+        # JAX's arrays cannot change, so its ports return all that they compute.
+        updates = self._stable and library.has_views
 
-    def timed(self, function: Callable[..., Any], device: Device | None) -> tuple[float, list[Any]]:
-        """The best time of some runs, and the values of the first and the last one on the host.
+        def run() -> tuple[float, list[Any]]:
+            args = [x.copy() if _is_array(x) else x for x in placed]
+            library.wait(args)
+            start = time.perf_counter()
+            library.wait(result := function(*args))
+            seconds = time.perf_counter() - start
+            results = [*result] if isinstance(result, tuple | list) else [result]
+            return seconds, [x for x in (*results, *args * updates) if x is not None]
 
-        `jit` may run Python in the first, and replay a plan in the last.
-        """
-        settle()
-        first, values = self.run(function, device)
-        kept = _on_the_host(values)
-        times: list[float] = []
-        while len(times) < (MOST_RUNS if sum(times) < ENOUGH_SECONDS else FEWEST_RUNS):
-            values.clear()
-            seconds, values = self.run(function, device)
-            times.append(seconds)
-        return min(first, *times), kept + _on_the_host(values)
+        return run
 
-    def error(self, ours: Sequence[Any], theirs: Sequence[Any]) -> float:
+    def error(self, library: Library, values: Sequence[Any], expected: Sequence[Any]) -> float:
         """The greatest relative error in norm, of the values that NPBench finds not close."""
-        rtol, atol, errors = self.info.get("rtol", 1e-5), self.info.get("atol", 1e-8), [0.0]
-        for got, expected in zip(ours, theirs, strict=True):
-            if np.shape(got) != np.shape(expected):
-                return np.inf
-            if not np.allclose(expected, got, rtol, atol, equal_nan=True):
-                errors.append(float(np.linalg.norm(expected - got) / np.linalg.norm(expected)))
-        return float(np.max(errors))
+        fetched = [library.fetch(x) if _is_array(x) else x for x in values]
+        if library.has_views:
+            return float(np.max([0, *starmap(self._error, zip(fetched, expected, strict=True))]))
+        # Such a port returns its results and updated arguments in an order of its own.
+        return max(
+            (min(self._error(got, each) for each in expected) for got in fetched), default=np.inf
+        )
+
+    def _error(self, got: Any, expected: Any) -> float:
+        if np.shape(got) != np.shape(expected):
+            return np.inf
+        rtol, atol = self.info.get("rtol", 1e-5), self.info.get("atol", 1e-8)
+        if np.array_equal(expected, got) or np.allclose(expected, got, rtol, atol, equal_nan=True):
+            return 0.0
+        return float(np.linalg.norm(expected - got) / np.linalg.norm(expected))
 
 
-def _on_the_host(values: Sequence[Any]) -> list[Any]:
-    return [cw.to_numpy(x) if isinstance(x, cw.Array) else x for x in values]
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "ndim") and not isinstance(value, np.generic)
 
 
-def rows(folder: Path, chosen: Sequence[str], preset: str, device: Device) -> Iterator[Row]:
+def timed(run: Runner, check: Callable[[list[Any]], None]) -> float:
+    """The best time of some runs. The first and the last are checked.
+
+    `jit` may run Python in the first, and replay a plan in the last.
+    """
+    settle()
+    first, values = run()
+    check(values)
+    times: list[float] = []
+    while len(times) < (MOST_RUNS if sum(times) < ENOUGH_SECONDS else FEWEST_RUNS):
+        values.clear()
+        seconds, values = run()
+        times.append(seconds)
+    check(values)
+    return min(first, *times)
+
+
+def rows(
+    folder: Path, chosen: Sequence[str], preset: str, device: Device, only: tuple[str, ...] = ()
+) -> Iterator[Row]:
     """Two for each program: eager, and under `jit`. Nothing may leave the device."""
+    numpy = Library(device)
+    wanted = only or (PORTS if device.backend == "cuda" else (numpy.name,))
+    ours, *others = peers.contestants(device, wanted)
     for name in chosen:
         program = Program(folder, name, preset)
-        seconds, expected = program.timed(program.function("numpy"), None)
+        _, expected = program.runner(program.function(numpy), numpy)()
+        theirs = Row(name, name, str(device))
+        for peer in filter(program.has_port, others):
+            _enter(theirs, program, peer, program.function(peer), expected)
         for way, wrap in ("eager", lambda function: function), ("jit", cw.jit):
-            row = Row(name, f"{name}, {way}", str(device), {"numpy": seconds})
-            with row.attempt(OURS), cw.use(device), cw.fallback("error"):
-                ours, values = program.timed(wrap(program.function("crosswire.numpy")), device)
-                row.check(
-                    OURS, program.error(values, expected), program.info.get("norm_error", 1e-5)
-                )
-                row.seconds[OURS] = ours
+            row = replace(deepcopy(theirs), label=f"{name}, {way}")
+            with cw.use(device), cw.fallback("error"):
+                _enter(row, program, ours, wrap(program.function(ours)), expected)
             yield row
+
+
+def _enter(
+    row: Row, program: Program, library: Library, function: Function, expected: Sequence[Any]
+) -> None:
+    def check(values: list[Any]) -> None:
+        error = program.error(library, values, expected)
+        row.check(library.name, error, program.info.get("norm_error", 1e-5))
+
+    with row.attempt(library.name):
+        row.seconds[library.name] = timed(program.runner(function, library), check)
 
 
 def better(both: Sequence[Row]) -> list[Row]:

@@ -75,7 +75,8 @@ def groups(args: argparse.Namespace, device: Device) -> Iterator[tuple[str, Iter
     """The title and the rows of each table that these arguments ask for."""
     if args.npbench:
         chosen = [n for n in _checked(args.names, npbench.names(args.npbench)) if args.match in n]
-        yield f"NPBench {args.preset}", npbench.rows(args.npbench, chosen, args.preset, device)
+        rows = npbench.rows(args.npbench, chosen, args.preset, device, _peers(args.peers))
+        yield f"NPBench {args.preset}", rows
         return
     if args.all:
         chosen = [name for name in _checked(args.names, functions.RECIPES) if args.match in name]
