@@ -65,6 +65,7 @@ for _name, _value in vars(_numpy).items():
         _names[_name] = _value
 _names |= {name: getattr(_numpy, name) for name in _SHARED.split()}
 globals().update(_names)
+trust([ndarray, mgrid, ogrid, r_, c_])
 
 __all__ = ["c_", "fft", "flatiter", "lib", "linalg", "mgrid", "ndarray", "ogrid", "r_", "random"]
 __all__ += ["ufunc", "vectorize"]

@@ -1,6 +1,5 @@
 """A graph's way through the passes, and what runs the outcome."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,7 @@ from crosswire.plugin import Device
 from crosswire.runtime import policy
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
-from crosswire.schedule.graph import Graph
+from crosswire.schedule.graph import Graph, uncollected
 from crosswire.schedule.passes.fuse import Fusability, fuse
 from crosswire.schedule.passes.lower import has_kernels, inline, lower
 from crosswire.schedule.passes.merging import merged
@@ -24,19 +23,13 @@ from crosswire.schedule.running.replay import Replay
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """The passes make many objects and no cycles. Looking for those would double their time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        with EAGER.installed():
-            yield
-    finally:
-        if enabled:
-            gc.enable()
+    """Where the passes run."""
+    with uncollected(), EAGER.installed():
+        yield
 
 
 def optimize(graph: Graph, devices: Sequence[Device], once: bool = False) -> Graph:
-    """All passes, in order. ``once`` says that the graph is unlikely to run again."""
+    """All passes, in order. ``once`` says that the graph will not run often, for its length."""
     try:
         graph, fusable = simplify(graph), Fusability()
         if devices:

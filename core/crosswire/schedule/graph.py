@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -54,6 +57,16 @@ class Ref(NamedTuple):
     def narrowed(self) -> Ref:
         """The same elements, with length 1 on each axis that is broadcast."""
         return self if self.spec.contiguous else self.seen_as(narrowed(self.spec))
+
+    def is_apart_from(self, other: Ref) -> bool:
+        """Whether two views of a buffer plainly share no element, as two rows or two columns."""
+        a, b, distance = self.spec, other.spec, other.offset - self.offset
+        if a.itemsize != b.itemsize:
+            return False
+        if a.extent[1] < distance + b.extent[0] or distance + b.extent[1] < a.extent[0]:
+            return True
+        steps = [s for x in (a, b) for n, s in zip(x.shape, x.strides, strict=True) if n > 1]
+        return distance % (math.gcd(*steps) or 1) != 0
 
     def seen_as(self, spec: Spec) -> Ref:
         """Another view that starts at the same element."""
@@ -216,6 +229,19 @@ class Graph:
 
     def last_writes(self) -> dict[Buffer, int]:
         return {b: position for position, node in enumerate(self.nodes) for b in node.writes}
+
+
+@contextmanager
+def uncollected(wanted: bool = True) -> Iterator[None]:
+    """Graphs have many objects and no cycles. Looking for those would double the time of a pass."""
+    paused = wanted and gc.isenabled()
+    if paused:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if paused:
+            gc.enable()
 
 
 def rename(ref: Ref, names: dict[Buffer, Buffer]) -> Ref:

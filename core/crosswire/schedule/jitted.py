@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sys
 import weakref
@@ -25,6 +26,8 @@ from crosswire.schedule.deferring.sealing import Seal
 from crosswire.schedule.plan import Plan
 from crosswire.schedule.profile import Profiler
 from crosswire.schedule.recording.record import local
+from crosswire.schedule.recording.tracer import TooLong
+from crosswire.schedule.static.call import MOST_PROVEN_LAUNCHES, MOST_PROVEN_OPS
 from crosswire.schedule.static.data import Unprovable
 from crosswire.schedule.static.proof import Inlined, Proof
 from crosswire.schedule.static.traces import NO_KEYWORDS, Found, Key, Traces, key_of
@@ -65,7 +68,7 @@ class Jitted(Inlined, Generic[P, R]):
         self._idle: list[LiveRecord] = []
         self._has_direct = False
         self._credit, self._debt = FIRST_TRACES * TRACE_COST, 0
-        self._why = ""
+        self._why, self._most_ops = "", MOST_PROVEN_OPS
 
     @property
     def traces(self) -> int:
@@ -138,15 +141,20 @@ class Jitted(Inlined, Generic[P, R]):
         if self._wanted and not self._devices:
             self._devices += dict.fromkeys(map(selection.device, self._wanted))
         if self._static:
-            found = self._traces.trace(key, leaves, None)
+            found = self._traces.trace(key, leaves, None, math.inf)
         else:
             try:
                 proof = Proof(self._function, args, kwargs)
                 self._seal.offer(proof)
                 if proof.effect:
                     raise Unprovable(proof.effect)
-                found = self._traces.trace(key, leaves, proof)
+                found = self._traces.trace(key, leaves, proof, self._most_ops)
             except Exception as error:
+                if type(error) is TooLong and error.launches and self._most_ops == MOST_PROVEN_OPS:
+                    # A function that is called once never pays for so long a plan.
+                    self._most_ops = MOST_PROVEN_LAUNCHES
+                    self._why = f"{error}, and this is its first call"
+                    return None
                 self._credit = -self._debt
                 self._debt = min(4 * self._debt + TRACE_COST, MOST_DEBT)
                 # A proven function has done nothing yet. Running it raises any error of its own.

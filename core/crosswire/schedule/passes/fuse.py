@@ -287,4 +287,5 @@ def _may_write(joined: Region, feeding: Region, last: Member) -> bool:
     if len(joined.values) > 1 and not target.covers and target.spec.nbytes >= LARGE_PIECE:
         return False
     own = [x for x in joined.inputs if type(x) is Ref and x.buffer is target.buffer]
+    own = [x for x in own if not x.is_apart_from(target)]
     return not own or (own == [target] and joined.axis is None and len(joined.values) == 1)

@@ -36,6 +36,8 @@ class Tape:
         self.open = True
         self.values: list[Any] = []
         self._entries: list[_Entry] = []
+        self._known: dict[tuple[Any, ...], int] = {}
+        """The places of constants and of arithmetic, which a loop repeats at each turn."""
         self.draws: list[tuple[int, Callable[[], int]]] = []
 
     def argument(self, value: Any) -> TracedNumber:
@@ -57,7 +59,10 @@ class Tape:
     def place_of(self, x: Any) -> int:
         """The number of a traced float of this tape, or of a constant."""
         if type(x) is not TracedNumber:
-            return self._write(lambda: x, (), exact=False)
+            key = (type(x), repr(x)) if _is_number(x) else (id(x),)
+            if key not in self._known:
+                self._known[key] = self._write(lambda: x, (), exact=False)
+            return self._known[key]
         if x.tape is not self or not self.open:
             raise TraceError(
                 "a float argument was kept after its trace ended, where it would go stale: "
@@ -67,9 +72,13 @@ class Tape:
 
     def apply(self, function: Callable[..., Any], *args: Any, exact: bool = False) -> Any:
         """A traced float, or a plain value that the trace relies on from now on."""
-        place = self._write(function, tuple(map(self.place_of, args)), exact)
+        places = tuple(map(self.place_of, args))
+        if (known := self._known.get(key := (function, places, exact))) is not None:
+            return TracedNumber(self, known)
+        place = self._write(function, places, exact)
         if self._entries[-1].answer:
             return self.values[place]
+        self._known[key] = place
         if function is operator.pow:  # A power of a negative float may be complex.
             self._write(isinstance, (place, self.place_of(complex)), exact=True)
         return TracedNumber(self, place)

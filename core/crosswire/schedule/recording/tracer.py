@@ -31,6 +31,15 @@ class Traced(Recorded, Abstract):
         return super()._shown()
 
 
+class TooLong(TraceError):
+    """A trace has reached its limit of ops."""
+
+    def __init__(self, limit: float, launches: bool) -> None:
+        super().__init__(f"it has more than {limit:,} ops")
+        self.launches = launches
+        """Whether the op at the limit is a launch."""
+
+
 class Trace(Record):
     """Its inputs are the stand-ins, and then the roots of the real arrays that it has captured."""
 
@@ -64,7 +73,7 @@ class Trace(Record):
 
     def attend(self, signature: Signature, operands: Sequence[Any]) -> Any:
         if len(self.entries) >= self.attention:
-            raise TraceError(f"it has more than {self.attention:,} ops")
+            raise TooLong(self.attention, signature.launches)
         for position, check in signature.checks:
             check(operands[position])
         self.written.update([id(x._root) for x in signature.written(operands)])

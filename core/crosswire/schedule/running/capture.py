@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from crosswire.plugin import Device
 from crosswire.plugin.abilities import Launch, Replayable
-from crosswire.schedule.graph import Node
+from crosswire.schedule.graph import Node, uncollected
 from crosswire.schedule.running.blame import blame
 from crosswire.schedule.running.operands import Env, Step
 
@@ -59,7 +59,8 @@ def recorded(
             del recordings[next(iter(recordings))]
             patience *= 2
         del sightings[key]
-        recordings[key] = backend.record(device, launches(env))
+        with uncollected():
+            recordings[key] = backend.record(device, launches(env))
         return recordings[key]
 
     return step

@@ -6,7 +6,7 @@ import weakref
 from typing import Any
 
 from crosswire.runtime.array import Array
-from crosswire.schedule.graph import Graph
+from crosswire.schedule.graph import Graph, uncollected
 from crosswire.schedule.running import memory
 from crosswire.schedule.running.operands import Step, getter
 from crosswire.schedule.running.split import split
@@ -39,7 +39,8 @@ class Replay:
             frame = None
         if frame is None:  # Outside the handler, so that an error here does not come from it.
             self._make_room()
-            frame = Frame(self.graph, self._storage, profiled).steps(self.runs, self.threaded)
+            with uncollected():
+                frame = Frame(self.graph, self._storage, profiled).steps(self.runs, self.threaded)
         env = [*arrays, *self._blank, *numbers]
         for step in frame:
             step(env)

@@ -1,7 +1,6 @@
 """One trace of a function, which later calls replay without running its Python."""
 
 import gc
-import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from crosswire.runtime import pending
 from crosswire.runtime.array import Array, Placeholder
 from crosswire.runtime.dispatch import active, converted
 from crosswire.schedule.compiled import Compiled, compiling, optimize
-from crosswire.schedule.graph import Buffer, Compute, Graph, on
+from crosswire.schedule.graph import Buffer, Compute, Graph, on, uncollected
 from crosswire.schedule.passes.simplify import prune
 from crosswire.schedule.recording.numbers import Tape, TracedNumber
 from crosswire.schedule.recording.record import as_root, fill_root
@@ -29,6 +28,8 @@ from crosswire.schedule.static.trees import Form, Leaves, flatten, unflatten
 
 MOST_PROVEN_OPS = 1 << 14
 """A longer function runs its Python, so that its record can be cut and memory stays bounded."""
+MOST_PROVEN_LAUNCHES = 1 << 19
+"""The same from the second call on, where each op is a launch and takes many times its replay."""
 VALUES_PER_OP = 4
 """Checking this many values takes about as long as recording one op."""
 FREE_VALUES = 64
@@ -57,12 +58,13 @@ class StaticCall:
         given: Leaves,
         devices: Sequence[Device],
         proof: Proof | None,
+        most_ops: float,
     ) -> None:
         self.tape = Tape()
         self.holds: Check | None = proof.unchanged() if proof else None
-        trace = Trace(self.tape, MOST_PROVEN_OPS if proof else math.inf)
+        trace = Trace(self.tape, most_ops)
         try:
-            with trace.recording(mixing=bool(devices)):
+            with uncollected(most_ops == MOST_PROVEN_LAUNCHES), trace.recording(bool(devices)):
                 results = self._trace(function, form, given, trace, proof)
             self.kept = None if proof else _kept(trace, len(given.arrays), results)
             """A trace whose arrays the function has kept. It is run once, to give them values."""
@@ -107,7 +109,7 @@ class StaticCall:
             raise TraceError("it draws random numbers, and may raise for an array's values")
         if proven and _drops_a_check(graph):
             raise TraceError("it never uses the result of an op that may raise for its values")
-        graph = optimize(graph, devices)
+        graph = optimize(graph, devices, once=proven and len(trace.entries) > MOST_PROVEN_OPS)
         self.watched = _hold_weakly(graph) if proven else []
         self.compiled = Compiled(graph)
         return aliasing

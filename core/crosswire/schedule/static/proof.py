@@ -289,7 +289,7 @@ class Proof:
                 self._require(f"type({variable})", list)
                 self.effect = f"it appends to {use.name}"
                 return
-            elif data.is_data(value):
+            elif data.is_data(value) or (not step.attribute and id(value) in data.trusted()):
                 self._value(path)
                 return self._on_data(use.steps[number:], use)
             elif not step.attribute:
