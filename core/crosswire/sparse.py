@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,7 +15,7 @@ from crosswire.functions.host import asarray, to_numpy
 from crosswire.functions.packing import pack
 from crosswire.ops.checks import as_shape
 from crosswire.ops.sparse import CSR_DIAGONAL, CSR_MATMUL, CSR_RMATMUL
-from crosswire.plugin import Device, DType, HostArray, csr
+from crosswire.plugin import Device, DType, HostArray, Shape, csr
 from crosswire.runtime.array import Abstract, Array
 from crosswire.runtime.dispatch import EAGER, active, apply
 from crosswire.runtime.selection import DeviceLike
@@ -117,15 +118,26 @@ class csr_array(sparray):
     [201.  30.]
     """
 
-    __slots__ = ("_arrays", "_canonical", "_flipped", "_indices", "_layout", "_transpose")
+    __slots__ = (
+        "_arrays",
+        "_canonical",
+        "_flipped",
+        "_layout",
+        "_lengths",
+        "_plain",
+        "_transpose",
+        "_values",
+    )
     format = "csr"
 
     _arrays: tuple[Array, ...]
-    _layout: csr.Layout
+    _layout: csr.Layout  # These two are made at the first use, for the result of an operation.
+    _values: Array
+    _lengths: tuple[int, int]  # The rows and columns that its arrays hold.
     _flipped: bool  # It is the transpose of what its arrays hold, which only traced ones are.
     _transpose: csr_array | None
     _canonical: bool | None  # Whether the columns of each row ascend, if that is known.
-    _indices: Array | None  # The columns in full, once an operation has needed them.
+    _plain: tuple[Array, Array] | None  # `indices` and `indptr`, once an operation has had them.
 
     def __init__(
         self,
@@ -140,7 +152,8 @@ class csr_array(sparray):
         if (parts := _parts(source)) is None:
             made = _scipy("formats").to_csr(source, shape, dtype, device)
             for slot in csr_array.__slots__:
-                setattr(self, slot, getattr(made, slot))
+                with suppress(AttributeError):  # Unlike `getattr`, this lays nothing out.
+                    setattr(self, slot, object.__getattribute__(made, slot))
             return
         (data, indices, indptr), given = parts
         if given is not None and shape is not None and as_shape(shape) != given:
@@ -149,37 +162,38 @@ class csr_array(sparray):
         lengths = _checked_shape(shape if given is None else given, indices, indptr)
         if np.shape(data) != indices.shape:
             raise ValueError(f"data has shape {np.shape(data)}, but indices has {indices.shape}")
-        self._fill(asarray(data, dtype=dtype, device=device, copy=True), indices, indptr, lengths)
+        self._start(asarray(data, dtype=dtype, device=device, copy=True), lengths, None, None)
+        self._pack(indices, indptr)
 
-    def _fill(self, values: Array, indices: Any, indptr: HostArray, shape: Sequence[int]) -> None:
-        columns, structure, self._layout = pack(indices, indptr, shape[0], shape[1], values.device)
-        self._arrays = values, columns, structure
-        self._flipped, self._transpose, self._canonical = False, None, None
-        self._indices = None
+    def _start(self, values: Array, shape: Sequence[int], plain: Any, canonical: Any) -> None:
+        self._values, self._lengths, self._plain = values, (shape[0], shape[1]), plain
+        self._flipped, self._transpose, self._canonical = False, None, canonical
+
+    def _pack(self, indices: Any, indptr: HostArray) -> None:
+        columns, structure, self._layout = pack(indices, indptr, *self._lengths, self.device)
+        self._arrays = self._values, columns, structure
 
     @classmethod
     def _of(
-        cls,
-        values: Array,
-        indices: Array,
-        indptr: HostArray,
-        shape: Sequence[int],
-        canonical: bool | None,
+        cls, values: Array, indices: Array, indptr: Array, shape: Shape, canonical: bool | None
     ) -> csr_array:
-        """It takes over ``values``. The arrays are contiguous, and their lengths agree."""
+        """It takes over the arrays, which are contiguous and valid."""
         self = object.__new__(cls)
-        self._fill(values, indices, indptr, shape)
-        self._canonical = canonical
+        self._start(values, shape, (indices, indptr), canonical)
+        if active() is not EAGER:
+            self._pack(indices, to_numpy(indptr))
         return self
 
-    @property
-    def _values(self) -> Array:
-        return self._arrays[0]
+    def __getattr__(self, name: str) -> Any:
+        """Plans the tiles. That waits, and most steps of building a matrix do not need them."""
+        if name in ("_arrays", "_layout") and self._plain:
+            with EAGER.installed():
+                self._pack(self._plain[0], to_numpy(self._plain[1]))
+        return object.__getattribute__(self, name)
 
     @property
     def shape(self) -> tuple[int, int]:
-        rows, cols = self._layout.rows, self._layout.cols
-        return (cols, rows) if self._flipped else (rows, cols)
+        return self._lengths[::-1] if self._flipped else self._lengths
 
     @property
     def T(self) -> csr_array:
@@ -188,7 +202,7 @@ class csr_array(sparray):
         >>> cw.sparse.csr_array(([1.0], [2], [0, 1, 1]), shape=(2, 3)).T.shape
         (3, 2)
         """
-        if self._flipped or isinstance(self._arrays[0], Abstract):
+        if self._flipped or isinstance(self._values, Abstract):
             return self.__crosswire_unflatten__(self._arrays, (self._layout, not self._flipped))
         if self._transpose is None:
             with EAGER.installed():
@@ -238,7 +252,7 @@ class csr_array(sparray):
         return scipy.sparse.csr_array(self._to_host(), shape=self.shape)
 
     def _to_host(self) -> tuple[HostArray, HostArray, HostArray]:
-        if isinstance(self._arrays[0], Abstract):
+        if isinstance(self._values, Abstract):
             raise TraceError(
                 "a traced sparse matrix has no values: convert it before, or leave out static=True"
             )
@@ -255,7 +269,8 @@ class csr_array(sparray):
     ) -> csr_array:
         self = object.__new__(cls)
         self._arrays, (self._layout, self._flipped), self._transpose = tuple(arrays), static, None
-        self._canonical = self._indices = None
+        self._values, self._lengths = arrays[0], static[0][:2]
+        self._canonical = self._plain = None
         return self
 
 

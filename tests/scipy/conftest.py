@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 
 import crosswire as cw
+from crosswire.numpy import fusing
 
 _NAMES = dict.fromkeys([*map(str, cw.devices()), "opencl:0"])
 
@@ -27,6 +28,13 @@ def device(request):
         pytest.skip("SciPy's dtypes need float64")
     with cw.use(chosen), cw.fallback("error"):
         yield chosen
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Any device gets the algorithms for large arrays on a GPU."""
+    monkeypatch.setattr(fusing, "BY_LINES", ())
+    monkeypatch.setattr("crosswire.scipy.ndimage.windows.STENCILS_FROM", 1)
 
 
 @pytest.fixture

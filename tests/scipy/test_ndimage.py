@@ -263,3 +263,14 @@ def test_geometric_transforms(both, rng, dtype, shape):
 def test_many_labels_are_looked_up_in_a_table(both, rng):
     labels = rng.integers(-5, 50, (300, 300), "int32")
     assert both.mean(image(rng, labels.shape), labels, np.array([7, -2, 7, 30]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("uint8", marks=SLOW)])
+def test_the_algorithms_for_gpus_do_the_same(both, rng, dtype, as_on_a_gpu):
+    x = image(rng, (9, 21), dtype)
+    assert both.sobel(x, mode="constant", cval=7.5, scale=100)
+    assert both.correlate(x, rng.normal(size=(2, 3)), mode="wrap", origin=(-1, 1), scale=100)
+    assert both.median_filter(x, 3)
+    assert both.grey_dilation(x, structure=np.eye(2), mode="mirror")
+    assert both.binary_erosion(x > 40)
+    assert both.distance_transform_edt(x > 23, sampling=(2, 0.5))

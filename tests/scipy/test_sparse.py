@@ -261,6 +261,20 @@ def test_large_matrices_are_built_and_transposed_on_the_device(both, rng):
     assert both.run(facts, triplets(rng, (3000, 100_000), count=400_000), rng.random(3000))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_kernels_for_gpus_do_the_same(both, rng, dtype, as_on_a_gpu):
+    for count in 0, 200:
+        a, b = (matrix(rng, (9, 40), dtype, count=n) for n in (150, count))
+        assert holds(both, lambda a, b: (a + b, a.multiply(b), b != a, a @ b.T, a[[3, 0]]), a, b)
+
+
+def test_a_result_is_laid_out_at_its_first_product(device, rng):
+    a, x = matrix(rng), rng.random(9)
+    ours = sparse.csr_array(sparse.csr_array(a)[1:5])
+    for multiply in cw.jit(lambda x: ours @ x, static=True), ours.__matmul__:
+        np.testing.assert_allclose(cw.to_numpy(multiply(cw.asarray(x))), a[1:5] @ x)
+
+
 def test_both_ways_to_transpose_agree(device, rng):
     given = ordering.unpacked(sparse.csr_array(source := matrix(rng)))
     for flipped in ordering._by_sorting(given), ordering._by_counting(given, 3):

@@ -175,6 +175,16 @@ def test_triangular_solves(both, rng, dtype):
     assert not both.spsolve_triangular(A, b[1:])
 
 
+@pytest.mark.parametrize("sweeps", [32, 1000])
+def test_sweeps_solve_a_triangle_or_hand_it_over(both, rng, as_on_a_gpu, monkeypatch, sweeps):
+    monkeypatch.setattr("crosswire.scipy.sparse.linalg.direct.ENTRIES_PER_SWEEP", 1)
+    monkeypatch.setattr("crosswire.scipy.sparse.linalg.direct.MOST_SWEEPS", sweeps)
+    chain = scipy.sparse.diags_array([-1.0, 1.0], offsets=[-1, 0], shape=(90, 90), format="csr")
+    assert both.spsolve_triangular(chain, rng.random(90))
+    assert both.spsolve_triangular(chain.T, rng.random((90, 2)), lower=False)
+    assert not both.spsolve_triangular(scipy.sparse.tril(chain, -1, format="csr"), np.ones(90))
+
+
 def test_norms(both, rng):
     A = matrix(rng, hermitian=False, shape=(9, 7))
     for order in None, "fro", 1, -1, np.inf, -np.inf:

@@ -60,6 +60,11 @@ def test_float32_has_its_own_polynomials(both, rng, name):
     compare(both, name, "float32", probabilities(rng) if name == "ndtri" else reals(rng))
 
 
+@pytest.mark.parametrize("name", ["gamma", "gammaln"])
+def test_a_gpu_uses_its_own_functions_for_float32(both, rng, name, as_on_a_gpu):
+    compare(both, name, "float32", np.concatenate([reals(rng), EDGES]))
+
+
 def test_the_inverse_error_functions_reach_the_least_float(both):
     p = 10.0 ** -np.arange(0, 320)
     for name in "erfcinv", "ndtri":

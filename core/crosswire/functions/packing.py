@@ -30,7 +30,7 @@ def pack(
     """New ``columns`` and ``structure``, from two vectors of integers that may hold anything."""
     nnz = len(indices)
     longest = _longest_row(indptr, rows, nnz)
-    wide = dtypes.int32 if max(rows + nnz, cols) < _INT32_LIMIT else dtypes.int64
+    wide = structure_dtype(rows, cols, nnz)
     indptr = indptr.astype(wide, copy=False)
     if max(rows, nnz) <= csr.TILE:
         records, split = np.zeros((2, csr.RECORD), wide), False
@@ -41,6 +41,11 @@ def pack(
     columns = _columns(indices, records, cols, device)
     structure = asarray(np.concatenate([records.ravel(), indptr]), device=device)
     return columns, structure, csr.Layout(rows, cols, len(records) - 1, longest, split)
+
+
+def structure_dtype(rows: int, cols: int, nnz: int) -> DType:
+    """That of a matrix's ``structure``, and of the ``indices`` and ``indptr`` that users see."""
+    return dtypes.int32 if max(rows + nnz, cols) < _INT32_LIMIT else dtypes.int64
 
 
 def _longest_row(indptr: HostArray, rows: int, nnz: int) -> int:

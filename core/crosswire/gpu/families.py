@@ -11,6 +11,7 @@ from crosswire.plugin.neighbours import product_of
 
 _NAMESAKES = "fft fused index linalg matmul nn quant reduce scan sort sparse windows"
 PACKAGES = {family: family for family in _NAMESAKES.split()} | {
+    "factors": "linalg.factors",
     "kernel": "loops",
     "loops": "loop_programs",
 }

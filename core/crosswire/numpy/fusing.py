@@ -10,35 +10,45 @@ from crosswire.runtime.dispatch import EAGER, active
 from crosswire.schedule.jit import jit
 from crosswire.schedule.static.data import trust
 
-F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 FUSED_FROM = 1 << 15
 """Elements. Below this the temporaries stay in a CPU's cache, and fusing saves only the calls."""
+BY_LINES = ("cpu",)
+"""The kinds of device whose few threads each take a long line of elements."""
 
 
-def fused(function: F, smallest: int | None = None) -> F:
+def fused(function: Callable[..., R], smallest: int | None = None) -> Callable[..., R]:
     """Run a function under `jit` if one of its arrays is large.
 
-    Its result must depend on its arguments alone, so that `jit` may skip its Python.
+    Its result must depend on its arguments alone, so that `jit` may skip its Python. A call that
+    makes a large array from small ones says so with ``size=``.
     """
     trust([function])
     jitted = cache(partial(jit, function))
 
     @wraps(function)
-    def run(*args: Any) -> Any:
+    def run(*args: Any, size: float = 0) -> Any:
         if active() is EAGER:
             least = FUSED_FROM if smallest is None else smallest
+            if size >= least:
+                return jitted()(*args)
             for x in args:
                 if isinstance(x, Array) and x._spec.size >= least:
                     return jitted()(*args)
         return function(*args)
 
-    return run  # type: ignore[return-value]
+    return run
 
 
-def formula(function: F) -> F:
+def formula(function: Callable[..., R]) -> Callable[..., R]:
     """`fused` at every size, for elementwise work. Its one kernel serves all shapes."""
     return fused(function, 1)
+
+
+def is_on_a_gpu(x: Array) -> bool:
+    """Whether work should be cut by elements. A line for each would leave most work-items idle."""
+    return x.device.info.kind not in BY_LINES
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -51,7 +51,8 @@ class Op:
 
     def __post_init__(self) -> None:
         self.writes = (0,) if self.updates else self.writes
-        if self.family in ("kernel", "loops"):  # These hold code, and no name says what that does.
+        # The first two hold code, and no name says what that does. No hook is asked for the third.
+        if self.family in ("kernel", "loops", "factors"):
             return
         if self.name in OPS and OPS[self.name].family != "custom":
             raise ValueError(f"the op name {self.name!r} is taken by Crosswire: choose another")

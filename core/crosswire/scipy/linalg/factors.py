@@ -11,9 +11,10 @@ import crosswire as cw
 import crosswire.numpy as cnp
 from crosswire.numpy.arguments import array, named
 from crosswire.numpy.fusing import kernel
-from crosswire.plugin import dtypes
+from crosswire.plugin import Call, Device, Op, Spec, dtypes
 from crosswire.runtime.array import Array
-from crosswire.scipy.linalg.triangular import operands, solve_in_place, transposed
+from crosswire.runtime.dispatch import apply
+from crosswire.scipy.linalg.triangular import operands, solve_in_place, solved, transposed
 
 PANEL = 16
 """The columns that a kernel eliminates at once."""
@@ -72,11 +73,22 @@ def _factor(lines: Array, first: int, pivots: Array) -> None:
         _exchange(left, middle, pivots[half:])
 
 
+def _rule(op: Op, device: Device, a: Spec) -> Call:
+    outputs = Spec(device, a.dtype, a.shape[::-1]), Spec(device, dtypes.int32, (min(a.shape),))
+    return Call(op, device, (a,), outputs, operations=a.size * min(a.shape))
+
+
+def _by_halving(a: Array) -> tuple[Array, Array]:
+    lines, pivots = a.T.copy(order="C"), cw.empty(min(a.shape), dtype=dtypes.int32, device=a.device)
+    _factor(lines, 0, pivots)
+    return lines, pivots
+
+
+_LU = Op("lu", "factors", _rule, portable=_by_halving)
+
+
 def _factored(a: Array, check_finite: bool) -> tuple[Array, Array]:
-    (a,) = operands(a, check_finite=check_finite)
-    lines, pivots = a.T.copy(order="C"), cw.empty(min(a.shape), dtype=dtypes.int32)
-    if a.size:
-        _factor(lines, 0, pivots)
+    lines, pivots = apply(_LU, *operands(a, check_finite=check_finite))
     return lines.T, pivots
 
 
@@ -125,9 +137,8 @@ def lu_solve(
     if pivots.shape != b.shape[:1]:
         raise ValueError(f"pivots of shape {pivots.shape} do not fit {len(b)} rows")
     (factors, is_flipped), order = transposed(factors, trans), _order(pivots, len(b))
-    x = b.copy(order="C") if is_flipped else b[order]
-    solve_in_place(factors, x, True, not is_flipped)
-    solve_in_place(factors, x, False, is_flipped)
+    x = solved(factors, b if is_flipped else b[order], True, not is_flipped)
+    x = solved(factors, x, False, is_flipped)
     return x[cw.argsort(order)] if is_flipped else x
 
 
@@ -148,11 +159,9 @@ def cho_solve(
     c_and_lower: Any, b: Array, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
     factor, b = operands(array(c_and_lower[0]), b, check_finite=check_finite)
-    pair, x = (factor, factor.conj().T), b.copy(order="C")
+    pair = factor, factor.conj().T
     low, high = pair if c_and_lower[1] else pair[::-1]
-    solve_in_place(low, x, True, False)
-    solve_in_place(high, x, False, False)
-    return x
+    return solved(high, solved(low, b, True, False), False, False)
 
 
 FUNCTIONS = named(lu_factor, lu, lu_solve, cholesky, cho_factor, cho_solve)

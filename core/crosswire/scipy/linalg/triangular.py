@@ -7,9 +7,9 @@ import numpy as np
 import crosswire as cw
 from crosswire.numpy.arguments import Lacking, cast, held, named, require
 from crosswire.numpy.fusing import fused, kernel
-from crosswire.plugin import dtypes
+from crosswire.plugin import Call, Device, Op, Spec, dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import active
+from crosswire.runtime.dispatch import active, apply
 
 LEAF = 32
 """The rows that a kernel solves at once, for several right sides."""
@@ -17,8 +17,13 @@ LEAF_OF_A_VECTOR = 128
 
 
 @fused
-def _is_finite(x: Array) -> Array:
-    return cw.all(cw.isfinite(x))
+def _are_finite(first: Array, *others: Array) -> Array:
+    own = cw.all(cw.isfinite(first))
+    return own & cw.all(cw.isfinite(others[0])) if others else own
+
+
+def _require_finite(*given: Array) -> None:
+    require(_are_finite(*given), "an array holds an infinity or a NaN")
 
 
 def operands(*given: Array, check_finite: bool) -> list[Array]:
@@ -27,8 +32,8 @@ def operands(*given: Array, check_finite: bool) -> list[Array]:
         raise Lacking("batches in this function")
     if given[0].ndim != 2 or any(x.shape[:1] * 2 != given[0].shape for x in given[1:]):
         raise ValueError(f"shapes {[x.shape for x in given]} are no matrix with its right side")
-    for x in given if check_finite else ():
-        require(_is_finite(x), "an array holds an infinity or a NaN")
+    if check_finite:
+        _require_finite(*given)
     dtype = held(np.result_type(*[dtypes.widened(x.dtype) for x in given], np.float32))
     return [cast(x, dtype) for x in given]
 
@@ -63,6 +68,28 @@ def solve_in_place(matrix: Array, x: Array, lower: bool, unit: bool) -> None:
     solve_in_place(matrix[second, second], x[second], lower, unit)
 
 
+def _rule(op: Op, device: Device, a: Spec, b: Spec, **params: bool) -> Call:
+    return Call(op, device, (a, b), (b.dense(),), params, operations=a.shape[0] * b.size)
+
+
+def _by_halving(a: Array, b: Array, *, lower: bool, unit: bool) -> Array:
+    solve_in_place(a, x := b.copy(order="C"), lower, unit)
+    return x
+
+
+_SOLVE = Op("solve_triangular", "factors", _rule, portable=_by_halving)
+
+
+def solved(matrix: Array, b: Array, lower: bool, unit: bool) -> Array:
+    """`solve_in_place` into a new array, by the device's own kernel if it has one."""
+    return apply(_SOLVE, matrix, b, lower=lower, unit=unit)
+
+
+@fused
+def _has_zero_pivot(a: Array) -> Array:
+    return cw.any(cw.linalg.diagonal(a) == 0)
+
+
 def transposed(a: Array, trans: Any) -> tuple[Array, bool]:
     """The matrix that ``trans`` asks for, and whether its triangles have changed places."""
     if trans not in (0, 1, 2, "N", "T", "C"):
@@ -79,14 +106,17 @@ def solve_triangular(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    a, b = operands(a, b, check_finite=check_finite)
-    if not unit_diagonal and b.size:
-        is_singular = cw.any(cw.linalg.diagonal(a) == 0)
+    a, b = operands(a, b, check_finite=False)
+    matrix, is_flipped = transposed(a, trans)
+    # The checks come last, so that a GPU is solving while the host prepares them.
+    x = solved(matrix, b, bool(lower) != is_flipped, bool(unit_diagonal))
+    is_singular = _has_zero_pivot(a) if b.size and not unit_diagonal else None
+    if check_finite:
+        _require_finite(a, b)
+    if is_singular is not None:
         active().raise_if(
             is_singular, lambda: cw.LinAlgError("the diagonal of the matrix has a zero")
         )
-    (a, is_flipped), x = transposed(a, trans), b.copy(order="C")
-    solve_in_place(a, x, bool(lower) != is_flipped, bool(unit_diagonal))
     return x
 
 

@@ -21,7 +21,7 @@ from crosswire.scipy.ndimage.arguments import (
     spread,
     working_dtype,
 )
-from crosswire.scipy.ndimage.windows import folded, line, tapped
+from crosswire.scipy.ndimage.windows import folded, is_stencil, line, tapped
 
 LARGEST_WINDOW = 1024
 """The elements of a kernel's local array."""
@@ -76,6 +76,18 @@ def _network(n: int, rank: int) -> HostArray:
             needed.update(pair)
             kept.append(pair)
     return np.array(kept[::-1], np.int16)
+
+
+@lru_cache(maxsize=64)
+def _unrolled_network(n: int, rank: int) -> Any:
+    """`_by_network` for a stencil."""
+
+    def fold(views: Any, taps: Any, table: Any) -> Any:
+        for i, j in _network(n, rank)[:-1].tolist():
+            views[i], views[j] = cw.minimum(views[i], views[j]), cw.maximum(views[i], views[j])
+        return views[rank]
+
+    return fold
 
 
 def _ordered(x: Array) -> Array:
@@ -185,10 +197,10 @@ def _ranked(
         )
     if count > LARGEST_WINDOW:
         raise Lacking(f"ranks in a window of more than {LARGEST_WINDOW} elements")
-    table, dtype = _network(count, rank), dtype_of(output, x.dtype, x.shape)
-    return delivered(
-        folded(_by_network, _ordered(x), window, origins, mode, cval, table, dtype), output
-    )
+    fold, table, dtype = _by_network, _network(count, rank), dtype_of(output, x.dtype, x.shape)
+    if is_stencil(x, count):
+        fold, table = _unrolled_network(count, rank), _NO_TABLE
+    return delivered(folded(fold, _ordered(x), window, origins, mode, cval, table, dtype), output)
 
 
 def rank_filter(

@@ -77,6 +77,20 @@ def _reach(order: Any) -> Any:
     return order // 2 + 1
 
 
+def _digits(high: Any, low: int, base: int, ndim: int) -> tuple[Any, ...]:
+    """A tap's step along each axis. ``low`` has the last two."""
+    leading = [high // base ** (ndim - 3 - d) % base for d in range(ndim - 2)]
+    return (*leading, low // base, low % base) if ndim > 1 else (low,)
+
+
+def _term(source: Any, firsts: Any, weights: Any, digits: tuple[Any, ...]) -> Any:
+    axes = range(source.ndim)
+    term = source[tuple([min(max(firsts[d] + digits[d], 0), source.shape[d] - 1) for d in axes])]
+    for weight in tuple([weights[d, digits[d]] for d in axes]):
+        term *= weight
+    return term
+
+
 def _sampled(source: Any, point: Any, order: Any, mode: str, cval: Any) -> Any:
     """``source`` is padded by twice the reach, so that no tap needs a test."""
     ndim, reach = source.ndim, _reach(order)
@@ -87,15 +101,12 @@ def _sampled(source: Any, point: Any, order: Any, mode: str, cval: Any) -> Any:
         is_inside = is_inside & (abs(c) < length)
         firsts[d] = int(cw.floor(c)) + (2 * reach - order // 2)
         _raise_order(weights[d], cw.astype(c - cw.floor(c), source.dtype), order)
-    total = source.dtype.type(0)
-    for tap in range((order + 1) ** ndim):
-        digits = [tap // (order + 1) ** (ndim - 1 - d) % (order + 1) for d in range(ndim)]
-        term = source[
-            tuple([min(max(firsts[d] + digits[d], 0), source.shape[d] - 1) for d in range(ndim)])
-        ]
-        for d in range(ndim):
-            term *= weights[d, digits[d]]
-        total += term
+    # The taps of the last two axes are written out, so that their places are constants.
+    total, written = source.dtype.type(0), (order + 1) ** min(ndim, 2)
+    for high in range((order + 1) ** ndim // written):
+        taps = [_digits(high, low, order + 1, ndim) for low in range(written)]
+        for term in tuple([_term(source, firsts, weights, digits) for digits in taps]):
+            total += term
     return total if is_inside else cval
 
 
@@ -111,8 +122,8 @@ def affine(place: Any, ndim: int, table: Any) -> Any:
 
 
 @cache
-def _kernel(placing: Function, mode: str) -> Function:
-    def resample(sources: Any, table: Any, order: Any, margin: Any, cval: Any, out: Any) -> None:
+def _kernel(placing: Function, mode: str, order: int) -> Function:
+    def resample(sources: Any, table: Any, margin: Any, cval: Any, out: Any) -> None:
         for place in cw.parallel(*out.shape):
             point = tuple([c + margin for c in placing(place[1:], sources.ndim - 1, table)])
             value = _sampled(sources[place[0]], point, order, mode, cval)
@@ -143,4 +154,4 @@ def resampled(
         x = coefficients(x, order, axes, mode, dtype)
     widths = [(0, 0), *[(2 * _reach(order),) * 2 for _ in axes]]
     x = padded(x, widths, mode if is_flat_outside else _FILTERED_AS.get(mode, "mirror"), cval)
-    _kernel(placing, mode)(x, table, order, margin, float(cval), out)
+    _kernel(placing, mode, order)(x, table, margin, float(cval), out)

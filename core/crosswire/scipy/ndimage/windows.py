@@ -3,20 +3,30 @@
 The input is padded first. The window of each output is then a run of memory, in which the same
 *taps* pick the elements, so that no index depends on the boundary mode. A *fold* is a function of
 that run, the taps and a table of its own.
+
+On a GPU, a small window is a *stencil* instead. Its fold gets whole shifted views as the elements,
+and `jit` makes one kernel of that and the padding.
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from operator import add
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
 from crosswire.numpy.arguments import Function
+from crosswire.numpy.fusing import is_on_a_gpu
 from crosswire.numpy.lib.stride_tricks import as_strided
-from crosswire.plugin import DType, HostArray
+from crosswire.plugin import DType, HostArray, Shape
 from crosswire.runtime.array import Array
-from crosswire.scipy.ndimage.arguments import padded
+from crosswire.scipy.ndimage.arguments import padded, padding_of
+
+STENCILS_FROM = 1 << 20
+"""Elements. Below this a call takes as long as its kernels, and a plan for its shape is a waste."""
+MOST_STENCIL_TAPS = 64
+STENCILS_KEPT = 64
 
 
 def tapped(run: Any, taps: Any, k: Any) -> Any:
@@ -24,16 +34,38 @@ def tapped(run: Any, taps: Any, k: Any) -> Any:
     return run[min(max(taps[k], 0), len(run) - 1)]
 
 
+def _stored(value: Any, dtype: DType) -> Any:
+    """As in C, a float is cut to a whole number, which then wraps."""
+    is_cut = dtype.kind in "biu" and value.dtype.kind == "f"
+    return cw.astype(value, cw.int64) if is_cut else value
+
+
 @cache
 def _kernel(fold: Function) -> Function:
     def slide(runs: Any, taps: Any, table: Any, out: Any) -> None:
         for place in cw.parallel(*out.shape):
-            value = fold(runs[place], taps, table)
-            # As in C, a float is cut to a whole number, which then wraps.
-            is_cut = out.dtype.kind in "biu" and value.dtype.kind == "f"
-            out[place] = int(value) if is_cut else value
+            out[place] = _stored(fold(runs[place], taps, table), out.dtype)
 
     return cw.kernel(slide)
+
+
+def is_stencil(x: Array, taps: int) -> bool:
+    return x.size >= STENCILS_FROM and 0 < taps <= MOST_STENCIL_TAPS and is_on_a_gpu(x)
+
+
+@lru_cache(maxsize=STENCILS_KEPT)
+def _stencil(
+    fold: Function, footprint: bytes, window: Shape, padding: tuple[Any, ...], like: tuple[Any, ...]
+) -> Function:
+    """``like`` has the result's dtype and the input's spec, so that each has one trace."""
+    corners, dtype = np.argwhere(np.frombuffer(footprint, bool).reshape(window)).tolist(), like[0]
+
+    def stencil(x: Array, table: Array) -> Array:
+        source = padded(x, *padding)
+        views = [source[tuple(map(slice, at, map(add, at, x.shape)))] for at in corners]
+        return cw.astype(_stored(fold(views, range(len(views)), table), dtype), dtype)
+
+    return cw.jit(stencil, static=True)
 
 
 def _merged(shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -61,6 +93,10 @@ def folded(
     widths = [(n // 2 + k, (n - 1) // 2 - k) for n, k in zip(footprint.shape, origins, strict=True)]
     if any(min(pair) < 0 for pair in widths):
         raise ValueError(f"the origin {origins} lies outside a window of shape {footprint.shape}")
+    if is_stencil(x, int(footprint.sum())) and padding_of(mode):
+        padding = tuple(widths), mode, np.asarray(cval).item()
+        stencil = _stencil(fold, footprint.tobytes(), footprint.shape, padding, (dtype, x._spec))
+        return stencil(x, cw.asarray(table, copy=True))
     source, out = padded(x, widths, mode, cval), cw.empty(x.shape, dtype=dtype)
     if not x.size:
         return out

@@ -7,11 +7,16 @@ from typing import Any
 import crosswire as cw
 import crosswire.numpy as cnp
 from crosswire.numpy.arguments import Lacking, held, named
+from crosswire.numpy.fusing import fused
 from crosswire.runtime.array import Array
 
 
 def _cosines(*weights: float) -> Any:
-    return lambda x, half: sum(w * cw.cos(k * math.pi * x) for k, w in enumerate(weights))
+    def window(x: Array, half: float) -> Array:
+        waves = [w * cw.cos(k * math.pi * x) for k, w in enumerate(weights) if k]
+        return sum(waves, cw.full_like(x, weights[0]))
+
+    return window
 
 
 def _tukey(x: Array, half: float, alpha: float = 0.5) -> Array:
@@ -33,6 +38,11 @@ _WINDOWS: dict[str, Any] = {
 }
 
 
+@fused
+def _window(name: str, count: int, half: float, *parameters: Any) -> Array:
+    return _WINDOWS[name]((cw.arange(count, dtype=held(float)) - half) / half, half, *parameters)
+
+
 def get_window(window: Any, Nx: int, fftbins: bool = True) -> Array:
     is_beta = isinstance(window, int | float)
     name, *parameters = (
@@ -46,7 +56,7 @@ def get_window(window: Any, Nx: int, fftbins: bool = True) -> Array:
     if Nx == 1:
         return cw.ones(1, dtype=held(float))
     half = (Nx if suffix == "periodic" or (fftbins and not suffix) else Nx - 1) / 2
-    return _WINDOWS[name]((cw.arange(Nx, dtype=held(float)) - half) / half, half, *parameters)
+    return _window(name, operator.index(Nx), half, *parameters, size=Nx)
 
 
 FUNCTIONS = named(get_window)

@@ -9,13 +9,16 @@ import numpy as np
 import crosswire as cw
 import crosswire.numpy as cnp
 from crosswire.numpy.arguments import array, cast, common_dtype, held, is_number
+from crosswire.numpy.fusing import is_on_a_gpu
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
 from crosswire.scipy.sparse.formats import canonical, csc_array, in_format, to_csr, with_values
 from crosswire.scipy.sparse.ordering import unpacked, upright
 from crosswire.scipy.sparse.rows import (
+    LANES,
     Rows,
     empty,
+    filtered,
     gathered,
     index_dtype,
     packed,
@@ -76,16 +79,46 @@ def _merging(name: str) -> Any:
     return cw.kernel(merge)
 
 
+@cache
+def _interleaving(name: str, is_second: bool) -> Any:
+    operation = _OF_NUMBERS[name]
+
+    def interleave(own: Any, other: Any, values: Any, columns: Any) -> None:
+        """Each entry of one matrix finds its place among those of both, by bisecting the other's
+        row. Where two meet, the first matrix's gets the result and the second's gets 0."""
+        (data, at, starts), (others, other_at, other_starts) = own, other
+        zero = data.dtype.type(0)
+        for i, lane in cw.parallel(len(starts) - 1, LANES):
+            for first in range(starts[i], starts[i + 1], LANES):
+                if (entry := int(first) + lane) < starts[i + 1]:
+                    column, low, high = at[entry], other_starts[i], other_starts[i + 1]
+                    while low < high:
+                        middle = low + ((high - low) >> 1)
+                        is_before = other_at[middle] < column
+                        low, high = (middle + 1, high) if is_before else (low, middle)
+                    meets = low < other_starts[i + 1] and other_at[low] == column
+                    if is_second:
+                        place, value = entry + low + int(meets), operation(zero, data[entry])
+                        values[place] = values.dtype.type(0) if meets else value
+                    else:
+                        place = entry + low
+                        values[place] = operation(data[entry], others[low] if meets else zero)
+                    columns[place] = column
+
+    return cw.kernel(interleave)
+
+
 def _merged(name: str, a: Rows, b: Rows) -> Rows:
     dtype, most = common_dtype(a.data, b.data), a.data.size + b.data.size
     values = empty(most, dtypes.bool_ if name in _COMPARISONS else dtype, a.data)
-    columns, lengths = (
-        empty(most, a.indices.dtype, values),
-        empty(a.shape[0], index_dtype(most), values),
-    )
+    columns = empty(most, a.indices.dtype, values)
+    starts = cast(a.indptr, index_dtype(most)) + b.indptr
     given = [_readable(x) for m in (a, b) for x in (cast(m.data, dtype), m.indices, m.indptr)]
-    _merging(name)(*given, values, columns, lengths)
-    starts = cast(a.indptr, lengths.dtype) + b.indptr
+    if is_on_a_gpu(a.data):
+        _interleaving(name, False)(given[:3], given[3:], values, columns)
+        _interleaving(name, True)(given[3:], given[:3], values, columns)
+        return filtered(Rows(values, columns, starts, a.shape), values != 0)
+    _merging(name)(*given, values, columns, lengths := empty(a.shape[0], starts.dtype, values))
     return gathered(Rows(values, columns, starts, a.shape), starts, lengths)
 
 

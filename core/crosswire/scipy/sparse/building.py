@@ -8,6 +8,7 @@ import numpy as np
 
 import crosswire as cw
 import crosswire.numpy as cnp
+from crosswire.functions.packing import structure_dtype
 from crosswire.numpy.arguments import arrays, cast, chosen, common_dtype
 from crosswire.numpy.fusing import kernel
 from crosswire.runtime.array import Array
@@ -80,11 +81,12 @@ def eye_array(
     shape = m, m if n is None else n
     if (count := min(m + k, shape[1] - k, *shape)) < 0:
         raise ValueError(f"a matrix of shape {shape} has no diagonal {k}")
-    indptr = np.arange(min(k, 0), min(k, 0) + m + 1, dtype=index_dtype(*shape))
-    indptr[: max(-k, 0)], indptr[max(-k, 0) + count :] = 0, count
-    columns = cw.arange(max(k, 0), max(k, 0) + count, dtype=indptr.dtype)
+    wide = structure_dtype(*shape, count)
+    indptr = cw.arange(min(k, 0), min(k, 0) + m + 1, dtype=wide)
+    indptr = indptr if count == m else cw.clip(indptr, 0, count)
+    columns = cw.arange(max(k, 0), max(k, 0) + count, dtype=wide)
     ones = cw.ones(count, dtype=chosen(dtype))
-    return in_format(csr_array._of(ones, columns, indptr, shape, True), format)
+    return in_format(packed(Rows(ones, columns, indptr, shape), True), format)
 
 
 def random_array(

@@ -259,7 +259,7 @@ def with_values(matrix: Any, values: Array) -> Any:
     (_, *structure), static = matrix.__crosswire_flatten__()
     result = matrix.__crosswire_unflatten__((values, *structure), static)
     if isinstance(matrix, csr_array):
-        result._canonical, result._indices = matrix._canonical, matrix._indices
+        result._canonical, result._plain = matrix._canonical, matrix._plain
     return result
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import crosswire as cw
 from crosswire.numpy.arguments import array, cast, require
-from crosswire.numpy.fusing import fused, kernel
+from crosswire.numpy.fusing import fused, is_on_a_gpu, kernel
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
 from crosswire.scipy.sparse.formats import csc_array
@@ -24,6 +24,13 @@ from crosswire.scipy.sparse.rows import (
 _Index = range | Array
 
 
+@fused
+def _from_the_start(picks: Array, length: int) -> tuple[Array, Array]:
+    """The positions, and whether all are in range."""
+    fits = cw.all((picks >= -length) & (picks < length))
+    return cw.where(picks < 0, picks + length, picks), fits
+
+
 def _index(key: Any, length: int, device: Any) -> _Index:
     """A range for a slice, and else checked positions that are not negative."""
     if isinstance(key, slice):
@@ -37,10 +44,9 @@ def _index(key: Any, length: int, device: Any) -> _Index:
         return cw.nonzero(picks)[0]
     if picks.size and picks.dtype.kind not in "iu":
         raise IndexError(f"an index must hold integers or booleans, not {picks.dtype}")
-    picks = cast(picks, dtypes.int64)
-    fits = (picks >= -length) & (picks < length)
+    picks, fits = _from_the_start(cast(picks, dtypes.int64), length)
     require(fits, f"an index is out of range for an axis of length {length}", IndexError)
-    return cw.where(picks < 0, picks + length, picks)
+    return picks
 
 
 def _pair(key: Any) -> tuple[Any, ...]:
@@ -55,13 +61,18 @@ def _pair(key: Any) -> tuple[Any, ...]:
 
 
 def _rows(rows: Rows, picks: _Index) -> Rows:
-    copy = gathered if isinstance(picks, range) else scattered
+    copy = gathered if isinstance(picks, range) or is_on_a_gpu(rows.data) else scattered
     if isinstance(picks, range):
         if picks == range(rows.shape[0]):
             return rows
+        if picks and picks.step == 1:
+            indptr = rows.indptr[picks.start : picks.stop + 1]
+            first, end = cw.to_numpy(indptr[:: len(picks)]).tolist()
+            data, indices = rows.data[first:end].copy(), rows.indices[first:end].copy()
+            return Rows(data, indices, indptr - first, (len(picks), rows.shape[1]))
         picks = cw.arange(picks.start, picks.stop, picks.step, device=rows.data.device)
     starts = rows.indptr[picks]
-    return copy(rows, starts, rows.indptr[picks + 1] - starts)
+    return copy(rows, starts, rows.indptr[1:][picks] - starts)
 
 
 @fused

@@ -4,7 +4,7 @@ from typing import Any
 
 import crosswire as cw
 from crosswire.numpy.arguments import cast, has_kernels
-from crosswire.numpy.fusing import fused, kernel
+from crosswire.numpy.fusing import fused, is_on_a_gpu, kernel
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
@@ -55,7 +55,7 @@ def _threads(rows: Rows) -> int:
     """Those that may each have a counter for every column. A GPU has too many, and so gets 0."""
     info = rows.data.device.info
     affordable = min(MOST_COUNTERS, 2 * rows.data.size) // (rows.shape[1] + 1)
-    return max(1, min(info.compute_units, affordable)) if info.kind == "cpu" else 0
+    return max(1, min(info.compute_units, affordable)) if not is_on_a_gpu(rows.data) else 0
 
 
 def _partial_totals(rows: Rows, data: Array | None, dtype: Any, parts: int) -> tuple[Array, Array]:

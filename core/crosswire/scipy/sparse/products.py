@@ -3,13 +3,16 @@
 A worker takes a run of rows, and finds each row's columns in a hash table of its own. One pass
 counts them, and a second adds up the values in the order of the entries. The tables are never
 cleared, as what a row stores is greater than all that the rows before it have stored.
+
+On a GPU those probes are scattered. Where rows are short, it lists all terms instead, and each
+looks through its row for others in the same column.
 """
 
 from typing import Any
 
 import crosswire as cw
 from crosswire.numpy.arguments import cast, common_dtype
-from crosswire.numpy.fusing import kernel
+from crosswire.numpy.fusing import is_on_a_gpu, kernel
 from crosswire.plugin import dtypes
 from crosswire.plugin.layout import next_power_of_two
 from crosswire.runtime.array import Array
@@ -17,11 +20,15 @@ from crosswire.scipy.sparse.arithmetic import times
 from crosswire.scipy.sparse.formats import csc_array
 from crosswire.scipy.sparse.ordering import unpacked
 from crosswire.scipy.sparse.rows import (
+    LANES,
     Rows,
     allocated,
     empty,
+    filtered,
+    index_dtype,
     packed,
     plus,
+    running,
     without_zeros,
 )
 from crosswire.sparse import sparray
@@ -29,6 +36,9 @@ from crosswire.sparse import sparray
 MOST_SLOTS = 1 << 24
 """In the tables of all workers together, unless one row needs more."""
 WORKERS_PER_UNIT = {"cpu": 8, "gpu": 1024}
+LONGEST_LISTED, MOST_LISTED = 512, 1 << 28
+"""Terms, in a row and in all. A row's time grows with their square. Reasoned, not timed."""
+TERM_LANES = 4
 SLOTS_PER_TERM = 8
 """A table this sparse seldom has a collision, which a CPU's branch predictor would miss."""
 
@@ -96,14 +106,51 @@ def _add_terms(a: Any, b: Any, cols: Any, firsts: Any, tables: Any, out: Any) ->
                         own[0] = plus(own[0], term)
 
 
+@kernel
+def _list_terms(a: Any, b: Any, before: Any, values: Any, columns: Any) -> None:
+    (a_data, a_at, _), (b_data, b_at, b_starts) = a, b
+    for p, lane in cw.parallel(len(a_data), TERM_LANES):
+        place, start, count = before[p], b_starts[a_at[p]], before[p + 1] - before[p]
+        for k in range(lane, count, TERM_LANES):
+            values[place + k] = times(a_data[p], b_data[start + k])
+            columns[place + k] = b_at[start + k]
+
+
+@kernel
+def _add_repeats(terms: Any, columns: Any, starts: Any, totals: Any) -> None:
+    """The first term of a row in each column gets their total, and the others get 0."""
+    for i, lane in cw.parallel(len(starts) - 1, LANES):
+        for first in range(starts[i], starts[i + 1], LANES):
+            if (own := int(first) + lane) < starts[i + 1]:
+                column, total, is_first = columns[own], terms[own], True
+                for other in range(starts[i], starts[i + 1]):
+                    if columns[other] == column and other != own:
+                        total, is_first = plus(total, terms[other]), is_first and other > own
+                totals[own] = total if is_first else totals.dtype.type(0)
+
+
+def _by_listing(a: Rows, b: Rows, dtype: Any) -> Rows:
+    before, count = running(b.lengths[a.indices])
+    wide, starts = dtypes.widened(dtype), cast(before[a.indptr], index_dtype(count))
+    terms, totals, columns = (empty(count, d, starts) for d in (wide, wide, b.indices.dtype))
+    _list_terms(
+        *[m._replace(data=cast(m.data, wide)).arrays for m in (a, b)], before, terms, columns
+    )
+    _add_repeats(terms, columns, starts, totals)
+    totals = cast(totals, dtype)
+    return filtered(Rows(totals, columns, starts, (a.shape[0], b.shape[1])), totals != 0)
+
+
 def _product(a: Rows, b: Rows) -> Rows:
     (count, _), (_, cols), device = a.shape, b.shape, a.data.device
     if count * cols >= 2**63:
         raise cw.UnsupportedError(f"a sparse product of shape {(count, cols)} is too large")
     dtype, terms = common_dtype(a.data, b.data), empty(count, dtypes.int64, a.data)
     _count_terms(a.indices, a.indptr, b.indptr, terms)
-    before = cw.cumulative_sum(terms, include_initial=True)
     longest = int(cw.max(terms)) if count else 0
+    if is_on_a_gpu(a.data) and longest <= LONGEST_LISTED and count * longest <= MOST_LISTED:
+        return _by_listing(a, b, dtype)
+    before = cw.cumulative_sum(terms, include_initial=True)
     slots = next_power_of_two(max(min(SLOTS_PER_TERM * longest, cols), 1))
     wanted = device.info.compute_units * WORKERS_PER_UNIT.get(
         device.info.kind, WORKERS_PER_UNIT["gpu"]

@@ -1,8 +1,10 @@
 """A matrix as the three plain arrays of CSR, which is the form that the kernels work on."""
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import crosswire as cw
+from crosswire.functions.packing import structure_dtype
 from crosswire.numpy.arguments import cast
 from crosswire.numpy.fusing import kernel
 from crosswire.plugin import DType, csr, dtypes
@@ -53,18 +55,21 @@ def _add_bases(columns: Any, records: Any, indices: Any) -> None:
 
 def as_stored(matrix: csr_array) -> Rows:
     """Its own rows, or those of its transpose if it is flipped."""
-    (data, columns, structure), (layout, _) = matrix.__crosswire_flatten__()
-    if (indices := matrix._indices) is None:
+    if (plain := matrix._plain) is None:
+        (data, columns, structure), (layout, _) = matrix.__crosswire_flatten__()
         indices = empty(data.size, structure.dtype, data)
         _add_bases(columns, cw.reshape(structure[: layout.indptr_start], (-1, csr.RECORD)), indices)
+        plain = indices, structure[layout.indptr_start :]
         if active() is EAGER:  # They are kept, so that picking a few rows need not read them all.
-            matrix._indices = indices
-    return Rows(data, indices, structure[layout.indptr_start :], (layout.rows, layout.cols))
+            matrix._plain = plain
+    return Rows(matrix._values, *plain, matrix._lengths)
 
 
 def packed(rows: Rows, canonical: bool | None = None) -> csr_array:
-    """A matrix that takes over ``rows.data``. It waits, as the tiles are planned on the host."""
-    return csr_array._of(rows.data, rows.indices, cw.to_numpy(rows.indptr), rows.shape, canonical)
+    """A matrix that takes over the arrays."""
+    dtype = structure_dtype(*rows.shape, rows.data.size)
+    indices, indptr = cast(rows.indices, dtype), cast(rows.indptr, dtype)
+    return csr_array._of(rows.data, indices, indptr, rows.shape, canonical)
 
 
 @kernel
@@ -150,7 +155,10 @@ def side_by_side(blocks: list[Rows], dtype: Any) -> Rows:
 
 
 def stacked(blocks: list[Rows], dtype: Any) -> Rows:
-    indptr, _ = running(cw.concat([block.lengths for block in blocks]))
+    counts = [*accumulate([block.data.size for block in blocks], initial=0)]
+    wide, pairs = index_dtype(counts[-1]), zip(blocks, counts, strict=False)
+    ends = [cast(block.indptr[1:], wide) + before for block, before in pairs]
+    indptr = cw.concat([cast(blocks[0].indptr[:1], wide), *ends])
     data = cw.concat([cast(block.data, dtype) for block in blocks])
     shape = len(indptr) - 1, blocks[0].shape[1]
     return Rows(data, cw.concat([block.indices for block in blocks]), indptr, shape)

@@ -1,5 +1,6 @@
 """From a function of numbers, or a formula, to one of SciPy's elementwise functions."""
 
+import math
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -18,7 +19,7 @@ from crosswire.numpy.arguments import (
     stored,
     writable,
 )
-from crosswire.numpy.fusing import formula
+from crosswire.numpy.fusing import formula, is_on_a_gpu
 from crosswire.plugin import DType, dtypes
 from crosswire.runtime.array import Array
 
@@ -35,6 +36,8 @@ _NAMES = {
 """By module and number of arguments. A module is imported at its first use."""
 _IN_DOUBLE = "gamma_functions", "incomplete"
 """Their terms cancel or pile up, so float32 is computed in float64 where the device has it."""
+_NATIVE = {"gamma": math.gamma, "gammaln": math.lgamma, "loggamma": math.lgamma}
+"""A GPU's own are accurate for a positive float32, without its slower float64."""
 _NARROWEST = {"entr", "rel_entr", "erfinv", "erfcinv", "ndtri", *_NAMES["incomplete", 3].split()}
 """In SciPy these give float32 whenever it holds the arguments, and the rest only for float32."""
 
@@ -56,12 +59,15 @@ def _formula(name: str) -> Function:
 
 
 @cache
-def _kernel(module: str, name: str, working: DType) -> Function:
+def _kernel(module: str, name: str, working: DType, native: Any = None) -> Function:
     function, kind = getattr(import_module(f"crosswire.scipy.special.{module}"), name), working.type
 
     def special(out: Any, *inputs: Any) -> None:
         for i in cw.parallel(len(out)):
-            out[i] = function(*[kind(x[i]) for x in inputs])
+            if native is not None and 0 < inputs[0][i] < math.inf:
+                out[i] = native(inputs[0][i])
+            else:
+                out[i] = function(*[kind(x[i]) for x in inputs])
 
     return cw.kernel(special)
 
@@ -70,7 +76,8 @@ def _by_kernel(module: str, name: str, inputs: list[Array]) -> Array:
     dtype = inputs[0].dtype
     inputs = list(cw.broadcast_arrays(*inputs)) if inputs[1:] else inputs
     out = cw.empty(inputs[0].shape, dtype=dtype)
-    kernel = _kernel(module, name, held(np.float64) if module in _IN_DOUBLE else dtype)
+    native = _NATIVE.get(name) if dtype == dtypes.float32 and is_on_a_gpu(out) else None
+    kernel = _kernel(module, name, held(np.float64) if module in _IN_DOUBLE else dtype, native)
     kernel(*[cw.reshape(x, -1) for x in (out, *inputs)])
     return out
 

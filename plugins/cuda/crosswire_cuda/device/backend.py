@@ -65,6 +65,10 @@ class CudaBackend(Exchange, GpuBackend):
         return products.takes(call)
 
     def kernel(self, call: Call) -> Answer:
+        if call.op.family == "factors":
+            from crosswire_cuda.linalg import factors
+
+            return factors.kernel(call) or super().kernel(call)
         if call.op.family != "product":
             return super().kernel(call)
         from crosswire_cuda import products

@@ -15,7 +15,7 @@ import numpy as np
 from crosswire.gpu.linalg.pipeline import Matrices
 from crosswire.plugin import dtypes
 
-_PREFIXES = {
+PREFIXES = {
     dtypes.float32: "s",
     dtypes.float64: "d",
     dtypes.complex64: "c",
@@ -31,12 +31,18 @@ def cholesky(a: Matrices, matrix: int, failure: int) -> None:
     _routine(a, "potrf")(*given, work.data.ptr, work.size, failure)
 
 
+def factorise(a: Matrices, matrix: int, pivots: int, failure: int) -> None:
+    """The matrix becomes its LU factors. The pivots count from 1."""
+    given = a.rows, a.columns, matrix, a.matrix.column_stride
+    work = cupy.ndarray(_routine(a, "getrf_bufferSize")(*given), a.matrix.data.dtype)
+    _routine(a, "getrf")(*given, work.data.ptr, pivots, failure)
+
+
 def solve(a: Matrices, b: Matrices, matrix: int, sides: int, failure: int) -> None:
     """The right sides become the solutions, and the matrix its factors."""
     n, left, right = a.rows, (matrix, a.matrix.column_stride), (sides, b.matrix.column_stride)
-    work = cupy.ndarray(_routine(a, "getrf_bufferSize")(n, n, *left), a.matrix.data.dtype)
     pivots, unread = cupy.ndarray(n, np.int32), cupy.ndarray(1, np.int32)
-    _routine(a, "getrf")(n, n, *left, work.data.ptr, pivots.data.ptr, failure)
+    factorise(a, matrix, pivots.data.ptr, failure)
     _routine(a, "getrs")(
         _NOT_TRANSPOSED, n, b.columns, *left, pivots.data.ptr, *right, unread.data.ptr
     )
@@ -45,5 +51,5 @@ def solve(a: Matrices, b: Matrices, matrix: int, sides: int, failure: int) -> No
 def _routine(a: Matrices, name: str) -> Callable[..., Any]:
     """A routine for the dtype, with the thread's handle. Its library loads at the first call."""
     module = import_module("cupy_backends.cuda.libs.cusolver")
-    routine = getattr(module, _PREFIXES[a.matrix.data.dtype] + name)
+    routine = getattr(module, PREFIXES[a.matrix.data.dtype] + name)
     return partial(routine, cupy.cuda.device.get_cusolver_handle())

@@ -77,6 +77,15 @@ class _Context:
 _context = cache(_Context)
 
 
+def run(device: Device, name: str, *arguments: Any) -> None:
+    """Call any routine on the thread's stream."""
+    context, stream = _context(device), thread.stream.ptr
+    with context.lock:
+        if stream != context.stream:
+            context.use(stream)
+        context.check(getattr(context.library, name)(context.handle, *arguments))
+
+
 def addresses(bases: list[Value], table: Pointer, count: Value, batch: Nest) -> None:
     """List where each matrix of each operand starts, if no single stride describes the batch."""
     item = lang.group_id() * lang.group_size() + lang.local_id()
@@ -145,7 +154,7 @@ def routine(
     device, given, out = call.device, call.inputs[0].dtype, call.outputs[0].dtype
     a_storage, b_storage = gemm.a.storage(gemm.k), gemm.b.storage(gemm.k)
     assert a_storage and b_storage
-    one, zero = _scalars(dtypes.widened(out))
+    one, zero = scalars(dtypes.widened(out))
     compute = _COMPUTE_64F if dtypes.real_of(out) == dtypes.float64 else _COMPUTE_32F
     # Whatever can be is converted now: at each call, that took a tenth of a small product's time.
     a_step, b_step, c_step = (map(c_int64.from_param, steps[i : i + 1]) for i in range(3))
@@ -172,7 +181,7 @@ def routine(
 
 
 @cache
-def _scalars(dtype: DType) -> tuple[Any, ...]:
+def scalars(dtype: DType) -> tuple[Any, ...]:
     """Pointers to one and to zero."""
     buffers = (ctypes.create_string_buffer(dtype.type(value).tobytes()) for value in (1, 0))
     return tuple(map(ctypes.byref, buffers))
