@@ -10,6 +10,7 @@ from scipy import stats
 
 import crosswire as cw
 import crosswire.numpy as np
+from crosswire.numpy.fusing import FUSED_FROM
 
 COUNT = 20_000
 UNLIKELY = 1e-4
@@ -86,6 +87,17 @@ def test_it_draws_from_numpys_distribution(name):
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_it_does_so_for_a_million_draws_on_every_device(name, device):
     compare(name, 10**6)
+
+
+@pytest.mark.parametrize("name", ["laplace", "beta"])
+def test_a_large_draw_is_fused_and_keeps_its_values(name, monkeypatch):
+    def draws():
+        rng = np.random.default_rng(0, device="cpu")
+        return [cw.to_numpy(getattr(rng, name)(a, 2.0, size=FUSED_FROM)) for a in (1.0, 3.0)]
+
+    fused = draws()
+    monkeypatch.setattr("crosswire.numpy.random.distributions.FUSED_FROM", numpy.inf)
+    numpy.testing.assert_allclose(fused, draws(), rtol=1e-12, atol=1e-14)
 
 
 COUNTS = {

@@ -132,6 +132,9 @@ LARGE = """
 [np.select([x > 1, x < 0], [x, -x], 7), np.choose(ids % 2, [ids, 5]), np.nan_to_num(gappy)]
 [np.unpackbits(np.packbits(x > 0, 1), 1), np.sinc(x), np.cov(x[:5]), *np.triu_indices(200, 3)]
 [np.linspace(x[0], x[1], 300), np.insert(x, ids[:9], 1, 1), np.pad(x, 3, "linear_ramp")]
+[np.hanning(x.size), np.kaiser(x.size, 3), np.vander(x.ravel(), 3), np.dstack([x, gappy])]
+[np.argwhere(x > 1), np.lcm(ids << 33, ids[::-1]), np.gcd(-ids, 12), np.float_power(abs(x), x)]
+[np.place(y := x.copy(), x > 0, x[0]) or y, np.put(y := x.copy(), ids, 7) or y, np.inner(x, x[0])]
 """.strip().splitlines()
 
 

@@ -210,7 +210,8 @@ def _module(name: str) -> str:
 
 def _compare(row: Row, ours: HostArray, theirs: Sequence[HostArray]) -> None:
     """Any library's result can fail the row, which shows the distance to the first."""
-    errors = [cases.distance(ours, result) for result in theirs]
+    # CuPy's sparse matrices give matrices where SciPy's arrays give vectors.
+    errors = [cases.distance(ours.squeeze(), result.squeeze()) for result in theirs]
     if errors:
         row.error = errors[0]
     for error in errors:
@@ -257,7 +258,9 @@ def _function(library: Library, name: str) -> Callable[..., Any]:
         xp = import_module("crosswire.numpy") if library.name == OURS else library.xp
         path = name.removeprefix(numpy_functions.PREFIX)
         if path.startswith("random."):
-            xp, path = xp.random.default_rng(0), path.removeprefix("random.")
+            generator, path = xp.random.default_rng(0), path.removeprefix("random.")
+            # CuPy has some distributions only as functions of its module.
+            xp = generator if hasattr(generator, path) else xp.random
         return attrgetter(path)(xp)
     if name == "to_numpy":
         return np.array if library.xp is np else library.fetch

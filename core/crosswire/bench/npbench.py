@@ -32,12 +32,12 @@ CHAOTIC = ("nbody",)
 programs only the results are compared, which is all that NPBench itself compares."""
 PORTS = ("cupy", "jax.jit")
 """The peers on a GPU that they can use. Elsewhere NumPy is the peer."""
-FEWEST_RUNS, MOST_RUNS = 2, 5
+FEWEST_RUNS, MOST_RUNS = 3, 5
 ENOUGH_SECONDS = 1.0
 """After its first run, a program runs again until it has had this long."""
 
 Runner = Callable[[], tuple[float, list[Any]]]
-"""Calls a program on new copies of its inputs. Gives the seconds, and the results and arguments."""
+"""Resets a program's inputs and calls it. Gives the seconds, and the results and arguments."""
 
 _IMPORT = re.compile(r"^import numpy as np$", re.MULTILINE)
 
@@ -78,12 +78,15 @@ class Program:
         return scope[self.info["func_name"]]  # type: ignore[return-value]
 
     def runner(self, function: Function, library: Library) -> Runner:
-        placed = [library.put(x) if isinstance(x, np.ndarray) else x for x in self._arguments]
+        given = [library.put(x) if isinstance(x, np.ndarray) else x for x in self._arguments]
         # JAX's arrays cannot change, so its ports return all that they compute.
+        args = [x.copy() if library.has_views and _is_array(x) else x for x in given]
         updates = self._stable and library.has_views
 
         def run() -> tuple[float, list[Any]]:
-            args = [x.copy() if _is_array(x) else x for x in placed]
+            for x, first in zip(args, given, strict=True):
+                if x is not first:
+                    x[...] = first
             library.wait(args)
             start = time.perf_counter()
             library.wait(result := function(*args))
@@ -96,12 +99,10 @@ class Program:
     def error(self, library: Library, values: Sequence[Any], expected: Sequence[Any]) -> float:
         """The greatest relative error in norm, of the values that NPBench finds not close."""
         fetched = [library.fetch(x) if _is_array(x) else x for x in values]
-        if library.has_views:
+        if library.name == OURS:
             return float(np.max([0, *starmap(self._error, zip(fetched, expected, strict=True))]))
-        # Such a port returns its results and updated arguments in an order of its own.
-        return max(
-            (min(self._error(got, each) for each in expected) for got in fetched), default=np.inf
-        )
+        # A port may give fewer or more values, in an order of its own. Its last must be right.
+        return min(self._error(fetched[-1], each) for each in expected)
 
     def _error(self, got: Any, expected: Any) -> float:
         if np.shape(got) != np.shape(expected):

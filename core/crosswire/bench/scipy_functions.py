@@ -16,6 +16,8 @@ from crosswire.bench.timing import OURS
 PREFIX = "scipy."
 _PACKAGES = {OURS: "crosswire.scipy", "scipy": "scipy", "cupy": "cupyx.scipy", "dpnp": "dpnp.scipy"}
 _ROWS = {"axis": 1}
+_MIRROR: dict[str, Any] = {"mode": "mirror"}
+"""In the default mode, CuPy's values near the edges are not SciPy's."""
 
 
 _OLDER_NAMES = {"csr_array": "csr_matrix", "diags_array": "diags", "eye_array": "eye"}
@@ -66,11 +68,19 @@ def function(library: Library, name: str) -> Callable[..., Any]:
         return _EXPRESSIONS[path]
     if library.name == "cupy":
         last = _OLDER_NAMES.get(last, last)
+        if last == "random":
+            return lambda shape, density, rng: _module(library, module).random(*shape, density)
+        if (module, last) == ("linalg", "cholesky"):
+            return lambda a: library.xp.linalg.cholesky(a).T
     return getattr(_module(library, module), last)
 
 
 def summary(library: Library, result: Any) -> Any:
     """A sparse result is compared by its product with a vector."""
+    if isinstance(result, bool):
+        return np.array(result)
+    if isinstance(result, tuple) and not any(isinstance(each, slice) for each in result):
+        return np.array([*map(float, result)])
     if not hasattr(result, "nnz"):
         return result
     if result.ndim == 1:
@@ -148,9 +158,14 @@ def _shuffled(i: Inputs) -> Any:
     return np.random.default_rng(0).permutation(max(i.side**2 // 16, 4))
 
 
-def _taps(*shape: int) -> Any:
-    """A list, which stays on the host."""
-    return np.random.default_rng(0).random(shape).tolist()
+def _coefficients(values: Any) -> Made:
+    """Lists, which stay on the host. CuPy takes only its own arrays."""
+    array = np.asarray(values)
+    return Made(lambda library: library.put(array) if library.name == "cupy" else array.tolist())
+
+
+def _taps(*shape: int) -> Made:
+    return _coefficients(np.random.default_rng(0).random(shape))
 
 
 def _photograph(i: Inputs) -> Any:
@@ -174,8 +189,9 @@ def _regions(i: Inputs) -> tuple[Any, Any]:
 
 
 def _butterworth(form: str) -> Any:
-    """A low-pass filter of order 4, in lists, which stay on the host."""
-    return np.array(import_module("scipy.signal").butter(4, 0.2, output=form)).tolist()
+    """A low-pass filter of order 4."""
+    design = import_module("scipy.signal").butter(4, 0.2, output=form)
+    return _coefficients(design) if form == "sos" else map(_coefficients, design)
 
 
 def _square(i: Inputs) -> Any:
@@ -183,6 +199,10 @@ def _square(i: Inputs) -> Any:
     n = max(i.side // 2, 4)
     part = i.x[:n, :n].astype(float) / (4 * n)
     return part + part.T + np.eye(n)
+
+
+def _lu(matrix: Any) -> Made:
+    return Made(lambda library: function(library, "linalg.lu_factor")(library.put(matrix)))
 
 
 _RECIPES: dict[str, dict[str, Recipe]] = {
@@ -255,8 +275,12 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
         "sum_labels mean variance standard_deviation minimum maximum median extrema "
         "minimum_position maximum_position center_of_mass": lambda i: (i.unit, *_regions(i)),
         "histogram": lambda i: (i.x, -1, 1, 20, _tiles(i), 1),
-        "map_coordinates": lambda i: (i.x, np.indices(i.shape) + 3 * i.x.astype(float)),
-        "affine_transform": lambda i: (i.x, [[0.9, 0.2], [-0.1, 1.1]], {"order": 1}),
+        "map_coordinates": lambda i: (i.x, np.indices(i.shape) + 3 * i.x.astype(float), _MIRROR),
+        "affine_transform": lambda i: (
+            i.x,
+            _coefficients([[0.9, 0.2], [-0.1, 1.1]]),
+            _MIRROR | {"order": 1},
+        ),
         "shift zoom": lambda i: (i.x, 1.25),
         "rotate": lambda i: (i.x, 30),
     },
@@ -268,7 +292,7 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
         "convolve2d correlate2d": lambda i: (i.x, i.x[:5, :5], "same", "symm"),
         "lfilter": lambda i: (*_butterworth("ba"), i.flat),
         "lfilter(rows)": lambda i: (*_butterworth("ba"), i.x),
-        "lfilter(no_feedback)": lambda i: (_taps(31), 1.0, i.flat),
+        "lfilter(no_feedback)": lambda i: (_taps(31), _coefficients([1.0]), i.flat),
         "filtfilt": lambda i: (*_butterworth("ba"), i.flat),
         "sosfilt sosfiltfilt": lambda i: (_butterworth("sos"), i.flat),
         "resample": lambda i: (i.x, i.side * 3 // 2, _ROWS),
@@ -284,7 +308,7 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
         "solve_triangular(vector)": lambda i: (_square(i), _square(i)[0]),
         "lu_factor cholesky cho_factor": lambda i: (_square(i),),
         "lu": lambda i: (_square(i), True),
-        "lu_solve": lambda i: (_placed(_square(i), np.arange(len(_square(i)))), _square(i)),
+        "lu_solve": lambda i: (_lu(_square(i)), _square(i)),
         "cho_solve": lambda i: ([_square(i), True], _square(i)),
         "expm": lambda i: (_square(i) * 4,),
         "expm(batch)": lambda i: (_slice(i, i.x).reshape(-1, 2, 2).astype(float)[: i.side * 8],),

@@ -82,7 +82,7 @@ def scatter(
     values: Pointer,
     size: Value,
     loops: Nest,
-    table: Table,
+    table: Table | None,
     count: Value,
     picks: Picks,
     *,
@@ -90,7 +90,7 @@ def scatter(
 ) -> None:
     """A table without entries is one that each work-group makes for itself."""
     item, group = lang.local_id(), lang.group_size()
-    if table.entries is None:
+    if table is not None and table.entries is None:
         table = Table(lang.shared(dtypes.uint32, 2 * FEW_PICKS), table.bits)
         for slot in range(item, 1 << table.bits, group):
             table.entries[slot] = 0
@@ -103,7 +103,7 @@ def scatter(
         pick = loops.offset(PICK, first)
         vector = load_vector(values + loops.offset(SELECTED, first), width)
         place = picks.place_of(pick)
-        if place.valid and table.is_last(picks, pick, place.number):
+        if place.valid and (table is None or table.is_last(picks, pick, place.number)):
             store_vector(x + loops.offset(WITHIN, first) + place.offset, vector)
 
 
@@ -115,6 +115,10 @@ def kernel(call: Call) -> Answer:
     groups, bits = ceil_div(size, group * width), np.int32((2 * count - 1).bit_length())
     launch = partial(gpu.launch, device, index=index)
     moved = as_bits(x), as_bits(values), size, loops
+    if call.inputs[1].extent == (0, 0):  # All picks store the same value, so any may win.
+        return gpu.kernel(
+            "scatter", launch(scatter, groups, group, *moved, None, count, picks, width=width)
+        )
     if count <= FEW_PICKS:
         groups, table = min(groups, limits.threads // group), Table(None, bits)
         run = launch(scatter, groups, group, *moved, table, count, picks, width=width)

@@ -3,11 +3,14 @@
 import math
 import operator
 import warnings
+from functools import cache, partial, wraps
+from inspect import isfunction
 from typing import Any
 
 import crosswire as cw
 from crosswire import random
 from crosswire.numpy.arguments import cast, require
+from crosswire.numpy.fusing import FUSED_FROM
 from crosswire.numpy.random import rejection
 from crosswire.numpy.random.draws import (
     ANY,
@@ -24,6 +27,7 @@ from crosswire.numpy.random.draws import (
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import EAGER, active
 
 _FINITE = Domain("finite", lambda x: abs(x) < math.inf)
 
@@ -266,3 +270,21 @@ class Distributions(random.Generator):
     def bytes(self, length: int) -> bytes:
         words = Draws(self, -(-operator.index(length) // 8)).words()
         return cw.to_numpy(words).tobytes()[:length]
+
+
+def _fused(method: Any) -> Any:
+    """A large draw runs under `jit`, so its arithmetic joins the kernel that makes its bits."""
+    place, jitted = method.__code__.co_varnames.index("size"), cache(partial(cw.jit, method))
+
+    @wraps(method)
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        size = args[place] if place < len(args) else kwargs.get("size")
+        is_large = size is not None and math.prod(checks.as_shape(size)) >= FUSED_FROM
+        return (jitted() if is_large and active() is EAGER else method)(*args, **kwargs)
+
+    return draw
+
+
+for _name, _method in [*vars(Distributions).items()]:
+    if isfunction(_method) and _name != "bytes":
+        setattr(Distributions, _name, _fused(_method))

@@ -69,6 +69,8 @@ class Draws:
 
     def array(self, value: Any) -> Array:
         """A number or an array, as an array of the device."""
+        if type(value) is float:  # Under `jit` this is an operand, and no upload.
+            return cw.full((), value, dtype=self.dtype, device=self.device)
         return cw.asarray(value, device=self.device)
 
     def uniform(self) -> Array:

@@ -19,9 +19,12 @@ from crosswire.numpy.arguments import (
     require_cast,
     stored,
 )
+from crosswire.numpy.fusing import fused
 from crosswire.numpy.routines.shapes import with_three_axes
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
+
+FEW_PLANES = 8
 
 
 def _parts(given: Any) -> list[Array]:
@@ -101,8 +104,16 @@ def _repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     return segments.repeat(a if a.ndim else a[None], counts, axis=axis)
 
 
+@fused
+def _interleaved(*planes: Array) -> Array:
+    """One kernel, as a copy of each plane would touch every cache line of the result."""
+    return concatenate(planes, 2)
+
+
 def _dstack(tup: Any) -> Array:
-    return concatenate([with_three_axes(part) for part in _parts(tup)], 2)
+    parts = [with_three_axes(part) for part in _parts(tup)]
+    is_thin = 1 < len(parts) <= FEW_PLANES and all(x.shape[2] == 1 for x in parts)
+    return _interleaved(*parts) if is_thin else concatenate(parts, 2)
 
 
 def _column_stack(tup: Any) -> Array:

@@ -124,6 +124,8 @@ def einsum_path(*operands: Any, **options: Any) -> Any:
 
 def inner(a: Any, b: Any, /) -> Array:
     a, b = _factors(a, b)
+    if b.ndim == 1 and a.ndim and dtypes.bool_ not in (a.dtype, b.dtype):
+        return a @ b
     return computed(_contracted(a, b, axes=([-1], [-1]))) if a.ndim and b.ndim else a * b
 
 

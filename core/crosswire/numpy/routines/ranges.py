@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ from crosswire.numpy.fusing import formula, fused
 from crosswire.numpy.routines.arithmetic import i0
 from crosswire.plugin import DType, dtypes
 from crosswire.runtime.array import Array
+from crosswire.schedule.static.data import trust
+
+FEW_POWERS = 16
+"""Up to here the columns of `vander` are one formula, and not a scan."""
 
 
 def _ends(start: Any, stop: Any) -> list[Array]:
@@ -151,6 +156,16 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Array:
     return cw.tril(cw.broadcast_to(one, (max(N, 0), max(N if M is None else M, 0))), k=k)
 
 
+@fused
+def _powers(x: Array, count: int, dtype: DType, increasing: bool) -> Array:
+    if count <= FEW_POWERS:
+        first = [cw.ones_like(x, dtype=dtype), *[cast(x, dtype)] * (count - 1)]
+        return cw.stack([*accumulate(first, operator.mul)][:: 1 if increasing else -1], axis=1)
+    factors = cw.broadcast_to(x[:, None], (len(x), count - 1))
+    powers = cw.cumulative_prod(factors, axis=1, dtype=dtype, include_initial=True)
+    return powers if increasing else powers[:, ::-1].copy()
+
+
 def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     if x.ndim != 1:
         raise ValueError(f"vander takes a vector, not shape {x.shape}")
@@ -158,9 +173,7 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     count = len(x) if N is None else operator.index(N)
     if count < 2:
         return cw.ones((len(x), count), dtype=dtype)
-    factors = cw.broadcast_to(x[:, None], (len(x), count - 1))
-    powers = cw.cumulative_prod(factors, axis=1, dtype=dtype, include_initial=True)
-    return powers if increasing else powers[:, ::-1].copy()
+    return _powers(x, count, dtype, bool(increasing))
 
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
@@ -213,11 +226,16 @@ def mask_indices(n: int, mask_func: Callable[..., Any], k: Any = 0) -> tuple[Arr
     return cw.nonzero(array(mask_func(cw.ones((n, n), dtype=cw.int64), k)))
 
 
+@fused
+def _shaped(count: float, shape: Callable[..., Array], *parameters: Any) -> Array:
+    return shape(floating(cw.arange(1 - count, count, 2)) / (count - 1), *parameters)
+
+
 def _window(M: Any, shape: Callable[..., Array], *parameters: Any) -> Array:
     """``shape`` gets positions that run from -1 to 1."""
     if M <= 1:
         return cw.ones(int(M == 1))
-    return shape(floating(cw.arange(1 - float(M), float(M), 2)) / (float(M) - 1), *parameters)
+    return _shaped(float(M), shape, *parameters, size=M)
 
 
 @formula
@@ -226,8 +244,20 @@ def _cosines(x: Array, *weights: float) -> Array:
     return sum(waves[1:], weights[0] + waves[0])
 
 
+@formula
+def _triangle(x: Array) -> Array:
+    return 1 - abs(x)
+
+
+def _bessel(x: Array, beta: Array) -> Array:
+    return i0(beta * cw.sqrt(1 - x * x)) / i0(beta)
+
+
+trust([_cosines, _triangle, _bessel])
+
+
 def bartlett(M: Any) -> Array:
-    return _window(M, lambda x: 1 - abs(x))
+    return _window(M, _triangle)
 
 
 def blackman(M: Any) -> Array:
@@ -243,8 +273,7 @@ def hanning(M: Any) -> Array:
 
 
 def kaiser(M: Any, beta: Any) -> Array:
-    beta = in_double(placed(parameter(beta)))
-    return _window(M, lambda x: i0(beta * cw.sqrt(1 - x * x)) / i0(beta))
+    return _window(M, _bessel, in_double(placed(parameter(beta))))
 
 
 FUNCTIONS = {

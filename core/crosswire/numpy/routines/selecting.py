@@ -14,6 +14,7 @@ from crosswire.numpy.arguments import (
     cast,
     common_dtype,
     flattened,
+    has_kernels,
     in_dtype,
     named,
     operands,
@@ -23,7 +24,7 @@ from crosswire.numpy.arguments import (
     stored,
     vector,
 )
-from crosswire.numpy.fusing import fused
+from crosswire.numpy.fusing import FUSED_FROM, fused, kernel
 from crosswire.numpy.routines.shapes import diagonal
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
@@ -33,10 +34,23 @@ CHOSEN_BY_TESTS = 8
 """Up to this many choices are picked in one pass. More are stacked, and then gathered."""
 
 
+@kernel
+def _unravel(places: Any, lengths: Any, out: Any) -> None:
+    for i in cw.parallel(len(out)):
+        rest = places[i]
+        for axis in range(len(lengths) - 1, 0, -1):
+            rest, out[i, axis] = divmod(rest, lengths[axis])
+        out[i, 0] = rest
+
+
 def argwhere(a: Array) -> Array:
     if not a.ndim:
         return cw.empty((int(bool(a)), 0), dtype=cw.int64)
-    return cw.stack(cw.nonzero(a), axis=1)
+    if a.size < FUSED_FROM or not has_kernels(a.device):
+        return cw.stack(cw.nonzero(a), axis=1)
+    (places,) = cw.nonzero(cw.reshape(a, -1))
+    _unravel(places, a.shape, out := cw.empty((len(places), a.ndim), dtype=cw.int64))
+    return out
 
 
 def within(positions: Array, length: int, mode: Any) -> Array:

@@ -20,9 +20,12 @@ from crosswire.ops import checks
 from crosswire.ops.sort import ARGPARTITION_AT, PARTITION_AT
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import apply
+from crosswire.runtime.dispatch import active, apply
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+
+FEW_BINS = 1 << 14
+_NOT_MONOTONIC = "the bins must only rise, or only fall"
 
 
 def _real_keys(key: Array) -> list[Array]:
@@ -123,14 +126,18 @@ def digitize(x: Array, bins: Any, right: bool = False) -> Array:
     edges = parameter(bins)
     if edges.ndim != 1:
         raise ValueError(f"the bins of digitize are a vector, not of shape {edges.shape}")
-    rising = (edges[1:] >= edges[:-1]).all()
-    require(rising | (edges[1:] <= edges[:-1]).all(), "the bins must only rise, or only fall")
     side: Any = "left" if right else "right"
-    if not isinstance(edges, Array):
-        places = cw.searchsorted(placed(edges if rising else edges[::-1]), x, side=side)
-        return computed(places if rising else len(edges) - places)
-    places = cw.searchsorted(cw.where(rising, edges, edges[::-1]), x, side=side)
-    return computed(cw.where(rising, places, len(edges) - places))
+    # A few bins are quicker to read than to test on the device.
+    if isinstance(edges, Array) and (not active().is_immediate or len(edges) > FEW_BINS):
+        rising = (edges[1:] >= edges[:-1]).all()
+        require(rising | (edges[1:] <= edges[:-1]).all(), _NOT_MONOTONIC)
+        places = cw.searchsorted(cw.where(rising, edges, edges[::-1]), x, side=side)
+        return computed(cw.where(rising, places, len(edges) - places))
+    host = cw.to_numpy(edges) if isinstance(edges, Array) else edges
+    if (host[1:] >= host[:-1]).all():
+        return computed(cw.searchsorted(placed(edges), x, side=side))
+    require(host[1:] <= host[:-1], _NOT_MONOTONIC)
+    return computed(len(edges) - cw.searchsorted(placed(edges[::-1]), x, side=side))
 
 
 FUNCTIONS = {

@@ -17,6 +17,7 @@ from crosswire.numpy.arguments import (
     vector,
     writable,
 )
+from crosswire.numpy.fusing import fused
 from crosswire.numpy.routines.editing import resize
 from crosswire.numpy.routines.selecting import within
 from crosswire.ops import checks
@@ -78,15 +79,23 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
         a[...] = cw.where(flags, values[0] if values.size == 1 else resize(values, a.shape), a)
 
 
+@fused
+def _place(arr: Array, flags: Array, values: Array) -> None:
+    taken = cw.reshape(values[:1], ())
+    if values.size > 1:
+        narrow = dtypes.int32 if max(flags.size, values.size) < 2**31 else dtypes.int64
+        turns = (cw.cumulative_sum(cw.reshape(flags, -1), dtype=narrow) - 1) % values.size
+        taken = cw.reshape(values[turns], arr.shape)
+    arr[...] = cw.where(flags, taken, arr)
+
+
 def place(arr: Any, mask: Any, vals: Any) -> None:
     flags, values = _mask_like(mask, writable(arr)), _values(vals, arr, "safe")
     if not values.size:
         if cw.any(flags):
             raise ValueError("there are no values to place")
         return
-    turns = (cw.cumulative_sum(cw.reshape(flags, -1)) - 1) % values.size if values.size > 1 else [0]
-    taken = values[turns]
-    arr[...] = cw.where(flags, cw.reshape(taken, arr.shape if values.size > 1 else ()), arr)
+    _place(arr, flags, values)
 
 
 def put_along_axis(arr: Any, indices: Array, values: Any, axis: Any) -> None:

@@ -22,6 +22,7 @@ from crosswire.numpy.arguments import (
     require_fit,
     stored,
 )
+from crosswire.numpy.fusing import fused
 from crosswire.numpy.routines.creation import in_order
 from crosswire.numpy.ufuncs import formulas
 from crosswire.ops import checks
@@ -107,6 +108,11 @@ _TYPES = bool, int, float, complex
 _KERNELS = np.gcd, np.lcm
 
 
+@fused
+def _power_in(dtype: DType, a: Array, b: Array) -> Array:
+    return elementwise.pow(in_dtype(a, dtype), in_dtype(b, dtype))
+
+
 def call(
     ufunc: np.ufunc,
     ours: Function,
@@ -138,9 +144,13 @@ def call(
         values = [array(v, device) for v in values]
     forms = tuple([v.dtype if isinstance(v, Array) else v.__class__.__name__ for v in values])
     loop = _loop(ufunc, device, forms, signature, casting)
-    if loop is not None:
+    if loop is None:
+        result = ours(*values, **options)
+    elif ufunc is np.float_power and all(isinstance(v, Array) for v in values):
+        result = _power_in(loop[0], *values)
+    else:
         values = [in_dtype(v, d) for v, d in zip(values, loop, strict=False)]
-    result = ours(*values, **options)
+        result = ours(*values, **options)
     results = result if ufunc.nout > 1 else (result,)
     if loop is not None and results[0].dtype != loop[ufunc.nin]:
         raise Lacking(f"a result in {loop[ufunc.nin]}")

@@ -145,28 +145,41 @@ def _bitwise_count(x: Array) -> Array:
     return cast((bits * (ones // 255)) >> (8 * unsigned.itemsize - 8), dtypes.uint8)
 
 
+def _size(x: Any) -> Any:
+    return np.uint64(0) - np.uint64(x) if x < 0 else np.uint64(x)
+
+
 @kernel
 def _common_divisors(a: Any, b: Any, out: Any) -> None:
     for i in cw.parallel(len(out)):
-        x, y = a[i], b[i]  # Not `math.gcd`, whose integers are signed.
-        while y:
+        x, y = _size(a[i]), _size(b[i])  # Not `math.gcd`, whose integers are signed.
+        while y and int(x | y) >> 32:
             x, y = y, x % y
-        out[i] = x
+        # A GPU divides 64-bit integers several times more slowly.
+        small_x, small_y = np.uint32(x), np.uint32(y)
+        while small_y:
+            small_x, small_y = small_y, small_x % small_y
+        out[i] = np.uint64(small_x) if y else x
 
 
 def _gcd(a: Array, b: Array) -> Array:
     """A kernel, as the number of Euclid's steps depends on the values."""
-    shape, unsigned = cw.broadcast_shapes(a.shape, b.shape), f"u{a.itemsize}"
-    sizes = [cw.reshape(cw.broadcast_to(cast(abs(x), unsigned), shape), -1) for x in (a, b)]
+    shape = cw.broadcast_shapes(a.shape, b.shape)
+    sizes = [cw.reshape(cw.broadcast_to(x, shape), -1) for x in (a, b)]
     out = cw.empty(sizes[0].shape, dtype=a.dtype, device=a.device)
     if out.size:
         _common_divisors(*sizes, out)
     return cw.reshape(out, shape)
 
 
-def _lcm(a: Array, b: Array) -> Array:
+@formula
+def _multiple(a: Array, b: Array, divisor: Array) -> Array:
     unsigned = f"u{a.itemsize}"
-    return cast(cast(abs(a), unsigned) // cast(_gcd(a, b), unsigned), a.dtype) * abs(b)
+    return cast(cast(abs(a), unsigned) // cast(divisor, unsigned), a.dtype) * abs(b)
+
+
+def _lcm(a: Array, b: Array) -> Array:
+    return _multiple(a, b, _gcd(a, b))
 
 
 def _matvec(a: Array, v: Array) -> Array:
