@@ -132,7 +132,7 @@ def test_two_totals_of_broadcast_inputs_over_two_axes_feed_an_epilogue(gpu_model
     ("shapes", "axes", "name"),
     [
         ([(50, 1), (1, 333)], (1,), "reduce by rows"),
-        ([(333, 48), (333, 1)], (0,), "reduce by columns"),
+        ([(173, 48), (173, 1)], (0,), "reduce by columns"),
         ([(100_003,), (100_003,)], (0,), "reduce by rows, split"),
     ],
 )
