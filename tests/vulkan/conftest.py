@@ -16,7 +16,7 @@ from crosswire.plugin import Device
 
 # What the driver is made to say. A feature that is masked off is not enabled either.
 MODELS = {
-    # A card, with staged copies, and with division and roots in software.
+    # A card, with staged copies.
     "discrete": {
         "deviceType": 2,
         "vendorID": 0x10DE,
@@ -30,6 +30,7 @@ MODELS = {
         **dict.fromkeys(["storageBuffer8BitAccess", "storageBuffer16BitAccess"], 0),
         **dict.fromkeys(["shaderBufferInt64Atomics", "shaderBufferFloat32AtomicAdd"], 0),
         **dict.fromkeys(["subgroupSupportedOperations", "workgroupMemoryExplicitLayout"], 0),
+        "shaderIntegerDotProduct": 0,
         "deviceType": 1,
         "maxPushConstantsSize": 128,
         "maxComputeSharedMemorySize": 16 << 10,

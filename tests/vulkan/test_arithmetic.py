@@ -19,9 +19,20 @@ ANGLES = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(autouse=True)
-def _in_software(model):
-    with cw.use(model("discrete")):
+def distrusted(device, *ops):
+    """The device, now with routines in place of these instructions."""
+    from crosswire_vulkan.spirv import Spirv
+
+    compiler = device.runtime._compilers[device]
+    known = compiler.language.abilities
+    native = frozenset(name for name in known.native if not name.startswith(ops))
+    compiler.language = Spirv(replace(known, native=native))
+    return device
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _in_software(disguised):
+    with cw.use(distrusted(disguised(), "divide", "sqrt")):
         yield
 
 
@@ -93,16 +104,34 @@ def test_the_functions_that_only_kernels_have(name, exact, low, high, ulps, dtyp
 
 
 @FLOATS
-def test_a_driver_without_fma_gets_it_in_software(card, dtype, monkeypatch):
-    from crosswire_vulkan.spirv import Spirv
-
-    compiler = card.runtime._compilers[card]
-    without = replace(compiler.language.abilities, native=frozenset())
-    monkeypatch.setattr(compiler, "language", Spirv(without))
+def test_a_driver_without_fma_gets_it_in_software(card, dtype):
     host = samples(dtype, 0)
-    x = cw.asarray(host, device=card)
+    x = cw.asarray(host, device=distrusted(card, "fma", "divide", "sqrt"))
     assert_within(0, cw.to_numpy(cw.sqrt(x)), np.sqrt(host))
     assert_within(4, cw.to_numpy(cw.log(x)), np.log(host.astype(np.longdouble)))
+
+
+def inverted(x, out):
+    k = lang.group_id() * 64 + lang.local_id()
+    out[k] = lang.approximate_reciprocal(x[k])
+
+
+@FLOATS
+def test_an_approximate_reciprocal_is_within_two_ulp_of_every_size(card, dtype):
+    host = samples(dtype, 0)[: 2 * COUNT]
+    x, out = cw.asarray(host, device=card), cw.asarray(host * 0, device=card)
+    arrays = gpu.Operand(0, x.dtype), gpu.Operand(1, x.dtype)
+    gpu.launch(card, inverted, host.size // 64, 64, *arrays)(x._handle, out._handle)
+    assert_within(2, cw.to_numpy(out), 1 / host)
+
+
+def test_a_driver_that_divides_roughly_fails_its_trial(vulkan):
+    from crosswire_vulkan import probes
+
+    def roughly(x, out, terms):
+        out[:], terms[0] = [x[0] * (1 / x[1]), np.sqrt(x[0])], terms[0] * terms[1] + terms[2]
+
+    assert probes._exact_ops(np.dtype(np.float32), roughly) == {"sqrt.float32"}
 
 
 def test_every_float16_and_every_tie_between_two_is_converted_as_by_numpy(each_model):

@@ -1,12 +1,13 @@
 """What kernels may rely on: what the driver reports, and what small trials on the device show.
 
-Vulkan lets a driver round ``fma`` twice, flush or misround float16, and hold a matrix in any order.
-Most do none of this, but none says so. An op that fails its trial is done in software.
+Vulkan lets a driver round ``fma`` twice, divide roughly, flush or misround float16, and hold a
+matrix in any order. None says what it does. An op that fails its trial is done in software.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ from crosswire_vulkan.queues import Function, Queue
 from crosswire_vulkan.spirv import Abilities, Spirv, arguments
 from crosswire_vulkan.spirv.module import SUB_GROUP
 
+TRIED = 1024
+"""Quotients and roots."""
+_SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, -3]
 _HALVES = np.array([2.0**-24, 3 * 2.0**-25, 2049, 2051, -0.0, 65519, 65520, 1 / 3], float32)
 """Subnormal numbers, ties, and the end of the range."""
 _FLOAT32 = 1
@@ -43,16 +47,14 @@ def reported(queue: Queue) -> Abilities:
     if not device.holds(float64):
         features -= {"shaderFloat64", "shaderBufferFloat64AtomicAdd"}
     modes = devices.float_modes(facts)
-    is_software = facts["deviceType"] == devices.SOFTWARE
-    exact = [f"{op}.float{bits}" for op in ("divide", "sqrt") for bits in (32, 64)]
     return Abilities(
         frozenset(features),
         tuple([(mode, width) for mode, widths in modes.items() for width in widths]),
         arguments.room(facts["maxPushConstantsSize"]),
         device.info.sub_group_size,
-        native=frozenset(exact * is_software),
+        native=frozenset(),
         fast_float64=devices.has_fast_float64(facts),
-        unrolls=not is_software,
+        unrolls=facts["deviceType"] != devices.SOFTWARE,
         in_vectors=facts["driverID"] == devices.LAVAPIPE,
     )
 
@@ -66,12 +68,11 @@ def abilities(queue: Queue, build: Callable[[Source], Function]) -> Abilities:
         operands = [Operand(k, array.dtype) for k, array in enumerate(arrays)]
         _run(queue, build(language.write(traced(kernel, operands, {}, builder), False)), *arrays)
 
-    hoped = {"fma.float32", "fma.float64", "from_float16.uint16", "to_float16.float32"}
-    trusting, passed = replace(known, native=frozenset(hoped)), set(known.native)
+    hoped = {f"{op}.float{bits}" for op in ("fma", "divide", "sqrt") for bits in (32, 64)}
+    hoped |= {"from_float16.uint16", "to_float16.float32"}
+    trusting, passed = replace(known, native=frozenset(hoped)), set[str]()
     for dtype in (float32, float64)[: 1 + known.has("shaderFloat64")]:
-        eps = np.finfo(dtype).eps
-        run(_fused, trusting, x := np.array([1 + eps, 1 - eps, -1], dtype))
-        passed |= {f"fma.{dtype}"} if x[0] == -eps * eps else set()
+        passed |= _exact_ops(dtype, partial(run, _computed, trusting))
     if known.has("shaderFloat16"):
         with np.errstate(over="ignore"):
             right = _HALVES.astype(float16)
@@ -90,6 +91,27 @@ def abilities(queue: Queue, build: Callable[[Source], Function]) -> Abilities:
                 known = _with_fragments(known, dtype, run)
     log("info", "vulkan", device=str(queue.device), native=sorted(passed), matrices=known.fragments)
     return known
+
+
+def _exact_ops(dtype: DType, run: Callable[..., None]) -> set[str]:
+    """The operands have every size, and their quotients are not subnormal."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    sizes = rng.integers(info.minexp, info.maxexp, TRIED)
+    apart = np.clip(sizes + rng.integers(-99, 99, TRIED), info.minexp, info.maxexp - 1)
+    a, b = x = (rng.uniform(1, 2, (2, TRIED)) * 2.0 ** np.array([sizes, apart])).astype(dtype)
+    x[:, : len(_SPECIAL) ** 2] = np.reshape(np.meshgrid(_SPECIAL, _SPECIAL), (2, -1))
+    run(x, out := np.zeros_like(x), terms := np.array([1 + info.eps, 1 - info.eps, -1], dtype))
+    with np.errstate(all="ignore"):
+        right = {"divide": a / b, "sqrt": np.sqrt(a), "fma": np.array([-(info.eps**2)])}
+    return {
+        f"{op}.{dtype}"
+        for (op, wanted), got in zip(right.items(), (*out, terms[:1]), strict=True)
+        if np.all(np.where(np.isnan(wanted), np.isnan(got), _bits(got) == _bits(wanted)))
+    }
+
+
+def _bits(x: HostArray) -> HostArray:
+    return x.view(f"u{x.itemsize}")
 
 
 def _with_fragments(known: Abilities, dtype: DType, run: Callable[..., None]) -> Abilities:
@@ -111,8 +133,10 @@ def _with_fragments(known: Abilities, dtype: DType, run: Callable[..., None]) ->
     return hoped if np.array_equal(out, (a @ b.T @ b + a.T @ b @ a.T).ravel()) else known
 
 
-def _fused(x: Pointer) -> None:
-    x[0] = lang.fma(x[0], x[1], x[2])
+def _computed(x: Pointer, out: Pointer, terms: Pointer) -> None:
+    terms[0] = lang.fma(terms[0], terms[1], terms[2])
+    for k in lang.loop(0, TRIED, unroll=1):
+        out[k], out[TRIED + k] = x[k] / x[TRIED + k], lang.apply("sqrt", x[k])
 
 
 def _converted(halves: Pointer, floats: Pointer) -> None:

@@ -24,20 +24,21 @@ from typing import Any, NamedTuple
 
 from crosswire.errors import CrosswireError, OutOfMemoryError, UnsupportedError
 from crosswire.gpu import Dispatch, Region
+from crosswire.gpu.stream import POLL_SECONDS
 from crosswire.plugin import Device, Shape
 from crosswire_vulkan import api, devices
 from crosswire_vulkan.memory import ON_A_CARD, SHARED, STAGING, Heap, Memory
 from crosswire_vulkan.spirv import arguments
 
-# Work is counted in work-items. All of these were chosen by reasoning, and not timed on a GPU.
+# Work is counted in work-items.
 LAUNCH_WORK = 1 << 14
 """What a launch or a copy counts for by itself."""
 WORTH_SUBMITTING = 1 << 18
 MOST_WORK_PER_UNIT = 1 << 20
 """A submission ends once it has this much for each compute unit. A larger launch is cut."""
+PAUSE_SECONDS = 150e-6
+"""Between looks at a device that may run dry. A submission to an H200 takes a tenth of this."""
 LINGER_SECONDS = 1e-3
-FEWEST_RECORDED = 4
-"""Fewer launches are cheaper to record at each replay than to give a command buffer."""
 MARKS_PER_POOL = 256
 
 _COMPUTE, _TRANSFER, _HOST = 0x800, 0x1000, 0x4000
@@ -116,7 +117,8 @@ class Queue:
         self._spare: list[api.Handle] = []
         self._retired = deque[tuple[int, Callable[[], object]]]()
         self._marks: Marks | None = None
-        self._work = self._looked_at = self._failure = self.submitted = 0
+        self._work = self._failure = self.submitted = 0
+        self._next_look = 0.0
         self._signal = c_uint64()
         value = {"signalSemaphoreValueCount": 1, "pSignalSemaphoreValues": self._signal}
         signals = {"signalSemaphoreCount": 1, "pSignalSemaphores": self._timeline}
@@ -158,8 +160,6 @@ class Queue:
     def batch(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
         """The commands hold addresses, and so keep no memory alive."""
         launches = [(f, groups, f.packed(*given)) for f, groups, *given in dispatches]
-        if len(launches) < FEWEST_RECORDED:
-            return partial(self._launch_each, launches)
         parts: list[list[Any]] = []
         replay = partial(self._replay, parts, launches)
         with self._lock:
@@ -170,7 +170,6 @@ class Queue:
                     self._record(parts[-1][0], function, piece, packed)
                     parts[-1][1] += piece.work
             for commands, _ in parts:
-                _barrier(commands, *_AMONG_ALL)
                 api.check(_vk.vkEndCommandBuffer(commands), self.device, "record a replay")
                 self.after(replay, self._spare.append, commands)
         return replay
@@ -200,24 +199,24 @@ class Queue:
             return not (self._open or self._ready) and self._ended() == self.submitted
 
     def poller(self) -> Callable[[], bool] | None:
-        last = self.flush()
+        last, self._next_look = self.flush(), 0.0
         # Polling would take one of a software device's cores.
         if self.device.info.kind == "emulator" and self._ended() < last:
             return None
         return partial(self._has_ended, last)
 
     def wait(self, submission: int | None = None) -> None:
-        last = c_uint64(submission or self.flush())
-        if not self._has_ended(last.value):
+        last, self._next_look = c_uint64(submission or self.flush()), 0.0
+        # Waking from the driver's wait takes longer than a small copy does.
+        deadline = time.perf_counter() + POLL_SECONDS * (self.device.info.kind == "gpu")
+        while not (ended := self._has_ended(last.value)) and time.perf_counter() < deadline:
+            pass
+        if not ended:
             info = api.new(
                 "SemaphoreWaitInfo", semaphoreCount=1, pSemaphores=self._timeline, pValues=last
             )
             self._check(api.waiting.vkWaitSemaphores(self.handle, byref(info), c_uint64(-1)))
             self._has_ended(last.value)
-
-    def _launch_each(self, launches: list[tuple[Function, Shape, bytes]]) -> None:
-        for launch in launches:
-            self.launch(*launch)
 
     def _replay(self, parts: list[list[Any]], kept_alive: object) -> None:
         with self._lock:
@@ -246,9 +245,11 @@ class Queue:
     def _count(self, work: int) -> None:
         """With two submissions in flight, the device is not left idle while the next is made."""
         self._work += work
-        if self._work >= self._looked_at + WORTH_SUBMITTING:
-            self._looked_at = self._work
-            if self._work >= self._most_work or self.submitted - self._ended() < 2:
+        if self._work >= self._most_work:
+            self._submit()
+        elif self._work >= WORTH_SUBMITTING and (now := time.perf_counter()) > self._next_look:
+            self._next_look = now + PAUSE_SECONDS
+            if self.submitted - self._ended() < 2:
                 self._submit()
 
     def _begin(self, usage: int) -> api.Handle:
@@ -274,7 +275,6 @@ class Queue:
     def _close(self) -> None:
         self._check(self._failure)
         if commands := self._open:
-            _barrier(commands, *_AMONG_ALL)
             try:
                 status = _vk.vkEndCommandBuffer(commands)
             finally:
@@ -284,16 +284,18 @@ class Queue:
             self._check(status)
 
     def _submit(self) -> None:
-        self._close()
-        if not self._ready:
+        self._check(self._failure)
+        if not (self._open or self._ready):
             return
+        _barrier(self._open or self._start(), *_AMONG_ALL)  # This lets the host read the results.
+        self._close()
         buffers, info = (api.Handle * len(self._ready))(*self._ready), self._submission
         info.commandBufferCount, info.pCommandBuffers = len(buffers), addressof(buffers)
         self._signal.value, given = self.submitted + 1, byref(info)
         try:
             status = _submit(self._queue, 1, given, None)
         finally:
-            self._ready, self._work, self._looked_at = [], 0, 0
+            self._ready, self._work = [], 0
             self.submitted += 1
         self._check(status)
 

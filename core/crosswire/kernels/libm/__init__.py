@@ -3,8 +3,8 @@
 Each routine stands for an op of the IR, and has C's results for NaN, infinities and zeros. Routines
 use each other through those ops, so a renderer takes only the ones that it lacks. It must itself
 have correctly rounded sums, products and casts, `min`, `max`, `abs`, `copysign` and rounding to
-whole numbers. In float32 it also needs ``approximate_divide``, ``approximate_reciprocal``,
-``approximate_rsqrt`` and ``approximate_exp2``, to a few units in the last place near 1.
+whole numbers. In float32 it also needs ``approximate_rsqrt`` and ``approximate_exp2``, to a few
+units in the last place near 1.
 
 A device that takes subnormal numbers for zero gets the results for zero.
 """

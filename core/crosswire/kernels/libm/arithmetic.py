@@ -1,4 +1,4 @@
-"""Division, roots, remainders and ``fma``.
+"""Division, roots, remainders, extremes and ``fma``.
 
 A quotient or a root is a rough one, corrected by its exact residual. It is then the nearest float,
 except in rare cases that lie within a millionth of a unit of a tie, and for subnormal results.
@@ -24,14 +24,14 @@ from crosswire.kernels.scaled import per_unit, unit
 from crosswire.lang import Value, fma, where
 from crosswire.lang.conversions import unsigned
 from crosswire.lang.values import primitive
-from crosswire.plugin.dtypes import float32, float64
+from crosswire.plugin.dtypes import float32, float64, uint32, uint64
 
 USUAL = 2.0**60
 """Within this factor of 1, no step of a division or a root leaves the range of float32."""
 
 
 def _is_usual(x: Value) -> Any:
-    return (abs(x) > 1 / USUAL) & (abs(x) < USUAL)
+    return (x > 1 / USUAL) & (x < USUAL)
 
 
 def _quotient(a: Value, b: Value) -> Any:
@@ -42,7 +42,8 @@ def _quotient(a: Value, b: Value) -> Any:
 
 def divide(a: Value, b: Value) -> Any:
     quotient = _quotient(a, b)
-    if not _is_usual(a) & _is_usual(b):
+    # A step that overflows leaves NaN, and a divisor too large for its reciprocal leaves zero.
+    if not (abs(a) > 1 / USUAL) & (abs(quotient) > 1 / USUAL):
         (top, up), (bottom, down) = split(a), split(b)
         size = scaled(_quotient(top, bottom), up - down)
         inverse = where(b == 0, math.inf, where(abs(b) == math.inf, 0, where(b == b, 1, b)))
@@ -61,7 +62,7 @@ def _root(x: Value) -> Any:
 
 
 def square_root(x: Value) -> Any:
-    if (x > 1 / USUAL) & (x < USUAL):
+    if _is_usual(x):
         return _root(x)
     size, exponent = split(x)
     root = scaled(_root(where(exponent & 1, 2 * size, size)), exponent >> 1)
@@ -69,10 +70,39 @@ def square_root(x: Value) -> Any:
 
 
 def rsqrt(x: Value) -> Any:
-    if x.dtype == float32 and _is_usual(x) & (x > 0):
-        rough = primitive("approximate_rsqrt", x)
-        return fma(0.5 * rough, fma(-x * rough, rough, 1), rough)
+    if _is_usual(x):
+        rough = primitive("approximate_rsqrt", x.astype(float32)).astype(x.dtype)
+        error = fma(-x * rough, rough, 1)
+        return fma(error * rough, 0.5 if x.dtype == float32 else fma(error, 0.375, 0.5), rough)
     return 1 / sqrt(x)
+
+
+def approximate_reciprocal(x: Value) -> Any:
+    """Without a branch, for a driver whose only division is the exact one, which has several."""
+    if x.dtype == float32:
+        root = primitive("approximate_rsqrt", abs(x))
+        rough = copysign(root * root, x)
+        return fma(rough, fma(-x, rough, 1), rough)
+    # The top 20 bits of the mantissa become a float32 and come back, and the exponent is negated.
+    top = (x.view(uint64) >> 32).astype(uint32)
+    root = primitive("approximate_rsqrt", (top << 3 & 0x7FFFFF | 0x3F800000).view(float32))
+    top = ((root * root).view(uint32) >> 3) + (2 * 1023 - 127 << 20) - (top & 0xFFF00000)
+    rough = (top.astype(uint64) << 32).view(float64)
+    error = fma(-x, rough, 1)
+    return fma(rough, fma(error, error, error), rough)
+
+
+def approximate_divide(a: Value, b: Value) -> Any:
+    return a * lang.approximate_reciprocal(b)
+
+
+def maximum(a: Value, b: Value) -> Any:
+    """A sum makes the NaN, as GPUs add at twice the rate at which they compare or select."""
+    return where((a != a) | (b != b), a + b, max(a, b))
+
+
+def minimum(a: Value, b: Value) -> Any:
+    return where((a != a) | (b != b), a + b, min(a, b))
 
 
 def cbrt(x: Value) -> Any:
@@ -133,10 +163,8 @@ def fused(a: Value, b: Value, c: Value) -> Any:
 
 
 ROUTINES: dict[str, Any] = {
-    "divide": divide,
-    "sqrt": square_root,
-    "rsqrt": rsqrt,
-    "cbrt": cbrt,
-    "hypot": hypot,
+    each.__name__: each
+    for each in (divide, approximate_divide, approximate_reciprocal, rsqrt, cbrt, hypot, modulo)
 }
-ROUTINES |= {"modulo": modulo, "nextafter": nextafter, "fma": fused}
+ROUTINES |= {"sqrt": square_root, "nextafter": nextafter, "fma": fused}
+ROUTINES |= {"maximum": maximum, "minimum": minimum}

@@ -26,7 +26,7 @@ from crosswire.kernels.libm.parts import (
 from crosswire.kernels.scaled import two_to
 from crosswire.lang import Value, fma, where
 from crosswire.lang.values import primitive
-from crosswire.plugin.dtypes import float32
+from crosswire.plugin.dtypes import float32, uint32
 
 ONE_SIDED = 20
 """From here on, ``exp(-x)`` is lost beside ``exp(x)``."""
@@ -54,13 +54,15 @@ def _reduced(x: Any) -> tuple[Any, Any]:
 
 
 def exp(x: Value) -> Any:
-    x = _clamped(x)
     if x.dtype != float32:
-        r, n = _reduced(x)
+        r, n = _reduced(_clamped(x))
         return scaled(1 + _near_zero(r), n)
-    (whole, n), (high, low) = nearest(x, 1 / math.log(2)), in_parts(1 / LN2, x.dtype)
-    power = lang.approximate_exp2(fma(x, low, fma(x, high, -whole)))
-    return where(x == x, power * two_to(n >> 1, x.dtype) * two_to(n - (n >> 1), x.dtype), x)
+    # Only the whole power of two is kept in range, and the rest overflows or vanishes by itself.
+    # The sum has that power's biased exponent in its low bits.
+    (high, low), shifter = in_parts(1 / LN2, x.dtype), 1.5 * 2**23 + 127
+    shifted = fma(min(max(x, -87), 88), high, shifter)
+    rest = lang.approximate_exp2(fma(x, low, fma(x, high, shifter - shifted)))
+    return rest * (shifted.view(uint32) << 23).view(float32)
 
 
 def exp2(x: Value) -> Any:

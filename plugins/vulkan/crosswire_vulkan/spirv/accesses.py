@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from crosswire.errors import UnsupportedError
 from crosswire.lang import ir
+from crosswire.lang.conversions import unsigned
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import uint32, uint64
+from crosswire.plugin.layout import ceil_div
 from crosswire_vulkan.spirv.arithmetic import Arithmetic
 from crosswire_vulkan.spirv.module import BOOL, DEVICE, U32, U64, WORKGROUP, Code, type_of
 
@@ -157,9 +159,12 @@ class Accesses:
             )
         whole, part = divmod(place.skip, nbytes)
         shift = self._constant(nbytes.bit_length() - 1)
-        index = self._emit(
-            "ShiftRightArithmetic", U32, self.number(place._replace(skip=part)), shift
-        )
+        offset = self.number(place._replace(skip=part))
+        index = self._emit("ShiftRightArithmetic", U32, offset, shift)
+        # This changes no index. Without it, NVIDIA's compiler joins the shift to each constant
+        # that follows, and then masks every address anew, as it cannot see that they are aligned.
+        if nbytes == VECTOR_BYTES and whole:
+            index = self._emit("GLSL.SMax", U32, index, self._constant(-self._shared_bytes))
         index = self.number(Place("shared", index, whole))
         return self._emit("AccessChain", module.pointer("Workgroup", kind), name, *path, index)
 
@@ -223,12 +228,14 @@ class Accesses:
             return [word for pair in pairs for word in self._code.parts(U32, pair, 2)]
         if size == 4:
             return values if kind == U32 else [self._emit("Bitcast", U32, x) for x in values]
-        words = values[:: 4 // size]
+        if len(values) == 1:
+            return values
+        words = [self._constant(0)] * ceil_div(len(values) * size, 4)
         for k, value in enumerate(values):
             word, byte = divmod(k * size, 4)
-            if byte:
-                field = value, self._constant(8 * byte), self._constant(8 * size)
-                words[word] = self._emit("BitFieldInsert", U32, words[word], *field)
+            bits = self._arithmetic.field(value, unsigned(dtype))
+            bits = self._emit("ShiftLeftLogical", U32, bits, self._constant(8 * byte))
+            words[word] = self._emit("BitwiseOr", U32, words[word], bits)
         return words
 
 

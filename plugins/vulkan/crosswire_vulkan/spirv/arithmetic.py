@@ -44,7 +44,7 @@ _INSTRUCTIONS = {
 _ROUNDINGS = {"floor": "Floor", "ceil": "Ceil", "trunc": "Trunc", "rint": "RoundEven"}
 _OVERFLOWING = {"IAdd", "ISub", "IMul", "SNegate"}
 _LEAVING_RANGE = _OVERFLOWING | {"Not", "ShiftLeftLogical", "SDiv"}
-_REGROUPED = {"FAdd", "FSub", "FMul", "FDiv", "FNegate", "GLSL.Fma"}
+_REGROUPED = {"FAdd", "FSub", "FMul", "FDiv", "GLSL.Fma"}
 
 
 class Arithmetic:
@@ -74,8 +74,11 @@ class Arithmetic:
         """A narrow integer from bits of a word. Any other value stays as it is."""
         if dtype.itemsize >= 4:
             return word
-        op = "BitFieldSExtract" if dtype.kind == "i" else "BitFieldUExtract"
-        return self._emit(op, U32, word, *map(self._constant, (offset, 8 * dtype.itemsize)))
+        # NVIDIA's compiler simplifies shifts and masks, and does not simplify bit fields.
+        spare = 32 - 8 * dtype.itemsize
+        op = "ShiftRightArithmetic" if dtype.kind == "i" else "ShiftRightLogical"
+        top = self._emit("ShiftLeftLogical", U32, word, self._constant(spare - offset))
+        return self._emit(op, U32, top, self._constant(spare))
 
     def cast(self, dtype: DType, given: DType, x: str) -> str:
         kind, sign = type_of(dtype), "S" if given.kind == "i" else "U"

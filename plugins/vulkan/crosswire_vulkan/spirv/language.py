@@ -14,8 +14,14 @@ _ATOMICS = "add", "min", "max", "or", "exchange", "compare_exchange"
 _DOTS = "shaderIntegerDotProduct integerDotProduct4x8BitPacked{}Accelerated"
 # The optional ops, by the features that they need.
 _OPTIONAL = {
-    "": ["start_copy", "await_copies"]
-    + [f"approximate_{name}.float32" for name in ("divide", "reciprocal", "rsqrt", "exp2")]
+    "": [
+        "start_copy",
+        "await_copies",
+        "approximate_reciprocal",
+        "maximum.float32",
+        "minimum.float32",
+    ]
+    + [f"approximate_{name}.float32" for name in ("divide", "rsqrt", "exp2")]
     + [f"atomic_{name}.{sign}int32" for name in _ATOMICS for sign in ("", "u")],
     "shaderBufferInt64Atomics": [f"atomic_{n}.{sign}int64" for n in _ATOMICS for sign in ("", "u")],
     "shaderBufferFloat32AtomicAdd": ["atomic_add.float32"],
@@ -48,7 +54,10 @@ class Spirv:
         return writer.Kernel(function, contract, self.abilities, self._routine).source()
 
     def _written(self, op: str, dtype: DType) -> Module | None:
-        if f"{op}.{dtype}" in self.abilities.native or not libm.has(op, dtype):
+        native = self.abilities.native
+        if "divide.float32" not in native:  # The driver's own division is then the rough one.
+            native |= {"approximate_divide.float32", "approximate_reciprocal.float32"}
+        if f"{op}.{dtype}" in native or not libm.has(op, dtype):
             return None
         function, result = libm.traced(op, dtype, self.target)
         return writer.routine(f"{op}_{dtype}", function, result, self.abilities, self._routine)

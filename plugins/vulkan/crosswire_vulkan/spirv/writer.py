@@ -256,6 +256,15 @@ class Kernel(_Function):
         count = self._pushed(arguments.GROUP_COUNT + 4 * int(axis.value), uint32)
         return self.arithmetic.cast(node.dtype, uint32, count)
 
+    def _op_to_float16(self, node: ir.Operation, x: ir.Node) -> str:
+        """A compiler takes a conversion there and back for no change, unless a zero hides it."""
+        bits = self.apply(node.op, node.dtype, x.dtype, self.value(x))
+        return self.code.emit("BitwiseOr", U32, bits, self._unknown_zero())
+
+    def _unknown_zero(self) -> str:
+        count = self._pushed(arguments.GROUP_COUNT + 8, uint32)
+        return self.code.emit("ShiftRightLogical", U32, count, self.code.constant(31))
+
     def _op_shuffle(self, node: ir.Operation, value: ir.Node, given: ir.Node) -> str:
         code, lane = self.code, self.value(given)
         code.module.require("GroupNonUniformShuffle")
