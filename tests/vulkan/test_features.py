@@ -120,3 +120,12 @@ def test_a_second_process_compiles_nothing(python, tmp_path):
     """
     printed = [python(script, CROSSWIRE_CACHE=str(tmp_path / "cache")) for _ in range(2)]
     assert printed == [["5 True"], ["5 False"]]
+
+
+def test_nvidias_driver_passes_the_trials_that_its_speed_depends_on(vulkan):
+    """A failed trial leaves results right, so no other test would notice it."""
+    facts, abilities = vulkan.runtime.native(vulkan).facts, vulkan.runtime.dialect(vulkan).abilities
+    if facts["driverName"] != "NVIDIA" or not facts.get("cooperativeMatrix"):
+        pytest.skip("needs NVIDIA's driver, and tensor cores")
+    assert "float16" in abilities.fragments
+    assert {"divide.float32", "fma.float32", "to_float16.float32"} <= abilities.native
