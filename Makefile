@@ -36,7 +36,7 @@ install: $(BIN)/python
 	$(BIN)/python -m pip install -q -e . $(call packages,$(chosen))
 
 install-dev: $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[dev]" -e apps/llama $(call packages,$(tested))
+	$(BIN)/python -m pip install -q -e ".[dev]" -e apps/llama -e apps/onnx $(call packages,$(tested))
 
 demo: install
 	$(BIN)/crosswire demo

@@ -1,0 +1,120 @@
+"""Puts together the layers that exporters take apart."""
+
+import math
+from dataclasses import replace
+
+from crosswire_onnx.graph import Node
+from crosswire_onnx.rewrites.patterns import Context, Match, Pattern, op, rule
+
+
+def _halved_product(gate: Pattern) -> Pattern:
+    """``x * (1 + gate) / 2``, in any order."""
+    factor = op("Add", gate, 1.0)
+    return [
+        op("Mul", op("Mul", "x", factor), 0.5),
+        op("Mul", op("Mul", "x", 0.5), factor),
+        op("Mul", "x", op("Mul", factor, 0.5)),
+    ]
+
+
+@rule(_halved_product(op("Erf", [op("Div", "x", 2**0.5), op("Mul", "x", 0.5**0.5)])))
+def _gelu(match: Match) -> list[Node]:
+    return match.becomes("Gelu", match["x"], approximate="none")
+
+
+_CUBE = [op("Pow", "x", 3.0), op("Mul", "x", op("Mul", "x", "x"))]
+_CUBIC = op("Mul", op("Add", "x", op("Mul", _CUBE, 0.044715)), math.sqrt(2 / math.pi))
+
+
+@rule(_halved_product(op("Tanh", _CUBIC)))
+def _gelu_by_tanh(match: Match) -> list[Node]:
+    return match.becomes("Gelu", match["x"], approximate="tanh")
+
+
+def _mean(x: Pattern, name: str) -> Pattern:
+    return [op("ReduceMean", x, name=name), op("ReduceMean", x, f"axes of {name}", name=name)]
+
+
+def _axes(mean: Node, context: Context) -> tuple[int, ...]:
+    """The axes of a mean that keeps them, if they are constant."""
+    given = context.constants.get(mean.inputs[1]) if len(mean.inputs) > 1 else None
+    axes = mean.attributes.get("axes", ()) if given is None else given.ravel().tolist()
+    return tuple(axes) if mean.attributes["keepdims"] else ()
+
+
+def _over_its_root_mean_square(x: Pattern) -> Pattern:
+    square = [op("Pow", x, 2.0), op("Mul", x, x)]
+    root = op("Sqrt", op("Add", _mean(square, "variance"), "epsilon"))
+    return [op("Div", x, root), op("Mul", x, [op("Reciprocal", root), op("Div", 1.0, root)])]
+
+
+@rule([_over_its_root_mean_square(x) for x in (op("Sub", "x", _mean("x", "mean")), "x")])
+def _norm(match: Match) -> list[Node] | None:
+    axes, epsilon = _axes(match["variance"], match.context), match.context.number(match["epsilon"])
+    if not axes or epsilon is None or epsilon < 0:
+        return None
+    if match["mean"] and _axes(match["mean"], match.context) != axes:
+        return None
+    centred = bool(match["mean"])
+    return match.becomes("Normalize", match["x"], axes=axes, epsilon=epsilon, centred=centred)
+
+
+def _takes_operand(match: Match) -> list[Node] | None:
+    norm = match["norm"]
+    if match["operand"] not in match.context.constants or not match.is_private("norm"):
+        return None
+    return [replace(norm, inputs=(*norm.inputs, match["operand"]), outputs=match.root.outputs)]
+
+
+_norm_weight = rule(op("Mul", op("Normalize", "x", name="norm"), "operand"))(_takes_operand)
+_norm_bias = rule(op("Add", op("Normalize", "x", "w", name="norm"), "operand"))(_takes_operand)
+
+
+def _perhaps_scaled(x: Pattern, name: str) -> Pattern:
+    return [op("Mul", x, f"factor of {name}"), op("Div", x, f"divisor of {name}"), x]
+
+
+_PRODUCTS = op("MatMul", _perhaps_scaled("q", "q"), _perhaps_scaled("k", "k"), name="products")
+_SCORES = _perhaps_scaled(_PRODUCTS, "scores")
+_WEIGHTS = op("Softmax", [op("Add", _SCORES, "mask"), _SCORES], name="softmax")
+_CLEARED = op("Where", op("IsNaN", _WEIGHTS), "zero", _WEIGHTS, name="cleared")
+
+
+@rule(op("MatMul", [_CLEARED, _WEIGHTS], "v"))
+def _attention(match: Match) -> list[Node] | None:
+    context, softmax, scale = match.context, match["softmax"], 1.0
+    for name, value in match.found.items():
+        if name.startswith(("factor", "divisor")):
+            if not (number := context.number(value, rank=1)) or not math.isfinite(number):
+                return None
+            scale *= number if name.startswith("factor") else 1 / number
+    clears_nan = bool(match["cleared"])
+    if clears_nan and context.number(match["zero"], rank=1) != 0:
+        return None
+    if (
+        not match.is_private("products", "cleared")
+        or context.uses[softmax.outputs[0]] > 1 + clears_nan
+    ):
+        return None
+    return match.becomes(
+        "ScaledDotProduct",
+        *(match[name] for name in ("q", "k", "v", "mask")),
+        scale=scale,
+        axis=softmax.attributes["axis"],
+        softmax=softmax.operator.function,
+        clears_nan=clears_nan,
+    )
+
+
+_SLOPE = op("Atan", op("Div", "y", "x"))
+_OPPOSITE = op(
+    "Where", op("Greater", "y", 0.0), op("Add", _SLOPE, math.pi), op("Sub", _SLOPE, math.pi)
+)
+
+
+@rule(op("Where", op("Less", "x", 0.0), _OPPOSITE, _SLOPE))
+def _angle(match: Match) -> list[Node]:
+    return match.becomes("Angle", match["y"], match["x"])
+
+
+RULES = (_angle, _gelu, _gelu_by_tanh, _norm, _norm_weight, _norm_bias, _attention)

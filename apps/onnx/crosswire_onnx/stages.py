@@ -1,0 +1,132 @@
+"""A run of nodes on one device, which `jit` traces for the signatures that keep coming up.
+
+A signature is the dtype and shape of each tensor on a device, and the value of each one that the
+host knows. A trace holds no shape arithmetic, and replaying it runs none of this package's Python.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+import crosswire as cw
+from crosswire_onnx.plans import PlannedStage
+from crosswire_onnx.steps import Env, Step
+from crosswire_onnx.values import Narrow, Value, is_foldable, upload
+
+FIRST_TRACES = 8
+"""A stage traces this many signatures as soon as each comes up a second time."""
+TRACE_COST = 256
+"""After those, it earns a trace with this many calls that ran op by op. Tracing MiniLM takes about
+as long as the Python of so many calls."""
+TRACES_KEPT = 32
+SIGNATURES_KEPT = 1024
+
+
+class Stage:
+    """Takes ``inputs`` from the values at hand, and adds ``outputs`` to them.
+
+    ``known`` inputs stay on the host. ``cut`` says why the stage cannot be traced, if it cannot.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[tuple[Step, list[str]]],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        known: Collection[str],
+        device: cw.Device,
+        cut: str,
+    ) -> None:
+        self.device, self.cut, self._steps = device, cut, steps
+        self._inputs, self._outputs = inputs, outputs
+        self._known = [name in known for name in inputs]
+        self._traces: dict[Hashable, Any] = {}
+        self._seen: Counter[Hashable] = Counter()
+        self._credit, self._lock = FIRST_TRACES * TRACE_COST, threading.Lock()
+        self.traces_first_call = False
+
+    def __call__(self, env: Env, report: Callable[[PlannedStage], None] | None = None) -> None:
+        """``report`` is told what the stage does with these values."""
+        with cw.use(self.device):
+            values = [
+                env[name] if known and is_foldable(env[name]) else upload(env[name], self.device)
+                for name, known in zip(self._inputs, self._known, strict=True)
+            ]
+            results = None if self.cut else self._replayed(values, report)
+            if results is None:
+                results = self._run(values)
+                if report:
+                    report(self._planned(None))
+        env.update(zip(self._outputs, results, strict=True))
+
+    def _planned(self, kernels: Any) -> PlannedStage:
+        operators = tuple(step.node.op_type for step, _ in self._steps)
+        return PlannedStage(self.device, operators, self.cut, kernels)
+
+    def _run(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        env = dict(zip(self._inputs, values, strict=True))
+        for step, finished in self._steps:
+            step(env)
+            for name in finished:
+                del env[name]
+        return tuple([env[name] for name in self._outputs])
+
+    def _replayed(self, values: list[Value], report: Any) -> tuple[Value, ...] | None:
+        signature = tuple(map(_signature, values))
+        trace = self._traces.get(signature) or self._trace(signature, values, bool(report))
+        if trace is None:
+            return None
+        arguments = [value for value in values if not _is_fixed(value)]
+        try:
+            if report:
+                report(self._planned(trace.plan(*arguments)))
+            return trace(*arguments)
+        except cw.TraceError as error:
+            self.cut = " ".join(["a value is read", *getattr(error, "__notes__", ())])
+            return None
+
+    def _trace(self, signature: Hashable, values: list[Value], forced: bool) -> Any:
+        """A jitted function for this signature alone, if it has earned one."""
+        with self._lock:
+            if len(self._seen) >= SIGNATURES_KEPT:
+                self._seen.clear()
+            self._seen[signature] += 1
+            self._credit += 1
+            recurs = self._seen[signature] > 1 or self.traces_first_call
+            if not (forced or (recurs and self._credit >= TRACE_COST)):
+                return None
+            self.traces_first_call = False
+            self._credit = max(min(self._credit, FIRST_TRACES * TRACE_COST) - TRACE_COST, 0)
+            # Copies, since a feed's owner may write to it later.
+            fixed = {i: _copied(value) for i, value in enumerate(values) if _is_fixed(value)}
+
+            def stage(*arguments: Value) -> tuple[Value, ...]:
+                given = iter(arguments)
+                count = len(self._inputs)
+                return self._run([fixed[i] if i in fixed else next(given) for i in range(count)])
+
+            if len(self._traces) >= TRACES_KEPT:
+                del self._traces[next(iter(self._traces))]
+            self._traces[signature] = trace = cw.jit(stage, static=True)
+            return trace
+
+
+def _is_fixed(value: Value) -> bool:
+    """Whether a value is on the host. A sequence is so as a whole, if it holds strings."""
+    return type(value) is np.ndarray or (type(value) is list and any(map(_is_fixed, value)))
+
+
+def _copied(value: Value) -> Value:
+    return [*map(_copied, value)] if type(value) is list else value.copy()
+
+
+def _signature(value: Value) -> Hashable:
+    if isinstance(value, cw.Array | Narrow):
+        return value.dtype, value.shape
+    if isinstance(value, np.ndarray):
+        contents = tuple(value.flat) if value.dtype.kind == "O" else value.tobytes()
+        return value.dtype, value.shape, contents
+    return None if value is None else tuple(map(_signature, value))

@@ -1,0 +1,117 @@
+"""Layers that exporters take apart are put together, and their look-alikes are not."""
+
+import numpy as np
+import pytest
+
+from crosswire_onnx import GraphOptimizationLevel, InferenceSession, SessionOptions
+
+NUMBERS = """<float half = {0.5}, float one = {1}, float two = {2}, float three = {3},
+    float zero = {0}, float root2 = {1.4142135}, float eps = {0.001}, float cubic = {0.044715},
+    float slope = {0.7978846}, int64[1] last = {-1}, int64[1] middle = {1}>"""
+CENTRED = "m = ReduceMean(x, {0}) d = Sub(x, m) s = Pow(d, two) v = ReduceMean(s, {1}) "
+OVER_ROOT = "e = Add(v, eps) r = Sqrt(e) n = Div(d, r) "
+AFFINE = "p = Mul(n, w) y = Add(w, p)"
+ERF = "d = Div(x, root2) e = Erf(d) p = Add(e, one) "
+
+
+def operators(session, feeds):
+    return [name for stage in session.plan(feeds).stages for name in stage.operators]
+
+
+@pytest.mark.parametrize(
+    ("body", "fused"),
+    [
+        (ERF + "q = Mul(x, p) y = Mul(q, half)", ["Gelu"]),
+        (ERF + "q = Mul(half, x) y = Mul(p, q)", ["Gelu"]),
+        (ERF + "q = Mul(x, p) y = Mul(q, two)", None),
+        (ERF + "q = Mul(w, p) y = Mul(q, half)", None),
+        (
+            "c = Pow(x, three) k = Mul(c, cubic) s = Add(x, k) u = Mul(s, slope) t = Tanh(u) "
+            "p = Add(t, one) h = Mul(x, half) y = Mul(h, p)",
+            ["Gelu"],
+        ),
+        (CENTRED.format("last", "last") + OVER_ROOT + AFFINE, ["Normalize"]),
+        (CENTRED.format("middle", "middle") + OVER_ROOT + AFFINE, ["Normalize"]),
+        (CENTRED.format("middle", "last") + OVER_ROOT + AFFINE, ["ReduceMean", "Sub", "Normalize"]),
+        (
+            "s = Mul(x, x) v = ReduceMean(s, last) e = Add(v, eps) r = Sqrt(e) i = Reciprocal(r) "
+            "n = Mul(x, i) y = Mul(w, n)",
+            ["Normalize"],
+        ),
+    ],
+)
+def test_activations_and_norms(model, agree, normal, body, fused):
+    made = model(f"g (float[2, 8, 8] x) => (float[2, 8, 8] y) {NUMBERS} {{ {body} }}", w=normal(8))
+    feeds = {"x": normal(2, 8, 8)}
+    assert operators(agree(made, feeds), feeds) == (fused or [x.op_type for x in made.graph.node])
+
+
+PLAIN = (
+    "p = MatMul(q, k) s = Div(p, three) m = Add(mask, s) w = Softmax<axis={}>(m) y = MatMul(w, v)"
+)
+GUARDED = """a = Mul(q, half) b = Mul(k, half) p = MatMul(a, b) m = Add(p, mask) w = Softmax(m)
+    bad = IsNaN(w) c = Where(bad, zero, w) y = MatMul(c, v)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "hidden", "lead", "is_one_kernel"),
+    [
+        (PLAIN.format(3), np.finfo(np.float32).min, (2, 1), True),
+        (GUARDED, -np.inf, (2, 1), True),
+        (PLAIN.format(2), -9.0, (2, 1), False),
+        (GUARDED, -np.inf, (4, 2, 1), False),
+    ],
+    ids=["plain", "guarded", "over the tokens", "a mask of more axes"],
+)
+def test_attention_with_a_row_that_is_all_hidden(
+    model, agree, normal, body, hidden, lead, is_one_kernel
+):
+    inputs = ", ".join(f"float[] {name}" for name in ("q", "k", "v", "mask"))
+    made = model(f"g ({inputs}) => (float[] y) {NUMBERS} {{ {body} }}")
+    mask = np.broadcast_to(np.triu(np.full((5, 7), hidden, np.float32)), (*lead, 5, 7)).copy()
+    feeds = {
+        "q": normal(2, 3, 5, 16),
+        "k": normal(2, 3, 16, 7),
+        "v": normal(2, 3, 7, 16),
+        "mask": mask,
+    }
+    plan = agree(made, feeds).plan(feeds)
+    assert ("attention" in [entry.name for entry in plan.entries]) == is_one_kernel
+
+
+@pytest.mark.parametrize(
+    ("conv", "outputs", "expected"),
+    [
+        ("x, w", "", ["Conv"]),
+        ("x, w, shift", "", ["Conv"]),
+        ("x, w", ", float[] c", ["Conv", "BatchNormalization"]),
+    ],
+)
+def test_batch_norm_folds_into_a_convolution_that_nothing_else_reads(
+    model, agree, normal, conv, outputs, expected
+):
+    text = f"""g (float[1, 4, 6, 6] x) => (float[] y {outputs}) {{
+        c = Conv<group=2>({conv})  y = BatchNormalization(c, gain, shift, mean, variance) }}"""
+    vectors = {name: normal(6) for name in ("gain", "shift", "mean")}
+    made = model(text, w=normal(6, 2, 3, 3), variance=normal(6) ** 2, **vectors)
+    feeds = {"x": normal(1, 4, 6, 6)}
+    assert operators(agree(made, feeds), feeds) == expected
+
+
+def test_an_exported_atan2_is_zero_at_the_origin(model):
+    text = """g (float[N] y, float[N] x) => (float[N] r)
+        <float zero = {0}, float pi = {3.1415927}> {
+        q = Div(y, x)  a = Atan(q)  up = Greater(y, zero)  left = Less(x, zero)
+        p = Add(a, pi)  m = Sub(a, pi)  o = Where(up, p, m)  r = Where(left, o, a) }"""
+    y, x = np.float32([[0, 1, 1, -2, 3], [0, 2, -2, -1, 0]])
+    (angles,) = InferenceSession(model(text), "cpu").run(None, {"y": y, "x": x})
+    np.testing.assert_allclose(angles, np.arctan2(y, x), rtol=1e-6)
+
+
+def test_constants_fold_and_repeated_and_unused_work_goes_even_without_fusion(model, agree, normal):
+    body = f"unused = Exp(x) same = Identity(x) k = Erf(half) again = Div(same, root2) {ERF}"
+    body += "q = Mul(x, p) g = Mul(q, half) y = Sum(g, k, again)"
+    made, feeds = model(f"g (float[4] x) => (float[4] y) {NUMBERS} {{ {body} }}"), {"x": normal(4)}
+    options = SessionOptions(GraphOptimizationLevel.ORT_DISABLE_ALL)
+    session = agree(made, feeds, session=InferenceSession(made, "cpu", sess_options=options))
+    assert operators(session, feeds) == ["Div", "Erf", "Add", "Mul", "Mul", "Sum"]
