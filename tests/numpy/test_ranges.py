@@ -138,6 +138,21 @@ LARGE = """
 """.strip().splitlines()
 
 
+@pytest.mark.parametrize("beta", [0, 4, 11.9, -24])
+def test_a_long_kaiser_window_is_accurate(beta):
+    with cw.use("cpu"):
+        got = cw.to_numpy(np.kaiser(FUSED_FROM, beta))
+    numpy.testing.assert_allclose(got, numpy.kaiser(FUSED_FROM, beta), rtol=1e-13)
+
+
+def test_bits_are_packed_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr("crosswire.numpy.fusing.BY_LINES", ())
+    flags = numpy.random.default_rng(0).integers(-1, 2, (3, 21))
+    for order in "big", "little":
+        got = np.packbits(cw.asarray(flags, device="cpu"), 1, order)
+        numpy.testing.assert_array_equal(cw.to_numpy(got), numpy.packbits(flags, 1, order))
+
+
 def compare_large(line):
     rng = numpy.random.default_rng(0)
     x = rng.standard_normal((FUSED_FROM // 250 + 1, 251), "float32")

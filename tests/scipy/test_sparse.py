@@ -266,6 +266,8 @@ def test_the_kernels_for_gpus_do_the_same(both, rng, dtype, as_on_a_gpu):
     for count in 0, 200:
         a, b = (matrix(rng, (9, 40), dtype, count=n) for n in (150, count))
         assert holds(both, lambda a, b: (a + b, a.multiply(b), b != a, a @ b.T, a[[3, 0]]), a, b)
+        assert both.kron(a, a[:2])
+    assert holds(both, lambda a, b: a.multiply(b * np.inf), a, b)
 
 
 def test_a_result_is_laid_out_at_its_first_product(device, rng):

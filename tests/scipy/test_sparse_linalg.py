@@ -191,8 +191,10 @@ def test_norms(both, rng):
         assert both.norm(A, order)
     assert both.norm(A, 2, within=1e-6)
     assert both.norm(A, 1, (1, 0))
-    for order in None, 0, 1, 3, np.inf, -np.inf:
+    for order in None, 1, 3, np.inf, -np.inf:
         assert both.norm(A, order, 1)
+    # The dtype of these counts differs between versions of SciPy.
+    assert both.run(lambda m, A: m.norm(A, 0, 1).tolist(), A)
     assert not both.norm(A, 3)
     assert not both.norm(np.eye(2))
 

@@ -196,7 +196,8 @@ def rows(device: Device, names: Sequence[str]) -> Iterator[Row]:
                         results[library.name], loop = _prepared(library, name, inputs)
                         enter(library.name, loop)
             if OURS in results and not name.startswith(_UNCOMPARED):
-                _compare(row, results.pop(OURS), list(results.values()))
+                first, odd = results.pop(OURS), scipy_functions.NOT_AS_IN_SCIPY
+                _compare(row, first, [x for who, x in results.items() if (who, name) not in odd])
             if 1 < shortfall(row) < math.inf:
                 row.exemption = EXEMPTIONS.get((device.backend, size, name), "")
             yield row

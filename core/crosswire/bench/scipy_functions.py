@@ -16,8 +16,6 @@ from crosswire.bench.timing import OURS
 PREFIX = "scipy."
 _PACKAGES = {OURS: "crosswire.scipy", "scipy": "scipy", "cupy": "cupyx.scipy", "dpnp": "dpnp.scipy"}
 _ROWS = {"axis": 1}
-_MIRROR: dict[str, Any] = {"mode": "mirror"}
-"""In the default mode, CuPy's values near the edges are not SciPy's."""
 
 
 _OLDER_NAMES = {"csr_array": "csr_matrix", "diags_array": "diags", "eye_array": "eye"}
@@ -275,11 +273,11 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
         "sum_labels mean variance standard_deviation minimum maximum median extrema "
         "minimum_position maximum_position center_of_mass": lambda i: (i.unit, *_regions(i)),
         "histogram": lambda i: (i.x, -1, 1, 20, _tiles(i), 1),
-        "map_coordinates": lambda i: (i.x, np.indices(i.shape) + 3 * i.x.astype(float), _MIRROR),
+        "map_coordinates": lambda i: (i.x, np.indices(i.shape) + 3 * i.x.astype(float)),
         "affine_transform": lambda i: (
             i.x,
             _coefficients([[0.9, 0.2], [-0.1, 1.1]]),
-            _MIRROR | {"order": 1},
+            {"order": 1},
         ),
         "shift zoom": lambda i: (i.x, 1.25),
         "rotate": lambda i: (i.x, 30),
@@ -329,3 +327,7 @@ RECIPES = {
 
 UNCOMPARED = f"{PREFIX}sparse.random_array", f"{PREFIX}linalg.cho_factor"
 """One is random, and the other leaves a triangle open."""
+NOT_AS_IN_SCIPY = {
+    ("cupy", f"{PREFIX}ndimage.{n}") for n in ("map_coordinates", "affine_transform")
+}
+"""Some of these results are far from SciPy's, so they are timed but cannot check ours."""

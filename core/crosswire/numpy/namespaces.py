@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from crosswire.functions import shortcuts
+from crosswire.functions import shortcuts, views
 from crosswire.numpy.arguments import Function
 from crosswire.numpy.exposing import exposed
 from crosswire.numpy.routines import ROUTINES, files
@@ -25,6 +25,14 @@ _NOT_PURE = frozenset(
     | {"isfortran", "polyfit"}
 )
 """They reach files or addresses, warn, or call a function, so `jit` never skips a call of one."""
+_VIEWS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(["ascontiguousarray", "require", "atleast_1d"], (1,)),
+    "atleast_2d": (2,),
+    "atleast_3d": (3,),
+    "flipud": (1, 0),
+    "fliplr": (2, 1),
+}
+"""They do no work, so choosing a device would be most of their time. See `_for_one_array`."""
 
 
 def functions_of(module: str) -> dict[str, Function]:
@@ -35,6 +43,7 @@ def functions_of(module: str) -> dict[str, Function]:
     }
     if module == "numpy":
         functions["dot"] = _with_shortcut(functions["dot"])
+        functions |= {name: _for_one_array(functions[name], *how) for name, how in _VIEWS.items()}
     trust(function for name, function in functions.items() if name not in _NOT_PURE)
     return functions
 
@@ -50,6 +59,20 @@ def _with_shortcut(general: Function) -> Function:
         return general(a, b, out)
 
     return dot
+
+
+def _for_one_array(general: Function, ndim: int, flipped: int | None = None) -> Function:
+    """For a dense array of ``ndim`` axes or more, the result is that array or a flipped view."""
+
+    @wraps(general)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and type(x := args[0]) is Array:
+            spec = x._spec
+            if spec.contiguous and spec.ndim >= ndim:
+                return x if flipped is None else views.flip(x, axis=flipped)
+        return general(*args, **kwargs)
+
+    return function
 
 
 def missing_from(module: str) -> Callable[[str], Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import crosswire as cw
 from crosswire.numpy.arguments import along, at_least, cast, flattened, named
-from crosswire.numpy.fusing import fused
+from crosswire.numpy.fusing import fused, is_on_a_gpu
 from crosswire.ops import checks
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
@@ -24,11 +24,21 @@ def _packed(a: Array, axis: int, shifts: tuple[int, ...]) -> Array:
     return sum(shifted[1:], shifted[0])
 
 
+@fused
+def _packed_in_rows(a: Array, shifts: tuple[int, ...]) -> Array:
+    """Along the last axis, as sums, for which a GPU loads neighbours together."""
+    bits = cast(cw.reshape(a, (*a.shape[:-1], a.shape[-1] // 8, 8)) != 0, dtypes.int32)
+    places = abs(cw.arange(8, dtype=dtypes.int32, device=a.device) - shifts[0])
+    return cast(cw.sum(bits << places, axis=-1, dtype=dtypes.int32), dtypes.uint8)
+
+
 def packbits(a: Array, /, axis: Any = None, bitorder: str = "big") -> Array:
     checks.require_kind("packbits", a.dtype, "biu")
     a, axis = flattened(at_least(1, a), axis)
     if spare := -a.shape[axis := checks.one_axis(axis, a.ndim)] % 8:
         a = cw.pad(a, [(0, spare * (i == axis)) for i in range(a.ndim)])
+    if axis == a.ndim - 1 and is_on_a_gpu(a):
+        return _packed_in_rows(a, _shifts(bitorder))
     return _packed(a, axis, _shifts(bitorder))
 
 

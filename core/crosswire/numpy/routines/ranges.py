@@ -25,12 +25,14 @@ from crosswire.numpy.arguments import (
     placed,
     require,
 )
-from crosswire.numpy.fusing import formula, fused
+from crosswire.numpy.fusing import FUSED_FROM, formula, fused
 from crosswire.numpy.routines.arithmetic import i0
 from crosswire.plugin import DType, dtypes
 from crosswire.runtime.array import Array
 from crosswire.schedule.static.data import trust
 
+LARGEST_SUMMED_BETA = 24
+"""Up to here, 16 more terms than beta give Kaiser's window to the precision of float64."""
 FEW_POWERS = 16
 """Up to here the columns of `vander` are one formula, and not a scan."""
 
@@ -253,7 +255,15 @@ def _bessel(x: Array, beta: Array) -> Array:
     return i0(beta * cw.sqrt(1 - x * x)) / i0(beta)
 
 
-trust([_cosines, _triangle, _bessel])
+def _bessel_by_series(x: Array, square: float, scale: float, terms: int) -> Array:
+    """All terms are positive, and none needs a root."""
+    step, total = square * (1 - x * x), cw.ones_like(x)
+    for k in range(terms, 0, -1):
+        total = total * step * (1 / k**2) + 1
+    return total * scale
+
+
+trust([_cosines, _triangle, _bessel, _bessel_by_series])
 
 
 def bartlett(M: Any) -> Array:
@@ -273,6 +283,9 @@ def hanning(M: Any) -> Array:
 
 
 def kaiser(M: Any, beta: Any) -> Array:
+    if type(beta) in (int, float) and abs(beta) <= LARGEST_SUMMED_BETA and M >= FUSED_FROM:
+        terms = 16 + 4 * math.ceil(abs(beta) / 4)
+        return _window(M, _bessel_by_series, beta * beta / 4, 1 / float(np.i0(beta)), terms)
     return _window(M, _bessel, in_double(placed(parameter(beta))))
 
 

@@ -185,11 +185,12 @@ def _lcm(a: Array, b: Array) -> Array:
 def _matvec(a: Array, v: Array) -> Array:
     if a.ndim < 2 or not v.ndim:
         raise ValueError(f"matvec takes matrices and vectors, not shapes {a.shape} and {v.shape}")
-    return matmul(a, v[..., None])[..., 0]
+    return matmul(a, v) if v.ndim == 1 else matmul(a, v[..., None])[..., 0]
 
 
 def _vecmat(v: Array, a: Array) -> Array:
-    return _matvec(a.mT, cw.conj(v) if v.dtype.kind == "c" else v)
+    v = cw.conj(v) if v.dtype.kind == "c" else v
+    return matmul(v, a) if v.ndim == 1 and a.ndim > 1 else _matvec(a.mT, v)
 
 
 _degrees = _rounded_once(lambda x: x * (180 / math.pi))

@@ -83,23 +83,28 @@ def _digits(high: Any, low: int, base: int, ndim: int) -> tuple[Any, ...]:
     return (*leading, low // base, low % base) if ndim > 1 else (low,)
 
 
+def _mirrored(place: Any, last: Any) -> Any:
+    """A place just outside an axis is reflected into it. The clamp spares the index its check."""
+    return min(max(min(abs(place), 2 * last - place), 0), last)
+
+
 def _term(source: Any, firsts: Any, weights: Any, digits: tuple[Any, ...]) -> Any:
     axes = range(source.ndim)
-    term = source[tuple([min(max(firsts[d] + digits[d], 0), source.shape[d] - 1) for d in axes])]
+    term = source[tuple([_mirrored(firsts[d] + digits[d], source.shape[d] - 1) for d in axes])]
     for weight in tuple([weights[d, digits[d]] for d in axes]):
         term *= weight
     return term
 
 
-def _sampled(source: Any, point: Any, order: Any, mode: str, cval: Any) -> Any:
-    """``source`` is padded by twice the reach, so that no tap needs a test."""
+def _sampled(source: Any, point: Any, order: Any, mode: str, cval: Any, border: Any) -> Any:
+    """``source`` is padded by ``border``, which is twice the reach, or 0 for mirrored taps."""
     ndim, reach = source.ndim, _reach(order)
     weights, firsts = cw.ones((ndim, order + 1), dtype=source.dtype), [0] * ndim
     is_inside = True
     for d, (given, length) in enumerate(zip(point, source.shape, strict=True)):
-        c = _inside(given, length - 4 * reach, mode, reach) + (0 if order % 2 else 0.5)
-        is_inside = is_inside & (abs(c) < length)
-        firsts[d] = int(cw.floor(c)) + (2 * reach - order // 2)
+        c = _inside(given, length - 2 * border, mode, reach) + (0 if order % 2 else 0.5)
+        is_inside = is_inside & (abs(c) < length + reach)
+        firsts[d] = int(cw.floor(c)) + (border - order // 2)
         _raise_order(weights[d], cw.astype(c - cw.floor(c), source.dtype), order)
     # The taps of the last two axes are written out, so that their places are constants.
     total, written = source.dtype.type(0), (order + 1) ** min(ndim, 2)
@@ -122,11 +127,11 @@ def affine(place: Any, ndim: int, table: Any) -> Any:
 
 
 @cache
-def _kernel(placing: Function, mode: str, order: int) -> Function:
+def _kernel(placing: Function, mode: str, order: int, border: int) -> Function:
     def resample(sources: Any, table: Any, margin: Any, cval: Any, out: Any) -> None:
         for place in cw.parallel(*out.shape):
             point = tuple([c + margin for c in placing(place[1:], sources.ndim - 1, table)])
-            value = _sampled(sources[place[0]], point, order, mode, cval)
+            value = _sampled(sources[place[0]], point, order, mode, cval, border)
             # An integer is rounded away from 0 at a half, and saturates.
             is_whole = out.dtype.kind in "iu"
             out[place] = value + math.copysign(0.5, value) if is_whole else value
@@ -152,6 +157,10 @@ def resampled(
         margin = MARGIN * is_flat_outside
         x = padded(x, [(0, 0), *[(margin, margin) for _ in axes]], mode, cval)
         x = coefficients(x, order, axes, mode, dtype)
-    widths = [(0, 0), *[(2 * _reach(order),) * 2 for _ in axes]]
-    x = padded(x, widths, mode if is_flat_outside else _FILTERED_AS.get(mode, "mirror"), cval)
-    _kernel(placing, mode, order)(x, table, margin, float(cval), out)
+    outside, border = (
+        mode if is_flat_outside else _FILTERED_AS.get(mode, "mirror"),
+        2 * _reach(order),
+    )
+    border *= outside != "mirror" or min(x.shape[1:]) <= border
+    x = padded(x, [(0, 0), *[(border, border) for _ in axes]], outside, cval)
+    _kernel(placing, mode, order, border)(x, table, margin, float(cval), out)

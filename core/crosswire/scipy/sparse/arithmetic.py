@@ -80,12 +80,14 @@ def _merging(name: str) -> Any:
 
 
 @cache
-def _interleaving(name: str, is_second: bool) -> Any:
+def _interleaving(name: str, is_second: bool, is_alone: bool = False) -> Any:
     operation = _OF_NUMBERS[name]
 
     def interleave(own: Any, other: Any, values: Any, columns: Any) -> None:
         """Each entry of one matrix finds its place among those of both, by bisecting the other's
-        row. Where two meet, the first matrix's gets the result and the second's gets 0."""
+        row. Where two meet, the first matrix's gets the result and the second's gets 0.
+
+        A matrix that ``is_alone`` keeps its places, as the other's own entries would all give 0."""
         (data, at, starts), (others, other_at, other_starts) = own, other
         zero = data.dtype.type(0)
         for i, lane in cw.parallel(len(starts) - 1, LANES):
@@ -101,7 +103,7 @@ def _interleaving(name: str, is_second: bool) -> Any:
                         place, value = entry + low + int(meets), operation(zero, data[entry])
                         values[place] = values.dtype.type(0) if meets else value
                     else:
-                        place = entry + low
+                        place = entry if is_alone else entry + low
                         values[place] = operation(data[entry], others[low] if meets else zero)
                     columns[place] = column
 
@@ -110,13 +112,16 @@ def _interleaving(name: str, is_second: bool) -> Any:
 
 def _merged(name: str, a: Rows, b: Rows) -> Rows:
     dtype, most = common_dtype(a.data, b.data), a.data.size + b.data.size
+    is_alone = name == "multiply" and is_on_a_gpu(a.data) and bool(cw.all(cw.isfinite(b.data)))
+    most = a.data.size if is_alone else most
     values = empty(most, dtypes.bool_ if name in _COMPARISONS else dtype, a.data)
     columns = empty(most, a.indices.dtype, values)
-    starts = cast(a.indptr, index_dtype(most)) + b.indptr
+    starts = a.indptr if is_alone else cast(a.indptr, index_dtype(most)) + b.indptr
     given = [_readable(x) for m in (a, b) for x in (cast(m.data, dtype), m.indices, m.indptr)]
     if is_on_a_gpu(a.data):
-        _interleaving(name, False)(given[:3], given[3:], values, columns)
-        _interleaving(name, True)(given[3:], given[:3], values, columns)
+        _interleaving(name, False, is_alone)(given[:3], given[3:], values, columns)
+        if not is_alone:
+            _interleaving(name, True)(given[3:], given[:3], values, columns)
         return filtered(Rows(values, columns, starts, a.shape), values != 0)
     _merging(name)(*given, values, columns, lengths := empty(a.shape[0], starts.dtype, values))
     return gathered(Rows(values, columns, starts, a.shape), starts, lengths)

@@ -10,12 +10,13 @@ import crosswire as cw
 import crosswire.numpy as cnp
 from crosswire.functions.packing import structure_dtype
 from crosswire.numpy.arguments import arrays, cast, chosen, common_dtype
-from crosswire.numpy.fusing import kernel
+from crosswire.numpy.fusing import fused, is_on_a_gpu, kernel
 from crosswire.runtime.array import Array
 from crosswire.scipy.sparse.arithmetic import times
-from crosswire.scipy.sparse.formats import canonical, coo_array, in_format, to_csr
+from crosswire.scipy.sparse.formats import canonical, coo_array, in_format, to_csr, two_lengths
 from crosswire.scipy.sparse.ordering import unpacked
 from crosswire.scipy.sparse.rows import (
+    LANES,
     Rows,
     allocated,
     filtered,
@@ -89,6 +90,11 @@ def eye_array(
     return in_format(packed(Rows(ones, columns, indptr, shape), True), format)
 
 
+@fused
+def _coordinates(places: Array, cols: int, dtype: Any) -> tuple[Array, Array]:
+    return cast(places // cols, dtype), cast(places % cols, dtype)
+
+
 def random_array(
     shape: Any,
     *,
@@ -101,7 +107,7 @@ def random_array(
     """Entries at different random places, from Crosswire's stream. Floats are in [0, 1)."""
     if not 0 <= density <= 1:
         raise ValueError(f"density must be from 0 to 1, not {density}")
-    rng, (count, cols) = cnp.random.default_rng(rng), shape
+    rng, (count, cols) = cnp.random.default_rng(rng), two_lengths(shape)
     size, dtype = round(density * count * cols), np.dtype(chosen(float if dtype is None else dtype))
     places = rng.choice(count * cols, size, replace=False)
     if data_sampler is not None:
@@ -110,7 +116,11 @@ def random_array(
         data = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, size, dtype)
     else:
         data = rng.random(size) + 1j * rng.random(size) if dtype.kind == "c" else rng.random(size)
-    return in_format(coo_array((data, (places // cols, places % cols)), shape, dtype), format)
+    data = cw.asarray(data, dtype=dtype, device=places.device, copy=bool(data_sampler) or None)
+    if data.shape != places.shape:
+        raise ValueError(f"data_sampler gave shape {data.shape} for {size} entries")
+    triplets = data, *_coordinates(places, cols, index_dtype(count, cols))
+    return in_format(coo_array.__crosswire_unflatten__(triplets, (count, cols)), format)
 
 
 def _matrices(given: Sequence[Any]) -> list[csr_array]:
@@ -190,13 +200,25 @@ def _kron(a: Any, b: Any, cols: Any, out: Any) -> None:
                 place += 1
 
 
+@kernel
+def _kron_by_entries(a: Any, b: Any, cols: Any, out: Any) -> None:
+    (a_data, a_at, a_starts), (b_data, b_at, b_starts), (values, columns, starts) = a, b, out
+    for i, k, lane in cw.parallel(len(a_starts) - 1, len(b_starts) - 1, LANES):
+        place, width = starts[i * (len(b_starts) - 1) + k], b_starts[k + 1] - b_starts[k]
+        for step in range(lane, int(a_starts[i + 1] - a_starts[i]) * int(width), LANES):
+            p, q = a_starts[i] + step // width, b_starts[k] + step % width
+            values[place + step] = times(a_data[p], b_data[q])
+            columns[place + step] = int(a_at[p]) * cols + int(b_at[q])
+
+
 def kron(A: Any, B: Any, format: Any = None) -> Any:
     """The Kronecker product."""
     a, b = map(unpacked, _matrices([A, B]))
     dtype = common_dtype(a.data, b.data)
     lengths = cw.reshape(cast(a.lengths, cw.int64)[:, None] * b.lengths, -1)
     out = allocated(lengths, a.shape[1] * b.shape[1], dtype)
-    _kron(*[m._replace(data=cast(m.data, dtype)).arrays for m in (a, b)], b.shape[1], out.arrays)
+    fill = _kron_by_entries if is_on_a_gpu(a.data) else _kron
+    fill(*[m._replace(data=cast(m.data, dtype)).arrays for m in (a, b)], b.shape[1], out.arrays)
     return in_format(packed(out), format)
 
 

@@ -39,7 +39,7 @@ def _has_triplets(source: Any) -> bool:
     return _is_pair(source) and isinstance(source[1], tuple | list | np.ndarray | Array)
 
 
-def _two_lengths(shape: Any, given: Any = None) -> tuple[int, int]:
+def two_lengths(shape: Any, given: Any = None) -> tuple[int, int]:
     lengths = as_shape(shape)
     if len(lengths) != 2 or min(lengths) < 0:
         raise ValueError(f"a sparse matrix has two lengths that are not negative, not {lengths}")
@@ -51,7 +51,7 @@ def _two_lengths(shape: Any, given: Any = None) -> tuple[int, int]:
 def to_csr(source: Any, shape: Any = None, dtype: Any = None, device: Any = None) -> csr_array:
     """From anything that `csr_array` takes, other than its own three arrays."""
     if isinstance(source, sparray):
-        _two_lengths(source.shape, shape)
+        two_lengths(source.shape, shape)
         matrix = source.tocsr() if device is None else source.to_device(device).tocsr()
         return matrix if dtype is None else matrix.astype(dtype)
     if hasattr(source, "tocsr"):
@@ -64,7 +64,7 @@ def to_csr(source: Any, shape: Any = None, dtype: Any = None, device: Any = None
             f"(data, indices, indptr), not from this {type(source).__name__}"
         )
     dense = cw.asarray(source, device=device)
-    _two_lengths(dense.shape, shape)
+    two_lengths(dense.shape, shape)
     rows = from_dense(dense)
     return packed(rows._replace(data=cast(rows.data, dtype)), True)
 
@@ -94,7 +94,7 @@ class csc_array(sparray):
             flipped = None if shape is None else as_shape(shape)[::-1]
             self.T = csr_array(source, flipped, dtype, device=device)
         elif getattr(source, "format", None) == "csc":
-            self.T = to_csr(source.T, _two_lengths(source.shape, shape)[::-1], dtype, device)
+            self.T = to_csr(source.T, two_lengths(source.shape, shape)[::-1], dtype, device)
         else:
             self.T = to_csr(source, shape, dtype, device).T
 
@@ -156,9 +156,9 @@ class coo_array(sparray):
         device: DeviceLike | None = None,
     ) -> None:
         if getattr(source, "format", None) == "coo":
-            source, shape = (source.data, source.coords), _two_lengths(source.shape, shape)
+            source, shape = (source.data, source.coords), two_lengths(source.shape, shape)
         elif _is_shape(source):
-            source, shape = (np.zeros(0), ([], [])), _two_lengths(source, shape)
+            source, shape = (np.zeros(0), ([], [])), two_lengths(source, shape)
             dtype = held(float) if dtype is None else dtype
         if _has_triplets(source):
             self._arrays, self.shape = _triplets(source, shape, dtype, device)
@@ -232,7 +232,7 @@ def _triplets(
         )
     if shape is None and not data.size:
         raise ValueError("the shape of a sparse matrix without entries must be given")
-    shape = _two_lengths([int(cw.max(each)) + 1 for each in coords] if shape is None else shape)
+    shape = two_lengths([int(cw.max(each)) + 1 for each in coords] if shape is None else shape)
     coords = [each if each.dtype == dtypes.int32 else cast(each, dtypes.int64) for each in coords]
     for each, length, name in zip(coords, shape, ("row", "column"), strict=True):
         if each.size:

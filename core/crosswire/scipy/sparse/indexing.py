@@ -96,6 +96,11 @@ def _picked_columns(rows: Rows, picks: Array) -> Rows:
     """Each entry goes to all the places at which its column is picked."""
     narrow, shape = index_dtype(len(picks)), (rows.shape[0], len(picks))
     counts = cast(cw.segment_sum(cw.ones_like(picks), picks, rows.shape[1]), narrow)
+    if len(picks) and cw.max(counts) == 1:  # The usual case, in one look-up for each entry.
+        places = cw.full_like(counts, -1)
+        places[picks] = cw.arange(len(picks), dtype=narrow, device=picks.device)
+        moved = Rows(rows.data, places[rows.indices], rows.indptr, shape)
+        return moved if len(picks) == len(places) else filtered(moved, moved.indices >= 0)
     firsts = cw.cumulative_sum(counts, dtype=narrow, include_initial=True)
     before, total = running(counts[rows.indices])
     out = empty(total, rows.data.dtype, picks), empty(total, narrow, picks)

@@ -10,6 +10,8 @@ looks through its row for others in the same column.
 
 from typing import Any
 
+import numpy as np
+
 import crosswire as cw
 from crosswire.numpy.arguments import cast, common_dtype
 from crosswire.numpy.fusing import is_on_a_gpu, kernel
@@ -120,13 +122,16 @@ def _list_terms(a: Any, b: Any, before: Any, values: Any, columns: Any) -> None:
 def _add_repeats(terms: Any, columns: Any, starts: Any, totals: Any) -> None:
     """The first term of a row in each column gets their total, and the others get 0."""
     for i, lane in cw.parallel(len(starts) - 1, LANES):
-        for first in range(starts[i], starts[i + 1], LANES):
-            if (own := int(first) + lane) < starts[i + 1]:
-                column, total, is_first = columns[own], terms[own], True
-                for other in range(starts[i], starts[i + 1]):
-                    if columns[other] == column and other != own:
-                        total, is_first = plus(total, terms[other]), is_first and other > own
-                totals[own] = total if is_first else totals.dtype.type(0)
+        start = int(starts[i])
+        row = columns[start : starts[i + 1]]
+        for own in range(lane, len(row), LANES):
+            column, total, is_first, meetings = row[own], terms[start + own], True, np.int32(0)
+            for other in row:
+                meetings += np.int32(other == column)
+            for k in range(len(row) if meetings > 1 else 0):
+                if row[k] == column and k != own:
+                    total, is_first = plus(total, terms[start + k]), is_first and k > own
+            totals[start + own] = total if is_first else totals.dtype.type(0)
 
 
 def _by_listing(a: Rows, b: Rows, dtype: Any) -> Rows:
