@@ -16,9 +16,9 @@ from crosswire.ops.activations import GELU, GELU_BY_TANH, SIGMOID
 from crosswire.ops.attention import ATTENTION
 from crosswire.ops.layers import ROPE, ROPE_ANGLES, SILU
 from crosswire.ops.rows import LAYER_NORM, LEAST_EPS, LOG_SOFTMAX, RMS_NORM, SOFTMAX
-from crosswire.plugin import Shape, dtypes
+from crosswire.plugin import Shape, Spec, dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import apply, contiguous
+from crosswire.runtime.dispatch import active, apply, contiguous
 
 __all__ = [
     "attention",
@@ -188,31 +188,37 @@ def attention(
     stored = dtypes.promote(k.dtype, v.dtype)
     k, v = astype(k, stored, copy=False), astype(v, stored, copy=False)
     inputs = [x if x._spec.strides[-1] == 1 else contiguous(x) for x in (q, k, v)]
-    inputs.append(_lengths(kv_length, k, lead)[..., None, None, None])
+    inputs.append(_lengths(kv_length, k, lead))
     if mask is not None:
         mask, scores = _beside(q, mask), (*lead, heads, tokens, keys)
         _require_fit("attention", "a mask", mask.shape, scores)
         inputs.append(broadcast_to(mask, scores))
-    batched = [
-        reshape(broadcast_to(x, (*lead, *x.shape[-3:])), (math.prod(lead), *x.shape[-3:]))
-        for x in inputs
-    ]
+    batched = [_with_one_batch_axis(x, lead) for x in inputs]
     scale = width**-0.5 if scale is None else float(scale)
-    mixed = apply(ATTENTION, *batched, causal=bool(causal), scale=scale)
-    return reshape(permute_dims(mixed, (0, 2, 1, 3)), (*lead, heads, tokens, v.shape[-1]))
+    mixed = permute_dims(apply(ATTENTION, *batched, causal=bool(causal), scale=scale), (0, 2, 1, 3))
+    return mixed if len(lead) == 1 else reshape(mixed, (*lead, *mixed.shape[1:]))
+
+
+def _with_one_batch_axis(x: Array, lead: Shape) -> Array:
+    shape = x.shape
+    if shape[:-3] != lead:
+        x = broadcast_to(x, lead + shape[-3:])
+    return x if len(lead) == 1 else reshape(x, (math.prod(lead), *shape[-3:]))
 
 
 def _lengths(given: Array | int | None, k: Array, lead: Shape) -> Array:
-    keys = k.shape[-2]
+    """With three more axes. Kernels clamp a length, so the greatest stands for all keys."""
+    if given is None:
+        return active().constant(2**31 - 1, Spec(k.device, dtypes.int32, (1, 1, 1)))
     if not isinstance(given, Array):
-        length = keys if given is None else operator.index(given)
+        length, keys = operator.index(given), k.shape[-2]
         if not 0 <= length <= keys:
             raise ValueError(f"kv_length must be from 0 to the {keys} keys, not {length}")
-        return full((), length, dtype=dtypes.int32, device=k.device)
+        return full((1, 1, 1), length, dtype=dtypes.int32, device=k.device)
     checks.require_kind("kv_length", given.dtype, "iu")
     lengths = reshape(given, ()) if given.size == 1 else given
     _require_fit("attention", "kv_length", lengths.shape, lead)
-    return astype(lengths, dtypes.int32, copy=False)
+    return astype(lengths, dtypes.int32, copy=False)[..., None, None, None]
 
 
 def _beside(x: Array, values: Any) -> Array:

@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, Self
 
+import numpy as np
+
 from crosswire.errors import PluginError
 from crosswire.ops import checks
 from crosswire.ops.elementwise import ASTYPE
@@ -26,6 +28,7 @@ from crosswire.runtime.runners import Runner
 from crosswire.runtime.signature import typed_call
 
 SIGNATURES_KEPT = 4096
+CONSTANTS_KEPT = 64
 KEPT_OF_RESIZED = 5
 """One in so many of the runners for new sizes is stored."""
 
@@ -74,6 +77,10 @@ class Dispatcher:
         target = self.empty(Spec(device, dtypes.as_dtype(host.dtype), host.shape))
         transfer.upload(host, target)
         return target
+
+    def constant(self, value: int, spec: Spec) -> Array:
+        """An array of one value that costs no launch. All callers share it, so none may write."""
+        return _constant(value, spec)
 
     def to_host(self, x: Array) -> HostArray:
         """A NumPy copy of a contiguous array."""
@@ -201,6 +208,11 @@ NO_RUNNERS: dict[tuple[Any, ...], Runner] = {}
 """What ``EAGER.runners`` is while `pending.OPEN` has a record."""
 _ACTIVE: ContextVar[Dispatcher] = ContextVar("crosswire_dispatcher", default=EAGER)
 active, install, uninstall = _ACTIVE.get, _ACTIVE.set, _ACTIVE.reset
+
+
+@lru_cache(maxsize=CONSTANTS_KEPT)
+def _constant(value: int, spec: Spec) -> Array:
+    return EAGER.from_host(np.full(spec.shape, value, spec.dtype), spec.device)
 
 
 def apply(op: Op, *operands: Any, **params: Any) -> Any:

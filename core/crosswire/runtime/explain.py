@@ -74,6 +74,9 @@ class _Explainer(Rehearsal):
         super().__init__()
         self.explanation = Explanation()
 
+    def constant(self, value: int, spec: Spec) -> Array:
+        return self.empty(spec)
+
     def build(self, route: Route, in_place: bool) -> Runner:
         follow = route.kernel is None and route.kind != "host"
         composition = super().build(route, in_place) if follow else None
