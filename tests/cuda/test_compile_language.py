@@ -19,22 +19,36 @@ def weights(blank):
 
 
 @pytest.mark.parametrize(
-    ("tokens", "dtype", "width", "expected"),
+    ("tokens", "dtype", "width", "expected", "on_hopper"),
     [
-        (1, "float16", 128, "in fragments, split keys"),
-        (1024, "bfloat16", 64, "in fragments"),
-        (1024, "float32", 64, "tiled"),
-        pytest.param(1024, "float16", 256, "in fragments", marks=slow),
-        pytest.param(1, "float32", 80, "streamed, split keys", marks=slow),
+        (1, "float16", 128, "in fragments, split keys", None),
+        (1024, "bfloat16", 64, "in fragments", "pipelined"),
+        (1024, "float32", 64, "tiled", "pipelined in planes"),
+        pytest.param(
+            16, "float16", 80, "in fragments, split keys", "pipelined, split keys", marks=slow
+        ),
+        pytest.param(1024, "float16", 256, "in fragments", "pipelined", marks=slow),
+        pytest.param(1024, "float16", 100, "in fragments", "pipelined in planes", marks=slow),
+        pytest.param(1024, "float32", 256, "tiled", "pipelined in planes", marks=slow),
+        pytest.param(1, "float32", 80, "streamed, split keys", None, marks=slow),
     ],
 )
-def test_only_16_bit_attention_uses_tensor_cores(
-    paper_card, blank, compiled, tokens, dtype, width, expected
+def test_attention_takes_the_kernel_for_its_work(
+    paper_card, blank, compiled, tokens, dtype, width, expected, on_hopper
 ):
     q, cache = blank((32, tokens, width), dtype), blank((8, 4096, width), dtype)
     names = compiled(cw.nn.attention, q, cache, cache, True, kv_length=blank((), "int32"))
-    is_too_old = paper_card.info.architecture == "sm_75" and dtype == "bfloat16"
-    assert names == [f"attention, {'tiled' if is_too_old else expected}"]
+    architecture = paper_card.info.architecture
+    if architecture == "sm_90" and on_hopper:
+        expected = on_hopper
+    elif architecture == "sm_75" and dtype == "bfloat16":
+        expected = "tiled"
+    assert names == [f"attention, {expected}"]
+
+
+def test_attention_over_all_keys_is_one_launch(blank, compiled):
+    x = blank((4, 50, 64), "float16")
+    assert compiled(cw.nn.attention, x, x, x) == ["attention, in fragments"]
 
 
 def test_attention_needs_no_memory_for_its_scores(blank):

@@ -33,4 +33,5 @@ def crosswire_backend() -> Backend:
 crosswire_matmul = hook_in("crosswire_cuda.matmul")
 crosswire_linalg = hook_in("crosswire_cuda.linalg")
 crosswire_fft = hook_in("crosswire_cuda.fft")
+crosswire_nn = hook_in("crosswire_cuda.nn")
 crosswire_quant = hook_in("crosswire_cuda.quant")

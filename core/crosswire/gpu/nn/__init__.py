@@ -1,10 +1,14 @@
 """Attention. The other ops of this family are programs."""
 
 from crosswire.gpu.nn import in_fragments, streamed, tiled
-from crosswire.plugin import Answer, Call
+from crosswire.plugin import Answer, Call, Kernel
 
 
 def kernel(call: Call) -> Answer:
-    if call.op.name != "attention":
-        return None
-    return in_fragments.kernel(call) or streamed.kernel(call) or tiled.kernel(call)
+    return attention(call) if call.op.name == "attention" else None
+
+
+def attention(call: Call, may_split: bool = True) -> Kernel:
+    """A kernel that may not split the keys among its groups needs no scratch."""
+    how = call, may_split
+    return in_fragments.kernel(*how) or streamed.kernel(*how) or tiled.kernel(*how)

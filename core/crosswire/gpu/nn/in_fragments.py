@@ -185,7 +185,7 @@ def _shared_size(tile: Tile, width: int, sharing: Sharing) -> int:
     return max(operands, results * (sharing.across > 1))
 
 
-def kernel(call: Call) -> Kernel | None:
+def kernel(call: Call, may_split: bool) -> Kernel | None:
     """None without tensor cores for the dtype, and for very wide heads, and for a scale up to 0."""
     limits, (q, k, v, *_), rows = gpu.limits(call.device), call.inputs, rows_of(call)
     width, columns = _padded(k.shape[3]), _padded(v.shape[3])
@@ -218,7 +218,7 @@ def kernel(call: Call) -> Kernel | None:
         attention_in_fragments,
         tile,
         down * across * LANES,
-        wanted=limits.units << is_long,
+        wanted=(limits.units << is_long) * may_split,
         vector=VECTOR,
         sharing=Sharing(down, across),
     )

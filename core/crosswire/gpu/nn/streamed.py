@@ -77,7 +77,7 @@ def _dot(a: list[Any], b: list[Any]) -> Any:
     return total
 
 
-def kernel(call: Call) -> Kernel | None:
+def kernel(call: Call, may_split: bool) -> Kernel | None:
     """None where tiles are better, where heads are too wide, or where there are no shuffles."""
     limits, (_, k, v, *_) = gpu.limits(call.device), call.inputs
     real, width = dtypes.widened(call.outputs[0].dtype), max(k.shape[3], v.shape[3])
@@ -95,7 +95,7 @@ def kernel(call: Call) -> Kernel | None:
         return None
     keys = max(1, KEY_BYTES // (held * k.itemsize))
     tile = Tile(rows, lanes * held, group // lanes * keys)
-    wanted = limits.units * GROUP // group
+    wanted = limits.units * GROUP // group * may_split
     return over_tiles(
         call, attention_streamed, tile, group, wanted=wanted, vector=PIECE, lanes=lanes
     )

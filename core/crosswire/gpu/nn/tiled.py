@@ -151,7 +151,7 @@ def _staged(tile: Tile, depth: int) -> int:
     return max((tile.rows + tile.keys) * (depth + PADDING), second)
 
 
-def kernel(call: Call) -> Kernel:
+def kernel(call: Call, may_split: bool) -> Kernel:
     limits, (_, k, v, *_) = gpu.limits(call.device), call.inputs
     itemsize, group = dtypes.widened(call.outputs[0].dtype).itemsize, min(GROUP, limits.group)
     teams, sums = group // LANES, (SUMS_BYTES if limits.sub_group >= 32 else SUMS_BYTES // 2)
@@ -177,7 +177,7 @@ def kernel(call: Call) -> Kernel:
             depth //= 2
         else:
             tile = tile._replace(rows=tile.rows // 2)
-    wanted = (RESIDENT if group <= GROUP else 1) * limits.units
+    wanted = (RESIDENT if group <= GROUP else 1) * limits.units * may_split
     return over_tiles(
         call, attention_tiled, tile, group, wanted=wanted, vector=COLUMNS, depth=depth
     )

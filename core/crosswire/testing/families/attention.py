@@ -70,6 +70,13 @@ def _attention_cases(full: bool) -> Iterator[Case]:
         yield _attention(sizes, float32, False, batch=(2,), length=Sample(int64, (2,), [100, 3]))
         sharp = Sample(float32, (heads, tokens, width), "200 * rng.normal(size=shape)")
         yield replace(_attention(sizes, float32, q=sharp), slack=32 * 200)
+    # Enough work for a tuned kernel to take several tiles of several steps.
+    lengths = Sample(int32, (2,), [520, 141])
+    yield _attention((14, 2, 150, 520, 520, 80), bfloat16, batch=(2,), length=lengths)
+    if full:
+        yield _attention((8, 2, 600, 1000, 999, 64), float32)
+        yield _attention((2, 1, 300, 300, 300, 256), float16, causal=False)
+        yield _attention((16, 4, 2, 700, 650, 96), float16, batch=(9,))
     heads, _, tokens, keys, _, _ = _PROMPTS[0]
     # The third token sees nothing.
     shown = "(rng.random(shape) < 0.5) & (np.arange(shape[-2]) != 2)[:, None]"

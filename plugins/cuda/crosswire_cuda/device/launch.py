@@ -76,6 +76,26 @@ def of_source(
     return on(function.device, bind(function, shared, pack, sizes, nbytes))
 
 
+def of_struct(function: Function, source: Source, grid: Shape) -> Callable[[bytes], None]:
+    """For a kernel whose one parameter is a struct, which the driver puts where it is aligned.
+
+    The device must be the current one.
+    """
+    shared, pack = source.dynamic_shared_bytes, struct.Struct(_HEAD).pack_into
+    sizes, loaded = _SIZES.pack(*grid, source.group_size, 1, 1, shared), None
+
+    def run(parameter: bytes) -> None:
+        nonlocal loaded
+        buffer, config, _ = _scratch.ready or _scratch.start()
+        launch, attributes = loaded = loaded or _load(function, shared, 0)
+        pack(buffer, 0, sizes, thread.stream.ptr, attributes)
+        parameters = ctypes.byref(ctypes.c_char_p(parameter))
+        if status := launch(config, function.handle, parameters, None):
+            check(status)
+
+    return run
+
+
 @cache
 def _binder(buffers: int) -> Callable[..., Run]:
     scope: dict[str, Any] = {"scratch": _scratch, "thread": thread, "load": _load, "check": check}

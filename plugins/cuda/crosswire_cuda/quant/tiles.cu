@@ -8,43 +8,11 @@
 // the blocks that the card starts earlier, so that none waits for a block that has yet to start:
 // under an MPS limit, only some are resident at a time.
 
-#define FUNCTION __device__ __forceinline__
-#define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
-
-typedef unsigned short u16;
-typedef unsigned u32;
-typedef unsigned long long u64;
-typedef long long i64;
-typedef float f32, float32;
-
-struct float16 {
-    u16 bits;
-    FUNCTION explicit float16(u16 bits) : bits(bits) {}
-    FUNCTION float16(f32 x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-    FUNCTION operator f32() const {
-        f32 x;
-        asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-        return x;
-    }
-};
-
-FUNCTION u32 pair(f32 low, f32 high) {
-    u32 both;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-    return both;
-}
-
-struct bfloat16 {
-    u16 bits;
-    FUNCTION bfloat16(f32 x) : bits(pair(x, x)) {}
-    FUNCTION operator f32() const { return __uint_as_float((u32)bits << 16); }
-};
-
 template <class T, int N> struct alignas(N < 4 ? 4 * N : 16) Pack {
     T at[N];
 };
 
-constexpr int WARP = 32, SUMS = TOKENS / 2, BLOCKS = COLS / 32, STEPS = (COLS + 127) / 128;
+constexpr int SUMS = TOKENS / 2, BLOCKS = COLS / 32, STEPS = (COLS + 127) / 128;
 constexpr int LOW_BITS = BITS == 8 ? 8 : 4, HIGH_BITS = BITS - LOW_BITS;
 
 typedef Pack<u32, 4> Slab[TOKENS][8];
@@ -83,54 +51,17 @@ struct Packed {
 
 FUNCTION f32 gate(f32 by, f32 value) { return __fdividef(by, 1 + expf(-by)) * value; }
 
-FUNCTION u32 address(const void* p) { return __cvta_generic_to_shared(p); }
-
-// Slots in shared memory that one thread keeps filling through the bulk copy engine.
-struct Ring {
+struct Slabs {
     Slab slots[SLOTS];
-    u64 filled[SLOTS], emptied[SLOTS];
-
-    // By the filling thread, with a barrier between this and any reader.
-    FUNCTION void open(int reading_warps) {
-        for (int slot = 0; slot < SLOTS; slot++) {
-            asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(address(filled + slot)));
-            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address(emptied + slot)),
-                         "r"(reading_warps));
-        }
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    }
+    Ring<SLOTS> ring;
 
     FUNCTION void fill(u32 turn, const Slab& from) {
-        const u32 slot = turn % SLOTS;
-        if (turn >= SLOTS) await(emptied + slot, turn - SLOTS);
+        const u32 filled = address(ring.expect(turn, sizeof(Slab)));
         asm volatile(
-            "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
             "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
             " [%0], [%1], %2, [%3];"
-            :: "r"(address(slots + slot)), "l"(from), "n"(sizeof(Slab)), "r"(address(filled + slot))
+            :: "r"(address(slots + turn % SLOTS)), "l"(from), "n"(sizeof(Slab)), "r"(filled)
             : "memory");
-    }
-
-    FUNCTION const Slab& acquire(u32 turn) {
-        await(filled + turn % SLOTS, turn);
-        return slots[turn % SLOTS];
-    }
-
-    FUNCTION void release(u32 turn) {
-        __syncwarp();
-        if (threadIdx.x % WARP == 0)
-            asm volatile(
-                "mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address(emptied + turn % SLOTS))
-                : "memory");
-    }
-
-    static FUNCTION void await(u64* barrier, u32 turn) {
-        for (u32 done = 0; !done;)
-            asm volatile(
-                "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                : "=r"(done)
-                : "r"(address(barrier)), "r"(turn / SLOTS % 2)
-                : "memory");
     }
 };
 
@@ -144,23 +75,23 @@ FUNCTION void widen(Widened& to, const Packed (&from)[2], int half) {
                 const u32 carried = __byte_perm(codes, 0x47000000, 0x7404 + 16 * i);
                 return fmaf(__uint_as_float(carried), scale, offset);
             };
-            to[q][r] = pair(weight(0), weight(1)), to[q][r + 2] = pair(weight(2), weight(3));
+            to[q][r] = bfloat16::pair(weight(0), weight(1));
+            to[q][r + 2] = bfloat16::pair(weight(2), weight(3));
         }
     }
 }
 
 // Starts sums += weights times slab, and waits for the product before it.
 FUNCTION void start_product(f32 (&sums)[SUMS], Widened& weights, const Slab& slab) {
-    // Rows of 128 bytes, swizzled, in groups 1024 bytes apart.
-    const u64 described = 1ull << 62 | 64ull << 32 | 1 << 16 | address(slab) >> 4 & 0x3fff;
-    UNROLLED(q, 4) UNROLLED(i, 4) asm volatile("" : "+r"(weights[q][i]));
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    const Described tokens(slab);
+    UNROLLED(q, 4) pin(weights[q]);
+    open_products();
     UNROLLED(q, 4)
         asm volatile(PRODUCT
                      : EACH_SUM
-                     : "r"(weights[q][0]), "r"(weights[q][1]), "r"(weights[q][2]),
-                       "r"(weights[q][3]), "l"(described + 2 * q));
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+                     : "r"(1), "r"(weights[q][0]), "r"(weights[q][1]), "r"(weights[q][2]),
+                       "r"(weights[q][3]), "l"(tokens.after(32 * q)));
+    close_products(), await_products<1>();
 }
 
 FUNCTION void meet() { asm volatile("bar.sync 1, %0;" :: "n"(MULTIPLIERS) : "memory"); }
@@ -216,8 +147,8 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
     const Sizes sizes
 ) {
     const i64 tokens = sizes.tokens, rows = sizes.rows, work = sizes.work;
-    extern __shared__ __align__(1024) Ring rings[];
-    auto& ring = rings[0];
+    extern __shared__ __align__(1024) Slabs shared[];
+    auto& ring = shared->ring;
     const auto run_of = [=](i64 run) { return work * run / gridDim.x; };
     const u32 own_run = gridDim.x - 1 - blockIdx.x;
     const i64 first = run_of(own_run), last = run_of(own_run + 1);
@@ -234,7 +165,7 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
         if (threadIdx.x > MULTIPLIERS) return;
 #pragma unroll 1
         for (u32 turn = 0, slab = first_slab; turn < turns; turn++) {
-            ring.fill(turn, slabs[slab]);
+            shared->fill(turn, slabs[slab]);
             slab = slab + 1 < 2 * across * STEPS ? slab + 1 : 0;
         }
         return;
@@ -266,13 +197,13 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
                     UNROLLED(half, 2) {
                         Widened weights;
                         widen(weights, packed[p], half);
-                        start_product(sums, weights, ring.acquire(turn));
+                        start_product(sums, weights, shared->slots[ring.acquire(turn)]);
                         if (half) load(packed[p], step + p + 2);
                         if (turn) ring.release(turn - 1);
                         turn++;
                     }
                 }
-        asm volatile("wgmma.wait_group.sync.aligned 0;" : EACH_SUM::"memory");
+        await_products<0>(), pin(sums);
         at += stop - start;
 
         if (start > 0) {

@@ -4,8 +4,6 @@ A *slab* is 64 bfloat16 places of each of a tile's tokens, so a step takes two. 
 of a token are permuted there, as Hopper's tensor cores expect.
 """
 
-from importlib.resources import files
-
 from crosswire import gpu, lang
 from crosswire.gpu import compiling, launching
 from crosswire.gpu.epilogues import Finishing
@@ -17,8 +15,9 @@ from crosswire.lang import Pointer
 from crosswire.plugin import Call, Kernel, Spec, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.quant import Layout
+from crosswire_cuda.device import hopper
+from crosswire_cuda.device.hopper import WARP_GROUP
 
-WARP_GROUP = 128
 MULTIPLIERS = 2 * WARP_GROUP
 """The threads that multiply. Each two of them hold a row of a tile."""
 FEWEST_TOKENS, MOST_TOKENS = 16, 256
@@ -64,6 +63,8 @@ def kernel(call: Call) -> Kernel:
     out, residual = (out.out, (*out.others, out.out)[0]) if type(out) is Finishing else (out, out)
     slab_bytes = tokens * STEP // 2 * dtypes.bfloat16.itemsize
     slots, coding = RING_BYTES // slab_bytes, layout.coding
+    rest = "{{{0}, {1}, {2}, {3}}}, {4}, add, 1, 1, 0"
+    product = hopper.product(tokens, dtypes.bfloat16, "sums", rest)
     macros = {
         "BITS": coding.bits,
         "SPAN": coding.span,
@@ -81,10 +82,9 @@ def kernel(call: Call) -> Kernel:
         "TOKENS": tokens,
         "MULTIPLIERS": MULTIPLIERS,
         "SLOTS": slots,
-        **_instruction(tokens),
+        **dict(zip(("PRODUCT", "EACH_SUM"), product, strict=True)),
     }
-    text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    text += files(__package__).joinpath("tiles.cu").read_text(encoding="utf-8")
+    text = hopper.text(__package__, "tiles.cu", macros)
     pointers = slabs, words, residual, out, parts, launching.ARRIVALS
     sizes, shared = (count, length, tiles * steps), slots * (slab_bytes + BARRIER_BYTES)
     facts = MULTIPLIERS + WARP_GROUP, len(pointers), 8 * len(sizes), shared, shared
@@ -92,15 +92,3 @@ def kernel(call: Call) -> Kernel:
     bound = launching.bound(device, function, [*pointers, *[dtypes.int64] * len(sizes)])
     multiply = bound.launcher(grid, sizes)
     return gpu.kernel("weights on tiles", lay, multiply, scratch=scratch)
-
-
-def _instruction(tokens: int) -> dict[str, str]:
-    """The text of ``wgmma``, which names each register of its sums, and those operands."""
-    count = tokens // 2
-    *places, slab = (f"%{i}" for i in range(count + 5))
-    sums, weights = ", ".join(places[:count]), ", ".join(places[count:])
-    name = f"wgmma.mma_async.sync.aligned.m64n{tokens}k16.f32.bf16.bf16"
-    return {
-        "PRODUCT": f'"{name} {{{sums}}}, {{{weights}}}, {slab}, 1, 1, 1, 0;"',
-        "EACH_SUM": ", ".join(f'"+f"(sums[{i}])' for i in range(count)),
-    }

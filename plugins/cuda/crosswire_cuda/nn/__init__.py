@@ -1,0 +1,12 @@
+"""Attention, where a card has more than the shared kernels can reach."""
+
+from crosswire.plugin import Answer, Call
+from crosswire_cuda.device.compile import HOPPER, generation
+from crosswire_cuda.nn import attention, plans
+
+
+def kernel(call: Call) -> Answer:
+    if call.op.name != "attention" or generation(call.device) != HOPPER:
+        return None
+    plan = plans.plan(call)
+    return plan and attention.kernel(call, plan)

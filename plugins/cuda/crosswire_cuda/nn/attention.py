@@ -1,0 +1,150 @@
+"""Compiles ``attention.cu`` for a call and its plan, and launches it."""
+
+import struct
+from functools import cache
+
+from crosswire import gpu, lang
+from crosswire.gpu import compiling, nn
+from crosswire.gpu.nn.heads import JOINED_AT_ONCE
+from crosswire.gpu.nn.softmax import COLUMNS, Partials, partial_size
+from crosswire.kernels.launches import Run, in_turn
+from crosswire.lang import Pointer, Value
+from crosswire.lang.pointers import VECTOR_BYTES
+from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
+from crosswire.plugin.layout import broadcast_strides, ceil_div
+from crosswire_cuda.device import hopper, launch
+from crosswire_cuda.device.card import card, on
+from crosswire_cuda.nn import planes
+from crosswire_cuda.nn.plans import Cut, Plan, varies_by_row
+
+CACHED = 0.4
+"""The share of the L2 cache for the keys and values of one section."""
+JOINERS = 128
+
+_AXES = 3, 1, 2, 0
+_NUMBERS = struct.Struct("=4qf12i12x")
+_ARGUMENTS = struct.Struct(f"={f'{hopper.MAP_BYTES}s' * 4}4Q{_NUMBERS.size}s")
+"""The struct ``Arguments``."""
+
+
+def attention_shares(
+    parts: Pointer, out: Pointer, items: Value, shares: Value, *, width: int
+) -> None:
+    item, across = lang.group_id() * lang.group_size() + lang.local_id(), width // COLUMNS
+    if item < items:
+        partials = Partials(parts, width).at(item // across * shares)
+        joined = partials.joined(shares, item % across * COLUMNS, JOINED_AT_ONCE)
+        (out + item * COLUMNS).store(joined.means())
+
+
+def kernel(call: Call, plan: Plan) -> Kernel:
+    """Its scratch holds the planes if there are any, and then the shares' partial results."""
+    name, count, scratch = "attention, pipelined", len(call.inputs), tuple[Spec, ...]()
+    runs, places = list[Run](), range(3)
+    if planes.are_needed(call):
+        name, scratch, runs = f"{name} in planes", planes.operands(call), planes.launches(call)
+        places = range(count + 1, count + 4)
+    if plan.cut.shares > planes.halves(call):
+        name, (parts, join) = f"{name}, split keys", _joining(call, plan.cut.shares, scratch)
+        scratch, runs = (*scratch, parts), [*runs, _pipeline(call, plan, places, -1), join]
+    else:
+        runs.append(_pipeline(call, plan, places, count))
+    usual, (q, k, v), mask = in_turn(runs), places, count - 1 if plan.staged else count
+
+    @cache
+    def unaligned() -> Kernel:
+        """It is compiled if such a view comes."""
+        return nn.attention(call, may_split=False)
+
+    def run(*handles: Handle) -> None:
+        addresses = handles[q].ptr | handles[k].ptr | handles[v].ptr
+        if (addresses | handles[mask].ptr | handles[count].ptr) % VECTOR_BYTES:
+            unaligned().run(*handles[: count + 1])
+        else:
+            usual(*handles)
+
+    return gpu.kernel(name, run, scratch=scratch)
+
+
+def _joining(call: Call, shares: int, scratch: tuple[Spec, ...]) -> tuple[Spec, Run]:
+    """One more scratch array, for the shares' results, and the launch that joins them."""
+    device, (out,), width = call.device, call.outputs, call.inputs[2].shape[3]
+    parts = Spec(device, dtypes.float32, (out.size // width * shares, partial_size(width)))
+    operands, items = gpu.operands(call, *scratch, parts), out.size // COLUMNS
+    given, groups = (operands[-1], operands[len(call.inputs)]), ceil_div(items, JOINERS)
+    join = gpu.launch(device, attention_shares, groups, JOINERS, *given, items, shares, width=width)
+    return parts, join
+
+
+def _pipeline(call: Call, plan: Plan, places: range, result: int) -> Run:
+    """Among the kernel's arguments, the operands are at ``places``, and it writes ``result``."""
+    device, cut, mask = call.device, plan.cut, len(call.inputs) - 1
+    function, source = compiling.loaded(device, _source(call, plan))
+    blocks = min(cut.tiles(call), device.info.compute_units)
+    enqueue = launch.of_struct(function, source, (blocks, 1, 1))
+    rows, keys = (cut.packed, cut.each, 1), (1, plan.keys, 1)
+    mapped = zip(planes.operands(call), (rows, keys, keys), strict=True)
+    map_q, map_k, map_v = (hopper.mapper(x, _AXES, box) for x, box in mapped)
+    map_mask = hopper.mapper(call.inputs[mask], _AXES, rows) if plan.staged else lambda _: b""
+    (q, k, v), numbers, pack = places, _numbers(call, cut), _ARGUMENTS.pack
+
+    def run(*handles: Handle) -> None:
+        maps = map_q(handles[q].ptr), map_k(handles[k].ptr), map_v(handles[v].ptr)
+        pointers = handles[3].ptr, handles[mask].ptr, handles[result].ptr, card(device).arrivals.ptr
+        enqueue(pack(*maps, map_mask(handles[mask].ptr), *pointers, numbers))
+
+    return on(device, run)
+
+
+def _numbers(call: Call, cut: Cut) -> bytes:
+    """The arguments that are the same at each call."""
+    (q, k, v), (lengths, *masks) = planes.operands(call), call.inputs[3:]
+    (_, heads, tokens, width), (_, kv_heads, keys, v_width) = q.shape, v.shape
+    grouped, causal, (stacks, height) = heads // kv_heads, call.params["causal"], cut.stacks(call)
+    cached = int(CACHED * call.device.info.cache) // (keys * (width + v_width) * k.itemsize)
+    section = max(1, cached * causal) * (grouped // cut.packed)
+    section = ceil_div(stacks, ceil_div(stacks, section))
+    mask_strides = broadcast_strides(masks[0], masks[0].shape)[:3] if masks else (0, 0, 0)
+    return _NUMBERS.pack(
+        *(broadcast_strides(lengths, lengths.shape)[0], *mask_strides, call.params["scale"]),
+        *(causal, heads, grouped, tokens, keys),
+        *(cut.packed, cut.each, ceil_div(1 << 16, cut.packed)),
+        *(stacks, height, section, cut.shares),
+    )
+
+
+def _source(call: Call, plan: Plan) -> gpu.Source:
+    _, k, v, _, *masks = call.inputs
+    element, v_width = planes.operands(call)[0].dtype, v.shape[3] // planes.halves(call)
+    columns = ceil_div(v_width, 16) * 16
+    scoring = hopper.product(plan.keys, element, "scores", "{0}, {1}, add, 1, 1, 0, 0")
+    summing = hopper.product(
+        columns, element, "summed", "{{{0}, {1}, {2}, {3}}}, {4}, add, 1, 1, 1"
+    )
+    shared, threads = plan.shared_bytes(call), (plan.cut.consumers + 1) * hopper.WARP_GROUP
+    macros = {
+        "ELEMENT": element,
+        "IS_FLOAT16": int(element == dtypes.float16),
+        "OUT": call.outputs[0].dtype,
+        "PLANES": planes.count(call),
+        "HALVES": planes.halves(call),
+        "WIDTH": k.shape[3],
+        "V_WIDTH": v_width,
+        "KEYS": plan.keys,
+        "CONSUMERS": plan.cut.consumers,
+        "QUERY_SLOTS": plan.query_slots,
+        "SLOTS": plan.slots,
+        "VALUE_SLOTS": plan.value_slots,
+        "PARTIAL_SIZE": partial_size(v_width),
+        "MASK": masks[0].dtype if masks else "bool",
+        # The different lines of the mask that a thread's two rows have.
+        "MASK_ROWS": sum(1 + varies_by_row(x) for x in masks),
+        "ADDED": sum(x.dtype != dtypes.bool_ for x in masks),
+        "STAGED": int(plan.staged),
+        "SHARED_BYTES": shared,
+        "ARGUMENT_BYTES": _ARGUMENTS.size,
+        **dict(zip(("SCORING", "EACH_SCORE"), scoring, strict=True)),
+        **dict(zip(("SUMMING", "EACH_SUM"), summing, strict=True)),
+    }
+    text = hopper.text(__package__, "attention.cu", macros)
+    return gpu.Source("attention_pipeline", text, threads, 0, _ARGUMENTS.size, shared, shared, True)
