@@ -240,6 +240,13 @@ class Torch(Library):
     def runs(self, workload: str) -> bool:
         return True
 
+    def forms(self, function: Function, workload: str) -> list[Function]:
+        # Some of its kernels take no grouped heads, which can pass for more tokens of one head.
+        def regrouped(q: Any, k: Any, v: Any) -> Any:
+            return function(q.view(*k.shape[:2], -1, q.shape[3]), k, v).reshape(q.shape)
+
+        return [function, regrouped] if workload == "grouped decoding" else [function]
+
     def product_dtypes(self, narrow: DType) -> list[DType]:
         return [dtypes.float32, narrow] if self.on_host else [narrow]
 
@@ -279,9 +286,7 @@ class Torch(Library):
     def namespace(self) -> Any:
         torch, functional = self.xp, self.xp.nn.functional
         nn = _namespace(
-            attention=lambda q, k, v, causal=False: functional.scaled_dot_product_attention(
-                q, k, v, is_causal=causal
-            ),
+            attention=self._attention,
             layer_norm=lambda x: functional.layer_norm(x, x.shape[-1:]),
         )
         return _namespace(
@@ -303,6 +308,10 @@ class Torch(Library):
             take_along_axis=lambda x, indices, axis: x.gather(axis, indices),
             var=partial(torch.var, correction=0),
         )
+
+    def _attention(self, q: Any, k: Any, v: Any, causal: bool = False) -> Any:
+        attention = self.xp.nn.functional.scaled_dot_product_attention
+        return attention(q, k, v, is_causal=causal, enable_gqa=q.shape[-3] != k.shape[-3])
 
     def _rms_norm(self, x: Any, weight: Any) -> Any:
         return self.xp.nn.functional.rms_norm(x, weight.shape, weight, 1e-5)

@@ -8,6 +8,7 @@ import numpy as np
 
 import crosswire as cw
 from crosswire.bench import (
+    attention,
     cases,
     construction,
     convolutions,
@@ -182,6 +183,7 @@ def added_device(device: Device) -> Iterator[Row]:
 
 PROGRAMS: dict[str, Callable[[Device], Iterable[Row]]] = {
     "conv": convolutions.rows,
+    "attention": attention.rows,
     "jit": jitted,
     "gradients": gradients,
     "fusion": by_hand,
