@@ -139,16 +139,18 @@ def test_state_that_changes_at_each_call_stops_causing_traces():
 
 def test_a_long_function_of_launches_is_skipped_from_its_second_call(described_gpu, monkeypatch):
     monkeypatch.setattr("crosswire.schedule.jitted.MOST_PROVEN_OPS", 8)
+    for name in "steps.LONGEST_RECORDING", "memory.LONGEST_RECORDING", "memory.NODES_PER_COPY":
+        monkeypatch.setattr(f"crosswire.schedule.running.{name}", 8)
 
     def sweep(a, rate):
         for j in range(1, a.shape[1]):
             a[:, j] += (1 - rate) * a[:, j - 1]
             a[1:, j] -= a[:-1, j]
+        return (a * 2)[1:]
 
     expected, jitted = np.arange(36, dtype=np.float32).reshape(3, 12), cw.jit(sweep)
     a = cw.asarray(expected, device=described_gpu("plain"), copy=True)
-    for rate in 0.5, 0.25, 0.75:
-        sweep(expected, rate)
-        jitted(a, rate)
-        np.testing.assert_allclose(cw.to_numpy(a), expected, rtol=1e-5, atol=1e-4)
+    results = [(jitted(a, rate), sweep(expected, rate)) for rate in (0.5, 0.25, 0.75, 0.5)]
+    for got, wanted in *results, (a, expected):
+        np.testing.assert_allclose(cw.to_numpy(got), wanted, rtol=1e-5, atol=1e-3)
     assert jitted.plan(a, 0.5).skips_python

@@ -37,7 +37,7 @@ def optimize(graph: Graph, devices: Sequence[Device], once: bool = False) -> Gra
             graph = place(fuse(graph, fusable, most_read), devices)
         graph = inline(with_prologues(graph, fusable), fusable)
         ways = map(stage, merged(graph, fusable, once))
-        return lower(next(filter(has_kernels, ways)), fusable)
+        return lower(memory.with_results_copied(next(filter(has_kernels, ways))), fusable)
     finally:
         graph.tape.open = False
 

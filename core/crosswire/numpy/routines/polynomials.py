@@ -137,7 +137,9 @@ def roots(p: Array) -> Array:
         return cw.zeros(len(leading) - len(p))
     companion = cw.eye(len(p) - 1, k=-1, dtype=p.dtype)
     companion[0] = -p[1:] / p[0]
-    return cw.pad(linalg.FUNCTIONS["eigvals"](companion), (0, len(leading) - len(p)))
+    found = linalg.FUNCTIONS["eigvals"](companion)
+    is_real = p.dtype.kind != "c" and not cw.any(found.imag)
+    return cw.pad(found.real if is_real else found, (0, len(leading) - len(p)))
 
 
 def polyfit(

@@ -68,8 +68,10 @@ def _on_segments(x: Array, after: Array, xp: Array, fp: Array, left: Array, righ
 def interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or period == 0:
+    if xp.ndim != 1 or xp.shape != fp.shape or period == 0:
         raise ValueError("interp takes xp and fp as vectors of one length, and no period of 0")
+    if not xp.size:
+        raise Lacking("interp without points")
     for positions in x, xp:
         checks.require_kind("interp", positions.dtype, "biuf")
     x, xp, fp = map(in_double, (x, xp, fp))

@@ -45,15 +45,32 @@ def order_by(keys: list[Array], axis: int = -1) -> Array:
     return order
 
 
-def _require_options(kind: Any, order: Any, stable: Any) -> None:
-    if kind not in _KINDS or order is not None or not (kind is None or stable is None):
+def _require_options(kind: Any, order: Any, stable: Any, descending: Any = None) -> None:
+    if (
+        kind not in _KINDS
+        or order is not None
+        or not (kind is None or stable is descending is None)
+    ):
         raise Lacking(f"kind={kind!r}, order={order!r} and stable={stable!r}")
 
 
+def _reversed(a: Array) -> Array:
+    """Values in the opposite order. NaN stays last, as in NumPy's descending sorts."""
+    return -a if dtypes.kind(a.dtype) in "fc" else ~a
+
+
 def sort(
-    a: Array, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Array,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Array:
-    _require_options(kind, order, stable)
+    _require_options(kind, order, stable, descending)
+    if descending:
+        return _reversed(sort(_reversed(a), axis))
     a, axis = flattened(a, axis)
     if a.dtype.kind == "c":
         return cw.take_along_axis(a, order_by([a], axis), axis=axis)
@@ -61,11 +78,17 @@ def sort(
 
 
 def argsort(
-    a: Array, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Array,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Array:
-    _require_options(kind, order, stable)
+    _require_options(kind, order, stable, descending)
     a, axis = flattened(a if a.ndim else a[None], axis)
-    return order_by([a], axis)
+    return order_by([_reversed(a) if descending else a], axis)
 
 
 def lexsort(keys: Any, axis: int = -1) -> Array:

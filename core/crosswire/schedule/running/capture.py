@@ -11,6 +11,8 @@ from crosswire.schedule.running.operands import Env, Step
 MOST_RECORDINGS = 64
 """The six results of a solver's turn go round between 16 and 64 sets of addresses."""
 MOST_SIGHTINGS = 256
+LONGEST_RECORDING = 1024
+"""Kernels. Recording one takes about twenty times as long as replaying it."""
 
 
 def recorded(

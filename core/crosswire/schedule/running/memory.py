@@ -13,11 +13,23 @@ from functools import lru_cache
 from crosswire.plugin import Device, Spec
 from crosswire.plugin.layout import next_power_of_two
 from crosswire.plugin.spec import RECENT_SPECS
-from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, replays
+from crosswire.schedule.graph import (
+    Buffer,
+    Compute,
+    Copy,
+    Graph,
+    Node,
+    assignment,
+    linker,
+    rename,
+    replays,
+)
+from crosswire.schedule.running.capture import LONGEST_RECORDING
 
 LARGEST_SLOT = 16 << 20
 """Bytes. A kernel on more than this takes longer than its launch, even on a large GPU."""
 MOST_IN_SLOTS = 128 << 20
+NODES_PER_COPY = 128
 SHARE_OF_DEVICE = 32
 """The slots of one trace take at most this fraction of a device's memory, as a denominator."""
 
@@ -33,6 +45,26 @@ def with_scratch(graph: Graph) -> Graph:
 
 def _equipped(node: Compute) -> Compute:
     return replace(node, scratch=tuple([Buffer(spec).whole for spec in node.kernel.scratch]))
+
+
+def with_results_copied(graph: Graph) -> Graph:
+    """A long graph computes its small results in slots, and copies them out at its end.
+
+    Their addresses change from call to call, and its kernels would have to be recorded for each.
+    """
+    if len(graph.nodes) <= LONGEST_RECORDING:
+        return graph
+    names = {
+        buffer: Buffer(buffer.spec)
+        for buffer in [ref.buffer for ref in graph.results if not ref.buffer.external]
+        if 0 < buffer.spec.nbytes <= LARGEST_SLOT and replays(buffer.spec.device)
+        if not linker(buffer.spec.device)
+    }
+    if len(names) * NODES_PER_COPY > len(graph.nodes):
+        return graph
+    copies = [assignment(new.whole, old.whole, why="a result") for old, new in names.items()]
+    results = [rename(ref, names) for ref in graph.results]
+    return replace(graph, nodes=[*graph.nodes, *copies], results=results)
 
 
 def allowance(device: Device) -> int:

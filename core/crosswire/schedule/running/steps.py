@@ -16,7 +16,7 @@ from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Ref, li
 from crosswire.schedule.profile import Profiler, label_of
 from crosswire.schedule.running import lanes
 from crosswire.schedule.running.blame import blame, blaming
-from crosswire.schedule.running.capture import recorded
+from crosswire.schedule.running.capture import LONGEST_RECORDING, recorded
 from crosswire.schedule.running.linking import linked
 from crosswire.schedule.running.memory import Storage
 from crosswire.schedule.running.operands import Arguments, Binder, Env, Step, getter
@@ -60,7 +60,7 @@ class Frame:
             batch = list(group)
             if recordable and len(batch) > 1:
                 steps += self._allocations([b for x in batch for b in born.get(x.node, ())])
-                steps.append(self._batch(batch))
+                steps += map(self._batch, _units(batch))
             else:
                 for bound in batch:
                     steps += self._alone(bound, places)
@@ -157,6 +157,22 @@ class Frame:
         if not self._profiled:
             return step
         return partial(_time, node, step, node.device is REFERENCE and bool(self._graph.fallbacks))
+
+
+def _units(batch: list[_Bound]) -> list[list[_Bound]]:
+    """A long batch in parts, so that an array's new address costs only the parts that use it."""
+    if len(batch) <= LONGEST_RECORDING or linker(batch[0].node.device):
+        return [batch]
+    units: list[list[_Bound]] = [[]]
+    places: set[int] = set()
+    for bound in batch:
+        is_known = places.issuperset(bound.arguments.places)
+        if len(units[-1]) >= LONGEST_RECORDING // (1 if is_known else 4):
+            units.append([])
+            places.clear()
+        units[-1].append(bound)
+        places.update(bound.arguments.places)
+    return units
 
 
 def _launching(kernels: list[_Bound]) -> Step:

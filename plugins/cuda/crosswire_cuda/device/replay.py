@@ -5,22 +5,12 @@ from functools import partial
 
 import cupy
 
-from crosswire.kernels.launches import in_turn
 from crosswire.plugin import Kernel
 from crosswire.plugin.abilities import Launch
 from crosswire_cuda.device.card import thread
 
-LONGEST_GRAPH = 4096
-"""Kernels. A longer recording is several graphs, so the card starts before the last is enqueued."""
-
 
 def record(launches: Sequence[Launch]) -> Callable[[], None]:
-    starts = range(0, len(launches), LONGEST_GRAPH)
-    graphs = [_graph(launches[start : start + LONGEST_GRAPH]) for start in starts]
-    return in_turn(graphs)
-
-
-def _graph(launches: Sequence[Launch]) -> Callable[[], None]:
     # On a stream of its own, so that other threads go on working and none of that is recorded.
     usual, stream = thread.stream, cupy.cuda.Stream(non_blocking=True)
     stream.begin_capture()
