@@ -71,6 +71,7 @@ EVERYWHERE = {
     "csr_rmatmul": {"portable": always},
     **{name: {"portable": always} for name in ("top_k", *PARTITIONS)},
     "conv_transpose": {"portable": always},
+    "byte_matmul": {"portable": always},
     **{name: {"portable": not_real_floats} for name in ("conv", "max_pool")},
 }
 ALLOWED = {

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+import crosswire as cw
+from crosswire_cpu.matmul import quads
+
 SCRIPT = """
     from scipy import sparse
     rng = np.random.default_rng(0)
@@ -27,3 +30,17 @@ def test_products_are_right_without_avx512(python, level):
     if level == "avx2" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
         pytest.skip("no AVX2 here")
     python(SCRIPT, CROSSWIRE_CPU=level)
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(70, 1100, 130), (2, 64, 9), (50, 4, 3), (9, 8, 1), (3, 8, 2), (9, 40000, 9)]
+)
+def test_bytes_are_multiplied_exactly_in_every_form_of_the_kernel(m, k, n):
+    rng = np.random.default_rng(0)
+    a = rng.integers(0, 256, m * k + 1, np.uint8)[1:].reshape(m, k)
+    b = rng.integers(-128, 128, (k, n), np.int8)
+    x, y = cw.asarray(a, device="cpu"), cw.asarray(b, device="cpu")
+    with cw.profile() as profile:
+        product = cw.to_numpy(cw.matmul(x, y, out_dtype=cw.int32))
+    np.testing.assert_array_equal(product, a.astype(np.int32) @ b.astype(np.int32), strict=True)
+    assert ("byte_matmul" in [event.name for event in profile.events]) == quads.AVAILABLE

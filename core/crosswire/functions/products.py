@@ -5,16 +5,17 @@ from typing import Any
 from crosswire.functions.casting import astype
 from crosswire.functions.shortcuts import dot
 from crosswire.ops import checks
-from crosswire.ops.matmul import MATMUL
+from crosswire.ops.matmul import BYTE_MATMUL, MATMUL
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import active
+from crosswire.runtime.dispatch import active, apply
 
 
 def matmul(x1: Array, x2: Array, /, *, out_dtype: Any = None) -> Array:
     """The matrix product ``x1 @ x2``, batched over leading axes.
 
-    16-bit floats accumulate in float32, and ``out_dtype=float32`` gives those sums unrounded.
+    16-bit floats accumulate in float32, and ``out_dtype=float32`` gives those sums unrounded. With
+    ``out_dtype=int32``, uint8 times int8 uses a processor's instructions for bytes.
 
     >>> x = cw.full((1, 4096), 8, dtype=cw.float16)
     >>> print(cw.matmul(x, x.mT, out_dtype=cw.float32))
@@ -34,6 +35,8 @@ def matmul(x1: Array, x2: Array, /, *, out_dtype: Any = None) -> Array:
     dtype = checks.common_dtype(x1.device, [x1._spec, x2._spec])
     checks.require_kind(MATMUL, dtype, "iufc")
     wanted = dtype if out_dtype is None else dtypes.as_dtype(out_dtype)
+    if (x1.dtype, x2.dtype, wanted) == (dtypes.uint8, dtypes.int8, dtypes.int32):
+        return apply(BYTE_MATMUL, x1, x2, out_dtype=wanted)
     if x1.dtype == x2.dtype and wanted in (dtype, dtypes.widened(dtype)):
         return active().learn(key, MATMUL, (x1, x2), {"out_dtype": wanted})(x1, x2)
     working = dtype if wanted == dtypes.widened(dtype) else dtypes.promote(dtype, wanted)

@@ -94,6 +94,8 @@ class Form(NamedTuple):
     """The kernel takes the right operand first, and transposes each tile, which has all rows."""
     single: bool = False
     """Each matrix is one tile, of one depth, so a kernel may leave out its loops over those."""
+    quads: bool = False
+    """Each element is a word of four bytes: unsigned in the left operand, signed in the right."""
 
     @property
     def width(self) -> int:

@@ -3,6 +3,9 @@
 Both inputs have one dtype and any strides; their batch axes broadcast. Either may be a vector, as
 in the standard. The inner length is never 0. The output is of their dtype, or float32 for 16-bit
 floats. `crosswire.plugin.gemm` reduces a call to loops around one product.
+
+``byte_matmul`` is the same for uint8 times int8, with an int32 output. No hook is asked for it. A
+backend that has instructions for it answers with its method ``kernel``.
 """
 
 from collections.abc import Callable
@@ -43,3 +46,11 @@ def _library(xp: Any, call: Call) -> Callable[[Any, Any], Any]:
 
 
 MATMUL = Op("matmul", "matmul", _rule, _library, resize=_resized)
+
+
+def _widened_first(a: Any, b: Any, *, out_dtype: DType) -> Any:
+    xp = a.__array_namespace__()
+    return xp.matmul(xp.astype(a, out_dtype), xp.astype(b, out_dtype))
+
+
+BYTE_MATMUL = Op("byte_matmul", "bytes", _rule, portable=_widened_first, exact=True)

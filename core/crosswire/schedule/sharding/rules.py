@@ -371,6 +371,7 @@ _ACROSS = {
 _RULES: dict[str, Callable[[Call, Callable[..., Any], Sequence[Any], ShardedArray], Any]] = {
     "reduce": _by_reduction,
     "matmul": _by_product,
+    "byte_matmul": _by_product,
     "linalg": _by_batch,
     "attention": _by_heads,
     "segment_sum": _by_segments,

@@ -34,6 +34,12 @@ def _product(
     return Case("matmul", code, samples, 8, lambda a, b: abs(a * 1.0) @ abs(b * 1.0))
 
 
+def _of_bytes(shapes: tuple[Shape, Shape], layout: str) -> Case:
+    a = Sample(dtypes.uint8, shapes[0], "rng.integers(0, 256, shape)")
+    b = Sample(dtypes.int8, shapes[1], "rng.integers(-128, 128, shape)", layout)
+    return Case("byte_matmul", "cw.matmul(a, b, out_dtype=cw.int32)", {"a": a, "b": b})
+
+
 def cases(full: bool) -> Iterator[Case]:
     for shapes in _SHAPES:
         yield _product(float32, shapes)
@@ -49,6 +55,10 @@ def cases(full: bool) -> Iterator[Case]:
     widening = "cw.matmul(a, b, out_dtype=cw.float32)"
     for shapes, half in combinations(full, "widening", _SHAPES[:10], dtypes.HALVES):
         yield _product(half, shapes, code=widening)
+    for shapes, layout in combinations(
+        full, "bytes", _SHAPES if full else _SHAPES[:4], ["transposed", "dense", "offset"]
+    ):
+        yield _of_bytes(shapes, layout)
 
     batch = Sample(float32, (6, 33, 40), layout="broadcast")
     yield Case("matmul", "a @ b.mT", {"a": batch, "b": Sample(float32, (6, 17, 40))}, 8, 40)

@@ -72,6 +72,10 @@ class CpuBackend(NumpyBackend):
             from crosswire_cpu import products
 
             return products.kernel(call)
+        if call.op.family == "bytes":
+            from crosswire_cpu import matmul
+
+            return matmul.of_bytes(call)
         if call.op.family != "loops":
             return super().kernel(call)
         from crosswire_cpu.loops import programs

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from crosswire.kernels import blocks
-from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, dtypes
+from crosswire.plugin import Answer, Call, Convert, HostArray, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.gemm import Gemm, adding, folded
 from crosswire.plugin.numpy_backend import quiet
 
@@ -73,7 +74,38 @@ def stores_rows(call: Call, gemm: Gemm) -> bool:
     return not (plan.form.dots or plan.form.swapped or plan.partials(call.outputs[0]))
 
 
-def native(call: Call, gemm: Gemm) -> Kernel:
+def of_bytes(call: Call) -> Answer:
+    """A product of bytes is one of words, each of which has four bytes of the inner axis."""
+    from crosswire_cpu.matmul import quads
+
+    a, b = call.inputs
+    if not quads.AVAILABLE or a.shape[-1] % 4:
+        return Unsupported("it needs VNNI, and an inner length that is a multiple of four")
+    inner = a.ndim - 1, max(b.ndim - 2, 0)
+    wanted = tuple(map(_along, call.inputs, inner))
+    if wanted != call.inputs:
+        return Convert(*wanted)
+    words = replace(call, inputs=tuple(map(_as_words, call.inputs, inner)))
+    return native(words, folded(words), in_quads=True)
+
+
+def _along(x: Spec, axis: int) -> Spec:
+    """The operand if its lines along an axis are whole words, and else a copy where they are."""
+    others = [step for i, step in enumerate(x.strides) if i != axis and x.shape[i] > 1]
+    if x.strides[axis] == 1 and not any(step % 4 for step in others):
+        return x
+    if axis == x.ndim - 1:
+        return x.dense()
+    return Spec(x.device, x.dtype, x.shape, (*x.dense().strides[:-2], 1, x.shape[axis]))
+
+
+def _as_words(x: Spec, axis: int) -> Spec:
+    shape = tuple(n // 4 if i == axis else n for i, n in enumerate(x.shape))
+    strides = tuple(1 if i == axis else step // 4 for i, step in enumerate(x.strides))
+    return Spec(x.device, dtypes.int32, shape, strides)
+
+
+def native(call: Call, gemm: Gemm, in_quads: bool = False) -> Kernel:
     from crosswire_cpu.common import epilogues, written
     from crosswire_cpu.device import launch, target
     from crosswire_cpu.matmul import kernels
@@ -100,6 +132,7 @@ def native(call: Call, gemm: Gemm) -> Kernel:
         return written.stage(kernels.panels, form, (*args, strip, packed), plan.items, cost, then)
 
     plan = planned(gemm, call.inputs[0].dtype)
+    plan = plan._replace(form=plan.form._replace(quads=in_quads))
     if not (summed := plan.partials(out)):
         (a, b, c), epilogue = epilogues.operands(call)
         return epilogues.kernel(plan.name, call, stage(plan, a, b, c, epilogue))

@@ -23,6 +23,7 @@ from crosswire_cpu.common.values import (
 )
 from crosswire_cpu.common.written import Following
 from crosswire_cpu.device import target
+from crosswire_cpu.matmul import quads
 
 _AHEAD_BYTES = 512
 _EPILOGUE_ELEMENTS = 4096
@@ -200,8 +201,14 @@ def tile_sums(
         for line, totals in zip(lines, sums, strict=True):
             left = line[d * step].to(form.total)
             for total, vector in zip(totals, right, strict=True):
-                total.value = plus_times(total.value, vector, left)
+                total.value = _plus_product(form, total.value, left, vector)
     return [[total.value for total in totals] for totals in sums]
+
+
+def _plus_product(form: Form, total: Value, left: Value, right: Value) -> Value:
+    if not form.quads:
+        return plus_times(total, right, left)
+    return quads.plus_products(total, *((right, left) if form.swapped else (left, right)))
 
 
 def _interleaved(tile: list[list[Value]]) -> list[list[Value]]:
@@ -291,7 +298,7 @@ def dots(
                 for side in (lefts, rights)
             )
             for (i, j), total in sums.items():
-                total.value = plus_times(total.value, left[i], right[j])
+                total.value = _plus_product(form, total.value, left[i], right[j])
 
         length = block.end - block.begin
         whole = length & -lanes

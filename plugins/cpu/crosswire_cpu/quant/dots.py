@@ -5,12 +5,13 @@ from crosswire.plugin.dtypes import int8, int16, int32
 from crosswire.plugin.quant import Coding
 from crosswire_cpu.common.values import Value, call, llvm_type, where
 from crosswire_cpu.device import target
+from crosswire_cpu.matmul import quads
 
 LARGEST = 127
 """The magnitude that a block of ``x`` is scaled to."""
 
 _BITS = 8 * target.VECTOR_BYTES
-_VNNI = target.has("avx512vnni" if _BITS == 512 else "avxvnni")
+_VNNI = quads.AVAILABLE
 _QUADS = (
     f"x86.avx512.vpdpbusd.{_BITS}"
     if _VNNI
