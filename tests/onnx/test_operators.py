@@ -101,20 +101,20 @@ def test_resizing_by_a_scale_that_float32_rounds(check, normal, mode, scale):
 
 
 @pytest.mark.parametrize(
-    "zero", [np.int8(-3), np.arange(40, dtype=np.int8)], ids=["one", "by column"]
+    ("left", "right", "zeros", "inner"),
+    [("u1", "i1", 0, 1500), ("i1", "u1", 40, 1500), ("u1", "u1", 1, 1501)],
 )
-def test_products_of_integers_are_exact(model, where, zero):
+def test_products_of_integers_are_exact(model, where, left, right, zeros, inner):
     rng = np.random.default_rng(0)
-    a, b = (
-        rng.integers(200, 256, (2, 9, 1501), np.uint8),
-        rng.integers(-128, -90, (1501, 40), np.int8),
+    a, b, zero = (
+        rng.integers(0, 256, shape).astype(dtype)
+        for shape, dtype in [((2, 9, inner), left), ((inner, 40), right), (zeros or 1, right)]
     )
-    text = "g (uint8[] a, uint8 z) => (int32[] y) { y = MatMulInteger(a, b, z, zero) }"
-    session = InferenceSession(model(text, b=b, zero=np.asarray(zero)), where)
-    (y,) = session.run(None, {"a": a, "z": np.uint8(7)})
-    np.testing.assert_array_equal(
-        y, (a.astype(np.int32) - 7) @ (b.astype(np.int32) - zero), strict=True
-    )
+    feeds, zero = {"a": a, "z": np.array(7, left)}, zero * (zeros > 0)
+    text = f"g ({typed(feeds)}) => (int32[] y) {{ y = MatMulInteger(a, b, z, zero) }}"
+    (y,) = InferenceSession(model(text, b=b, zero=zero), where).run(None, feeds)
+    expected = (a.astype(np.int32) - 7) @ (b.astype(np.int32) - zero)
+    np.testing.assert_array_equal(y, expected, strict=True)
 
 
 def test_zeros_are_quantised_without_a_division_by_zero(check):

@@ -79,7 +79,6 @@ def quantize_dynamically(x: cw.Array) -> tuple[cw.Array, cw.Array, cw.Array]:
     return _stored(x / scale, zero, cw.uint8), scale, cast(zero, cw.uint8)
 
 
-@operator("Centre", narrow="takes")
 def centred(x: Any, zero: Any = None, *, axis: int) -> cw.Array:
     """Quantised values less their zero point, which is one number or one for each of an axis."""
     dtype = cw.float32 if is_float(carried(x).dtype) else cw.int32
@@ -94,6 +93,23 @@ def _per_line(factor: Any, shape: Ints, axis: int) -> cw.Array:
 @operator("MatMulInteger")
 def integer_matmul(a: cw.Array, b: cw.Array, a_zero: Any = None, b_zero: Any = None) -> cw.Array:
     return centred(a, a_zero, axis=-2) @ centred(b, b_zero, axis=-1)
+
+
+@operator("ByteLinear")
+def byte_linear(
+    a: cw.Array, lines: cw.Array, totals: cw.Array, a_zero: Any = None, b_zero: Any = None
+) -> cw.Array:
+    """`MatMulInteger` with a weight that a rewrite has prepared, as a product of bytes.
+
+    ``lines`` is its transpose as int8, and ``totals`` are its columns' sums less the zero point.
+    """
+    zero = 0 if a_zero is None else cast(_per_line(a_zero, a.shape, -2), cw.int32)
+    if a.dtype == cw.int8:
+        a, zero = cast(a, cw.uint8) ^ 0x80, zero + 0x80
+    sums = cw.matmul(a, lines.mT, out_dtype=cw.int32) - zero * totals
+    if b_zero is None:
+        return sums
+    return sums - cw.sum(a, axis=-1, dtype=cw.int32, keepdims=True) * b_zero
 
 
 @operator("QLinearMatMul", narrow="takes")

@@ -29,4 +29,25 @@ def _batch_norm_into_conv(match: Match) -> list[Node] | None:
     return [replace(match["conv"], inputs=(match["x"], *operands), outputs=norm.outputs)]
 
 
-RULES = (_batch_norm_into_conv,)
+_OPERANDS = ("a", "weight", "a_zero", "zero")
+
+
+@rule([op("MatMulInteger", *_OPERANDS[:count]) for count in (2, 3, 4)])
+def _weight_into_lines(match: Match) -> list[Node] | None:
+    context, name = match.context, match["weight"]
+    weight = context.constants.get(name)
+    zero = context.constants.get(match["zero"]) if match["zero"] else np.zeros(1)
+    if weight is None or zero is None or weight.ndim != 2 or zero.size not in (1, weight.shape[1]):
+        return None
+    if weight.dtype not in (np.int8, np.uint8):
+        return None
+    shift = 0x80 * (weight.dtype == np.uint8)
+    lines = np.ascontiguousarray((weight ^ shift).view(np.int8).T)
+    zero = zero.astype(np.int32).ravel() - np.int32(shift)
+    totals = lines.sum(axis=1, dtype=np.int32) - len(weight) * zero
+    operands = [context.constant(x, name) for x in (lines, totals)]
+    b_zero = context.constant(zero, name) if zero.any() else ""
+    return match.becomes("ByteLinear", match["a"], *operands, match["a_zero"], b_zero)
+
+
+RULES = (_batch_norm_into_conv, _weight_into_lines)
