@@ -75,6 +75,16 @@ def test_segments_of_any_scale_are_rounded_once(gpu_model, by_kernel, rng, name,
 
 
 @on_one_model
+def test_terms_far_above_and_below_the_rest_are_rounded_once_with_them(gpu_model, by_kernel, rng):
+    count = 1000
+    ids, x = rng.integers(0, count, 6000), rng.integers(-(2**24), 2**24, 6000).astype(np.float32)
+    x[1::50] /= 2**10
+    x[2::50] *= 2**10
+    got = by_kernel("segment_sum", cw.segment_sum, cw.asarray(x), cw.asarray(ids), count)
+    np.testing.assert_array_equal(got, np.bincount(ids, x, count).astype(np.float32))
+
+
+@on_one_model
 @pytest.mark.parametrize(("name", "count"), SEGMENT_SUMS)
 def test_float64_keeps_small_terms_beside_large_ones(gpu_model, by_kernel, rng, name, count):
     ids, small = rng.integers(0, count, 3000), rng.normal(size=3000)

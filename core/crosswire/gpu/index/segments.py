@@ -6,6 +6,10 @@ the largest exponent of each cell, and the next adds in fixed point below it. A 
 
 Where many rows go to few cells, each work-group first adds up in shared memory. It keeps ``copies``
 of every cell there, so that neighbouring work-items do not contend.
+
+Elsewhere each look at a cell is a scattered access, and two launches would make three for a term.
+So the first launch adds the *ordinary* terms at once, to sums of their own. These are the terms in
+a window of exponents around a sample of ``x``, all of which one fixed point holds exactly.
 """
 
 from collections.abc import Callable
@@ -35,6 +39,10 @@ SHARED_SAVING = 8
 MOST_COPIES = 32
 """One for each bank of shared memory."""
 LIMB_BITS = 62
+SAMPLES, ABOVE_SAMPLES = 16, 2
+"""The window ends this many powers of two above the largest of so many terms."""
+ORDINARY_SAVING = 2
+"""The rows for each segment from which a second set of sums is worth clearing and reading."""
 UPWARD, DOWNWARD = 1, 2
 """In the place of its sum, a cell that is not finite notes the infinities met. A NaN is both."""
 
@@ -50,31 +58,47 @@ class Terms(NamedTuple):
     width: Any
     loops: Nest
 
-    def each(self, use: Callable[[Value, Value], None]) -> None:
-        """Call ``use(term, cell)`` for this work-item's terms."""
+    def term(self, place: Any) -> Any:
+        return self.x[self.loops.offset(0, place)].astype(dtypes.widened(self.x.dtype))
+
+    def each(
+        self, use: Callable[[Value, Value], None], wanted: Callable[[Value], Any] = lambda _: True
+    ) -> None:
+        """Call ``use(term, cell)`` for those of this work-item's terms that are wanted."""
         group, loops = lang.group_size(), self.loops
         if self.x.dtype.itemsize <= 4:  # Wider terms would spill.
             lang.keep_resident(THREADS_PER_UNIT // GROUP)
         first, step = lang.group_id() * (group * BATCH), lang.group_count() * (group * BATCH)
         for start in lang.loop(first + lang.local_id(), self.size, step, unroll=1):
             places = [min(start + b * group, self.size - 1) for b in range(BATCH)]
-            terms = [self.x[loops.offset(0, place)] for place in places]
-            ids = [self.ids[loops.offset(1, place)] for place in places]
+            terms = [self.term(place) for place in places]
+            none = lang.cast(0, self.ids.dtype)
+            ids = [
+                self.ids[loops.offset(1, place)] if wanted(term) else none
+                for term, place in zip(terms, places, strict=True)
+            ]
             for b in lang.unrolled(BATCH):
                 segment, valid = resolved(ids[b], self.segments, self.report)
-                if valid & (start + b * group < self.size):
-                    term = terms[b].astype(dtypes.widened(self.x.dtype))
-                    use(term, segment * self.width + loops.offset(2, places[b]))
+                if valid & (start + b * group < self.size) & wanted(terms[b]):
+                    use(terms[b], segment * self.width + loops.offset(2, places[b]))
 
 
 class Sums(NamedTuple):
-    """The scratch array: the limbs of all cells as pairs of words, and then their exponents."""
+    """The limbs of all cells as pairs of words, and then their exponents.
 
-    words: Any
+    The sums of ordinary terms have one exponent for all cells, which is the top of the window.
+    """
+
+    scratch: Any
+    start: Any
     cells: Any
     headroom: Any
     copy_bits: Any
     """The logarithm of the number of copies in shared memory."""
+
+    @property
+    def words(self) -> Any:
+        return self.scratch + self.start
 
     def exponents(self, limbs: int) -> Any:
         return self.words + self.cells * (2 * limbs)
@@ -86,23 +110,58 @@ class Sums(NamedTuple):
         """The power of two that brings floats of this biased exponent to the top of a limb."""
         return LIMB_BITS - 1 - self.headroom - (exponent.astype(int32) - _bias(dtype))
 
+    def holds_exactly(self, term: Value, exponent: Value, limbs: int) -> Any:
+        """Whether a term fits the fixed point of an exponent, with all its bits."""
+        below = exponent.astype(int32) - _exponent(term).astype(int32)
+        spare = limbs * (LIMB_BITS - self.headroom) - 1 - np.finfo(term.dtype).nmant
+        return (below >= 0) & (below <= spare)
+
+    def amounts(self, term: Value, exponent: Value) -> list[Any]:
+        """What a float adds to each limb."""
+        scaled = _times_power_of_two(term, self.scale(exponent, term.dtype))
+        whole = lang.apply("round", scaled)
+        rest = _times_power_of_two(scaled - whole, LIMB_BITS - self.headroom)
+        return [whole, lang.apply("round", rest)]
+
     def add(self, limb: Any, amount: Value) -> None:
         if lang.target().has("atomic_add", uint64):
             lang.atomic_add(self.words.view(uint64) + limb, amount)
         else:
             _add_by_halves(self.words + 2 * limb, self.words + 2 * limb + 1, amount)
 
+    def limb(self, number: Any) -> Any:
+        return self.words.view(int64)[number]
 
-def measure(terms: Terms, sums: Sums, *, limbs: int, room: int) -> None:
-    """Find each cell's largest exponent. ``room`` is the number of cells in shared memory, or 0."""
+    def floats(self, cell: Value, exponent: Value, dtype: DType, limbs: int) -> list[Any]:
+        """Two for each limb, which add up to a cell's sum with twice the bits of one."""
+        found = []
+        for limb in lang.unrolled(limbs):
+            whole = self.limb(cell * limbs + limb)
+            for part in whole, whole - whole.astype(dtype).astype(int64):
+                value = _times_power_of_two(part.astype(dtype), limb * (self.headroom - LIMB_BITS))
+                found.append(_times_power_of_two(value, -self.scale(exponent, dtype)))
+        return found
+
+
+def measure(terms: Terms, sums: Sums, ordinary: Sums | None, *, limbs: int, room: int) -> None:
+    """Add the ordinary terms, and find the largest exponent among each cell's others.
+
+    ``room`` is the number of cells in shared memory, or 0.
+    """
     own, exponents = _cleared(sums, room, 1), sums.exponents(limbs)
+    if ordinary is not None:
+        top = _top_of_window(terms, sums)
+        if (lang.group_id() == 0) & (lang.local_id() == 0):
+            ordinary.exponents(limbs)[0] = top
 
     def note(term: Value, cell: Value) -> None:
-        bits = term.view(unsigned(term.dtype)) >> np.finfo(term.dtype).nmant
-        exponent = bits.astype(uint32) & _not_finite(term.dtype)
+        exponent = _exponent(term)
         if room:
             lang.atomic_max(own + sums.own_copy(cell), exponent)
-        elif exponent > exponents[cell]:
+        elif ordinary is not None and ordinary.holds_exactly(term, top, limbs):
+            for limb, amount in enumerate(ordinary.amounts(term, top)[:limbs]):
+                ordinary.add(cell * limbs + limb, amount.astype(int64).astype(uint64))
+        elif exponent > 0 and exponent > exponents[cell]:
             lang.atomic_max(exponents + cell, exponent)
 
     terms.each(note)
@@ -113,7 +172,7 @@ def measure(terms: Terms, sums: Sums, *, limbs: int, room: int) -> None:
                 lang.atomic_max(exponents + (slot >> sums.copy_bits), own[slot])
 
 
-def accumulate(terms: Terms, sums: Sums, *, limbs: int, room: int) -> None:
+def accumulate(terms: Terms, sums: Sums, ordinary: Sums | None, *, limbs: int, room: int) -> None:
     # A limb in shared memory is always two words, as NVIDIA's wider atomic is a loop there.
     own = _cleared(sums, room, 2 * limbs)
     halves = [(own + 2 * limb * room, own + (2 * limb + 1) * room) for limb in range(limbs)]
@@ -127,10 +186,7 @@ def accumulate(terms: Terms, sums: Sums, *, limbs: int, room: int) -> None:
                 if not lang.apply("isfinite", term):
                     lang.atomic_or(sums.words + cell * (2 * limbs), met)
                 return
-            scaled = _times_power_of_two(term, sums.scale(exponent, term.dtype))
-            whole = lang.apply("round", scaled)
-            rest = _times_power_of_two(scaled - whole, LIMB_BITS - sums.headroom)
-            amounts = [whole, lang.apply("round", rest)]
+            amounts = sums.amounts(term, exponent)
         for limb, (low, high) in enumerate(halves):
             amount = amounts[limb].astype(int64).astype(uint64)
             if room:
@@ -138,7 +194,11 @@ def accumulate(terms: Terms, sums: Sums, *, limbs: int, room: int) -> None:
             else:
                 sums.add(cell * limbs + limb, amount)
 
-    terms.each(add)
+    if ordinary is None:
+        terms.each(add)
+    else:
+        top = ordinary.exponents(limbs)[0]
+        terms.each(add, lambda term: (term != 0) & ~ordinary.holds_exactly(term, top, limbs))
     if room:
         lang.barrier()
         for cell in range(lang.local_id(), sums.cells.astype(int32), lang.group_size()):
@@ -150,22 +210,46 @@ def accumulate(terms: Terms, sums: Sums, *, limbs: int, room: int) -> None:
                     sums.add(cell * limbs + limb, total)
 
 
-def conclude(out: Pointer, sums: Sums, *, limbs: int) -> None:
+def conclude(out: Pointer, sums: Sums, ordinary: Sums | None, *, limbs: int) -> None:
     cell = lang.group_id() * lang.group_size() + lang.local_id()
     if cell >= sums.cells:
         return
-    parts = [sums.words.view(int64)[cell * limbs + limb] for limb in range(limbs)]
+    first = sums.limb(cell * limbs)
     if dtypes.kind(out.dtype) != "f":
-        out[cell] = parts[0]
+        out[cell] = first
         return
     dtype, exponent = dtypes.widened(out.dtype), sums.exponents(limbs)[cell]
-    total = parts[0].astype(dtype)
-    if limbs > 1:
-        total += _times_power_of_two(parts[1].astype(dtype), sums.headroom - LIMB_BITS)
-    total = _times_power_of_two(total, -sums.scale(exponent, dtype))
+    parts = sums.floats(cell, exponent, dtype, limbs)
+    if ordinary is not None:
+        parts += ordinary.floats(cell, ordinary.exponents(limbs)[0], dtype, limbs)
+    total = _compensated_sum(parts)
     for met, value in (UPWARD, np.inf), (DOWNWARD, -np.inf), (UPWARD | DOWNWARD, np.nan):
-        total = lang.where((exponent == _not_finite(dtype)) & (parts[0] == met), value, total)
+        total = lang.where((exponent == _not_finite(dtype)) & (first == met), value, total)
     out[cell] = total
+
+
+def _compensated_sum(parts: list[Any]) -> Any:
+    """Each addition's exact error is kept apart, and these are added last."""
+    total, errors = parts[0], []
+    for part in parts[1:]:
+        old, total = total, total + part
+        taken = total - old
+        errors.append((old - (total - taken)) + (part - taken))
+    return lang.where(lang.apply("isfinite", total), total + sum(errors), total)
+
+
+def _top_of_window(terms: Terms, sums: Sums) -> Any:
+    """A biased exponent, which is so low that no sum of ordinary terms overflows."""
+    samples = [terms.term(k * (terms.size // SAMPLES)) for k in range(SAMPLES)]
+    largest = max([_exponent(sample) for sample in samples]).astype(int32)
+    highest = 2 * _bias(samples[0].dtype) - 1 - sums.headroom
+    return min(largest + ABOVE_SAMPLES, highest).astype(uint32)
+
+
+def _exponent(x: Value) -> Any:
+    """With its bias."""
+    bits = x.view(unsigned(x.dtype)) >> np.finfo(x.dtype).nmant
+    return bits.astype(uint32) & _not_finite(x.dtype)
 
 
 def _cleared(sums: Sums, room: int, planes: int) -> Any:
@@ -212,8 +296,6 @@ def kernel(call: Call) -> Kernel:
     strides = (*[parts * s for s in x.strides], 1), (ids.strides[0], 0, 0), (0, parts, 1)
     loops, cells = fold((rows, columns, parts), strides), out.size * parts
     limbs = 2 if result == dtypes.float64 else 1
-    scratch = Spec(device, uint32, (cells * (2 * limbs + floating),))
-    index = index_dtype(call) if parts == 1 and scratch.size < 2**30 else int64
 
     group = min(GROUP, limits.group)
     groups, copies = ceil_div(loops.size, group * BATCH), 1
@@ -223,17 +305,24 @@ def kernel(call: Call) -> Kernel:
         groups = min(groups, limits.threads // group, rows // (segments * SHARED_SAVING))
     else:
         room = 0
+    has_ordinary = floating and not room and segments * ORDINARY_SAVING <= rows
+    if has_ordinary:  # Each work-item reads the samples, so it is given many terms.
+        groups = min(groups, limits.threads // group)
 
+    before = (cells * limbs + 1) * 2 * has_ordinary
+    scratch = Spec(device, uint32, (before + cells * (2 * limbs + floating),))
+    index = index_dtype(call) if parts == 1 and scratch.size < 2**30 else int64
     values, labels, totals, words = gpu.operands(call, scratch)
     shape = loops.size, segments, columns * parts, nest(loops, index)
     terms = Terms(values.view(given), labels, REPORT, *shape)
-    sums = Sums(words, cells, np.int32(rows.bit_length()), np.int32(copies.bit_length() - 1))
+    facts = cells, np.int32(rows.bit_length()), np.int32(copies.bit_length() - 1)
+    sums = Sums(words, before, *facts), Sums(words, 0, *facts) if has_ordinary else None
     launch = partial(gpu.launch, device, index=index, limbs=limbs)
     stages = (measure, accumulate) if floating else (accumulate,)
     return gpu.kernel(
         "segment_sum, in shared memory" if room else "segment_sum",
         clearer(words, scratch),
-        *[launch(stage, groups, group, terms, sums, room=room) for stage in stages],
-        launch(conclude, ceil_div(cells, group), group, totals.view(result), sums),
+        *[launch(stage, groups, group, terms, *sums, room=room) for stage in stages],
+        launch(conclude, ceil_div(cells, group), group, totals.view(result), *sums),
         scratch=(scratch,),
     )
