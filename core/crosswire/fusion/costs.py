@@ -25,6 +25,8 @@ _FUNCTIONS = {
     "divide_by_product": 5,
     **dict.fromkeys(["real", "imag", "abs", "negative", "positive"], 0),
 }
+_BRANCHING = {"divide": 15, "divide_by_product": 15, "reciprocal": 12, "sqrt": 12}
+"""What a GPU's own functions take in float32, where loop programs have `fast_paths`."""
 _COMPLEX = {"add": 2, "subtract": 2, "multiply": 6, "square": 5, "astype": 0, "abs": 20}
 _TOTALS = {"Total": 1, "Mean": 2, "Search": 5, "Product": 3, "Spread": 4}
 SPREAD_STEP = 20, 100
@@ -184,6 +186,8 @@ def _unfused_work(term: Term, processor: Processor) -> float:
             return min(own, 6) * points(term.data.axes) + _joining(term, processor)
         case "load":
             return 2 * max(len(term.free), 1)
+        case "apply" if term.dtype == dtypes.float32 and not processor.in_vectors:
+            return _BRANCHING.get(term.data, own)
         case "picked":
             return own + 3 * GATHER
         case "scan" if processor.in_vectors and not _is_strided(term, term.args[0]):

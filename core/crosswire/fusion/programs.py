@@ -264,27 +264,34 @@ def separable(program: LoopProgram) -> list[Term]:
 
 
 def in_parts(
-    program: LoopProgram, states: list[Term], count: int
+    program: LoopProgram, states: list[Term], cuts: Mapping[Term, int]
 ) -> tuple[LoopProgram, LoopProgram]:
-    """A program that reduces about ``count`` parts of the longest loop, and one that joins them."""
-    outer, how = program.common_axes, states[0].data
-    whole = max(how.axes, key=lambda axis: axis.data.size)
-    size, length = whole.data.size, _part_length(whole.data.size, count)
-    count, sizes = ceil_div(size, length), [axis.data.size for axis in outer]
-    number, inside = (
-        indices.axis(Axis(0, _PART, count)),
-        indices.axis(whole.data._replace(size=length)),
-    )
-    start = indices.least(indices.linear(0, [(number, length)]), size - length)
-    place = indices.linear(0, [(start, 1), (inside, 1)])
-    counts = indices.linear(0, [(place, 1), (number, -length)])
-    axes = tuple([inside if axis is whole else axis for axis in how.axes])
-    early = [store for store in program.stores if whole in store.axes]
+    """A program that reduces parts of the loops, and one that joins them.
+
+    ``cuts`` says into about how many parts some of the loops' axes are cut. All but one of these
+    are cut into single positions.
+    """
+    outer, axes, counts = program.common_axes, states[0].data.axes, indices.ZERO
+    early = [store for store in program.stores if axes[0] in store.axes]
     roots = [*[e for each in states for e in each.args[1:]], *[x for s in early for x in s.roots]]
-    (new,) = reductions.copies(roots, whole, [place])
+    new, numbers = dict(zip(roots, roots, strict=True)), list[Term]()
+    for whole, count in cuts.items():
+        size, length = whole.data.size, _part_length(whole.data.size, count)
+        number = place = indices.axis(Axis(0, (*_PART, len(numbers)), ceil_div(size, length)))
+        inside = [indices.axis(whole.data._replace(size=length))] if length > 1 else []
+        if inside:
+            start = indices.least(indices.linear(0, [(number, length)]), size - length)
+            place = indices.linear(0, [(start, 1), (inside[0], 1)])
+            counts = indices.linear(0, [(place, 1), (number, -length)])
+        (found,) = reductions.copies(new.values(), whole, [place])
+        new = {old: found.get(term, term) for old, term in new.items()}
+        axes = tuple([each for axis in axes for each in (inside if axis is whole else [axis])])
+        numbers.append(number)
+    count, sizes, outer_now = _count(numbers), [a.data.size for a in outer], (*numbers, *outer)
     joining, strides = indices.axis(Axis(1, _PART, count)), row_major((count, *sizes))
+    steps = row_major(tuple([axis.data.size for axis in outer_now]))
     scratch: dict[DType, int] = {}
-    stores, joined = [s.replaced(new)._replace(axes=(number, *outer, *axes)) for s in early], {}
+    stores, joined = [s.replaced(new)._replace(axes=(*outer_now, *axes)) for s in early], {}
     for state in states:
         elements = [
             reductions.element(*each.args[2:], position=each.args[0], counts=counts)
@@ -296,8 +303,8 @@ def in_parts(
             offset = scratch.setdefault(dtype, 0)
             scratch[dtype] += count * strides[0]
             operand = len(program.operands) + list(scratch).index(dtype)
-            at = indices.dot((number, *outer), strides, offset)
-            stores.append(Store(operand, (number, *outer), at, reductions.part(partial, k, dtype)))
+            at = indices.dot(outer_now, steps, offset)
+            stores.append(Store(operand, outer_now, at, reductions.part(partial, k, dtype)))
             loads.append(
                 terms.load(operand, dtype, indices.dot((joining, *outer), strides, offset))
             )

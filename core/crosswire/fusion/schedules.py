@@ -84,14 +84,27 @@ def _in_parts(program: LoopProgram, processor: Processor) -> Iterator[Sequence[L
     if not (states := programs.separable(program)):
         return
     results = math.prod([axis.data.size for axis in program.common_axes])
-    lengths = [axis.data.size for axis in states[0].data.axes]
-    counts = [ceil_div(processor.items, results * team) for team in (processor.group, 2)]
+    axes = states[0].data.axes
+    most = math.prod([axis.data.size for axis in axes]) // SHORTEST_PART
+    longest = max(axes, key=lambda axis: axis.data.size)
+    teams = processor.group, processor.lanes, 2
+    counts = [ceil_div(processor.items, results * team) for team in teams]
     if processor.in_vectors:
-        counts = [4 * counts[0], ceil_div(max(lengths), timing.STREAMS)]
-    most = min(max(lengths) // 2, math.prod(lengths) // SHORTEST_PART)
+        counts = [4 * counts[0], ceil_div(longest.data.size, timing.STREAMS)]
+        axes, most = (longest,), min(most, longest.data.size // 2)
     for count in dict.fromkeys([min(count, most) for count in counts]):
+        if cuts := _cuts(axes, count):
+            yield programs.in_parts(program, states, cuts)
+
+
+def _cuts(axes: Sequence[Term], count: int) -> dict[Term, int]:
+    """The outermost loops are cut first, so that a part has whole rows if it can."""
+    cuts = {}
+    for axis in axes:
         if count > 1:
-            yield programs.in_parts(program, states, count)
+            cuts[axis] = min(count, axis.data.size)
+        count //= axis.data.size
+    return cuts
 
 
 def _transposing(program: LoopProgram) -> Iterator[list[LoopProgram]]:
@@ -132,6 +145,7 @@ class _Search:
         reduced = [each.data.axes[-1] for each in loops_in(found) if each.free.issubset(outer)]
         self._loops = [*self._inner, *reduced]
         """The axes that a team may share."""
+        self._branching = set() if processor.in_vectors else timing.branching_loops(found)
         nbytes = costs.traffic(program, found)
         busiest = program.operands[max(nbytes, key=nbytes.__getitem__)]
         self._width = min(VECTOR_BYTES // busiest.dtype.itemsize, 2 * TILE)
@@ -180,7 +194,8 @@ class _Search:
             if not processor.in_vectors:
                 filling = next_power_of_two(ceil_div(processor.items * tile, self._points))
                 wide = min(max(filling, processor.lanes), processor.group, most)
-                teams = [wide // 4, wide] if most < 4 * processor.lanes else [wide]
+                more = min(4 * wide, processor.group)  # These share out better among the units.
+                teams = [wide // 4, wide] if most < 4 * processor.lanes else [*{wide: 0, more: 0}]
             yield from [Schedule(tiled, outer, processor.group, n) for n in teams if 1 < n <= most]
 
     def _tiles(self, size: int) -> list[tuple[int, int, int]]:
@@ -217,15 +232,16 @@ class _Search:
                     yield schedule._replace(team=team, apart=processor.group // team)
 
     def _in_runs(self, run: int) -> LoopProgram:
-        """Each loop that has neighbours in memory takes several of them in an iteration."""
+        """Each loop that has neighbours in memory, or that branches, takes several elements in an
+        iteration."""
         program = self._program
         if run == 1:
             return program
 
         def suits(axis: Term) -> bool:
             slopes = [indices.slope(index, axis) or math.inf for index in self._indices]
-            size = axis.data.size
-            return size % run == 0 and size > run and min(map(abs, slopes)) <= TILE
+            is_wanted = min(map(abs, slopes)) <= TILE or axis in self._branching
+            return axis.data.size % run == 0 and axis.data.size > run and is_wanted
 
         def unroll(term: Term) -> Term:
             if loops_in([term]) and suits(axis := term.data.axes[-1]):

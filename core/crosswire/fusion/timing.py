@@ -7,6 +7,7 @@ from typing import NamedTuple
 from crosswire.fusion import costs, indices, programs, terms
 from crosswire.fusion.programs import LoopProgram, loops_in
 from crosswire.fusion.terms import Term
+from crosswire.kernels.totals import Spread
 from crosswire.plugin.abilities import Processor
 from crosswire.plugin.layout import ceil_div
 
@@ -23,8 +24,10 @@ TILED_CODE = 4000
 """A CPU takes twice as long for each operation of a kernel of this `costs.code_size`."""
 CHECKED_LOAD, CALL = 6, 150
 """On a CPU: a vector load that must test for a wrap, and a function that has no vector form."""
-OPERATION_US, LOAD_US = 0.0015, 0.4
+OPERATION_US, LOAD_US, CACHED_LOAD_US = 0.0015, 0.5, 0.1
 """What one work-item of a GPU waits for an operation, and for each batch of loads."""
+LIGHT_BODY = 48
+"""Terms for each element. A GPU unrolls a lighter loop, to keep enough loads in flight."""
 MOST_LIVE = 72
 """Loads and totals of a work-item from which it takes so many registers that fewer can run."""
 
@@ -69,6 +72,17 @@ class Schedule(NamedTuple):
         return self.team if axis.data.size >= self.team * axis.data.span else 1
 
 
+def unrolling(body: list[Term], axis: Term) -> int:
+    """How many iterations of an innermost loop a GPU's compiler is to write out."""
+    is_light = len(body) <= LIGHT_BODY * axis.data.span and not loops_in(body)
+    return 1 if not is_light else 4 if axis.data.span == 1 else 2
+
+
+def branching_loops(found: list[Term]) -> set[Term]:
+    """The axes of the spreads, whose step has a branch that the next loads cannot pass."""
+    return {x.data.axes[-1] for x in loops_in(found) if isinstance(x.data.total, Spread)}
+
+
 def microseconds(schedule: Schedule, processor: Processor, nbytes: dict[int, float]) -> float:
     """``nbytes`` is the `costs.traffic` of the program before it was tiled."""
     item, items = _WorkItem(schedule, processor), schedule.groups * schedule.group
@@ -80,9 +94,10 @@ def microseconds(schedule: Schedule, processor: Processor, nbytes: dict[int, flo
         return costs.overlapped(*busy, processor)
     issuing, passing = item.cached_accesses()
     work = item.arithmetic() + issuing
-    computing = max(work, passing) * items / processor.operations_per_us
+    on_the_busiest = ceil_div(schedule.groups, processor.units) * schedule.group
+    computing = max(work, passing) * on_the_busiest * processor.units / processor.operations_per_us
     waves = max(1, items / item.resident())
-    waiting = (work * OPERATION_US + item.batches() * LOAD_US) * waves
+    waiting = (work * OPERATION_US + item.waits(nbytes)) * waves
     return costs.overlapped(moving, max(computing, waiting), processor)
 
 
@@ -198,10 +213,18 @@ class _WorkItem:
             passing += LINE_OPERATIONS * lines * each.times / each.width
         return issuing, passing
 
-    def batches(self) -> int:
-        """How often it waits for loads. The loop of a reduction makes four at a time."""
-        loops = [(self._times(frozenset(axes)), height) for axes, height in self._outermost]
-        return 1 + sum([ceil_div(trips, 4 if height else 1) for trips, height in loops])
+    def waits(self, nbytes: dict[int, float]) -> float:
+        """The microseconds for which it waits for loads."""
+        total, branching = LOAD_US, branching_loops(self._states)
+        for (*others, last), height in self._outermost:
+            operands = [each.operand for each in self._accesses if last in each.offset.free]
+            is_far = any(nbytes.get(operand, 0) > CACHED_BYTES for operand in operands)
+            together = 1
+            if height and last not in branching:
+                together = unrolling([term for term in self._terms if last in term.free], last)
+            batches = self._times(frozenset(others)) * ceil_div(self._trips[last], together)
+            total += batches * (LOAD_US if is_far else CACHED_LOAD_US)
+        return total
 
     def resident(self) -> float:
         """How many like it a GPU holds at once."""

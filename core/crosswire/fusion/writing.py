@@ -14,7 +14,7 @@ from operator import and_
 from typing import Any
 
 from crosswire import lang
-from crosswire.fusion import programs, states, terms
+from crosswire.fusion import fast_paths, programs, states, terms, timing
 from crosswire.fusion.arguments import Arguments
 from crosswire.fusion.launches import Member
 from crosswire.fusion.programs import Store, loops_in
@@ -29,9 +29,6 @@ from crosswire.plugin.layout import NARROW_REACH, ceil_div
 
 LONGEST_CHAIN = 512
 """Iterations. A longer reduction is added up in blocks, which bounds its rounding error."""
-LIGHT_BODY = 48
-"""Terms for each element. A GPU unrolls a lighter loop, to keep enough loads in flight."""
-UNROLLED_ELEMENTS = 4
 
 Join = Callable[[Any, Any], Any]
 
@@ -162,7 +159,7 @@ class _Writer:
         values, depths = self._values, dict[Term, int]()
         for term in terms.walk(roots, lambda term: term not in values, into_arms=False):
             depths[term] = max([depths.get(arg, 0) for arg in term.args], default=0)
-            depths[term] += term.op == "choice"
+            depths[term] += term.op == "choice" or fast_paths.has_one(term)
         # Loops and branches come as late as they can, so that they find much computed already.
         found = [term for term in depths if term.free <= self._bound]
         found.sort(key=lambda term: (term.height, depths[term]))
@@ -171,6 +168,11 @@ class _Writer:
             if term.op == "choice":
                 peers = [t for t in found if t.op == "choice" and t.height == term.height]
                 self._choose([each for each in peers if each.args[2:] == term.args[2:]])
+            elif fast_paths.has_one(term):
+                level = [t for t in found if (t.height, depths[t]) == (term.height, depths[term])]
+                peers = [t for t in level if t not in values and fast_paths.has_one(t)]
+                peers = peers[: fast_paths.MOST_AT_ONCE]
+                values.update(zip(peers, fast_paths.values(peers, values), strict=True))
             elif loops_in([term]):
                 peers = [each for each in loops_in(found) if each.height == term.height]
                 self._reduce([each for each in peers if each.data.axes == term.data.axes])
@@ -299,9 +301,7 @@ class _Writer:
                 found = self._loops(inner, roots, empty, take, join, may_share)
                 return join(state, found) if join else state, carries
 
-        is_light = len(body) <= LIGHT_BODY * span and not (inner or loops_in(body))
-        unrolls = is_light and not self._processor.in_vectors
-        unroll = ceil_div(UNROLLED_ELEMENTS, span) if unrolls else 1
+        unroll = 1 if inner or self._processor.in_vectors else timing.unrolling(body, axis)
         carried, stop = (empty, [*map(states.no_carry, scans)]), given.number(size)
         if (trips := ceil_div(size, step)) <= LONGEST_CHAIN or scans or not join:
             return _carried(0, stop, step, unroll, carried, iteration)[0]

@@ -78,4 +78,5 @@ def processor(device: Device) -> Processor:
         bytes_per_us=own.units * 30_000,
         launch_us=2,
         float64_cost=2 if own.target.fast_float64 else 32,
+        units=own.units,
     )

@@ -150,6 +150,8 @@ class Processor(NamedTuple):
     """The elementwise ops for which a loop program must call a library, which is slow."""
     complex_cost: float = 1
     """How many times as long as these rates say its kernel for one op on complex numbers takes."""
+    units: int = 1
+    """A GPU's compute units. Each group runs on one of them."""
 
 
 @runtime_checkable

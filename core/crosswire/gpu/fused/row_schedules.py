@@ -24,6 +24,8 @@ USUAL_HELD_BYTES = Threshold("rows bytes held", 64, (32, 128))
 """The bytes of each value that one work-item holds, once the device is full."""
 MOST_HELD_BYTES = 128
 """Half of the registers that a work-item of the largest group has."""
+UNCROWDED_INPUTS = 2
+"""The reductions of a program may read so many inputs at those sizes. With more, each gets less."""
 COALESCED = 32
 """The work-items whose accesses a GPU combines, with or without shuffles among them."""
 STREAMED_APART = 16
@@ -123,10 +125,14 @@ def schedule(
     lies = tuple([(0 < abs(outer[-1]) < abs(step), any(outer)) for outer, (step,) in pairs])
     neighbours = min(next_power_of_two(across.shape[-1]), COALESCED)
     layout = _layout(call.device, program, walks, lies, neighbours)
-    usual_bytes = USUAL_HELD_BYTES.on(call.device)
+    crowding = next_power_of_two(ceil_div(max(layout.reduced_inputs, 1), UNCROWDED_INPUTS))
+    usual_bytes, most_bytes = (
+        max(nbytes // crowding, layout.held)
+        for nbytes in (USUAL_HELD_BYTES.on(call.device), MOST_HELD_BYTES)
+    )
     width, peels = _vector(layout, length, usual_bytes)
     count = (peeled_body(length, width) if peels else length) // width
-    usual, most = (size // layout.held // width for size in (usual_bytes, MOST_HELD_BYTES))
+    usual, most = (size // layout.held // width for size in (usual_bytes, most_bytes))
     # Narrow elements would leave too few bytes in flight. But a short peeled row needs many
     # work-items, or each would hold many of its loose elements.
     if layout.widest < WORD_BYTES and width > 1 and not (peels and count <= COALESCED * usual):

@@ -73,14 +73,23 @@ def _far(x: Value) -> tuple[Any, Any]:
     )
 
 
-def _reduced(x: Value) -> tuple[Any, Any]:
-    """An angle within π / 4 of zero, and the right angles between that and ``x``."""
-    if abs(x) > by_width(x, *LARGEST_DIRECT):
-        return _far(x)
+def is_near(x: Value) -> Any:
+    return abs(x) <= by_width(x, *LARGEST_DIRECT)
+
+
+@lang.function
+def near(x: Value) -> tuple[Any, Any]:
+    """`_reduced`, if the argument `is_near`."""
     (whole, quarters), r = nearest(x, 2 / math.pi), x
     for part in in_parts(HALF_PI, x.dtype, 3):
-        r = fma(whole, -part, r)
-    return where(x == 0, x, r), quarters
+        # Each product of a zero is then -0, which keeps the sign of a zero argument.
+        r = fma(whole, -part, r) if part > 0 else fma(0 - whole, part, r)
+    return r, quarters
+
+
+def _reduced(x: Value) -> tuple[Any, Any]:
+    """An angle within π / 4 of zero, and the right angles between that and ``x``."""
+    return near(x) if is_near(x) else _far(x)
 
 
 @lang.compile_time
@@ -96,29 +105,31 @@ def _series(first: int, count: int) -> list[float]:
 
 def _both(r: Value) -> tuple[Any, Any]:
     square = r * r
-    sine = fma(r * square, polynomial(square, _series(3, by_width(r, 3, 7))), r)
-    return where(r == 0, r, sine), fma(square, polynomial(square, _series(2, by_width(r, 4, 7))), 1)
+    cube = fma(r, square, 0.0)  # It is never -0, so the sine of a zero keeps its sign.
+    odd = fma(cube, polynomial(square, _series(3, by_width(r, 3, 7))), r)
+    return odd, fma(square, polynomial(square, _series(2, by_width(r, 4, 7))), 1)
 
 
-def _sine(r: Value, quarters: Value) -> Any:
-    sine, cosine = _both(r)
-    size = where(quarters & 1, cosine, sine)
+def sine(r: Value, quarters: Value) -> Any:
+    """Of an angle and so many right angles."""
+    odd, even = _both(r)
+    size = where(quarters & 1, even, odd)
     return where(quarters & 2, -size, size)
 
 
 def sin(x: Value) -> Any:
-    return _sine(*_reduced(x))
+    return sine(*_reduced(x))
 
 
 def cos(x: Value) -> Any:
     r, quarters = _reduced(x)
-    return _sine(r, quarters + 1)
+    return sine(r, quarters + 1)
 
 
 def tan(x: Value) -> Any:
     r, quarters = _reduced(x)
-    sine, cosine = _both(r)
-    return where(quarters & 1, -cosine, sine) / where(quarters & 1, sine, cosine)
+    odd, even = _both(r)
+    return where(quarters & 1, -even, odd) / where(quarters & 1, odd, even)
 
 
 def _of_half_turns(x: Value) -> tuple[Any, Any]:
@@ -130,13 +141,13 @@ def _of_half_turns(x: Value) -> tuple[Any, Any]:
 
 
 def sinpi(x: Value) -> Any:
-    result = _sine(*_of_half_turns(x))
+    result = sine(*_of_half_turns(x))
     return where(result == 0, copysign(0, x), result)
 
 
 def cospi(x: Value) -> Any:
     r, quarters = _of_half_turns(x)
-    return _sine(r, quarters + 1) + 0.0
+    return sine(r, quarters + 1) + 0.0
 
 
 def _arctangent_series(z: Decimal) -> Decimal:

@@ -38,6 +38,7 @@ _COPIES = {
 }
 _RECIPROCALS = {
     **assembly("ptx_reciprocal", "rcp.approx.ftz.f32 %0, %1;", "ff"),
+    **assembly("ptx_rsqrt", "rsqrt.approx.ftz.f32 %0, %1;", "ff"),
     # This one gives 20 bits, and a step of third order gives the rest.
     **assembly("ptx_rough_reciprocal", "rcp.approx.ftz.f64 %0, %1;", "dd"),
     "refined_reciprocal": "FUNCTION double refined_reciprocal(double x) "
@@ -56,6 +57,7 @@ def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
     reciprocals = {
         "approximate_reciprocal.float32": "ptx_reciprocal({0})",
         "approximate_reciprocal.float64": "refined_reciprocal({0})",
+        "approximate_rsqrt.float32": "ptx_rsqrt({0})",
     }
     fast = dialect.float64 and generation in _FAST_FLOAT64
     dialect = dialect.extended(reciprocals, preamble=_RECIPROCALS, fast_float64=fast)

@@ -30,7 +30,7 @@ def reciprocal(divisor: Scalar) -> Scalar | None:
     """
     processor = processor_of(divisor.spec.device)
     is_wide = divisor.spec.dtype in (dtypes.float32, dtypes.float64)
-    if divisor.changes or not (is_wide and processor and not processor.in_vectors):
+    if not (is_wide and processor and not processor.in_vectors):
         return None
     is_moderate = 1 / MODERATE_DIVISOR < abs(divisor.constant.item()) < MODERATE_DIVISOR
     return Scalar(divisor.spec, np.reciprocal(divisor.constant).tobytes()) if is_moderate else None

@@ -208,11 +208,21 @@ class _Inlining:
         return terms.applied("real" if part is ZERO else "imag", dtype, whole)
 
     def quotient(self, node: Compute, dividend: Term, divisor: Term) -> Term:
-        known = [*self._inputs][divisor.data] if divisor.op == "load" else None
-        if isinstance(known, Scalar) and (inverse := reciprocal(known)):
+        if (known := self._constant(divisor)) and (inverse := reciprocal(known)):
             factor = self.read(node, inverse, ZERO)
             return terms.applied("divide_by_product", divisor.dtype, dividend, divisor, factor)
+        if (
+            (known := self._constant(dividend))
+            and known.constant == 1
+            and known.spec.dtype.kind == "f"
+        ):
+            return terms.applied("reciprocal", divisor.dtype, divisor)
         return steps.divided(dividend, divisor)
+
+    def _constant(self, term: Term) -> Scalar | None:
+        """The number that a term is, if that is the same at each call."""
+        known = [*self._inputs][term.data] if term.op == "load" else None
+        return known if isinstance(known, Scalar) and not known.changes else None
 
     def _element(self, node: Compute, buffer: Buffer, offset: Term) -> Term:
         if buffer not in self._temporaries:

@@ -1,0 +1,84 @@
+"""Functions of float32 without a branch, which are right for all but unusual arguments.
+
+A GPU's own division, root and sine each branch for their special cases. Nothing can overlap such a
+branch, and a zero counts as special. So a loop program takes these paths for several values at
+once, and one branch calls the GPU's own functions if any argument was unusual.
+
+Quotients and roots are correctly rounded, except for dividends below 2^-102, whose remainder
+underflows. Those quotients may be off by one unit in the last place.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import and_
+from typing import Any
+
+from crosswire import lang
+from crosswire.fusion.terms import Term
+from crosswire.kernels.libm import trigonometric
+from crosswire.lang import Value, cast, control, fma
+from crosswire.lang.values import primitive
+from crosswire.plugin import dtypes
+
+MOST_AT_ONCE = 8
+"""All the arguments stay in registers until the branch."""
+LEAST_ROOT = 2.0**-50
+
+Attempt = tuple[Any, Any]
+"""A result, and whether it is right."""
+
+
+def _reciprocal(x: Value) -> Attempt:
+    rough = lang.approximate_reciprocal(x)
+    error = fma(-x, rough, 1)
+    return fma(rough, error, rough), abs(error) < 0.5
+
+
+def _quotient(dividend: Value, divisor: Value) -> Attempt:
+    """An overflow, or a dividend that is not finite, gives NaN."""
+    inverse, is_right = _reciprocal(divisor)
+    rough = dividend * inverse
+    corrected = fma(fma(-divisor, rough, dividend), inverse, rough)
+    return primitive("copysign", corrected, rough), is_right & (corrected == corrected)
+
+
+def _root(x: Value) -> Attempt:
+    """An argument that is negative, tiny or not finite gives no result above `LEAST_ROOT`."""
+    inverse = primitive("approximate_rsqrt", lang.apply("fmax", x, LEAST_ROOT**2))
+    rough = x * inverse
+    corrected = fma(fma(-rough, rough, x), 0.5 * inverse, rough)
+    return corrected, (corrected > LEAST_ROOT) | (x == 0)
+
+
+def _sine(quarters: int, x: Value) -> Attempt:
+    angle, own = trigonometric.near(x)
+    return trigonometric.sine(angle, own + quarters), trigonometric.is_near(x)
+
+
+_PATHS: dict[str, Callable[..., Attempt]] = {
+    "reciprocal": _reciprocal,
+    "divide": _quotient,
+    "sqrt": _root,
+    "sin": partial(_sine, 0),
+    "cos": partial(_sine, 1),
+}
+
+
+def has_one(term: Term) -> bool:
+    """Whether a term has such a path on the device whose kernel is being written."""
+    is_known = term.op == "apply" and term.data in _PATHS
+    if not is_known or any(dtypes.widened(x.dtype) != dtypes.float32 for x in (term, *term.args)):
+        return False
+    return lang.target().has("approximate_rsqrt", dtypes.float32)
+
+
+def values(some: Sequence[Term], known: dict[Term, Any]) -> list[Any]:
+    """The values of terms that have such paths, and whose arguments are known."""
+    calls = [(term.data, [cast(known[x], dtypes.float32) for x in term.args]) for term in some]
+    results, tests = zip(*[_PATHS[name](*args) for name, args in calls], strict=True)
+    found = control.branch(
+        reduce(and_, tests),
+        lambda: [*results],
+        lambda: [lang.apply(name, *args) for name, args in calls],
+    )
+    return [cast(value, term.dtype) for value, term in zip(found, some, strict=True)]
