@@ -48,7 +48,7 @@ KIT_TESTS = tests/test_conformance.py
 KERNEL_TESTS = tests/gpu tests/kernel tests/lang
 JIT_TESTS = tests/schedule tests/numpy tests/scipy
 # WITH_VULKAN=.ci/lavapipe brings a driver and the validation layer, in place of the machine's own.
-VULKAN_TESTS = $(WITH_VULKAN) $(PYTEST) tests/vulkan
+VULKAN_TESTS = $(WITH_VULKAN) $(PYTEST) tests/vulkan tests/schedule/test_fast_paths.py
 
 test-full test-vulkan: MARKS = -m "not soak"
 test test-full: install-dev

@@ -47,7 +47,8 @@ def by_lot(monkeypatch):
         forget()
 
     monkeypatch.setattr(costs, "arithmetic", lambda *_: 0)
-    for module, name in (merging, "SMALLEST"), (schedules, "GOOD_ENOUGH"), (moves, "ROOM"):
+    monkeypatch.setattr(moves, "ROOM", (0, 0))
+    for module, name in (merging, "SMALLEST"), (schedules, "GOOD_ENOUGH"):
         monkeypatch.setattr(module, name, 0)
     yield seed
     forget()
@@ -337,7 +338,8 @@ def test_by_the_real_costs_centred_rows_are_not_stored_for_their_transpose(merge
         centred = x - xp.mean(x, axis=1, keepdims=True)
         return centred + centred.mT
 
-    x = normal(600, 600)
+    side = 600 if merger.info.compute_units < 32 else 3000  # Launches must not be most of the time.
+    x = normal(side, side)
     check(symmetric, x, most_kernels=2)
     totals, _ = cw.jit(partial(symmetric, cw), static=True).plan(cw.asarray(x)).entries
     assert "600, 600" not in totals.result
@@ -375,7 +377,7 @@ def test_a_small_power_is_right_at_the_ends_of_the_range(merger, by_lot, exponen
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_division_by_a_constant_is_correctly_rounded(merger, by_lot, dtype):
+def test_a_division_by_a_constant_gives_numpys_quotients(merger, by_lot, dtype):
     if dtype not in map(str, merger.info.dtypes):
         pytest.skip("the device has no float64")
     rng, divisors = np.random.default_rng(0), [255, -0.08, 3e-12, 1 - 2**-24, 1e30]
@@ -390,6 +392,21 @@ def test_a_division_by_a_constant_is_correctly_rounded(merger, by_lot, dtype):
     assert len(names) == 1 and "loops" in names[0]
     np.testing.assert_array_equal(cw.to_numpy(got), truth)
     assert (np.signbit(cw.to_numpy(got)) == np.signbit(truth))[~np.isnan(truth)].all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sum_over_three_loops_may_be_cut_along_the_outer_ones(merger, by_lot, seed):
+    def interactions(xp, x, rows, columns):
+        return xp.sum((x - rows[:, None, None] - columns) ** 2)
+
+    by_lot(seed)
+    check(interactions, normal(5, 37, 24), normal(5), normal(24, seed=1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stencil_down_the_columns_may_be_cut_into_rows(merger, by_lot, seed):
+    by_lot(seed)
+    check(lambda xp, x: x[:-4] - 2 * x[2:-2] + 3 * x[4:], normal(23, 132))
 
 
 def test_windows_that_move_between_calls_are_read_where_they_are(merger, recorded):

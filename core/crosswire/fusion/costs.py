@@ -11,6 +11,7 @@ from typing import NamedTuple
 from crosswire.fusion import indices, terms
 from crosswire.fusion.programs import LoopProgram, accesses, loops_in
 from crosswire.fusion.terms import Term
+from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import dtypes
 from crosswire.plugin.abilities import Processor
 from crosswire.plugin.layout import ceil_div
@@ -22,7 +23,7 @@ _FUNCTIONS = {
     **dict.fromkeys(["log10", "log1p", "expm1", "sin", "cos", "tan", "atan", "asin", "acos"], 25),
     **dict.fromkeys(["sinh", "cosh", "asinh", "acosh", "atanh", "atan2", "logaddexp", "erfc"], 40),
     "pow": 70,
-    "divide_by_product": 5,
+    "divide_by_product": 2,
     **dict.fromkeys(["real", "imag", "abs", "negative", "positive"], 0),
 }
 _BRANCHING = {"divide": 15, "divide_by_product": 15, "reciprocal": 12, "sqrt": 12}
@@ -50,6 +51,16 @@ MIXED_SHARE = 0.03
 """Of the points of a choice, at which neighbouring work-items take different arms."""
 STREAMING = 20
 """What a kernel of one op takes for each element of a broadcast, besides its arithmetic."""
+UNALIGNED_LOAD = 13
+"""What a GPU's kernel of one op takes for a load from a row that it cannot read in vectors."""
+LONG_COLUMN, COLUMN_WALKS = 4096, 1.4
+"""A GPU's kernel for rows streams longer columns, and that takes this many times as long."""
+CACHED_BYTES = 1 << 20
+"""An operand of up to this size stays in a cache, in whatever order it is read."""
+NEAR_ELEMENTS = 128
+"""Loads that are nearer to each other meet in a compute unit's own cache."""
+SHARED_CACHE_SPEED = 2.4
+"""The bandwidth of the cache that a GPU's units share, over that of its memory."""
 GATHER = 70
 """A load of scattered elements into a CPU's vector."""
 
@@ -131,13 +142,31 @@ def traffic(program: LoopProgram, found: list[Term]) -> dict[int, float]:
     for operand, count in touched.items():
         dtype, size, _ = program.operands[operand]
         moved[operand] = float(min(count, size) * dtype.itemsize)
+    sectors = set()
     for term in filter(is_picked, found):
         # Whatever is picked again has left the nearest cache.
-        atoms = indices.parts(term.args[0])[1]
+        constant, atoms = indices.parts(term.args[0])
+        sector = term.data, constant * term.dtype.itemsize // SECTOR_BYTES, *atoms
         in_rows = any(atom.op == "axis" and step == 1 for atom, step in atoms)
-        each = term.dtype.itemsize if in_rows else SECTOR_BYTES
+        each = term.dtype.itemsize if in_rows else SECTOR_BYTES * (sector not in sectors)
         moved[term.data] += REREAD * points(term.free) * each
+        sectors.add(sector)
     return moved
+
+
+def refetched(program: LoopProgram, found: list[Term], lane: Term) -> float:
+    """What a stencil takes from a GPU's shared cache, in bytes of memory that take as long.
+
+    Neighbouring work-items differ along ``lane``, and fetch each row that they read for themselves.
+    """
+    rows: dict[tuple[object, ...], float] = {}
+    for operand, index in accesses(program, found):
+        (constant, atoms), (dtype, size, _) = indices.parts(index), program.operands[operand]
+        if size * dtype.itemsize > CACHED_BYTES and lane in index.free:
+            others = [each for each in atoms if lane not in each[0].free]
+            row = operand, round(constant / NEAR_ELEMENTS), *others
+            rows[row] = min(points(index.free) * lane.data.span, size) * dtype.itemsize
+    return sum(rows.values()) / SHARED_CACHE_SPEED
 
 
 def is_picked(term: Term) -> bool:
@@ -170,6 +199,10 @@ def unfused(program: LoopProgram, processor: Processor) -> float:
     if down := [each for each in loops if _is_strided(each, each.data.axes[-1])]:
         walks = len({each.height for each in down}) + (size in stored)
         nbytes += (walks - 1) * 2 * REREAD * max(moved.values())
+        if walks > 1 and points(down[0].data.axes) > LONG_COLUMN and not processor.in_vectors:
+            nbytes *= COLUMN_WALKS
+    if not (loops or processor.in_vectors) and (axes := program.common_axes):
+        nbytes = max(nbytes, refetched(program, found, axes[-1]))
     # Those kernels stream their operands, and keep none in registers for several results.
     work += STREAMING * size * (size > nbytes)
     moving, computing = nbytes / processor.bytes_per_us, work / processor.operations_per_us
@@ -184,6 +217,8 @@ def _unfused_work(term: Term, processor: Processor) -> float:
     match term.op:
         case "reduce":
             return min(own, 6) * points(term.data.axes) + _joining(term, processor)
+        case "load" if not processor.in_vectors and _is_unaligned(term):
+            return UNALIGNED_LOAD
         case "load":
             return 2 * max(len(term.free), 1)
         case "apply" if term.dtype == dtypes.float32 and not processor.in_vectors:
@@ -193,6 +228,13 @@ def _unfused_work(term: Term, processor: Processor) -> float:
         case "scan" if processor.in_vectors and not _is_strided(term, term.args[0]):
             return own + SERIAL_SCAN
     return own if term.op in ("apply", "scan") else 0
+
+
+def _is_unaligned(load: Term) -> bool:
+    """Whether it reads rows that do not start where vectors do."""
+    (constant, atoms), width = indices.parts(load.args[0]), VECTOR_BYTES // load.dtype.itemsize
+    lengths = [atom.data.size for atom, step in atoms if atom.op == "axis" and step == 1]
+    return len(atoms) > 1 and any(constant % width or length % width for length in lengths)
 
 
 def _joining(state: Term, processor: Processor) -> float:

@@ -8,7 +8,7 @@ Quotients and roots are correctly rounded, except for dividends below 2^-102, wh
 underflows. Those quotients may be off by one unit in the last place.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 from operator import and_
 from typing import Any
@@ -64,12 +64,32 @@ _PATHS: dict[str, Callable[..., Attempt]] = {
 }
 
 
-def has_one(term: Term) -> bool:
+def _has_one(term: Term) -> bool:
     """Whether a term has such a path on the device whose kernel is being written."""
     is_known = term.op == "apply" and term.data in _PATHS
     if not is_known or any(dtypes.widened(x.dtype) != dtypes.float32 for x in (term, *term.args)):
         return False
     return lang.target().has("approximate_rsqrt", dtypes.float32)
+
+
+def batches(found: list[Term], stage: Callable[[Term], Hashable]) -> dict[Term, list[Term]]:
+    """For each term that has such a path, those that share its branch.
+
+    ``found`` has each term after its arguments. The terms of a batch are of one ``stage`` of the
+    kernel, and none needs another.
+    """
+    rounds: dict[Term, int] = {}
+    latest: dict[Hashable, list[Term]] = {}
+    result = {}
+    for term in found:
+        rounds[term] = max([rounds.get(arg, 0) for arg in term.args], default=0)
+        if _has_one(term):
+            rounds[term] += 1
+            if len(latest.setdefault(key := (stage(term), rounds[term]), [])) == MOST_AT_ONCE:
+                latest[key] = []
+            latest[key].append(term)
+            result[term] = latest[key]
+    return result
 
 
 def values(some: Sequence[Term], known: dict[Term, Any]) -> list[Any]:

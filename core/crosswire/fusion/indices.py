@@ -40,11 +40,11 @@ def level(terms: Iterable[Term]) -> int:
     return max([term.level for term in terms], default=0)
 
 
-def parts(index: Term) -> tuple[int, Iterable[tuple[Term, int]]]:
+def parts(index: Term) -> tuple[int, list[tuple[Term, int]]]:
     """The constant, and each atom with its factor."""
     if index.op == "sum":
-        return index.data[0], zip(index.args, index.data[1], strict=True)
-    return 0, ((index, 1),)
+        return index.data[0], [*zip(index.args, index.data[1], strict=True)]
+    return 0, [(index, 1)]
 
 
 def linear(constant: int, scaled: Iterable[tuple[Term, int]] = ()) -> Term:

@@ -190,6 +190,31 @@ def stacks_unrolled(program: LoopProgram, longest: int, most: int) -> LoopProgra
     return program
 
 
+def in_rows(program: LoopProgram, shortest: int) -> LoopProgram:
+    """With its last axis cut into rows, if it is a stencil whose loads lie whole rows apart.
+
+    A tile of several rows can then share those loads.
+    """
+    found, axes = terms.walk(program.roots), program.stores[0].axes
+    if not axes or loops_in(found) or any(store.axes != axes for store in program.stores):
+        return program
+    (*others, whole), starts = axes, defaultdict[Any, list[int]](list)
+    for operand, index in accesses(program, found):
+        constant, atoms = indices.parts(index)
+        if (whole, 1) in atoms:
+            starts[operand, *atoms].append(constant)
+    length = math.gcd(*[start - each[0] for each in starts.values() for start in each])
+    level, name, size = whole.data[:3]
+    if not shortest <= length < size or size % length or any(x.op == "scan" for x in found):
+        return program
+    row, column = [
+        indices.axis(Axis(level, (*name, k), n)) for k, n in enumerate((size // length, length))
+    ]
+    (new,) = reductions.copies(program.roots, whole, [indices.dot((row, column), (length, 1))])
+    stores = [store.replaced(new)._replace(axes=(*others, row, column)) for store in program.stores]
+    return program._replace(stores=tuple(stores))
+
+
 def stores_in_loops(program: LoopProgram) -> LoopProgram:
     """Each store that has loops like a reduction's, and need not wait for it, takes its axes.
 

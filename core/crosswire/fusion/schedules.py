@@ -53,6 +53,8 @@ def options(program: LoopProgram, processor: Processor) -> Iterator[Way]:
     usual = programs.short_axes_unrolled(program, TINY_AXIS, TINY_AXIS, MOST_TERMS)
     usual = programs.stores_in_loops(usual)
     yield from _single(usual, processor)
+    if not processor.in_vectors and (cut := programs.in_rows(usual, costs.NEAR_ELEMENTS)) != usual:
+        yield from _single(cut, processor)
     if (unrolled := programs.stacks_unrolled(usual, SHORT_LOOP, MOST_TERMS)) != usual:
         yield from _single(unrolled, processor)
     for stored in (TINY_AXIS, SHORT_AXIS):

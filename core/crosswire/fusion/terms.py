@@ -11,7 +11,7 @@ state of a reduction. `indices` and `reductions` make the last two kinds. These 
 | `apply` | values | an elementwise op, ``astype``, ``real`` or ``imag`` | its result |
 | `choice` | two values, then indices | | the first value if no index is negative, else the second |
 
-The op ``divide_by_product`` is a division whose third argument is the divisor's rounded reciprocal.
+The op ``divide_by_product`` takes a dividend, and the high and low parts of a divisor's reciprocal.
 Only the chosen arm of a ``choice`` is computed, as the other may load out of bounds.
 """
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from crosswire.fusion import costs, indices, programs, terms
+from crosswire.fusion.costs import CACHED_BYTES
 from crosswire.fusion.programs import LoopProgram, loops_in
 from crosswire.fusion.terms import Term
 from crosswire.kernels.totals import Spread
@@ -13,8 +14,13 @@ from crosswire.plugin.layout import ceil_div
 
 LINE_BYTES, LINE_OPERATIONS = 128, 4
 """What a GPU's cache gives to one sub-group at a time, and how long that takes."""
-CACHED_BYTES = 1 << 20
-"""An operand of up to this size stays in a cache, in whatever order it is read."""
+SHORT_RUN, GAPS = 1.4, 1.2
+"""How much longer a GPU's memory takes where neighbouring work-items read under half a line or
+write a line at most, and where they leave gaps for later stores."""
+TRIPS_IN_A_ROW = 8
+"""The rest of a row that takes no more iterations is read while its line is still cached."""
+RECIPROCAL = 4
+"""The operations of a GPU's division that serve all those by one divisor."""
 STREAMS, UNFORESEEN = 32, 2.5
 """A CPU fetches ahead in so many rows. Walking down more takes this many times as long."""
 RECORDS, SHUFFLE = 80, 3
@@ -92,6 +98,7 @@ def microseconds(schedule: Schedule, processor: Processor, nbytes: dict[int, flo
         idle = max(1, processor.items / items)
         busy = moving * idle, computing * idle / processor.operations_per_us
         return costs.overlapped(*busy, processor)
+    moving = max(moving, item.refetched() / processor.bytes_per_us)
     issuing, passing = item.cached_accesses()
     work = item.arithmetic() + issuing
     on_the_busiest = ceil_div(schedule.groups, processor.units) * schedule.group
@@ -171,8 +178,12 @@ class _WorkItem:
         work = (6.0 + 4 * len(self._outer)) / (2 if processor.in_vectors else 1)
         work += sum([3 * self._times(frozenset(axes)) for axes, _ in self._loops])
         joins = (schedule.team.bit_length() - 1) * (3 if schedule.apart == 1 else 24)
+        divisors = set[Term]()
         for term in self._terms:
             own, (share, axes) = costs.operations(term, processor), self._uses[term]
+            if term.op == "apply" and term.data == "divide" and not processor.in_vectors:
+                own -= RECIPROCAL - 1
+                divisors.add(term.args[1])
             if term.op == "reduce" and term.data.axes:
                 work += joins * own / (len(term.args) - 1) * (term.free <= self._outer)
                 axes = axes.union(term.data.axes)
@@ -180,7 +191,7 @@ class _WorkItem:
                 own += 2 * joins
             own += CALL * (term.op == "apply" and term.data in processor.called)
             work += own * self._times(axes) * share
-        return work
+        return work + sum([RECIPROCAL * self._times(each.free) for each in divisors])
 
     def crowding(self) -> float:
         """How much longer a large tile takes on a CPU, as its values do not fit in registers."""
@@ -243,12 +254,30 @@ class _WorkItem:
         overlaps = [math.prod(self._schedule.extent(a)) / a.data.size for a in self._outer]
         return moved * math.sqrt(math.prod(overlaps))
 
+    def refetched(self) -> float:
+        program, outer = self._schedule[:2]
+        return costs.refetched(program, self._terms, outer[-1]) if outer and not self._loops else 0
+
     def _waste(self, access: _Access) -> float:
         (_, index, _, lane, stride, width), itemsize = access, self._itemsize(access)
         if stride and stride * itemsize > LINE_BYTES:
             return max(1.3, costs.SECTOR_BYTES / 2 / (width * itemsize))
-        if not (self._processor.in_vectors and lane in self._outer and lane in index.free):
+        if not self._processor.in_vectors:
+            return self._waste_on_a_gpu(access)
+        if not (lane in self._outer and lane in index.free):
             return 1
         steps = {a: abs(indices.slope(index, a) or 0) * itemsize for a in index.free - self._outer}
         rows = math.prod([self._trips[a] for a, step in steps.items() if step > 4 * LINE_BYTES])
         return UNFORESEEN if rows > STREAMS else 1
+
+    def _waste_on_a_gpu(self, access: _Access) -> float:
+        (operand, _, _, lane, stride, width), schedule = access, self._schedule
+        if not (stride and lane):
+            return 1
+        is_store = operand >= schedule.program.inputs
+        neighbours = schedule.apart if schedule.apart > 1 else schedule.team
+        if neighbours > 1 and costs.points([lane]) > neighbours * TRIPS_IN_A_ROW:
+            run = neighbours * stride * self._itemsize(access)
+            if run <= LINE_BYTES if is_store else 2 * run < LINE_BYTES:
+                return SHORT_RUN
+        return GAPS if is_store and stride > width else 1

@@ -75,17 +75,6 @@ def _carried(start: Any, stop: Any, step: Any, unroll: int, state: Any, body: An
     return state
 
 
-def _quotient(dividend: Any, divisor: Any, reciprocal: Any) -> Any:
-    """A division without the branch that a GPU's own has, which would hold back later loads.
-
-    One correction by the exact remainder rounds it correctly, unless that remainder underflows.
-    The estimate stands for zeros, whose sign the correction loses, and for infinities.
-    """
-    estimate = dividend * reciprocal
-    corrected = lang.fma(lang.fma(-estimate, divisor, dividend), reciprocal, estimate)
-    return lang.where(abs(corrected) > 0, corrected, estimate)
-
-
 class _Writer:
     def __init__(
         self, member: Member, processor: Processor, arguments: Arguments, aligned: bool
@@ -159,29 +148,37 @@ class _Writer:
         values, depths = self._values, dict[Term, int]()
         for term in terms.walk(roots, lambda term: term not in values, into_arms=False):
             depths[term] = max([depths.get(arg, 0) for arg in term.args], default=0)
-            depths[term] += term.op == "choice" or fast_paths.has_one(term)
+            depths[term] += term.op == "choice"
         # Loops and branches come as late as they can, so that they find much computed already.
         found = [term for term in depths if term.free <= self._bound]
         found.sort(key=lambda term: (term.height, depths[term]))
         runs = self._runs([(term.data, term.args[0]) for term in found if term.op == "load"])
-        for term in (term for term in found if term not in values):
+        batches = fast_paths.batches(found, lambda term: (term.height, depths[term]))
+
+        def compute(term: Term) -> None:
             if term.op == "choice":
                 peers = [t for t in found if t.op == "choice" and t.height == term.height]
                 self._choose([each for each in peers if each.args[2:] == term.args[2:]])
-            elif fast_paths.has_one(term):
-                level = [t for t in found if (t.height, depths[t]) == (term.height, depths[term])]
-                peers = [t for t in level if t not in values and fast_paths.has_one(t)]
-                peers = peers[: fast_paths.MOST_AT_ONCE]
-                values.update(zip(peers, fast_paths.values(peers, values), strict=True))
             elif loops_in([term]):
                 peers = [each for each in loops_in(found) if each.height == term.height]
                 self._reduce([each for each in peers if each.data.axes == term.data.axes])
+            elif batch := batches.get(term):
+                args = [arg for each in batch for arg in each.args]
+                compute_all(terms.walk(args, lambda term: term not in values, into_arms=False))
+                values.update(zip(batch, fast_paths.values(batch, values), strict=True))
             elif term.op == "load" and (run := runs.get((term.data, term.args[0]))):
                 start = self._operand(term.data) + self._given.index(run[0], values)
                 loads = [terms.load(term.data, term.dtype, index) for index in run]
                 values.update(zip(loads, start.load(len(run)), strict=True))
             elif term.op != "element":
                 values[term] = self._value(term, [values.get(arg) for arg in term.args])
+
+        def compute_all(some: list[Term]) -> None:
+            for term in some:
+                if term not in values and term.free <= self._bound:
+                    compute(term)
+
+        compute_all(found)
 
     def _operand(self, number: int) -> Any:
         return self._given.operand(self._operands[number])
@@ -197,7 +194,7 @@ class _Writer:
             case ("apply", "astype") | ("position", _):
                 value = args[0]
             case "apply", "divide_by_product":
-                value = _quotient(*args)
+                value = lang.fma(args[0], args[1], args[0] * args[2])
             case "apply", name:
                 value = lang.apply(name, *args)
             case "constant", (number, _):

@@ -1,4 +1,4 @@
-"""Products with their neighbours. One that cuBLAS would take is left to it, and has none."""
+"""Products with their neighbours. One that is left to cuBLAS has none."""
 
 from crosswire.gpu import families
 from crosswire.plugin import Answer, Call
@@ -9,7 +9,7 @@ from crosswire_cuda import matmul, quant
 
 def takes(call: Call) -> bool:
     product = product_of(call)
-    if product.op.name == "matmul" and matmul.is_for_cublas(product, folded(product)):
+    if product.op.name == "matmul" and not matmul.takes_epilogue(product, folded(product)):
         return False
     return families.takes_neighbours(call) and (
         product.op.family != "quant" or quant.takes(product)

@@ -167,9 +167,12 @@ def measure(terms: Terms, sums: Sums, ordinary: Sums | None, *, limbs: int, room
     terms.each(note)
     if room:
         lang.barrier()
-        for slot in range(lang.local_id(), sums.cells << sums.copy_bits, lang.group_size()):
-            if own[slot] > exponents[slot >> sums.copy_bits]:
-                lang.atomic_max(exponents + (slot >> sums.copy_bits), own[slot])
+        for cell in range(lang.local_id(), sums.cells.astype(int32), lang.group_size()):
+            largest = lang.cast(0, uint32)
+            for slot in range(cell << sums.copy_bits, cell + 1 << sums.copy_bits):
+                largest = max(largest, own[slot])
+            if largest > exponents[cell]:
+                lang.atomic_max(exponents + cell, largest)
 
 
 def accumulate(terms: Terms, sums: Sums, ordinary: Sums | None, *, limbs: int, room: int) -> None:

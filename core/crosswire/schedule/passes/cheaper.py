@@ -1,6 +1,7 @@
 """Cheaper programs for ops whose second operand is the same number at each call."""
 
 import math
+from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -23,17 +24,23 @@ def cheaper(node: Compute) -> Program | None:
     return None if number.changes else _program(name, program, number.constant.item())
 
 
-def reciprocal(divisor: Scalar) -> Scalar | None:
-    """The rounded reciprocal of a constant, if a loop program is to divide by means of it.
+def reciprocal(divisor: Scalar) -> list[Scalar]:
+    """The two parts of a constant's reciprocal, if a loop program is to multiply by them.
 
-    A CPU's own division has no branch, and is no slower.
+    Both have its sign and neither is zero, so zeros and infinities give what a division does. A
+    CPU's own division has no branch, and is no slower.
     """
-    processor = processor_of(divisor.spec.device)
-    is_wide = divisor.spec.dtype in (dtypes.float32, dtypes.float64)
+    spec, processor = divisor.spec, processor_of(divisor.spec.device)
+    is_wide = spec.dtype in (dtypes.float32, dtypes.float64)
     if not (is_wide and processor and not processor.in_vectors):
-        return None
-    is_moderate = 1 / MODERATE_DIVISOR < abs(divisor.constant.item()) < MODERATE_DIVISOR
-    return Scalar(divisor.spec, np.reciprocal(divisor.constant).tobytes()) if is_moderate else None
+        return []
+    if not 1 / MODERATE_DIVISOR < abs(divisor.constant.item()) < MODERATE_DIVISOR:
+        return []
+    exact, high = 1 / Fraction(divisor.constant.item()), np.reciprocal(divisor.constant)
+    if abs(Fraction(high.item())) >= abs(exact):
+        high = np.nextafter(high, spec.dtype.type(0))
+    low = spec.dtype.type(float(exact - Fraction(high.item())))
+    return [Scalar(spec, part.tobytes()) for part in (high, low)]
 
 
 @lru_cache(maxsize=256)

@@ -12,6 +12,11 @@ CALL_US = 11
 MATRIX_US = 0.5
 BYTES_PER_US = 20_000
 """These two are for one multiprocessor."""
+# From 28 products of float32 on an H200, each timed both ways.
+SHALLOW, SMALL_SIDES = 128, range(17, 65)
+"""The shared tiles win with so few terms in each sum, or with both sides of the result in here."""
+DEEPEST_WITH_EPILOGUE = 512
+"""They take up to a tenth longer than cuBLAS, which up to here is less than an epilogue saves."""
 
 
 def kernel(call: Call) -> Answer:
@@ -24,6 +29,12 @@ def is_for_cublas(call: Call, gemm: Gemm) -> bool:
     return _cublas_takes(call, gemm) and _cublas_wins(call, gemm)
 
 
+def takes_epilogue(call: Call, gemm: Gemm) -> bool:
+    """Whether the shared kernels should have the product, if that saves an elementwise kernel."""
+    is_shallow = call.inputs[0].dtype == dtypes.float32 and gemm.k <= DEEPEST_WITH_EPILOGUE
+    return is_shallow or not is_for_cublas(call, gemm)
+
+
 def _cublas_takes(call: Call, gemm: Gemm) -> bool:
     dtype = call.inputs[0].dtype
     if dtype not in cublas.TYPES or max(*gemm.a, *gemm.b, gemm.k, gemm.batch.size) > cublas.LONGEST:
@@ -33,6 +44,11 @@ def _cublas_takes(call: Call, gemm: Gemm) -> bool:
 
 def _cublas_wins(call: Call, gemm: Gemm) -> bool:
     if min(gemm.a.lines, gemm.b.lines) <= thin.TILE:
+        return False
+    sides = gemm.a.lines, gemm.b.lines
+    is_single = call.inputs[0].dtype == dtypes.float32 and gemm.batch.size == 1
+    is_small = gemm.k <= SHALLOW or max(sides) in SMALL_SIDES
+    if is_single and is_small and min(sides) >= SMALL_SIDES.start:
         return False
     work = gemm.batch.size * MATRIX_US + call.nbytes / BYTES_PER_US
     own = thin.duration(call.device, gemm, accumulator(call.inputs[0].dtype))

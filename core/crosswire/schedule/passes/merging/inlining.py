@@ -208,14 +208,11 @@ class _Inlining:
         return terms.applied("real" if part is ZERO else "imag", dtype, whole)
 
     def quotient(self, node: Compute, dividend: Term, divisor: Term) -> Term:
-        if (known := self._constant(divisor)) and (inverse := reciprocal(known)):
-            factor = self.read(node, inverse, ZERO)
-            return terms.applied("divide_by_product", divisor.dtype, dividend, divisor, factor)
-        if (
-            (known := self._constant(dividend))
-            and known.constant == 1
-            and known.spec.dtype.kind == "f"
-        ):
+        if (known := self._constant(divisor)) and (parts := reciprocal(known)):
+            factors = [self.read(node, part, ZERO) for part in parts]
+            return terms.applied("divide_by_product", divisor.dtype, dividend, *factors)
+        is_one = (known := self._constant(dividend)) and known.constant == 1
+        if is_one and divisor.dtype.kind == "f":
             return terms.applied("reciprocal", divisor.dtype, divisor)
         return steps.divided(dividend, divisor)
 

@@ -22,8 +22,9 @@ NEAREST = 3
 MOST_ALONE = 4
 """The outputs of a kernel that are also tried one at a time, if it has no more."""
 LONGEST_CHAIN = 56
-ROOM = 1.5
-"""A kernel that takes this many times what its memory traffic does is worth scheduling anew."""
+ROOM = 1.25, 1.5
+"""A kernel that takes this many times what its memory traffic does, on a GPU and on a CPU, is worth
+scheduling anew."""
 
 
 class Search:
@@ -136,7 +137,8 @@ class Search:
         working = kernel.microseconds - processor.launch_us
         if is_product or working * processor.bytes_per_us < self._smallest:
             return False
-        return kernel.microseconds > ROOM * costs.least(kernel.found.program, processor)
+        least = costs.least(kernel.found.program, processor)
+        return kernel.microseconds > ROOM[processor.in_vectors] * least
 
 
 def _feeds_directly(source: Candidate, readers: Iterable[Candidate], size: int) -> bool:
