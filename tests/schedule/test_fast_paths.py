@@ -36,9 +36,8 @@ def fused(request, monkeypatch):
 def arguments(count, lowest=-60, highest=60):
     """Runs of ordinary numbers, some with zeros, and then each combination of special ones."""
     rng, smallest = np.random.default_rng(0), np.finfo(np.float32).smallest_normal
-    drawn = np.ldexp(
-        rng.uniform(-2, 2, size := (count, COUNT)), rng.integers(lowest, highest, size)
-    )
+    size = count, COUNT
+    drawn = np.ldexp(rng.uniform(-2, 2, size), rng.integers(lowest, highest, size))
     drawn[0, :2000:3], drawn[0, 1:2000:7] = 0.0, -0.0
     special = SPECIAL if cw.zeros(1).device.info.subnormals else SPECIAL[~(abs(SPECIAL) < smallest)]
     # Each is alone in its batch, so that no neighbour sends it down the slow path.

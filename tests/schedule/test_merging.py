@@ -342,7 +342,7 @@ def test_by_the_real_costs_centred_rows_are_not_stored_for_their_transpose(merge
     x = normal(side, side)
     check(symmetric, x, most_kernels=2)
     totals, _ = cw.jit(partial(symmetric, cw), static=True).plan(cw.asarray(x)).entries
-    assert "600, 600" not in totals.result
+    assert f"{side}, {side}" not in totals.result
 
 
 def test_by_the_real_costs_interleaved_pieces_are_written_in_one_pass(merger):

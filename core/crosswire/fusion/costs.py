@@ -55,6 +55,8 @@ UNALIGNED_LOAD = 13
 """What a GPU's kernel of one op takes for a load from a row that it cannot read in vectors."""
 LONG_COLUMN, COLUMN_WALKS = 4096, 1.4
 """A GPU's kernel for rows streams longer columns, and that takes this many times as long."""
+UNCROWDED_INPUTS, CROWDED = 8, 1.6
+"""A GPU's kernel for a reduction of more inputs spills registers, and takes this much longer."""
 CACHED_BYTES = 1 << 20
 """An operand of up to this size stays in a cache, in whatever order it is read."""
 NEAR_ELEMENTS = 128
@@ -201,6 +203,8 @@ def unfused(program: LoopProgram, processor: Processor) -> float:
         nbytes += (walks - 1) * 2 * REREAD * max(moved.values())
         if walks > 1 and points(down[0].data.axes) > LONG_COLUMN and not processor.in_vectors:
             nbytes *= COLUMN_WALKS
+    if loops and not processor.in_vectors and _inputs_along(loops[0]) > UNCROWDED_INPUTS:
+        nbytes *= CROWDED
     if not (loops or processor.in_vectors) and (axes := program.common_axes):
         nbytes = max(nbytes, refetched(program, found, axes[-1]))
     # Those kernels stream their operands, and keep none in registers for several results.
@@ -228,6 +232,11 @@ def _unfused_work(term: Term, processor: Processor) -> float:
         case "scan" if processor.in_vectors and not _is_strided(term, term.args[0]):
             return own + SERIAL_SCAN
     return own if term.op in ("apply", "scan") else 0
+
+
+def _inputs_along(state: Term) -> int:
+    loads = [term for term in terms.walk([state]) if term.op == "load"]
+    return sum([state.data.axes[-1] in load.free for load in loads])
 
 
 def _is_unaligned(load: Term) -> bool:

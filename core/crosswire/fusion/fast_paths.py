@@ -14,14 +14,15 @@ from operator import and_
 from typing import Any
 
 from crosswire import lang
+from crosswire.fusion.costs import is_picked
 from crosswire.fusion.terms import Term
 from crosswire.kernels.libm import trigonometric
 from crosswire.lang import Value, cast, control, fma
 from crosswire.lang.values import primitive
 from crosswire.plugin import dtypes
 
-MOST_AT_ONCE = 8
-"""All the arguments stay in registers until the branch."""
+MOST_AT_ONCE, MOST_EARLY_LOADS = 8, 72
+"""Each argument stays in a register until the branch, and each load until its last use."""
 LEAST_ROOT = 2.0**-50
 
 Attempt = tuple[Any, Any]
@@ -72,24 +73,30 @@ def _has_one(term: Term) -> bool:
     return lang.target().has("approximate_rsqrt", dtypes.float32)
 
 
-def batches(found: list[Term], stage: Callable[[Term], Hashable]) -> dict[Term, list[Term]]:
+def batches(stages: dict[Term, Hashable]) -> dict[Term, list[Term]]:
     """For each term that has such a path, those that share its branch.
 
-    ``found`` has each term after its arguments. The terms of a batch are of one ``stage`` of the
+    ``stages`` has each term after its arguments. The terms of a batch are of one stage of the
     kernel, and none needs another.
     """
     rounds: dict[Term, int] = {}
     latest: dict[Hashable, list[Term]] = {}
     result = {}
-    for term in found:
+    for term, stage in stages.items():
         rounds[term] = max([rounds.get(arg, 0) for arg in term.args], default=0)
         if _has_one(term):
             rounds[term] += 1
-            if len(latest.setdefault(key := (stage(term), rounds[term]), [])) == MOST_AT_ONCE:
+            if len(latest.setdefault(key := (stage, rounds[term]), [])) == MOST_AT_ONCE:
                 latest[key] = []
             latest[key].append(term)
             result[term] = latest[key]
     return result
+
+
+def early_loads(stages: dict[Term, Hashable], stage: Hashable) -> list[Term]:
+    """The loads to make before a stage's first branch, as no compiler will move them past it."""
+    loads = [t for t, own in stages.items() if own == stage and t.op == "load" and not is_picked(t)]
+    return loads if len(loads) <= MOST_EARLY_LOADS else []
 
 
 def values(some: Sequence[Term], known: dict[Term, Any]) -> list[Any]:

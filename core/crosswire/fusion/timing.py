@@ -17,6 +17,8 @@ LINE_BYTES, LINE_OPERATIONS = 128, 4
 SHORT_RUN, GAPS = 1.4, 1.2
 """How much longer a GPU's memory takes where neighbouring work-items read under half a line or
 write a line at most, and where they leave gaps for later stores."""
+STRIDED = 1.8, 1.3
+"""The same, at the least, where each lane has a line of its own: on a GPU, and on a CPU."""
 TRIPS_IN_A_ROW = 8
 """The rest of a row that takes no more iterations is read while its line is still cached."""
 RECIPROCAL = 4
@@ -240,6 +242,7 @@ class _WorkItem:
     def resident(self) -> float:
         """How many like it a GPU holds at once."""
         live = len(self._accesses) + sum([len(each.data.total.parts) for each in self._states])
+        live += 2 * sum([term.op == "apply" and term.data == "divide" for term in self._terms])
         return self._processor.items * (0.75 if live < MOST_LIVE else 0.375)
 
     def moved(self, nbytes: dict[int, float]) -> float:
@@ -261,7 +264,8 @@ class _WorkItem:
     def _waste(self, access: _Access) -> float:
         (_, index, _, lane, stride, width), itemsize = access, self._itemsize(access)
         if stride and stride * itemsize > LINE_BYTES:
-            return max(1.3, costs.SECTOR_BYTES / 2 / (width * itemsize))
+            least = STRIDED[self._processor.in_vectors]
+            return max(least, costs.SECTOR_BYTES / 2 / (width * itemsize))
         if not self._processor.in_vectors:
             return self._waste_on_a_gpu(access)
         if not (lane in self._outer and lane in index.free):

@@ -14,7 +14,7 @@ from operator import and_
 from typing import Any
 
 from crosswire import lang
-from crosswire.fusion import fast_paths, programs, states, terms, timing
+from crosswire.fusion import costs, fast_paths, programs, states, terms, timing
 from crosswire.fusion.arguments import Arguments
 from crosswire.fusion.launches import Member
 from crosswire.fusion.programs import Store, loops_in
@@ -29,6 +29,8 @@ from crosswire.plugin.layout import NARROW_REACH, ceil_div
 
 LONGEST_CHAIN = 512
 """Iterations. A longer reduction is added up in blocks, which bounds its rounding error."""
+LONG_LAUNCHES = 5
+"""A kernel that takes as long as this many launches has little to gain by an early start."""
 
 Join = Callable[[Any, Any], Any]
 
@@ -60,12 +62,21 @@ def written(
             _Writer(members[start], processor, arguments, aligned).write(group)
 
     with builder.tracing():
+        if len(members) == 1 and _is_long_and_narrow(members[0].schedule, processor):
+            lang.start_late()
         # A boolean is converted where it is first asked for, which must be outside every branch.
         for operand in (x for member in members for x in member.operands if x.scalar):
             arguments.operand(operand)
         write(0, len(members))
     body = pruned(builder.body)
     return ir.Function("fused_loops", arguments.parameters, body, processor.group), arguments
+
+
+def _is_long_and_narrow(schedule: timing.Schedule, processor: Processor) -> bool:
+    """Whether its time depends on how evenly its few groups are dealt among a GPU's units."""
+    if processor.in_vectors or schedule.groups * schedule.group >= processor.items:
+        return False
+    return costs.arithmetic(schedule.program, processor) > LONG_LAUNCHES * processor.launch_us
 
 
 @lang.function
@@ -153,7 +164,8 @@ class _Writer:
         found = [term for term in depths if term.free <= self._bound]
         found.sort(key=lambda term: (term.height, depths[term]))
         runs = self._runs([(term.data, term.args[0]) for term in found if term.op == "load"])
-        batches = fast_paths.batches(found, lambda term: (term.height, depths[term]))
+        stages = {term: (term.height, depths[term]) for term in found}
+        batches = fast_paths.batches(stages)
 
         def compute(term: Term) -> None:
             if term.op == "choice":
@@ -164,6 +176,7 @@ class _Writer:
                 self._reduce([each for each in peers if each.data.axes == term.data.axes])
             elif batch := batches.get(term):
                 args = [arg for each in batch for arg in each.args]
+                args[:0] = fast_paths.early_loads(stages, stages[term])
                 compute_all(terms.walk(args, lambda term: term not in values, into_arms=False))
                 values.update(zip(batch, fast_paths.values(batch, values), strict=True))
             elif term.op == "load" and (run := runs.get((term.data, term.args[0]))):

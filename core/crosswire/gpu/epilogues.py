@@ -39,6 +39,8 @@ class Finishing(NamedTuple):
     loops: Nest | None
     form: Any
     position: Any = None
+    fetched: Any = None
+    """What `loaded` gave at this position, if that was called ahead of the store."""
 
     @property
     def dtype(self) -> DType:
@@ -65,7 +67,7 @@ class Finishing(NamedTuple):
 
     @lang.compile_time
     def store(self, values: Sequence[Any]) -> None:
-        pairs = zip(values, self.loaded(len(values)), strict=True)
+        pairs = zip(values, self.fetched or self.loaded(len(values)), strict=True)
         (self.out + self.position).store([self.result([x], others) for x, others in pairs])
 
     @lang.compile_time
@@ -115,6 +117,12 @@ def finishing(around: Neighbours, out: Operand, others: Sequence[Operand]) -> Fi
 def others_at(out: Pointer | Finishing, place: Any) -> list[Value]:
     """For a kernel that loads these early, and then stores `finished` to `plain`."""
     return (out + place).loaded()[0] if isinstance(out, Finishing) else []
+
+
+@lang.compile_time
+def ready(out: Pointer | Finishing, count: int) -> Pointer | Finishing:
+    """The same place, for a later store of so many values. An epilogue's loads are made now."""
+    return out._replace(fetched=out.loaded(count)) if isinstance(out, Finishing) else out
 
 
 @lang.compile_time

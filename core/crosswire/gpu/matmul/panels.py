@@ -1,6 +1,6 @@
 """How the tiled product reaches its operands, and moves them through shared memory.
 
-Every load of an operand goes through `read`, and every store through `write`.
+Every load of an operand goes through `read`.
 """
 
 import itertools
@@ -59,11 +59,6 @@ def read(x: Matrix, count: int, in_words: bool = False) -> Any:
     if in_words:
         return pointer.view(dtypes.uint32).load(count * x.data.dtype.itemsize // 4)
     return pointer.load(count)
-
-
-def write(x: Matrix, values: Any) -> None:
-    """Store the matrix's first element and its neighbours."""
-    (x.data + x.offset).store(values)
 
 
 class Panel:

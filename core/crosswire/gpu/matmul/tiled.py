@@ -15,9 +15,10 @@ from typing import Any
 
 from crosswire import gpu, lang
 from crosswire.gpu.common.nests import Nest, index_dtype, nest
+from crosswire.gpu.epilogues import ready
 from crosswire.gpu.matmul import thin
 from crosswire.gpu.matmul.panels import Matrix as Matrix
-from crosswire.gpu.matmul.panels import Panel, has_vectors, read, write
+from crosswire.gpu.matmul.panels import Panel, has_vectors, read
 from crosswire.gpu.matmul.tiles import PADDING, Tile, Tiling, quickest
 from crosswire.kernels.launches import Run
 from crosswire.lang import Value
@@ -246,6 +247,8 @@ def _finish(c: Matrix, places: Any, vectors: Any, alpha: Any, adds: bool, ends: 
     pending, share = list(zip(places, vectors, strict=True)), len(places) // 4
     for first in lang.unrolled(0, len(pending), share):
         results = [(place, result(place, sums)) for place, sums in pending[first : first + share]]
-        for place, values in results:
+        outs = [c.data + c.at(*place).offset for place, _ in results]
+        outs = outs if ends else [ready(out, len(vectors[0])) for out in outs]
+        for out, (place, values) in zip(outs, results, strict=True):
             if is_inside(*place):
-                write(c.at(*place), values)
+                out.store(values)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire.fusion import costs, terms, timing, writing
+from crosswire.fusion.costs import CACHED_BYTES
 from crosswire.fusion.launches import Member, planned
-from crosswire.fusion.timing import CACHED_BYTES
 from crosswire.lang import ir
 from crosswire.lang.signature import Operand as Given
 from crosswire.lang.signature import passed_as
