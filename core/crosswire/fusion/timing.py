@@ -17,8 +17,8 @@ LINE_BYTES, LINE_OPERATIONS = 128, 4
 SHORT_RUN, GAPS = 1.4, 1.2
 """How much longer a GPU's memory takes where neighbouring work-items read under half a line or
 write a line at most, and where they leave gaps for later stores."""
-STRIDED = 1.8, 1.3
-"""The same, at the least, where each lane has a line of its own: on a GPU, and on a CPU."""
+STRIDED = 1.3, 1.8
+"""The same, at the least, where each lane has a line of its own. The second is for a GPU's team."""
 TRIPS_IN_A_ROW = 8
 """The rest of a row that takes no more iterations is read while its line is still cached."""
 RECIPROCAL = 4
@@ -264,7 +264,7 @@ class _WorkItem:
     def _waste(self, access: _Access) -> float:
         (_, index, _, lane, stride, width), itemsize = access, self._itemsize(access)
         if stride and stride * itemsize > LINE_BYTES:
-            least = STRIDED[self._processor.in_vectors]
+            least = STRIDED[self._schedule.team > 1 and not self._processor.in_vectors]
             return max(least, costs.SECTOR_BYTES / 2 / (width * itemsize))
         if not self._processor.in_vectors:
             return self._waste_on_a_gpu(access)
