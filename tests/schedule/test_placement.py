@@ -92,6 +92,15 @@ def test_a_copy_overlaps_with_the_work_on_the_last_one(stranger):
     assert [cw.to_numpy(result)[0, 0] for result in results] == [-1, -2]
 
 
+def test_a_reduction_is_not_fused_with_a_sum_that_waits_for_another_device(host, stranger):
+    def totals(x):
+        return cw.sum(cw.sin(x) * x, axis=1)
+
+    here, there = (cw.ones((500, 500), device=device) for device in (host, stranger()))
+    plan = cw.jit(lambda a, b: totals(a) + totals(b).to_device(host)).plan(here, there)
+    assert plan.entries[-1].name == "add"
+
+
 def test_an_error_names_the_op_and_the_line_and_leaves_the_devices_usable(stranger):
     good, bad = (cw.asarray(np.eye(200), device=stranger()) for _ in range(2))
 

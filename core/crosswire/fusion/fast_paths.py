@@ -8,7 +8,7 @@ Quotients and roots are correctly rounded, except for dividends below 2^-102, wh
 underflows. Those quotients may be off by one unit in the last place.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, reduce
 from operator import and_
 from typing import Any
@@ -73,7 +73,7 @@ def _has_one(term: Term) -> bool:
     return lang.target().has("approximate_rsqrt", dtypes.float32)
 
 
-def batches(stages: dict[Term, Hashable]) -> dict[Term, list[Term]]:
+def batches(stages: Mapping[Term, Hashable]) -> dict[Term, list[Term]]:
     """For each term that has such a path, those that share its branch.
 
     ``stages`` has each term after its arguments. The terms of a batch are of one stage of the
@@ -93,7 +93,7 @@ def batches(stages: dict[Term, Hashable]) -> dict[Term, list[Term]]:
     return result
 
 
-def early_loads(stages: dict[Term, Hashable], stage: Hashable) -> list[Term]:
+def early_loads(stages: Mapping[Term, Hashable], stage: Hashable) -> list[Term]:
     """The loads to make before a stage's first branch, as no compiler will move them past it."""
     loads = [t for t, own in stages.items() if own == stage and t.op == "load" and not is_picked(t)]
     return loads if len(loads) <= MOST_EARLY_LOADS else []

@@ -20,6 +20,7 @@ from crosswire.runtime import discovery
 from crosswire.runtime.routing import resolve
 from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Ref, Scalar, processor_of
 from crosswire.schedule.passes import regions
+from crosswire.schedule.passes.overlap import awaited
 from crosswire.schedule.passes.regions import Member, Region
 from crosswire.schedule.passes.simplify import prune
 from crosswire.schedule.running import memory
@@ -114,7 +115,7 @@ class _Fuser:
         self._readers: defaultdict[Buffer, list[Region]] = defaultdict(list)
         """Of the buffers that are yet to be written. Some of the regions are no longer open."""
         self.fills: dict[Buffer, Scalar] = {}
-        self._last_writes = graph.last_writes()
+        self._last_writes, self._awaited = graph.last_writes(), awaited(graph)
         self._touches = Counter(chain.from_iterable([node.buffers for node in graph.nodes]))
         self._touches.update([result.buffer for result in graph.results])
         self._seen: set[Buffer] = set()
@@ -193,6 +194,9 @@ class _Fuser:
 
     def _may_add(self, region: Region, member: Member, in_place: bool) -> bool:
         if self._ends and not member.per_row and self._ends(region.shape, region.axis):
+            return False
+        awaits = self._awaited and region.axis is not None and self._awaited[member.node]
+        if awaits and awaits != self._awaited[region.members[-1].node]:
             return False
         if not region.admits(member, self._touches) or _is_quicker_apart(region, member):
             return False

@@ -4,11 +4,9 @@ The prologue is an ``rms_norm`` of the first input. It is taken before `fuse`, w
 to the sum before it. The epilogue is any elementwise kernel that is left after `fuse`.
 """
 
-import operator
 from collections import Counter, defaultdict
 from dataclasses import replace
-from functools import cached_property, lru_cache, reduce
-from itertools import count
+from functools import lru_cache
 from typing import Any
 
 from crosswire.ops.products import FUSED_PRODUCT
@@ -17,8 +15,9 @@ from crosswire.plugin.abilities import FusesProducts
 from crosswire.plugin.layout import restrided
 from crosswire.plugin.program import Builder
 from crosswire.runtime.dispatch import SIGNATURES_KEPT
-from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Operand, Ref, Scalar
+from crosswire.schedule.graph import Buffer, Compute, Graph, Node, Operand, Ref, Scalar
 from crosswire.schedule.passes.fuse import Fusability
+from crosswire.schedule.passes.overlap import awaited
 from crosswire.schedule.passes.simplify import prune
 
 THIN, SHALLOW = 4, 8
@@ -79,6 +78,7 @@ class _Uses:
 
     def __init__(self, graph: Graph) -> None:
         self._nodes, self._results = graph.nodes, {ref.buffer for ref in graph.results}
+        self._awaited = awaited(graph)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._writes = defaultdict[Buffer, list[int]](list)
         self._readers = defaultdict[Buffer, Counter[Node]](Counter)
@@ -97,21 +97,6 @@ class _Uses:
         """Whether its inputs stay as they are, up to and during a later node."""
         between = range(self._positions[node], self._positions[later] + 1)
         return not any(k in between for buffer in node.reads for k in self._writes[buffer])
-
-    @cached_property
-    def _awaited(self) -> dict[Node, int]:
-        """For each node, a bit for each result of another device that it depends on."""
-        of_node, of_buffer, copies = dict[Node, int](), dict[Buffer, int](), count()
-        for node in self._nodes:
-            computed = [of_buffer[buffer] for buffer in node.reads if buffer in of_buffer]
-            own = 1 << next(copies) if type(node) is Copy and computed else 0
-            of_node[node] = reduce(operator.or_, computed, own)
-            of_buffer.update(dict.fromkeys(node.writes, of_node[node]))
-        return of_node
-
-    def _overlaps_another_device(self, product: Node, reader: Node) -> bool:
-        """Whether it could run while another device computes something that its reader needs."""
-        return self._awaited[product] != self._awaited[reader]
 
     def only_reader(self, product: Compute) -> Compute | None:
         (out,) = product.outputs
@@ -146,7 +131,7 @@ class _Uses:
         program, (sums,), (out, *more) = reader.call.program, product.outputs, reader.outputs
         if program is None or program.reduces or program.counts or more:
             return None
-        if self._overlaps_another_device(product, reader):
+        if self._awaited[product] != self._awaited[reader]:
             return None
         is_new = out.covers and out.spec.contiguous and out.buffer not in reader.reads
         parts = 2 if 2 * out.spec.size == sums.spec.size else 1

@@ -4,11 +4,12 @@ A merged kernel runs in the place of the last node whose output it stores. So no
 it reads in between, and nothing may use what it writes.
 """
 
+import operator
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, reduce
 
 from crosswire.fusion import costs, schedules, terms
 from crosswire.fusion.programs import LoopProgram
@@ -22,6 +23,7 @@ from crosswire.schedule.passes.merging import inlining
 from crosswire.schedule.passes.merging.definitions import definition
 from crosswire.schedule.passes.merging.inlining import Inlined, Output
 from crosswire.schedule.passes.merging.pieces import Pieces, pieces_of
+from crosswire.schedule.passes.overlap import awaited
 from crosswire.schedule.passes.simplify import prune
 
 MOST_OPERANDS = 48
@@ -100,7 +102,7 @@ class Kernels:
             buffer: [k for k in reads if graph.nodes[k] not in self._taken]
             for buffer, reads in self._reads.items()
         }
-        self._results = {result.buffer for result in graph.results}
+        self._results, self._awaited = {result.buffer for result in graph.results}, awaited(graph)
 
     def _pieces(self, buffer: Buffer) -> Pieces | None:
         writers = [self._graph.nodes[k] for k in self._writes[buffer]]
@@ -189,7 +191,14 @@ class Kernels:
                 return None
         if len({node.device for node in found.nodes}) > 1 or not _checks_every_index(found):
             return None
+        if self._awaited and self._delays_a_reduction(found.nodes):
+            return None
         return Candidate(outputs, temporaries, found, place.position)
+
+    def _delays_a_reduction(self, nodes: Sequence[Compute]) -> bool:
+        most = reduce(operator.or_, [self._awaited[node] for node in nodes])
+        early = [definition(node.call) for node in nodes if self._awaited[node] != most]
+        return any(each and each.along.size > 1 for each in early)
 
     def graph(self) -> Graph:
         nodes = {k: node for k, node in enumerate(self._graph.nodes) if node not in self._taken}
