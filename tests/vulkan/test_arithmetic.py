@@ -111,6 +111,14 @@ def test_a_driver_without_fma_gets_it_in_software(card, dtype):
     assert_within(4, cw.to_numpy(cw.log(x)), np.log(host.astype(np.longdouble)))
 
 
+def test_the_largest_and_smallest_floats_have_exact_roots():
+    info = np.finfo(np.float32)
+    ends = np.array([info.max, info.smallest_normal, 2.0**-60], np.float32).view(np.int32)
+    host = (ends[:, None] + np.arange(500, dtype=np.int32) * [[-1], [1], [-1]]).astype(np.int32)
+    host = host.view(np.float32)
+    assert np.array_equal(cw.to_numpy(cw.sqrt(cw.asarray(host))), np.sqrt(host))
+
+
 def inverted(x, out):
     k = lang.group_id() * 64 + lang.local_id()
     out[k] = lang.approximate_reciprocal(x[k])

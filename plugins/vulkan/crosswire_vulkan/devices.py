@@ -18,7 +18,7 @@ Facts = dict[str, Any]
 """A device's properties, limits and features under Vulkan's own names, and its ``extensions``."""
 
 PREFERENCE = -3
-"""Below `opencl`, until the two have been compared on a GPU."""
+"""Below `opencl`, which is the faster of the two on an H200, and keeps subnormal numbers."""
 MODEST_GROUP = 256
 """For a driver that may give a kernel with many registers less than the device's largest group."""
 INTEGRATED, DISCRETE, SOFTWARE = 1, 2, 4

@@ -73,7 +73,7 @@ def abilities(queue: Queue, build: Callable[[Source], Function]) -> Abilities:
     trusting, passed = replace(known, native=frozenset(hoped)), set[str]()
     for dtype in (float32, float64)[: 1 + known.has("shaderFloat64")]:
         passed |= _exact_ops(dtype, partial(run, _computed, trusting))
-    if known.has("shaderFloat16"):
+    if known.has("shaderFloat16", "shaderInt16"):
         with np.errstate(over="ignore"):
             right = _HALVES.astype(float16)
         halves, floats = np.concatenate([right, np.zeros_like(right)]), np.tile(_HALVES, 3)

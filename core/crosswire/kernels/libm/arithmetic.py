@@ -62,6 +62,11 @@ def _root(x: Value) -> Any:
 
 
 def square_root(x: Value) -> Any:
+    if x.dtype == float32:  # Only a small number needs scaling, which costs less than a branch.
+        is_small = x < 1 / USUAL
+        root = _root(where(is_small, x * 2.0**80, x))
+        special = where(x < 0, math.nan, x * 1)
+        return where((x > 0) & (x < math.inf), where(is_small, root * 2.0**-40, root), special)
     if _is_usual(x):
         return _root(x)
     size, exponent = split(x)

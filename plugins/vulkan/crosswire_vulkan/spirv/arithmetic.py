@@ -132,7 +132,7 @@ class Arithmetic:
         return self.apply("approximate_divide", dtype, given, self._constant(1, dtype), x)
 
     def _from_float16(self, dtype: DType, given: DType, bits: str) -> str:
-        half = self._emit("CompositeExtract", "%f16", self._emit("Bitcast", "%f16x2", bits), 0)
+        half = self._emit("Bitcast", "%f16", self._emit("UConvert", "%u16", bits))
         return self._emit("FConvert", "%f32", half, decoration="NoContraction")
 
     def _to_float16(self, dtype: DType, given: DType, x: str) -> str:
