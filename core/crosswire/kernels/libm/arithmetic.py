@@ -75,10 +75,15 @@ def square_root(x: Value) -> Any:
 
 
 def rsqrt(x: Value) -> Any:
+    if x.dtype == float32:
+        is_small = x < 1 / USUAL
+        rough = primitive("approximate_rsqrt", where(is_small, x * 2.0**80, x))
+        special = where(x == 0, copysign(math.inf, x), math.nan)
+        return where(x > 0, where(is_small, rough * 2.0**40, rough), special)
     if _is_usual(x):
         rough = primitive("approximate_rsqrt", x.astype(float32)).astype(x.dtype)
         error = fma(-x * rough, rough, 1)
-        return fma(error * rough, 0.5 if x.dtype == float32 else fma(error, 0.375, 0.5), rough)
+        return fma(error * rough, fma(error, 0.375, 0.5), rough)
     return 1 / sqrt(x)
 
 

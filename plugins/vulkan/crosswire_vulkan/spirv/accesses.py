@@ -163,7 +163,7 @@ class Accesses:
         index = self._emit("ShiftRightArithmetic", U32, offset, shift)
         # This changes no index. Without it, NVIDIA's compiler joins the shift to each constant
         # that follows, and then masks every address anew, as it cannot see that they are aligned.
-        if nbytes == VECTOR_BYTES and whole:
+        if nbytes == VECTOR_BYTES:
             index = self._emit("GLSL.SMax", U32, index, self._constant(-self._shared_bytes))
         index = self.number(Place("shared", index, whole))
         return self._emit("AccessChain", module.pointer("Workgroup", kind), name, *path, index)
