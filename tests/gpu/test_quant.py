@@ -17,6 +17,12 @@ slow = pytest.mark.slow
 on_one_model = pytest.mark.parametrize("gpu_model", ["wide"], indirect=True)
 
 
+@pytest.fixture(autouse=True)
+def _without_tensor_cores(monkeypatch):
+    """Those are tested in test_fragments.py, and would take these kernels' place on a card."""
+    monkeypatch.setattr("crosswire.gpu.quant.FEW_BESIDE_FRAGMENTS", np.inf)
+
+
 def weights(format, rows, cols):
     blocks = cw.quant.random_blocks(format, (rows, cols))
     exact = gguf.dequantize(blocks.reshape(rows, -1), gguf.GGMLQuantizationType[format])
