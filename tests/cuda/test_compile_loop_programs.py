@@ -3,6 +3,7 @@
 import pytest
 
 import crosswire as cw
+from crosswire.gpu import compiling
 from crosswire.schedule.static import call
 
 
@@ -31,6 +32,16 @@ def test_a_loop_program_compiles(blank, kernels):
         return cw.argmin(cw.sum((points[:, None] - centres) ** 2, axis=2), axis=1)
 
     assert kernels(nearest, blank((100_000, 8)), blank((64, 8))) == ["loops across"]
+
+
+@pytest.mark.parametrize(("points", "is_early"), [(8192, False), (4_000_000, True)])
+def test_a_long_kernel_starts_early_only_if_it_fills_the_card(
+    blank, kernels, monkeypatch, points, is_early
+):
+    sources, loaded = [], compiling.loaded
+    monkeypatch.setattr(compiling, "loaded", lambda d, s: sources.append(s) or loaded(d, s))
+    kernels(lambda x, y: cw.sum(cw.exp(x[:, None] * y), axis=1), blank((points,)), blank((9001,)))
+    assert ("griddepcontrol" in sources[-1].text) == is_early
 
 
 def test_bundles_compile(blank, kernels):

@@ -68,8 +68,8 @@ def written(
         for operand in (x for member in members for x in member.operands if x.scalar):
             arguments.operand(operand)
         write(0, len(members))
-    body = pruned(builder.body)
-    return ir.Function("fused_loops", arguments.parameters, body, processor.group), arguments
+    facts = arguments.parameters, pruned(builder.body), processor.group
+    return ir.Function("fused_loops", *facts, starts_early=builder.starts_early), arguments
 
 
 def _is_long_and_narrow(schedule: timing.Schedule, processor: Processor) -> bool:
