@@ -87,6 +87,10 @@ def _uniform(f: _Words, dtype: DType) -> int:
     return f.scaled(f.high(f.word(), bits), 2.0**-bits, dtypes.widened(dtype))
 
 
+def _exponential(f: _Words, dtype: DType) -> int:
+    return f("negative", f("log", f.by("maximum", _uniform(f, dtype), finfo(dtype).eps / 4)))
+
+
 def _normal(f: _Words, dtype: DType) -> int:
     """Box and Muller's transform, with the radius and the angle from two parts of one word.
 
@@ -236,6 +240,11 @@ class Generator:
             state = self._state
             self._state = (state + words * GAMMA) % 2**64
         return state
+
+
+def exponential(rng: Generator, spec: Spec) -> Array:
+    """Floats from the standard exponential distribution, all above 0."""
+    return rng._draw(_exponential, spec)
 
 
 def below(rng: Generator, counts: Array, shape: Shape) -> Array:

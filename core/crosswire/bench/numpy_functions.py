@@ -108,7 +108,7 @@ _RECIPES: dict[str, Recipe] = {
     "pad": lambda i: (i.x, 2, "mean"),
     # Selecting and writing.
     "argwhere": lambda i: (i.x > 0,),
-    "choose": lambda i: (i.whole % 2, [i.x, i.y]),
+    "choose": lambda i: (i.whole % 2, np.stack([i.x, i.y])),
     "compress": lambda i: (i.row > 0, i.x, {"axis": 0}),
     "extract": lambda i: (i.x > 0, i.x),
     "select": lambda i: ([i.x > 1, i.x < 0], [i.x, i.y]),
@@ -142,7 +142,7 @@ _RECIPES: dict[str, Recipe] = {
     "random.triangular random.noncentral_f": lambda i: (1.0, 2.0, 4.0, i.shape),
     "random.binomial random.negative_binomial": lambda i: (100, 0.3, i.shape),
     "random.hypergeometric": lambda i: (50, 70, 40, i.shape),
-    "random.dirichlet": lambda i: ([1.0, 2.0, 3.0, 4.0], i.side**2 // 4),
+    "random.dirichlet": lambda i: (np.arange(1.0, 5), i.side**2 // 4),
     "random.multinomial": lambda i: (100, [0.1, 0.2, 0.3, 0.4], i.side**2 // 4),
     "random.multivariate_hypergeometric": lambda i: ([10, 20, 30, 40], 50, i.side**2 // 4),
     "random.multivariate_normal": lambda i: ([0.0] * 4, np.eye(4).tolist(), i.side**2 // 4),

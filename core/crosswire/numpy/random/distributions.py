@@ -9,7 +9,7 @@ from typing import Any
 
 import crosswire as cw
 from crosswire import random
-from crosswire.numpy.arguments import cast, require
+from crosswire.numpy.arguments import cast, is_number, require
 from crosswire.numpy.fusing import FUSED_FROM
 from crosswire.numpy.random import rejection
 from crosswire.numpy.random.draws import (
@@ -38,6 +38,8 @@ def _batch(size: Any) -> tuple[int, ...]:
 
 def _noncentral(d: Draws, df: Any, nonc: Any) -> Array:
     """A chi-square whose degrees of freedom gain twice a Poisson count."""
+    if is_number(df) and df >= 1:  # One degree can take all of the shift.
+        return 2 * d.gamma((df - 1) / 2) + cw.square(d.normal() + nonc**0.5)
     mean = d.array(nonc / 2)
     extra = d.poisson(cw.where(mean < 9e18, mean, 0))
     return 2 * d.gamma(df / 2 + cw.where(mean < 9e18, cast(extra, d.dtype), mean))

@@ -12,8 +12,8 @@ from crosswire.numpy import arguments
 from crosswire.numpy.arguments import computed, first_array, is_number, require
 from crosswire.numpy.random import rejection
 from crosswire.ops import checks
-from crosswire.plugin import dtypes
-from crosswire.random import Generator
+from crosswire.plugin import Spec, dtypes
+from crosswire.random import Generator, exponential
 from crosswire.runtime import selection
 from crosswire.runtime.array import Array
 
@@ -85,7 +85,7 @@ class Draws:
         return Generator.standard_normal(self._source, self.shape, self.dtype, device=self.device)
 
     def exponential(self) -> Array:
-        return -cw.log(self.inside())
+        return exponential(self._source, Spec(self.device, self.dtype, self.shape))
 
     def words(self) -> Array:
         """Of 64 random bits each."""

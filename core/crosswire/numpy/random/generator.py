@@ -62,7 +62,9 @@ class Generator(Distributions):
         self, size: Any = None, dtype: Any = float, method: str = "zig", out: Any = None
     ) -> Array:
         """Both of NumPy's methods draw from the same distribution, and are one here."""
-        return self._filled(_in_dtype(lambda size: self.exponential(1.0, size)), size, dtype, out)
+        return self._filled(
+            _in_dtype(lambda size: Draws(self, size).exponential()), size, dtype, out
+        )
 
     def standard_gamma(
         self, shape: Any, size: Any = None, dtype: Any = float, out: Any = None

@@ -1,6 +1,7 @@
 """NumPy's functions that cut arrays up, and that copy them with elements added or left out."""
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -22,12 +23,15 @@ from crosswire.numpy.arguments import (
 )
 from crosswire.numpy.routines.joining import concatenate
 from crosswire.ops import checks
-from crosswire.runtime.array import Array
+from crosswire.plugin import Shape, Spec
+from crosswire.runtime.array import Abstract, Array
+
+FEW_SECTIONS = 64
+"""The views of a split into at most so many are remembered."""
 
 
-def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    length, axis = ary.shape[axis], checks.one_axis(axis, ary.ndim)
-    cuts = checks.plain(indices_or_sections)
+def _keys(shape: Shape, cuts: Any, axis: int) -> list[Any]:
+    length, axis = shape[axis], checks.one_axis(axis, len(shape))
     if isinstance(cuts, tuple | range):
         borders = [0, *cuts, length]
     elif (count := int(cuts)) > 0:
@@ -35,13 +39,30 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
         borders = [i * each + min(i, extra) for i in range(count + 1)]
     else:
         raise ValueError(f"an array cannot be split into {count} sections")
-    before = (slice(None),) * axis
-    return [ary[(*before, slice(*ends)) if axis else slice(*ends)] for ends in pairwise(borders)]
+    return [along(axis, slice(*ends)) for ends in pairwise(borders)]
+
+
+@lru_cache(maxsize=256)
+def _sections(spec: Spec, count: int, axis: int) -> list[tuple[Spec, int]]:
+    """The spec of each part, and the elements before it."""
+    parts = [Abstract(spec)[key] for key in _keys(spec.shape, count, axis)]
+    return [(part._spec, part._offset) for part in parts]
+
+
+def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    cuts = indices_or_sections
+    if type(cuts) is int and type(axis) is int and cuts <= FEW_SECTIONS and type(ary) is Array:
+        return [ary._seen_as(*part) for part in _sections(ary._spec, cuts, axis)]
+    return [ary[key] for key in _keys(ary.shape, checks.plain(cuts), axis)]
 
 
 def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    cuts = checks.plain(indices_or_sections)
-    if not isinstance(cuts, tuple | range) and ary.shape[axis] % cuts:
+    cuts = (
+        indices_or_sections
+        if type(indices_or_sections) is int
+        else checks.plain(indices_or_sections)
+    )
+    if not isinstance(cuts, (tuple, range)) and ary.shape[axis] % cuts:
         raise ValueError(f"a length of {ary.shape[axis]} does not split into {cuts} equal sections")
     return array_split(ary, cuts, axis)
 

@@ -1,5 +1,6 @@
 """NumPy's views by strides, and its questions about shared memory. No copy could serve these."""
 
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,8 +10,8 @@ from crosswire.errors import UnsupportedError
 from crosswire.interop import exporting
 from crosswire.numpy.arguments import Function, Lacking, named
 from crosswire.ops import checks
-from crosswire.plugin import HostArray, Spec
-from crosswire.runtime.array import Abstract, Array, byte_range, may_overlap
+from crosswire.plugin import HostArray, Shape, Spec
+from crosswire.runtime.array import Array, may_overlap
 
 _SOMEWHERE = 1 << 12
 """Any address but the null pointer, in whose place NumPy would allocate."""
@@ -71,22 +72,30 @@ def sliding_window_view(
     return view
 
 
+@lru_cache(maxsize=256)
+def _strided(x: Spec, shape: Shape | None, strides: Shape | None) -> Spec:
+    lengths, steps = x.shape if shape is None else shape, None if x.contiguous else x.strides
+    if strides is not None:
+        if any(step % x.itemsize for step in strides):
+            raise UnsupportedError(f"strides {strides} are not whole elements of {x.dtype}")
+        steps = tuple([step // x.itemsize for step in strides])
+    if min(lengths, default=0) < 0 or (steps is not None and len(steps) != len(lengths)):
+        raise ValueError(f"shape {lengths} and strides {strides} describe no array")
+    return Spec(x.device, x.dtype, lengths, steps)
+
+
 def as_strided(
     x: Array, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
 ) -> Array:
     """It raises `UnsupportedError`, which is no fallback: NumPy would read out of bounds."""
-    lengths = x.shape if shape is None else checks.as_shape(shape)
-    steps = x._spec.strides if not x._spec.contiguous else None
-    if strides is not None:
-        if any(step % x.itemsize for step in checks.as_shape(strides)):
-            raise UnsupportedError(f"strides {strides} are not whole elements of {x.dtype}")
-        steps = tuple([step // x.itemsize for step in checks.as_shape(strides)])
-    if min(lengths, default=0) < 0 or (steps is not None and len(steps) != len(lengths)):
-        raise ValueError(f"shape {lengths} and strides {strides} describe no array")
-    spec = Spec(x._spec.device, x.dtype, lengths, steps)
-    low, high = byte_range(Abstract(spec), x._offset * x.itemsize)
+    if not (type(shape) is type(strides) is tuple and {*map(type, shape + strides)} == {int}):
+        shape, strides = (None if v is None else checks.as_shape(v) for v in (shape, strides))
+    spec = _strided(x._spec, shape, strides)
+    low, high = x._offset + spec.extent[0], (x._offset + spec.extent[1] + 1) * spec.itemsize
     if spec.size and (low < 0 or high > x._root.nbytes):
-        raise UnsupportedError(f"shape {lengths} with strides {strides} leaves the array's memory")
+        raise UnsupportedError(
+            f"shape {spec.shape} with strides {strides} leaves the array's memory"
+        )
     view = x._seen_as(spec)
     if not (writeable or spec.repeats):
         view.flags.writeable = False

@@ -9,7 +9,7 @@ from crosswire.numpy.arguments import Lacking, cast, held, named, require
 from crosswire.numpy.fusing import fused, kernel
 from crosswire.plugin import Call, Device, Op, Spec, dtypes
 from crosswire.runtime.array import Array
-from crosswire.runtime.dispatch import active, apply
+from crosswire.runtime.dispatch import EAGER, active, apply
 
 LEAF = 32
 """The rows that a kernel solves at once, for several right sides."""
@@ -85,9 +85,14 @@ def solved(matrix: Array, b: Array, lower: bool, unit: bool) -> Array:
     return apply(_SOLVE, matrix, b, lower=lower, unit=unit)
 
 
-@fused
 def _has_zero_pivot(a: Array) -> Array:
     return cw.any(cw.linalg.diagonal(a) == 0)
+
+
+@fused
+def _is_regular(a: Array, b: Array) -> Array:
+    """Both checks at once, so that the usual call waits only once."""
+    return cw.all(cw.isfinite(a)) & cw.all(cw.isfinite(b)) & cw.all(cw.linalg.diagonal(a) != 0)
 
 
 def transposed(a: Array, trans: Any) -> tuple[Array, bool]:
@@ -110,12 +115,13 @@ def solve_triangular(
     matrix, is_flipped = transposed(a, trans)
     # The checks come last, so that a GPU is solving while the host prepares them.
     x = solved(matrix, b, bool(lower) != is_flipped, bool(unit_diagonal))
-    is_singular = _has_zero_pivot(a) if b.size and not unit_diagonal else None
+    if check_finite and b.size and active() is EAGER and _is_regular(a, b):
+        return x
     if check_finite:
         _require_finite(a, b)
-    if is_singular is not None:
+    if b.size and not unit_diagonal:
         active().raise_if(
-            is_singular, lambda: cw.LinAlgError("the diagonal of the matrix has a zero")
+            _has_zero_pivot(a), lambda: cw.LinAlgError("the diagonal of the matrix has a zero")
         )
     return x
 
