@@ -85,6 +85,12 @@ def _attention_cases(full: bool) -> Iterator[Case]:
     yield _attention(
         _PROMPTS[0], float32, False, mask=Sample(float32, (heads, tokens, keys), added)
     )
+    yield _attention(
+        _PROMPTS[0], float32, False, mask=Sample(bool_, (keys,), "rng.random(shape) < 0.5")
+    )
+    yield _attention(
+        _PROMPTS[0], float32, mask=Sample(float32, (tokens, keys), layout="transposed")
+    )
     yield _attention(_ODD[0], float64, v=Sample(float64, (2, 9, 7)))
     whole = _attention(_PROMPTS[1], float32)
     cuts = ((0, 1), (1, 64), (64, 128), (128, 130))

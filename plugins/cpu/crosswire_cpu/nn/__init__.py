@@ -3,11 +3,13 @@
 Attention has rows in the lanes for a prompt, and cuts the keys into parts for a few tokens.
 """
 
+from typing import Literal
+
 import numpy as np
 
 from crosswire.kernels import windows
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
-from crosswire.plugin.layout import ceil_div, next_power_of_two
+from crosswire.plugin.layout import broadcast_strides, ceil_div, next_power_of_two
 from crosswire_cpu.common import written
 from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Workspace, native_kernel, operands
@@ -39,10 +41,19 @@ def kernel(call: Call) -> Answer:
         together = ceil_div(rows, ceil_div(rows, ROWS_AT_ONCE))
     else:
         together = lanes * min(next_power_of_two(ceil_div(rows, lanes)), SUMS // ROWS_AT_ONCE)
-    form = Form(real, *widths, together, bool(masks))
+    form = Form(
+        real, *widths, together, _layout(masks[0], q.shape[1] > k.shape[1]) if masks else ""
+    )
     sets = k.shape[0] * k.shape[1] * ceil_div(rows, together)
     cost = k.shape[2] * together * sum(widths) / lanes * target.VECTOR_NS
     return (_few_rows if few else _many_rows)(call, form, sets, cost)
+
+
+def _layout(mask: Spec, is_grouped: bool) -> Literal["by key", "contiguous", "strided"]:
+    _, heads, tokens, keys = broadcast_strides(mask, mask.shape)
+    if not (tokens or (heads and is_grouped)):
+        return "by key"
+    return "contiguous" if keys == 1 else "strided"
 
 
 def _sliding(call: Call) -> Answer:

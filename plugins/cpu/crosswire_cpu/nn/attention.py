@@ -7,7 +7,7 @@ query head. Those that share a head of keys are counted token by token.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import int32, int64
@@ -30,7 +30,8 @@ class Form(NamedTuple):
     v_width: int
     rows: int
     """In one work item."""
-    masked: bool
+    mask: Literal["", "by key", "contiguous", "strided"]
+    """Whether a work item's rows have one mask, or else how each row's lies along the keys."""
 
     @property
     def lanes(self) -> int:

@@ -49,7 +49,7 @@ def many_rows(
         row = head.row(i)
         sources[i], targets[i] = head.offset(0, row), head.output(row) * form.v_width
         seen[i] = head.seen(row)
-        if form.masked:
+        if form.mask:
             masks[i] = head.offset(4, row)
     with code.loop(0, rows, lanes) as at, code.loop(0, form.width, lanes) as d:
         square = [piece(code, form, q + sources[at + i], form.width, d) for i in range(lanes)]
@@ -68,22 +68,35 @@ def many_rows(
             with code.loop(0, padded(width), lanes) as d:
                 (lines + key * padded(width) + d).store(piece(code, form, line, width, d))
 
+    def masked(score: Value, entry: Value) -> Value:
+        return where(entry != 0, score, -math.inf) if mask.dtype == bool_ else score + entry
+
+    def mask_rows(at: Value, first: Value, count: Value) -> None:
+        """Squares of the mask are transposed in registers, as a gather takes much longer."""
+        step = 1 if form.mask == "contiguous" else head.stride(4, 3)
+        with code.loop(0, count, lanes) as key:
+            left = code.counting(lanes, int32) < count - key
+            starts = [mask + (masks[at + i] + (first + key) * step) for i in range(lanes)]
+            square = [start.load(lanes, left, step).to(form.real) for start in starts]
+            for i, entries in enumerate(transposed(square)):
+                place = scores + (key + i) * rows + at
+                place.store(masked(place.load(lanes), entries))
+
     with blocks(code, 0, seen[rows - 1].to(int64)) as (first, count):
         widen(1, k, form.width, first, count)
         _products(code, form, lines, (padded(form.width), 1), count, form.width, queries, scores)
         with code.loop(0, rows, lanes) as at:
+            if form.mask in ("contiguous", "strided"):
+                mask_rows(at, first, count)
             before, visible = (peaks + at).load(lanes), (seen + at).load(lanes)
             peak, total = Variable(before), Variable(zeros)
             with code.loop(0, count) as key:
                 place = scores + key * rows + at
-                score, shown = place.load(lanes), visible > first + key
-                if form.masked:
-                    offsets = (masks + at).load(lanes) + (first + key) * head.stride(4, 3)
-                    if mask.dtype == bool_:
-                        shown &= (mask + offsets).gather()
-                    else:
-                        score += (mask + offsets).gather()
-                score = where(shown, score, -math.inf)
+                score = place.load(lanes)
+                if form.mask == "by key":
+                    entry = mask[masks[0] + (first + key) * head.stride(4, 3)]
+                    score = masked(score, entry.to(form.real).splat(lanes))
+                score = where(visible > first + key, score, -math.inf)
                 place.store(score)
                 peak.value = greater(peak.value, score)
             with code.loop(0, count) as key:
