@@ -22,7 +22,7 @@ SENTENCES = [
 ]
 
 
-def main(device: str | None = None, question: str = "How do I fix a flat tyre?") -> str:
+def main(device: str | None = None, question: str = "Which world is the biggest?") -> str:
     session = InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), device)
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     tokenizer.enable_padding()

@@ -62,7 +62,7 @@ def test_a_model_gives_onnxruntimes_results(agree, where, name):
 @pytest.mark.slow
 def test_the_search_finds_the_answer(where):
     with cw.fallback("error"):
-        assert "puncture" in SEARCH["main"](str(where))
+        assert "Jupiter" in SEARCH["main"](str(where))
 
 
 @pytest.mark.slow

@@ -115,3 +115,11 @@ def test_constants_fold_and_repeated_and_unused_work_goes_even_without_fusion(mo
     options = SessionOptions(GraphOptimizationLevel.ORT_DISABLE_ALL)
     session = agree(made, feeds, session=InferenceSession(made, "cpu", sess_options=options))
     assert operators(session, feeds) == ["Div", "Erf", "Add", "Mul", "Mul", "Sum"]
+
+
+def test_linear_layers_on_one_input_become_one_product(model, agree, normal):
+    text = """g (float[2, 3, 8] x) => (float[] q, float[] k, float[] v, float[] p) {
+        a = MatMul(x, wq)  q = Add(bq, a)  k = MatMul(x, wk)  p = MatMul(x, wv)  v = Add(p, bv) }"""
+    weights = {"wq": normal(8, 4), "wk": normal(8, 5), "wv": normal(8, 6)}
+    made, feeds = model(text, bq=normal(4), bv=normal(6), **weights), {"x": normal(2, 3, 8)}
+    assert operators(agree(made, feeds), feeds) == ["MatMul", "Add", "Split", "Add"]

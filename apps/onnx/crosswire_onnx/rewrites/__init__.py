@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from crosswire_onnx.graph import Constants, Graph
-from crosswire_onnx.rewrites import cleanup, fusions, weights
+from crosswire_onnx.rewrites import cleanup, fusions, siblings, weights
 from crosswire_onnx.rewrites.patterns import Rule, applied
 
 RULES: Sequence[Rule] = (*fusions.RULES, *weights.RULES)
@@ -25,4 +25,4 @@ def _fused(graph: Graph, constants: Constants, rules: Sequence[Rule]) -> Graph:
     graph = replace(graph, nodes=nodes)
     for rule in rules:
         graph = applied(rule, graph, constants)
-    return cleanup.simplified(graph, constants) if rules else graph
+    return cleanup.simplified(siblings.joined(graph, constants), constants) if rules else graph
