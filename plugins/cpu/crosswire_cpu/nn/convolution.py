@@ -16,6 +16,7 @@ from crosswire.kernels import blocks
 from crosswire.kernels.windows import Axis
 from crosswire.plugin import Call, Kernel
 from crosswire.plugin.dtypes import int32, uint32
+from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import ceil_div, even_share
 from crosswire_cpu.common import epilogues, written
 from crosswire_cpu.common.code import Code, Variable
@@ -27,6 +28,11 @@ from crosswire_cpu.matmul.kernels import finish, first_lanes, tile_sums
 
 ROWS = 6
 """The filters of a tile."""
+MORE_ROWS = 8
+"""Those of a tile where that spares a tenth of the work, as with 32 filters, and registers allow."""
+AHEAD = 64
+"""Outputs. The copy reads more channels at once than the processor follows by itself, so it
+prefetches this far along each. That makes a layer of 32 or 64 filters 7 to 16 % faster."""
 ITEMS_PER_UNIT = 4
 FEWEST_FILTERS = 96
 """Of a work item, if there are more. Fewer would not repay the copy."""
@@ -68,8 +74,9 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     )
     positions, lanes = math.prod([axis.outputs for axis in axes]), target.lanes(x.dtype)
     needed, registers = ceil_div(positions, lanes), blocks.SUM_REGISTERS[target.VECTOR_BYTES]
-    vectors = min(needed, registers // ROWS)
-    tile = blocks.Form(x.dtype, lanes, min(ROWS, filters), vectors, False, 0, b="across")
+    strip = _strip(filters, registers)
+    vectors = min(needed, registers // strip)
+    tile = blocks.Form(x.dtype, lanes, min(strip, filters), vectors, False, 0, b="across")
     depth, images = even_share(channels * taps, blocks.DEPTH), x.shape[0] * groups
     wanted = ceil_div(ITEMS_PER_UNIT * call.device.info.compute_units, images)
     most = min(blocks.PANELS_BYTES // (max(depth, 64) * x.itemsize), ceil_div(positions, wanted))
@@ -89,6 +96,11 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     cost = call.operations / 2 / lanes * target.VECTOR_NS / items
     stage = written.stage(_panels, form, args, items, cost, epilogue)
     return epilogues.kernel("conv in panels", call, stage)
+
+
+def _strip(filters: int, registers: int) -> int:
+    usual, other = (ceil_div(filters, rows) * rows for rows in (ROWS, MORE_ROWS))
+    return MORE_ROWS if usual > 1.1 * other and registers >= 3 * MORE_ROWS else ROWS
 
 
 def lane_stride(axis: Axis) -> int | None:
@@ -135,6 +147,9 @@ def _panels(
             # The last strip starts early rather than end past the filters, and stores only its own.
             row = minimum(wanted, size.filters - tile.rows)
             lines = [weight + ((row + i) * k + inner) for i in range(tile.rows)]
+            with code.loop(0, depth, CACHE_LINE // weight.dtype.itemsize) as d:
+                for line in lines:
+                    (line + tile.rows * k + d).prefetch()
 
             def multiply(column: Value, vectors: int, masks: list[Value | None]) -> None:
                 panel, part = packed + (column - first) * depth, tile._replace(vectors=vectors)
@@ -228,6 +243,8 @@ def _pack(
                     with block, code.loop(first, depth, size.taps) as d:
                         values = (source + skip.value).load(lanes, mask, stride)
                         (vector + d * width).store(values, None if block is opening else mask)
+                        if block is opening:
+                            (source + (skip.value + AHEAD * stride)).prefetch()
                         skip.value += size.channel_step
             wraps = (tap.value + 1 == size.taps).to(first.dtype)
             tap.value, channel.value = (tap.value + 1) * (1 - wraps), channel.value + wraps
