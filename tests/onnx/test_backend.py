@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from onnx.backend.test.runner import Runner
 
 import crosswire as cw
@@ -98,13 +98,14 @@ def test_each_case_passes_when_it_is_traced(cases, where):
 
 
 @pytest.mark.slow
-def test_each_case_passes_when_its_inputs_are_constants_that_fold(cases):
+@pytest.mark.parametrize("fed", [(), (0,), range(1, 99)], ids=["none", "the first", "the others"])
+def test_each_case_passes_when_the_inputs_that_are_not_fed_are_constants(cases, fed):
     def run(model, inputs):
         fixed, feeds = onnx.ModelProto.FromString(model.SerializeToString()), {}
         stored = {each.name for each in model.graph.initializer}
         names = [each.name for each in model.graph.input if each.name not in stored]
-        for name, x in zip(names, inputs, strict=True):
-            if isinstance(x, np.ndarray):
+        for i, (name, x) in enumerate(zip(names, inputs, strict=True)):
+            if isinstance(x, np.ndarray) and i not in fed:
                 fixed.graph.initializer.append(onnx.numpy_helper.from_array(x, name))
             else:
                 feeds[name] = x
@@ -126,6 +127,19 @@ def test_more_cases_pass_than_under_onnxruntime(cases, oracle):
     counts = [sum(not _failure(case, run) for case in cases) for run in (_fed("cpu", 1), theirs)]
     print(f"of {len(cases)} cases, {counts[0]} pass, and {counts[1]} under onnxruntime")
     assert counts[0] > counts[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path", sorted(Path(DATA_DIR, "light").glob("*.onnx")), ids=lambda p: p.stem
+)
+def test_each_whole_network_passes(path, where):
+    session = InferenceSession(path, where)
+    ((name, shape),) = [(each.name, each.shape) for each in session.get_inputs()]
+    image = (np.arange(np.prod(shape)).reshape(shape) / np.prod(shape)).astype(np.float32)
+    expected = _array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
+    with cw.fallback("error"):
+        Runner.assert_similar_outputs([expected], session.run(None, {name: image}), 1e-3, 1e-7)
 
 
 def test_the_case_that_rounds_often_is_as_near_to_exact_attention_as_it_expects(cases):

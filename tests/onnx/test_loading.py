@@ -2,9 +2,10 @@
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
-from crosswire_onnx import InferenceSession, ModelError, UnsupportedModelError
+from crosswire_onnx import InferenceSession, ModelError, UnsupportedModelError, files, importing
 
 SCALED = "g (float[N, 4] x) => (float[N, 4] y) { y = Mul(x, w) }"
 WEIGHT = np.arange(4, dtype=np.float32)
@@ -45,6 +46,19 @@ def test_a_session_does_not_depend_on_its_files_once_it_has_loaded(stored):
     session = InferenceSession(path := stored("weights"), "cpu")
     (path.parent / "weights").write_bytes(bytes(20))
     assert session.run(None, {"x": np.ones((1, 4), np.float32)})[0].tolist() == [[0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("one_file", [True, False])
+def test_many_large_external_tensors_take_few_descriptors(model, tmp_path, monkeypatch, one_file):
+    monkeypatch.setattr(files, "MOST_MAPPED", 4)
+    weights = {f"w{i}": np.full(files.MAPPED_FROM // 4, i, np.float32) for i in range(20)}
+    made = model(f"g () => (y) {{ y = Sum({', '.join(weights)}) }}", **weights)
+    path = tmp_path / "m.onnx"
+    onnx.save(made, path, save_as_external_data=True, all_tensors_to_one_file=one_file)
+    before = psutil.Process().num_fds()
+    _, constants = importing.imported(*files.read(path))
+    assert psutil.Process().num_fds() - before <= 4
+    np.testing.assert_equal([*constants.values()], [*weights.values()])
 
 
 def test_weights_outside_the_models_folder_are_refused(stored, tmp_path):

@@ -1,6 +1,8 @@
 """Reads a model and its tensors. A file is only ever parsed as ONNX's binary protobuf."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +14,11 @@ from crosswire_onnx.errors import ModelError
 from crosswire_onnx.values import CARRIERS, Host, dtype_of
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+MAPPED_FROM = 1 << 16
+"""Bytes. Smaller tensors may stay on the host for as long as the session, and so are copied."""
+MOST_MAPPED = 128
+"""Files. Each takes a descriptor, and some models have a file for every tensor."""
 
 
 def read(source: Source) -> tuple[onnx.ModelProto, Path | None]:
@@ -35,44 +42,61 @@ def read(source: Source) -> tuple[onnx.ModelProto, Path | None]:
     return source, path
 
 
-def tensor(proto: onnx.TensorProto, model: Path | None) -> Host:
-    """The values of a tensor. Those in an external file are mapped, and not yet read."""
+class Tensors:
+    """Reads the tensors of the model at a path."""
+
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
+        self._mapped: dict[Path, Host] = {}
+
+    def dense(self, proto: onnx.TensorProto) -> Host:
+        """The values of a large one in an external file are mapped, and not yet read."""
+        with _blaming(proto.name):
+            if min(proto.dims, default=0) < 0:
+                raise ValueError(f"its shape is {list(proto.dims)}")
+            if proto.data_location == onnx.TensorProto.EXTERNAL:
+                return self._external(proto)
+            return onnx.numpy_helper.to_array(proto)
+
+    def sparse(self, proto: onnx.SparseTensorProto) -> Host:
+        values, places = self.dense(proto.values), self.dense(proto.indices)
+        with _blaming(proto.values.name):
+            whole = np.zeros(tuple(proto.dims), values.dtype)
+            flat = np.ravel_multi_index(places.T, whole.shape) if places.ndim > 1 else places
+            whole.reshape(-1)[flat] = values
+            return whole
+
+    def _external(self, proto: onnx.TensorProto) -> Host:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        path = _within_folder(entries.get("location", ""), self._model, proto.name)
+        size, start = path.stat().st_size, int(entries.get("offset", 0))
+        end = start + int(entries.get("length", size - start))
+        if not 0 <= start <= end <= size:
+            raise ValueError(f"it lies at bytes {start} to {end} of {path.name}'s {size}")
+        if end - start < MAPPED_FROM or not (
+            path in self._mapped or len(self._mapped) < MOST_MAPPED
+        ):
+            data = np.fromfile(path, np.uint8, end - start, offset=start)
+        else:
+            if path not in self._mapped:
+                self._mapped[path] = np.memmap(path, np.uint8, "r")
+            data = self._mapped[path][start:end]
+        if (dtype := dtype_of(proto.data_type)) not in CARRIERS:
+            return np.frombuffer(data, dtype).reshape(tuple(proto.dims))
+        packed = onnx.TensorProto(
+            data_type=proto.data_type, dims=proto.dims, raw_data=data.tobytes()
+        )
+        return onnx.numpy_helper.to_array(packed)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
     try:
-        if min(proto.dims, default=0) < 0:
-            raise ValueError(f"its shape is {list(proto.dims)}")
-        if proto.data_location == onnx.TensorProto.EXTERNAL:
-            return _external(proto, model)
-        return onnx.numpy_helper.to_array(proto)
+        yield
     except ModelError:
         raise
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
-        raise ModelError(f"the tensor {proto.name!r} is damaged: {error}") from error
-
-
-def sparse_tensor(proto: onnx.SparseTensorProto, model: Path | None) -> Host:
-    values, places = tensor(proto.values, model), tensor(proto.indices, model)
-    try:
-        dense = np.zeros(tuple(proto.dims), values.dtype)
-        dense.flat[np.ravel_multi_index(places.T, dense.shape) if places.ndim > 1 else places] = (
-            values
-        )
-    except (ValueError, TypeError, IndexError) as error:
-        raise ModelError(f"the tensor {proto.values.name!r} is damaged: {error}") from error
-    return dense
-
-
-def _external(proto: onnx.TensorProto, model: Path | None) -> Host:
-    entries = {entry.key: entry.value for entry in proto.external_data}
-    path = _within_folder(entries.get("location", ""), model, proto.name)
-    size, start = path.stat().st_size, int(entries.get("offset", 0))
-    length = int(entries.get("length", size - start))
-    if not 0 <= start <= start + length <= size:
-        raise ValueError(f"it lies at bytes {start} to {start + length} of {path.name}'s {size}")
-    data = np.memmap(path, np.uint8, "r", start, length) if length else np.empty(0, np.uint8)
-    if (dtype := dtype_of(proto.data_type)) not in CARRIERS:
-        return np.frombuffer(data, dtype).reshape(tuple(proto.dims))
-    packed = onnx.TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=data.tobytes())
-    return onnx.numpy_helper.to_array(packed)
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise ModelError(f"the tensor {name!r} is damaged: {error}") from error
 
 
 def _within_folder(location: str, model: Path | None, name: str) -> Path:

@@ -97,7 +97,7 @@ class Importer:
     ) -> None:
         self.constants: Constants = {}
         self._functions = {(f.domain, f.name, f.overload): f for f in functions}
-        self._path, self._names, self._nodes = path, 0, 0
+        self._tensors, self._names, self._nodes = files.Tensors(path), 0, 0
 
     def fresh(self, name: str) -> str:
         self._names += 1
@@ -105,9 +105,9 @@ class Importer:
 
     def graph(self, proto: onnx.GraphProto, outer: Scope, fed: Collection[str] = ()) -> Graph:
         scope = replace(outer, names=outer.names.new_child(), depth=outer.depth + 1)
-        stored = {t.name: files.tensor(t, self._path) for t in proto.initializer}
+        stored = {t.name: self._tensors.dense(t) for t in proto.initializer}
         for sparse in proto.sparse_initializer:
-            stored[sparse.values.name] = files.sparse_tensor(sparse, self._path)
+            stored[sparse.values.name] = self._tensors.sparse(sparse)
         given = [x.name for x in proto.input if x.name not in stored or x.name in fed]
         inputs = self._define(given, scope)
         for name in [name for name in stored if name not in fed]:
@@ -205,9 +205,9 @@ class Importer:
             case AttributeProto.GRAPH:
                 return self.graph(attribute.g, scope)
             case AttributeProto.TENSOR:
-                return files.tensor(attribute.t, self._path)
+                return self._tensors.dense(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
-                return files.sparse_tensor(attribute.sparse_tensor, self._path)
+                return self._tensors.sparse(attribute.sparse_tensor)
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

@@ -29,7 +29,7 @@ from crosswire_cpu.matmul.kernels import finish, first_lanes, tile_sums
 ROWS = 6
 """The filters of a tile."""
 MORE_ROWS = 8
-"""Those of a tile where that spares a tenth of the work, as with 32 filters, and registers allow."""
+"""Those of a tile where that spares a tenth of the work, as with 32 filters, if registers allow."""
 AHEAD = 64
 """Outputs. The copy reads more channels at once than the processor follows by itself, so it
 prefetches this far along each. That makes a layer of 32 or 64 filters 7 to 16 % faster."""
