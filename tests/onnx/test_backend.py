@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from onnx.backend.test.runner import Runner
@@ -115,9 +116,9 @@ def test_each_case_passes_when_the_inputs_that_are_not_fed_are_constants(cases, 
 
 
 @pytest.mark.slow
-def test_more_cases_pass_than_under_onnxruntime(cases, oracle):
+def test_more_cases_pass_than_under_onnxruntime(cases):
     def theirs(model, inputs):
-        session = oracle(model)
+        session = onnxruntime.InferenceSession(model.SerializeToString())
         return [
             session.run(
                 None, {x.name: v for x, v in zip(session.get_inputs(), inputs, strict=True)}

@@ -98,6 +98,16 @@ def test_batch_norm_folds_into_a_convolution_that_nothing_else_reads(
     assert operators(agree(made, feeds), feeds) == expected
 
 
+@pytest.mark.parametrize(
+    ("shape", "expected"), [((1, 4, 1, 1), ["Conv"]), ((4,), ["Conv", "Mul", "Add"])]
+)
+def test_a_factor_and_a_shift_fold_only_along_the_channels(model, agree, normal, shape, expected):
+    text = "g (float[] x) => (float[] y) { c = Conv(x, w)  m = Mul(gain, c)  y = Add(m, shift) }"
+    made = model(text, w=normal(4, 2, 3, 3), gain=normal(*shape), shift=normal(*shape))
+    feeds = {"x": normal(1, 2, 6, 6)}
+    assert operators(agree(made, feeds), feeds) == expected
+
+
 def test_an_exported_atan2_is_zero_at_the_origin(model):
     text = """g (float[N] y, float[N] x) => (float[N] r)
         <float zero = {0}, float pi = {3.1415927}> {

@@ -6,27 +6,67 @@ import numpy as np
 
 from crosswire_onnx.graph import Node
 from crosswire_onnx.rewrites.patterns import Match, op, rule
+from crosswire_onnx.values import Host, is_float
 
 _STATISTICS = ("gain", "shift", "mean", "variance")
 _CONV = [op("Conv", "x", "weight", name="conv"), op("Conv", "x", "weight", "bias", name="conv")]
 
 
+def _by_filter(match: Match, *names: str, trailing: bool) -> list[Host] | None:
+    """Constants with a number for each filter, if the convolution can take them in.
+
+    With ``trailing``, they must broadcast along its channels.
+    """
+    constants, needed = match.context.constants, filter(None, [match["weight"], match["bias"]])
+    if not (match.is_private("conv") and all(x in constants for x in needed)):
+        return None
+    weight, found = constants[match["weight"]], [constants.get(match[name]) for name in names]
+    shape = (*weight.shape[:1], *[1] * (weight.ndim - 2) * trailing)
+    vectors = [x for x in found if x is not None and x.shape in ((), shape, (1, *shape))]
+    if len(vectors) < len(names) or not is_float(weight.dtype) or weight.ndim < 3:
+        return None
+    if match["bias"] and constants[match["bias"]].shape != weight.shape[:1]:
+        return None
+    return [np.broadcast_to(x.astype(np.float64).ravel(), len(weight)) for x in vectors]
+
+
+def _affine(match: Match, factor: Host | None, shift: Host | float) -> list[Node] | None:
+    """The convolution whose results are those of the match's, times a factor, plus a shift."""
+    context, name = match.context, match["weight"]
+    weight, bias = context.constants[name], context.constants.get(match["bias"], np.zeros(1))
+    with np.errstate(all="ignore"):
+        scaled = weight if factor is None else (weight.T * factor).T.astype(weight.dtype)
+        bias = (bias.astype(np.float64) * (1 if factor is None else factor) + shift).astype(
+            weight.dtype
+        )
+    if not (np.isfinite(scaled).all() and np.isfinite(bias).all()):
+        return None
+    operands = [context.constant(x, name) for x in (scaled, bias)]
+    return [replace(match["conv"], inputs=(match["x"], *operands), outputs=match.root.outputs)]
+
+
 @rule(op("BatchNormalization", _CONV, *_STATISTICS))
 def _batch_norm_into_conv(match: Match) -> list[Node] | None:
-    context, norm = match.context, match.root
-    names = [match[name] for name in ("weight", *_STATISTICS, "bias") if match[name]]
-    is_fixed = all(name in context.constants for name in names)
-    if not is_fixed or not match.is_private("conv") or norm.attributes.get("training_mode"):
+    norm, vectors = match.root, _by_filter(match, *_STATISTICS, trailing=False)
+    if not vectors or norm.attributes.get("training_mode") or len(norm.outputs) > 1:
         return None
-    weight, *vectors = (context.constants[name] for name in names)
-    if any(each.shape != weight.shape[:1] for each in vectors) or len(norm.outputs) > 1:
-        return None
-    gain, shift, mean, variance, *bias = (each.astype(np.float64) for each in vectors)
+    gain, shift, mean, variance = vectors
     with np.errstate(all="ignore"):
         factor = gain / np.sqrt(variance + norm.attributes["epsilon"])
-        folded = (weight.T * factor).T, (sum(bias) - mean) * factor + shift
-        operands = [context.constant(x.astype(weight.dtype), match["weight"]) for x in folded]
-    return [replace(match["conv"], inputs=(match["x"], *operands), outputs=norm.outputs)]
+        return _affine(match, factor, shift - mean * factor)
+
+
+@rule(op("Mul", _CONV, "factor"))
+def _factor_into_conv(match: Match) -> list[Node] | None:
+    """With the next rule, it takes in a frozen batch norm."""
+    vectors = _by_filter(match, "factor", trailing=True)
+    return _affine(match, vectors[0], 0) if vectors else None
+
+
+@rule(op("Add", _CONV, "shift"))
+def _shift_into_conv(match: Match) -> list[Node] | None:
+    vectors = _by_filter(match, "shift", trailing=True)
+    return _affine(match, None, vectors[0]) if vectors else None
 
 
 _OPERANDS = ("a", "weight", "a_zero", "zero")
@@ -50,4 +90,4 @@ def _weight_into_lines(match: Match) -> list[Node] | None:
     return match.becomes("ByteLinear", match["a"], *operands, match["a_zero"], b_zero)
 
 
-RULES = (_batch_norm_into_conv, _weight_into_lines)
+RULES = (_batch_norm_into_conv, _factor_into_conv, _shift_into_conv, _weight_into_lines)
