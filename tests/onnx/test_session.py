@@ -147,6 +147,12 @@ def test_shapes_that_keep_changing_stop_earning_traces(two, normal, steps_run):
     assert steps_run.count("Neg") == 2 * stages.FIRST_TRACES + 3 * (20 - stages.FIRST_TRACES)
 
 
+def test_shapes_that_take_turns_are_traced_once_they_have_earned_it(two, normal, steps_run):
+    for turn in range(4 * stages.TRACE_COST):
+        two.run(None, {"x": normal(1 + turn % 2, 3), "i": I})
+    assert steps_run.count("Neg") == 2 * stages.TRACE_COST
+
+
 def test_a_shape_may_depend_on_values(model, agree):
     text = """g (float[N] x) => (float[?] y, int64[1, ?] at) <float zero = {0}, float one = {1}> {
         at = NonZero(x)  r = Relu(x)  n = ReduceMax<keepdims=0>(r)  steps = Range(zero, n, one)

@@ -19,7 +19,7 @@ from crosswire_onnx.session import InferenceSession
 from crosswire_onnx.signatures import NodeArg, listed
 from crosswire_onnx.values import Host, is_float
 
-WARM_UP_RUNS = 4
+WARM_UP_RUNS = 6
 """After these, a model has its traces, and a GPU has captured them."""
 
 

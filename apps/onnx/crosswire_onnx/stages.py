@@ -17,10 +17,10 @@ from crosswire_onnx.steps import Env, Step
 from crosswire_onnx.values import Narrow, Value, is_foldable, upload
 
 FIRST_TRACES = 8
-"""A stage traces this many signatures as soon as each comes up a second time."""
-TRACE_COST = 256
-"""After those, it earns a trace with this many calls that ran op by op. Tracing MiniLM takes about
-as long as the Python of so many calls."""
+"""A stage traces this many signatures as soon as each comes twice in a row."""
+TRACE_COST = 64
+"""Any other is traced at this many calls. A trace of MiniLM takes about as long as it would have
+saved by then."""
 TRACES_KEPT = 32
 SIGNATURES_KEPT = 1024
 
@@ -45,7 +45,8 @@ class Stage:
         self._known = [name in known for name in inputs]
         self._traces: dict[Hashable, Any] = {}
         self._seen: Counter[Hashable] = Counter()
-        self._credit, self._lock = FIRST_TRACES * TRACE_COST, threading.Lock()
+        self._last: Hashable = None
+        self._made, self._lock = 0, threading.Lock()
         self.traces_first_call = False
 
     def __call__(self, env: Env, report: Callable[[PlannedStage], None] | None = None) -> None:
@@ -94,12 +95,12 @@ class Stage:
             if len(self._seen) >= SIGNATURES_KEPT:
                 self._seen.clear()
             self._seen[signature] += 1
-            self._credit += 1
-            recurs = self._seen[signature] > 1 or self.traces_first_call
-            if not (forced or (recurs and self._credit >= TRACE_COST)):
+            is_repeated, self._last = signature == self._last, signature
+            is_early = (is_repeated or self.traces_first_call) and self._made < FIRST_TRACES
+            if not (forced or is_early or self._seen[signature] >= TRACE_COST):
                 return None
-            self.traces_first_call = False
-            self._credit = max(min(self._credit, FIRST_TRACES * TRACE_COST) - TRACE_COST, 0)
+            del self._seen[signature]
+            self._made, self.traces_first_call = self._made + 1, False
             # Copies, since a feed's owner may write to it later.
             fixed = {i: _copied(value) for i, value in enumerate(values) if _is_fixed(value)}
 
