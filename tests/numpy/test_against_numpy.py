@@ -232,7 +232,13 @@ def attempt(name, call, device, direct, wrap=lambda function: function):
         direct = True
     with cw.use(device if direct else "reference"):
         function = entry.ours if direct else entry.function
-        return outcome(wrap(lambda: function(*args, **kwargs)), (), {}), ours
+
+        def run():
+            result = wrap(lambda: function(*args, **kwargs))()
+            cw.synchronize(device)  # A GPU raises for an index out of range only now.
+            return result
+
+        return outcome(run, (), {}), ours
 
 
 EITHER_KIND = ("median", "quantile", "percentile")

@@ -134,6 +134,9 @@ class Distributions(random.Generator):
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Array:
         d = Draws(self, size, a=(a, POSITIVE), b=(b, POSITIVE))
+        if all(is_number(shape) and 1 <= shape < 1e30 for shape in d.values):  # Nothing underflows.
+            first, second = map(d.gamma, d.values)
+            return first / (first + second)
         unit = cw.minimum(cw.maximum(*map(d.array, d.values)), 1)
         (a, a_decay), (b, b_decay) = (d.log_gamma(shape, unit) for shape in d.values)
         return cw.nn.sigmoid(a - b - (a_decay - b_decay) / unit)

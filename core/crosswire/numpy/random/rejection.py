@@ -41,13 +41,16 @@ def gamma(stream: Any, shape: Any) -> Any:
     if not 0 < shape < math.inf:
         return shape
     d = shape + (2 / 3 if shape < 1 else -1 / 3)
+    spread = 1 / math.sqrt(9 * d)
     while True:
         z = math.sqrt(-2 * math.log(_uniform(stream))) * math.cos(math.tau * _uniform(stream))
-        t = z / math.sqrt(9 * d)
+        t, u = z * spread, _uniform(stream)
+        if u < 1 - 0.0331 * (z * z) * (z * z):  # Their squeeze, which spares two logarithms.
+            break
         # The test is z²/2 + d - dv + d log v for v = (1 + t)³, with the terms that cancel left out.
         rest = math.log1p(t) - t * (1 - t * (1 / 2 - t / 3))
         rest = -t * t * t * t * (1 / 4 - t * (1 / 5 - t / 6)) if abs(t) < 1e-3 else rest
-        if t > -1 and math.log(_uniform(stream)) < 3 * d * rest:
+        if t > -1 and math.log(u) < 3 * d * rest:
             break
     draw = d * (1 + t) * (1 + t) * (1 + t)
     return draw * _uniform(stream) ** (1 / shape) if shape < 1 else draw

@@ -285,7 +285,8 @@ def hanning(M: Any) -> Array:
 def kaiser(M: Any, beta: Any) -> Array:
     if type(beta) in (int, float) and abs(beta) <= LARGEST_SUMMED_BETA and M >= FUSED_FROM:
         terms = 16 + 4 * math.ceil(abs(beta) / 4)
-        return _window(M, _bessel_by_series, beta * beta / 4, 1 / float(np.i0(beta)), terms)
+        peak = sum([(beta / 2) ** (2 * k) / math.factorial(k) ** 2 for k in range(terms + 1)])
+        return _window(M, _bessel_by_series, beta * beta / 4, 1 / peak, terms)
     return _window(M, _bessel, in_double(placed(parameter(beta))))
 
 
