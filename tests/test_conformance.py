@@ -144,10 +144,13 @@ def test_each_op_conforms_by_the_route_that_is_meant(device, op):
         assert stray_routes(outcomes, device) == set()
 
 
+@pytest.mark.parametrize("share", [4, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("op", testing.op_names())
-def test_each_op_conforms_on_a_bare_driver(described_gpu, op):
-    device = described_gpu("plain")
-    assert stray_routes(conforming(device, op), device) == set()
+def test_one_case_in_so_many_of_each_op_conforms_on_a_bare_driver(described_gpu, op, share):
+    """The Vulkan tests give the same kernels every case."""
+    device, cases = described_gpu("plain"), testing.cases(op)
+    random.Random(op).shuffle(cases)
+    assert stray_routes(passed(cases[::share], device), device) == set()
 
 
 @pytest.mark.parametrize("share", [16, pytest.param(1, marks=pytest.mark.slow)])

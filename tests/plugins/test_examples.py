@@ -10,8 +10,8 @@ import crosswire as cw
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
 RELEASED = Path(__file__).parents[1] / "released" / "plugins"
-PARTS = 4 if cw.devices(kind="gpu") else 2
-"""The kit takes over a minute on a GPU, so it is cut into parts that run side by side."""
+PARTS = 4
+"""The kit takes about a minute, so it is cut into parts. All but the first are slow tests."""
 
 
 def needs(module):
@@ -45,7 +45,9 @@ def test_the_released_packages_are_unchanged():
 
 @needs("torch")
 @versions("torch")
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize(
+    "part", [pytest.param(k, marks=[pytest.mark.slow] * (k > 0)) for k in range(PARTS)]
+)
 @pytest.mark.parametrize("chosen", [":1", "1:"] if cw.devices(kind="gpu") else [":"])
 def test_the_backend_over_pytorch_conforms_on_each_of_its_devices(site, chosen, part):
     code = f"""

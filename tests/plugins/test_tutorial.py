@@ -75,10 +75,9 @@ def test_the_gpu_tutorial_ends_in_a_plugin_on_a_bare_driver(shell, tmp_path):
 
 
 @posix
-@pytest.mark.parametrize("half", [0, 1])
-def test_the_tutorial_ends_in_a_plugin_that_conforms_and_can_be_removed(shell, tmp_path, half):
-    # The kit takes most of the time, so its halves run side by side.
-    check, ops = "crosswire check --device toy", " ".join(testing.op_names()[half::2])
+@pytest.mark.parametrize("share", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_tutorial_ends_in_a_plugin_that_conforms_and_can_be_removed(shell, tmp_path, share):
+    check, ops = "crosswire check --device toy", " ".join(testing.op_names()[::share])
     page = TUTORIAL.read_text().replace(check, f"{check} {ops}")
     installed, *_, checked, removed = follow(page, shell, tmp_path)
     assert "toy:0" in installed
