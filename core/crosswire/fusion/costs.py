@@ -57,6 +57,8 @@ LONG_COLUMN, COLUMN_WALKS = 4096, 1.4
 """A GPU's kernel for rows streams longer columns, and that takes this many times as long."""
 UNCROWDED_INPUTS, CROWDED = 8, 1.6
 """A GPU's kernel for a reduction of more inputs spills registers, and takes this much longer."""
+OUT_OF_STEP = 1.35
+"""The same, where it reads several inputs whose rows do not all start at a vector."""
 CACHED_BYTES = 1 << 20
 """An operand of up to this size stays in a cache, in whatever order it is read."""
 NEAR_ELEMENTS = 128
@@ -203,8 +205,8 @@ def unfused(program: LoopProgram, processor: Processor) -> float:
         nbytes += (walks - 1) * 2 * REREAD * max(moved.values())
         if walks > 1 and points(down[0].data.axes) > LONG_COLUMN and not processor.in_vectors:
             nbytes *= COLUMN_WALKS
-    if loops and not processor.in_vectors and _inputs_along(loops[0]) > UNCROWDED_INPUTS:
-        nbytes *= CROWDED
+    if loops and not processor.in_vectors:
+        nbytes *= _slowness(loops[0])
     if not (loops or processor.in_vectors) and (axes := program.common_axes):
         nbytes = max(nbytes, refetched(program, found, axes[-1]))
     # Those kernels stream their operands, and keep none in registers for several results.
@@ -234,9 +236,12 @@ def _unfused_work(term: Term, processor: Processor) -> float:
     return own if term.op in ("apply", "scan") else 0
 
 
-def _inputs_along(state: Term) -> int:
-    loads = [term for term in terms.walk([state]) if term.op == "load"]
-    return sum([state.data.axes[-1] in load.free for load in loads])
+def _slowness(state: Term) -> float:
+    """How many times as long as its memory traffic a GPU's kernel for one reduction takes."""
+    loads = [x for x in terms.walk([state]) if x.op == "load" and state.data.axes[-1] in x.free]
+    if len(loads) > UNCROWDED_INPUTS:
+        return CROWDED
+    return OUT_OF_STEP if len(loads) > 1 and any(map(_is_unaligned, loads)) else 1
 
 
 def _is_unaligned(load: Term) -> bool:

@@ -49,7 +49,9 @@ class Task:
     ) -> None:
         self.operands, self.sizes, self.kept, self.along = operands, sizes, kept, along
         self.how, plan, team = how, how.schedule, how.schedule.team.number
-        own = (lang.group_id() * plan.tasks + number) * sizes.used + team
+        # Other kernels walk forward, so the cache holds the end of what the last one read or wrote.
+        group = lang.group_count() - 1 - lang.group_id() if plan.by_columns else lang.group_id()
+        own = (group * plan.tasks + number) * sizes.used + team
         self.is_wanted = (team < sizes.used) & (own * plan.across < sizes.results)
         # Spare teams repeat a result whose elements their neighbours load anyway.
         spare = lang.apply("maximum", team + 1 - sizes.used, 0)
