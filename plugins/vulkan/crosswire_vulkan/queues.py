@@ -37,7 +37,7 @@ WORTH_SUBMITTING = 1 << 18
 MOST_WORK_PER_UNIT = 1 << 20
 """A submission ends once it has this much for each compute unit. A larger launch is cut."""
 PAUSE_SECONDS = 150e-6
-"""Between looks at a device that may run dry. A submission to an H200 takes a tenth of this."""
+"""Between looks at a device that may run dry. Submitting to an H200 takes the host 10 to 30 µs."""
 LINGER_SECONDS = 1e-3
 MARKS_PER_POOL = 256
 

@@ -27,7 +27,7 @@ _OPCODES = _table("""
     FOrdEqual=180 FUnordNotEqual=183 FOrdLessThan=184 FOrdGreaterThan=186
     FOrdLessThanEqual=188 FOrdGreaterThanEqual=190 ShiftRightLogical=194
     ShiftRightArithmetic=195 ShiftLeftLogical=196 BitwiseOr=197 BitwiseXor=198 BitwiseAnd=199
-    Not=200 BitFieldInsert=201 BitFieldSExtract=202 BitFieldUExtract=203 BitCount=205
+    Not=200 BitFieldInsert=201 BitCount=205
     ControlBarrier=224
     MemoryBarrier=225 AtomicExchange=229 AtomicCompareExchange=230 AtomicIAdd=234
     AtomicSMin=236 AtomicUMin=237 AtomicSMax=238 AtomicUMax=239 AtomicAnd=240 AtomicOr=241
