@@ -14,6 +14,8 @@ from crosswire.bench.timing import OURS, Row, geometric_mean
 WORST_SHOWN = 5
 BACKENDS = ("cuda", "cpu", "sycl")
 STORED = (*BACKENDS, *BESIDE_CUDA)
+WITH_HELP = "encoder", "causal_attention", "full_attention", "lstm", "correlation"
+"""The suite's programs for which cuda uses cuBLAS or tensor cores."""
 FAMILIES = {
     "add": "Addition",
     "sum": "The `sum` sweep",
@@ -164,9 +166,9 @@ def _of_suite(tables: Tables, backend: str) -> list[str]:
 
 
 def _beside_cuda(own: Tables, cuda: Tables) -> str:
-    """The basics, and the other cases that are long enough for the device's time to decide."""
+    """The cases that are long enough for the device's time to decide, and some that stand apart."""
     families, titles = {}, {f"cliffs/{name}": title for name, title in DRAWN_FAMILIES.items()}
-    basics = []
+    apart = []
     for key, table in own.items():
         theirs = cuda[key].rows if key in cuda else []
         others = {row.label: row.seconds.get(OURS, 0) for row in theirs}
@@ -175,16 +177,17 @@ def _beside_cuda(own: Tables, cuda: Tables) -> str:
             for row in table.rows
             if row.label in others
         ]
-        if key.startswith("basics/"):
-            basics += rows
-        elif rows := [row for row in rows if min(row.seconds.values()) > LONG_SECONDS]:
+        apart += [r for r in rows if key.startswith("basics/") or r.label.startswith(WITH_HELP)]
+        rows = [r for r in rows if r not in apart and min(r.seconds.values()) > LONG_SECONDS]
+        if rows:
             families[key] = replace(table, rows=rows)
     worst = sorted(_all_rows(families.values()), key=lambda row: row.speedup or 0)[:WORST_SHOWN]
     head = _provenance({key.split("/")[1] if key in titles else key: own[key] for key in own})
     means = _families(families, titles | {"suite/all": "Programs under `jit`"})
     paragraphs = [head, means, "The worst:", _cases(worst, "On `cuda`")]
-    if basics:
-        paragraphs += ["Large products, and the cost of a call:", _cases(basics, "On `cuda`")]
+    if apart:
+        text = "The cost of a call, and the work for which `cuda` uses cuBLAS or tensor cores:"
+        paragraphs += [text, _cases(apart, "On `cuda`")]
     return "\n\n".join(paragraphs)
 
 
