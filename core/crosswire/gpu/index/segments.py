@@ -24,6 +24,7 @@ from crosswire.gpu.common.nests import Nest, index_dtype, nest
 from crosswire.gpu.index.clearing import clearer
 from crosswire.gpu.launching import REPORT
 from crosswire.gpu.limits import THREADS_PER_UNIT
+from crosswire.kernels.libm.parts import exact_sum
 from crosswire.lang import Pointer, Value
 from crosswire.lang.conversions import unsigned
 from crosswire.plugin import Call, DType, Kernel, Spec, dtypes
@@ -235,9 +236,8 @@ def _compensated_sum(parts: list[Any]) -> Any:
     """Each addition's exact error is kept apart, and these are added last."""
     total, errors = parts[0], []
     for part in parts[1:]:
-        old, total = total, total + part
-        taken = total - old
-        errors.append((old - (total - taken)) + (part - taken))
+        total, error = exact_sum(total, part)
+        errors.append(error)
     return lang.where(lang.apply("isfinite", total), total + sum(errors), total)
 
 
