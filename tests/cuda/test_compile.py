@@ -68,5 +68,7 @@ def test_scans_and_indexing_compile(compiled, blank, dtype):
     assert compiled(cw.cumulative_prod, x, axis=0) == ["scan in parts"]
     assert compiled(x.__getitem__, many) == ["gather"]
     assert compiled(x.__setitem__, few, blank((8,), dtype)) == ["scatter"]
-    assert compiled(x.__setitem__, (many, many), blank((), dtype)) == ["scatter, by a hashed table"]
+    assert compiled(x.__setitem__, (many, many), blank((), dtype)) == ["scatter"]
+    each = blank(many.shape, dtype)
+    assert compiled(x.__setitem__, (many, many), each) == ["scatter, by a hashed table"]
     assert compiled(cw.segment_sum, x[:5000], many, 7) == ["segment_sum, in shared memory"]

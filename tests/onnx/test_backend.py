@@ -24,6 +24,8 @@ DRAWS = re.compile("test_(bernoulli|training_dropout(_default)?(_mask)?$)")
 """These expect the very numbers that NumPy drew. test_operators.py checks the distributions."""
 ROUNDED_OFTEN = "test_attention_4d_causal_fp16_expanded"
 """Its expected softmax is rounded to float16 at each step, and ours only once."""
+MISPLACED = "test_maxunpool_export_with_output_shape"
+"""Its indices ignore the output's shape, unlike onnxruntime's and those of onnx 1.24's test."""
 NOISY_ZEROS = "test_dft_inverse"
 """Where the result is 0, these expect the rounding errors of NumPy's transform, which cpu has."""
 
@@ -36,7 +38,7 @@ def _array(x):
 def cases():
     with warnings.catch_warnings(action="ignore"):
         found = list(load_model_tests(kind="node"))
-    for kind in "simple", "pytorch-converted", "pytorch-operator":
+    for kind in sorted({path.name for path in Path(DATA_DIR).iterdir()} - {"real", "light"}):
         for case in load_model_tests(kind=kind):
             folder = Path(case.model_dir)
             case.model = onnx.load(folder / "model.onnx")
@@ -70,7 +72,7 @@ def _unexpected(cases, run, backend="cpu"):
     wrong = {}
     for case in cases:
         is_noise = backend != "cpu" and case.name.startswith(NOISY_ZEROS)
-        if not (DRAWS.match(case.name) or case.name == ROUNDED_OFTEN or is_noise):
+        if not (DRAWS.match(case.name) or case.name in (ROUNDED_OFTEN, MISPLACED) or is_noise):
             with cw.fallback("error"):
                 error = _failure(case, run)
             if type(error) is not (

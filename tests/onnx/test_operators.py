@@ -167,3 +167,14 @@ def test_draws_have_their_distribution_and_differ_from_run_to_run(model, draw, m
     np.testing.assert_array_equal(
         InferenceSession(model(text), "cpu").run(None, feeds)[0], draws[0]
     )
+
+
+def test_unpooled_places_count_in_the_shape_of_the_output(check, normal):
+    body = "y = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(x, i, s)"
+    check(body, x=normal(1, 1, 2, 2), i=np.int64([[[[6, 8], [16, 18]]]]), s=np.int64([1, 1, 5, 5]))
+
+
+def test_a_crop_past_the_end_of_an_axis_takes_from_its_padding():
+    node = onnx.helper.make_node("Pad", ["x", "pads", "value"], ["y"])
+    given = [np.int32([1, 2, 3]), np.int64([-4, 2]), np.array(-1, np.int32)]
+    assert backend.run_node(node, given)["y"].tolist() == [-1]

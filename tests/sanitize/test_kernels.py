@@ -18,6 +18,7 @@ from crosswire.functions import packing
 from crosswire.gpu import compiling
 from crosswire.gpu.linalg import eigh
 from crosswire.plugin import dtypes
+from crosswire.scipy.linalg import lu_factor  # noqa: F401  A trial's text calls it.
 from crosswire.testing import Sample
 
 LAUNCHER = re.compile(r"\b(launch|launch_alone|prepare|over_tiles)$")
@@ -180,6 +181,7 @@ TRIALS = [
         "cw.linalg.solve(noise(67, 67), noise(67, 3))",
         "lu_panel swap_rows substitute copy_part check",
     ),
+    Trial("lu_factor(noise(67, 67))", "copy_pivots"),
     Trial("cw.linalg.det(noise(65, 65))", "multiply_pivots"),
     Trial("cw.linalg.cholesky(positive(13, 'complex64'))", "cholesky"),
     Trial("cw.linalg.cholesky(positive(70))", "cholesky_panel"),

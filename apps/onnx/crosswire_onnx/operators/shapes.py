@@ -142,7 +142,9 @@ def pad(x: Tensor, pads: Ints, value: Any = None, axes: Ints | None = None, *, m
     axes = range(x.ndim) if axes is None else axes
     widths, index = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        widths[axis] = max(before, 0), max(after, 0)
+        # A crop of more than the whole axis goes on into the other side's padding.
+        excess = min(x.shape[axis] + min(before, 0) + min(after, 0), 0)
+        widths[axis] = max(before + excess, 0), max(after + excess, 0)
         index[axis] = slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
     xp, x = namespace(x), x[(*index, ...)]
     if not any(map(any, widths)):

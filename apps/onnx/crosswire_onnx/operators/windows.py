@@ -229,10 +229,9 @@ def max_unpool(
     window = Window.of(kernel_shape, strides, None, pads)
     each = zip(x.shape[2:], window.strides, window.shape, window.pads, strict=True)
     shape = (*x.shape[:2], *((n - 1) * step + span - sum(pair) for n, step, span, pair in each))
-    result = cw.zeros(math.prod(shape), dtype=x.dtype)
+    result = cw.zeros(math.prod(output_shape or shape), dtype=x.dtype)
     result[places] = x
-    widths = [(0, m - n) for n, m in zip(shape, output_shape or shape, strict=True)]
-    return cw.pad(cw.reshape(result, shape), widths)
+    return cw.reshape(result, tuple(output_shape or shape))
 
 
 @operator("Col2Im", reads="image_shape block_shape")
