@@ -55,7 +55,7 @@ UNALIGNED_LOAD = 13
 """What a GPU's kernel of one op takes for a load from a row that it cannot read in vectors."""
 LONG_COLUMN, COLUMN_WALKS = 4096, 1.4
 """A GPU's kernel for rows streams longer columns, and that takes this many times as long."""
-UNCROWDED_INPUTS, CROWDED = 8, 1.6
+MOST_STREAMED_INPUTS, SPILLING = 8, 1.6
 """A GPU's kernel for a reduction of more inputs spills registers, and takes this much longer."""
 OUT_OF_STEP = 1.35
 """The same, where it reads several inputs whose rows do not all start at a vector."""
@@ -239,8 +239,8 @@ def _unfused_work(term: Term, processor: Processor) -> float:
 def _slowness(state: Term) -> float:
     """How many times as long as its memory traffic a GPU's kernel for one reduction takes."""
     loads = [x for x in terms.walk([state]) if x.op == "load" and state.data.axes[-1] in x.free]
-    if len(loads) > UNCROWDED_INPUTS:
-        return CROWDED
+    if len(loads) > MOST_STREAMED_INPUTS:
+        return SPILLING
     return OUT_OF_STEP if len(loads) > 1 and any(map(_is_unaligned, loads)) else 1
 
 

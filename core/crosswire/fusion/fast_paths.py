@@ -93,10 +93,13 @@ def batches(stages: Mapping[Term, Hashable]) -> dict[Term, list[Term]]:
     return result
 
 
-def early_loads(stages: Mapping[Term, Hashable], stage: Hashable) -> list[Term]:
-    """The loads to make before a stage's first branch, as no compiler will move them past it."""
-    loads = [t for t, own in stages.items() if own == stage and t.op == "load" and not is_picked(t)]
-    return loads if len(loads) <= MOST_EARLY_LOADS else []
+def early_loads(stages: Mapping[Term, Hashable]) -> dict[Hashable, list[Term]]:
+    """The loads to make before each stage's first branch, as no compiler will move them past it."""
+    found: dict[Hashable, list[Term]] = {}
+    for term, stage in stages.items():
+        if term.op == "load" and not is_picked(term):
+            found.setdefault(stage, []).append(term)
+    return {stage: loads for stage, loads in found.items() if len(loads) <= MOST_EARLY_LOADS}
 
 
 def values(some: Sequence[Term], known: dict[Term, Any]) -> list[Any]:

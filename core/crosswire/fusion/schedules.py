@@ -197,7 +197,8 @@ class _Search:
                 filling = next_power_of_two(ceil_div(processor.items * tile, self._points))
                 wide = min(max(filling, processor.lanes), processor.group, most)
                 more = min(4 * wide, processor.group)  # These share out better among the units.
-                teams = [wide // 4, wide] if most < 4 * processor.lanes else [*{wide: 0, more: 0}]
+                is_short = most < 4 * processor.lanes
+                teams = [wide // 4, wide] if is_short else sorted({wide, more})
             yield from [Schedule(tiled, outer, processor.group, n) for n in teams if 1 < n <= most]
 
     def _tiles(self, size: int) -> list[tuple[int, int, int]]:

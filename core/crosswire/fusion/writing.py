@@ -161,11 +161,11 @@ class _Writer:
             depths[term] = max([depths.get(arg, 0) for arg in term.args], default=0)
             depths[term] += term.op == "choice"
         # Loops and branches come as late as they can, so that they find much computed already.
-        found = [term for term in depths if term.free <= self._bound]
-        found.sort(key=lambda term: (term.height, depths[term]))
+        stages = {term: (term.height, n) for term, n in depths.items() if term.free <= self._bound}
+        found = sorted(stages, key=stages.__getitem__)
         runs = self._runs([(term.data, term.args[0]) for term in found if term.op == "load"])
-        stages = {term: (term.height, depths[term]) for term in found}
         batches = fast_paths.batches(stages)
+        early = fast_paths.early_loads(stages) if batches else {}
 
         def compute(term: Term) -> None:
             if term.op == "choice":
@@ -175,8 +175,7 @@ class _Writer:
                 peers = [each for each in loops_in(found) if each.height == term.height]
                 self._reduce([each for each in peers if each.data.axes == term.data.axes])
             elif batch := batches.get(term):
-                args = [arg for each in batch for arg in each.args]
-                args[:0] = fast_paths.early_loads(stages, stages[term])
+                args = [*early.get(stages[term], ()), *[x for each in batch for x in each.args]]
                 compute_all(terms.walk(args, lambda term: term not in values, into_arms=False))
                 values.update(zip(batch, fast_paths.values(batch, values), strict=True))
             elif term.op == "load" and (run := runs.get((term.data, term.args[0]))):
