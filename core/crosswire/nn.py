@@ -13,10 +13,10 @@ from crosswire.functions.views import broadcast_to, flip, permute_dims, reshape
 from crosswire.functions.windows import avg_pool, conv, conv_transpose, max_pool
 from crosswire.ops import checks
 from crosswire.ops.activations import GELU, GELU_BY_TANH, SIGMOID
-from crosswire.ops.attention import ATTENTION
+from crosswire.ops.attention import ATTENTION, EXTENDED_ATTENTION
 from crosswire.ops.layers import ROPE, ROPE_ANGLES, SILU
 from crosswire.ops.rows import LAYER_NORM, LEAST_EPS, LOG_SOFTMAX, RMS_NORM, SOFTMAX
-from crosswire.plugin import Shape, Spec, dtypes
+from crosswire.plugin import Device, Shape, Spec, dtypes
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active, apply, contiguous
 
@@ -162,6 +162,11 @@ def attention(
     scale: float | None = None,
     mask: Array | None = None,
     kv_length: Array | int | None = None,
+    *,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Array | None = None,
+    pages: Array | None = None,
 ) -> Array:
     """``softmax(q @ k.mT * scale) @ v`` for arrays of shape (..., heads, tokens, width).
 
@@ -170,6 +175,14 @@ def attention(
     ``causal`` aligns at the last of those tokens. ``mask`` broadcasts to the scores, and is
     boolean (true: attend) or added to them. A token that sees no key gives zeros. ``scale`` is
     ``width ** -0.5`` by default.
+
+    With ``causal`` and a ``window``, a token sees itself and the ``window - 1`` keys before it.
+    ``softcap`` turns each scaled score ``s`` into ``softcap * tanh(s / softcap)``, before any mask.
+    ``sinks`` has one more score for each head, which takes part in the softmax and has no value.
+
+    With ``pages`` of shape (sequences, entries), ``q`` is (sequences, heads, tokens, width), and
+    ``k`` and ``v`` are pools of shape (pages, heads, page_size, width). Key ``j`` of sequence ``s``
+    is ``k[pages[s, j // page_size], :, j % page_size]``. An entry is clamped to the pool.
 
     >>> k, v = cw.zeros((1, 2, 4)), cw.asarray([[[2.0], [4.0]]])
     >>> print(cw.nn.attention(k, k, v, causal=True)[0, :, 0])
@@ -184,19 +197,77 @@ def attention(
         )
     if not kv_heads or heads % kv_heads:
         raise ValueError(f"attention cannot share {kv_heads} heads of keys among {heads} heads")
-    lead = checks.broadcast(q.shape[:-3], k.shape[:-3], v.shape[:-3])
     stored = dtypes.promote(k.dtype, v.dtype)
     k, v = astype(k, stored, copy=False), astype(v, stored, copy=False)
-    inputs = [x if x._spec.strides[-1] == 1 else contiguous(x) for x in (q, k, v)]
-    inputs.append(_lengths(kv_length, k, lead))
+    q, k, v = (x if x._spec.strides[-1] == 1 else contiguous(x) for x in (q, k, v))
+    if pages is None:
+        lead = checks.broadcast(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+        k, v = _with_one_batch_axis(k, lead), _with_one_batch_axis(v, lead)
+    else:
+        lead, pages = q.shape[:-3], _page_table(_beside(q, pages), q, k, v)
+        keys *= pages.shape[3]
+    optional = {}
     if mask is not None:
         mask, scores = _beside(q, mask), (*lead, heads, tokens, keys)
         _require_fit("attention", "a mask", mask.shape, scores)
-        inputs.append(broadcast_to(mask, scores))
-    batched = [_with_one_batch_axis(x, lead) for x in inputs]
+        optional["mask"] = broadcast_to(mask, scores)
+    if sinks is not None:
+        optional["sinks"] = _sinks(_beside(q, sinks), heads)
+    if pages is not None:
+        optional["pages"] = pages
+    others = q, _lengths(kv_length, k.device, keys, lead), *optional.values()
+    q, *rest = [_with_one_batch_axis(x, lead) for x in others]
     scale = width**-0.5 if scale is None else float(scale)
-    mixed = permute_dims(apply(ATTENTION, *batched, causal=bool(causal), scale=scale), (0, 2, 1, 3))
+    params: dict[str, Any] = {"causal": bool(causal), "scale": scale}
+    window, softcap = _window(window, causal, keys), _softcap(softcap)
+    op = ATTENTION
+    if window or softcap or sinks is not None or pages is not None:
+        op = EXTENDED_ATTENTION
+        params.update(window=window, softcap=softcap, optional=tuple(optional))
+    mixed = permute_dims(apply(op, q, k, v, *rest, **params), (0, 2, 1, 3))
     return mixed if len(lead) == 1 else reshape(mixed, (*lead, *mixed.shape[1:]))
+
+
+def _window(given: int | None, causal: bool, keys: int) -> int:
+    """It is 0 if it hides no key."""
+    if given is None:
+        return 0
+    window = operator.index(given)
+    if window < 1:
+        raise ValueError(f"the window of attention must hold at least 1 key, not {window}")
+    if not causal:
+        raise ValueError("the window of attention ends at each token, so it needs causal=True")
+    return window if window < keys else 0
+
+
+def _softcap(given: float | None) -> float:
+    if given is not None and not 0 < float(given) < math.inf:
+        raise ValueError(f"softcap must be a finite number above 0, or None, not {given}")
+    return float(given or 0)
+
+
+def _sinks(sinks: Array, heads: int) -> Array:
+    checks.require_kind("sinks", sinks.dtype, "f")
+    if sinks.shape != (heads,):
+        raise ValueError(f"sinks needs a score for each of {heads} heads, not shape {sinks.shape}")
+    return sinks[:, None, None]
+
+
+def _page_table(pages: Array, q: Array, k: Array, v: Array) -> Array:
+    checks.require_kind("pages", pages.dtype, "iu")
+    if (q.ndim, k.ndim, v.ndim) != (4, 4, 4) or k.shape[0] != v.shape[0] or not k.shape[0]:
+        raise ValueError(
+            "with pages, q is (sequences, heads, tokens, width), and k and v are pools of shape "
+            f"(pages, heads, page_size, width) with the same pages, and at least one, not shapes "
+            f"{q.shape}, {k.shape} and {v.shape}"
+        )
+    if pages.ndim != 2 or pages.shape[0] != q.shape[0]:
+        raise ValueError(
+            f"pages needs a row for each of the {q.shape[0]} sequences, not shape {pages.shape}"
+        )
+    if pages.shape[1] * k.shape[2] >= 2**31:
+        raise ValueError(f"{pages.shape[1]} pages of {k.shape[2]} keys are too many for int32")
+    return astype(pages, dtypes.int32, copy=False)[:, None, None]
 
 
 def _with_one_batch_axis(x: Array, lead: Shape) -> Array:
@@ -206,15 +277,15 @@ def _with_one_batch_axis(x: Array, lead: Shape) -> Array:
     return x if len(lead) == 1 else reshape(x, (math.prod(lead), *shape[-3:]))
 
 
-def _lengths(given: Array | int | None, k: Array, lead: Shape) -> Array:
+def _lengths(given: Array | int | None, device: Device, keys: int, lead: Shape) -> Array:
     """With three more axes. Kernels clamp a length, so the greatest stands for all keys."""
     if given is None:
-        return active().constant(2**31 - 1, Spec(k.device, dtypes.int32, (1, 1, 1)))
+        return active().constant(2**31 - 1, Spec(device, dtypes.int32, (1, 1, 1)))
     if not isinstance(given, Array):
-        length, keys = operator.index(given), k.shape[-2]
+        length = operator.index(given)
         if not 0 <= length <= keys:
             raise ValueError(f"kv_length must be from 0 to the {keys} keys, not {length}")
-        return full((1, 1, 1), length, dtype=dtypes.int32, device=k.device)
+        return full((1, 1, 1), length, dtype=dtypes.int32, device=device)
     checks.require_kind("kv_length", given.dtype, "iu")
     lengths = reshape(given, ()) if given.size == 1 else given
     _require_fit("attention", "kv_length", lengths.shape, lead)

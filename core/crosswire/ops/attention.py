@@ -15,9 +15,24 @@ nothing. With ``causal``, token ``i`` sees the keys up to ``length - tokens + i`
 no key gives zeros. Scores and sums are in float32 at least; where all three inputs are 16-bit
 floats, the softmax's weights may be rounded to that dtype. Scratch is at most linear in ``keys``.
 A kernel may decline masks, dtypes and widths that it is not made for.
+
+A call with any of the following is the op ``extended_attention``, so that a kernel which knows
+only the above is never given one. `Inputs` and `Options` read a call of either op.
+
+=========== ============================== =======================================================
+``window``  0 for none; needs ``causal``   a token sees only the last ``window`` of its keys
+``softcap`` 0 for none                     scaled scores ``s`` become ``softcap * tanh(s/softcap)``
+``sinks``   (batch, heads, 1, 1), floats   one more score in each softmax, with a value of zeros
+``pages``   (batch, 1, 1, entries), int32  the page of each run of ``page_size`` keys
+=========== ============================== =======================================================
+
+The cap comes before the mask. Keys and values before the first token's window may hold anything.
+With ``pages``, ``k`` and ``v`` are pools of shape (pages, kv_heads, page_size, width), which are
+not empty, and ``keys`` is ``entries * page_size``. A kernel clamps each entry to the pool.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Spec, dtypes
@@ -26,51 +41,123 @@ TOKENS_AT_ONCE = 128
 """In the portable definition, which keeps its memory linear in the context."""
 
 
-def _rule(op: Op, device: Device, *inputs: Spec, causal: bool, scale: float) -> Call:
-    q, k, v, _, *masks = inputs
+class Inputs(NamedTuple):
+    """The inputs in their order, as specs, arrays or anything else. Absent ones are None."""
+
+    q: Any
+    k: Any
+    v: Any
+    lengths: Any
+    mask: Any = None
+    sinks: Any = None
+    pages: Any = None
+
+
+class Options(NamedTuple):
+    """The parameters of a call, with the defaults that the plain op stands for."""
+
+    causal: bool
+    scale: float
+    window: int = 0
+    softcap: float = 0.0
+    optional: tuple[str, ...] = ("mask",)
+    """The names of the inputs that may follow the lengths."""
+
+    def named(self, inputs: Sequence[Any]) -> Inputs:
+        return Inputs(*inputs[:4], **dict(zip(self.optional, inputs[4:], strict=False)))
+
+
+def options_of(call: Call) -> Options:
+    return Options(**call.params)
+
+
+def inputs_of(call: Call, items: Sequence[Any] | None = None) -> Inputs:
+    """The specs of a call's inputs, or else those of ``items`` that stand in their places."""
+    return options_of(call).named(call.inputs if items is None else items[: len(call.inputs)])
+
+
+def most_keys(given: Inputs) -> int:
+    """The keys that a sequence has room for."""
+    return int(given.k.shape[2] * (1 if given.pages is None else given.pages.shape[3]))
+
+
+def most_seen(given: Inputs, options: Options, tokens: int) -> int:
+    """The most keys that some neighbouring tokens see between them."""
+    keys = most_keys(given)
+    return min(keys, options.window + tokens - 1) if options.window else keys
+
+
+def _rule(op: Op, device: Device, *inputs: Spec, **params: Any) -> Call:
+    options = Options(**params)
+    given = options.named(inputs)
+    q, k, v = given[:3]
     for spec in (q, k, v):
-        checks.require_kind(op, spec.dtype, "f")
-    for spec in masks:
-        checks.require_kind("the mask of attention", spec.dtype, "bf")
-    (batch, heads, tokens, width), (keys, v_width) = q.shape, v.shape[2:]
+        checks.require_kind("attention", spec.dtype, "f")
+    if given.mask is not None:
+        checks.require_kind("the mask of attention", given.mask.dtype, "bf")
+    (batch, heads, tokens, width), v_width = q.shape, v.shape[3]
     out = Spec(device, dtypes.promote(q.dtype, k.dtype), (batch, tokens, heads, v_width))
+    keys = min(batch * most_seen(given, options, tokens), k.shape[0] * k.shape[2])
     return Call(
         op,
         device,
         inputs,
         (out,),
-        {"causal": causal, "scale": scale},
-        operations=2 * batch * heads * tokens * keys * (width + v_width),
-        constant=None if keys else 0,
+        params,
+        operations=2 * heads * tokens * keys * (width + v_width),
+        constant=None if most_keys(given) else 0,
     )
 
 
-def _portable(q: Any, k: Any, v: Any, lengths: Any, *masks: Any, causal: bool, scale: float) -> Any:
-    xp, device = q.__array_namespace__(), q.device
+def _gathered(pool: Any, pages: Any) -> Any:
+    """Each sequence's pages, one after another."""
+    xp, (count, kv_heads, page_size, width) = pool.__array_namespace__(), pool.shape
+    batch, entries = pages.shape[0], pages.shape[3]
+    numbers = xp.clip(xp.reshape(pages, (-1,)), 0, count - 1)
+    taken = xp.take(xp.moveaxis(pool, 0, 1), numbers, axis=1)
+    return xp.moveaxis(xp.reshape(taken, (kv_heads, batch, entries * page_size, width)), 0, 1)
+
+
+def _portable(*inputs: Any, **params: Any) -> Any:
+    options = Options(**params)
+    q, k, v, lengths, mask, sinks, pages = options.named(inputs)
+    if pages is not None:
+        k, v = _gathered(k, pages), _gathered(v, pages)
+    xp, device, window = q.__array_namespace__(), q.device, options.window
     (batch, heads, tokens, width), (kv_heads, keys) = q.shape, k.shape[1:3]
     dtype = dtypes.widened(dtypes.promote(q.dtype, k.dtype))
     q, k, v = (xp.astype(x, dtype, copy=False) for x in (q, k, v))
-    key, lengths = xp.arange(keys, dtype=xp.int32, device=device), xp.minimum(lengths, keys)
-    v = xp.where(key[:, None] < lengths, v, 0.0)
-    parts = []
+    key, lengths = xp.arange(keys, dtype=xp.int32, device=device), xp.clip(lengths, 0, keys)
+    used = key[:, None] < lengths
+    if window:
+        used = used & (key[:, None] + (tokens - 1) >= lengths - window)
+    v, parts = xp.where(used, v, 0.0), []
     for start in range(0, tokens, TOKENS_AT_ONCE):
         stop = min(start + TOKENS_AT_ONCE, tokens)
         grouped = batch, kv_heads, heads // kv_heads * (stop - start)
         scores = xp.reshape(q[:, :, start:stop], (*grouped, width)) @ k.mT
-        scores = xp.reshape(scores, (batch, heads, -1, keys)) * scale
+        scores = xp.reshape(scores, (batch, heads, -1, keys)) * options.scale
+        if options.softcap:
+            scores = options.softcap * xp.tanh(scores / options.softcap)
         later = xp.arange(tokens - 1 - start, tokens - 1 - stop, -1, dtype=xp.int32, device=device)
-        seen = key + later[:, None] < lengths if causal else key < lengths
-        for mask in masks:
-            if mask.dtype == xp.bool:
-                seen = seen & mask[:, :, start:stop]
-            else:
-                scores = scores + xp.astype(mask[:, :, start:stop], dtype)
+        seen = key + later[:, None] < lengths if options.causal else key < lengths
+        if window:
+            seen = seen & (key + later[:, None] >= lengths - window)
+        if mask is not None and mask.dtype == xp.bool:
+            seen = seen & mask[:, :, start:stop]
+        elif mask is not None:
+            scores = scores + xp.astype(mask[:, :, start:stop], dtype)
         scores = xp.where(seen, scores, -xp.inf)
+        if sinks is not None:
+            sunk = xp.broadcast_to(xp.astype(sinks, dtype), (*scores.shape[:3], 1))
+            scores = xp.concat([scores, sunk], axis=-1)
         blind = xp.max(scores, axis=-1, keepdims=True) == -xp.inf
-        weights = xp.where(blind, 0.0, xp.nn.softmax(scores))
+        weights = xp.where(blind, 0.0, xp.nn.softmax(scores))[..., :keys]
         mixed = xp.reshape(weights, (*grouped, keys)) @ v
         parts.append(xp.reshape(mixed, (batch, heads, stop - start, -1)))
     return xp.concat([xp.permute_dims(part, (0, 2, 1, 3)) for part in parts], axis=1)
 
 
 ATTENTION = Op("attention", "nn", _rule, portable=_portable, exact=True)
+EXTENDED_ATTENTION = Op("extended_attention", "nn", _rule, portable=_portable, exact=True)
+OPS = ATTENTION, EXTENDED_ATTENTION

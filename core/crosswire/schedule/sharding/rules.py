@@ -218,6 +218,8 @@ def _by_heads(
     call: Call, run: Callable[..., Any], operands: Sequence[Any], lead: ShardedArray
 ) -> Any:
     """Attention, whose output has the tokens before the heads."""
+    if lead.axis == 0 and "pages" in call.params.get("optional", ()):
+        raise unsupported("paged attention that is cut across sequences or pages")
     lengths = {spec.shape[lead.axis] for spec in call.inputs}
     if lead.axis > 1 or not lengths <= {1, lead.shape[lead.axis]}:
         raise unsupported("attention that is cut across tokens or grouped heads")
@@ -373,7 +375,7 @@ _RULES: dict[str, Callable[[Call, Callable[..., Any], Sequence[Any], ShardedArra
     "matmul": _by_product,
     "byte_matmul": _by_product,
     "linalg": _by_batch,
-    "attention": _by_heads,
+    **dict.fromkeys(["attention", "extended_attention"], _by_heads),
     "segment_sum": _by_segments,
     **dict.fromkeys(["conv", "conv_transpose", "max_pool", "avg_pool"], _by_images),
 }
