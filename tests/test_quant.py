@@ -32,8 +32,9 @@ def error(ours, right):
     return np.linalg.norm(cw.to_numpy(ours) - right) / np.linalg.norm(right)
 
 
-@settings(max_examples=30)
-@given(st.sampled_from(FORMATS), st.integers(1, 40), st.integers(1, 3), st.integers(0, 99))
+@pytest.mark.parametrize("format", FORMATS)
+@settings(max_examples=4)
+@given(st.integers(1, 40), st.integers(1, 3), st.integers(0, 99))
 def test_any_bytes_are_repacked_without_loss(format, rows, spans, seed):
     kind = gguf.GGMLQuantizationType[format]
     span, nbytes = gguf.GGML_QUANT_SIZES[kind]
@@ -47,6 +48,7 @@ def test_any_bytes_are_repacked_without_loss(format, rows, spans, seed):
 def test_weights_stay_near_their_size_in_the_file_and_products_within_one_percent(format, device):
     w, values = weights(format, (1030, 1280))
     assert w.nbytes < 1.15 * cw.quant.random_blocks(format, w.shape).nbytes
+    assert 0.7 < values.std() * 1280**0.5 < 1.4
     x = noise(2, 1, 1280)
     assert error(cw.quant.linear(cw.asarray(x), w), x @ values.T) < 0.01
 
@@ -71,12 +73,28 @@ def test_weights_keep_their_values_when_joined_moved_or_pickled(device):
 
 
 def test_another_format_works_and_says_that_it_is_slower(device):
-    kind, x = gguf.GGMLQuantizationType.Q5_1, noise(64)
-    data = gguf.quantize(noise(7, 64), kind)
-    with pytest.warns(UserWarning, match="Q5_1 weights have no fast kernel"):
-        w = cw.quant.from_gguf(data, "Q5_1", (7, 64))
+    kind, x = gguf.GGMLQuantizationType.TQ2_0, noise(256)
+    data = gguf.quantize(noise(7, 256), kind)
+    with pytest.warns(UserWarning, match="TQ2_0 weights have no fast kernel"):
+        w = cw.quant.from_gguf(data, "TQ2_0", (7, 256))
     np.testing.assert_array_equal(cw.to_numpy(w.dequantize()), gguf.dequantize(data, kind))
     assert error(cw.quant.linear(cw.asarray(x), w), gguf.dequantize(data, kind) @ x) < 1e-6
+
+
+@pytest.mark.parametrize("tokens", [1, 9])
+def test_each_token_meets_the_experts_that_it_picks(tokens, device):
+    (gate, a), (up, b) = (weights("Q4_K", (5, 21, 256), seed) for seed in range(2))
+    w = pickle.loads(pickle.dumps(cw.quant.concat([gate, up]))).to_device("reference")
+    w, values = w.to_device(device), np.concatenate([a, b], axis=1)
+    np.testing.assert_array_equal(cw.to_numpy(w[[-1, 2]]), values[[-1, 2]], strict=True)
+    picks = np.random.default_rng(0).integers(-5, 5, (tokens, 3))
+    for x in (noise(tokens, 1, 256), noise(tokens, 3, 256)):
+        right = (values[picks] @ x[..., None])[..., 0]
+        product = cw.jit(cw.quant.expert_linear, static=True)
+        assert error(product(cw.asarray(x), w, cw.asarray(picks)), right) < 0.01
+        assert error(cw.quant.expert_linear(cw.asarray(x), w.dequantize(), picks), right) < 1e-6
+    with pytest.raises(ValueError, match=r"\(\.\.\., k, inputs\)"):
+        cw.quant.expert_linear(cw.asarray(noise(tokens, 2, 256)), w, picks)
 
 
 @pytest.mark.parametrize(

@@ -19,16 +19,24 @@ from crosswire.functions.indexing import index_array
 from crosswire.functions.products import matmul
 from crosswire.functions.views import reshape
 from crosswire.ops import checks
-from crosswire.ops.quant import QUANT_LINEAR, QUANT_ROWS
-from crosswire.plugin import Device, HostArray, dtypes
-from crosswire.plugin.quant import BLOCK, Layout, tile_on
+from crosswire.ops.quant import EXPERT_LINEAR, QUANT_LINEAR, QUANT_ROWS
+from crosswire.plugin import Device, DType, HostArray, Shape, dtypes
+from crosswire.plugin.quant import Coding, Layout, tile_on
 from crosswire.plugin.quant_formats import FORMATS, repack
 from crosswire.runtime import selection
 from crosswire.runtime.array import Abstract, Array
 from crosswire.runtime.dispatch import apply, contiguous
 from crosswire.runtime.selection import DeviceLike
 
-__all__ = ["PACKED_FORMATS", "QuantizedArray", "concat", "from_gguf", "linear", "random_blocks"]
+__all__ = [
+    "PACKED_FORMATS",
+    "QuantizedArray",
+    "concat",
+    "expert_linear",
+    "from_gguf",
+    "linear",
+    "random_blocks",
+]
 
 PACKED_FORMATS = tuple(FORMATS)
 """The formats that stay packed, and have fast kernels."""
@@ -36,7 +44,7 @@ _FLOATS = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16
 
 
 class QuantizedArray:
-    """An immutable matrix of shape (outputs, inputs). `from_gguf` makes one."""
+    """Immutable weights of shape (outputs, inputs), or (experts, outputs, inputs)."""
 
     __slots__ = ("__weakref__", "_data", "_layout", "format")
 
@@ -46,7 +54,9 @@ class QuantizedArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._data.shape if self._layout is None else (self._layout.rows, self._layout.cols)
+        if self._layout is None:
+            return self._data.shape
+        return (*self._data.shape[:-3], self._layout.rows, self._layout.cols)
 
     @property
     def device(self) -> Device:
@@ -67,13 +77,19 @@ class QuantizedArray:
         return astype(self[:], dtype, copy=False)
 
     def __getitem__(self, rows: Any) -> Array:
-        """The float32 weights of the rows that a slice, or one or more integers, pick."""
+        """The float32 weights of the rows, or the experts, that a slice or integers pick."""
         if self._layout is None:
             return astype(self._data[rows], dtypes.float32)
-        indices = self._indices(rows)
+        indices, words, layout = self._indices(rows), self._data, self._layout
+        if words.ndim == 4:
+            count, tiles, length, tile = words.shape
+            firsts = (arange(count, device=self.device) * (tiles * tile))[indices]
+            indices = firsts[..., None] + arange(layout.rows, device=self.device)
+            words = reshape(words, (count * tiles, length, tile))
+            layout = replace(layout, rows=count * tiles * tile)
         flat = contiguous(reshape(indices, (indices.size,)))
-        picked = apply(QUANT_ROWS, self._data, flat, layout=self._layout)
-        return reshape(picked, (*indices.shape, self._layout.cols))
+        picked = apply(QUANT_ROWS, words, flat, layout=layout)
+        return reshape(picked, (*indices.shape, layout.cols))
 
     def _indices(self, rows: Any) -> Array:
         if isinstance(rows, slice):
@@ -103,7 +119,7 @@ class QuantizedArray:
 def from_gguf(
     data: Any, format: Any, shape: Sequence[int], device: DeviceLike | None = None
 ) -> QuantizedArray:
-    """A matrix of shape (outputs, inputs), from a copy of its bytes in a GGUF file.
+    """Weights of shape ([experts,] outputs, inputs), from a copy of their bytes in a GGUF file.
 
     ``format`` is a name such as ``"Q4_K"``, or a ``gguf.GGMLQuantizationType``. A quantised format
     that is not in `PACKED_FORMATS` is widened to float32 by the ``gguf`` package, with a warning.
@@ -112,19 +128,18 @@ def from_gguf(
     QuantizedArray(Q4_K[2, 256], device=reference:0)
     """
     name, place = str(getattr(format, "name", format)).upper(), selection.device(device)
-    lengths = checks.as_shape(shape)
-    if len(lengths) != 2 or min(lengths) < 0:
-        raise ValueError(f"quantised weights have the shape (outputs, inputs), not {lengths}")
+    lengths = _checked_shape(shape)
     raw = np.ascontiguousarray(data if isinstance(data, np.ndarray) else memoryview(data))
-    raw, (rows, cols) = raw.reshape(-1).view(np.uint8), lengths
+    raw = raw.reshape(-1).view(np.uint8)
     if packed := FORMATS.get(name):
-        _check_size(raw, name, rows, cols, packed.coding.span, packed.block.itemsize)
-        layout = Layout(packed.coding, rows, cols)
-        words = repack(raw, packed, layout, tile_on(place))
+        _check_size(raw, name, lengths, packed.coding.span, packed.block.itemsize)
+        layout = Layout(packed.coding, *lengths[-2:])
+        words = repack(raw, packed, layout, tile_on(place), math.prod(lengths[:-2]))
+        words = words.reshape(lengths[:-2] + words.shape[1:])
         return QuantizedArray(asarray(words, device=place), name, layout)
     if name in _FLOATS:
-        _check_size(raw, name, rows, cols, 1, _FLOATS[name].itemsize)
-    values = raw.view(_FLOATS[name]) if name in _FLOATS else _widened(raw, name, rows, cols)
+        _check_size(raw, name, lengths, 1, _FLOATS[name].itemsize)
+    values = raw.view(_FLOATS[name]) if name in _FLOATS else _widened(raw, name, lengths)
     return QuantizedArray(asarray(values.reshape(lengths), device=place, copy=True), name, None)
 
 
@@ -132,22 +147,34 @@ def from_stored(data: Array, format: str, shape: Sequence[int]) -> QuantizedArra
     """Weights from the data of others, whose rows may be interleaved for another kind of device."""
     if data.dtype != dtypes.uint32:  # Plain floats.
         return QuantizedArray(data, format, None)
-    layout = Layout(FORMATS[format].coding, *shape)
-    if data.shape[2] != tile_on(data.device) and not isinstance(data, Abstract):
+    layout = Layout(FORMATS[format].coding, *shape[-2:])
+    if data.shape[-1] != tile_on(data.device) and not isinstance(data, Abstract):
         data = _finished(_tiled(_untiled(data, layout)))
     return QuantizedArray(data, format, layout)
 
 
-def _check_size(raw: HostArray, name: str, rows: int, cols: int, span: int, nbytes: int) -> None:
+def _checked_shape(shape: Sequence[int]) -> Shape:
+    lengths = checks.as_shape(shape)
+    if len(lengths) not in (2, 3) or min(lengths) < 0:
+        raise ValueError(
+            "quantised weights have the shape (outputs, inputs) or (experts, outputs, inputs), "
+            f"not {lengths}"
+        )
+    return lengths
+
+
+def _check_width(name: str, cols: int, span: int) -> None:
     if cols % span:
         raise ValueError(f"a row of {name} weights holds a multiple of {span}, not {cols}")
-    if raw.size != (needed := rows * cols // span * nbytes):
-        raise ValueError(
-            f"{name} weights of shape {(rows, cols)} take {needed} bytes, not {raw.size}"
-        )
 
 
-def _widened(raw: HostArray, name: str, rows: int, cols: int) -> HostArray:
+def _check_size(raw: HostArray, name: str, shape: Shape, span: int, nbytes: int) -> None:
+    _check_width(name, shape[-1], span)
+    if raw.size != (needed := math.prod(shape) // span * nbytes):
+        raise ValueError(f"{name} weights of shape {shape} take {needed} bytes, not {raw.size}")
+
+
+def _widened(raw: HostArray, name: str, shape: Shape) -> HostArray:
     packed = ", ".join(PACKED_FORMATS)
     try:
         import gguf
@@ -156,7 +183,7 @@ def _widened(raw: HostArray, name: str, rows: int, cols: int) -> HostArray:
     kind = gguf.GGMLQuantizationType.__members__.get(name)
     if kind is None:
         raise ValueError(f"GGUF has no format {name!r}: the fast ones are {packed}")
-    _check_size(raw, name, rows, cols, *gguf.GGML_QUANT_SIZES[kind])
+    _check_size(raw, name, shape, *gguf.GGML_QUANT_SIZES[kind])
     try:
         values = gguf.dequantize(raw, kind)
     except NotImplementedError as error:
@@ -179,38 +206,61 @@ def random_blocks(format: str, shape: Sequence[int], seed: int = 0) -> HostArray
     """
     if format not in FORMATS:
         raise ValueError(f"no packed format {format!r}: choose from {', '.join(PACKED_FORMATS)}")
-    (rows, cols), block, coding = shape, FORMATS[format].block, FORMATS[format].coding
-    rng, spans = np.random.default_rng(seed), cols // coding.span
-    data = rng.integers(0, 256, (rows, spans * block.itemsize), np.uint8)
-    _check_size(data, format, rows, cols, coding.span, block.itemsize)
-    factor = 1 if coding.span == BLOCK else 55 if coding.offsets else 74
-    scale = (12 / max(cols, 1)) ** 0.5 / (factor << coding.bits)
+    (*rows, cols), packed = _checked_shape(shape), FORMATS[format]
+    rng, coding = np.random.default_rng(seed), packed.coding
+    _check_width(format, cols, coding.span)
+    spans = (*rows, cols // coding.span)
+    data = rng.integers(0, 256, (*rows, spans[-1] * packed.block.itemsize), np.uint8)
+    scales, scale = data.view(packed.block)["scales"], max(cols, 1) ** -0.5 / _typical(coding)
+    if coding.powers:
+        scales[...] = np.round(128 + np.log2(scale) + rng.uniform(-0.7, 0.7, scales.shape))
+        return data
     # A floor of this size centres the weights on 0.
-    sizes = [scale, scale * (2**coding.bits - 1) / 2] if coding.offsets else [scale]
-    scales = data.view(block)["scales"].view(np.float16)
-    scales[...] = (
-        rng.choice([-1, 1], (rows, spans, 1)) * rng.uniform(0.7, 1.3, scales.shape) * sizes
-    )
+    floor = scale * (2**coding.bits - 1) / (-2 if packed.adds_floor else 2)
+    sizes, scales = [scale, floor][: 1 + coding.offsets], scales.view(np.float16)
+    scales[...] = rng.choice([-1, 1], (*spans, 1)) * rng.uniform(0.7, 1.3, scales.shape) * sizes
     return data
 
 
-def concat(matrices: Sequence[QuantizedArray]) -> QuantizedArray:
+def _typical(coding: Coding) -> float:
+    """The root mean square of weights whose codes and factors are random, and whose scale is 1."""
+    code = float(np.std(coding.table)) if coding.table else 2**coding.bits / 12**0.5
+    if not coding.factor_bytes:
+        return code
+    if coding.offsets:
+        return code * (13 if coding.bits == 2 else 55)
+    return code * (74 if coding.bits == 6 else 18.5)
+
+
+def concat(matrices: Sequence[QuantizedArray], *, axis: int = -2) -> QuantizedArray:
     """The rows of matrices of one format, in turn, so that one `linear` does the work of several.
+
+    Weights with experts are joined expert by expert, or with ``axis=0`` along the experts.
 
     >>> w = cw.quant.from_gguf(bytes(34), "Q8_0", (1, 32))
     >>> cw.quant.concat([w, w, w]).shape
     (3, 32)
     """
-    if len({(w.format, w.shape[1]) for w in matrices}) != 1:
+    if len({(w.format, len(w.shape), w.shape[-1]) for w in matrices}) != 1:
         raise ValueError(f"quant.concat needs one format and one width, not {list(matrices)}")
-    first, rows = matrices[0], sum(w.shape[0] for w in matrices)
-    if first._layout is None:
-        return QuantizedArray(joining.concat([w._data for w in matrices]), first.format, None)
-    if all(w.shape[0] % first._data.shape[2] == 0 for w in matrices):
-        data = joining.concat([w._data for w in matrices])
+    first, ndim = matrices[0], len(matrices[0].shape)
+    axis = axis + ndim if axis < 0 else axis
+    if (
+        not 0 <= axis < ndim - 1
+        or len({w.shape[:axis] + w.shape[axis + 1 :] for w in matrices}) > 1
+    ):
+        raise ValueError(f"quant.concat cannot join {list(matrices)} along axis {axis}")
+    parts, layout = [w._data for w in matrices], first._layout
+    if layout is None:
+        return QuantizedArray(joining.concat(parts, axis=axis), first.format, None)
+    if axis == ndim - 2:
+        layout = replace(layout, rows=sum(w.shape[-2] for w in matrices))
+    if axis < ndim - 2 or all(w.shape[-2] % parts[0].shape[-1] == 0 for w in matrices):
+        data = joining.concat(parts, axis=axis)
     else:
-        data = _tiled(joining.concat([_untiled(w._data, w._layout) for w in matrices if w._layout]))
-    return QuantizedArray(_finished(data), first.format, replace(first._layout, rows=rows))
+        parts = [_untiled(w._data, w._layout) for w in matrices if w._layout]
+        data = _tiled(joining.concat(parts, axis=axis))
+    return QuantizedArray(_finished(data), first.format, layout)
 
 
 def _finished(words: Array) -> Array:
@@ -224,15 +274,15 @@ def _finished(words: Array) -> Array:
 
 
 def _untiled(words: Array, layout: Layout) -> Array:
-    return reshape(words.mT, (words.shape[0] * words.shape[2], layout.words))[: layout.rows]
+    *experts, tiles, length, tile = words.shape
+    return reshape(words.mT, (*experts, tiles * tile, length))[..., : layout.rows, :]
 
 
 def _tiled(rows: Array) -> Array:
-    (count, length), tile = rows.shape, tile_on(rows.device)
-    filled = joining.concat(
-        [rows, zeros((-count % tile, length), dtype=rows.dtype, device=rows.device)]
-    )
-    return contiguous(reshape(filled, (filled.shape[0] // tile, tile, length)).mT)
+    (*experts, count, length), tile = rows.shape, tile_on(rows.device)
+    filling = zeros((*experts, -count % tile, length), dtype=rows.dtype, device=rows.device)
+    filled = joining.concat([rows, filling], axis=-2)
+    return contiguous(reshape(filled, (*experts, filled.shape[-2] // tile, tile, length)).mT)
 
 
 def linear(x: Array, w: QuantizedArray | Array, *, out_dtype: Any = None) -> Array:
@@ -245,17 +295,68 @@ def linear(x: Array, w: QuantizedArray | Array, *, out_dtype: Any = None) -> Arr
     >>> print(cw.round(cw.quant.linear(cw.ones(32, dtype=cw.float32), w)))
     [64.]
     """
-    if not isinstance(x, Array) or not isinstance(w, QuantizedArray | Array):
-        names = f"{type(x).__name__} and {type(w).__name__}"
-        raise TypeError(f"quant.linear needs a Crosswire array and weights, not {names}")
-    if len(w.shape) != 2 or x.shape[-1:] != w.shape[1:]:
-        raise ValueError(f"weights of shape {w.shape} cannot take an input of shape {x.shape}")
-    checks.require_kind("quant.linear", x.dtype, "f")
-    wanted = x.dtype if out_dtype is None else dtypes.as_dtype(out_dtype)
-    data, layout = (w, None) if isinstance(w, Array) else (w._data, w._layout)
+    data, layout, wanted = _operands("quant.linear", x, w, 2, out_dtype)
     if layout is None:
         return matmul(x, data.mT, out_dtype=wanted)
-    narrow, summed = (dtypes.float32 if d == dtypes.float64 else d for d in (x.dtype, wanted))
-    tokens = reshape(astype(x, narrow, copy=False), (math.prod(x.shape[:-1]), layout.cols))
-    out = apply(QUANT_LINEAR, contiguous(tokens), data, layout=layout, out_dtype=summed)
+    tokens = contiguous(reshape(_narrow(x), (math.prod(x.shape[:-1]), layout.cols)))
+    out = apply(QUANT_LINEAR, tokens, data, layout=layout, out_dtype=_narrowed(wanted))
     return astype(reshape(out, (*x.shape[:-1], layout.rows)), wanted, copy=False)
+
+
+def expert_linear(
+    x: Array, w: QuantizedArray | Array, experts: Any, *, out_dtype: Any = None
+) -> Array:
+    """``y[..., j, :] = x[..., j, :] @ w[experts[..., j]].T``, without a copy of the weights.
+
+    ``w`` has shape (experts, outputs, inputs), and the integers ``experts`` have shape (..., k).
+    ``x`` has shape (..., k, inputs), or (..., 1, inputs) where the k experts share an input. It is
+    rounded as in `linear`. The sums are in float32, even for float64 operands.
+
+    >>> w = cw.asarray([[[1.0, 1.0]], [[2.0, 2.0]], [[3.0, 3.0]]], dtype=cw.float32)
+    >>> print(cw.quant.expert_linear(cw.ones((1, 2), dtype=cw.float32), w, cw.asarray([2, 0])))
+    [[6.]
+     [2.]]
+    """
+    data, layout, wanted = _operands("quant.expert_linear", x, w, 3, out_dtype)
+    picks = index_array(experts, w.shape[0], w.device)
+    if not picks.ndim or x.shape[:-1] not in (picks.shape, (*picks.shape[:-1], 1)):
+        raise ValueError(
+            f"experts of shape (..., k) take an input of shape (..., k, inputs) or "
+            f"(..., 1, inputs), but the shapes are {picks.shape} and {x.shape}"
+        )
+    if layout is None:
+        checks.require_kind("quant.expert_linear", data.dtype, "f")
+    tokens = math.prod(picks.shape[:-1])
+    out = apply(
+        EXPERT_LINEAR,
+        contiguous(reshape(_narrow(x), (tokens, *x.shape[-2:]))),
+        data if layout else _narrow(data),
+        contiguous(reshape(picks, (tokens, picks.shape[-1]))),
+        layout=layout,
+        out_dtype=_narrowed(wanted),
+    )
+    return astype(reshape(out, (*picks.shape, w.shape[1])), wanted, copy=False)
+
+
+def _operands(
+    name: str, x: Array, w: QuantizedArray | Array, ndim: int, out_dtype: Any
+) -> tuple[Array, Layout | None, DType]:
+    """The checked weights of a product, their layout, and its dtype."""
+    if not isinstance(x, Array) or not isinstance(w, QuantizedArray | Array):
+        names = f"{type(x).__name__} and {type(w).__name__}"
+        raise TypeError(f"{name} needs a Crosswire array and weights, not {names}")
+    if len(w.shape) != ndim:
+        raise ValueError(f"{name} needs weights of {ndim} axes, not of shape {w.shape}")
+    if x.shape[-1:] != w.shape[-1:]:
+        raise ValueError(f"weights of shape {w.shape} cannot take an input of shape {x.shape}")
+    checks.require_kind(name, x.dtype, "f")
+    wanted = x.dtype if out_dtype is None else dtypes.as_dtype(out_dtype)
+    return (w, None, wanted) if isinstance(w, Array) else (w._data, w._layout, wanted)
+
+
+def _narrowed(dtype: DType) -> DType:
+    return dtypes.float32 if dtype == dtypes.float64 else dtype
+
+
+def _narrow(x: Array) -> Array:
+    return astype(x, _narrowed(x.dtype), copy=False)

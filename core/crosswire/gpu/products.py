@@ -30,7 +30,7 @@ def takes(call: Call) -> bool:
     )
     if not (is_light and fits_int32(call) and fits_int32(product)):
         return False
-    if name == "quant_linear":
+    if product.op.family == "quant":
         return quant.takes(product)
     if around.norm or around.parts > 1 or product.inputs[0].dtype not in dtypes.FLOATS:
         return False

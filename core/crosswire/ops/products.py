@@ -2,7 +2,8 @@
 
 ``fused_product(*inputs[, weight], *others, product=, options=, count=, eps=, epilogue=, parts=,
 shape=)`` applies the op ``product`` to the first ``count`` operands, with the pairs of ``options``
-as its parameters. That op is ``matmul``, ``conv`` or ``quant_linear``.
+as its parameters. That op is ``matmul``, ``conv``, ``quant_linear`` or ``expert_linear``. A kernel
+for the last checks indices, so it sets `Kernel.reports`.
 
 - Unless ``eps`` is None, the first input is replaced by its float32 ``rms_norm`` with ``weight``,
   which is contiguous.

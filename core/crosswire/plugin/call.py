@@ -86,6 +86,13 @@ class Call:
     """Roughly how many arithmetic operations it takes."""
     constant: float | None = None
     """The value of every output element, where no kernel is needed (an empty sum)."""
+    extended: bool = False
+    """It goes beyond the contract of its family's hook, so a hook of its own is asked."""
+
+    @property
+    def hook(self) -> str:
+        """The name of the hook that is asked, after ``crosswire_``."""
+        return f"{self.op.family}_extended" if self.extended else self.op.family
 
     @property
     def nbytes(self) -> int:

@@ -72,7 +72,12 @@ def crosswire_nn(call: Call) -> Answer:
 
 @hookspec
 def crosswire_quant(call: Call) -> Answer:
-    """Products with quantised weights."""
+    """Products with quantised weights of the basic codings, and their rows."""
+
+
+@hookspec
+def crosswire_quant_extended(call: Call) -> Answer:
+    """The same for any other coding, and products with experts. Decline what you do not know."""
 
 
 @hookspec

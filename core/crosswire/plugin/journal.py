@@ -27,7 +27,7 @@ from crosswire.plugin.spoiled import Fault, Stretch
 Args = ParamSpec("Args")
 Result = TypeVar("Result")
 
-TAKE_INDICES = ("gather", "scatter", "segment_sum", "quant_rows")
+TAKE_INDICES = ("gather", "scatter", "segment_sum", "quant_rows", "expert_linear")
 """The ops whose kernels are all given a report. See `gets_report` for the others."""
 REPORT_BYTES = 16
 REPORTS_AT_ONCE = 256

@@ -69,7 +69,7 @@ def resizer(key: Key, route: Route, in_place: bool, runner: Runner) -> Resizer |
 
 def _has_no_rival(route: Route) -> bool:
     """Another plugin's hook may want just some sizes, so it must be asked for each."""
-    backend, hooks = route.call.device.backend, (route.call.op.family, "fused")
+    backend, hooks = route.call.device.backend, (route.call.hook, "fused")
     return not any(
         plugin.implementations(backend, f"crosswire_{hook}")
         for plugin in discovery.serving(backend)

@@ -151,7 +151,7 @@ def _best_answer(call: Call, declined: Refusals) -> tuple[str, Kernel | Convert 
 def _first_offer(
     plugin: discovery.Plugin, call: Call, declined: Refusals
 ) -> Kernel | Convert | None:
-    family = call.op.family
+    family = call.hook
     for name in (family, "fused") if call.program and family != "fused" else (family,):
         for hook in plugin.implementations(call.device.backend, f"crosswire_{name}"):
             answer = _ask(plugin.name, hook, call)

@@ -294,6 +294,10 @@ def traffic(call: Call) -> int:
         return 2 * (call.nbytes - call.inputs[0].nbytes)
     if call.op.name == "quant_rows":
         return 2 * call.outputs[0].nbytes
+    if call.params.get("product", call.op).name == "expert_linear":
+        weights, picks = call.inputs[1:3]
+        count = max(weights.shape[0], 1)
+        return call.nbytes - weights.nbytes // count * max(count - picks.size, 0)
     return call.nbytes
 
 

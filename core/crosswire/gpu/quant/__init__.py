@@ -17,6 +17,8 @@ FEW_TOKENS_WITHOUT_DOT4 = 8
 
 
 def kernel(call: Call) -> Answer:
+    if call.extended:
+        return Unsupported("there is no kernel for this coding, or for experts")
     picks_rows = call.op.name == "quant_rows"
     if call.inputs[0 if picks_rows else 1].shape[2] != 1:
         return Unsupported("the weights are laid out for a CPU: move them with to_device")
@@ -27,6 +29,8 @@ def kernel(call: Call) -> Answer:
 
 def takes(call: Call) -> bool:
     """Whether a product gets a kernel with all its neighbours."""
+    if call.extended:
+        return False
     around = neighbours_of(call)
     is_plain = around.norm is None and around.parts == 1
     return call.inputs[1].shape[2] == 1 and (is_plain or _choice(call) is not tiled)

@@ -97,7 +97,7 @@ class Fusability(dict[Call, bool]):
 
     def is_unclaimed(self, call: Call) -> bool:
         """Whether the call goes to a plugin that also writes the device's fused kernels."""
-        key = call.device, call.op.family
+        key = call.device, call.hook
         if key not in self._others:
             fusing = _answering(call.device, "fused")
             self._others[key] = set(_answering(*key)).difference(fusing)

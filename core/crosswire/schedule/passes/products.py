@@ -31,9 +31,10 @@ MOST_OTHERS = 8
 def is_candidate(call: Call, fusable: Fusability) -> bool:
     """Whether it is a product that may take neighbours, so its own kernel need not be built yet."""
     name = call.op.name
-    if name not in ("matmul", "conv", "quant_linear") or call.constant is not None:
+    is_of_weights = name in ("quant_linear", "expert_linear")
+    if not (is_of_weights or name in ("matmul", "conv")) or call.constant is not None:
         return call.op is FUSED_PRODUCT
-    is_worthwhile = name == "quant_linear" or call.operations >= FEWEST_OPERATIONS
+    is_worthwhile = is_of_weights or call.operations >= FEWEST_OPERATIONS
     if not (is_worthwhile and call.outputs[0].size) or (name == "matmul" and is_thin(call)):
         return False
     return _is_taken(_as_fused(call)) and fusable.is_unclaimed(call)

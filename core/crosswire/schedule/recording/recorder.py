@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from crosswire.plugin import Call, Device, Op, Spec
+from crosswire.plugin.journal import TAKE_INDICES
 from crosswire.runtime import runners
 from crosswire.runtime.array import Abstract, Array
 from crosswire.runtime.dispatch import Dispatcher
@@ -139,7 +140,7 @@ def _urgency(call: Call, route: Route | None) -> str:
 def may_raise(call: Call) -> bool:
     """Whether eager code raises at this call for some values of its operands."""
     # A device that queues work reports a bad index at the next wait, in eager code too.
-    fallible = call.op.family in ("index", "custom") or call.op.name == "quant_rows"
+    fallible = call.op.family in ("index", "custom") or call.op.name in TAKE_INDICES
     return not queues(call.device) and (call.op.body.may_fail(call) if call.op.body else fallible)
 
 

@@ -14,6 +14,8 @@ from crosswire.testing.samples import Sample
 # Tokens, rows and columns: one token, a few, and more than a tile of them.
 _ONE = [(1, 37, 768), (1, 1030, 2304), (1, 1, 256), (1, 80, 14336)]
 _MANY = [(2, 130, 1280), (63, 70, 512), (7, 16, 256), (130, 200, 768)]
+# Tokens, picks for each, experts, rows and columns.
+_EXPERTS = [(1, 4, 6, 130, 768), (3, 2, 9, 37, 256), (16, 3, 4, 64, 512), (90, 2, 5, 70, 256)]
 _EPS = float(np.finfo(float32).eps)
 # Blocks of different sizes, each of which 8 bits hold exactly.
 _EXACT = (
@@ -65,10 +67,58 @@ def _layer(format: str, sizes: Shape, normed: bool, gated: bool, added: bool) ->
     return Case("fused_product", code, samples, 0.04 / _EPS, 1 + gated)
 
 
+def _experts(
+    weights: str | Sample,
+    sizes: Shape,
+    shared: bool,
+    picks: object = None,
+    dtype: DType = float32,
+    index: DType = int32,
+) -> Case:
+    tokens, k, count, rows, cols = sizes
+    values = f"(lambda shape: {_EXACT})((shape[0] * shape[1], -(-shape[2] // 32) * 32))"
+    values += "[:, : shape[2]].reshape(shape)"
+    samples = {
+        "x": Sample(dtype, (tokens, 1 if shared else k, cols), values),
+        "picks": Sample(index, (tokens, k), picks or f"rng.integers(-{count}, {count}, shape)"),
+    }
+    code = "cw.quant.expert_linear(x, w, picks)"
+    if isinstance(weights, Sample):
+        samples["w"], share = weights, 1e-5
+    else:
+        code, share = _weights(weights, (count, rows, cols)) + code, 0.01
+    return Case("expert_linear", code, samples, share / _EPS, lambda x, *_: _size(x))
+
+
+def _expert_cases(full: bool) -> Iterator[Case]:
+    formats = PACKED_FORMATS if full else ("Q4_K", "Q6_K", "Q8_0", "MXFP4")
+    for format, sizes, shared in combinations(full, "experts", formats, _EXPERTS, (True, False)):
+        yield _experts(format, sizes, shared)
+    # Every token picks one expert, and the last ones get none.
+    yield _experts("Q4_K", (150, 2, 5, 32, 256), True, "np.arange(300).reshape(shape) % 2 * 2")
+    yield _experts("Q4_K", (0, 2, 5, 32, 256), True)
+    yield _experts("Q5_0", (3, 2, 4, 21, 96), False, dtype=float16, index=int64)
+    for dtype, layout, sizes in [
+        (float32, "dense", (1, 3, 4, 37, 100)),
+        (bfloat16, "dense", (40, 2, 3, 70, 64)),
+        (float16, "transposed", (2, 2, 5, 16, 33)),
+    ]:
+        weights = Sample(dtype, sizes[2:], "rng.normal(size=shape) * shape[2] ** -0.5", layout)
+        yield _experts(weights, sizes, dtype == float32)
+        wrong = _experts(weights, sizes, True, f"np.full(shape, {sizes[2]})")
+        yield replace(wrong, raises=IndexError)
+    for tokens, index in ((1, 5), (1, -6), (40, 5), (40, -(2**31))):
+        picks = f"np.where(np.eye(*shape), {index}, 1)"
+        yield replace(_experts("Q4_K", (tokens, 2, 5, 32, 256), True, picks), raises=IndexError)
+
+
 def cases(full: bool) -> Iterator[Case]:
     for shapes in (_ONE, _MANY):
         for format, sizes in combinations(full, "quant", PACKED_FORMATS, shapes):
             yield _linear(format, sizes)
+    yield from _expert_cases(full)
+    for format, tokens in combinations(full, "odd", ("MXFP4", "Q4_1"), (1, 19)):
+        yield _linear(format, (tokens, 50, 96), values="normal")
     for tokens in (1, 19):
         for format, cols in combinations(full, "narrow", ("Q5_0", "Q8_0", "Q4_0"), (576, 32, 96)):
             yield _linear(format, (tokens, 50, cols), values="normal")

@@ -32,6 +32,8 @@ def kernel(call: Call) -> Answer:
 
 def takes(call: Call) -> bool:
     """Whether a product is one kernel with its neighbours: for a few tokens, and whole tiles."""
+    if call.extended:
+        return False
     around, (tokens, rows) = neighbours_of(call), call.outputs[0].shape
     is_whole = around.parts == 1 or rows // 2 % CPU_TILE == 0
     fits = call.inputs[1].shape[2] == CPU_TILE and tokens <= FEW_TOKENS and is_whole
