@@ -2,7 +2,7 @@
 
 A sequence's keys and values lie in *pages* of the cache, which need not be neighbours. The state of
 its recurrent layers, if the model has any, lies in one *state row*. Page 0 and state row 0 belong
-to no sequence: padding writes there.
+to no sequence. Padding writes there, or to the unused end of its own sequence's last page.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,8 @@ class Batch:
 
     A row's tokens after its first ``counts`` are padding, and a count may be 0. Padding changes no
     sequence's cache or state, and its results are finite and mean nothing. A sequence whose start
-    is 0 begins with an empty recurrent state, whatever its state row holds.
+    is 0 begins with an empty recurrent state, whatever its state row holds. In a model without
+    recurrent layers, a row may attend to keys that an earlier row of the same batch writes.
     """
 
     tokens: cw.Array
@@ -91,7 +92,7 @@ class Batch:
     def slots(self) -> cw.Array:
         """Each token's place in a cache of ``pages * PAGE`` tokens, of shape (tokens,)."""
         page = cw.take_along_axis(self.pages, self.positions // PAGE, axis=1)
-        return cw.reshape(cw.where(self.real, page, 0) * PAGE + self.positions % PAGE, (-1,))
+        return cw.reshape(page * PAGE + self.positions % PAGE, (-1,))
 
     @cached_property
     def lengths(self) -> cw.Array:
