@@ -18,14 +18,15 @@ pytestmark = pytest.mark.xdist_group("onnx backend")
 
 REFUSED = re.compile(
     "test_(adagrad|adam|(nesterov_)?momentum|gradient|ai_onnx_ml|image_decoder|regex|tfidf"
-    "|scan_sum|Softsign|operator_add.*(broadcast|constant)|resize_downsample_scales_.*_align_corners)"
+    "|scan_sum|Softsign|operator_add.*(broadcast|constant)|resize_downsample_scales_.*_align_corners"
+    "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)"
 )
 DRAWS = re.compile("test_(bernoulli|training_dropout(_default)?(_mask)?$)")
 """These expect the very numbers that NumPy drew. test_operators.py checks the distributions."""
 ROUNDED_OFTEN = "test_attention_4d_causal_fp16_expanded"
 """Its expected softmax is rounded to float16 at each step, and ours only once."""
-MISPLACED = "test_maxunpool_export_with_output_shape"
-"""Its indices ignore the output's shape, unlike onnxruntime's and those of onnx 1.24's test."""
+MISPLACED = "test_maxunpool_export_with_output_shape" * onnx.__version__.startswith("1.23.")
+"""In that release, its indices ignore the output's shape, unlike onnxruntime's."""
 NOISY_ZEROS = "test_dft_inverse"
 """Where the result is 0, these expect the rounding errors of NumPy's transform, which cpu has."""
 

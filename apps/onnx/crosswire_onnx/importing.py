@@ -19,7 +19,7 @@ from crosswire_onnx import files, operators
 from crosswire_onnx.errors import ModelError, UnsupportedModelError
 from crosswire_onnx.graph import Constants, Graph, Node
 
-NEWEST_OPSET = 28
+NEWEST_OPSET = 29
 """The operators follow ONNX's definitions up to this version."""
 MOST_NESTING = 64
 """Of functions and subgraphs. A function that calls itself gets here."""
@@ -70,7 +70,8 @@ class Call:
         importer = Importer()
         names = tuple(map(importer.fresh, self.proto.input))
         outputs = tuple(map(importer.fresh, self.proto.output))
-        scope = Scope({"": NEWEST_OPSET, self.schema.domain: self.version}, within=self.within)
+        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        scope = Scope({"": newest, self.schema.domain: self.version}, within=self.within)
         given = importer.defaults(self.schema, scope) | importer.attributes(self.proto, scope)
         nodes = importer.inlined(function, names, outputs, given, scope)
         return Graph(nodes, names, outputs), importer.constants
@@ -81,9 +82,10 @@ def imported(
 ) -> tuple[Graph, Constants]:
     """The model's graph and constants. The initializers named in ``fed`` become inputs."""
     opsets = _opsets(model.opset_import)
-    if opsets.get("", 0) > onnx.defs.onnx_opset_version():
+    if opsets.get("", 0) > (known := onnx.defs.onnx_opset_version()):
         raise UnsupportedModelError(
-            f"the model uses operator set {opsets['']}, and the newest known is {NEWEST_OPSET}"
+            f"the model uses operator set {opsets['']}, and the newest known to onnx "
+            f"{onnx.__version__} is {known}"
         )
     importer = Importer(model.functions, path)
     return importer.graph(model.graph, Scope(opsets), fed), importer.constants

@@ -39,7 +39,16 @@ def _softmax(f: Builder, row: _Row, x: int) -> int:
 
 def _log_softmax(f: Builder, row: _Row, x: int) -> int:
     shifted = f("subtract", x, f("max", x))
-    return f("subtract", shifted, f("log", f("sum", f("exp", shifted))))
+    zero, one = f.constant(0, f.dtype(x)), f.constant(1, f.dtype(x))
+    terms, is_greatest = f("exp", shifted), f("equal", shifted, zero, dtype=dtypes.bool_)
+    # The greatest term is 1, which swallows the others where it is nearly certain. A second sum
+    # leaves it out, and serves unless several terms may be the greatest.
+    rest, lesser = (
+        f("subtract", f("sum", terms), one),
+        f("sum", f("where", is_greatest, zero, terms)),
+    )
+    rest = f("where", f("less", rest, one, dtype=dtypes.bool_), lesser, rest)
+    return f("subtract", shifted, f("log1p", rest))
 
 
 def _rms_norm(f: Builder, row: _Row, x: int, weight: int, eps: int) -> int:

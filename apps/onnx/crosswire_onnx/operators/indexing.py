@@ -9,11 +9,12 @@ import crosswire as cw
 import crosswire.numpy as cnp
 from crosswire_onnx.operators.shapes import MOVES
 from crosswire_onnx.operators.table import axis_of, choice, operator, single
-from crosswire_onnx.values import Tensor, cast, is_float, namespace
+from crosswire_onnx.values import Tensor, cast, is_float, namespace, widened
 
 SHAPE_OF_VALUES = "has a result whose shape depends on values"
 
-_REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+_REDUCTIONS = {"none": None, "mul": "multiply", "max": "maximum", "min": "minimum"}
+_REDUCTIONS |= {"add": "add", "mean": "add"}
 
 
 def along(axis: int, rank: int, length: int, xp: Any = cw) -> Tensor:
@@ -48,6 +49,11 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 def _scattered(x: Tensor, index: tuple[Any, ...], updates: Tensor, reduction: str) -> Tensor:
     xp = namespace(x)
+    if reduction == "mean":
+        wide = widened(x).dtype if is_float(x.dtype) else np.dtype(f"{x.dtype.kind}8")
+        sums = _scattered(cast(x, wide), index, cast(updates, wide), "add")
+        counts = _scattered(xp.ones_like(sums), index, xp.ones_like(updates, dtype=wide), "add")
+        return cast(sums / counts if is_float(wide) else sums // counts, x.dtype)
     result = xp.asarray(x, copy=True)
     if name := choice(_REDUCTIONS, reduction, "reduction"):
         getattr(cnp if xp is cw else np, name).at(result, index, updates)
@@ -65,7 +71,11 @@ def scatter_elements(
 
 @operator("ScatterND", runs="anywhere")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return _scattered(x, tuple(namespace(x).unstack(indices, axis=-1)), updates, reduction)
+    xp = namespace(x)
+    if not indices.shape[-1]:  # Each update is for the whole tensor.
+        whole = xp.zeros(indices.shape[:-1], dtype=indices.dtype)
+        return _scattered(x[None], (whole,), updates, reduction)[0, ...]
+    return _scattered(x, tuple(xp.unstack(indices, axis=-1)), updates, reduction)
 
 
 @operator("TensorScatter")

@@ -22,9 +22,9 @@ def gemm(
     transB: int,
     broadcast: int = 1,
 ) -> cw.Array:
-    if not a.ndim == b.ndim == 2:
-        raise ValueError("it needs two matrices")
-    product = cw.matmul(a.mT if transA else a, b.mT if transB else b)
+    if not a.ndim or b.ndim != 2:
+        raise ValueError("it needs a tensor with an axis, and a matrix")
+    product = cw.matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b)
     product = product if alpha == 1 else product * alpha
     if c is not None and beta:
         product = product + cw.broadcast_to(c if beta == 1 else c * beta, product.shape)

@@ -1,15 +1,27 @@
 """Linear quantisation, and products of integers. Their sums are exact, in int32."""
 
+import math
 from typing import Any
 
 import ml_dtypes
+import onnx
 
 import crosswire as cw
 from crosswire_onnx.operators.casts import converted
 from crosswire_onnx.operators.layers import by_channel
 from crosswire_onnx.operators.table import Ints, axis_of, operator
 from crosswire_onnx.operators.windows import conv
-from crosswire_onnx.values import CARRIERS, DType, carried, cast, dtype_of, is_float, widened
+from crosswire_onnx.values import (
+    CARRIERS,
+    DType,
+    Host,
+    carried,
+    cast,
+    dtype_of,
+    is_float,
+    upload,
+    widened,
+)
 
 
 def _spread(factor: Any, shape: Ints, axis: int, block_size: int = 0) -> cw.Array:
@@ -68,6 +80,25 @@ def dequantize(
         values = values - cast(_spread(zero, x.shape, axis, block_size), cw.float32)
     factor = _spread(scale, x.shape, axis, block_size)
     return cast(values * factor, dtype_of(output_dtype) if output_dtype else factor.dtype)
+
+
+@operator("DequantizePacked", fetches="blocks")
+def dequantize_blocks(blocks: Host, *, format: str, shape: Ints, output_dtype: int) -> cw.Array:
+    """The onnx package decodes the formats that Crosswire has no kernels for, on the host."""
+    name = format.removeprefix("gguf:").upper()
+    if (
+        format == f"gguf:{name.lower()}"
+        and name in cw.quant.PACKED_FORMATS
+        and shape
+        and all(shape)
+    ):
+        matrix = cw.quant.from_gguf(blocks, name, (math.prod(shape[:-1]), shape[-1]))
+        return cw.reshape(matrix.dequantize(dtype_of(output_dtype)), tuple(shape))
+    from onnx.reference import ReferenceEvaluator  # Its import takes a tenth of a second.
+
+    how: dict[str, Any] = {"format": format, "shape": shape, "output_dtype": output_dtype}
+    node = onnx.helper.make_node("DequantizePacked", ["x"], ["y"], **how)
+    return upload(ReferenceEvaluator(node).run(None, {"x": blocks})[0])  # type: ignore[index]
 
 
 @operator("DynamicQuantizeLinear")

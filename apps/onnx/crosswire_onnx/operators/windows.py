@@ -36,8 +36,6 @@ class Window:
         auto_pad: str = "NOTSET",
     ) -> "Window":
         rank = len(shape)
-        if rank > 3:
-            raise UnsupportedModelError(f"a window has at most three axes, not {rank}")
         choice(
             dict.fromkeys(["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]), auto_pad, "auto_pad"
         )
@@ -45,6 +43,13 @@ class Window:
         pairs = list(zip(pads[:rank], pads[rank:], strict=True))
         ones = [1] * rank
         return cls(tuple(shape), tuple(strides or ones), tuple(dilations or ones), pairs, auto_pad)
+
+    @classmethod
+    def for_kernels(cls, shape: Ints, *attributes: Any) -> "Window":
+        """`of`, for an operator that Crosswire's convolutions or pools run."""
+        if len(shape) > 3:
+            raise UnsupportedModelError(f"a window has at most three axes, not {len(shape)}")
+        return cls.of(shape, *attributes)
 
     @property
     def spans(self) -> list[int]:
@@ -92,7 +97,7 @@ def conv(
 ) -> cw.Array:
     if x.ndim != weight.ndim:
         raise ValueError(f"the weight has {weight.ndim} axes, and the input {x.ndim}")
-    window = Window.of(weight.shape[2:], strides, dilations, pads, auto_pad)
+    window = Window.for_kernels(weight.shape[2:], strides, dilations, pads, auto_pad)
     return cw.nn.conv(x, weight, bias, window.strides, window.padding(x), window.dilations, group)
 
 
@@ -111,7 +116,7 @@ def conv_transpose(
     output_padding: Ints | None = None,
     output_shape: Ints | None = None,
 ) -> cw.Array:
-    window = Window.of(weight.shape[2:], strides, dilations, pads, auto_pad)
+    window = Window.for_kernels(weight.shape[2:], strides, dilations, pads, auto_pad)
     lengths, padding = x.shape[2:], window.pads
     extra = output_padding or [0] * len(lengths)
     if auto_pad.startswith("SAME") and not output_shape:
@@ -142,7 +147,7 @@ def max_pool(
     storage_order: int = 0,
     outputs: int,
 ) -> Any:
-    window = Window.of(kernel_shape, strides, dilations, pads, auto_pad)
+    window = Window.for_kernels(kernel_shape, strides, dilations, pads, auto_pad)
     how = window.shape, window.strides, window.padding(x), window.dilations, bool(ceil_mode)
     if outputs == 1:
         return cw.nn.max_pool(x, *how)
@@ -169,8 +174,16 @@ def average_pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> cw.Array:
-    window = Window.of(kernel_shape, strides, dilations, pads, auto_pad)
-    how = window.shape, window.strides, window.padding(x), bool(ceil_mode), bool(count_include_pad)
+    window = Window.for_kernels(kernel_shape, strides, dilations, pads, auto_pad)
+    padding = window.padding(x)
+    if ceil_mode and count_include_pad and max(window.dilations) > 1:
+        each = zip(x.shape[2:], padding, window.spans, window.strides, strict=True)
+        if any((n + sum(pair) - span) % step for n, pair, span, step in each):
+            raise UnsupportedModelError(
+                "ONNX's tests and onnxruntime disagree on whether a dilated window counts what "
+                "ceil_mode adds past the padding"
+            )
+    how = window.shape, window.strides, padding, bool(ceil_mode), bool(count_include_pad)
     return cw.nn.avg_pool(x, *how, dilation=window.dilations)
 
 
@@ -186,7 +199,7 @@ def lp_pool(
     pads: Ints | None = None,
     ceil_mode: int = 0,
 ) -> cw.Array:
-    window = Window.of(kernel_shape, strides, dilations, pads, auto_pad)
+    window = Window.for_kernels(kernel_shape, strides, dilations, pads, auto_pad)
     padding = window.padding(x)
     if ceil_mode:
         # Zeros count for nothing, so the last window gets as many as it needs.

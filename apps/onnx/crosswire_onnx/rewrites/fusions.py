@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from crosswire_onnx.graph import Node
 from crosswire_onnx.rewrites.patterns import Context, Match, Pattern, op, rule
@@ -31,15 +32,29 @@ def _gelu_by_tanh(match: Match) -> list[Node]:
     return match.becomes("Gelu", match["x"], approximate="tanh")
 
 
-def _mean(x: Pattern, name: str) -> Pattern:
-    return [op("ReduceMean", x, name=name), op("ReduceMean", x, f"axes of {name}", name=name)]
+def _reduced(op_type: str, x: Pattern, name: str) -> Pattern:
+    return [op(op_type, x, name=name), op(op_type, x, f"axes of {name}", name=name)]
 
 
-def _axes(mean: Node, context: Context) -> tuple[int, ...]:
-    """The axes of a mean that keeps them, if they are constant."""
-    given = context.constants.get(mean.inputs[1]) if len(mean.inputs) > 1 else None
-    axes = mean.attributes.get("axes", ()) if given is None else given.ravel().tolist()
-    return tuple(axes) if mean.attributes["keepdims"] else ()
+_mean = partial(_reduced, "ReduceMean")
+
+
+def _axes(node: Node, context: Context) -> tuple[int, ...]:
+    """The axes of a reduction that keeps them, if they are constant."""
+    given = context.constants.get(node.inputs[1]) if len(node.inputs) > 1 else None
+    axes = node.attributes.get("axes", ()) if given is None else given.ravel().tolist()
+    return tuple(axes) if node.attributes["keepdims"] else ()
+
+
+_SHIFTED = op("Sub", "x", _reduced("ReduceMax", "x", "peak"))
+
+
+@rule(op("Sub", _SHIFTED, op("Log", _reduced("ReduceSum", op("Exp", _SHIFTED), "total"))))
+def _log_softmax(match: Match) -> list[Node] | None:
+    axes = _axes(match["peak"], match.context)
+    if len(axes) != 1 or _axes(match["total"], match.context) != axes:
+        return None
+    return match.becomes("LogSoftmax", match["x"], axis=axes[0])
 
 
 def _over_its_root_mean_square(x: Pattern) -> Pattern:
@@ -117,4 +132,4 @@ def _angle(match: Match) -> list[Node]:
     return match.becomes("Angle", match["y"], match["x"])
 
 
-RULES = (_angle, _gelu, _gelu_by_tanh, _norm, _norm_weight, _norm_bias, _attention)
+RULES = (_angle, _gelu, _gelu_by_tanh, _log_softmax, _norm, _norm_weight, _norm_bias, _attention)
