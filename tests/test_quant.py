@@ -111,6 +111,45 @@ def test_bytes_that_do_not_fit_are_refused(arguments, message):
         cw.quant.from_gguf(*arguments, device="reference")
 
 
+# The relative errors of llama.cpp's quantiser, for normally distributed weights.
+THEIR_ERRORS = {"Q4_K": 0.0715, "Q6_K": 0.0178, "Q8_0": 0.0054, "Q5_0": 0.0428, "Q2_K": 0.297}
+THEIR_ERRORS |= {"Q3_K": 0.151, "Q5_K": 0.0362, "Q4_0": 0.086, "Q4_1": 0.0783, "Q5_1": 0.0379}
+
+
+def assert_quantises_well(format, device):
+    x = noise(2, 21, 768) * np.float32(0.02)
+    x[0, 0], x[0, 1], x[1, 2, :256] = 0, 0.01, abs(x[1, 2, :256]) + 0.03
+    w = cw.quant.quantize(cw.asarray(x, device=device), format)
+    assert (w.format, w.shape, w.device) == (format, x.shape, device)
+    values = cw.to_numpy(w.dequantize())
+    assert error(w.dequantize(), x) < 1.01 * THEIR_ERRORS[format]
+    np.testing.assert_allclose(values[0, :2], x[0, :2], rtol=0.02)
+    for wrong in (np.nan, -np.inf, 1e30):
+        x[1, 20, 700] = wrong
+        with pytest.raises(ValueError, match="not finite, or too large"):
+            cw.quant.quantize(cw.asarray(x, device=device), format)
+
+
+@pytest.mark.parametrize("format", ["Q4_K", "Q6_K"])
+def test_quantising_loses_no_more_than_llama_cpp_does(format):
+    assert_quantises_well(format, cw.device("cpu"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", cw.quant.QUANTIZE_FORMATS)
+def test_every_device_quantises_to_every_format(format, device):
+    assert_quantises_well(format, device)
+
+
+@pytest.mark.parametrize(
+    ("shape", "format", "message"),
+    [((2, 96), "Q4_K", "multiple of 256"), ((32,), "Q8_0", "shape"), ((1, 32), "MXFP4", "choose")],
+)
+def test_what_cannot_be_quantised_is_refused(shape, format, message):
+    with pytest.raises(ValueError, match=message):
+        cw.quant.quantize(cw.ones(shape), format)
+
+
 def _gate(y):
     return cw.nn.silu(y[..., :256]) * y[..., 256:]
 

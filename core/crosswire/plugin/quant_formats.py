@@ -25,6 +25,8 @@ class Format:
     codes: Callable[[HostArray], HostArray]
     """From blocks to a byte for each weight."""
     factors: Callable[[HostArray], HostArray] | None = None
+    furthest_factor: int = 1
+    """The factor of the largest magnitude that the file can hold."""
     adds_floor: bool = False
     """The file holds the floor with the other sign."""
 
@@ -86,30 +88,35 @@ FORMATS = {
         (("scales", 4), ("factors", 12), ("low", 128)),
         lambda b: _spread(b["low"], 4, 32),
         _six_bit_pairs,
+        63,
     ),
     "Q5_K": Format(
         Coding(5, 256, offsets=True),
         (("scales", 4), ("factors", 12), ("high", 32), ("low", 128)),
         lambda b: _joined(_spread(b["low"], 4, 32), _spread(b["high"], 1, 32)),
         _six_bit_pairs,
+        63,
     ),
     "Q6_K": Format(
         Coding(6, 256),
         (("low", 128), ("high", 64), ("factors", 16), ("scales", 2)),
         lambda b: _joined(_spread(b["low"], 4, 64), _spread(b["high"], 2, 32)),
         lambda b: b["factors"],
+        -128,
     ),
     "Q2_K": Format(
         Coding(2, 256, offsets=True),
         (("factors", 16), ("low", 64), ("scales", 4)),
         lambda b: _spread(b["low"], 2, 32),
         lambda b: b["factors"],
+        15,
     ),
     "Q3_K": Format(
         Coding(3, 256),
         (("high", 32), ("low", 64), ("factors", 8), ("tops", 4), ("scales", 2)),
         lambda b: _joined(_spread(b["low"], 2, 32), _spread(b["high"], 1, 32), 2),
         lambda b: _signed_factors(b, 8, 4),
+        -32,
     ),
     "Q4_1": Format(
         Coding(4, offsets=True), (("scales", 4), ("low", 16)), _four_bits, adds_floor=True
@@ -126,6 +133,7 @@ FORMATS = {
         (("scales", 2), ("tops", 2), ("factors", 4), ("low", 128)),
         _four_bits,
         lambda b: _signed_factors(b, 1, 1),
+        -32,
     ),
     "MXFP4": Format(
         Coding(4, table=_DOUBLED_FLOAT4, powers=True), (("scales", 1), ("low", 16)), _four_bits

@@ -30,16 +30,20 @@ from crosswire.runtime.selection import DeviceLike
 
 __all__ = [
     "PACKED_FORMATS",
+    "QUANTIZE_FORMATS",
     "QuantizedArray",
     "concat",
     "expert_linear",
     "from_gguf",
     "linear",
+    "quantize",
     "random_blocks",
 ]
 
 PACKED_FORMATS = tuple(FORMATS)
 """The formats that stay packed, and have fast kernels."""
+QUANTIZE_FORMATS = tuple(name for name, format in FORMATS.items() if not format.coding.table)
+"""The formats that `quantize` writes."""
 _FLOATS = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16}
 
 
@@ -127,7 +131,7 @@ def from_gguf(
     >>> cw.quant.from_gguf(bytes(2 * 144), "Q4_K", (2, 256), device="reference")
     QuantizedArray(Q4_K[2, 256], device=reference:0)
     """
-    name, place = str(getattr(format, "name", format)).upper(), selection.device(device)
+    name, place = _name_of(format), selection.device(device)
     lengths = _checked_shape(shape)
     raw = np.ascontiguousarray(data if isinstance(data, np.ndarray) else memoryview(data))
     raw = raw.reshape(-1).view(np.uint8)
@@ -141,6 +145,40 @@ def from_gguf(
         _check_size(raw, name, lengths, 1, _FLOATS[name].itemsize)
     values = raw.view(_FLOATS[name]) if name in _FLOATS else _widened(raw, name, lengths)
     return QuantizedArray(asarray(values.reshape(lengths), device=place, copy=True), name, None)
+
+
+def quantize(x: Array, format: Any) -> QuantizedArray:
+    """The nearest weights in a format to floats of shape ([experts,] outputs, inputs).
+
+    It searches for the scales with the least error, on the device of ``x``, and waits for that.
+
+    >>> w = cw.quant.quantize(cw.ones((4, 256), dtype=cw.float32), "Q4_K")
+    >>> print(w.format, w.shape, cw.round(w[0][:2]))
+    Q4_K (4, 256) [1. 1.]
+    """
+    from crosswire.quant.quantizing import rows_of_words  # It needs the compiler.
+
+    name = _name_of(format)
+    if not isinstance(x, Array):
+        raise TypeError(f"quant.quantize needs a Crosswire array, not {type(x).__name__}")
+    if name not in QUANTIZE_FORMATS:
+        raise ValueError(f"cannot quantise to {name!r}: choose from {', '.join(QUANTIZE_FORMATS)}")
+    checks.require_kind("quant.quantize", x.dtype, "f")
+    (*rows, cols), coding = _checked_shape(x.shape), FORMATS[name].coding
+    _check_width(name, cols, coding.span)
+    if not x.size:
+        return from_gguf(b"", name, x.shape, x.device)
+    words, failed = rows_of_words(reshape(contiguous(x), (-1, cols)), name)
+    words = _finished(_tiled(reshape(words, (*rows, -1))), "quantize")
+    if failed:
+        raise ValueError(
+            f"cannot quantise to {name}: a weight is not finite, or too large for a float16 scale"
+        )
+    return QuantizedArray(words, name, Layout(coding, rows[-1], cols))
+
+
+def _name_of(format: Any) -> str:
+    return str(getattr(format, "name", format)).upper()
 
 
 def from_stored(data: Array, format: str, shape: Sequence[int]) -> QuantizedArray:
@@ -263,11 +301,11 @@ def concat(matrices: Sequence[QuantizedArray], *, axis: int = -2) -> QuantizedAr
     return QuantizedArray(_finished(data), first.format, layout)
 
 
-def _finished(words: Array) -> Array:
+def _finished(words: Array, function: str = "concat") -> Array:
     """Wait for the kernel that wrote these words, as a product may read ahead of its turn."""
     if isinstance(words, Abstract):
         raise TraceError(
-            "quantised weights cannot be joined with static=True: call quant.concat before"
+            f"quantised weights cannot be made with static=True: call quant.{function} before"
         )
     synchronize(words)
     return words
