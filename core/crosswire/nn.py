@@ -210,13 +210,13 @@ def attention(
     if mask is not None:
         mask, scores = _beside(q, mask), (*lead, heads, tokens, keys)
         _require_fit("attention", "a mask", mask.shape, scores)
-        optional["mask"] = broadcast_to(mask, scores)
+        optional["mask"] = _with_one_batch_axis(broadcast_to(mask, scores), lead)
     if sinks is not None:
         optional["sinks"] = _sinks(_beside(q, sinks), heads)
     if pages is not None:
         optional["pages"] = pages
-    others = q, _lengths(kv_length, k.device, keys, lead), *optional.values()
-    q, *rest = [_with_one_batch_axis(x, lead) for x in others]
+    lengths = _with_one_batch_axis(_lengths(kv_length, k.device, keys, lead), lead)
+    inputs = _with_one_batch_axis(q, lead), k, v, lengths, *optional.values()
     scale = width**-0.5 if scale is None else float(scale)
     params: dict[str, Any] = {"causal": bool(causal), "scale": scale}
     window, softcap = _window(window, causal, keys), _softcap(softcap)
@@ -224,7 +224,7 @@ def attention(
     if window or softcap or sinks is not None or pages is not None:
         op = EXTENDED_ATTENTION
         params.update(window=window, softcap=softcap, optional=tuple(optional))
-    mixed = permute_dims(apply(op, q, k, v, *rest, **params), (0, 2, 1, 3))
+    mixed = permute_dims(apply(op, *inputs, **params), (0, 2, 1, 3))
     return mixed if len(lead) == 1 else reshape(mixed, (*lead, *mixed.shape[1:]))
 
 
@@ -250,7 +250,7 @@ def _sinks(sinks: Array, heads: int) -> Array:
     checks.require_kind("sinks", sinks.dtype, "f")
     if sinks.shape != (heads,):
         raise ValueError(f"sinks needs a score for each of {heads} heads, not shape {sinks.shape}")
-    return sinks[:, None, None]
+    return sinks[None, :, None, None]
 
 
 def _page_table(pages: Array, q: Array, k: Array, v: Array) -> Array:

@@ -9,7 +9,7 @@ from crosswire.gpu.common import nests
 from crosswire.lang import fragments
 from crosswire.plugin.dtypes import bfloat16, bool_, float16, float32, int32
 from crosswire.quant import PACKED_FORMATS
-from crosswire.testing.families.attention import _attention
+from crosswire.testing.families.attention import _attention, _extended
 from crosswire.testing.families.quant import _layer, _linear
 from crosswire.testing.samples import Sample
 
@@ -81,6 +81,22 @@ def test_a_chunk_takes_a_mask_lengths_and_values_of_another_width(tensor_gpu, ma
     }
     case = _attention((2, 1, 20, 300, 300, 16), float16, batch=(3,), **changed)
     assert_passes(case, tensor_gpu(compute_units=4), SPLIT)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "page_size", "options", "name"),
+    [
+        ((2, 1, 1, 32), 64, {"window": 900}, SPLIT),
+        pytest.param((2, 1, 1, 64), 16, {"window": 900, "softcap": 2.0}, SPLIT, marks=slow),
+        pytest.param((2, 1, 40, 32), 64, {"window": 70}, ATTENTION, marks=slow),
+        pytest.param((2, 1, 40, 32), 0, {"window": 70}, ATTENTION, marks=slow),
+        pytest.param((2, 1, 9, 20), 24, {"window": 70}, ATTENTION, marks=slow),
+        pytest.param((2, 1, 1, 272), 128, {"window": 70}, ATTENTION, marks=slow),
+    ],
+)
+def test_pages_and_windows_hide_what_lies_outside_them(tensor_gpu, sizes, page_size, options, name):
+    case = _extended(sizes, [100, 1100, 0], float16, page_size, **options)
+    assert_passes(case, tensor_gpu(compute_units=4), name)
 
 
 def assert_product(name, a, b, **named):

@@ -9,7 +9,7 @@ from crosswire.gpu.common import nests
 from crosswire.gpu.nn import tiled
 from crosswire.plugin import Device
 from crosswire.plugin.dtypes import bool_, float16, float32, float64, int32
-from crosswire.testing.families.attention import _attention
+from crosswire.testing.families.attention import _attention, _extended
 from crosswire.testing.samples import Sample
 
 slow = pytest.mark.slow
@@ -32,7 +32,7 @@ def assert_passes(case, device, name):
         name = name.replace("streamed", "tiled")
     outcome = testing.check(case, device)
     assert outcome.status == "passed", str(outcome)
-    names = {r.kernel and r.kernel.name for r in outcome.routes if r.call.op.name == "attention"}
+    names = {r.kernel and r.kernel.name for r in outcome.routes if r.call.op.name == case.op}
     assert names == {f"attention, {name}"}
 
 
@@ -63,6 +63,14 @@ def test_a_short_chunk_of_a_long_prompt_splits_its_keys_for_each_sequence(gpu_mo
     lengths = Sample(int32, (3,), [900, 0, 12])
     case = _attention((2, 1, 19, 900, 900, 48), float32, batch=(3,), length=lengths)
     assert_passes(case, described(gpu_model, compute_units=16), "tiled, split keys")
+
+
+@on("narrow", "wide", "bare")
+def test_long_sequences_among_short_ones_share_groups(gpu_model):
+    device, sinks = described(gpu_model, compute_units=40), Sample(float32, (2,))
+    lengths = [3, 2500, 0, 600, *[70] * 30, 1300, 513]
+    case = _extended((2, 1, 1, 16), lengths, float32, 64, window=2000, sinks=sinks)
+    assert_passes(case, device, "streamed, split keys")
 
 
 @on("wide", "narrow")

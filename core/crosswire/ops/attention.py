@@ -22,7 +22,7 @@ only the above is never given one. `Inputs` and `Options` read a call of either 
 =========== ============================== =======================================================
 ``window``  0 for none; needs ``causal``   a token sees only the last ``window`` of its keys
 ``softcap`` 0 for none                     scaled scores ``s`` become ``softcap * tanh(s/softcap)``
-``sinks``   (batch, heads, 1, 1), floats   one more score in each softmax, with a value of zeros
+``sinks``   (1, heads, 1, 1), floats       one more score in each softmax, with a value of zeros
 ``pages``   (batch, 1, 1, entries), int32  the page of each run of ``page_size`` keys
 =========== ============================== =======================================================
 
@@ -85,6 +85,13 @@ def most_seen(given: Inputs, options: Options, tokens: int) -> int:
     """The most keys that some neighbouring tokens see between them."""
     keys = most_keys(given)
     return min(keys, options.window + tokens - 1) if options.window else keys
+
+
+def likely_keys(call: Call) -> int:
+    """The most keys that a sequence's tokens see, if the sequences share a pool evenly."""
+    given = inputs_of(call)
+    (batch, _, tokens, _), (count, _, size, _) = given.q.shape, given.k.shape
+    return min(most_seen(given, options_of(call), tokens), -(-count * size // batch))
 
 
 def _rule(op: Op, device: Device, *inputs: Spec, **params: Any) -> Call:

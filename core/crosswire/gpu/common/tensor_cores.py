@@ -38,11 +38,18 @@ class Staged(NamedTuple):
     def moved(self, elements: Any) -> "Staged":
         return self._replace(memory=self.memory + elements)
 
-    def fill(self, find: Finder, rows: Any, length: Any, step: Any = None) -> None:
+    @property
+    def rows_at_once(self) -> int:
+        """Those that the group copies together. A `Finder` is asked for the rows below that."""
+        return lang.group_size() // next_power_of_two(self.length // VECTOR)
+
+    def fill(
+        self, find: Finder, rows: Any, length: Any, step: Any = None, blank: Any = None
+    ) -> None:
         """The whole group copies the ``rows`` by ``length`` elements that exist, and zeros after.
 
         Without the ``step`` between their elements, the rows consist of whole aligned vectors.
-        They can be read after `lang.await_copies`.
+        They can be read after `lang.await_copies`. The first ``blank`` rows become zeros too.
         """
         item, group, pitch = lang.local_id(), lang.group_size(), self.length + VECTOR
         if step is not None:
@@ -50,15 +57,17 @@ class Staged(NamedTuple):
                 row, column = place // self.length, place % self.length
                 bits = find(min(row, rows - 1), 0, min(column, length - 1) * step).view(uint16)[0]
                 inside = (row < rows) & (column < length)
+                inside = inside if blank is None else inside & (row >= blank)
                 self.memory.view(uint16)[row * pitch + column] = lang.where(inside, bits, 0)
             return
         across = next_power_of_two(self.length // VECTOR)
-        first, column, down = item // across, item % across * VECTOR, group // across
+        first, column, down = item // across, item % across * VECTOR, self.rows_at_once
         own = (self.memory + (first * pitch + column)).computed()
         if across * VECTOR == self.length or column < self.length:
             for skip in lang.unrolled(0, self.rows, down):
                 if skip + down <= self.rows or first + skip < self.rows:
                     wanted = (skip < rows - first) & (column < length)
+                    wanted = wanted if blank is None else wanted & (skip >= blank - first)
                     (own + skip * pitch).start_copy(find(first, skip, column), wanted)
 
     def fragment(self, first: Any, line: int, inner: int, **how: bool) -> Any:

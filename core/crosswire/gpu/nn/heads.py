@@ -4,10 +4,10 @@ A work-group has one head of the keys, and a `Tile` of the rows that attend to i
 token ``r // grouped`` of that head's query head ``r % grouped``. Where the tiles are too few to
 fill the device, the grid's second axis deals each tile's keys out to several groups, a step at a
 time. Their partial results are joined in the order of the groups: by the last group to finish on a
-target with ``fence``, and by a second kernel on any other.
+target with ``fence``, and by a second kernel on any other. Sequences that each have their own
+length get their groups from `shares` instead.
 
-A kernel finds keys only through `Head.steps`, `Head.key` and `Head.value`, and scores them only
-through `Head.score`.
+A kernel finds keys only through its `Head`, which knows the window and the pages.
 """
 
 import math
@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 from crosswire import lang
 from crosswire.gpu.common.arrivals import is_last
+from crosswire.gpu.common.tensor_cores import Finder, strided
+from crosswire.gpu.nn.shares import Share, dealt
 from crosswire.gpu.nn.softmax import COLUMNS, Partials, Softmax
 from crosswire.kernels.divisors import Divisor
 from crosswire.lang import Pointer, Value
@@ -22,6 +24,10 @@ from crosswire.plugin import dtypes
 
 STEPS_ALONE = 2
 """Up to here, joining the results of several groups takes longer than the steps that it saves."""
+KEYS_ALONE = 512
+"""The same for a sequence among others, whose group then need not read their lengths."""
+SHORTEST_RUN = 16
+"""With shorter runs of keys in a page, each copy looks up its own."""
 JOINED_AT_ONCE = 16
 """The partial results whose loads a work-item has in flight together."""
 
@@ -39,8 +45,23 @@ class Strided(NamedTuple):
         return start + token * self.token_stride
 
 
+class Table(NamedTuple):
+    """The pages of each sequence."""
+
+    data: Any
+    batch_stride: Any
+    entry_stride: Any
+    last_entry: Any
+    last_page: Any
+
+    def page(self, batch: Any, entry: Any) -> Any:
+        """What the table holds, which may lie outside the pool."""
+        entry = min(entry, self.last_entry)
+        return self.data[batch * self.batch_stride + entry * self.entry_stride]
+
+
 class Arguments(NamedTuple):
-    """``parts`` and ``arrivals`` are None unless groups share the keys of a tile."""
+    """What a call lacks is None, as are ``parts`` and ``arrivals`` unless groups share a tile."""
 
     q: Strided
     k: Strided
@@ -48,16 +69,21 @@ class Arguments(NamedTuple):
     lengths: Strided
     mask: Any
     mask_key_stride: Any
+    sinks: Any
+    table: Any
     out: Any
     parts: Any
     arrivals: Any
     scale: Any
+    softcap: Any
+    window: Any
     tokens: Any
     keys: Any
     sharers: Any
     """The most groups that share a tile."""
     kv_heads: Divisor
-    batch: Divisor
+    places: Divisor
+    """The sequences, and the ``sharers`` too where those are dealt out."""
 
 
 class Variant(NamedTuple):
@@ -68,6 +94,10 @@ class Variant(NamedTuple):
     width: int
     v_width: int
     causal: bool
+    page_size: int
+    """It is 0 without pages."""
+    is_dealt: bool
+    """Whether the sequences share groups in proportion to their lengths."""
     in_vectors: bool
     """Whether the widths, the strides and the addresses allow vector loads."""
 
@@ -92,22 +122,48 @@ class Head:
     def __init__(self, given: Arguments, variant: Variant, tile: Tile) -> None:
         self.given, self.variant, self.tile = given, variant, tile
         self.real = dtypes.widened(given.out.dtype)
-        rest, self.number = _divided(lang.group_id(), given.kv_heads)
-        rest, self.batch = _divided(rest, given.batch)
         across, rows = -(-variant.v_width // tile.columns), given.tokens * variant.grouped
+        # The tiles of one row are neighbours, so that they find each other's keys in the cache.
+        self.first_column = lang.group_id() % across * tile.columns if across > 1 else 0
+        rest, self.number = _divided(lang.group_id() // across, given.kv_heads)
+        rest, place = _divided(rest, given.places)
         # Under a causal mask the last rows have the most work, so they start first.
-        self.first_row = ((rows - 1) // tile.rows - rest // across) * tile.rows
-        self.first_column = rest % across * tile.columns if across > 1 else 0
+        self.first_row = ((rows - 1) // tile.rows - rest) * tile.rows
         self.rows = rows - self.first_row
         """Those from the tile's first on, which may be more than it holds."""
-        length = given.lengths.at(self.batch, 0, 0)[0]
-        self.length = lang.apply("clip", length, 0, given.keys)
-        self.end = self.end_of(tile.rows - 1)
-        """The first key that no row of the tile sees."""
-        steps = (self.end + tile.keys - 1) // tile.keys
+        if variant.is_dealt:
+            sequences, alone = given.places.length - given.sharers, KEYS_ALONE // tile.keys
+            share = dealt(place, given.sharers, sequences, self._steps_of, alone)
+            stack = rest * given.kv_heads.length + self.number
+            stack = stack * across + lang.group_id() % across
+            self._leader = stack * given.sharers + place - share.number
+        else:
+            share = Share(place, lang.group_id(1), None)
+            self._leader = lang.group_id() * given.sharers
+        self.batch, self.share = share.sequence, share.number
+        self.length = self._length_of(self.batch)
+        self.begin, self.end = self.begin_of(0), self.end_of(tile.rows - 1)
+        """The tile's rows see only the keys from the first of these, and before the second."""
+        self.run = math.gcd(variant.page_size, tile.keys) if variant.page_size else 1
+        """Steps consist of runs of so many keys, each of which lies in one page."""
+        origin = self.begin // self.run * self.run
+        self.first = origin + self.share * tile.keys
+        """The first key of this group's first step."""
+        steps = (self.end - origin + tile.keys - 1) // tile.keys
         most = 1 if given.parts is None else lang.apply("minimum", steps, given.sharers)
-        self.sharers = lang.where(steps <= STEPS_ALONE, 1, most)
-        """The groups of this tile that have work. The others must return at once."""
+        self.sharers = share.count if variant.is_dealt else lang.where(steps > STEPS_ALONE, most, 1)
+        self.is_idle = self.share >= self.sharers
+        """Such a group must return at once."""
+
+    def _length_of(self, sequence: Any) -> Any:
+        return lang.apply("clip", self.given.lengths.at(sequence, 0, 0)[0], 0, self.given.keys)
+
+    @lang.function
+    def _steps_of(self, sequence: Any) -> Any:
+        given, keys = self.given, self._length_of(sequence)
+        if given.window is not None:
+            keys = min(keys, given.window + given.tokens - 1)
+        return (keys + self.tile.keys - 1) // self.tile.keys
 
     def _query_of(self, row: Any) -> tuple[Any, Any]:
         """A row's head and token. Rows past the last repeat it, and are not stored."""
@@ -120,20 +176,52 @@ class Head:
         later = self.given.tokens - 1 - self._query_of(row)[1]
         return self.length - later if self.variant.causal else self.length
 
+    @lang.function
+    def begin_of(self, row: Any) -> Any:
+        """The first key that a row sees."""
+        return 0 if self.given.window is None else max(self.end_of(row) - self.given.window, 0)
+
     def steps(self) -> Any:
         """The first key of each of this group's steps."""
-        keys = self.tile.keys
-        return lang.loop(lang.group_id(1) * keys, self.end, self.sharers * keys, unroll=1)
+        return lang.loop(self.first, self.end, self.sharers * self.tile.keys, unroll=1)
 
     def query(self, row: Any) -> Any:
         return self.given.q.at(self.batch, *self._query_of(row))
 
     def key(self, number: Value) -> Any:
-        """Keys from `end` on may hold anything, so the one before stands in for them."""
-        return self.given.k.at(self.batch, self.number, min(number, self.end - 1))
+        return self._line(self.given.k, number)
 
     def value(self, number: Value) -> Any:
-        return self.given.v.at(self.batch, self.number, min(number, self.end - 1))
+        return self._line(self.given.v, number)
+
+    def _line(self, operand: Strided, number: Value) -> Any:
+        """Keys that no row sees may hold anything, so the nearest seen one stands in for them."""
+        number, size = min(number, self.end - 1), self.variant.page_size
+        if not size:
+            return operand.at(self.batch, self.number, number)
+        if self.given.window is not None:
+            number = max(number, self.begin)
+        return self._paged(operand, self.given.table.page(self.batch, number // size), number)
+
+    def _paged(self, operand: Strided, page: Value, number: Value) -> Any:
+        page = lang.apply("clip", page, 0, self.given.table.last_page)
+        return operand.at(page, self.number, number % self.variant.page_size)
+
+    def pages(self, start: Value) -> list[Any]:
+        """The page of each run of a step. A kernel asks early, as its copies wait for them."""
+        size, table = self.variant.page_size, self.given.table
+        runs = range(0, self.tile.keys, self.run) if size and self.run >= SHORTEST_RUN else ()
+        return [table.page(self.batch, (start + skip) // size) for skip in runs]
+
+    def finder(self, operand: Strided, start: Value, pages: list[Any], at_once: int) -> Finder:
+        """For a step's keys or values, of which a group copies ``at_once``. It reads none."""
+        if not self.variant.page_size:
+            return strided(self._line(operand, start), operand.token_stride)
+        if not pages or self.run % min(at_once, self.tile.keys):
+            return lambda row, skip, offset: self._line(operand, start + row + skip) + offset
+        firsts = [self._paged(operand, page, start + i * self.run) for i, page in enumerate(pages)]
+        finders = [strided(first, operand.token_stride) for first in firsts]
+        return lambda row, skip, offset: finders[skip // self.run](row, skip % self.run, offset)
 
     def load(self, line: Pointer, first: Any, count: int, width: int, padded: bool) -> list[Any]:
         """Neighbours in a query, a key or a value. If it is ``padded``, zeros follow its end."""
@@ -150,6 +238,8 @@ class Head:
     def score(self, product: Value, row: Any, key: Value) -> Any:
         """From the product of a query and a key. It is minus infinity if the key is hidden."""
         given, score = self.given, product * self.given.scale
+        if given.softcap is not None:
+            score = given.softcap * lang.apply("tanh", score * (1 / given.softcap))
         if given.mask is not None:
             line = given.mask.at(self.batch, *self._query_of(row))
             entry = line[min(key, self.end - 1) * given.mask_key_stride]
@@ -157,12 +247,18 @@ class Head:
                 score = lang.where(entry, score, -math.inf)
             else:
                 score += entry.astype(self.real)
-        return lang.where(key < self.end_of(row), score, -math.inf)
+        return self.if_seen(score, key, self.end_of(row))
+
+    def if_seen(self, score: Value, key: Any, end: Value) -> Any:
+        """Minus infinity, unless a row that ends there sees the key. Both count from any key."""
+        window = self.given.window
+        is_seen = key < end if window is None else (key < end) & (key >= end - window)
+        return lang.where(is_seen, score, -math.inf)
 
     def deliver(self, row: Any, column: Any, softmax: Softmax) -> None:
         """Hand in this group's result for `COLUMNS` columns of the tile."""
         if self.given.parts is not None and self.sharers > 1:
-            self._parts(row).at(lang.group_id(1)).store(column, softmax)
+            self._parts(row).at(self.share).store(column, softmax)
         else:
             self._store(row, column, softmax)
 
@@ -182,7 +278,7 @@ class Head:
         if counters is None or sharers == 1:
             return
         lang.fence()
-        if is_last(counters + lang.group_id(), sharers):
+        if is_last(counters + self._leader, sharers):
             self.join()
 
     def join(self) -> None:
@@ -195,12 +291,14 @@ class Head:
 
     def _parts(self, row: Any) -> Partials:
         parts = Partials(self.given.parts, self.tile.columns)
-        return parts.at((lang.group_id() * self.tile.rows + row) * self.given.sharers)
+        return parts.at(self._leader * self.tile.rows + row * self.sharers)
 
     def _store(self, row: Any, column: Any, softmax: Softmax) -> None:
         given, (head, token), width = self.given, self._query_of(row), self.variant.v_width
         heads, column = given.kv_heads.length * self.variant.grouped, self.first_column + column
         out = given.out + (((self.batch * given.tokens + token) * heads + head) * width + column)
+        if given.sinks is not None:
+            softmax = softmax.with_sink(given.sinks.at(0, head, 0)[0].astype(self.real))
         if row < self.rows and self.variant.in_vectors and width % self.tile.columns == 0:
             out.store(softmax.means())
         elif row < self.rows:
@@ -211,5 +309,5 @@ class Head:
 
 def attention_join(given: Arguments, *, variant: Variant, tile: Tile) -> None:
     head = Head(given, variant, tile)
-    if head.sharers > 1:
+    if (head.sharers > 1) & (head.share == 0):
         head.join()

@@ -7,7 +7,7 @@ values are. Where a tile has few rows, as in decoding, several sub-groups share 
 and join their results at the end.
 """
 
-import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
@@ -18,18 +18,20 @@ from crosswire.gpu.common.tensor_cores import (
     as_neighbours,
     of_row,
     staged_size,
-    strided,
 )
-from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
+from crosswire.gpu.nn.heads import Arguments, Head, Strided, Tile, Variant
 from crosswire.gpu.nn.launches import over_tiles, rows_of, tiles_of
 from crosswire.gpu.nn.softmax import COLUMNS, Partials, Softmax, empty, partial_size
 from crosswire.lang import Team, fragments
 from crosswire.lang.fragments import LANES, PLACES, ROW_LANES, SIDE
 from crosswire.lang.groups import keep_apart
+from crosswire.ops.attention import likely_keys
 from crosswire.plugin import Call, Kernel, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
-WIDEST = 256
+WIDEST = 512
+MOST_COLUMNS = 256
+"""Wider values take two tiles, each of which computes the scores."""
 MOST_SUMS = 128
 """Of a work-item."""
 
@@ -57,7 +59,8 @@ def attention_in_fragments(
     given: Arguments, *, variant: Variant, tile: Tile, sharing: Sharing
 ) -> None:
     head, dtype, width = Head(given, variant, tile), given.q.data.dtype, _padded(variant.width)
-    if lang.group_id(1) >= head.sharers:
+    pages = head.pages(head.first)
+    if head.is_idle:
         return
     lang.keep_resident(1)
     if sharing.down > 1:
@@ -74,28 +77,31 @@ def attention_in_fragments(
     rows, skips = lang.unrolled(0, min(height, tile.rows), 8), lang.unrolled(0, count, SIDE)
     stack, columns = lang.unrolled(0, height, SIDE), lang.unrolled(0, tile.columns, SIDE)
     own_keys = [skip + j for skip in skips for i, j in PLACES if i == 0]
-    # Unless a mask is added to them, scores stay unscaled, which saves a product for each.
-    scale = given.scale if given.mask is None else 1.0
+    # Without a mask or a cap, scores stay unscaled, which saves a product for each.
+    is_plain = given.mask is None and given.softcap is None
+    scale = given.scale if is_plain else 1.0
     step, team = None if variant.in_vectors else 1, Team(ROW_LANES)
 
-    def fill_keys(start: Any) -> None:
-        find = strided(head.key(start), given.k.token_stride)
-        keys.fill(find, head.end - start, variant.width, step)
+    @lang.function
+    def fill(staged: Staged, operand: Strided, length: Any, start: Any, pages: list[Any]) -> None:
+        find = head.finder(operand, start, pages, staged.rows if step else staged.rows_at_once)
+        blank = None if given.window is None or head.run == 1 else head.begin - start
+        staged.fill(find, head.end - start, length, step, blank)
 
-    def fill_values(start: Any) -> None:
-        find = strided(head.value(start), given.v.token_stride)
-        values.fill(find, head.end - start, variant.v_width, step)
-
-    first = lang.group_id(1) * tile.keys
-    if first < head.end:
+    fill_keys = partial(fill, keys, given.k, variant.width)
+    own_columns = given.v._replace(data=given.v.data + head.first_column)
+    fill_values = partial(fill, values, own_columns, variant.v_width - head.first_column)
+    if head.first < head.end:
         queries.fill(lambda n, skip, d: head.query(n + skip) + d, queries.rows, variant.width, step)
-        fill_keys(first)
-        fill_values(first)
+        fill_keys(head.first, pages)
+        fill_values(head.first, pages)
     running = [empty(head.real, len(columns) * COLUMNS) for _ in rows]
     for start in head.steps():
         lang.await_copies()
-        if start > first:
-            fill_values(start)
+        if start > head.first:
+            fill_values(start, pages)
+        following = start + head.sharers * tile.keys
+        pages = head.pages(following)
         products = [[fragments.zeros() for _ in skips] for _ in stack]
         for d in lang.unrolled(0, width, SIDE):
             left = [queries.fragment(top, i, d) for i in stack]
@@ -104,21 +110,24 @@ def attention_in_fragments(
                 for i in lang.unrolled(len(stack)):
                     products[i][j] = fragments.multiply_add(left[i], right, products[i][j])
         lang.await_copies()
-        if (following := start + head.sharers * tile.keys) < head.end:
-            fill_keys(following)
+        if following < head.end:
+            fill_keys(following, pages)
 
         scores, key = _by_rows(products, rows), start + share * count + column
-        if given.mask is not None:
+        is_edge = start + tile.keys > head.end_of(0)
+        if given.window is not None:
+            is_edge |= start < head.begin_of(tile.rows - 1)
+        if not is_plain:
             scores = [
                 [head.score(x, top + row + i, key + j) for x, j in zip(line, own_keys, strict=True)]
                 for line, i in zip(scores, rows, strict=True)
             ]
-        elif start + tile.keys > head.end_of(0):
+        elif is_edge:
             keep_apart()  # Or every step would pay for what few need.
-            seen = [head.end_of(top + row + i) - key for i in rows]
+            ends = [head.end_of(top + row + i) - key for i in rows]
             scores = [
-                [lang.where(j < end, x, -math.inf) for x, j in zip(line, own_keys, strict=True)]
-                for line, end in zip(scores, seen, strict=True)
+                [head.if_seen(x, j, end) for x, j in zip(line, own_keys, strict=True)]
+                for line, end in zip(scores, ends, strict=True)
             ]
         tops = [max(own.top, *line) for own, line in zip(running, scores, strict=True)]
         tops = team.reduce(tops, each_maximum)
@@ -192,10 +201,11 @@ def kernel(call: Call, may_split: bool) -> Kernel | None:
     suits = q.dtype == k.dtype and fragments.multiplies(limits.target, q.dtype)
     if not suits or not call.params["scale"] > 2.0**-126 or max(width, columns) > WIDEST:
         return None
+    columns = columns if columns <= MOST_COLUMNS else _padded(columns // 2)
     most = limits.group // LANES
     down = min(DOWN, most, next_power_of_two(ceil_div(rows, SIDE)))
     across = min(DECODING_ACROSS if down == 1 else DOWN, most) // down
-    steps = tiles_of(call, SIDE, columns) * ceil_div(k.shape[2], across * SIDE)
+    steps = tiles_of(call, SIDE, columns) * ceil_div(likely_keys(call), across * SIDE)
     is_long = down > 1 or steps > LONG_WALK * limits.units
     if down == 1:
         tile = Tile(min(rows, SIDE), columns, across * SIDE << (is_long and width <= NARROW))

@@ -36,6 +36,11 @@ class Softmax(NamedTuple):
         sums = [x + weight * value for x, value in zip(self.sums, values, strict=True)]
         return Softmax(self.top, self.total + weight * total, sums)
 
+    def with_sink(self, score: Value) -> "Softmax":
+        """With one more score, which has no value."""
+        raised = self.raised(max(self.top, score))
+        return raised._replace(total=raised.total + raised.weight(score))
+
     def means(self) -> list[Any]:
         """The result, which is zeros for a row that has seen no key."""
         inverse = lang.where(self.total == 0, 0, lang.approximate_reciprocal(self.total))

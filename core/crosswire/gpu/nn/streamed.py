@@ -40,7 +40,7 @@ def attention_streamed(given: Arguments, *, variant: Variant, tile: Tile, lanes:
         return [x for first in columns for x in head.load(line, first, PIECE, width, padded)]
 
     queries = [load(head.query(row), variant.width) for row in rows]
-    if lang.group_id(1) >= head.sharers:
+    if head.is_idle:
         return
     running = [empty(head.real, len(columns) * PIECE) for _ in rows]
     for start in head.steps():

@@ -15,6 +15,7 @@ from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
 from crosswire.gpu.nn.launches import over_tiles, rows_of, tiles_of
 from crosswire.gpu.nn.softmax import COLUMNS, Softmax, empty
 from crosswire.lang import Pointer, Team
+from crosswire.ops.attention import likely_keys
 from crosswire.plugin import Call, Kernel, Shape, dtypes
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
@@ -38,7 +39,7 @@ PADDING = 4
 
 def attention_tiled(given: Arguments, *, variant: Variant, tile: Tile, depth: int) -> None:
     head, team = Head(given, variant, tile), Team(LANES)
-    if lang.group_id(1) >= head.sharers:
+    if head.is_idle:
         return
     resident, unroll = (RESIDENT, 2) if lang.group_size() <= GROUP else (1, 4)
     lang.keep_resident(resident)
@@ -169,7 +170,7 @@ def kernel(call: Call, may_split: bool) -> Kernel:
     # Twice the work-items, keys and depth take up to 18 % less time on an H200.
     large = Tile(2 * tile.rows, columns, 2 * KEYS)
     suits = itemsize == 4 and limits.sub_group >= 32 and limits.group >= 2 * GROUP
-    suits &= k.shape[3] % (2 * DEPTH) == 0 and min(rows_of(call), k.shape[2]) >= LONG
+    suits &= k.shape[3] % (2 * DEPTH) == 0 and min(rows_of(call), likely_keys(call)) >= LONG
     if suits and fits(large, 2 * DEPTH) and tiles_of(call, large.rows, columns) >= 2 * limits.units:
         tile, depth, group = large, 2 * DEPTH, 2 * GROUP
     while not fits(tile, depth):

@@ -99,6 +99,92 @@ def _attention_cases(full: bool) -> Iterator[Case]:
     yield replace(whole, code=whole.code.replace("=length", "=length + 9"))
 
 
+def _attended_in_pages(options: dict[str, Any], names: list[str], *arrays: Any) -> HostArray:
+    """One row at a time, from just the keys that it sees."""
+    given = dict(zip(names, arrays, strict=True))
+    q, k, v = arrays[:3]
+    (batch, heads, tokens, width), size = q.shape, k.shape[2]
+    out, cap = np.zeros((batch, heads, tokens, v.shape[3])), options.get("softcap")
+    for s, token in np.ndindex(batch, tokens):
+        end = given["length"][s] - (tokens - 1 - token) * options["causal"]
+        seen = np.arange(max(0, end - options.get("window", end)), end)
+        page = given["pages"][s, seen // size].clip(0, len(k) - 1) if "pages" in given else s
+        keys, values = (x[page, :, seen % size].swapaxes(0, 1) for x in (k, v))
+        scores = q[s, :, token].reshape(k.shape[1], -1, width) @ keys.mT / np.sqrt(width)
+        scores = cap * np.tanh(scores / cap) if cap else scores
+        scores = scores + (given["mask"][token, seen] if "mask" in given else 0)
+        weights = np.exp(scores)
+        sunk = np.exp(given["sinks"]).reshape(k.shape[1], -1, 1) if "sinks" in given else 0
+        totals = np.maximum(weights.sum(axis=-1, keepdims=True) + sunk, 1e-300)
+        out[s, :, token] = (weights / totals @ values).reshape(heads, -1)
+    return out
+
+
+def _extended(
+    sizes: Shape,
+    lengths: list[int],
+    dtype: DType,
+    page_size: int = 0,
+    causal: bool = True,
+    layout: str = "dense",
+    **options: Any,
+) -> Case:
+    """``sizes`` are the heads, key heads, tokens and width. Keys that no token sees are NaN.
+
+    The pages lie in a shuffled order, and entries that no token needs lie outside the pool.
+    An option that is a `Sample` is an input.
+    """
+    (heads, kv_heads, tokens, width), batch = sizes, len(lengths)
+    changed = {name: x for name, x in options.items() if isinstance(x, Sample)}
+    options = {name: x for name, x in options.items() if name not in changed} | {"causal": causal}
+    size = page_size or max(lengths) + 9
+    entries = max(lengths) // size + 1
+    key, ends = f"np.arange({entries * size})", f"np.c_[{lengths}]"
+    reach = options.get("window", entries * size) + tokens - 1
+    used = f"(({key} < {ends}) & ({key} >= {ends} - {reach})).reshape(-1, 1, {size}, 1)"
+    order = f"np.random.default_rng(0).permutation({batch * entries})" if page_size else "..."
+    cached = f"np.where({used}[{order}], rng.normal(size=shape), np.nan)"
+    samples = {
+        "q": Sample(dtype, (batch, heads, tokens, width), layout=layout),
+        **dict.fromkeys(
+            "kv", Sample(dtype, (batch * entries, kv_heads, size, width), cached, layout)
+        ),
+        "length": Sample(int32, (batch,), lengths),
+    }
+    if page_size:
+        wild = f"rng.choice([-(2**31), -1, 2**31 - 1], {batch * entries})"
+        table = f"np.where({used}.any((1, 2, 3)), np.argsort({order}), {wild}).reshape(shape)"
+        samples["pages"] = Sample(int32, (batch, entries), table)
+    samples |= changed
+    keywords = [f"{name}={name}" for name in list(samples)[4:]]
+    keywords += [f"{name}={value}" for name, value in options.items()]
+    code = f"cw.nn.attention(q, k, v, kv_length=length, {', '.join(keywords)})"
+    slack, expect = _WEIGHTS_ROUNDED.get(samples["q"].dtype, 32), _attended_in_pages
+    return Case("extended_attention", code, samples, slack, 1, partial(expect, options, [*samples]))
+
+
+def _extended_cases(full: bool) -> Iterator[Case]:
+    step, prompt, sinks = (6, 2, 1, 64), (6, 2, 70, 64), Sample(float32, (6,))
+    yield _extended(step, [130, 0, 1500, 64, 700], float16, 64)
+    yield _extended(prompt, [70, 333, 9], float16, 64, window=100, softcap=2.0, sinks=sinks)
+    yield _extended(step, [900], float32, window=700, softcap=2.0, sinks=sinks)
+    # Entries in use that lie outside the pool stand for its first page and its last.
+    pool, wild = Sample(float32, (4, 1, 5, 3)), Sample(int32, (1, 4), [[4, -1, 2**31 - 1, 2]])
+    yield _extended((2, 1, 3, 3), [18], float32, 5, False, k=pool, v=pool, pages=wild)
+    if not full:
+        return
+    for sizes, dtype, page_size in combinations(
+        full, "pages", [step, prompt], [float16, float32], [0, 1, 16, 48, 256]
+    ):
+        yield _extended(sizes, [600, 77], dtype, page_size, window=150, sinks=sinks)
+    for tokens, width in combinations(full, "widths", [1, 40], [96, 128, 256, 512]):
+        yield _extended((8, 2, tokens, width), [200, 1100], bfloat16, 64)
+    for sizes, layout in combinations(full, "views", [step, prompt], ["offset", "reversed"]):
+        yield _extended(sizes, [300, 128], float16, 64, layout=layout, window=64)
+    yield _extended(prompt, [255], float16, 64, window=1, mask=Sample(float32, (70, 256)))
+    yield _extended(prompt, [100, 7], float64, 16, False, softcap=0.5, sinks=sinks)
+
+
 def _turned(interleaved: bool, x: Any, positions: Any, frequencies: Any) -> HostArray:
     half = len(frequencies)
     first, second = np.s_[::2, 1::2] if interleaved else np.s_[:half, half:]
@@ -111,6 +197,7 @@ def _turned(interleaved: bool, x: Any, positions: Any, frequencies: Any) -> Host
 
 def cases(full: bool) -> Iterator[Case]:
     yield from _attention_cases(full)
+    yield from _extended_cases(full)
     shapes = [(2, 3, 5, 64), (9, 1, 6)]
     for dtype, shape, interleaved, layout in combinations(
         full, "rope", dtypes.FLOATS, shapes, (False, True), ["dense", "transposed", "offset"]
