@@ -12,7 +12,8 @@ PRODUCTS = """
     import gguf
     from crosswire.plugin.quant_formats import FORMATS
     rng = np.random.default_rng(0)
-    for name, tokens in [("Q8_0", 1), ("Q8_0", 31), ("Q5_0", 3), ("Q4_K", 31), ("Q6_K", 3)]:
+    counts = [("Q8_0", 1), ("Q8_0", 31), ("Q5_0", 3), ("Q4_K", 31), ("Q6_K", 3)]
+    for name, tokens in [*counts, ("IQ4_XS", 1), ("MXFP4", 1)]:
         data = cw.quant.random_blocks(name, (21, 512))
         scales = data.view(FORMATS[name].block)["scales"].copy()
         data[:3] = [[0xFF], [0x80], [0x7F]]

@@ -52,7 +52,7 @@ def _failed(status: int) -> None:
 
 @dataclass(slots=True)
 class Stage:
-    """A function to run over ``range(items)``, cut into chunks by ``items`` and ``cost`` alone."""
+    """A function to run over ``range(items)``, cut into chunks by its own fields alone."""
 
     function: int
     args: Sequence[Argument]
@@ -65,6 +65,8 @@ class Stage:
     """Each chunk starts at a multiple of this."""
     ordered: bool = False
     """One thread does all the chunks, in order."""
+    chunks: int = 0
+    """Where no result depends on the cuts, how many chunks there may be before they grow longer."""
 
 
 class Plan(bytes):
@@ -129,8 +131,8 @@ def _words(stage: Stage) -> list[int]:
         else:
             pairs += [0, address(arg)]
     wanted = max(1, int(stage.items * stage.cost / CHUNK_NS))
-    if wanted > FINE_CHUNKS:
-        wanted = max(FINE_CHUNKS, wanted // COARSENING)
+    if wanted > (fine := max(FINE_CHUNKS, stage.chunks)):
+        wanted = max(fine, wanted // COARSENING)
     grain = ceil_div(ceil_div(stage.items, wanted), stage.multiple) * stage.multiple
     job = [stage.function, stage.items, grain, ceil_div(stage.items, grain), workspace]
     chunk_ns = math.ceil(grain * stage.cost) or 1

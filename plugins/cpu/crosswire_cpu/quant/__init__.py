@@ -1,85 +1,169 @@
-"""Products with quantised weights, and their rows."""
+"""Products with quantised weights or with experts, and rows of quantised weights."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported
-from crosswire.plugin.dtypes import int32, uint32
+from crosswire.plugin.dtypes import int32, int64, uint32
 from crosswire.plugin.layout import ceil_div, check_bounds
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout
 from crosswire_cpu.common import written
 from crosswire_cpu.device import target
-from crosswire_cpu.device.launch import Workspace, native_kernel, operands
-from crosswire_cpu.quant import kernels
-from crosswire_cpu.quant.kernels import UNPACKED, Form, Rounded, Sizes
+from crosswire_cpu.device.launch import Operand, Stage, Workspace, native_kernel, operands
+from crosswire_cpu.quant import blocks, experts, kernels
+from crosswire_cpu.quant.blocks import LANES, sizes_of
+from crosswire_cpu.quant.kernels import Form, Rounded
 
 PANEL_TILES, GROUP = {64: (2, 6), 32: (1, 4), 16: (1, 2)}[target.VECTOR_BYTES]
 """The tiles and tokens whose sums fill the registers."""
+FLOAT_GROUP = 4 if target.VECTOR_BYTES == 64 else 2
+"""The same for the tokens that meet float weights."""
 MOST_PASSES = 2
 """Up to here, unpacking weights again for each group of tokens beats storing them in a panel."""
+FEW_PICKS = 16
+"""The same for the picks that an expert gets on average."""
 MOST_TOKENS = 512
 """For one unpacking of a panel. Their bytes stay in the cache from one panel to the next."""
 ITEMS_PER_THREAD = 8
 """With fewer panels than this, the tokens are cut too, so that threads end together."""
+CHUNKS_PER_THREAD = 16
+"""A chunk has asked for the next one's weights, so short ones cost little, and end together."""
 ROUND_NS = 4
 """For a block of ``x``."""
 READ_NS = 32
 """For a block of each row of a tile."""
-MULTIPLY_NS = 24 / kernels.LANES
+MULTIPLY_NS = 24 / LANES
 """For those blocks and one token."""
 WIDEN_NS = 8
 """For a block of one row."""
+SORT_NS = 3
+"""For a pick."""
 
 
 def kernel(call: Call) -> Answer:
-    linear = call.op.name == "quant_linear"
-    if call.inputs[linear].shape[2] != CPU_TILE:
+    name, layout = call.op.name, call.params["layout"]
+    if layout and call.inputs[name != "quant_rows"].shape[-1] != CPU_TILE:
         return Unsupported("the weights are laid out for another device")
-    return (_linear if linear else _rows)(call, call.params["layout"])
-
-
-def _sizes(layout: Layout) -> Sizes:
-    sections = layout.high, layout.factors, layout.scales, layout.words
-    return Sizes(layout.rows, layout.cols // BLOCK, *sections)
+    if name == "expert_linear":
+        return _experts(call, layout) if layout else _float_experts(call)
+    return (_linear if name == "quant_linear" else _rows)(call, layout)
 
 
 def _linear(call: Call, layout: Layout) -> Kernel:
-    tokens, sizes = call.inputs[0].shape[0], _sizes(layout)
+    tokens, sizes = call.inputs[0].shape[0], sizes_of(layout)
     passes = ceil_div(tokens, PANEL_TILES * GROUP)
     unpacks = passes > MOST_PASSES
     tiles, together = (PANEL_TILES, GROUP) if unpacks else (1, ceil_div(tokens, passes))
-    form = Form(layout.coding, tiles, together, unpacks)
-    height, groups = tiles * CPU_TILE, ceil_div(tokens, together)
-    panels = ceil_div(layout.rows, height)
+    form = Form(layout.coding, tiles, _groups(together) if unpacks else (together,), unpacks)
+    panels = ceil_div(layout.rows, tiles * CPU_TILE)
     # How tokens are shared out changes no sum, so it may depend on the threads.
     wanted = ceil_div(ITEMS_PER_THREAD * call.device.info.compute_units, panels)
-    share = ceil_div(groups, max(wanted, ceil_div(tokens, MOST_TOKENS))) * form.tokens
+    shares = max(wanted, ceil_div(tokens, MOST_TOKENS))
+    share = ceil_div(ceil_div(tokens, together), shares) * together
 
-    scratch = (Spec(call.device, int32, (groups, sizes.blocks, form.tokens, Rounded.END.value)),)
+    scratch = (_rounded(call),)
     x, words, out, rounded = operands(call, scratch)
-    panel = Workspace(uint32, unpacks * height * sizes.blocks * UNPACKED)
-    rounding = written.stage(
-        kernels.round_token,
-        form,
-        (x, rounded, tokens, sizes.blocks),
-        groups * form.tokens,
-        sizes.blocks * ROUND_NS,
-    )
     product = written.stage(
         kernels.multiply,
         form,
-        (rounded, words, out, panel, tokens, share, *sizes),
+        (rounded, words, out, _panel(form, layout), tokens, share, *sizes),
         panels * ceil_div(tokens, share),
         form.tiles * sizes.blocks * (READ_NS + share * MULTIPLY_NS),
     )
     name = "quantised product in panels" if unpacks else "quantised product"
-    return native_kernel(name, call, rounding, product, scratch=scratch)
+    stages = _rounding(call, x, rounded), _finely(call, product)
+    return native_kernel(name, call, *stages, scratch=scratch)
+
+
+def _experts(call: Call, layout: Layout) -> Kernel:
+    (_, weights, picks), sizes = call.inputs, sizes_of(layout)
+    unpacks = picks.size > FEW_PICKS * weights.shape[0]
+    groups = (1,) if picks.shape[0] == 1 else _groups(GROUP)
+    form = Form(layout.coding, PANEL_TILES if unpacks else 1, groups, unpacks)
+
+    scratch = (*_lists(call), _rounded(call))
+    x, words, _, out, *_, rounded = operands(call, scratch)
+    sorting, routes = _sorting(call)
+    batches = _most_batches(call)
+    product = written.stage(
+        experts.multiply,
+        form,
+        (rounded, words, out, _panel(form, layout), *routes, *sizes),
+        batches * ceil_div(layout.rows, form.tiles * CPU_TILE),
+        form.tiles * sizes.blocks * (READ_NS + picks.size / batches * MULTIPLY_NS),
+    )
+    stages = sorting, _rounding(call, x, rounded), _finely(call, product)
+    return native_kernel("quantised experts", call, *stages, scratch=scratch)
+
+
+def _float_experts(call: Call) -> Kernel:
+    (_, weights, picks), (x, matrices, _, out) = call.inputs, operands(call)
+    (_, rows, cols), (_, down, across) = weights.shape, weights.strides
+    (sorting, routes), batches = _sorting(call), _most_batches(call)
+    tile_ns = (READ_NS + picks.size / batches * MULTIPLY_NS) * 2 * weights.itemsize
+    product = written.stage(
+        experts.multiply_floats,
+        ((1,) if picks.shape[0] == 1 else _groups(FLOAT_GROUP), across == 1),
+        (x, matrices, out, *routes, rows, cols, down, across),
+        batches * ceil_div(rows, experts.FLOAT_PANEL),
+        experts.FLOAT_PANEL * cols / (CPU_TILE * BLOCK) * tile_ns,
+    )
+    return native_kernel("experts", call, sorting, _finely(call, product), scratch=_lists(call))
 
 
 def _rows(call: Call, layout: Layout) -> Kernel:
-    sizes = _sizes(layout)
+    sizes = sizes_of(layout)
     args, count, cost = (*operands(call), *sizes), call.inputs[1].size, sizes.blocks * WIDEN_NS
-    stage = written.stage(kernels.dequantize_row, layout.coding, args, count, cost)
-    checked = replace(stage, fail=lambda index: check_bounds(np.array(index), layout.rows))
-    return native_kernel("quantised rows", call, checked)
+    stage = written.stage(blocks.dequantize_row, layout.coding, args, count, cost)
+    return native_kernel("quantised rows", call, _checking(stage, layout.rows))
+
+
+def _groups(most: int) -> tuple[int, ...]:
+    return (1, *range(2, most + 1, 2))
+
+
+def _rounded(call: Call) -> Spec:
+    return Spec(call.device, int32, (call.inputs[0].size // BLOCK, Rounded.END.value))
+
+
+def _rounding(call: Call, x: Operand, rounded: Operand) -> Stage:
+    layout = call.params["layout"]
+    tokens, count = call.inputs[0].size // layout.cols, layout.cols // BLOCK
+    args = x, rounded, count
+    return written.stage(kernels.round_token, layout.coding, args, tokens, count * ROUND_NS)
+
+
+def _panel(form: Form, layout: Layout) -> Workspace:
+    words = form.tiles * CPU_TILE * layout.cols // BLOCK * blocks.unpacked_words(form.coding)
+    return Workspace(uint32, form.unpacks * words)
+
+
+def _finely(call: Call, stage: Stage) -> Stage:
+    return replace(stage, chunks=CHUNKS_PER_THREAD * call.device.info.compute_units)
+
+
+def _checking(stage: Stage, length: int) -> Stage:
+    return replace(stage, fail=lambda index: check_bounds(np.array(index), length))
+
+
+def _most_batches(call: Call) -> int:
+    _, weights, picks = call.inputs
+    return min(picks.size, weights.shape[0] + (picks.size - 1) // MOST_TOKENS)
+
+
+def _lists(call: Call) -> tuple[Spec, ...]:
+    """The first scratch arrays of a product with experts: the sorted picks, and their batches."""
+    lengths = call.inputs[2].size, 1 + _most_batches(call) * experts.Batch.END
+    return tuple([Spec(call.device, int64, (length,)) for length in lengths])
+
+
+def _sorting(call: Call) -> tuple[Stage, tuple[Any, ...]]:
+    """The stage that fills the `_lists`, and the arguments that make an `experts.Routes`."""
+    (x, weights, picks), (_, _, given, _, *lists) = call.inputs, operands(call, _lists(call))
+    count = weights.shape[0]
+    args = given, *lists, Workspace(int64, count), picks.size, count
+    stage = written.stage(experts.sort_picks, MOST_TOKENS, args, 1, (picks.size + count) * SORT_NS)
+    sharing = picks.shape[1] // x.shape[1]
+    return _checking(stage, count), (*lists, _most_batches(call), sharing, weights.strides[0])

@@ -1,9 +1,9 @@
 """Sums of products of bytes, four in each 32-bit lane, by the best instructions at hand."""
 
 from crosswire.plugin import DType
-from crosswire.plugin.dtypes import int8, int16, int32
+from crosswire.plugin.dtypes import int8, int16, int32, uint8, uint32
 from crosswire.plugin.quant import Coding
-from crosswire_cpu.common.values import Value, call, llvm_type, where
+from crosswire_cpu.common.values import Value, call, constant, llvm_type, where
 from crosswire_cpu.device import target
 from crosswire_cpu.matmul import quads
 
@@ -21,11 +21,38 @@ _QUADS = (
 )
 _BYTE_PAIRS = {512: "x86.avx512.pmaddubs.w.512", 256: "x86.avx2.pmadd.ub.sw"}.get(_BITS)
 _SHORT_PAIRS = {512: "x86.avx512.pmaddw.d.512", 256: "x86.avx2.pmadd.wd"}.get(_BITS)
+_SHUFFLE = {512: "x86.avx512.pshuf.b.512", 256: "x86.avx2.pshuf.b"}.get(
+    _BITS, "aarch64.neon.tbl1.v16i8" if target.ARM else None
+)
+
+
+def zero_of(coding: Coding) -> int:
+    """The unsigned byte that stands for 0. A table's entries are raised by it."""
+    if not coding.table:
+        return coding.zero
+    return 0x80 if max(coding.table) - min(coding.table) > LARGEST else -min(coding.table)
+
+
+def _largest(coding: Coding) -> int:
+    return max(coding.table) + zero_of(coding) if coding.table else (1 << coding.bits) - 1
+
+
+def looked_up(codes: Value, coding: Coding) -> Value:
+    """The raised entries of the table, for the four codes in each lane."""
+    entries, places = [entry + zero_of(coding) for entry in coding.table], codes.view(uint8)
+    if _SHUFFLE and places.lanes == target.VECTOR_BYTES:
+        table = constant(codes.builder, entries * (places.lanes // len(entries)), uint8)
+        return _instruction(_SHUFFLE, uint8, table, places).view(uint32)
+    choices = [places.full(entry) for entry in entries]
+    for bit in range(coding.bits):
+        pairs = zip(choices[::2], choices[1::2], strict=True)
+        choices = [where(places & 1 << bit == 0, even, odd) for even, odd in pairs]
+    return choices[0].view(uint32)
 
 
 def centres(coding: Coding) -> bool:
     """Whether `Dot` takes the zero off the codes itself: only VNNI can take 8 unsigned bits."""
-    return coding.bits == 8 and not _VNNI
+    return _largest(coding) > LARGEST and not _VNNI
 
 
 class Dot:
@@ -34,7 +61,7 @@ class Dot:
     def __init__(self, coding: Coding, start: Value) -> None:
         self._total, self._centres = start, centres(coding)
         self._pairs: list[Value] = []
-        largest_code = coding.zero if self._centres else (1 << coding.bits) - 1
+        largest_code = zero_of(coding) if self._centres else _largest(coding)
         self._room = 0x7FFF // (2 * LARGEST * largest_code)
         """How many sums of two products fit in 16 bits."""
 
