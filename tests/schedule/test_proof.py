@@ -137,20 +137,48 @@ def test_state_that_changes_at_each_call_stops_causing_traces():
     assert scale.traces <= 10
 
 
-def test_a_long_function_of_launches_is_skipped_from_its_second_call(described_gpu, monkeypatch):
-    monkeypatch.setattr("crosswire.schedule.jitted.MOST_PROVEN_OPS", 8)
-    for name in "steps.LONGEST_RECORDING", "memory.LONGEST_RECORDING", "memory.NODES_PER_COPY":
-        monkeypatch.setattr(f"crosswire.schedule.running.{name}", 8)
+def sweep(a, b, rate):
+    for j in range(1, a.shape[1]):
+        a[:, j] += (1 - rate) * a[:, j - 1]
+        a[1:, j] -= a[:-1, j]
+    return (a * 2)[1:]
 
-    def sweep(a, rate):
-        for j in range(1, a.shape[1]):
-            a[:, j] += (1 - rate) * a[:, j - 1]
-            a[1:, j] -= a[:-1, j]
-        return (a * 2)[1:]
 
-    expected, jitted = np.arange(36, dtype=np.float32).reshape(3, 12), cw.jit(sweep)
-    a = cw.asarray(expected, device=described_gpu("plain"), copy=True)
-    results = [(jitted(a, rate), sweep(expected, rate)) for rate in (0.5, 0.25, 0.75, 0.5)]
-    for got, wanted in *results, (a, expected):
+def overlapping_stencil(a, b, rate):
+    for i in range(12):
+        before = a[i % 3, :-2] + 1
+        a[i % 3, 1:-1] = (a[i % 3, :-2] + a[i % 3, 2:]) * rate
+        b[i % 3, 2:] -= before
+    return before
+
+
+def substitution(a, b, rate):
+    for i in range(a.shape[1]):
+        kept = b[1, i]
+        b[1, i] = (b[0, i] - a[1, :i] @ b[1, :i] / 500) / (2 + rate)
+        b[2, i] = kept * i
+    return kept
+
+
+def chain(a, b, rate):
+    steps = []
+    for _ in range(60):
+        a = (a * rate + b) / 2
+        steps.append(a[0])
+    return steps[7] + steps[31] + a
+
+
+@pytest.mark.parametrize("program", [sweep, overlapping_stencil, substitution, chain])
+def test_a_long_function_of_launches_is_planned_by_statement(program, described_gpu, monkeypatch):
+    for name in "running.steps.LONGEST_RECORDING", "running.memory.LONGEST_RECORDING":
+        monkeypatch.setattr(f"crosswire.schedule.{name}", 4)
+    for name in "static.call.MOST_PROVEN_OPS", "running.memory.NODES_PER_COPY":
+        monkeypatch.setattr(f"crosswire.schedule.{name}", 8)
+    monkeypatch.setattr("crosswire.schedule.static.statements.FEWEST_TURNS", 2)
+    expected, jitted = [*np.arange(72, dtype=np.float32).reshape(2, 3, 12)], cw.jit(program)
+    given = [cw.asarray(x, device=described_gpu("plain"), copy=True) for x in expected]
+    results = [(jitted(*given, rate), program(*expected, rate)) for rate in (0.5, 0.25, 0.125) * 2]
+    for got, wanted in *results, *zip(given, expected, strict=True):
         np.testing.assert_allclose(cw.to_numpy(got), wanted, rtol=1e-5, atol=1e-3)
-    assert jitted.plan(a, 0.5).skips_python
+    assert jitted.traces == 1
+    assert jitted.plan(*given, 0.5).skips_python

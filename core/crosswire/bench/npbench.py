@@ -32,9 +32,10 @@ CHAOTIC = ("nbody",)
 programs only the results are compared, which is all that NPBench itself compares."""
 PORTS = ("cupy", "jax.jit")
 """The peers on a GPU that they can use. Elsewhere NumPy is the peer."""
-FEWEST_RUNS, MOST_RUNS = 3, 5
+FEWEST_RUNS, MOST_RUNS = 3, 8
 ENOUGH_SECONDS = 1.0
-"""After its first run, a program runs again until it has had this long."""
+"""After its first run, a program runs again until it has had this long and gets no faster."""
+FASTER = 0.95
 
 Runner = Callable[[], tuple[float, list[Any]]]
 """Resets a program's inputs and calls it. Gives the seconds, and the results and arguments."""
@@ -120,18 +121,22 @@ def _is_array(value: Any) -> bool:
 def timed(run: Runner, check: Callable[[list[Any]], None]) -> float:
     """The best time of some runs. The first and the last are checked.
 
-    `jit` may run Python in the first, and replay a plan in the last.
+    `jit` may run Python in the first, and record a long plan over the next few.
     """
     settle()
     first, values = run()
     check(values)
-    times: list[float] = []
-    while len(times) < (MOST_RUNS if sum(times) < ENOUGH_SECONDS else FEWEST_RUNS):
+    times = [first]
+    while len(times) <= FEWEST_RUNS or (len(times) <= MOST_RUNS and not _is_enough(times)):
         values.clear()
         seconds, values = run()
         times.append(seconds)
     check(values)
-    return min(first, *times)
+    return min(times)
+
+
+def _is_enough(times: Sequence[float]) -> bool:
+    return sum(times[1:]) >= ENOUGH_SECONDS and times[-1] > FASTER * min(times[:-1])
 
 
 def rows(

@@ -1,6 +1,6 @@
 """A graph's way through the passes, and what runs the outcome."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,15 +31,27 @@ def compiling() -> Iterator[None]:
 def optimize(graph: Graph, devices: Sequence[Device], once: bool = False) -> Graph:
     """All passes, in order. ``once`` says that the graph will not run often, for its length."""
     try:
-        graph, fusable = simplify(graph), Fusability()
-        if devices:
-            most_read = min(memory.room(device, 1 / 3) for device in devices)
-            graph = place(fuse(graph, fusable, most_read), devices)
-        graph = inline(with_prologues(graph, fusable), fusable)
-        ways = map(stage, merged(graph, fusable, once))
-        return lower(memory.with_results_copied(next(filter(has_kernels, ways))), fusable)
+        fusable = Fusability()
+        return finished(ways(graph, devices, fusable, once), fusable)
     finally:
         graph.tape.open = False
+
+
+def ways(
+    graph: Graph, devices: Sequence[Device], fusable: Fusability, once: bool
+) -> Iterator[Graph]:
+    """The passes that choose the kernels. They give the quickest way first."""
+    graph = simplify(graph)
+    if devices:
+        most_read = min(memory.room(device, 1 / 3) for device in devices)
+        graph = place(fuse(graph, fusable, most_read), devices)
+    return merged(inline(with_prologues(graph, fusable), fusable), fusable, once)
+
+
+def finished(graphs: Iterable[Graph], fusable: Fusability, tidy: bool = True) -> Graph:
+    """The first of these that the devices take, after the remaining passes."""
+    graph = next(filter(has_kernels, map(stage, graphs)))
+    return lower(memory.with_results_copied(graph), fusable, tidy)
 
 
 class Compiled:

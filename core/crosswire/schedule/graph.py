@@ -60,17 +60,26 @@ class Ref(NamedTuple):
 
     def is_apart_from(self, other: Ref) -> bool:
         """Whether two views of a buffer plainly share no element, as two rows or two columns."""
-        a, b, distance = self.spec, other.spec, other.offset - self.offset
-        if a.itemsize != b.itemsize:
-            return False
-        if a.extent[1] < distance + b.extent[0] or distance + b.extent[1] < a.extent[0]:
-            return True
-        steps = [s for x in (a, b) for n, s in zip(x.shape, x.strides, strict=True) if n > 1]
-        return distance % (math.gcd(*steps) or 1) != 0
+        return are_apart(self.spec, other.spec, other.offset - self.offset)
+
+    def at(self, spec: Spec, skip: int) -> Ref:
+        """Another view, which starts so many of its own elements after this one."""
+        start = self.offset * self.spec.itemsize // spec.itemsize
+        return _new_tuple(Ref, (self.buffer, spec, start + skip))
 
     def seen_as(self, spec: Spec) -> Ref:
         """Another view that starts at the same element."""
         return _new_tuple(Ref, (self.buffer, spec, self.offset))
+
+
+def are_apart(a: Spec, b: Spec, distance: int) -> bool:
+    """`Ref.is_apart_from`, where the second view starts so many elements after the first."""
+    if a.itemsize != b.itemsize:
+        return False
+    if a.extent[1] < distance + b.extent[0] or distance + b.extent[1] < a.extent[0]:
+        return True
+    steps = [s for x in (a, b) for n, s in zip(x.shape, x.strides, strict=True) if n > 1]
+    return distance % (math.gcd(*steps) or 1) != 0
 
 
 class Scalar(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 import sys
 import weakref
@@ -27,7 +26,7 @@ from crosswire.schedule.plan import Plan
 from crosswire.schedule.profile import Profiler
 from crosswire.schedule.recording.record import local
 from crosswire.schedule.recording.tracer import TooLong
-from crosswire.schedule.static.call import MOST_PROVEN_LAUNCHES, MOST_PROVEN_OPS
+from crosswire.schedule.static.call import MOST_PROVEN_LAUNCHES
 from crosswire.schedule.static.data import Unprovable
 from crosswire.schedule.static.proof import Inlined, Proof
 from crosswire.schedule.static.traces import NO_KEYWORDS, Found, Key, Traces, key_of
@@ -42,6 +41,8 @@ FIRST_TRACES = 8
 """The attempts that it starts with. One that fails ends them."""
 MOST_DEBT = 64 * TRACE_COST
 """Each failure in a row delays the next attempt further, by at most this many calls."""
+LONG_TRACES = 2
+"""How many traces of a function may ever be longer than usual, as each takes much memory."""
 
 _EVERY: weakref.WeakSet[Jitted[..., Any]] = weakref.WeakSet()
 _INHERITED: list[object] = []
@@ -68,7 +69,7 @@ class Jitted(Inlined, Generic[P, R]):
         self._idle: list[LiveRecord] = []
         self._has_direct = False
         self._credit, self._debt = FIRST_TRACES * TRACE_COST, 0
-        self._why, self._most_ops = "", MOST_PROVEN_OPS
+        self._why, self._long_traces = "", 0 if self._wanted else LONG_TRACES
 
     @property
     def traces(self) -> int:
@@ -141,20 +142,19 @@ class Jitted(Inlined, Generic[P, R]):
         if self._wanted and not self._devices:
             self._devices += dict.fromkeys(map(selection.device, self._wanted))
         if self._static:
-            found = self._traces.trace(key, leaves, None, math.inf)
+            found = self._traces.trace(key, leaves, None)
         else:
             try:
                 proof = Proof(self._function, args, kwargs)
                 self._seal.offer(proof)
                 if proof.effect:
                     raise Unprovable(proof.effect)
-                found = self._traces.trace(key, leaves, proof, self._most_ops)
+                most_launches = MOST_PROVEN_LAUNCHES if self._long_traces else 0
+                found = self._traces.trace(key, leaves, proof, most_launches)
+                self._long_traces -= found[0].is_long
             except Exception as error:
-                if type(error) is TooLong and error.launches and self._most_ops == MOST_PROVEN_OPS:
-                    # A function that is called once never pays for so long a plan.
-                    self._most_ops = MOST_PROVEN_LAUNCHES
-                    self._why = f"{error}, and this is its first call"
-                    return None
+                if type(error) is TooLong and error.limit == MOST_PROVEN_LAUNCHES:
+                    self._long_traces = 0
                 self._credit = -self._debt
                 self._debt = min(4 * self._debt + TRACE_COST, MOST_DEBT)
                 # A proven function has done nothing yet. Running it raises any error of its own.

@@ -28,8 +28,9 @@ def inline(graph: Graph, fusable: Fusability) -> Graph:
     return _Lowering(graph, fusable, waits=True).finish()
 
 
-def lower(graph: Graph, fusable: Fusability) -> Graph:
-    return _Lowering(graph, fusable, waits=False).finish()
+def lower(graph: Graph, fusable: Fusability, tidy: bool = True) -> Graph:
+    """``tidy`` drops the copies that compositions leave, which takes a pass over the graph."""
+    return _Lowering(graph, fusable, waits=False).finish(tidy)
 
 
 def has_kernels(graph: Graph) -> bool:
@@ -45,10 +46,10 @@ class _Lowering:
         self._nodes: list[Node] = []
         self._expanded = False
 
-    def finish(self) -> Graph:
+    def finish(self, tidy: bool = True) -> Graph:
         self._add(self._graph.nodes)
         graph = replace(self._graph, nodes=self._nodes)
-        return simplify(graph) if self._expanded else graph
+        return simplify(graph) if self._expanded and tidy else graph
 
     def _add(self, nodes: Sequence[Node]) -> None:
         for node in nodes:

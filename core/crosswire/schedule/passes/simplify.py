@@ -76,8 +76,7 @@ def _read_elements_in_place(graph: Graph) -> Graph:
     def at_origin(x: Operand) -> Operand:
         if type(x) is not Ref or (origin := origins.get(x.buffer)) is None:
             return x
-        start = origin.offset * origin.spec.itemsize // x.spec.itemsize
-        return Ref(origin.buffer, x.spec, start + x.offset)
+        return origin.at(x.spec, x.offset)
 
     for position, node in enumerate(graph.nodes):
         copies_one = node in copies

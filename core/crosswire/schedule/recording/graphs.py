@@ -92,8 +92,7 @@ def view(refs: Sequence[Ref], code: Code, spec: Spec) -> Ref:
         base = refs[code]
         return base if base.spec is spec else base.seen_as(spec)
     assert isinstance(code, tuple)
-    base = refs[code[0]]
-    return Ref(base.buffer, spec, base.offset * base.spec.itemsize // spec.itemsize + code[1])
+    return refs[code[0]].at(spec, code[1])
 
 
 @lru_cache(maxsize=4096)

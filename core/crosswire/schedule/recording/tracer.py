@@ -19,6 +19,9 @@ from crosswire.schedule.recording.record import Body, Code, Record, Recorded, Si
 from crosswire.schedule.recording.recorder import Recorder
 from crosswire.schedule.recording.sources import source
 
+SHORT_LAUNCH = 16 << 20
+"""Bytes plus operations. A large GPU does this much while Python records an op on a few views."""
+
 
 class Traced(Recorded, Abstract):
     """An argument or a result of a `Trace`."""
@@ -34,10 +37,9 @@ class Traced(Recorded, Abstract):
 class TooLong(TraceError):
     """A trace has reached its limit of ops."""
 
-    def __init__(self, limit: float, launches: bool) -> None:
+    def __init__(self, limit: float) -> None:
         super().__init__(f"it has more than {limit:,} ops")
-        self.launches = launches
-        """Whether the op at the limit is a launch."""
+        self.limit = limit
 
 
 class Trace(Record):
@@ -45,8 +47,10 @@ class Trace(Record):
 
     placeholder = Traced
 
-    def __init__(self, tape: Tape, limit: float = math.inf) -> None:
+    def __init__(self, tape: Tape, limit: float = math.inf, most_launches: float = 0) -> None:
+        """``most_launches`` replaces the limit, if the ops up to that are mostly short launches."""
         super().__init__()
+        self._most_launches = most_launches
         self.tape, self.attention, self.watching = tape, limit, True
         self.constants: set[int] = set()
         """The `id` of each input that was uploaded during the trace."""
@@ -73,12 +77,20 @@ class Trace(Record):
 
     def attend(self, signature: Signature, operands: Sequence[Any]) -> Any:
         if len(self.entries) >= self.attention:
-            raise TooLong(self.attention, signature.launches)
+            if self.attention >= self._most_launches or not self._is_bound_by_launches():
+                raise TooLong(self.attention)
+            self.attention = self._most_launches
         for position, check in signature.checks:
             check(operands[position])
         self.written.update([id(x._root) for x in signature.written(operands)])
         self.sources[len(self.entries)] = source()
         return self.append(signature, operands, self.code)
+
+    def _is_bound_by_launches(self) -> bool:
+        signatures: list[Signature] = [entry[0] for entry in self.entries]
+        launches = sum([signature.launches for signature in signatures])
+        work = sum([signature.work for signature in signatures])
+        return 2 * launches > len(signatures) and work < SHORT_LAUNCH * launches
 
     def code(self, x: Array) -> Code:
         """The code of any array. The root of a real one is captured."""
@@ -96,6 +108,11 @@ class Trace(Record):
 
     def nodes(self, arguments: Sequence[Ref], graph: Graph) -> tuple[list[Node], list[Ref]]:
         """The nodes on these arguments, and each code's view. It adds to ``graph.captured``."""
+        inputs, nodes = self.input_refs(arguments, graph), Nodes(self.tape)
+        return nodes.nodes, nodes.add(self.entries, inputs, self.numbers, self.sources, "")
+
+    def input_refs(self, arguments: Sequence[Ref], graph: Graph) -> list[Ref]:
+        """These arguments, and then a view of each array that it adds to ``graph.captured``."""
         inputs = [*arguments]
         if captured := self.inputs[len(arguments) :]:
             known = {id(root): buffer for buffer, root in graph.captured.items()}
@@ -104,8 +121,7 @@ class Trace(Record):
                 buffer = known.get(id(root)) or Buffer(root._spec, kind)
                 graph.captured[buffer] = root
                 inputs.append(buffer.whole)
-        nodes = Nodes(self.tape)
-        return nodes.nodes, nodes.add(self.entries, inputs, self.numbers, self.sources, "")
+        return inputs
 
 
 class Tracer(Recorder, Rehearsal):

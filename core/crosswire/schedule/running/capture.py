@@ -13,6 +13,8 @@ MOST_RECORDINGS = 64
 MOST_SIGHTINGS = 256
 LONGEST_RECORDING = 1024
 """Kernels. Recording one takes about twenty times as long as replaying it."""
+RECORDING_CALLS = 4
+"""A plan of more units than this spreads their recordings over so many calls."""
 
 
 def recorded(
@@ -21,18 +23,19 @@ def recorded(
     launches: Callable[[Env], list[Launch]],
     otherwise: Sequence[Step],
     suspects: Sequence[Node],
+    delay: int,
 ) -> Step:
     """The step that replays ``launches``, which use the arrays at these places of a call.
 
-    Pools give a loop the same few addresses again and again. Until some have come up twice, the
-    steps ``otherwise`` do the work, so a caller who keeps every result pays for no recording. An
-    error of a recording names the ``suspects``.
+    Pools give a loop the same few addresses again and again. Until some have come up twice and
+    ``delay`` more times, the steps ``otherwise`` do the work, so a caller who keeps every result
+    pays for no recording. An error of a recording names the ``suspects``.
     """
     backend: Replayable = device.runtime  # type: ignore[assignment]
     address = backend.address
     recordings: dict[tuple[int, ...], Callable[[], None]] = {}
     sightings: dict[tuple[int, ...], int] = {}
-    patience = 2
+    patience = 2 + delay
 
     def step(env: Env) -> None:
         addresses = []

@@ -16,7 +16,7 @@ from crosswire.schedule.graph import Buffer, Compute, Copy, Graph, Node, Ref, li
 from crosswire.schedule.profile import Profiler, label_of
 from crosswire.schedule.running import lanes
 from crosswire.schedule.running.blame import blame, blaming
-from crosswire.schedule.running.capture import LONGEST_RECORDING, recorded
+from crosswire.schedule.running.capture import LONGEST_RECORDING, RECORDING_CALLS, recorded
 from crosswire.schedule.running.linking import linked
 from crosswire.schedule.running.memory import Storage
 from crosswire.schedule.running.operands import Arguments, Binder, Env, Step, getter
@@ -60,7 +60,7 @@ class Frame:
             batch = list(group)
             if recordable and len(batch) > 1:
                 steps += self._allocations([b for x in batch for b in born.get(x.node, ())])
-                steps += map(self._batch, _units(batch))
+                steps += self._batches(_units(batch))
             else:
                 for bound in batch:
                     steps += self._alone(bound, places)
@@ -84,8 +84,16 @@ class Frame:
             )
             yield _Bound(node, kernel, arguments, joins)
 
-    def _batch(self, batch: list[_Bound]) -> Step:
-        """One unit. Until a recording exists, those of the stretches that use only fixed memory."""
+    def _batches(self, units: list[list[_Bound]]) -> list[Step]:
+        """Many units are recorded over several calls, so that none takes longer than eager code."""
+        if len(units) <= RECORDING_CALLS:
+            return [self._batch(unit, 0, 2) for unit in units]
+        shortest = LONGEST_RECORDING // 16
+        return [self._batch(unit, k % RECORDING_CALLS, shortest) for k, unit in enumerate(units)]
+
+    def _batch(self, batch: list[_Bound], delay: int, shortest: int) -> Step:
+        """One unit. Until a recording exists, those of the stretches that use only fixed memory
+        and have at least ``shortest`` kernels. Each is made ``delay`` calls later than usual."""
         nodes = [bound.node for bound in batch]
         device = nodes[0].device
         # Only an op that takes indices can fail on its values.
@@ -94,17 +102,20 @@ class Frame:
             return linked(device, [(bound.kernel, bound.arguments) for bound in batch], suspects)
         places = list(dict.fromkeys(chain.from_iterable([x.arguments.places for x in batch])))
         otherwise: list[Step] = []
+        loose: list[_Bound] = []
         for varies, group in groupby(batch, lambda bound: bool(bound.arguments.places)):
             stretch = list(group)
-            if places and not varies and len(stretch) > 1:
-                otherwise.append(self._batch(stretch))
+            if places and not varies and len(stretch) >= max(shortest, 2):
+                otherwise += [_launching(loose), self._batch(stretch, delay, shortest)]
+                loose = []
             else:
-                otherwise.append(_launching(stretch))
+                loose += stretch
+        otherwise.append(_launching(loose))
 
         def launches(env: Env) -> list[Launch]:
             return [Launch(bound.kernel, tuple(bound.arguments.of(env))) for bound in batch]
 
-        return recorded(device, places, launches, otherwise, suspects)
+        return recorded(device, places, launches, otherwise, suspects, delay)
 
     def _alone(self, bound: _Bound, places: dict[Buffer, int]) -> list[Step]:
         node, make = bound.node, bound.kernel.make

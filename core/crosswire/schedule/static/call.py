@@ -1,6 +1,7 @@
 """One trace of a function, which later calls replay without running its Python."""
 
 import gc
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +22,7 @@ from crosswire.schedule.recording.numbers import Tape, TracedNumber
 from crosswire.schedule.recording.record import as_root, fill_root
 from crosswire.schedule.recording.recorder import may_raise
 from crosswire.schedule.recording.tracer import Trace
-from crosswire.schedule.static import data
+from crosswire.schedule.static import data, statements
 from crosswire.schedule.static.aliasing import Aliasing
 from crosswire.schedule.static.proof import Check, Proof
 from crosswire.schedule.static.trees import Form, Leaves, flatten, unflatten
@@ -29,7 +30,7 @@ from crosswire.schedule.static.trees import Form, Leaves, flatten, unflatten
 MOST_PROVEN_OPS = 1 << 14
 """A longer function runs its Python, so that its record can be cut and memory stays bounded."""
 MOST_PROVEN_LAUNCHES = 1 << 19
-"""The same from the second call on, where each op is a launch and takes many times its replay."""
+"""The same where the ops are short launches, which take many times as long as their replay."""
 VALUES_PER_OP = 4
 """Checking this many values takes about as long as recording one op."""
 FREE_VALUES = 64
@@ -58,13 +59,13 @@ class StaticCall:
         given: Leaves,
         devices: Sequence[Device],
         proof: Proof | None,
-        most_ops: float,
+        most_launches: int,
     ) -> None:
         self.tape = Tape()
         self.holds: Check | None = proof.unchanged() if proof else None
-        trace = Trace(self.tape, most_ops)
+        trace = Trace(self.tape, MOST_PROVEN_OPS if proof else math.inf, most_launches)
         try:
-            with uncollected(most_ops == MOST_PROVEN_LAUNCHES), trace.recording(bool(devices)):
+            with uncollected(bool(proof)), trace.recording(bool(devices)):
                 results = self._trace(function, form, given, trace, proof)
             self.kept = None if proof else _kept(trace, len(given.arrays), results)
             """A trace whose arrays the function has kept. It is run once, to give them values."""
@@ -100,16 +101,21 @@ class StaticCall:
     ) -> Aliasing:
         """Its first graph is freed when this returns, before the garbage collector can walk it."""
         graph = Graph(self.tape, [Buffer(x._spec, "argument") for x in arrays])
-        nodes, refs = trace.nodes([buffer.whole for buffer in graph.arguments], graph)
-        graph = replace(graph, nodes=nodes, results=[refs[code] for code in self._results])
+        self.is_long = proven and len(trace.entries) > MOST_PROVEN_OPS
+        if self.is_long:
+            graph = statements.planned(trace, graph, self._results)
+        else:
+            nodes, refs = trace.nodes([buffer.whole for buffer in graph.arguments], graph)
+            graph = replace(graph, nodes=nodes, results=[refs[code] for code in self._results])
         aliasing = Aliasing(graph)
         if proven and self._checks and aliasing.possible:
             raise TraceError("it writes arrays, and may raise for their values")
         if proven and self._checks and self.tape.draws:
             raise TraceError("it draws random numbers, and may raise for an array's values")
-        if proven and _drops_a_check(graph):
-            raise TraceError("it never uses the result of an op that may raise for its values")
-        graph = optimize(graph, devices, once=proven and len(trace.entries) > MOST_PROVEN_OPS)
+        if not self.is_long:
+            if proven and _drops_a_check(graph):
+                raise TraceError("it never uses the result of an op that may raise for its values")
+            graph = optimize(graph, devices)
         self.watched = _hold_weakly(graph) if proven else []
         self.compiled = Compiled(graph)
         return aliasing

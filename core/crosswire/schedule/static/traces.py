@@ -50,11 +50,11 @@ class Traces:
                 return call, numbers
         return None
 
-    def trace(self, key: Key, leaves: Leaves, proof: Proof | None, most_ops: float) -> Found:
+    def trace(self, key: Key, leaves: Leaves, proof: Proof | None, most_launches: int = 0) -> Found:
         """Trace the function. With a proof, an error leaves no sign that it has run."""
         form: Form = (tuple, None, (tuple, None, *key[3:]), key[2])
         with _undoing(proof.captured if proof else []):
-            call = StaticCall(self._function, form, leaves, self._devices, proof, most_ops)
+            call = StaticCall(self._function, form, leaves, self._devices, proof, most_launches)
         if not call.kept:
             self._keep(key, call, leaves.others)
         self.made += 1
