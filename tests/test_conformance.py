@@ -9,6 +9,8 @@ import random
 import pytest
 
 from crosswire import testing
+from crosswire.ops.attention import OPS as ATTENTIONS
+from crosswire.ops.attention import inputs_of
 from crosswire.plugin import Unsupported
 from crosswire.runtime import routing
 
@@ -48,8 +50,9 @@ def few_rows(call):
 
 
 def unusual_attention(call):
-    q, _, v, _, *mask = call.inputs
-    return bool(mask) or max(q.itemsize, v.itemsize) == 8 or max(q.shape[-1], v.shape[-1]) > 256
+    q, _, v, _, mask, *_ = inputs_of(call)
+    is_wide = max(q.itemsize, v.itemsize) == 8 or max(q.shape[-1], v.shape[-1]) > 256
+    return mask is not None or is_wide
 
 
 def unusual_layer(call):
@@ -101,7 +104,7 @@ ALLOWED = {
         "eigvals": {"host": always},
         "eigh": {},
         "eigvalsh": {},
-        "attention": {"portable": unusual_attention},
+        **{op.name: {"portable": unusual_attention} for op in ATTENTIONS},
         **{name: {"portable": on_a_cpu_or_not_real} for name in ("conv", "max_pool", "avg_pool")},
         "fused_product": {"portable": unusual_layer},
     },

@@ -43,7 +43,7 @@ def allowed(call):
         return len(set(given)) <= 1 and set(results) <= {*given, *map(dtypes.widened, given)}
     if call.op.family == "linalg" or name == "searchsorted":
         return len(set(given)) <= 1
-    if name == "attention":
+    if name.endswith("attention"):
         return call.inputs[1].dtype == call.inputs[2].dtype
     if call.op.family == "quant":
         return {*given, *results} <= {*HALVES, float32}

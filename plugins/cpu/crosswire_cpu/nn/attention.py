@@ -5,15 +5,16 @@ query head. Those that share a head of keys are counted token by token.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from crosswire.ops.attention import Inputs
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import int32, int64
 from crosswire.plugin.layout import ceil_div
 from crosswire_cpu.common.code import Code, Variable
-from crosswire_cpu.common.exponential import exp
+from crosswire_cpu.common.exponential import exp, tanh
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, fma, maximum, minimum, where
 from crosswire_cpu.device import target
@@ -23,6 +24,8 @@ KEYS = 64
 SUMS = 16 if target.VECTOR_BYTES == 64 or target.ARM else 8
 """The vectors of running sums that leave registers for their operands."""
 
+MaskLayout: TypeAlias = Literal["", "by key", "contiguous", "strided"]
+
 
 class Form(NamedTuple):
     real: DType
@@ -30,8 +33,13 @@ class Form(NamedTuple):
     v_width: int
     rows: int
     """In one work item."""
-    mask: Literal["", "by key", "contiguous", "strided"]
+    mask: MaskLayout
     """Whether a work item's rows have one mask, or else how each row's lies along the keys."""
+    page_size: int
+    """It is 0 without pages."""
+    has_window: bool
+    has_softcap: bool
+    has_sinks: bool
 
     @property
     def lanes(self) -> int:
@@ -49,8 +57,18 @@ class Sizes(NamedTuple):
     tokens: Any
     keys: Any
     causal: Any
+    window: Any
+    last_page: Any
     parts: Any
     """Into how many the keys in use are cut, at most."""
+    shortest_part: Any
+
+
+class Block(NamedTuple):
+    """Up to `KEYS` neighbouring keys, which lie in one page."""
+
+    first: Value
+    length: Value
 
 
 def padded(width: int) -> int:
@@ -61,10 +79,11 @@ def padded(width: int) -> int:
 class Head:
     """One head of keys, and some of its rows.
 
-    ``table`` holds the `Sizes`, and then the four strides of each input.
+    ``table`` holds the `Sizes`, and then the four strides of each of the `Inputs`.
     """
 
-    def __init__(self, form: Form, index: Value, table: Pointer, lengths: Pointer) -> None:
+    def __init__(self, form: Form, index: Value, table: Pointer, given: Inputs) -> None:
+        self._form, self._given = form, given
         self.sizes = sizes = Sizes._make(table[i] for i in range(len(Sizes._fields)))
         self._strides = table + len(sizes)
         self.rows = sizes.tokens * sizes.group
@@ -72,24 +91,47 @@ class Head:
         # The last tokens see the most keys, so they go first.
         self.first, index = (sets - 1 - index % sets) * form.rows, index // sets
         self._batch, self._head = index // sizes.kv_heads, index % sizes.kv_heads
-        given = lengths[self._batch * self.stride(3, 0)].to(int64)
-        self.length = maximum(minimum(given, sizes.keys), 0)
+        length = given.lengths[self._batch * self.stride("lengths", 0)].to(int64)
+        self.length = maximum(minimum(length, sizes.keys), 0)
 
-    def stride(self, operand: int, axis: int) -> Value:
-        return self._strides[4 * operand + axis]
+    def stride(self, operand: str, axis: int) -> Value:
+        return self._strides[4 * Inputs._fields.index(operand) + axis]
 
     def row(self, index: Value | int) -> Value:
         """Past the last row it gives that row again."""
         return minimum(self.first + index, self.rows - 1)
 
-    def offset(self, operand: int, row: Value) -> Value:
-        """Of a row of the queries or of the mask."""
+    def offset(self, operand: str, row: Value) -> Value:
+        """Of a row of the queries, of the mask or of the sinks."""
         head = self._head * self.sizes.group + row % self.sizes.group
-        return self._offset(operand, head, row // self.sizes.group)
+        return self._offset(operand, self._batch, head, row // self.sizes.group)
 
-    def key(self, operand: int, key: Value) -> Value:
-        """The offset of a key or of a value."""
-        return self._offset(operand, self._head, key)
+    def lines(self, operand: str, first: Value) -> Callable[[Value], Pointer]:
+        """Finds the keys or the values of the block that starts there, by their number in it."""
+        page, size = self._batch, self._form.page_size
+        if size:
+            entry = minimum(first, self.sizes.keys - 1) // size
+            place = self._batch * self.stride("pages", 0) + entry * self.stride("pages", 3)
+            page = maximum(minimum(self._given.pages[place].to(int64), self.sizes.last_page), 0)
+            first = first % size
+        start: Pointer = getattr(self._given, operand)
+        start, stride = (
+            start + self._offset(operand, page, self._head, first),
+            self.stride(operand, 2),
+        )
+        return lambda key: start + key * stride
+
+    @contextmanager
+    def blocks(self, code: Code, start: Value, stop: Value) -> Iterator[Block]:
+        """A loop over some keys."""
+        size, following = self._form.page_size, Variable(start)
+        with code.repeat() as until:
+            first = following.value
+            until(first >= stop)
+            length = minimum(stop - first, KEYS)
+            length = minimum(length, size - first % size) if size else length
+            yield Block(first, length)
+            following.value = first + length
 
     def output(self, row: Value) -> Value:
         """Which row of the result it is."""
@@ -97,17 +139,38 @@ class Head:
         head = token * self.sizes.kv_heads + self._head
         return head * self.sizes.group + row % self.sizes.group
 
-    def seen(self, row: Value) -> Value:
-        """How many keys a row sees, which may be less than none."""
+    def end(self, row: Value) -> Value:
+        """The first key that a row does not see, which may be less than 0."""
         return self.length - self.sizes.causal * (self.sizes.tokens - 1 - row // self.sizes.group)
+
+    def begin(self) -> Value:
+        """The first key that any of the rows sees."""
+        if not self._form.has_window:
+            return self.length.full(0)
+        return maximum(self.end(self.first) - self.sizes.window, 0)
+
+    def is_seen(self, key: Value, end: Value) -> Value:
+        """Whether a row that ends there sees the key. Both count from any key."""
+        if not self._form.has_window:
+            return key < end
+        return (key < end) & (key >= end - self.sizes.window.to(end.dtype))
 
     def span(self) -> Value:
         """The keys in each part."""
-        return (self.length // (self.sizes.parts * KEYS) + 1) * KEYS
+        even = (self.length - self.begin()) // (self.sizes.parts * KEYS) + 1
+        return maximum(even * KEYS, self.sizes.shortest_part)
 
-    def _offset(self, operand: int, head: Value, line: Value) -> Value:
-        batch, heads, lines = (self.stride(operand, axis) for axis in range(3))
-        return self._batch * batch + head * heads + line * lines
+    def sink(self, row: Value) -> Value:
+        return self._given.sinks[self.offset("sinks", row)].to(self._form.real)
+
+    def _offset(self, operand: str, batch: Value, head: Value, line: Value) -> Value:
+        batches, heads, lines = (self.stride(operand, axis) for axis in range(3))
+        return batch * batches + head * heads + line * lines
+
+
+def capped(form: Form, factors: Pointer, product: Value) -> Value:
+    """A score, from a key's product with a query that ``factors[0]`` has scaled."""
+    return tanh(product) * factors[1] if form.has_softcap else product
 
 
 def within(code: Code, form: Form, width: int, at: Value | int) -> Value | None:
@@ -136,6 +199,11 @@ def weight_of(score: Value, peak: Value) -> Value:
     return exp(score - where(peak == -math.inf, 0, peak))
 
 
+def with_sink(total: Value, peak: Value, sink: Value) -> Value:
+    """A row's total with its sink's weight. If that overflows, the row's mean is 0."""
+    return total + weight_of(sink, peak)
+
+
 def mean(sums: Value, total: Value) -> Value:
     return where(total == 0, 0, sums / total)
 
@@ -145,10 +213,3 @@ def add_outer(sums: Sequence[Sequence[Variable]], left: list[Value], right: list
     for totals, number in zip(sums, left, strict=True):
         for total, vector in zip(totals, right, strict=True):
             total.value = fma(vector, number, total.value)
-
-
-@contextmanager
-def blocks(code: Code, start: Value | int, stop: Value) -> Iterator[tuple[Value, Value]]:
-    """A loop that gives the first key of each block, and how many it has."""
-    with code.loop(start, stop, KEYS) as first:
-        yield first, minimum(stop - first, KEYS)

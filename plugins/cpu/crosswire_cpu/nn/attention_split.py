@@ -3,6 +3,7 @@
 import math
 from itertools import product
 
+from crosswire.ops.attention import Inputs
 from crosswire.plugin.dtypes import int32
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire_cpu.common.code import Code, Variable
@@ -15,12 +16,13 @@ from crosswire_cpu.nn.attention import (
     Head,
     Sizes,
     add_outer,
-    blocks,
+    capped,
     greater,
     mean,
     padded,
     piece,
     weight_of,
+    with_sink,
     within,
     zero_vector,
 )
@@ -31,36 +33,36 @@ def few_rows(
     item: Value,
     form: Form,
     table: Pointer,
-    scale: Pointer,
-    q: Pointer,
-    k: Pointer,
-    v: Pointer,
-    lengths: Pointer,
+    factors: Pointer,
     partials: Pointer,
     terms: Pointer,
     scores: Pointer,
+    *inputs: Pointer,
 ) -> None:
     """Vectors lie along the width. An item has one part of the keys, and `join` follows."""
     parts, lanes, rows = table[Sizes._fields.index("parts")], form.lanes, range(form.rows)
-    head, zeros = Head(form, item // parts, table, lengths), zero_vector(code, form)
-    start, totals = item % parts * head.span(), padded(form.v_width)
+    given = Inputs(*inputs)
+    head, zeros = Head(form, item // parts, table, given), zero_vector(code, form)
+    start, totals = head.begin() + item % parts * head.span(), padded(form.v_width)
     results = partials + item * (form.rows * form.partial)
     with code.when(start < head.length):
-        seen = code.stack(form.rows)
+        ends = code.stack(form.rows)
         for r in rows:
-            seen[r] = head.seen(head.row(r))
+            ends[r] = head.end(head.row(r))
             with code.loop(0, totals + lanes, lanes) as at:
                 (results + r * form.partial + at).store(zeros)
             results[r * form.partial + totals + lanes] = code.number(-math.inf, form.real)
         pieces = range(0, form.width, lanes)
         queries = [
-            [piece(code, form, line, form.width, at) * scale[0] for at in pieces]
-            for line in [q + head.offset(0, head.row(r)) for r in rows]
+            [piece(code, form, line, form.width, at) * factors[0] for at in pieces]
+            for line in [given.q + head.offset("q", head.row(r)) for r in rows]
         ]
-        with blocks(code, start, minimum(start + head.span(), head.length)) as (first, count):
+        with head.blocks(code, start, minimum(start + head.span(), head.length)) as (first, count):
+            keys, values = head.lines("k", first), head.lines("v", first)
+            following = head.lines("k", first + count)
             with code.loop(0, count) as key:
-                _prefetch(v + head.key(2, first + key), form.v_width)
-                line = k + head.key(1, first + key)
+                _prefetch(values(key), form.v_width)
+                line = keys(key)
                 vectors = [piece(code, form, line, form.width, at) for at in pieces]
                 for r, query in enumerate(queries):
                     term = query[0] * vectors[0]
@@ -74,15 +76,15 @@ def few_rows(
                     scores + i * KEYS,
                     results + i * form.partial + totals,
                 )
-                fades[i] = _weigh(code, form, *own, count, minimum(seen[i] - first, count))
+                fades[i] = _weigh(code, form, head, factors, *own, count, ends[i] - first)
             step = SUMS // form.rows * lanes
             for left in range(0, form.v_width, step):
                 columns = range(left, min(left + step, form.v_width), lanes)
                 sums = [[Variable(zeros) for _ in columns] for _ in rows]
                 with code.loop(0, count) as key:
                     if not left:
-                        _prefetch(k + head.key(1, first + key + KEYS), form.width)
-                    line = v + head.key(2, first + key)
+                        _prefetch(following(key), form.width)
+                    line = values(key)
                     vectors = [piece(code, form, line, form.v_width, at) for at in columns]
                     add_outer(sums, [scores[key + r * KEYS] for r in rows], vectors)
                 for r, (j, column) in product(rows, enumerate(columns)):
@@ -93,18 +95,22 @@ def few_rows(
 def _weigh(
     code: Code,
     form: Form,
+    head: Head,
+    factors: Pointer,
     terms: Pointer,
     scores: Pointer,
     totals: Pointer,
     count: Value,
-    seen: Value,
+    end: Value,
 ) -> Value:
     """Turns one row's terms into weights, and gives the factor for the sums so far."""
     lanes, before = form.lanes, totals[form.lanes]
     peaks = Variable(before.splat(lanes))
     with code.loop(0, count, lanes) as key:
         score = _each_summed([(terms + (key + i) * lanes).load(lanes) for i in range(lanes)])
-        score = where(code.counting(lanes, int32) < seen - key, score, -math.inf)
+        own = code.counting(lanes, int32) + key.to(int32)
+        is_seen = head.is_seen(own, end.to(int32)) & (own < count.to(int32))
+        score = where(is_seen, capped(form, factors, score), -math.inf)
         (scores + key).store(score)
         peaks.value = greater(peaks.value, score)
     peak = peaks.value
@@ -135,14 +141,14 @@ def join(
     item: Value,
     form: Form,
     table: Pointer,
-    lengths: Pointer,
     partials: Pointer,
     out: Pointer,
+    *inputs: Pointer,
 ) -> None:
     """The results of `few_rows` for all the parts of the keys, as one."""
-    head, lanes, totals = Head(form, item, table, lengths), form.lanes, padded(form.v_width)
+    head, lanes, totals = Head(form, item, table, Inputs(*inputs)), form.lanes, padded(form.v_width)
     size, columns = form.rows * form.partial, range(0, form.v_width, lanes)
-    end = (head.length + head.span() - 1) // head.span() * size
+    end = (head.length - head.begin() + head.span() - 1) // head.span() * size
     with code.loop(0, minimum(head.rows - head.first, form.rows)) as r:
         results = partials + item * head.sizes.parts * size + r * form.partial
         peak = Variable(code.number(-math.inf, form.real))
@@ -154,6 +160,8 @@ def join(
             vectors = [(results + part + at).load(lanes) for at in (*columns, totals)]
             add_outer([sums], [fade], vectors)
         line, total = out + head.output(head.first + r) * form.v_width, summed(sums.pop().value)
+        if form.has_sinks:
+            total = with_sink(total, peak.value, head.sink(head.first + r))
         for at, vector in zip(columns, sums, strict=True):
             (line + at).store(mean(vector.value, total), within(code, form, form.v_width, at))
 

@@ -3,6 +3,7 @@
 import math
 from itertools import product
 
+from crosswire.ops.attention import Inputs
 from crosswire.plugin.dtypes import bool_, int32, int64
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
@@ -12,12 +13,13 @@ from crosswire_cpu.nn.attention import (
     Form,
     Head,
     add_outer,
-    blocks,
+    capped,
     greater,
     mean,
     padded,
     piece,
     weight_of,
+    with_sink,
     within,
     zero_vector,
 )
@@ -28,33 +30,32 @@ def many_rows(
     item: Value,
     form: Form,
     table: Pointer,
-    scale: Pointer,
-    q: Pointer,
-    k: Pointer,
-    v: Pointer,
-    lengths: Pointer,
-    mask: Pointer,
+    factors: Pointer,
     out: Pointer,
     queries: Pointer,
     lines: Pointer,
     scores: Pointer,
     sums: Pointer,
+    *inputs: Pointer,
 ) -> None:
     """Each lane has a row, so keys and values need no turning and no sum crosses lanes."""
-    head, lanes, rows = Head(form, item, table, lengths), form.lanes, form.rows
-    zeros = zero_vector(code, form)
-    seen, masks = code.stack(rows, int32), code.stack(rows)
+    given = Inputs(*inputs)
+    head, lanes, rows = Head(form, item, table, given), form.lanes, form.rows
+    q, mask, zeros = given.q, given.mask, zero_vector(code, form)
+    ends, masks, sinks = code.stack(rows, int32), code.stack(rows), code.stack(rows, form.real)
     sources, targets = code.stack(rows), code.stack(rows)
     with code.loop(0, rows) as i:
         row = head.row(i)
-        sources[i], targets[i] = head.offset(0, row), head.output(row) * form.v_width
-        seen[i] = head.seen(row)
+        sources[i], targets[i] = head.offset("q", row), head.output(row) * form.v_width
+        ends[i] = head.end(row)
         if form.mask:
-            masks[i] = head.offset(4, row)
+            masks[i] = head.offset("mask", row)
+        if form.has_sinks:
+            sinks[i] = head.sink(row)
     with code.loop(0, rows, lanes) as at, code.loop(0, form.width, lanes) as d:
         square = [piece(code, form, q + sources[at + i], form.width, d) for i in range(lanes)]
         for j, vector in enumerate(transposed(square)):
-            (queries + (d + j) * rows + at).store(vector * scale[0])
+            (queries + (d + j) * rows + at).store(vector * factors[0])
     peaks, totals, fades = (code.stack(rows, form.real) for _ in range(3))
     with code.loop(0, rows, lanes) as at:
         (peaks + at).store(zeros.full(-math.inf))
@@ -62,9 +63,10 @@ def many_rows(
     with code.loop(0, padded(form.v_width) * rows, lanes) as at:
         (sums + at).store(zeros)
 
-    def widen(operand: int, source: Pointer, width: int, first: Value, count: Value) -> None:
+    def widen(operand: str, width: int, first: Value, count: Value) -> None:
+        find = head.lines(operand, first)
         with code.loop(0, count) as key:
-            line = source + head.key(operand, first + key)
+            line = find(key)
             with code.loop(0, padded(width), lanes) as d:
                 (lines + key * padded(width) + d).store(piece(code, form, line, width, d))
 
@@ -73,7 +75,7 @@ def many_rows(
 
     def mask_rows(at: Value, first: Value, count: Value) -> None:
         """Squares of the mask are transposed in registers, as a gather takes much longer."""
-        step = 1 if form.mask == "contiguous" else head.stride(4, 3)
+        step = 1 if form.mask == "contiguous" else head.stride("mask", 3)
         with code.loop(0, count, lanes) as key:
             left = code.counting(lanes, int32) < count - key
             starts = [mask + (masks[at + i] + (first + key) * step) for i in range(lanes)]
@@ -82,21 +84,24 @@ def many_rows(
                 place = scores + (key + i) * rows + at
                 place.store(masked(place.load(lanes), entries))
 
-    with blocks(code, 0, seen[rows - 1].to(int64)) as (first, count):
-        widen(1, k, form.width, first, count)
+    with head.blocks(code, head.begin(), ends[rows - 1].to(int64)) as (first, count):
+        widen("k", form.width, first, count)
         _products(code, form, lines, (padded(form.width), 1), count, form.width, queries, scores)
+        if form.has_softcap:
+            with code.loop(0, count * rows, lanes) as at:
+                (scores + at).store(capped(form, factors, (scores + at).load(lanes)))
         with code.loop(0, rows, lanes) as at:
             if form.mask in ("contiguous", "strided"):
                 mask_rows(at, first, count)
-            before, visible = (peaks + at).load(lanes), (seen + at).load(lanes)
+            before, end = (peaks + at).load(lanes), (ends + at).load(lanes)
             peak, total = Variable(before), Variable(zeros)
             with code.loop(0, count) as key:
                 place = scores + key * rows + at
                 score = place.load(lanes)
                 if form.mask == "by key":
-                    entry = mask[masks[0] + (first + key) * head.stride(4, 3)]
+                    entry = mask[masks[0] + (first + key) * head.stride("mask", 3)]
                     score = masked(score, entry.to(form.real).splat(lanes))
-                score = where(visible > first + key, score, -math.inf)
+                score = where(head.is_seen((first + key).to(int32), end), score, -math.inf)
                 place.store(score)
                 peak.value = greater(peak.value, score)
             with code.loop(0, count) as key:
@@ -108,13 +113,15 @@ def many_rows(
             (totals + at).store(fma((totals + at).load(lanes), fade, total.value))
             (peaks + at).store(peak.value)
             (fades + at).store(fade)
-        widen(2, v, form.v_width, first, count)
+        widen("v", form.v_width, first, count)
         _products(
             code, form, lines, (1, padded(form.v_width)), form.v_width, count, scores, sums, fades
         )
 
     with code.loop(0, rows, lanes) as at, code.loop(0, form.v_width, lanes) as d:
         total_weight = (totals + at).load(lanes)
+        if form.has_sinks:
+            total_weight = with_sink(total_weight, *[(x + at).load(lanes) for x in (peaks, sinks)])
         square = [
             mean((sums + (d + i) * rows + at).load(lanes), total_weight) for i in range(lanes)
         ]

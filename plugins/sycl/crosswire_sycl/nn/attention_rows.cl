@@ -16,18 +16,21 @@ FUNCTION float16 totals_of(float16* v) {
 
 SCALAR_KERNEL attention_rows(PARAMETERS) {
     FIND_HEAD(get_group_id(1))
-    const i64 row = GROUP_ID, seen = SEEN_BY(row);
+    const i64 row = GROUP_ID, end = END_OF(row);
     f32 given[WIDTH], peak = -INFINITY;
     float16 query[WIDTH / 16], sums[V_WIDTH / 16] = {0}, total = 0;
     for (int d = 0; d < WIDTH; d++) given[d] = QUERY(QUERY_OF(row)[d]) * scale;
     EACH_PIECE(WIDTH) query[i] = vload16(i, given);
-    for (i64 first = 0; first < seen; first += 16) {
-        const int count = min(seen - first, 16l);
+    for (i64 first = BEGIN_OF(row); first < end;) {
+        const int count = RUN_FROM(first, min(end - first, 16l));
+        global const Key *keys = LINE(k, K_STRIDE, first), *values = LINE(v, V_STRIDE, first);
+        first += count;
         float16 dots[16] = {0}, some[V_WIDTH / 16] = {0};
         UNROLLED(j, 16) EACH_PIECE(WIDTH)
-            dots[j] += query[i] * VECTOR(k + (first + min(j, count - 1)) * sizes.k[2] + 16 * i);
+            dots[j] += query[i] * VECTOR(keys + min(j, count - 1) * K_STRIDE[2] + 16 * i);
         const int16 lanes = (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-        const float16 scores = lanes < count ? totals_of(dots) : -INFINITY;
+        const float16 products = totals_of(dots);
+        const float16 scores = lanes < count ? SCORE(products) : -INFINITY;
         const f32 raised = fmax(peak, FOLD(fmax, scores));
         const f32 fade = raised == peak ? 1 : WEIGHT(peak, raised);
         const float16 weights = WEIGHT(scores, raised);
@@ -35,10 +38,10 @@ SCALAR_KERNEL attention_rows(PARAMETERS) {
         f32 shares[16];
         vstore16(weights, 0, shares);
         for (int j = 0; j < count; j++)
-            EACH_PIECE(V_WIDTH) some[i] += shares[j] * VECTOR(v + (first + j) * sizes.v[2] + 16 * i);
+            EACH_PIECE(V_WIDTH) some[i] += shares[j] * VECTOR(values + j * V_STRIDE[2] + 16 * i);
         EACH_PIECE(V_WIDTH) sums[i] = sums[i] * fade + some[i];
     }
-    const f32 whole = FOLD(PLUS, total);
+    const f32 whole = FOLD(PLUS, total) + SINK_WEIGHT(row, peak);
     EACH_PIECE(V_WIDTH) {
         f32 means[16];
         vstore16(MEAN(sums[i], whole), 0, means);

@@ -30,24 +30,28 @@ SCALAR_KERNEL attention_tiles(PARAMETERS) {
     float16 queries[WIDTH][VECTORS], scores[KEYS][VECTORS], sums[V_WIDTH][VECTORS] = {0};
     float16 peak[VECTORS], total[VECTORS] = {0}, fade[VECTORS], some[TOGETHER][VECTORS];
     f32 lines[KEYS * (WIDTH > V_WIDTH ? WIDTH : V_WIDTH)] = {0};
-    i32 seen[ROWS];
+    i32 ends[ROWS];
     for (int i = 0; i < ROWS; i++) {
         const i64 row = min(top + i, rows - 1);
         global const Query* query = QUERY_OF(row);
-        seen[i] = SEEN_BY(row);
+        ends[i] = END_OF(row);
         for (int d = 0; d < WIDTH; d++) ((f32*)queries)[d * ROWS + i] = QUERY(query[d]) * scale;
     }
     EACH_VECTOR peak[r] = -INFINITY;
 
-    for (int first = 0; first < seen[ROWS - 1]; first += KEYS) {
-        const int count = min(seen[ROWS - 1] - first, KEYS);
-        widen_lines(lines, k + first * sizes.k[2], sizes.k[2], WIDTH, count);
+    for (int first = BEGIN_OF(top), count; first < ends[ROWS - 1]; first += count) {
+        count = RUN_FROM(first, min(ends[ROWS - 1] - first, KEYS));
+        widen_lines(lines, LINE(k, K_STRIDE, first), K_STRIDE[2], WIDTH, count);
         float16 raised[VECTORS];
         EACH_VECTOR raised[r] = peak[r];
         for (int j = 0; j < count; j += TOGETHER) {
             products(some, lines + j * WIDTH, WIDTH, 1, queries, WIDTH);
             UNROLLED(i, TOGETHER) EACH_VECTOR {
-                const float16 score = vload16(r, seen) > first + j + i ? some[i][r] : -INFINITY;
+                const int16 ahead = vload16(r, ends) - (first + j + i);
+                int16 is_seen = ahead > 0;
+                if (WINDOWED) is_seen &= ahead <= (int)sizes.window;
+                if (PAGE_SIZE % KEYS || WINDOWED) is_seen &= -(j + i < count);
+                const float16 score = is_seen ? SCORE(some[i][r]) : -INFINITY;
                 scores[j + i][r] = score, raised[r] = score > raised[r] ? score : raised[r];
             }
         }
@@ -57,7 +61,7 @@ SCALAR_KERNEL attention_tiles(PARAMETERS) {
             for (int j = 0; j < count; j++) added += scores[j][r] = WEIGHT(scores[j][r], raised[r]);
             total[r] = total[r] * fade[r] + added;
         }
-        widen_lines(lines, v + first * sizes.v[2], sizes.v[2], V_WIDTH, count);
+        widen_lines(lines, LINE(v, V_STRIDE, first), V_STRIDE[2], V_WIDTH, count);
         for (int d = 0; d < V_WIDTH; d += TOGETHER) {
             products(some, lines + d, 1, V_WIDTH, scores, count);
             UNROLLED(i, TOGETHER) EACH_VECTOR
@@ -65,6 +69,10 @@ SCALAR_KERNEL attention_tiles(PARAMETERS) {
         }
     }
 
+#ifdef SINK
+    for (int i = 0; i < ROWS; i++)
+        ((f32*)total)[i] += SINK_WEIGHT(min(top + i, rows - 1), ((f32*)peak)[i]);
+#endif
     for (int d = 0; d < V_WIDTH; d++) EACH_VECTOR sums[d][r] = MEAN(sums[d][r], total[r]);
     for (int i = 0; i < min((i64)ROWS, rows - top); i++) {
         global Result* to = OUTPUT_OF(top + i);
