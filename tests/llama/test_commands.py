@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import crosswire as cw
-from crosswire_llama import bench, cli, sources
-from crosswire_llama.checkpoint import Config
+from crosswire_llama import cli, shapes, sources
 from crosswire_llama.gguf_tokenizer import vocabulary_of
 from crosswire_llama.model import Llama
 
@@ -64,7 +63,7 @@ def test_perplexity_scores_the_second_half_of_each_window(command, folder, tmp_p
 
 @pytest.mark.parametrize("width", [256, 192])
 def test_random_weights_are_timed_at_each_depth(command, monkeypatch, width):
-    monkeypatch.setitem(bench.SHAPES, "tiny", Config(width, 512, 2, 4, 2, 512, 64, 100))
+    monkeypatch.setitem(shapes.SHAPES, "tiny", shapes.shape(width, 512, 2, (4, 2, 64), 512))
     sizes = "--prompt-tokens", 8, "--generate", 2, "--depths", "0,8", "--repeats", 1
     rows = json.loads(command("bench", "tiny", *sizes, "--json")[1])
     assert [(row["test"], row["depth"]) for row in rows] == [
@@ -96,15 +95,15 @@ def test_a_gguf_file_that_is_cut_anywhere_is_refused(refused, write_gguf):
     ("changes", "message"),
     [
         ({"architecture": "mamba"}, "architecture 'mamba'"),
-        ({"fields": {"llama.block_count": 2**30}}, "lacks the tensor blk.3.attn_norm"),
+        ({"fields": {"llama.block_count": 4}}, "lacks the tensor blk.3.attn_norm"),
         ({"fields": {"llama.block_count": None}}, "lacks the field 'llama.block_count'"),
         ({"fields": {"llama.feed_forward_length": 9}}, "ffn_gate has shape (192, 128)"),
-        ({"fields": {"llama.rope.scaling.type": "yarn"}}, "'yarn' is not supported"),
+        ({"fields": {"llama.rope.scaling.type": "wool"}}, "'wool' is not supported"),
         ({"fields": {"tokenizer.ggml.pre": "other"}}, "'other' is not supported"),
         ({"fields": {"tokenizer.ggml.merges": ["no such"]}}, "tokenizer is damaged"),
         ({"fields": {"tokenizer.chat_template": None}}, "--raw"),
         ({"fields": {"tokenizer.chat_template": "{{ ''.__class__.__mro__ }}"}}, "unsafe"),
-        ({"blk.0.ffn_up.bias": np.ones(192, "f")}, "ffn_up.bias is no part of the Llama"),
+        ({"blk.0.ffn_up.bias": np.ones(192, "f")}, "ffn_up.bias is no part of the model"),
     ],
 )
 def test_a_gguf_file_of_another_kind_is_refused(refused, write_gguf, changes, message):

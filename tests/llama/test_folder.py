@@ -46,27 +46,30 @@ def test_what_the_settings_leave_out_is_as_in_transformers(copy, settings):
     llama = pytest.importorskip("transformers.models.llama.modeling_llama")
     (copy / "config.json").write_text(json.dumps({"model_type": "llama", **settings}))
     ours, right = Description(copy), llama.LlamaConfig.from_pretrained(copy)
-    assert vars(ours.config) | {"tied": ours.tied} == {
-        "width": right.hidden_size,
-        "feed_forward": right.intermediate_size,
-        "layers": right.num_hidden_layers,
-        "heads": right.num_attention_heads,
-        "kv_heads": right.num_key_value_heads,
-        "vocabulary": right.vocab_size,
-        "head_width": right.head_dim,
-        "context": right.max_position_embeddings,
-        "eps": right.rms_norm_eps,
-        "tied": right.tie_word_embeddings,
-    }
-    np.testing.assert_allclose(ours.frequencies, llama.LlamaRotaryEmbedding(right).inv_freq, 1e-5)
+    config, block = ours.config, ours.config.blocks[0]
+    assert (config.width, block.hidden, config.layers, config.vocabulary, config.context) == (
+        right.hidden_size,
+        right.intermediate_size,
+        right.num_hidden_layers,
+        right.vocab_size,
+        right.max_position_embeddings,
+    )
+    assert (block.mixer.heads, block.mixer.kv_heads, block.mixer.head_width) == (
+        right.num_attention_heads,
+        right.num_key_value_heads,
+        right.head_dim,
+    )
+    assert (config.eps, config.tied) == (right.rms_norm_eps, right.tie_word_embeddings)
+    frequencies = llama.LlamaRotaryEmbedding(right).inv_freq
+    np.testing.assert_allclose(block.mixer.rope.frequencies, frequencies, 1e-5)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"rope_theta": None}, "rope_theta must be a positive number, not None"),
-        ({"num_hidden_layers": 10**12}, "lacks the tensor blk.3"),
-        ({"head_dim": 10**12}, "no Llama has"),
+        ({"num_hidden_layers": 10**12}, "claims 1000000000000 layers"),
+        ({"head_dim": 10**12}, "no model has"),
         ({"rope_scaling": {"type": "linear"}}, "factor must be a positive number"),
         ({"tie_word_embeddings": "false"}, "tie_word_embeddings must be a bool"),
     ],

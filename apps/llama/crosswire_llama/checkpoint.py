@@ -1,15 +1,17 @@
 """A model as it is stored: its sizes and its tensors, under the names that GGUF gives them."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import gguf
 import numpy as np
 import numpy.typing as npt
 
 import crosswire as cw
+from crosswire_llama.architectures.config import Config
 
 HostArray: TypeAlias = npt.NDArray[Any]
 Matrix: TypeAlias = cw.Array | cw.quant.QuantizedArray
@@ -17,8 +19,6 @@ Matrix: TypeAlias = cw.Array | cw.quant.QuantizedArray
 FLOATS = {"F32": cw.float32, "F16": cw.float16, "BF16": cw.bfloat16}
 PACKED_GROWTH = 1.03
 """Repacked weights over their size in a file."""
-WIDEST_HEAD = 1 << 16
-"""Far beyond any model. The rotary embedding is computed before the tensors confirm the width."""
 
 
 class ModelError(ValueError):
@@ -43,82 +43,47 @@ def read_text(path: Path) -> str:
         raise ModelError(f"{path} is not UTF-8 text, at byte {error.start}") from None
 
 
-def positive(name: str, value: Any, whole: bool = False) -> Any:
-    """A setting of the model, which must be a finite number above 0."""
-    if type(value) not in ((int,) if whole else (int, float)) or not 0 < value < math.inf:
-        kind = "integer" if whole else "number"
-        raise ModelError(f"the model's {name} must be a positive {kind}, not {value!r:.60}")
-    return value
-
-
-@dataclass(frozen=True)
-class Config:
-    """The sizes of a model. ``context`` is the most tokens that it was made for."""
-
-    width: int
-    feed_forward: int
-    layers: int
-    heads: int
-    kv_heads: int
-    vocabulary: int
-    head_width: int
-    context: int
-    eps: float = 1e-5
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            positive(name, value, whole=name != "eps")
-        if self.heads % self.kv_heads or self.head_width % 2 or self.head_width > WIDEST_HEAD:
-            raise ModelError(
-                f"no Llama has {self.heads} heads of width {self.head_width} "
-                f"over {self.kv_heads} key heads"
-            )
-
-    def layer_shapes(self, index: int) -> dict[str, tuple[int, ...]]:
-        """The tensors of one layer."""
-        queries, keys = self.heads * self.head_width, self.kv_heads * self.head_width
-        shapes = {
-            "attn_norm": (self.width,),
-            "attn_q": (queries, self.width),
-            "attn_k": (keys, self.width),
-            "attn_v": (keys, self.width),
-            "attn_output": (self.width, queries),
-            "ffn_norm": (self.width,),
-            "ffn_gate": (self.feed_forward, self.width),
-            "ffn_up": (self.feed_forward, self.width),
-            "ffn_down": (self.width, self.feed_forward),
-        }
-        return {f"blk.{index}.{name}": shape for name, shape in shapes.items()}
-
-    def shapes(self, tied: bool) -> Iterator[tuple[str, tuple[int, ...]]]:
-        """Every tensor. Where the embeddings are ``tied``, they serve as the output too."""
-        table = self.vocabulary, self.width
-        yield from {"token_embd": table, "output_norm": (self.width,)}.items()
-        if not tied:
-            yield "output", table
-        for index in range(self.layers):
-            yield from self.layer_shapes(index).items()
-
-    def frequencies(self, base: float) -> HostArray:
-        """The rotary embedding's angle for one position, before any scaling."""
-        return base ** -(np.arange(0, self.head_width, 2) / self.head_width)
-
-
 @dataclass(frozen=True)
 class Tensor:
-    """One tensor of a file. ``read`` gives its bytes, and may be a view of a memory map."""
+    """One tensor of a file. ``read`` gives its bytes, and may be a view of a memory map.
+
+    Tensors that are derived from it read nothing until they are loaded. Every format stores each
+    row apart from the others, so rows can be picked and joined without unpacking them.
+    """
 
     format: str
     shape: tuple[int, ...]
-    nbytes: int
     read: Callable[[], HostArray]
+
+    @property
+    def nbytes(self) -> int:
+        span, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.format]]
+        return math.prod(self.shape) // span * size
+
+    def values(self) -> HostArray:
+        """Its floats, or else the bytes of each row."""
+        stored = np.ascontiguousarray(self.read()).reshape(-1)
+        return stored.view(FLOATS.get(self.format, np.uint8)).reshape(*self.shape[:-1], -1)
+
+    def rows(self, picked: slice | HostArray, axis: int = -2) -> "Tensor":
+        """Some of its outputs. Those of a bias lie along the ``axis`` -1."""
+        shape, after = list(self.shape), (slice(None),) * (-1 - axis)
+        shape[axis] = np.broadcast_to(0, shape[axis])[picked].size
+        return Tensor(self.format, tuple(shape), lambda: self.values()[..., picked, *after])
+
+    def joined(self, others: Sequence["Tensor"]) -> "Tensor":
+        """Its rows, and then those of other tensors of its format."""
+        parts = self, *others
+        shape = *self.shape[:-2], sum(part.shape[-2] for part in parts), self.shape[-1]
+        return replace(
+            self, shape=shape, read=lambda: np.concatenate([p.values() for p in parts], axis=-2)
+        )
 
     def load(self, device: cw.Device, dtype: Any = None) -> Matrix:
         """A copy on a device. Floats take ``dtype``, if one is given."""
         if self.format not in FLOATS:
             return cw.quant.from_gguf(self.read(), self.format, self.shape, device)
-        values = self.read().view(FLOATS[self.format]).reshape(self.shape)
-        return cw.asarray(values, dtype=dtype, device=device, copy=True)
+        return cw.asarray(self.values(), dtype=dtype, device=device, copy=True)
 
     def loaded_bytes(self, dtype: Any) -> int:
         """What `load` takes."""
@@ -132,21 +97,22 @@ class Tensor:
 class Checkpoint:
     """It is checked when it is made, and no weight has been read by then.
 
-    ``caveats`` are what a user should know about a model that can be run.
+    ``caveats`` are what a user should know about a model that can be run. A model that is not on
+    this machine yet has the tensors that its settings imply, and ``download`` gives the real ones.
     """
 
     config: Config
     tensors: Mapping[str, Tensor]
-    frequencies: HostArray
     caveats: Sequence[str] = ()
+    download: Callable[[], "Checkpoint"] | None = None
 
     def __post_init__(self) -> None:
         extra = set(self.tensors)
-        for name, shape in self.config.shapes(tied="output" not in self.tensors):
+        for name, shape in self.config.shapes():
             if name not in self.tensors:
                 raise ModelError(f"the model lacks the tensor {name}")
             if (found := self.tensors[name].shape) != shape:
                 raise ModelError(f"the tensor {name} has shape {found}, but the sizes give {shape}")
             extra.remove(name)
         if extra:
-            raise ModelError(f"the tensor {min(extra)} is no part of the Llama architecture")
+            raise ModelError(f"the tensor {min(extra)} is no part of the model's architecture")

@@ -15,7 +15,7 @@ from typing import Any
 from tqdm import tqdm
 
 import crosswire as cw
-from crosswire_llama import bench
+from crosswire_llama import bench, shapes
 from crosswire_llama.checkpoint import Checkpoint, ModelError, read_text
 from crosswire_llama.conversation import Conversation
 from crosswire_llama.model import Llama
@@ -71,11 +71,11 @@ def _chat(args: argparse.Namespace) -> None:
 def _bench(args: argparse.Namespace) -> None:
     if not (args.prompt_tokens or args.generate):
         raise ModelError("there is nothing to time: --prompt-tokens and --generate are both 0")
-    if args.model in bench.SHAPES:
-        checkpoint = bench.random_checkpoint(bench.SHAPES[args.model], args.format)
+    if args.model in shapes.SHAPES:
+        checkpoint = shapes.random_checkpoint(args.model, args.format)
     elif args.format:
         raise ModelError(
-            f"--format is for random weights ({', '.join(bench.SHAPES)}): {args.model} would run "
+            f"--format is for random weights ({', '.join(shapes.SHAPES)}): {args.model} would run "
             f"as it is stored. Name a GGUF file in {args.format}, and leave the option out"
         )
     else:
@@ -247,7 +247,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--prompt", required=True, metavar="TEXT")
     add("--raw", action="store_true", help="continue the text, without the chat template")
     command(_chat, sampling, "Hold a conversation. From a file or a pipe, each line is a message.")
-    add = command(_bench, reporting, f"Time a model, or random weights: {', '.join(bench.SHAPES)}.")
+    add = command(
+        _bench, reporting, f"Time a model, or random weights: {', '.join(shapes.SHAPES)}."
+    )
     add("--format", choices=cw.quant.PACKED_FORMATS, help="of random weights (default Q4_K)")
     add("--prompt-tokens", type=count, default=512, metavar="N", help="default 512; 0 skips it")
     add("--generate", type=count, default=128, metavar="N", help="default 128; 0 skips it")

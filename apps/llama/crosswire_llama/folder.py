@@ -1,45 +1,23 @@
 """Reads a model from a folder of safetensors, as the transformers library saves one."""
 
 import json
-import math
-import re
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gguf
-import numpy as np
 from safetensors import SafetensorError, safe_open
 from tokenizers import AddedToken, Tokenizer
 
-from crosswire_llama.checkpoint import (
-    FLOATS,
-    Checkpoint,
-    Config,
-    HostArray,
-    ModelError,
-    Tensor,
-    positive,
-    read_text,
-)
+from crosswire_llama.architectures.model_types import language_model
+from crosswire_llama.architectures.settings import Settings
+from crosswire_llama.checkpoint import FLOATS, Checkpoint, ModelError, Tensor, read_text
 from crosswire_llama.text import Vocabulary
+from crosswire_llama.weights.arranging import arranged
+from crosswire_llama.weights.from_safetensors import translated
 
-_DEFAULTS = {
-    "vocab_size": 32_000,
-    "hidden_size": 4096,
-    "intermediate_size": 11_008,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "max_position_embeddings": 2048,
-    "rms_norm_eps": 1e-6,
-    "rope_theta": 10_000,
-    "hidden_act": "silu",
-    "tie_word_embeddings": False,
-}
-"""What the transformers library assumes of a ``config.json``, which may leave these out."""
 _LLAMA_MARKS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-"""What it assumes of a ``LlamaTokenizer``."""
+"""What the transformers library assumes of a ``LlamaTokenizer``."""
 
 
 def read(folder: Path) -> tuple[Checkpoint, Vocabulary]:
@@ -52,10 +30,17 @@ class Description:
     """What the small files of a folder say."""
 
     def __init__(self, folder: Path) -> None:
-        settings = _settings(folder / "config.json")
-        self.config = _config(settings)
-        self.frequencies = _frequencies(settings, self.config)
-        self.tied = _field(settings, "tie_word_embeddings", bool)
+        if not (path := folder / "config.json").is_file():
+            raise ModelError(f"{folder} has no config.json. For a GGUF file, name the file")
+        self.kind, settings = language_model(_json(path))
+        self.config = self.kind.config(settings)
+        method = Settings(settings).of_kind("quantization_config", dict).get("quant_method")
+        if method not in (None, "mxfp4"):
+            raise ModelError(
+                f"the weights of {folder} are quantised by {method!r}, which is not supported: "
+                "use the model's original weights, or a GGUF file"
+            )
+        self.packed_experts = method == "mxfp4"
         dtype = settings.get("dtype", settings.get("torch_dtype"))
         self.format = next((name for name, d in FLOATS.items() if d.name == dtype), "F32")
         try:
@@ -67,24 +52,10 @@ class Description:
 
     def checkpoint(self, folder: Path) -> Checkpoint:
         """With the weights of a folder."""
-        tensors = dict(_tensors(folder))
-        if self.tied:
-            tensors.pop("output", None)
-        elif "output" not in tensors:
+        tensors = arranged(self.config, translated(dict(_tensors(folder)), self.kind))
+        if not self.config.tied and "output" not in tensors:
             raise ModelError(f"{folder} lacks the tensor lm_head, and its embeddings are not tied")
-        return Checkpoint(self.config, tensors, self.frequencies)
-
-
-def _settings(path: Path) -> dict[str, Any]:
-    """A ``config.json``, which must be a Llama's."""
-    if not path.is_file():
-        raise ModelError(f"{path.parent} has no config.json. For a GGUF file, name the file")
-    settings = _DEFAULTS | _json(path)
-    if (kind := settings.get("model_type")) != "llama":
-        raise ModelError(f"{path} has the architecture {kind!r}: only 'llama' is supported")
-    if (activation := settings["hidden_act"]) != "silu":
-        raise ModelError(f"{path} has the activation {activation!r}: only 'silu' is supported")
-    return settings
+        return Checkpoint(self.config, tensors)
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -95,87 +66,17 @@ def _json(path: Path) -> dict[str, Any]:
         raise ModelError(f"{path} is truncated or damaged ({error})") from error
 
 
-def _field(settings: Mapping[str, Any], name: str, kind: type) -> Any:
-    """Empty or false where it is absent or null."""
-    value = settings.get(name)
-    if not isinstance(value, kind | None):
-        raise ModelError(f"the model's {name} must be a {kind.__name__}, not {value!r:.60}")
-    return value or kind()
-
-
-def _config(settings: Mapping[str, Any]) -> Config:
-    def size(name: str, if_null: int | None = None) -> int:
-        value = settings.get(name)
-        return positive(name, if_null if value is None else value, whole=True)
-
-    width, heads = size("hidden_size"), size("num_attention_heads")
-    return Config(
-        width=width,
-        feed_forward=size("intermediate_size"),
-        layers=size("num_hidden_layers"),
-        heads=heads,
-        kv_heads=size("num_key_value_heads", heads),
-        vocabulary=size("vocab_size"),
-        head_width=size("head_dim", width // heads),
-        context=size("max_position_embeddings"),
-        eps=positive("rms_norm_eps", settings["rms_norm_eps"]),
-    )
-
-
-def _frequencies(settings: Mapping[str, Any], config: Config) -> HostArray:
-    rope = {
-        "rope_theta": settings["rope_theta"],
-        "original_max_position_embeddings": config.context,
-        **(_field(settings, "rope_scaling", dict) or _field(settings, "rope_parameters", dict)),
-    }
-
-    def number(name: str) -> float:
-        return positive(name, rope.get(name))
-
-    frequencies = config.frequencies(number("rope_theta"))
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind in ("default", "dynamic"):  # Dynamic scaling sets in only beyond the model's context.
-        return frequencies
-    if kind == "linear":
-        return frequencies / number("factor")
-    if kind != "llama3":
-        raise ModelError(f"the rope scaling {kind!r} is not supported")
-    # Pairs that turned often within the original context keep their speed. Slow ones are slowed.
-    turns = frequencies * number("original_max_position_embeddings") / (2 * np.pi)
-    bounds = number("low_freq_factor"), number("high_freq_factor")
-    return frequencies * np.interp(turns, bounds, (1 / number("factor"), 1))
-
-
-def _gguf_name(key: str) -> str:
-    """Its cost does not grow with the layers that the settings claim."""
-    layer = re.search(r"\.\d+\.", key)
-    first = key.replace(layer[0], ".0.", 1) if layer else key
-    if (name := _first_layer_names().get_name(first.removesuffix(".weight"))) is None:
-        return key
-    return name.replace(".0.", layer[0]) if layer else name
-
-
-@cache
-def _first_layer_names() -> gguf.TensorNameMap:
-    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 1)
-
-
 def _tensors(folder: Path) -> Iterator[tuple[str, Tensor]]:
-    listed = _field(_json(folder / "model.safetensors.index.json"), "weight_map", dict).values()
+    index = Settings(_json(folder / "model.safetensors.index.json"))
+    listed = index.of_kind("weight_map", dict).values()
     for path in [folder / name for name in sorted(set(map(str, listed))) or ["model.safetensors"]]:
         try:
             file: Any = safe_open(path, "numpy")
         except SafetensorError as error:
             raise ModelError(f"{path} is truncated or damaged ({error})") from error
         for key in file.keys():  # noqa: SIM118 - it is not a dict
-            if key.endswith("inv_freq"):  # Older files store what the settings already say.
-                continue
             part = file.get_slice(key)
-            format, shape = part.get_dtype(), tuple(part.get_shape())
-            if format not in FLOATS:
-                raise ModelError(f"{key} in {path} is {format}, not one of {', '.join(FLOATS)}")
-            nbytes = math.prod(shape) * FLOATS[format].itemsize
-            yield _gguf_name(key), Tensor(format, shape, nbytes, partial(file.get_tensor, key))
+            yield key, Tensor(part.get_dtype(), (*part.get_shape(),), partial(file.get_tensor, key))
 
 
 def _vocabulary(folder: Path, settings: Mapping[str, Any]) -> Vocabulary:

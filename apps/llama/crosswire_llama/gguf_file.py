@@ -1,5 +1,6 @@
 """Reads a model from a GGUF file, by memory map."""
 
+import re
 import struct
 from collections.abc import Mapping
 from functools import partial
@@ -9,9 +10,17 @@ from typing import Any
 import gguf
 import numpy as np
 
-from crosswire_llama.checkpoint import Checkpoint, Config, HostArray, ModelError, Tensor, positive
+from crosswire_llama.architectures.config import Attention, Config
+from crosswire_llama.architectures.gguf_fields import ROPE_TENSORS, config_of
+from crosswire_llama.checkpoint import Checkpoint, ModelError, Tensor
 from crosswire_llama.gguf_tokenizer import caveats_of, vocabulary_of
 from crosswire_llama.text import Vocabulary
+from crosswire_llama.weights.arranging import LAYER_NAME, arranged
+
+PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+"""The name of a file that is one of several parts."""
+_PAIRED = "llama", "mistral3", "granite", "granitemoe"
+"""The architectures whose files put the rows of each pair that rope turns side by side."""
 
 
 class _Reader(gguf.GGUFReader):
@@ -43,81 +52,75 @@ class _Reader(gguf.GGUFReader):
         return end - orig_offs, [self.data[orig_offs:end]], [], [gguf.GGUFValueType.ARRAY]
 
 
+def part_names(name: str) -> list[str]:
+    """The names of all the parts, from that of any one."""
+    if not (match := PART.fullmatch(name)):
+        return [name]
+    return [f"{match[1]}-{i + 1:05}-of-{match[2]}.gguf" for i in range(int(match[2]))] or [name]
+
+
 def read(path: Path) -> tuple[Checkpoint, Vocabulary]:
-    """The model and the tokenizer that a file holds."""
-    with path.open("rb") as file:
-        if file.read(4) != b"GGUF":
-            raise ModelError(f"{path} is not a GGUF file. For safetensors, name their folder")
+    """The model and the tokenizer that a file holds, or a file and its other parts."""
+    readers = [_opened(path)]
+    if (count := readers[0].metadata.get("split.count", 1)) not in (0, 1):
+        paths = [path.with_name(name) for name in part_names(path.name)]
+        if len(paths) != count:
+            raise ModelError(
+                f"{path} is one of {count} parts, which must keep the names that they were given, "
+                "as in model-00001-of-00002.gguf"
+            )
+        if absent := [part for part in paths if not part.exists()]:
+            raise ModelError(f"{path} is one of {count} parts, and {absent[0]} is missing")
+        readers = [readers[0] if part == path else _opened(part) for part in paths]
+    metadata = readers[0].metadata
+    stored = {t.name.removesuffix(".weight"): _tensor(t) for r in readers for t in r.tensors}
     try:
-        reader = _Reader(path)
-    except (ValueError, LookupError, OverflowError, struct.error) as error:
-        raise ModelError(f"{path} is truncated or damaged ({error})") from error
-    metadata = reader.metadata
-    if (architecture := metadata.get("general.architecture")) != "llama":
-        raise ModelError(f"{path} has the architecture {architecture!r}: only 'llama' is supported")
-    if metadata.get("split.count", 1) > 1:
-        raise ModelError(f"{path} is one of several parts: join them with llama-gguf-split --merge")
-    found = {tensor.name.removesuffix(".weight"): tensor for tensor in reader.tensors}
-    try:
-        config = _config(metadata)
-        frequencies = _frequencies(metadata, config, found.pop("rope_freqs", None))
-        tensors = {name: _tensor(name, tensor, config) for name, tensor in found.items()}
-        checkpoint = Checkpoint(config, tensors, frequencies, caveats_of(metadata))
-        return checkpoint, vocabulary_of(metadata)
+        config = config_of(metadata, stored)
+        tensors = arranged(config, _used(metadata, config, stored))
+        if metadata["general.architecture"] in _PAIRED:
+            tensors = {name: _in_halves(name, tensor, config) for name, tensor in tensors.items()}
+        if (tokens := len(metadata["tokenizer.ggml.tokens"])) > config.vocabulary > 1:
+            raise ModelError(f"{path} has {tokens} tokens, but {config.vocabulary} embeddings")
+        return Checkpoint(config, tensors, caveats_of(metadata)), vocabulary_of(metadata)
     except KeyError as error:
         raise ModelError(f"{path} lacks the field {error}") from None
     except (TypeError, AttributeError) as error:
         raise ModelError(f"{path} has a field of the wrong type ({error})") from error
 
 
-def _config(metadata: Mapping[str, Any]) -> Config:
-    def size(name: str, usual: int | None = None) -> int:
-        field = f"llama.{name}"
-        value = metadata[field] if usual is None else metadata.get(field, usual)
-        return positive(field, value, whole=True)
-
-    width, heads = size("embedding_length"), size("attention.head_count")
-    return Config(
-        width=width,
-        feed_forward=size("feed_forward_length"),
-        layers=size("block_count"),
-        heads=heads,
-        kv_heads=size("attention.head_count_kv", heads),
-        vocabulary=len(metadata["tokenizer.ggml.tokens"]),
-        head_width=size("attention.key_length", width // heads),
-        context=size("context_length"),
-        eps=metadata["llama.attention.layer_norm_rms_epsilon"],
-    )
+def _opened(path: Path) -> _Reader:
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise ModelError(f"{path} is not a GGUF file. For safetensors, name their folder")
+    try:
+        return _Reader(path)
+    except (ValueError, LookupError, OverflowError, struct.error) as error:
+        raise ModelError(f"{path} is truncated or damaged ({error})") from error
 
 
-def _frequencies(metadata: Mapping[str, Any], config: Config, divisors: Any) -> HostArray:
-    """Llama 3's scaling comes as a tensor of ``divisors``."""
-    scaling = metadata.get("llama.rope.scaling.type", "linear")
-    if scaling not in ("none", "linear"):
-        raise ModelError(f"the rope scaling {scaling!r} is not supported")
-    if metadata.get("llama.rope.dimension_count", config.head_width) != config.head_width:
-        raise ModelError("a rotary embedding of only part of each head is not supported")
-    factor = metadata.get("llama.rope.scaling.factor", metadata.get("llama.rope.scale_linear"))
-    base = positive("llama.rope.freq_base", metadata.get("llama.rope.freq_base", 10_000))
-    frequencies = config.frequencies(base)
-    if factor and scaling == "linear":
-        frequencies /= positive("llama.rope.scaling.factor", factor)
-    if divisors is None:
-        return frequencies
-    if divisors.data.shape != frequencies.shape or not np.all(divisors.data > 0):
-        raise ModelError(f"the tensor rope_freqs must hold {frequencies.size} positive numbers")
-    return frequencies / divisors.data
-
-
-def _tensor(name: str, tensor: gguf.ReaderTensor, config: Config) -> Tensor:
-    def stored() -> HostArray:
-        return np.asarray(tensor.data)
-
-    def in_halves(width: int) -> HostArray:
-        """GGUF puts the rows of each pair that rope turns side by side."""
-        pairs = stored().reshape(-1, width // 2, 2, tensor.data.shape[-1])
-        return np.ascontiguousarray(pairs.swapaxes(1, 2))
-
-    read = partial(in_halves, config.head_width) if name.endswith(("attn_q", "attn_k")) else stored
+def _tensor(tensor: gguf.ReaderTensor) -> Tensor:
     shape = tuple(reversed(tensor.shape.tolist()))
-    return Tensor(tensor.tensor_type.name, shape, tensor.n_bytes, read)
+    return Tensor(tensor.tensor_type.name, shape, partial(np.asarray, tensor.data))
+
+
+def _used(
+    metadata: Mapping[str, Any], config: Config, stored: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """All but the rotary embedding's divisors, which are settings, and a draft model's layers."""
+    blocks = metadata[f"{metadata['general.architecture']}.block_count"]
+    return {
+        name: tensor
+        for name, tensor in stored.items()
+        if name not in ROPE_TENSORS
+        if not ((layer := LAYER_NAME.fullmatch(name)) and config.layers <= int(layer[1]) < blocks)
+    }
+
+
+def _in_halves(name: str, tensor: Tensor, config: Config) -> Tensor:
+    """With the first element of every pair in the first half of its head."""
+    form = config.blocks[0].mixer
+    turned = re.search(r"attn_[qk](\.bias)?$", name)
+    if not turned or not isinstance(form, Attention) or tensor.shape[0] % form.head_width:
+        return tensor
+    pairs = np.arange(tensor.shape[0]).reshape(-1, form.head_width // 2, 2)
+    return tensor.rows(pairs.swapaxes(1, 2).reshape(-1), axis=-len(tensor.shape))

@@ -1,13 +1,15 @@
-"""The Llama architecture. Each layer may be on another device; `jit` fuses and replays a step."""
+"""One sequence of tokens, fed to a network."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
-from crosswire_llama.checkpoint import Checkpoint, Config, Matrix, ModelError
+from crosswire_llama.batch import Batch, CacheSize, pages_for
+from crosswire_llama.checkpoint import Checkpoint, ModelError
+from crosswire_llama.layers.attention import cache_arrays
+from crosswire_llama.network import Network
 
 CHUNK = 512
 """The most tokens in one pass."""
@@ -15,66 +17,14 @@ PADDING = 64
 """A longer chunk is padded to a multiple of this, and a shorter one to a power of two, so that a
 few traces serve every prompt."""
 
-Load = Callable[..., Any]
+
+def _size(context: int) -> CacheSize:
+    return CacheSize(pages_for(context + PADDING) + 1, 2)
 
 
-class Linear:
-    """Several matrices as one, so that one kernel serves all that have the same format."""
-
-    def __init__(self, *matrices: Any) -> None:
-        self.parts: list[Matrix] = []
-        for format, group in groupby(matrices, lambda w: getattr(w, "format", None)):
-            run = list(group)
-            join = cw.quant.concat if format else cw.concat
-            self.parts.append(join(run) if len(run) > 1 else run[0])
-
-    def __call__(self, x: cw.Array) -> cw.Array:
-        outputs = [
-            cw.quant.linear(
-                cw.astype(x, w.dtype, copy=False) if isinstance(w, cw.Array) else x,
-                w,
-                out_dtype=cw.float32,
-            )
-            for w in self.parts
-        ]
-        return cw.concat(outputs, axis=-1) if len(outputs) > 1 else outputs[0]
-
-
-class Layer:
-    """Attention and a feed-forward network, with the keys and values of the tokens so far."""
-
-    def __init__(self, config: Config, load: Load, cache: cw.Array) -> None:
-        self.config, self.cache, self.device = config, cache, cache.device
-        self.attention_norm = load("attn_norm", cw.float32)
-        self.qkv = Linear(load("attn_q"), load("attn_k"), load("attn_v"))
-        self.output = Linear(load("attn_output"))
-        self.network_norm = load("ffn_norm", cw.float32)
-        self.gate_up = Linear(load("ffn_gate"), load("ffn_up"))
-        self.down = Linear(load("ffn_down"))
-
-    def __call__(self, x: cw.Array, positions: cw.Array, frequencies: cw.Array) -> cw.Array:
-        eps, hidden = self.config.eps, self.config.feed_forward
-        x = x + self._attend(cw.nn.rms_norm(x, self.attention_norm, eps), positions, frequencies)
-        both = self.gate_up(cw.nn.rms_norm(x, self.network_norm, eps))
-        return x + self.down(cw.nn.silu(both[:, :hidden]) * both[:, hidden:])
-
-    def _attend(self, x: cw.Array, positions: cw.Array, frequencies: cw.Array) -> cw.Array:
-        count, queries, keys = x.shape[0], self.config.heads, self.config.kv_heads
-        # To rope, each token is a sequence of its own, so that it reads memory in order.
-        heads = cw.reshape(self.qkv(x), (count, queries + 2 * keys, 1, -1))
-        # Values are not turned, but pass through the same kernel, so one write fills the cache.
-        turns = cw.arange(heads.shape[1], device=self.device)[:, None, None] < queries + keys
-        heads = cw.where(turns, cw.nn.rope(heads, positions[:, None], frequencies), heads)
-        heads = cw.moveaxis(cw.astype(heads[:, :, 0], self.cache.dtype, copy=False), 0, 1)
-        self.cache[:, positions] = heads[queries:]
-        k, v = self.cache[:keys], self.cache[keys:]
-        mixed = cw.nn.attention(heads[:queries], k, v, causal=True, kv_length=positions[-1] + 1)
-        return self.output(cw.reshape(cw.moveaxis(mixed, 0, 1), (count, -1)))
-
-
-def cache_for(config: Config, context: int, dtype: Any) -> tuple[tuple[int, ...], Any]:
+def cache_for(config: Any, context: int, dtype: Any) -> tuple[tuple[int, ...], Any]:
     """The shape and dtype of a layer's keys and values, with room for a chunk's padding."""
-    return (2 * config.kv_heads, context + PADDING, config.head_width), dtype or cw.float16
+    return cache_arrays(config.blocks[-1].mixer, _size(context), dtype)[0]
 
 
 class Llama:
@@ -92,26 +42,11 @@ class Llama:
         dtype: Any = None,
         progress: Callable[[int], object] = lambda nbytes: None,
     ) -> None:
-        def loader(device: cw.Device, prefix: str = "") -> Load:
-            def load(name: str, wanted: Any = dtype) -> Matrix:
-                tensor = checkpoint.tensors[prefix + name]
-                progress(tensor.nbytes)
-                return tensor.load(device, wanted)
-
-            return load
-
         self.config, self.context, self.device = checkpoint.config, context, devices[0]
-        shape, cached = cache_for(self.config, context, dtype)
-        self.layers = [
-            Layer(self.config, loader(d, f"blk.{i}."), cw.zeros(shape, dtype=cached, device=d))
-            for i, d in enumerate(devices)
-        ]
-        load = loader(self.device)
-        self.embedding, self.norm = load("token_embd"), load("output_norm", cw.float32)
-        self.head = Linear(load("output") if "output" in checkpoint.tensors else self.embedding)
-        self.frequencies = {
-            d: cw.asarray(checkpoint.frequencies, dtype=cw.float32, device=d) for d in set(devices)
-        }
+        size = _size(context)
+        self.network = Network(checkpoint, devices, devices, size, dtype, progress, context)
+        self._pages = cw.arange(1, size.pages, dtype=cw.int32, device=self.device)[None]
+        self._one = cw.ones(1, dtype=cw.int32, device=self.device)
         self.length = 0
         """The tokens in the cache."""
         self.position = cw.zeros(1, dtype=cw.int32, device=self.device)
@@ -131,7 +66,7 @@ class Llama:
 
     def step(self, token: cw.Array) -> cw.Array:
         """Feed one token, and give the logits of the next. It is all device work, for `jit`."""
-        return self._output(self._hidden(token, 1))[0]
+        return self._output(self._hidden(token, self._one))[0]
 
     def feed(self, tokens: Sequence[int]) -> cw.Array:
         """Feed tokens, and give the logits of the next."""
@@ -159,18 +94,14 @@ class Llama:
             arrays = [cw.asarray(x, dtype=cw.int32, device=self.device) for x in (padded, [count])]
             yield arrays, count
 
-    def _hidden(self, tokens: cw.Array, count: cw.Array | int) -> cw.Array:
+    def _hidden(self, tokens: cw.Array, count: cw.Array) -> cw.Array:
         """Padding only writes to places in the cache that real tokens will write again."""
-        x = cw.astype(self.embedding[tokens], cw.float32, copy=False)
-        positions = self.position + cw.arange(tokens.size, dtype=cw.int32, device=self.device)
-        for layer in self.layers:
-            x, positions = x.to_device(layer.device), positions.to_device(layer.device)
-            x = layer(x, positions, self.frequencies[layer.device])
+        x = self.network.hidden(Batch(tokens[None], self.position, count, self._one, self._pages))
         self.position += count
-        return x.to_device(self.device)
+        return x[0]
 
     def _output(self, x: cw.Array) -> cw.Array:
-        return self.head(cw.nn.rms_norm(x, self.norm, self.config.eps))
+        return self.network.logits(x)
 
     def _final(self, tokens: cw.Array, count: cw.Array) -> cw.Array:
         return self._output(self._hidden(tokens, count)[count - 1])[0]

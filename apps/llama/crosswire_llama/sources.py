@@ -1,22 +1,15 @@
 """Finds a model by its path or its name on Hugging Face."""
 
-import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-import crosswire as cw
 from crosswire_llama import folder, gguf_file
-from crosswire_llama.checkpoint import FLOATS, Checkpoint, Matrix, ModelError, Tensor
+from crosswire_llama.checkpoint import Checkpoint, HostArray, ModelError, Tensor
 from crosswire_llama.text import Vocabulary
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+(?<!\.gguf))(?:/(.+\.gguf))?")
 _SMALL_FILES = ("*.json", "*.jinja")
-MOST_LAYERS = 4096
-"""Far beyond any model. Before a download, no tensors bound what the settings may claim."""
 
 
 def read(name: str) -> tuple[Checkpoint, Vocabulary]:
@@ -30,42 +23,29 @@ def read(name: str) -> tuple[Checkpoint, Vocabulary]:
     repository, file = match.groups()
     if file is None:
         return _promised(repository)
-    path = _downloaded(repository, file) / file
+    path = _downloaded(repository, *gguf_file.part_names(file)) / file
     if not path.exists():
         raise ModelError(f"{repository} has no file {file}")
     return gguf_file.read(path)
 
 
-@dataclass(frozen=True)
-class _Remote(Tensor):
-    """A tensor that the settings imply. Loading the first downloads them all."""
-
-    real: Callable[[], Tensor]
-
-    def load(self, device: cw.Device, dtype: Any = None) -> Matrix:
-        return self.real().load(device, dtype)
-
-
 def _promised(repository: str) -> tuple[Checkpoint, Vocabulary]:
     """Without its weights, so that a model or a prompt that does not fit costs no long download."""
     described = folder.Description(_downloaded(repository, *_SMALL_FILES))
-    if (layers := described.config.layers) > MOST_LAYERS:
-        raise ModelError(f"{repository} claims {layers} layers, and no Llama has so many")
 
     @cache
     def downloaded() -> Checkpoint:
         return described.checkpoint(_downloaded(repository, "model*.safetensors", *_SMALL_FILES))
 
-    def remote(name: str, shape: tuple[int, ...]) -> Tensor:
-        def real() -> Tensor:
-            return downloaded().tensors[name]
+    def stored(name: str) -> HostArray:
+        return downloaded().tensors[name].read()
 
-        nbytes = math.prod(shape) * FLOATS[described.format].itemsize
-        return _Remote(described.format, shape, nbytes, lambda: real().read(), real)
+    def promise(name: str, shape: tuple[int, ...]) -> Tensor:
+        packed = described.packed_experts and name.endswith("_exps")
+        return Tensor("MXFP4" if packed else described.format, shape, partial(stored, name))
 
-    shapes = described.config.shapes(described.tied)
-    tensors = {name: remote(name, shape) for name, shape in shapes}
-    return Checkpoint(described.config, tensors, described.frequencies), described.vocabulary
+    tensors = {name: promise(name, shape) for name, shape in described.config.shapes()}
+    return Checkpoint(described.config, tensors, download=downloaded), described.vocabulary
 
 
 def _downloaded(repository: str, *patterns: str) -> Path:

@@ -1,0 +1,1 @@
+"""What each architecture is made of, from the settings in its files."""

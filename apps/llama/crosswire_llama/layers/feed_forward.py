@@ -1,0 +1,72 @@
+"""Gated feed-forward networks, alone or as a mixture of experts."""
+
+import crosswire as cw
+from crosswire_llama.architectures.config import Config, Mixture
+from crosswire_llama.layers.loading import Loader
+
+
+def gated(config: Config, gate: cw.Array, up: cw.Array) -> cw.Array:
+    """The model's activation of ``gate``, times ``up``."""
+    if config.clamp:
+        limit, slope = config.clamp
+        gate = cw.minimum(gate, limit)
+        return gate * cw.nn.sigmoid(slope * gate) * (cw.clip(up, -limit, limit) + 1)
+    return (cw.nn.silu(gate) if config.activation == "silu" else cw.nn.gelu(gate, "tanh")) * up
+
+
+class FeedForward:
+    """One network, or all the experts of a layer. ``suffix`` ends the names of its tensors."""
+
+    def __init__(self, load: Loader, suffix: str = "") -> None:
+        self.gate_up = load.linear(f"ffn_gate{suffix}", f"ffn_up{suffix}")
+        self.down = load.linear(f"ffn_down{suffix}")
+        self.config = load.config
+
+    def __call__(self, x: cw.Array, experts: cw.Array | None = None) -> cw.Array:
+        both = self.gate_up(x, experts)
+        hidden = both.shape[-1] // 2
+        return self.down(gated(self.config, both[..., :hidden], both[..., hidden:]), experts)
+
+
+class MixtureLayer:
+    """The router and the shared expert are with the layer. The other experts are on ``device``."""
+
+    def __init__(self, form: Mixture, load: Loader, device: cw.Device, scaled: bool) -> None:
+        self.form, self.device = form, device
+        self.router = load.linear("ffn_gate_inp", exact=True)
+        self.experts = FeedForward(load.on(device), "_exps")
+        self.scales = load.on(device).vector("ffn_down_exps.scale") if scaled else None
+        if form.shared:
+            self.shared = FeedForward(load, "_shexp")
+            self.shared_gate = load.vector("ffn_gate_inp_shexp")
+
+    def __call__(self, x: cw.Array, routed_by: cw.Array | None = None) -> cw.Array:
+        weights, chosen = self._route(self.router(x if routed_by is None else routed_by))
+        y = self._mix(*self._sent(x, weights, chosen))
+        if not self.form.shared:
+            return y.to_device(x.device)
+        # The shared expert is queued first, so that it runs while the other device works.
+        gate = cw.nn.sigmoid(cw.sum(x * self.shared_gate, axis=-1, keepdims=True))
+        return gate * self.shared(x) + y.to_device(x.device)
+
+    def _route(self, scores: cw.Array) -> tuple[cw.Array, cw.Array]:
+        """The weights and the indices of each token's experts."""
+        if self.form.normalised:
+            best, chosen = cw.top_k(scores, self.form.chosen)
+            weights = cw.nn.softmax(best)
+        else:
+            weights, chosen = cw.top_k(cw.nn.softmax(scores), self.form.chosen)
+        return weights, cw.astype(chosen, cw.int32)
+
+    def _sent(self, x: cw.Array, weights: cw.Array, chosen: cw.Array) -> tuple[cw.Array, ...]:
+        """The same on the experts' device, by one copy. A float32 holds an index exactly."""
+        if x.device == self.device:
+            return x, weights, chosen
+        parcel = cw.concat([x, weights, cw.astype(chosen, cw.float32)], axis=-1)
+        parcel, k = parcel.to_device(self.device), self.form.chosen
+        return parcel[:, : -2 * k], parcel[:, -2 * k : -k], cw.astype(parcel[:, -k:], cw.int32)
+
+    def _mix(self, x: cw.Array, weights: cw.Array, chosen: cw.Array) -> cw.Array:
+        if self.scales is not None:
+            weights = weights * self.scales[chosen]
+        return cw.sum(self.experts(x[:, None], chosen) * weights[..., None], axis=1)

@@ -1,0 +1,1 @@
+"""How stored tensors become those that the layers load."""
