@@ -75,6 +75,7 @@ EVERYWHERE = {
     **{name: {"portable": always} for name in ("top_k", *PARTITIONS)},
     "conv_transpose": {"portable": always},
     "byte_matmul": {"portable": always},
+    "panel_product": {"portable": lambda call: call.device.backend != "cpu"},
     "quant": {"portable": lambda call: call.extended},
     **{name: {"portable": not_real_floats} for name in ("conv", "max_pool")},
 }

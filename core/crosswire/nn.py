@@ -10,6 +10,7 @@ from crosswire.functions.elementwise import maximum
 from crosswire.functions.host import asarray
 from crosswire.functions.resampling import resize
 from crosswire.functions.views import broadcast_to, flip, permute_dims, reshape
+from crosswire.functions.weights import PackedWeights, linear, pack
 from crosswire.functions.windows import avg_pool, conv, conv_transpose, max_pool
 from crosswire.ops import checks
 from crosswire.ops.activations import GELU, GELU_BY_TANH, SIGMOID
@@ -21,14 +22,17 @@ from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active, apply, contiguous
 
 __all__ = [
+    "PackedWeights",
     "attention",
     "avg_pool",
     "conv",
     "conv_transpose",
     "gelu",
     "layer_norm",
+    "linear",
     "log_softmax",
     "max_pool",
+    "pack",
     "relu",
     "resize",
     "rms_norm",

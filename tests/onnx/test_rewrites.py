@@ -132,4 +132,26 @@ def test_linear_layers_on_one_input_become_one_product(model, agree, normal):
         a = MatMul(x, wq)  q = Add(bq, a)  k = MatMul(x, wk)  p = MatMul(x, wv)  v = Add(p, bv) }"""
     weights = {"wq": normal(8, 4), "wk": normal(8, 5), "wv": normal(8, 6)}
     made, feeds = model(text, bq=normal(4), bv=normal(6), **weights), {"x": normal(2, 3, 8)}
-    assert operators(agree(made, feeds), feeds) == ["MatMul", "Add", "Split", "Add"]
+    assert operators(agree(made, feeds), feeds) == ["Gemm", "Split", "Add"]
+
+
+def test_a_network_of_convolutions_keeps_its_channels_together(model, agree, normal):
+    text = """g (float[N, 3, H, W] x) => (float[] y) {
+        a = Conv<pads=[1, 1, 1, 1]>(x, first, bias)  r = PRelu(a, slope)
+        p = MaxPool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(r)
+        d = Conv<group=20, pads=[1, 1, 1, 1]>(p, each)  s = Add(d, p)  c = Concat<axis=1>(s, p)
+        g = Conv<group=2>(c, halves)
+        y = ConvTranspose<strides=[2, 1], pads=[1, 0, 2, 1], output_padding=[1, 0]>(g, up, bias)
+    }"""
+    weights = {"first": (20, 3, 3, 3), "bias": (20,), "slope": (20, 1, 1), "each": (20, 1, 3, 3)}
+    weights |= {"halves": (6, 20, 1, 1), "up": (6, 20, 4, 2)}
+    made = model(text, **{name: normal(*shape) for name, shape in weights.items()})
+    feeds = {"x": normal(2, 3, 11, 14)}
+    assert operators(agree(made, feeds), feeds)[-2:] == ["Conv", "Interleave"]
+
+
+def test_a_log_softmax_that_was_taken_apart_keeps_a_near_certainty(model):
+    body = "m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) l = Log(s)"
+    made = model(f"g (float[2] x) => (float[2] y) {NUMBERS} {{ {body} y = Sub(d, l) }}")
+    (y,) = InferenceSession(made, "cpu").run(None, {"x": np.float32([0, -30])})
+    np.testing.assert_allclose(y, [-np.exp(-30), -30], rtol=1e-6)

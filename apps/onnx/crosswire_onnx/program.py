@@ -22,7 +22,7 @@ from crosswire_onnx.operators.control import Body
 from crosswire_onnx.rewrites import rewritten
 from crosswire_onnx.stages import Stage
 from crosswire_onnx.steps import Env, Step
-from crosswire_onnx.values import MOST_FOLDED, Value, carried, is_foldable, is_text, upload
+from crosswire_onnx.values import MOST_FOLDED, Value, Weight, carried, is_foldable, is_text, upload
 
 FUNCTIONS_KEPT = 64
 """The bodies of one node, for as many types and shapes of its inputs."""
@@ -34,6 +34,7 @@ class Weights:
     def __init__(self, constants: Constants) -> None:
         self.constants = constants
         self._placed: dict[tuple[str, cw.Device], Value] = {}
+        self._packed: dict[tuple[str, cw.Device, tuple[int, ...]], Weight] = {}
 
     def on(self, name: str, device: cw.Device) -> Value:
         if (name, device) not in self._placed:
@@ -42,6 +43,20 @@ class Weights:
                 # A result may be a view of a weight, and is then copied.
                 carried(x).flags.writeable = False
         return self._placed[name, device]
+
+    def packed(self, node: Node, device: cw.Device) -> Value:
+        """A node's second input: packed, if its operator and the device can use that."""
+        name, packs = node.inputs[1], node.operator.packs
+        is_new, x = (name, device) not in self._placed, self.on(name, device)
+        if not packs or type(x) is not cw.Array or (weight := packs(x, **node.attributes)) is None:
+            return x
+        if (key := (name, device, weight.strides)) not in self._packed:
+            if (found := cw.nn.pack(weight)) is weight:
+                return x
+            self._packed[key] = found
+        if is_new:
+            del self._placed[name, device]
+        return self._packed[key]
 
 
 class _Placed(NamedTuple):
@@ -138,7 +153,10 @@ def _step(placed: _Placed, weights: Weights, known: set[str]) -> Step:
         if (value := weights.constants.get(name)) is not None:
             is_number = value.size == 1 and i in operator.numbers
             stays = is_foldable(value) and (folds or is_number or operator.runs == "as given")
-            constants[i] = value if stays or i not in tensors else weights.on(name, device)
+            if stays or i not in tensors:
+                constants[i] = value
+            else:
+                constants[i] = weights.packed(node, device) if i == 1 else weights.on(name, device)
     if operator is operators.FUNCTION:
         expanded = _Function(node.attributes["call"], device, {})
         return Step(replace(node, attributes={"call": expanded}), constants)

@@ -8,6 +8,7 @@ import numpy as np
 import crosswire as cw
 from crosswire_onnx.errors import NodeError, UnsupportedModelError
 from crosswire_onnx.graph import Node
+from crosswire_onnx.layouts import pointwise
 from crosswire_onnx.values import (
     CARRIERS,
     Narrow,
@@ -98,6 +99,8 @@ class Step:
             if type(x) is np.ndarray:
                 is_number = x.size == 1 and x.ndim <= rank and i in operator.numbers
                 operands[i] = x.item() if is_number else upload(x)
+        if narrow is None and operator.pointwise:
+            return pointwise(operator.function, *operands, **keywords)
         if narrow is None or operator.narrow == "takes":
             return operator.function(*operands, **keywords)
         if operator.narrow != "moves":

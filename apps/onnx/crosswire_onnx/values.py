@@ -16,6 +16,7 @@ from crosswire_onnx.errors import ModelError
 Value: TypeAlias = Any
 Tensor: TypeAlias = Any
 """A Crosswire array, or a NumPy array."""
+Weight: TypeAlias = cw.Array | cw.nn.PackedWeights
 Host: TypeAlias = np.ndarray[Any, Any]
 DType: TypeAlias = np.dtype[Any]
 

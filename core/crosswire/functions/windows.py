@@ -13,6 +13,7 @@ from crosswire.functions.composite import scripting
 from crosswire.functions.creation import arange
 from crosswire.functions.host import asarray
 from crosswire.functions.views import reshape
+from crosswire.functions.weights import PackedWeights, packed_conv
 from crosswire.ops import checks
 from crosswire.ops import windows as ops
 from crosswire.ops.checks import ShapeLike
@@ -30,7 +31,7 @@ _CONV_TRANSPOSE = scripting(ops.CONV_TRANSPOSE, partial(apply, ops.CONV_TRANSPOS
 
 def conv(
     x: Array,
-    weight: Array,
+    weight: Array | PackedWeights,
     bias: Array | None = None,
     stride: ShapeLike = 1,
     padding: Padding = 0,
@@ -47,9 +48,10 @@ def conv(
     >>> print(cw.nn.conv(x, weight, padding=[(1, 0)]))
     [[[1. 1. 2.]]]
     """
-    return _convolved(
-        _CONV, x, weight, bias, stride=stride, padding=padding, dilation=dilation, groups=groups
-    )
+    how = {"stride": stride, "padding": padding, "dilation": dilation}
+    if isinstance(weight, PackedWeights):
+        return packed_conv(x, weight, bias, groups, **how)
+    return _convolved(_CONV, x, weight, bias, **how, groups=groups)
 
 
 def conv_transpose(

@@ -32,6 +32,8 @@ def takes(call: Call) -> bool:
         return False
     if product.op.family == "quant":
         return quant.takes(product)
+    if product.op.family == "panels":
+        return False
     if around.norm or around.parts > 1 or product.inputs[0].dtype not in dtypes.FLOATS:
         return False
     return product.outputs[0].ndim > 0 if name == "matmul" else not windows.obstacle(product)

@@ -1,5 +1,6 @@
 """The geometry of convolution and pooling, which slide a window along some axes of an array."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from crosswire.plugin import Call, Convert, DType, Shape, Spec, Unsupported, dtypes
@@ -66,8 +67,13 @@ def axes(call: Call) -> list[Axis]:
     x, out, params = call.inputs[0], call.outputs[0], call.params
     befores = [before for before, _ in params["padding"]]
     columns = x.shape[2:], x.strides[2:], out.shape[2:], window(call)
+    return fewest(map(Axis, *columns, params["stride"], params["dilation"], befores))
+
+
+def fewest(given: Iterable[Axis]) -> list[Axis]:
+    """As few axes as do the same, and at least one."""
     found: list[Axis] = []
-    for axis in map(Axis, *columns, params["stride"], params["dilation"], befores):
+    for axis in given:
         if axis.length == 1 and axis.reach == 1 and not axis.before:
             continue
         joins = found and found[-1].is_pointwise and axis.is_pointwise
@@ -76,3 +82,8 @@ def axes(call: Call) -> list[Axis]:
             axis = axis._replace(length=length, outputs=length)
         found.append(axis)
     return found or [POINT]
+
+
+def is_depthwise(x: Spec, panels: Spec) -> bool:
+    """Whether each filter of a ``panel_product`` reads only the channel of its own number."""
+    return panels.shape[-3] * panels.shape[-1] != x.shape[-1]

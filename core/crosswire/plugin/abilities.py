@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from crosswire.plugin.backend import HostArray
 from crosswire.plugin.call import Call, Handle, Kernel
 from crosswire.plugin.device import Device
+from crosswire.plugin.dtypes import DType
 from crosswire.plugin.spec import Spec
 
 
@@ -171,3 +172,11 @@ class FusesProducts(Protocol):
 
         It is first asked for the product alone, and no further if that gives False.
         """
+
+
+@runtime_checkable
+class PacksWeights(Protocol):
+    """Its method ``kernel`` answers calls of ``panel_product``: see `crosswire.ops.panels`."""
+
+    def panel_width(self, dtype: DType, filters: int) -> int:
+        """How many of a weight's filters should lie side by side, or 0 to leave it as it is."""

@@ -1,7 +1,7 @@
 """Products with an epilogue, which each thread applies to its results while they are in its cache.
 
 The product stores its sums in the output, and calls the epilogue's own kernel on them. So neither
-is compiled for the other.
+is compiled for the other. Only the kernel for packed weights has its epilogue compiled in.
 """
 
 from crosswire.kernels import windows
@@ -9,6 +9,7 @@ from crosswire.plugin import Answer, Call, dtypes
 from crosswire.plugin.gemm import folded
 from crosswire.plugin.neighbours import neighbours_of, product_of
 from crosswire_cpu import matmul, nn
+from crosswire_cpu.matmul import packed
 
 SMALLEST = 4 << 20
 """Bytes of results. Fewer are still in a cache when a kernel of their own comes to them, and that
@@ -18,11 +19,16 @@ SHORTEST_LINE = 16
 
 
 def takes(call: Call) -> bool:
+    if call.params["product"].family == "panels":
+        return packed.takes(product_of(call))
     return call.outputs[0].nbytes >= SMALLEST and _has_kernel(product_of(call))
 
 
 def kernel(call: Call) -> Answer:
-    if not _has_kernel(product := product_of(call)):
+    product = product_of(call)
+    if product.op.family == "panels":
+        return packed.kernel(product) if packed.takes(product) else None
+    if not _has_kernel(product):
         return None
     if product.op.name == "conv":
         return nn.kernel(product)

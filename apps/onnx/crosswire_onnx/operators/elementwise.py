@@ -1,13 +1,15 @@
 """Arithmetic, comparisons, logic and activations."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import crosswire as cw
 import crosswire.numpy as cnp
 from crosswire_onnx.operators.table import choice, operator
 from crosswire_onnx.values import Tensor, cast, is_float, namespace, widened
+
+pointwise = partial(operator, pointwise=True)
 
 _UNARY = {
     "Abs": "abs",
@@ -70,19 +72,19 @@ def _variadic(name: str) -> Callable[..., Tensor]:
 
 
 for _op_type, _name in _UNARY.items():
-    operator(_op_type, runs="anywhere")(_unary(_name))
+    pointwise(_op_type, runs="anywhere")(_unary(_name))
 for _op_type, _name in _BINARY.items():
-    operator(_op_type, runs="anywhere", numbers=(0, 1))(_binary(_name))
+    pointwise(_op_type, runs="anywhere", numbers=(0, 1))(_binary(_name))
 for _op_type, _name in _VARIADIC.items():
-    operator(_op_type, runs="anywhere")(_variadic(_name))
+    pointwise(_op_type, runs="anywhere")(_variadic(_name))
 
 
-@operator("Mean")
+@pointwise("Mean")
 def mean(*tensors: cw.Array) -> cw.Array:
     return cast(reduce(cw.add, map(widened, tensors)) / len(tensors), tensors[0].dtype)
 
 
-@operator("Div", runs="anywhere", numbers=(1,))
+@pointwise("Div", runs="anywhere", numbers=(1,))
 def divide(a: Tensor, b: Tensor) -> Tensor:
     """A quotient of integers is rounded toward zero."""
     xp = namespace(a, b)
@@ -92,13 +94,13 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
     return xp.floor_divide(a, b) + xp.astype(inexact, a.dtype)
 
 
-@operator("Mod", runs="anywhere")
+@pointwise("Mod", runs="anywhere")
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     xp = namespace(a, b)
     return (cnp if xp is cw else xp).fmod(a, b) if fmod else xp.remainder(a, b)
 
 
-@operator("Pow", runs="anywhere", numbers=(1,))
+@pointwise("Pow", runs="anywhere", numbers=(1,))
 def power(x: Tensor, exponent: Tensor) -> Tensor:
     """The result has the type of ``x``, whatever the exponent's."""
     xp = namespace(x, exponent)
@@ -115,19 +117,19 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
     return xp.where((exponent < 0) & (xp.abs(x) > 1), xp.zeros_like(whole), whole)
 
 
-@operator("BitShift", runs="anywhere")
+@pointwise("BitShift", runs="anywhere")
 def shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
     xp = namespace(x, count)
     shifts = {"LEFT": xp.bitwise_left_shift, "RIGHT": xp.bitwise_right_shift}
     return choice(shifts, direction, "direction")(x, count)
 
 
-@operator("Where", runs="anywhere")
+@pointwise("Where", runs="anywhere")
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return namespace(condition, a, b).where(condition, a, b)
 
 
-@operator("Clip", runs="anywhere", numbers=(1, 2))
+@pointwise("Clip", runs="anywhere", numbers=(1, 2))
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     """Where the bounds cross, the upper one wins."""
     xp = namespace(x)
@@ -135,12 +137,12 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return x if max is None else xp.minimum(x, max)
 
 
-@operator("IsInf")
+@pointwise("IsInf")
 def is_infinite(x: cw.Array, *, detect_negative: int = 1, detect_positive: int = 1) -> cw.Array:
     return cw.isinf(x) & (((x < 0) & bool(detect_negative)) | ((x > 0) & bool(detect_positive)))
 
 
-@operator("Angle")
+@pointwise("Angle")
 def angle(y: cw.Array, x: cw.Array) -> cw.Array:
     """``atan2`` as PyTorch exports it, but with 0 at the origin, where that form divides 0 by 0.
 
@@ -150,22 +152,22 @@ def angle(y: cw.Array, x: cw.Array) -> cw.Array:
     return cw.where(x < 0, cw.where(y > 0, slope + cw.pi, slope - cw.pi), slope)
 
 
-@operator("Erf")
+@pointwise("Erf")
 def erf(x: cw.Array) -> cw.Array:
     return cast(cw.erf(x), x.dtype)
 
 
-operator("Relu")(cw.nn.relu)
-operator("Sigmoid")(cw.nn.sigmoid)
-operator("Gelu")(cw.nn.gelu)
+pointwise("Relu")(cw.nn.relu)
+pointwise("Sigmoid")(cw.nn.sigmoid)
+pointwise("Gelu")(cw.nn.gelu)
 
 
-@operator("LeakyRelu")
+@pointwise("LeakyRelu")
 def leaky_relu(x: cw.Array, *, alpha: float) -> cw.Array:
     return cw.maximum(x, x * alpha) if 0 < alpha <= 1 else cw.where(x < 0, x * alpha, x)
 
 
-@operator("PRelu", since=7)
+@pointwise("PRelu", since=7)
 def parametric_relu(x: cw.Array, slope: cw.Array) -> cw.Array:
     return cw.where(x < 0, x * slope, x)
 
@@ -175,7 +177,7 @@ def parametric_relu_by_channel(x: cw.Array, slope: cw.Array) -> cw.Array:
     return parametric_relu(x, cw.reshape(slope, (-1, *[1] * (x.ndim - 2))))
 
 
-@operator("Softplus")
+@pointwise("Softplus")
 def softplus(x: cw.Array) -> cw.Array:
     """The schema's body overflows."""
     return cw.logaddexp(x, 0)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import crosswire as cw
+from crosswire_onnx.layouts import pointwise
 from crosswire_onnx.operators.reductions import hardmax
 from crosswire_onnx.operators.shapes import flatten
 from crosswire_onnx.operators.table import axis_of, choice, operator
@@ -118,8 +119,12 @@ def batch_norm(
         pairs = zip((mean, variance), used, strict=True)
         running = [cast(old * momentum + new * (1 - momentum), old.dtype) for old, new in pairs]
     factor = by_channel(widened(weight) / cw.sqrt(widened(used[1]) + epsilon), x.ndim)
-    normal = (widened(x) - by_channel(used[0], x.ndim)) * factor + by_channel(bias, x.ndim)
-    return cast(normal, x.dtype), *running
+    centre, shift = by_channel(used[0], x.ndim), by_channel(bias, x.ndim)
+    return pointwise(_shifted, x, centre, factor, shift), *running
+
+
+def _shifted(x: cw.Array, centre: cw.Array, factor: cw.Array, shift: cw.Array) -> cw.Array:
+    return cast((widened(x) - centre) * factor + shift, x.dtype)
 
 
 @operator("BatchNormalization", most_outputs=1)

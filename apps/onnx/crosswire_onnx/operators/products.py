@@ -1,19 +1,25 @@
 """Matrix products and determinants."""
 
+from typing import Any
+
 import crosswire as cw
 from crosswire_onnx.operators.table import operator
-from crosswire_onnx.values import cast, widened
+from crosswire_onnx.values import Weight, cast, is_float, widened
 
 
-@operator("MatMul")
-def matmul(a: cw.Array, b: cw.Array) -> cw.Array:
-    return cw.matmul(a, b)
+def _lines(b: cw.Array, *, transB: int = 0, **others: Any) -> cw.Array | None:
+    return None if b.ndim != 2 or not is_float(b.dtype) else b if transB else b.mT
 
 
-@operator("Gemm")
+@operator("MatMul", packs=_lines)
+def matmul(a: cw.Array, b: Weight) -> cw.Array:
+    return cw.matmul(a, b) if isinstance(b, cw.Array) else cw.nn.linear(a, b)
+
+
+@operator("Gemm", packs=_lines)
 def gemm(
     a: cw.Array,
-    b: cw.Array,
+    b: Weight,
     c: cw.Array | None = None,
     *,
     alpha: float,
@@ -24,7 +30,11 @@ def gemm(
 ) -> cw.Array:
     if not a.ndim or b.ndim != 2:
         raise ValueError("it needs a tensor with an axis, and a matrix")
-    product = cw.matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b)
+    a = a.mT if transA and a.ndim > 1 else a
+    lines = b.mT if isinstance(b, cw.Array) and not transB else b
+    if c is not None and alpha == beta == 1 and c.shape == lines.shape[:1]:
+        return cw.nn.linear(a, lines, c)
+    product = cw.nn.linear(a, lines)
     product = product if alpha == 1 else product * alpha
     if c is not None and beta:
         product = product + cw.broadcast_to(c if beta == 1 else c * beta, product.shape)

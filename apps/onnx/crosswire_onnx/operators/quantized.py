@@ -15,6 +15,7 @@ from crosswire_onnx.values import (
     CARRIERS,
     DType,
     Host,
+    Weight,
     carried,
     cast,
     dtype_of,
@@ -126,9 +127,9 @@ def integer_matmul(a: cw.Array, b: cw.Array, a_zero: Any = None, b_zero: Any = N
     return centred(a, a_zero, axis=-2) @ centred(b, b_zero, axis=-1)
 
 
-@operator("ByteLinear")
+@operator("ByteLinear", packs=lambda lines: lines)
 def byte_linear(
-    a: cw.Array, lines: cw.Array, totals: cw.Array, a_zero: Any = None, b_zero: Any = None
+    a: cw.Array, lines: Weight, totals: cw.Array, a_zero: Any = None, b_zero: Any = None
 ) -> cw.Array:
     """`MatMulInteger` with a weight that a rewrite has prepared, as a product of bytes.
 
@@ -137,7 +138,7 @@ def byte_linear(
     zero = 0 if a_zero is None else cast(_per_line(a_zero, a.shape, -2), cw.int32)
     if a.dtype == cw.int8:
         a, zero = cast(a, cw.uint8) ^ 0x80, zero + 0x80
-    sums = cw.matmul(a, lines.mT, out_dtype=cw.int32) - zero * totals
+    sums = cw.nn.linear(a, lines) - zero * totals
     if b_zero is None:
         return sums
     return sums - cw.sum(a, axis=-1, dtype=cw.int32, keepdims=True) * b_zero

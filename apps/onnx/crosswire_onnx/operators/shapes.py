@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
+from crosswire_onnx import layouts
 from crosswire_onnx.operators.table import Ints, axis_of, choice, operator, single
 from crosswire_onnx.values import Host, Tensor, dtype_of, is_float, namespace, widened
 
@@ -99,7 +100,11 @@ def tile(x: Tensor, repeats: Ints) -> Tensor:
 def concat(*tensors: Tensor, axis: int) -> Tensor:
     """An empty tensor may have any shape, as exporters start a growing cache with one."""
     filled = [x for x in tensors if x.size] or tensors
-    return filled[0] if len(filled) == 1 else namespace(*filled).concat(filled, axis=axis)
+    if len(filled) == 1:
+        return filled[0]
+    if namespace(*filled) is np:
+        return np.concat(filled, axis=axis)
+    return layouts.joined(filled, axis_of(axis, filled[0].ndim))
 
 
 def pieces(x: Tensor, lengths: Ints, axis: int) -> list[Tensor]:

@@ -39,6 +39,11 @@ class Operator:
     """Why it cannot be traced."""
     random: bool = False
     """Its ``seed`` becomes a generator."""
+    pointwise: bool = False
+    """It broadcasts its operands, and works on each element by itself."""
+    packs: Callable[..., Any] | None = None
+    """From a constant second input and the attributes, it gives the weight as `cw.nn.pack` takes
+    it, or None. The operator may then be given the packed weight."""
     most_outputs: float = float("inf")
 
     @cached_property

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
+from crosswire_onnx import layouts
 from crosswire_onnx.errors import UnsupportedModelError
 from crosswire_onnx.operators.indexing import along
 from crosswire_onnx.operators.table import Ints, choice, operator
-from crosswire_onnx.values import cast, widened
+from crosswire_onnx.values import Weight, cast, widened
 
 Pairs = list[tuple[int, int]]
 
@@ -55,6 +57,11 @@ class Window:
     def spans(self) -> list[int]:
         return [(n - 1) * step + 1 for n, step in zip(self.shape, self.dilations, strict=True)]
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those of Crosswire's pools."""
+        return {"kernel_size": self.shape, "stride": self.strides, "dilation": self.dilations}
+
     def halves(self, totals: Sequence[int]) -> Pairs:
         """Padding on both sides. The odd element goes after only with SAME_UPPER."""
         step = 1 if self.auto_pad == "SAME_UPPER" else -1
@@ -82,10 +89,15 @@ class Window:
         return grids
 
 
-@operator("Conv")
+def _filters(weight: cw.Array, *, group: int, **window: Any) -> cw.Array | None:
+    is_plain = group == 1 or weight.shape[:2] == (group, 1)
+    return weight if is_plain and 3 <= weight.ndim <= 5 else None
+
+
+@operator("Conv", packs=_filters)
 def conv(
     x: cw.Array,
-    weight: cw.Array,
+    weight: Weight,
     bias: cw.Array | None = None,
     *,
     group: int,
@@ -98,6 +110,8 @@ def conv(
     if x.ndim != weight.ndim:
         raise ValueError(f"the weight has {weight.ndim} axes, and the input {x.ndim}")
     window = Window.for_kernels(weight.shape[2:], strides, dilations, pads, auto_pad)
+    if isinstance(weight, cw.Array) and layouts.has_channels_together(x):
+        x = cw.asarray(x, copy=True)
     return cw.nn.conv(x, weight, bias, window.strides, window.padding(x), window.dilations, group)
 
 
@@ -134,6 +148,21 @@ def conv_transpose(
     )
 
 
+@operator("Interleave")
+def interleave(x: cw.Array, *, strides: Ints, crops: Pairs) -> cw.Array:
+    """Spreads channels over space: the first ones are each block's first position, and so on."""
+    rank, last = len(strides), layouts.channels_last(x)
+    images, *lengths, channels = last.shape
+    channels //= math.prod(strides)
+    order = 0, *(axis + k for axis in range(1, rank + 1) for k in (0, rank)), -1
+    blocks = cw.permute_dims(cw.reshape(last, (images, *lengths, *strides, channels)), order)
+    lengths = [n * step for n, step in zip(lengths, strides, strict=True)]
+    if any(sum(pair) >= n for n, pair in zip(lengths, crops, strict=True)):
+        raise ValueError(f"the padding {crops} leaves no output")
+    kept = [slice(before, n - after) for n, (before, after) in zip(lengths, crops, strict=True)]
+    return layouts.channels_second(cw.reshape(blocks, (images, *lengths, channels))[:, *kept])
+
+
 @operator("MaxPool")
 def max_pool(
     x: cw.Array,
@@ -148,10 +177,10 @@ def max_pool(
     outputs: int,
 ) -> Any:
     window = Window.for_kernels(kernel_shape, strides, dilations, pads, auto_pad)
-    how = window.shape, window.strides, window.padding(x), window.dilations, bool(ceil_mode)
+    pool = partial(cw.nn.max_pool, ceil_mode=bool(ceil_mode))
     if outputs == 1:
-        return cw.nn.max_pool(x, *how)
-    best, places = cw.nn.max_pool(x, *how, return_indices=True)
+        return layouts.pooled(pool, x, window.padding(x), **window.keywords)
+    best, places = pool(x, padding=window.padding(x), return_indices=True, **window.keywords)
     lengths = x.shape[2:]
     if storage_order:
         places = sum(
@@ -183,8 +212,10 @@ def average_pool(
                 "ONNX's tests and onnxruntime disagree on whether a dilated window counts what "
                 "ceil_mode adds past the padding"
             )
-    how = window.shape, window.strides, padding, bool(ceil_mode), bool(count_include_pad)
-    return cw.nn.avg_pool(x, *how, dilation=window.dilations)
+    pool = partial(
+        cw.nn.avg_pool, ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad)
+    )
+    return layouts.pooled(pool, x, padding, **window.keywords)
 
 
 @operator("LpPool", since=2)

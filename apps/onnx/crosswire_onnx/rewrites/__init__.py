@@ -25,4 +25,7 @@ def _fused(graph: Graph, constants: Constants, rules: Sequence[Rule]) -> Graph:
     graph = replace(graph, nodes=nodes)
     for rule in rules:
         graph = applied(rule, graph, constants)
-    return cleanup.simplified(siblings.joined(graph, constants), constants) if rules else graph
+    if not rules:
+        return graph
+    graph = applied(weights.bias_into_product, siblings.joined(graph, constants), constants)
+    return cleanup.simplified(graph, constants)

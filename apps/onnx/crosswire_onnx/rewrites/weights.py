@@ -1,9 +1,11 @@
 """Does to a layer's weights, once, what the graph does to its results at each run."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from crosswire_onnx import operators
 from crosswire_onnx.graph import Node
 from crosswire_onnx.rewrites.patterns import Match, op, rule
 from crosswire_onnx.values import Host, is_float
@@ -69,6 +71,50 @@ def _shift_into_conv(match: Match) -> list[Node] | None:
     return _affine(match, None, vectors[0]) if vectors else None
 
 
+@rule([op("ConvTranspose", *("x", "weight", "bias")[:count]) for count in (2, 3)])
+def _transposed_into_phases(match: Match) -> list[Node] | None:
+    """Where the strides divide the window, each position within a stride has filters of its own."""
+    context, root, given = match.context, match.root, match.root.attributes
+    weight, bias = (context.constants.get(match[name]) for name in ("weight", "bias"))
+    if weight is None or not 3 <= weight.ndim <= 5 or (match["bias"] and bias is None):
+        return None
+    (channels, filters, *window), rank = weight.shape, weight.ndim - 2
+    strides, pads = given.get("strides") or [1] * rank, given.get("pads") or [0] * 2 * rank
+    extras = given.get("output_padding") or [0] * rank
+    is_plain = given["group"] == 1 and given["auto_pad"] == "NOTSET" and "output_shape" not in given
+    fits = len(strides) == len(extras) == rank == len(pads) / 2 and min(strides) > 0 <= min(extras)
+    if not (is_plain and fits and weight.size) or set(given.get("dilations", ())) - {1}:
+        return None
+    crops = [(pads[axis], pads[rank + axis] - extras[axis]) for axis in range(rank)]
+    taps, rests = zip(*map(divmod, window, strides), strict=True)
+    if any(rests) or min(map(min, crops)) < 0:
+        return None
+    split = weight.reshape(channels, filters, *np.ravel([taps, strides], "F"))
+    tap_axes = tuple(range(2, split.ndim, 2))
+    moved = np.flip(split, tap_axes).transpose(*range(3, split.ndim, 2), 1, 0, *tap_axes)
+    operands = [moved.reshape(-1, channels, *taps)]
+    operands += [] if bias is None else [np.tile(bias, math.prod(strides))]
+    names, phases = (
+        [context.constant(x, match["weight"]) for x in operands],
+        f"{root.outputs[0]} phases",
+    )
+    how = {"group": 1, "auto_pad": "NOTSET", "pads": [n - 1 for n in taps] * 2}
+    conv = operators.node("Conv", [match["x"], *names], [phases], root.label, **how)
+    return [conv, *match.becomes("Interleave", phases, strides=strides, crops=crops)]
+
+
+@rule(op("Add", op("MatMul", "x", "weight", name="product"), "bias"))
+def bias_into_product(match: Match) -> list[Node] | None:
+    weight, bias = (match.context.constants.get(match[name]) for name in ("weight", "bias"))
+    if weight is None or bias is None or weight.ndim != 2 or bias.shape != weight.shape[1:]:
+        return None
+    if not match.is_private("product"):
+        return None
+    how = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
+    inputs = match["x"], match["weight"], match["bias"]
+    return [operators.node("Gemm", inputs, match.root.outputs, match["product"].label, **how)]
+
+
 _OPERANDS = ("a", "weight", "a_zero", "zero")
 
 
@@ -90,4 +136,10 @@ def _weight_into_lines(match: Match) -> list[Node] | None:
     return match.becomes("ByteLinear", match["a"], *operands, match["a_zero"], b_zero)
 
 
-RULES = (_batch_norm_into_conv, _factor_into_conv, _shift_into_conv, _weight_into_lines)
+RULES = (
+    _batch_norm_into_conv,
+    _factor_into_conv,
+    _shift_into_conv,
+    _transposed_into_phases,
+    _weight_into_lines,
+)

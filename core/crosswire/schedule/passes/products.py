@@ -31,7 +31,7 @@ MOST_OTHERS = 8
 def is_candidate(call: Call, fusable: Fusability) -> bool:
     """Whether it is a product that may take neighbours, so its own kernel need not be built yet."""
     name = call.op.name
-    is_of_weights = name in ("quant_linear", "expert_linear")
+    is_of_weights = name in ("quant_linear", "expert_linear", "panel_product")
     if not (is_of_weights or name in ("matmul", "conv")) or call.constant is not None:
         return call.op is FUSED_PRODUCT
     is_worthwhile = is_of_weights or call.operations >= FEWEST_OPERATIONS

@@ -34,7 +34,7 @@ MOST_PROBE_BYTES = 128 << 20
 LARGEST_MATRIX = 256
 
 _SLOW_STEPS = ("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "pow", "hypot")
-_PRODUCTS = ("matmul", "byte_matmul", "conv", "conv_transpose")
+_PRODUCTS = ("matmul", "byte_matmul", "conv", "conv_transpose", "panel_product")
 
 _Probe = Callable[[int], tuple[Callable[[], Any], float]]
 """Given the elements that its arrays may have, gives some work and how many units that is."""

@@ -1,6 +1,7 @@
-"""Matrix products and convolutions with an epilogue, as `jit` makes them."""
+"""Products and convolutions with an epilogue, as `jit` makes them, or with packed weights."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from crosswire.plugin import DType, Shape
 from crosswire.plugin.dtypes import bool_, float16, float32
@@ -34,3 +35,11 @@ def cases(full: bool) -> Iterator[Case]:
         options = f"stride=(1, 1), dilation=(1, 1), padding=((1, 1), (1, 1)), {groups=}"
         code = f"fused_product('conv', (a, b), {_RECTIFIED}, z, {options})"
         yield Case("fused_product", code, window.inputs)
+    yield from _in_panels()
+
+
+def _in_panels() -> Iterator[Case]:
+    whole = partial(Sample, float32, values="rng.integers(-2, 3, shape)")
+    samples = {"x": whole((2, 9, 7, 20)), "w": whole((1, 3, 2, 20, 16, 1)), "b": whole((13,))}
+    how = "filters=13, stride=(2, 1), dilation=(1, 2), padding=((1, 1), (0, 3))"
+    yield Case("panel_product", f"apply_op('panel_product', x, w, b, {how})", samples)

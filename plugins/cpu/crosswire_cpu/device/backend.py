@@ -11,6 +11,7 @@ from crosswire.plugin import (
     Call,
     Device,
     DeviceInfo,
+    DType,
     Handle,
     HostArray,
     Kernel,
@@ -67,7 +68,16 @@ class CpuBackend(NumpyBackend):
 
         return products.takes(call)
 
+    def panel_width(self, dtype: DType, filters: int) -> int:
+        from crosswire_cpu.matmul import packed
+
+        return packed.panel_width(dtype, filters)
+
     def kernel(self, call: Call) -> Answer:
+        if call.op.family == "panels":
+            from crosswire_cpu.matmul import packed
+
+            return packed.kernel(call)
         if call.op.family == "product":
             from crosswire_cpu import products
 
