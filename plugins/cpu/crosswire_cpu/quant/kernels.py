@@ -42,11 +42,11 @@ class Form(NamedTuple):
 
 
 class Work(NamedTuple):
-    """A panel of one matrix, from ``row`` on, and the ``count`` tokens that meet it."""
+    """A panel of one matrix, from ``row`` on, and how many tokens meet it."""
 
     matrix: Pointer
     row: Value
-    count: Value
+    tokens: Value
     source: Callable[[Value], Value]
     """The row of ``x`` for each of those tokens."""
     target: Callable[[Value], Value]
@@ -121,7 +121,7 @@ def multiply_panel(
             for copy, rows in zip(unpacked, packed, strict=True):
                 copy.fill(block, rows)
     # Each step asks for its share of the next panel, as the processor's guesses end with a page.
-    steps = (work.count + (most - 1)) // most * sizes.blocks
+    steps = (work.tokens + (most - 1)) // most * sizes.blocks
     ahead, stride = (
         Variable(following.address),
         sizes.words * (form.tiles * CACHE_LINE) // steps + 1,
@@ -154,8 +154,8 @@ def in_groups(
 
     The last token is repeated to fill its group, and then stores the same results again.
     """
-    with code.loop(0, work.count, sizes[-1]) as first:
-        left = minimum(work.count - first, sizes[-1])
+    with code.loop(0, work.tokens, sizes[-1]) as first:
+        left = minimum(work.tokens - first, sizes[-1])
         for smaller, size in zip([0, *sizes], sizes, strict=False):
             with code.when((left > smaller) & (left <= size)):
                 members = [
