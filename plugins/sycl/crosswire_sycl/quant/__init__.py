@@ -1,4 +1,4 @@
-"""Products with quantised weights, and their rows, on the CPU device."""
+"""Products with quantised weights or with experts, and quantised rows, on the CPU device."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout
 from crosswire_sycl.common import cgen
 from crosswire_sycl.common.sources import Defines, function, source
 from crosswire_sycl.device.compile import Function
-from crosswire_sycl.device.launch import is_brief, launcher
+from crosswire_sycl.device.launch import Constant, is_brief, launcher
 from crosswire_sycl.device.opencl import LANES
 
 ITEMS_PER_CORE = 2
@@ -20,19 +20,20 @@ MANY_TOKENS = 12
 """Their two sums each fill the 32 registers of AVX-512."""
 ROUNDED_WORDS = 20
 """The size of a ``Rounded``."""
+_FACTS = "bits", "low_bits", "span", "offsets", "powers", "zero", "runs", "factor_bytes"
+"""What the kernels know of a coding."""
 
 
 def kernel(call: Call) -> Answer:
-    multiplies = call.op.name != "quant_rows"
-    words = call.inputs[1 if multiplies else 0]
-    if words.shape[2] != CPU_TILE:
+    name = call.op.name
+    if call.params["layout"] and call.inputs[name != "quant_rows"].shape[-1] != CPU_TILE:
         return Unsupported("the weights are laid out for another device")
-    return _by_tiles(call) if multiplies else _rows(call)
+    return {"quant_linear": _by_tiles, "expert_linear": _experts, "quant_rows": _rows}[name](call)
 
 
 def takes(call: Call) -> bool:
     """Whether a product is one kernel with its neighbours: for a few tokens, and whole tiles."""
-    if call.extended:
+    if call.op.name != "quant_linear":
         return False
     around, (tokens, rows) = neighbours_of(call), call.outputs[0].shape
     is_whole = around.parts == 1 or rows // 2 % CPU_TILE == 0
@@ -66,6 +67,31 @@ def _by_tiles(call: Call) -> Kernel:
     return Kernel(run, "quantised product in tiles", capturable=True, scratch=(rounded,))
 
 
+def _experts(call: Call) -> Kernel:
+    (x, weights, picks), info, layout = call.inputs, call.device.info, call.params["layout"]
+    count, rows, cols = weights.shape[0], call.outputs[0].shape[2], x.shape[2]
+    each = min(picks.size / count, picks.shape[0])
+    many = layout and info.sub_group_size >= LANES and each > 2 * MANY_TOKENS
+    together = MANY_TOKENS if many else FEW_TOKENS if each > 1 else 1
+    wanted = ceil_div(ITEMS_PER_CORE * info.compute_units, ceil_div(picks.size, together))
+    height = ceil_div(rows, wanted * CPU_TILE) * CPU_TILE
+    grid = ceil_div(rows, height), picks.size
+    sharing = picks.shape[1] // x.shape[1]
+    how = np.array([picks.size, count, sharing, weights.strides[0], height], np.int64)
+    defines = _product(call, together) | {"Index": cgen.ctype(picks.dtype)}
+    sizes: list[Constant]
+    if layout:
+        built, sizes = _function(call, "experts", defines), [_sizes(call)]
+        scratch = [Spec(call.device, dtypes.int32, (*grid, cols // BLOCK, ROUNDED_WORDS))]
+    else:
+        defines["Weight"] = cgen.storage(weights.dtype)
+        defines |= {"WEIGHT(x)": cgen.load(weights.dtype, "x"), "WEIGHTS": f"widen_{weights.dtype}"}
+        built, sizes = _function(call, "float_experts", defines), [rows, cols, *weights.strides[1:]]
+        scratch = []
+    run = launcher(built, grid, (1, 1), 5 + len(scratch), how, *sizes, brief=is_brief(call))
+    return Kernel(reporting(run), "experts", capturable=True, scratch=tuple(scratch))
+
+
 def _rows(call: Call) -> Kernel:
     indices = call.inputs[1]
     built = _function(call, "rows", {"Index": cgen.ctype(indices.dtype)})
@@ -74,15 +100,12 @@ def _rows(call: Call) -> Kernel:
 
 
 def _function(call: Call, name: str, defines: Defines) -> Function:
-    coding = call.params["layout"].coding
-    defines = defines | {
-        "BITS": coding.bits,
-        "SPAN": coding.span,
-        "OFFSETS": coding.offsets,
-        "ZERO": coding.zero,
-        "TILE": CPU_TILE,
-        "VECTORS": name == "tiles",
-    }
+    if layout := call.params["layout"]:
+        coding = layout.coding
+        defines = defines | {fact.upper(): getattr(coding, fact) for fact in _FACTS}
+        defines |= {"TILE": CPU_TILE, "VECTORS": name != "rows"}
+        if coding.table:
+            defines["TABLE"] = ", ".join(map(str, coding.table))
     code = source(f"quant/{name}.cl")
     return function(call.device, code, f"quant_{name}", contract=True, **defines)
 

@@ -9,47 +9,65 @@ typedef uint16 Words;
 typedef float16 Reals;
 #define WORD(index) (*(global const uint16*)(w + (index) * TILE))
 #define SIGNED_BYTE(words, i) convert_float16(as_int16((words) << (24 - 8 * (i))) >> 24)
+#define REALS(words) convert_float16(as_int16(words))
+#define AS_REALS as_float16
+#define ENTRIES(codes) as_uint16(shuffle((int16)(TABLE), codes))
 FUNCTION Reals of_halves(Words bits) { return convert_float16(as_half16(convert_ushort16(bits))); }
 #else
 typedef u32 Words;
 typedef f32 Reals;
 #define WORD(index) w[(index) * TILE]
 #define SIGNED_BYTE(words, i) (f32)(i8)((words) >> 8 * (i))
+#define REALS(words) (f32)(words)
+#define AS_REALS as_float
+#define ENTRIES(codes) (u32)((int16)(TABLE))[(codes) & 15]
 FUNCTION Reals of_halves(Words bits) { return load_f16((u16)bits); }
 #endif
 
-#define LOW_BITS (BITS == 8 ? 8 : 4)
 #define HIGH_BITS (BITS - LOW_BITS)
-// Into how many parts with a scale of their own a block falls.
-#define RUNS (SPAN > 32 && !OFFSETS ? 2 : 1)
-#define HALF(first, index) (WORD((first) + ((index) >> 1)) >> (u32)((index) & 1) * 16)
+// Number `index` of a section whose numbers have so many bits, in the lowest bits.
+#define NUMBER(first, index, bits) \
+    (WORD((first) + (u64)(index) / (32 / (bits))) >> (u32)((u64)(index) % (32 / (bits))) * (bits))
 #define FIELD(first, bits) \
     (WORD((first) + block * (bits) + quad % (bits)) >> ((bits) * (quad / (bits)) + 8 * odd) \
      & 0x10001u * ((1u << (bits)) - 1))
 
-// The codes of columns `odd` and `odd + 2` of a quad, in 16 bits each.
+// The codes of columns `odd` and `odd + 2` of a quad, or their entries in the TABLE, in 16 bits each.
 FUNCTION Words pair_of(global const u32* w, const Sizes* sizes, i64 block, int quad, int odd) {
+    const Words low = FIELD(0, LOW_BITS);
 #if HIGH_BITS
-    return FIELD(0, LOW_BITS) | FIELD(sizes->high, HIGH_BITS) << 4;
+    return low | FIELD(sizes->high, HIGH_BITS) << LOW_BITS;
+#elif defined(TABLE)
+    return (ENTRIES(low) & 0xffff) | ENTRIES(low >> 16) << 16;
 #else
-    return FIELD(0, LOW_BITS);
+    return low;
 #endif
 }
 
-// Scale 0 or 1 of a block: that of each run, or with OFFSETS the scale and the floor.
-FUNCTION Reals scale_of(global const u32* w, const Sizes* sizes, i64 block, int i) {
+// The scale of one run of a block. With OFFSETS, part 1 is its floor.
+FUNCTION Reals scale_of(global const u32* w, const Sizes* sizes, i64 block, int run, int part) {
+#if POWERS
+    const Words power = NUMBER(sizes->scales, block, 8) & 255;
+    return AS_REALS(power < 2 ? (power + 1) << 21 : (power - 1) << 23);
+#else
     const i64 span = (u64)block / (SPAN / 32);
-    const Reals scale = of_halves(HALF(sizes->scales, OFFSETS ? 2 * span + i : span));
-    return SPAN > 32 ? scale * SIGNED_BYTE(HALF(sizes->factors, block), i) : scale;
+    Reals scale = of_halves(NUMBER(sizes->scales, (1 + OFFSETS) * span + part, 16));
+#if FACTOR_BYTES
+    const Words factors = NUMBER(sizes->factors, block, 8 * FACTOR_BYTES);
+    const int bits = 8 / RUNS;
+    scale *= OFFSETS ? REALS(factors >> bits * (2 * run + part) & (1u << bits) - 1)
+                     : SIGNED_BYTE(factors, run);
+#endif
+    return scale;
+#endif
 }
 
 #if !VECTORS
 FUNCTION void widen(global const u32* w, const Sizes* sizes, i64 block, f32* weights) {
-    const f32 scales[] = {scale_of(w, sizes, block, 0), scale_of(w, sizes, block, 1)};
     UNROLLED(c, 32) {
-        const i32 code = pair_of(w, sizes, block, c / 4, c % 2) >> 8 * (c & 2) & 0xffff;
-        weights[c] = scales[c / (32 / RUNS)] * (code - ZERO);
-        if (OFFSETS) weights[c] -= scales[1];
+        const i16 code = pair_of(w, sizes, block, c / 4, c % 2) >> 8 * (c & 2);
+        weights[c] = scale_of(w, sizes, block, c / (32 / RUNS), 0) * (code - ZERO);
+        if (OFFSETS) weights[c] -= scale_of(w, sizes, block, c / (32 / RUNS), 1);
     }
 }
 #endif
