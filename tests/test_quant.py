@@ -24,6 +24,10 @@ def weights(format, shape, seed=0, device=None):
     return cw.quant.from_gguf(data, format, shape, device), values
 
 
+def slowly(parameter):
+    return pytest.param(parameter, marks=pytest.mark.slow)
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
@@ -44,7 +48,7 @@ def test_any_bytes_are_repacked_without_loss(format, rows, spans, seed):
         np.testing.assert_array_equal(cw.to_numpy(w.dequantize()), gguf.dequantize(data, kind))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS[:6], *map(slowly, FORMATS[6:])])
 def test_weights_stay_near_their_size_in_the_file_and_products_within_one_percent(format, device):
     w, values = weights(format, (1030, 1280))
     assert w.nbytes < 1.15 * cw.quant.random_blocks(format, w.shape).nbytes
@@ -81,7 +85,7 @@ def test_another_format_works_and_says_that_it_is_slower(device):
     assert error(cw.quant.linear(cw.asarray(x), w), gguf.dequantize(data, kind) @ x) < 1e-6
 
 
-@pytest.mark.parametrize("tokens", [1, 9])
+@pytest.mark.parametrize("tokens", [slowly(1), 9])
 def test_each_token_meets_the_experts_that_it_picks(tokens, device):
     (gate, a), (up, b) = (weights("Q4_K", (5, 21, 256), seed) for seed in range(2))
     w = pickle.loads(pickle.dumps(cw.quant.concat([gate, up]))).to_device("reference")

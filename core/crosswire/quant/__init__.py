@@ -279,7 +279,7 @@ def concat(matrices: Sequence[QuantizedArray], *, axis: int = -2) -> QuantizedAr
     >>> cw.quant.concat([w, w, w]).shape
     (3, 32)
     """
-    if len({(w.format, len(w.shape), w.shape[-1]) for w in matrices}) != 1:
+    if len({(w.format, w._data.dtype, len(w.shape), w.shape[-1]) for w in matrices}) != 1:
         raise ValueError(f"quant.concat needs one format and one width, not {list(matrices)}")
     first, ndim = matrices[0], len(matrices[0].shape)
     axis = axis + ndim if axis < 0 else axis

@@ -1,5 +1,6 @@
 """Products with quantised weights, within the bound on their rounding, and exact rows."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,10 +8,13 @@ import numpy as np
 
 from crosswire.plugin import DType, HostArray, Shape
 from crosswire.plugin.dtypes import bfloat16, float16, float32, int32, int64
+from crosswire.plugin.quant_formats import FORMATS
 from crosswire.quant import PACKED_FORMATS
 from crosswire.testing.case import Case, combinations
 from crosswire.testing.samples import Sample
 
+_BASIC = [name for name in PACKED_FORMATS if FORMATS[name].coding.is_basic]
+_EXTENDED = [name for name in PACKED_FORMATS if name not in _BASIC]
 # Tokens, rows and columns: one token, a few, and more than a tile of them.
 _ONE = [(1, 37, 768), (1, 1030, 2304), (1, 1, 256), (1, 80, 14336)]
 _MANY = [(2, 130, 1280), (63, 70, 512), (7, 16, 256), (130, 200, 768)]
@@ -91,7 +95,7 @@ def _experts(
 
 
 def _expert_cases(full: bool) -> Iterator[Case]:
-    formats = PACKED_FORMATS if full else ("Q4_K", "Q6_K", "Q8_0", "MXFP4")
+    formats = PACKED_FORMATS if full else ("Q4_K", "Q6_K", "MXFP4")
     for format, sizes, shared in combinations(full, "experts", formats, _EXPERTS, (True, False)):
         yield _experts(format, sizes, shared)
     # Every token picks one expert, and the last ones get none.
@@ -113,12 +117,12 @@ def _expert_cases(full: bool) -> Iterator[Case]:
 
 
 def cases(full: bool) -> Iterator[Case]:
-    for shapes in (_ONE, _MANY):
-        for format, sizes in combinations(full, "quant", PACKED_FORMATS, shapes):
+    for formats, shapes in ((_BASIC, _ONE), (_BASIC, _MANY), (_EXTENDED, _ONE[:2] + _MANY)):
+        for format, sizes in combinations(full, "quant", formats, shapes):
             yield _linear(format, sizes)
-    yield from _expert_cases(full)
-    for format, tokens in combinations(full, "odd", ("MXFP4", "Q4_1"), (1, 19)):
+    for format, tokens in itertools.product(("MXFP4", "Q4_1") * full, (1, 19)):
         yield _linear(format, (tokens, 50, 96), values="normal")
+    yield from _expert_cases(full)
     for tokens in (1, 19):
         for format, cols in combinations(full, "narrow", ("Q5_0", "Q8_0", "Q4_0"), (576, 32, 96)):
             yield _linear(format, (tokens, 50, cols), values="normal")

@@ -5,8 +5,8 @@
 
 typedef struct { i64 count, experts, sharing, pitch, height; } Picks;
 
-// Of the picks of one expert, the first of every TOKENS leads a group. It gets the number of members,
-// itself among them, and the last one fills up `members`. Any other pick gets 0.
+// Of the picks of one expert, the first of every TOKENS leads a group. It gets the number of
+// members, itself among them, and the last one fills up `members`. Any other pick gets 0.
 FUNCTION int group_of(
     global const Index* picks, const Picks* sizes, i64 pick, global i64* bad, i64* expert,
     i64* members

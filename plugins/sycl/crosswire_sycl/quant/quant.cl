@@ -32,7 +32,7 @@ FUNCTION Reals of_halves(Words bits) { return load_f16((u16)bits); }
     (WORD((first) + block * (bits) + quad % (bits)) >> ((bits) * (quad / (bits)) + 8 * odd) \
      & 0x10001u * ((1u << (bits)) - 1))
 
-// The codes of columns `odd` and `odd + 2` of a quad, or their entries in the TABLE, in 16 bits each.
+// The codes of columns `odd` and `odd + 2` of a quad, or their TABLE's entries, in 16 bits each.
 FUNCTION Words pair_of(global const u32* w, const Sizes* sizes, i64 block, int quad, int odd) {
     const Words low = FIELD(0, LOW_BITS);
 #if HIGH_BITS
