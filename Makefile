@@ -36,7 +36,7 @@ install: $(BIN)/python
 	$(BIN)/python -m pip install -q -e . $(call packages,$(chosen))
 
 install-dev: $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[dev]" -e apps/llama -e apps/onnx $(call packages,$(tested))
+	$(BIN)/python -m pip install -q -e ".[dev]" -e "apps/llama[serve]" -e apps/onnx $(call packages,$(tested))
 
 demo: install
 	$(BIN)/crosswire demo
@@ -70,7 +70,7 @@ sanitize: install-dev
 	oclgrind --data-races --num-threads 1 --max-errors 1000000000 $(BIN)/python -m pytest -q tests/sanitize
 
 soak: install-dev
-	$(BIN)/python -m pytest -q -s -m soak tests/test_soak.py
+	$(BIN)/python -m pytest -q -s -m soak tests/test_soak.py tests/llama/server
 	$(BIN)/python benchmarks/scaling.py
 
 release-check: install-dev

@@ -112,6 +112,23 @@ def test_neither_the_escapes_nor_a_normalizer_give_a_message_control_tokens(text
     assert added_among(vocabulary, ids) == ["※", "<over>", "</think>"]
 
 
+@pytest.mark.parametrize("text", ["<over", "a <over \n", "<<over"])
+def test_a_template_cannot_complete_a_control_token_that_a_message_begins(text):
+    vocabulary = vocabulary_with("<over>{{ messages[0].content | trim }}>")
+    ids = vocabulary.encode_chat([{"role": "user", "content": text}])
+    assert added_among(vocabulary, ids) == ["<over>"]
+    assert "".join(vocabulary.stream(ids[1:])) == f"{text.strip()}>"
+
+
+def test_tools_and_variables_render_as_in_transformers():
+    template = "{{ tools | tojson }}{{ messages[0].tool_calls | tojson }}{{ enable_thinking }}"
+    tools = [{"type": "function", "function": {"name": "f", "description": "a < b é"}}]
+    chat = [{"role": "assistant", "content": "", "tool_calls": [{"arguments": {"a": [1, "<"]}}]}]
+    right = theirs().apply_chat_template(chat, tools, chat_template=template, enable_thinking=False)
+    ours = vocabulary_with(template).encode_chat(chat, tools, {"enable_thinking": False})
+    assert ours == right["input_ids"]
+
+
 def test_a_raw_prompt_has_control_tokens_and_a_document_has_none():
     vocabulary = vocabulary_with(TURNS)
     assert added_among(vocabulary, vocabulary.encode("<bos>a<word>")) == ["<bos>", "<word>"]

@@ -1,13 +1,14 @@
 """From text to tokens, where a control token counts only if it was not escaped.
 
 A tokenizer finds its control tokens anywhere in a text, so a message could end its own turn and
-open another. `escape` marks those in a message before the chat template adds the real ones.
+open another. `Escaper` marks those in a message before the chat template adds the real ones.
 `Encoder` gives each unmarked one an alias, and its tokenizer knows control tokens by alias alone.
 The marked ones are thus cut into ordinary tokens, together with the text around them.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -28,11 +29,35 @@ def any_within(text: str, names: Collection[str]) -> str:
     return any_of([name for name in names if name in text])
 
 
-def escape(text: str, controls: Collection[str]) -> str:
-    """A text in which `Encoder` finds none of ``controls``."""
-    text = _RESERVED.sub("\N{REPLACEMENT CHARACTER}", text)
-    # The lookahead finds overlapping tokens too.
-    return re.sub(f"(?s)(?={any_within(text, controls)}).", rf"\g<0>{_ESCAPED}", text)
+class Escaper:
+    """Marks text, so that `Encoder` finds none of ``controls`` in it."""
+
+    def __init__(self, controls: Collection[str]) -> None:
+        self._controls = controls
+        self._initial = re.compile(any_of({name[0] for name in controls}))
+        self._prefixes = {name[:size] for name in controls for size in range(1, len(name))}
+        self._longest = max(map(len, controls), default=0)
+
+    def __call__(self, value: Any) -> Any:
+        """A text, or any JSON value with each of its keys and strings escaped."""
+        if isinstance(value, Mapping):
+            return {self(key): self(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self(item) for item in value]
+        return self._text(value) if isinstance(value, str) else value
+
+    def _text(self, text: str) -> str:
+        text = _RESERVED.sub("\N{REPLACEMENT CHARACTER}", text)
+        if not self._initial.search(text):
+            return text
+        # What the template writes next could complete a token with which the text breaks off.
+        end = len(text.rstrip())
+        starts = range(max(0, end - self._longest), end)
+        for start in [start for start in reversed(starts) if text[start:end] in self._prefixes]:
+            text = text[: start + 1] + _ESCAPED + text[start + 1 :]
+        # Only the first character is consumed, so that overlapping tokens are found too.
+        whole = f"(?s)(?:{self._initial.pattern})(?<=(?={any_within(text, self._controls)}).)"
+        return re.sub(whole, rf"\g<0>{_ESCAPED}", text)
 
 
 class Encoder:
@@ -60,9 +85,10 @@ class Encoder:
         except UnicodeEncodeError as error:
             near = text[max(0, error.start - 20) : error.start]
             raise ModelError(f"the text is not valid UTF-8, after {near!r}") from None
-        unescaped = f"(?s)(?!.{_ESCAPED})(?:{any_within(text, self._controls)})"
+        unescaped = f"(?:{any_within(text, self._controls)})(?!{_ESCAPED})"
         text = re.sub(unescaped, rf"{_ALIAS}\g<0>", text).replace(_ESCAPED, "")
-        found = self._tokenizer.encode(text).ids
+        # Unlike `encode`, this lets other threads run meanwhile.
+        found = self._tokenizer.encode_batch_fast([text])[0].ids
         return [i for token in found for i in self._ids.get(token, (token,))]
 
 

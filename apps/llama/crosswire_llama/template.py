@@ -1,6 +1,7 @@
 """A model's chat template, rendered as the transformers library renders it."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from crosswire_llama.checkpoint import ModelError
 
-Message: TypeAlias = Mapping[str, str]
+Message: TypeAlias = Mapping[str, Any]
+Tool: TypeAlias = Mapping[str, Any]
 
 _SYSTEM, _QUESTION, _ANSWER, _FOLLOW_UP = _SAMPLE = [
     {"role": role, "content": f"sample message {number}"}
@@ -30,17 +32,32 @@ class ChatTemplate:
     source: str
     marks: Mapping[str, str]
 
-    def render(self, messages: Sequence[Message], open_reply: bool = True) -> str:
-        """A conversation's text. With ``open_reply``, it goes on to where a reply would begin."""
-        given = {"tools": None, "documents": None, "add_generation_prompt": open_reply}
+    def render(
+        self,
+        messages: Sequence[Message],
+        open_reply: bool = True,
+        tools: Sequence[Tool] | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> str:
+        """A conversation's text. With ``open_reply``, it goes on to where a reply would begin.
+
+        ``variables`` are the template's own options, like ``enable_thinking``.
+        """
+        given = {"messages": messages, "tools": tools or None, "add_generation_prompt": open_reply}
+        options = {"documents": None, **(variables or {})}
         try:
-            return self._compiled.render(self.marks, messages=messages, **given)
+            return self._compiled.render({**options, **self.marks, **given})
         except Exception as error:  # A template may raise anything.
             raise ModelError(f"the model's chat template failed: {error}") from error
 
-    def shows_system_message(self) -> bool:
-        """Some templates leave it out without a word."""
-        return _SYSTEM["content"] in self.render([_SYSTEM, _QUESTION])
+    def mentions(self, name: str) -> bool:
+        """Whether the template has a use for a variable, or for a field of a message."""
+        return name in self._words
+
+    def shows_system_message(self, first: bool = True) -> bool:
+        """Some templates leave it out without a word, and more do if it does not come first."""
+        earlier = [] if first else [_QUESTION, _ANSWER]
+        return _SYSTEM["content"] in self.render([*earlier, _SYSTEM, _FOLLOW_UP])
 
     def framing(self) -> str:
         """Text with all that the template writes between the turns of a conversation."""
@@ -58,6 +75,10 @@ class ChatTemplate:
             # A template may refuse a role, and a broken one must not stop plain text from running.
             with suppress(ModelError):
                 yield self.render(messages, open_reply=False)
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(re.findall(r"\w+", self.source))
 
     @cached_property
     def _compiled(self) -> Template:
