@@ -44,6 +44,32 @@ def test_sharded_batches_and_heads_give_what_whole_ones_give(axis):
 
 
 @pytest.mark.parametrize(
+    "option", [{"window": 2}, {"softcap": 9}, {"sinks": [0.0]}, {"pages": [[0]]}]
+)
+def test_a_kernel_for_the_plain_op_is_never_given_an_option_that_it_does_not_know(option):
+    x = cw.ones((1, 1, 5, 4), device="reference")
+
+    def calls(**named):
+        return [route.call for route in cw.explain(cw.nn.attention, x, x, x, True, **named).routes]
+
+    (plain,) = [call for call in calls() if call.op.name == "attention"]
+    assert (len(plain.inputs), set(plain.params)) == (4, {"causal", "scale"})
+    names = {call.op.name for call in calls(**option)}
+    assert {"attention", "extended_attention"} & names == {"extended_attention"}
+
+
+def test_a_paged_cache_can_be_sharded_by_heads_alone():
+    def attended(x):
+        return cw.nn.attention(x, x, x, True, pages=[[1, 0], [0, 1]], window=4, sinks=[1.0, 2.0])
+
+    x, devices = noise(2, 2, 3, 4), [cw.device(), "reference"]
+    parts, whole = attended(cw.shard(x, devices, 1)), attended(cw.asarray(x))
+    np.testing.assert_allclose(cw.to_numpy(parts), cw.to_numpy(whole), atol=1e-5)
+    with pytest.raises(cw.UnsupportedError, match="across sequences or pages"):
+        attended(cw.shard(x, devices, 0))
+
+
+@pytest.mark.parametrize(
     ("code", "error", "message"),
     [
         ("attention(x[0], x, x)", ValueError, "heads, tokens, width"),
@@ -54,10 +80,21 @@ def test_sharded_batches_and_heads_give_what_whole_ones_give(axis):
         ("attention(x, x, x, kv_length=x[0, 0, 0])", TypeError, "kv_length takes integer"),
         ("attention(x, x, x, mask=x > 0)", ValueError, r"must broadcast to \(3, 5, 5\)"),
         ("attention(x > 0, x, x)", TypeError, "not bool"),
+        ("attention(x, x, x, window=2)", ValueError, "needs causal=True"),
+        ("attention(x, x, x, True, window=0)", ValueError, "at least 1 key, not 0"),
+        ("attention(x, x, x, softcap=0)", ValueError, "finite number above 0"),
+        ("attention(x, x, x, sinks=x[0, 0])", ValueError, r"each of 3 heads, not shape \(4,\)"),
+        ("attention(x, x, x, sinks=[1, 2, 3])", TypeError, "sinks takes"),
+        ("attention(x, x, x, pages=[[0]])", ValueError, "k and v are pools"),
+        ("attention(y, y[:0], y[:0], pages=[[0]])", ValueError, "at least one"),
+        ("attention(y, y, y, pages=[0])", ValueError, "a row for each of the 1 sequences"),
+        ("attention(y, y, y, pages=[[0.0]])", TypeError, "pages takes integer"),
+        ("attention(y, y, y, kv_length=11, pages=[[0, 0]])", ValueError, "the 10 keys, not 11"),
         ("rope(x, range(5), [1.0])", ValueError, "each pair of the 4"),
         ("rope(x, range(4), [1.0, 2.0])", ValueError, r"positions of shape \(4,\)"),
     ],
 )
 def test_operands_that_do_not_fit_are_refused(code, error, message):
+    x = cw.ones((3, 5, 4), device="reference")
     with pytest.raises(error, match=message):
-        eval(f"cw.nn.{code}", {"cw": cw, "x": cw.ones((3, 5, 4), device="reference")})
+        eval(f"cw.nn.{code}", {"cw": cw, "x": x, "y": x[None]})

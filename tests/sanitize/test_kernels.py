@@ -46,6 +46,12 @@ def attention(tokens, keys, width):
     cw.nn.attention(noise(2, tokens, width), k, k, causal=True, kv_length=keys - 3)
 
 
+def paged_attention():
+    """Each entry lies outside the pool, and the first length past the table."""
+    q, pool, lengths = noise(3, 1, 1, 8), noise(2, 1, 48, 8), cw.asarray([9999, 3, -1])
+    cw.nn.attention(q, pool, pool, True, kv_length=lengths, pages=[[-1, 2] * 8] * 3, window=700)
+
+
 def weights(format, *shape):
     return cw.quant.from_gguf(cw.quant.random_blocks(format, shape), format, shape)
 
@@ -154,6 +160,7 @@ TRIALS = [
     ),
     Trial("noise(30, 2001) @ noise(2001, 31)", "tiled thin"),
     Trial("attention(9, 70, 20)", "attention_tiled"),
+    Trial("paged_attention()", "attention_tiled attention_join", MANY_UNITS),
     Trial("attention(1, 301, 16)", "attention_tiled attention_join", MANY_UNITS),
     Trial(
         "cw.nn.conv(noise(2, 5, 4, 3), noise(9, 5, 3, 2), noise(9), 1, 1)",

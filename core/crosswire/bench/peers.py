@@ -164,6 +164,9 @@ class Crosswire(Library):
             return partial(getattr(cw.nn, name), **params)
         return self._function(name, **params)
 
+    def _paged_attention(self, q: Any, k: Any, v: Any, lengths: Any, pages: Any, **how: Any) -> Any:
+        return cw.nn.attention(q, k, v, kv_length=lengths, pages=pages, **how)
+
 
 class SciPy(Library):
     """Sparse matrices, with NumPy's vectors."""

@@ -40,6 +40,8 @@ DOWN, KEYS = 4, 64
 """The sub-groups of a group, and the keys of a step."""
 DECODING_ACROSS = 8
 """The sub-groups of a group that has a single fragment of rows."""
+DECODING_ITEMS = 512
+"""The work-items of such groups for which a compute unit must have registers."""
 FEWEST_TALL_TILES = 2
 """For each compute unit. With fewer, a sub-group takes 16 rows instead of 32."""
 LONG_WALK = 8
@@ -62,7 +64,8 @@ def attention_in_fragments(
     pages = head.pages(head.first)
     if head.is_idle:
         return
-    lang.keep_resident(1)
+    is_light = sharing.down == 1 and tile.columns <= MOST_SUMS
+    lang.keep_resident(DECODING_ITEMS // lang.group_size() if is_light else 1)
     if sharing.down > 1:
         lang.start_late()
     memory = lang.shared(dtype, _shared_size(tile, width, sharing))
