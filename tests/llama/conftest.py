@@ -144,3 +144,25 @@ def command(capsys):
 def pair():
     """Two unlike devices."""
     return [*cw.devices(), cw.device("reference")][:2]
+
+
+@pytest.fixture(scope="session")
+def logits_of():
+    """Feeds one sequence to a new network in chunks, and gives the logits after each token."""
+    from crosswire_llama.batch import Batch, CacheSize, Chunk, pages_for
+    from crosswire_llama.network import Network
+
+    def logits_of(checkpoint, devices, tokens, cuts=(), dtype=cw.float32):
+        pages = range(pages_for(len(tokens)), 0, -1)
+        network = Network(checkpoint, devices, devices, CacheSize(len(pages) + 1, 2), dtype)
+        step = cw.jit(
+            lambda *arrays: network.logits(network.hidden(Batch(*arrays))[0]), static=True
+        )
+        parts = []
+        for start, stop in zip([0, *cuts], [*cuts, len(tokens)], strict=True):
+            chunk = Chunk(tokens[start:stop], start, pages, 1)
+            batch = Batch.of([chunk], network.device, (1, stop - start), len(pages))
+            parts.append(cw.to_numpy(step(*batch.arrays())))
+        return np.concatenate(parts)
+
+    return logits_of

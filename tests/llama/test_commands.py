@@ -10,7 +10,6 @@ import pytest
 import crosswire as cw
 from crosswire_llama import cli, shapes, sources
 from crosswire_llama.gguf_tokenizer import vocabulary_of
-from crosswire_llama.model import Llama
 
 BRIEF = ("--max-tokens", 12, "--dtype", "float32")
 
@@ -46,13 +45,12 @@ def test_an_answer_ends_where_the_context_does(command, folder):
     assert status == 0 and "the context of 5 tokens is full" in messages
 
 
-def test_perplexity_scores_the_second_half_of_each_window(command, folder, tmp_path):
+def test_perplexity_scores_the_second_half_of_each_window(command, folder, tmp_path, logits_of):
     (path := tmp_path / "text").write_text(text := "Scores of a few words, " * 6)
     checkpoint, vocabulary = sources.read(str(folder))
     losses = []
     for window in np.reshape(vocabulary.encode(text)[:128], (2, 64)):
-        model = Llama(checkpoint, [cw.device("reference")] * 3, 64, cw.float32)
-        logits = cw.to_numpy(next(model.logits(window)))
+        logits = logits_of(checkpoint, [cw.device("reference")] * 3, window)
         losses += [
             np.log(np.exp(logits[i]).sum()) - logits[i, window[i + 1]] for i in range(32, 63)
         ]
@@ -69,12 +67,16 @@ def test_random_weights_are_timed_at_each_depth(command, monkeypatch, width):
     assert [(row["test"], row["depth"]) for row in rows] == [
         (test, depth) for depth in (0, 8) for test in ("prompt", "generation")
     ]
+    rows = json.loads(command("bench", "tiny", *sizes[:4], "--parallel", 2, "--json")[1])
+    assert [(row["test"], row["parallel"]) for row in rows] == [
+        (test, 2) for test in ("prompt", "generation", "requests")
+    ]
 
 
 @pytest.fixture
 def refused(command, monkeypatch):
     """The one line with which ``run`` ends, before it has loaded a weight."""
-    monkeypatch.setattr(cli, "Llama", None)
+    monkeypatch.setattr(cli, "engine_for", None)
 
     def run(model, *words):
         status, out, messages = command("run", model, "--prompt", "x", *words)

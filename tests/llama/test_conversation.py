@@ -17,40 +17,23 @@ from crosswire_llama.conversation import Conversation
 SYSTEM = "<s>system:S</s>"
 
 
-class Parrot:
-    """A generator and its model, which say "a" until they are stopped, and note what they saw."""
-
-    def __init__(self, context):
-        self.model, self.context, self.cache, self.prompts = self, context, [], []
-
-    @property
-    def length(self):
-        return len(self.cache)
-
-    def rewind(self, length):
-        del self.cache[length:]
-
-    def generate(self, prompt, most, stops):
-        self.cache += prompt
-        assert self.length <= self.context
-        self.prompts.append(list(self.cache))
-        for _ in range(most):
-            yield 64
-            if self.length == self.context:
-                return
-            self.cache.append(64)
-
-
 @pytest.mark.parametrize("context", range(56, 90, 3))
 def test_the_oldest_turns_make_room_and_no_reply_is_cut_short(folder, context):
-    vocabulary, parrot = sources.read(str(folder))[1], Parrot(context)
-    conversation = Conversation(parrot, vocabulary, [{"role": "system", "content": "S"}])
+    vocabulary, prompts = sources.read(str(folder))[1], []
+
+    def parrot(prompt, most):
+        """Says "a" until it is stopped."""
+        assert len(prompt) <= context
+        prompts.append(prompt)
+        return [64] * min(most, context + 1 - len(prompt))
+
+    conversation = Conversation(parrot, context, vocabulary, [{"role": "system", "content": "S"}])
     dropped = 0
     for turn in range(6):
         assert "".join(conversation.answer(str(turn), 10)) == "a" * 10
         dropped += conversation.dropped
         kept = "".join(f"<s>user:{i}</s><s>assistant:{'a' * 10}</s>" for i in range(dropped, turn))
-        seen = vocabulary.tokenizer.decode(parrot.prompts[-1], skip_special_tokens=False)
+        seen = vocabulary.tokenizer.decode(prompts[-1], skip_special_tokens=False)
         assert seen.rstrip("a") == f"{SYSTEM}{kept}<s>user:{turn}</s><s>assistant:"
     assert dropped
 

@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 
 import crosswire as cw
-from crosswire_llama import sources
+from crosswire_llama import load, sources
 from crosswire_llama.gguf_tokenizer import vocabulary_of
-from crosswire_llama.model import Llama
-from crosswire_llama.placement import place
-from crosswire_llama.sampling import Generator, Sampler
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MESSAGES = [{"role": "user", "content": "Why is the sky blue?"}]
@@ -21,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("real model")
 
 @pytest.fixture(scope="module")
 def theirs():
-    """The prompt, its logits, and the greedy answer as tokens and as text."""
+    """The prompt, its logits, and the greedy answer."""
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
     model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
@@ -33,21 +30,18 @@ def theirs():
         answer = model.generate(torch.tensor([prompt]), max_new_tokens=LENGTH, do_sample=False)
     torch.set_num_threads(threads)
     answer = answer[0, len(prompt) :].tolist()
-    return prompt, logits, answer, tokenizer.decode(answer, skip_special_tokens=True)
+    return prompt, logits, tokenizer.decode(answer, skip_special_tokens=True)
 
 
 @pytest.mark.parametrize("devices", PLACEMENTS, ids=str)
-def test_logits_and_greedy_text_are_those_of_transformers(theirs, devices):
-    prompt, logits, answer, text = theirs
-    checkpoint, vocabulary = sources.read(NAME)
-    assert vocabulary.encode_chat(MESSAGES) == prompt
-    layers = place(checkpoint, 64, cw.float32, devices, split=[1] * len(devices))
-    model = Llama(checkpoint, layers, 64, cw.float32)
-    np.testing.assert_allclose(cw.to_numpy(next(model.logits(prompt))), logits, rtol=0, atol=1e-3)
-    model.rewind(len(prompt) - 1)
-    tokens = list(Generator(model, Sampler()).generate(prompt[-1:], LENGTH, vocabulary.stops))
-    assert tokens == answer
-    assert "".join(vocabulary.stream(tokens)) == text
+def test_logits_and_greedy_text_are_those_of_transformers(theirs, devices, logits_of):
+    prompt, logits, text = theirs
+    how = {"context": 64, "parallel": 1, "dtype": cw.float32, "split": [1] * len(devices)}
+    model = load(NAME, devices, **how)
+    assert model.vocabulary.encode_chat(MESSAGES) == prompt
+    ours = logits_of(sources.read(NAME)[0], model.placement.layers, prompt)
+    np.testing.assert_allclose(ours, logits, rtol=0, atol=1e-3)
+    assert model.chat(MESSAGES, max_tokens=LENGTH) == text
 
 
 @pytest.mark.usefixtures("theirs")

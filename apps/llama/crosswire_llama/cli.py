@@ -1,4 +1,4 @@
-"""``crosswire-llama``: run, chat with, time and score a Llama model."""
+"""``crosswire-llama``: run, chat with, serve, time and score a language model."""
 
 import argparse
 import io
@@ -7,21 +7,24 @@ import math
 import os
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 import crosswire as cw
-from crosswire_llama import bench, shapes
+from crosswire_llama import bench, shapes, sources
+from crosswire_llama.batch import PAGE, pages_for
 from crosswire_llama.checkpoint import Checkpoint, ModelError, read_text
 from crosswire_llama.conversation import Conversation
-from crosswire_llama.model import Llama
+from crosswire_llama.engine import Engine, TokenStream
+from crosswire_llama.engine.loop import require_fit
+from crosswire_llama.model import engine_for, network_for
 from crosswire_llama.perplexity import running_perplexity
-from crosswire_llama.placement import place
-from crosswire_llama.sampling import Generator, Sampler
+from crosswire_llama.placement import Placement, Wishes, place
+from crosswire_llama.requests import Sampling
 from crosswire_llama.text import Vocabulary
 
 CHAT_CONTEXT = 8192
@@ -29,30 +32,41 @@ CONTEXT_STEP = 1024
 """``run`` rounds its context up to a multiple of this, so that runs share compiled kernels."""
 
 
+class _Planned(Exception):
+    """Ends a command once ``--plan`` has been printed."""
+
+
 def _run(args: argparse.Namespace) -> None:
     if args.raw and args.system is not None:
         raise ModelError("--system needs the chat template, which --raw leaves out")
-    checkpoint, vocabulary = _read(args.model)
-    if args.raw:
+    if args.prompt is None and not args.plan:
+        raise ModelError("run needs --prompt TEXT")
+    checkpoint, vocabulary = sources.read(args.model, args.quantize)
+    if args.prompt is None:
+        prompt = [0]
+    elif args.raw:
         prompt = vocabulary.encode(args.prompt)
     else:
         question = {"role": "user", "content": args.prompt}
         prompt = vocabulary.encode_chat([*_opening(args, vocabulary), question])
     wanted = math.ceil((len(prompt) + args.max_tokens) / CONTEXT_STEP) * CONTEXT_STEP
     context = _context(args, checkpoint, wanted)
-    _require_fit(prompt, context, "the prompt")
-    model = _load(args, checkpoint, context)
-    tokens = _generator(args, model).generate(prompt, args.max_tokens, vocabulary.stops)
-    _show(vocabulary.stream(tokens, prompt) if args.raw else vocabulary.stream_reply(tokens), model)
+    require_fit(len(prompt), context, "the prompt")
+    engine = engine_for(checkpoint, _place(args, checkpoint, context))
+    tokens = _Replies(args, engine, vocabulary)
+    reply = tokens(prompt, args.max_tokens)
+    _show(vocabulary.stream(reply, prompt) if args.raw else vocabulary.stream_reply(reply))
+    tokens.note_if_full()
 
 
 def _chat(args: argparse.Namespace) -> None:
-    checkpoint, vocabulary = _read(args.model)
+    checkpoint, vocabulary = sources.read(args.model, args.quantize)
     opening, context = _opening(args, vocabulary), _context(args, checkpoint, CHAT_CONTEXT)
     shortest = vocabulary.encode_chat([*opening, {"role": "user", "content": "?"}])
-    _require_fit(shortest, context, "the shortest conversation")
-    model, refused = _load(args, checkpoint, context), 0
-    conversation = Conversation(_generator(args, model), vocabulary, opening)
+    require_fit(len(shortest), context, "the shortest conversation")
+    engine, refused = engine_for(checkpoint, _place(args, checkpoint, context)), 0
+    tokens = _Replies(args, engine, vocabulary)
+    conversation = Conversation(tokens, context, vocabulary, opening)
     for message in filter(str.strip, _messages()):
         try:
             reply = conversation.answer(message, args.max_tokens)
@@ -60,7 +74,8 @@ def _chat(args: argparse.Namespace) -> None:
             _note(error)
             refused += 1
             continue
-        _show(reply, model)
+        _show(reply)
+        tokens.note_if_full()
         if count := conversation.dropped:
             turns = "turn was" if count == 1 else f"{count} turns were"
             _note(f"the oldest {turns} dropped, to fit the context of {context} tokens")
@@ -69,32 +84,39 @@ def _chat(args: argparse.Namespace) -> None:
 
 
 def _bench(args: argparse.Namespace) -> None:
-    if not (args.prompt_tokens or args.generate):
+    prompt, count, parallel = args.prompt_tokens, args.generate, args.parallel
+    if not (prompt or count):
         raise ModelError("there is nothing to time: --prompt-tokens and --generate are both 0")
     if args.model in shapes.SHAPES:
-        checkpoint = shapes.random_checkpoint(args.model, args.format)
+        checkpoint = shapes.random_checkpoint(args.model, args.format or args.quantize)
     elif args.format:
         raise ModelError(
             f"--format is for random weights ({', '.join(shapes.SHAPES)}): {args.model} would run "
-            f"as it is stored. Name a GGUF file in {args.format}, and leave the option out"
+            f"as it is stored. Name a GGUF file in {args.format}, or use --quantize"
         )
     else:
-        checkpoint, _ = _read(args.model)
-    needed = max(args.depths) + max(args.prompt_tokens, args.generate, 1)
+        checkpoint, _ = sources.read(args.model, args.quantize)
+    whole = parallel > 1 and prompt and count
+    needed = max(args.depths) + (prompt + count if whole else max(prompt, count + 1))
     context = _context(args, checkpoint, needed)
-    _require_fit(range(needed), context, "the deepest test")
-    model, rows = _load(args, checkpoint, context), []
-    tests = {"prompt": (bench.prompt_rate, args.prompt_tokens)}
-    tests["generation"] = bench.generation_rate, args.generate
+    require_fit(needed, context, "the deepest test")
+    # With a spare page for each sequence, all of them are admitted at once.
+    held = max(context, parallel * (pages_for(needed) + 1) * PAGE)
+    engine, rows = engine_for(checkpoint, _place(args, checkpoint, context, parallel, held)), []
     for depth in sorted(args.depths):
-        if depth > model.length:
-            model.feed(bench.random_tokens(model, depth - model.length))
-        for test, (measure, count) in tests.items():
-            if count:
-                rate = measure(model, count, args.repeats)
-                rows.append({"test": test, "tokens": count, "depth": depth, "per_second": rate})
+        timer = bench.Timer(engine, parallel, depth, args.repeats)
+        for test, tokens, measure in (
+            ("prompt", prompt, timer.prompt_rate),
+            ("generation", count, timer.generation_rate),
+            ("requests", whole, partial(timer.request_rate, prompt)),
+        ):
+            if tokens:
+                rate = measure(tokens)
+                sizes = {"tokens": tokens, "depth": depth, "parallel": parallel}
+                rows.append({"test": test, **sizes, "per_second": rate})
                 if not args.json:
-                    label = f"{test:<10} {count:>5} tokens at depth {depth:<6}"
+                    each = f"{parallel} x " * (parallel > 1)
+                    label = f"{test:<10} {each}{tokens:>5} tokens at depth {depth:<6}"
                     print(f"{label} {rate:>10,.1f} a second", flush=True)
     if args.json:
         print(json.dumps(rows, indent=2))
@@ -102,7 +124,7 @@ def _bench(args: argparse.Namespace) -> None:
 
 def _perplexity(args: argparse.Namespace) -> None:
     text = read_text(args.file).removesuffix("\n")
-    checkpoint, vocabulary = _read(args.model)
+    checkpoint, vocabulary = sources.read(args.model, args.quantize)
     context, tokens = _context(args, checkpoint, 512), vocabulary.encode_document(text)
     windows = min(len(tokens) // context, args.windows or len(tokens))
     if not windows or context < 3:
@@ -110,8 +132,10 @@ def _perplexity(args: argparse.Namespace) -> None:
             f"perplexity needs a window of at least 3 tokens that the text fills, but --context is "
             f"{context} and {args.file} has {len(tokens)}"
         )
-    model = _load(args, checkpoint, context)
-    figures = running_perplexity(model, tokens[: windows * context], vocabulary.start)
+    if max(tokens) >= checkpoint.config.vocabulary:
+        raise ModelError(f"a token is not among the model's {checkpoint.config.vocabulary}")
+    network = network_for(checkpoint, _place(args, checkpoint, context))
+    figures = running_perplexity(network, tokens[: windows * context], context, vocabulary.start)
     *_, figure = tqdm(figures, "scoring", windows, leave=False, disable=None)
     if args.json:
         print(json.dumps({"perplexity": figure, "windows": windows, "context": context}))
@@ -119,37 +143,25 @@ def _perplexity(args: argparse.Namespace) -> None:
         print(f"perplexity {figure:.4f} over {windows} windows of {context} tokens")
 
 
-def _read(name: str) -> tuple[Checkpoint, Vocabulary]:
-    from crosswire_llama import sources  # Random weights need none of its libraries.
-
-    return sources.read(name)
-
-
 def _context(args: argparse.Namespace, checkpoint: Checkpoint, usual: int) -> int:
-    most = checkpoint.config.context
-    if args.context and args.context > most:
-        raise ModelError(f"--context {args.context} is beyond the model's context of {most} tokens")
-    return args.context or min(usual, most)
+    return args.context or min(usual, checkpoint.config.context)
 
 
-def _require_fit(tokens: Sequence[int], context: int, what: str) -> None:
-    if not tokens:
-        raise ModelError(f"{what} is empty")
-    if len(tokens) > context:
-        raise ModelError(f"{what} has {len(tokens)} tokens, beyond the context of {context}")
-
-
-def _load(args: argparse.Namespace, checkpoint: Checkpoint, context: int) -> Llama:
+def _place(
+    args: argparse.Namespace,
+    checkpoint: Checkpoint,
+    context: int | None,
+    parallel: int | None = 1,
+    cache_tokens: int | None = None,
+) -> Placement:
     dtype = args.dtype and getattr(cw, args.dtype)
-    devices = place(checkpoint, context, dtype, args.devices, args.split)
-    shares = ", ".join(f"{count} on {device}" for device, count in Counter(devices).items())
-    for note in (*checkpoint.caveats, shares.replace(" on ", " layers on ", 1)):
-        _note(note)
-    total = sum(tensor.nbytes for tensor in checkpoint.tensors.values())
-    with tqdm(
-        desc="loading", total=total, unit="B", unit_scale=True, leave=False, disable=None
-    ) as bar:
-        return Llama(checkpoint, devices, context, dtype, bar.update)
+    wishes = Wishes(args.devices, args.split, args.experts, context, parallel, cache_tokens, dtype)
+    placement = place(checkpoint, wishes)
+    if args.plan:
+        print(placement)
+        raise _Planned
+    _note(placement.summary())
+    return placement
 
 
 def _opening(args: argparse.Namespace, vocabulary: Vocabulary) -> list[dict[str, str]]:
@@ -160,10 +172,25 @@ def _opening(args: argparse.Namespace, vocabulary: Vocabulary) -> list[dict[str,
     return [{"role": "system", "content": args.system}]
 
 
-def _generator(args: argparse.Namespace, model: Llama) -> Generator:
-    if not args.temperature and (args.top_k or args.top_p < 1):
-        _note("--top-k and --top-p change nothing at --temperature 0, which takes the best token")
-    return Generator(model, Sampler(args.temperature, args.top_k, args.top_p), args.seed)
+class _Replies:
+    """Continues one prompt at a time, with the sampling that the command line asks for."""
+
+    def __init__(self, args: argparse.Namespace, engine: Engine, vocabulary: Vocabulary) -> None:
+        if not args.temperature and (args.top_k or args.top_p < 1):
+            _note(
+                "--top-k and --top-p change nothing at --temperature 0, which takes the best token"
+            )
+        self._engine, self._stops = engine, vocabulary.stops
+        self._settings = args.temperature, args.top_k, args.top_p, args.seed
+
+    def __call__(self, prompt: list[int], most: int) -> TokenStream:
+        sampling = Sampling(most, *self._settings)
+        self._latest = TokenStream(self._engine, prompt, sampling, self._stops)
+        return self._latest
+
+    def note_if_full(self) -> None:
+        if self._latest.length > self._engine.context:
+            _note(f"the context of {self._engine.context} tokens is full")
 
 
 def _messages() -> Iterator[str]:
@@ -176,14 +203,12 @@ def _messages() -> Iterator[str]:
     return terminal.messages()
 
 
-def _show(pieces: Iterable[str], model: Llama) -> str:
+def _show(pieces: Iterable[str]) -> str:
     text = ""
     for piece in pieces:
         print(piece, end="", flush=True)
         text += piece
     print(flush=True)
-    if model.length == model.context:
-        _note(f"the context of {model.context} tokens is full")
     return text
 
 
@@ -224,7 +249,10 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--dtype", choices=("float32", "float16", "bfloat16"), help="of the cache and plain weights"
     )
-    add("--context", type=positive, metavar="N", help="the tokens that the cache holds")
+    add("--experts", metavar="DEVICE", help="for all of a mixture's experts (default: by room)")
+    add("--quantize", type=str.upper, metavar="FORMAT", help="Q4_K or Q8_0, for weights in floats")
+    add("--context", type=positive, metavar="N", help="the most tokens of one sequence")
+    add("--plan", action="store_true", help="print which device would hold what, and load nothing")
     add = sampling.add_argument
     add("--system", metavar="TEXT", help="the system message")
     add("--max-tokens", type=count, default=512, metavar="N", help="of a reply (default 512)")
@@ -234,7 +262,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=count, help="default: another at each run")
     reporting.add_argument("--json", action="store_true", help="print JSON")
 
-    parser = argparse.ArgumentParser("crosswire-llama", description="Run a Llama on any devices.")
+    parser = argparse.ArgumentParser(
+        "crosswire-llama", description="Run a language model on any devices."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Callable[..., None], more: argparse.ArgumentParser, about: str) -> Any:
@@ -244,7 +274,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub.add_argument
 
     add = command(_run, sampling, "Print the answer to one prompt.")
-    add("--prompt", required=True, metavar="TEXT")
+    add("--prompt", metavar="TEXT")
     add("--raw", action="store_true", help="continue the text, without the chat template")
     command(_chat, sampling, "Hold a conversation. From a file or a pipe, each line is a message.")
     add = command(
@@ -254,6 +284,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--prompt-tokens", type=count, default=512, metavar="N", help="default 512; 0 skips it")
     add("--generate", type=count, default=128, metavar="N", help="default 128; 0 skips it")
     add("--depths", type=_several(count), default=[0], metavar="0,3072", help="tokens fed first")
+    add("--parallel", type=positive, default=1, metavar="N", help="sequences at once (default 1)")
     add("--repeats", type=positive, default=3, metavar="N", help="the median is shown (default 3)")
     add = command(_perplexity, reporting, "Score a text, in windows of --context tokens (512).")
     add("--file", type=Path, required=True, help="UTF-8 text")
@@ -270,6 +301,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _note(message)
             args.run(args)
+    except _Planned:
+        pass
     except BrokenPipeError:
         # The reader has gone. Python would flush standard output again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,9 +1,8 @@
 """A chat of several turns, which forgets its oldest ones when the context is full."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from crosswire_llama.checkpoint import ModelError
-from crosswire_llama.sampling import Generator
+from crosswire_llama.engine.loop import require_fit
 from crosswire_llama.template import Message
 from crosswire_llama.text import Vocabulary
 
@@ -13,16 +12,19 @@ just one more turn would make every turn slow."""
 
 
 class Conversation:
-    """``opening`` is the system message, if there is one. It is never dropped."""
+    """``continued(prompt, most)`` gives up to ``most`` tokens, until a stop or the context's end.
+    ``opening`` is the system message, if there is one. It is never dropped."""
 
     def __init__(
-        self, generator: Generator, vocabulary: Vocabulary, opening: Sequence[Message] = ()
+        self,
+        continued: Callable[[list[int], int], Iterable[int]],
+        context: int,
+        vocabulary: Vocabulary,
+        opening: Sequence[Message] = (),
     ) -> None:
-        self._generator, self._model, self._vocabulary = generator, generator.model, vocabulary
+        self._continued, self._context, self._vocabulary = continued, context, vocabulary
         self._opening = opening
         self._turns: list[tuple[Message, Message]] = []
-        self._held: list[int] = []
-        """The tokens that the cache holds, or was last asked to."""
         self.dropped = 0
         """The turns that were dropped for the latest reply."""
 
@@ -30,10 +32,7 @@ class Conversation:
         """A reply of at most ``most`` tokens, as it comes. A refused message changes nothing."""
         question = {"role": "user", "content": text}
         needed = len(self._vocabulary.encode_chat([*self._opening, question]))
-        if needed > self._model.context:
-            raise ModelError(
-                f"the message has {needed} tokens, beyond the context of {self._model.context}"
-            )
+        require_fit(needed, self._context, "the message")
         return self._pieces(question, most)
 
     def _pieces(self, question: Message, most: int) -> Iterator[str]:
@@ -45,7 +44,7 @@ class Conversation:
 
     def _tokens(self, question: Message, most: int) -> Iterator[int]:
         """A reply that fills the context goes on after older turns have made room."""
-        context, reply = self._model.context, list[int]()
+        context, reply = self._context, list[int]()
         while True:
             prompt = self._prompt(question) + reply
             if len(prompt) > context:
@@ -55,22 +54,13 @@ class Conversation:
                     prompt = self._prompt(question) + reply
                 if len(prompt) > context:
                     return
+            before = len(prompt) - len(reply)
             for token in self._continued(prompt, most - len(reply)):
                 reply.append(token)
                 yield token
-            if len(reply) == most or len(self._held) <= context:
+            if len(reply) == most or before + len(reply) <= context:
                 return
 
     def _prompt(self, question: Message) -> list[int]:
         earlier = [message for turn in self._turns for message in turn]
         return self._vocabulary.encode_chat([*self._opening, *earlier, question])
-
-    def _continued(self, prompt: list[int], most: int) -> Iterator[int]:
-        """Only what differs from the tokens in the cache is fed."""
-        same = [a == b for a, b in zip(self._held, prompt[:-1], strict=False)]
-        self._model.rewind([*same, False].index(False))
-        self._held = list(prompt)
-        new = prompt[self._model.length :]
-        for token in self._generator.generate(new, most, self._vocabulary.stops):
-            self._held.append(token)
-            yield token

@@ -1,110 +1,159 @@
-"""One sequence of tokens, fed to a network."""
+"""The Python API: a model on its devices, with its tokenizer."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, overload
 
-import numpy as np
+from tqdm import tqdm
 
 import crosswire as cw
-from crosswire_llama.batch import Batch, CacheSize, pages_for
+from crosswire_llama import sources
 from crosswire_llama.checkpoint import Checkpoint, ModelError
-from crosswire_llama.layers.attention import cache_arrays
+from crosswire_llama.decoding import until
+from crosswire_llama.engine import Engine, TokenStream
 from crosswire_llama.network import Network
+from crosswire_llama.placement import Placement, Wishes, place
+from crosswire_llama.requests import Sampling
+from crosswire_llama.template import Message
+from crosswire_llama.text import Vocabulary
 
-CHUNK = 512
-"""The most tokens in one pass."""
-PADDING = 64
-"""A longer chunk is padded to a multiple of this, and a shorter one to a power of two, so that a
-few traces serve every prompt."""
-
-
-def _size(context: int) -> CacheSize:
-    return CacheSize(pages_for(context + PADDING) + 1, 2)
+Stop = str | Sequence[str] | None
+SETTINGS = [field.name for field in fields(Sampling) if field.name != "logprobs"]
 
 
-def cache_for(config: Any, context: int, dtype: Any) -> tuple[tuple[int, ...], Any]:
-    """The shape and dtype of a layer's keys and values, with room for a chunk's padding."""
-    return cache_arrays(config.blocks[-1].mixer, _size(context), dtype)[0]
+def load(
+    name: str | os.PathLike[str],
+    devices: str | cw.Device | Sequence[str | cw.Device] | None = None,
+    quantize: str | None = None,
+    *,
+    context: int | None = None,
+    parallel: int | None = None,
+    cache_tokens: int | None = None,
+    dtype: Any = None,
+    split: Sequence[float] | None = None,
+    experts: str | cw.Device | None = None,
+) -> "Model":
+    """Load a GGUF file, a folder of safetensors, or either of those by its name on Hugging Face.
+
+    The model goes to ``devices``, by default all, fastest first. ``split`` gives each a share of
+    the layers instead, and ``experts`` names the device for all of a mixture's experts.
+    ``quantize`` is a format such as "Q4_K" for weights that are stored as floats, and ``dtype`` is
+    that of the cache and of weights that stay floats.
+
+    One sequence has at most ``context`` tokens, a batch at most ``parallel`` sequences, and the
+    cache ``cache_tokens`` tokens in all. By default they follow from the memory that is free.
+    """
+    if isinstance(devices, cw.Device):
+        devices = [devices]
+    elif isinstance(devices, str):
+        devices = [part.strip() for part in devices.split(",")]
+    wishes = Wishes(devices, split, experts, context, parallel, cache_tokens, dtype)
+    checkpoint, vocabulary = sources.read(os.fspath(name), quantize)
+    placement = place(checkpoint, wishes)
+    return Model(os.fspath(name), engine_for(checkpoint, placement), vocabulary, placement)
 
 
-class Llama:
-    """A model on its devices, and the one sequence of tokens that it has been fed.
+def network_for(checkpoint: Checkpoint, placement: Placement) -> Network:
+    """Load the weights, with a progress bar on a terminal."""
+    for caveat in checkpoint.caveats:
+        warnings.warn(caveat, stacklevel=4)
+    total = sum(tensor.nbytes for tensor in checkpoint.tensors.values())
+    with tqdm(None, "loading", total, False, unit="B", unit_scale=True, disable=None) as bar:
+        how = placement.layers, placement.experts, placement.size, placement.dtype
+        return Network(checkpoint, *how, bar.update, placement.context)
 
-    ``devices`` has one for each layer; the embeddings and the output stay on the first. ``dtype``
-    is that of the cache and of the weights that are floats: by default float16, and the file's.
+
+def engine_for(checkpoint: Checkpoint, placement: Placement) -> Engine:
+    network = network_for(checkpoint, placement)
+    return Engine(network, placement.size, placement.context, placement.on_gpus)
+
+
+class Model:
+    """What `load` gives. Several threads may use it at once, and their requests share batches.
+
+    Each method takes ``stop``, one or several strings before which the text ends, and the settings
+    ``max_tokens``, ``temperature``, ``top_k``, ``top_p``, ``seed``, ``presence_penalty``,
+    ``frequency_penalty`` and ``logit_bias``. By default it takes the likeliest token, 512 times at
+    most.
     """
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        devices: Sequence[cw.Device],
-        context: int,
-        dtype: Any = None,
-        progress: Callable[[int], object] = lambda nbytes: None,
+        self, name: str, engine: Engine, vocabulary: Vocabulary, placement: Placement
     ) -> None:
-        self.config, self.context, self.device = checkpoint.config, context, devices[0]
-        size = _size(context)
-        self.network = Network(checkpoint, devices, devices, size, dtype, progress, context)
-        self._pages = cw.arange(1, size.pages, dtype=cw.int32, device=self.device)[None]
-        self._one = cw.ones(1, dtype=cw.int32, device=self.device)
-        self.length = 0
-        """The tokens in the cache."""
-        self.position = cw.zeros(1, dtype=cw.int32, device=self.device)
-        """The same number, on the device."""
-        self._last = cw.jit(self._final, static=True)
-        self._all = cw.jit(self._logits, static=True)
+        self.name, self.engine, self.vocabulary = name, engine, vocabulary
+        self.placement = placement
+        """Which device holds what. Print it to see."""
 
-    def rewind(self, length: int = 0) -> None:
-        """Forget all but the first tokens."""
-        self.length = min(length, self.length)
-        self.position[...] = self.length
+    @overload
+    def generate(self, prompts: str, *, stop: Stop = None, **settings: Any) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(
+        self, prompts: Iterable[str], *, stop: Stop = None, **settings: Any
+    ) -> list[str]: ...
+    def generate(
+        self, prompts: str | Iterable[str], *, stop: Stop = None, **settings: Any
+    ) -> str | list[str]:
+        """The text that follows one prompt, or each of several, without the chat template."""
+        if isinstance(prompts, str):
+            return "".join(self.stream(prompts, stop=stop, **settings))
+        endings, sampling, vocabulary = _endings(stop), _sampling(settings), self.vocabulary
+        encoded = [vocabulary.encode(_text(prompt)) for prompt in prompts]
+        replies = [TokenStream(self.engine, p, sampling, vocabulary.stops) for p in encoded]
+        try:
+            TokenStream.start(*replies)
+            texts = (vocabulary.stream(reply, reply.request.prompt) for reply in replies)
+            return ["".join(until(pieces, endings)) for pieces in texts]
+        finally:
+            for reply in replies:
+                reply.cancel()
 
-    def reserve(self, count: int) -> None:
-        """Count tokens that are about to be fed by `step`."""
-        self._require_room(count)
-        self.length += count
+    def chat(self, messages: str | Sequence[Message], *, stop: Stop = None, **settings: Any) -> str:
+        """The reply to a conversation, or to a single message from the user."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        return "".join(self.stream(messages, stop=stop, **settings))
 
-    def step(self, token: cw.Array) -> cw.Array:
-        """Feed one token, and give the logits of the next. It is all device work, for `jit`."""
-        return self._output(self._hidden(token, self._one))[0]
+    def stream(
+        self, prompt: str | Sequence[Message], *, stop: Stop = None, **settings: Any
+    ) -> Iterator[str]:
+        """What `generate` gives for a text, or `chat` for messages, in pieces as they come.
 
-    def feed(self, tokens: Sequence[int]) -> cw.Array:
-        """Feed tokens, and give the logits of the next."""
-        return [self._last(*chunk) for chunk, _ in self._chunks(tokens)][-1]
+        Closing the iterator, or dropping it, cancels the request.
+        """
+        vocabulary, raw = self.vocabulary, isinstance(prompt, str)
+        if isinstance(prompt, str):
+            tokens = vocabulary.encode(prompt)
+        else:
+            tokens = vocabulary.encode_chat([*map(_message, prompt)])
+        reply = TokenStream(self.engine, tokens, _sampling(settings), vocabulary.stops)
+        pieces = vocabulary.stream(reply, tokens) if raw else vocabulary.stream_reply(reply)
+        return until(pieces, _endings(stop))
 
-    def logits(self, tokens: Sequence[int]) -> Iterator[cw.Array]:
-        """Feed tokens, and give the logits that follow each, a chunk at a time."""
-        return (self._all(*chunk)[:count] for chunk, count in self._chunks(tokens))
 
-    def _require_room(self, count: int) -> None:
-        if not 0 < count <= self.context - self.length:
-            raise ModelError(
-                f"cannot feed {count} tokens after {self.length}: the context is {self.context}"
-            )
+def _sampling(settings: Mapping[str, Any]) -> Sampling:
+    if unknown := settings.keys() - SETTINGS:
+        raise TypeError(f"{min(unknown)!r} is no setting: there are stop, {', '.join(SETTINGS)}")
+    return Sampling(**{name: value for name, value in settings.items() if value is not None})
 
-    def _chunks(self, tokens: Sequence[int]) -> Iterator[tuple[list[cw.Array], int]]:
-        self._require_room(len(tokens))
-        if not 0 <= min(tokens) <= max(tokens) < self.config.vocabulary:
-            raise ModelError(f"a token is not among the model's {self.config.vocabulary}")
-        for start in range(0, len(tokens), CHUNK):
-            chunk = tokens[start : start + CHUNK]
-            count = len(chunk)
-            padded = np.pad(chunk, (0, -count % min(PADDING, 1 << (count - 1).bit_length())))
-            self.reserve(count)
-            arrays = [cw.asarray(x, dtype=cw.int32, device=self.device) for x in (padded, [count])]
-            yield arrays, count
 
-    def _hidden(self, tokens: cw.Array, count: cw.Array) -> cw.Array:
-        """Padding only writes to places in the cache that real tokens will write again."""
-        x = self.network.hidden(Batch(tokens[None], self.position, count, self._one, self._pages))
-        self.position += count
-        return x[0]
+def _endings(stop: Stop) -> list[str]:
+    endings = [stop] if isinstance(stop, str) else list(stop or ())
+    if not all(isinstance(ending, str) and ending for ending in endings):
+        raise ModelError(f"stop must be one or several strings that are not empty: {stop!r:.60}")
+    return endings
 
-    def _output(self, x: cw.Array) -> cw.Array:
-        return self.network.logits(x)
 
-    def _final(self, tokens: cw.Array, count: cw.Array) -> cw.Array:
-        return self._output(self._hidden(tokens, count)[count - 1])[0]
+def _text(prompt: object) -> str:
+    if not isinstance(prompt, str):
+        raise ModelError(f"a prompt is a string, not {prompt!r:.60}. For messages, call chat")
+    return prompt
 
-    def _logits(self, tokens: cw.Array, count: cw.Array) -> cw.Array:
-        return self._output(self._hidden(tokens, count))
+
+def _message(message: Message) -> Message:
+    if not isinstance(message, Mapping) or not all(
+        isinstance(message.get(key), str) for key in ("role", "content")
+    ):
+        raise ModelError(f"a message has the strings 'role' and 'content', unlike {message!r:.60}")
+    return message

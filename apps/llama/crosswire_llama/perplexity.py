@@ -5,24 +5,37 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import crosswire as cw
+from crosswire_llama.batch import Batch, Chunk, pages_for
 from crosswire_llama.checkpoint import NotFiniteError
-from crosswire_llama.model import Llama
+from crosswire_llama.engine.passes import LONGEST_CHUNK, padded
+from crosswire_llama.network import Network
 
 
-def running_perplexity(model: Llama, tokens: Sequence[int], start: list[int]) -> Iterator[float]:
-    """The figure after each window of the model's context, of which the second half is scored.
+def running_perplexity(
+    network: Network, tokens: Sequence[int], size: int, start: list[int]
+) -> Iterator[float]:
+    """The figure after each window of ``size`` tokens, of which the second half is scored.
 
-    ``start`` takes the place of each window's first token, for a model that expects one.
+    ``start`` takes the place of each window's first token, for a model that expects one. The
+    network's cache is overwritten, so no engine may be using it.
     """
-    size, losses = model.context, []
+
+    def scores_of(targets: cw.Array, *arrays: cw.Array) -> cw.Array:
+        logits = network.logits(network.hidden(Batch(*arrays))[0])
+        return cw.take_along_axis(cw.nn.log_softmax(logits), targets.mT, axis=1)
+
+    scored, pages, losses = cw.jit(scores_of, static=True), range(1, pages_for(size) + 1), []
     for end in range(size, len(tokens) + 1, size):
-        window = [*start, *tokens[end - size + len(start) : end]]
-        model.rewind()
-        logits = model.logits(window[:-1])
-        targets, scores, done = cw.asarray(window[1:], device=model.device)[:, None], [], 0
-        for chunk in logits:
-            wanted, done = targets[done : done + chunk.shape[0]], done + chunk.shape[0]
-            scores.append(cw.take_along_axis(cw.nn.log_softmax(chunk), wanted, axis=1))
+        window, scores = [*start, *tokens[end - size + len(start) : end]], []
+        for done in range(0, size - 1, LONGEST_CHUNK):
+            part = window[done : done + LONGEST_CHUNK + 1]
+            batch, following = (
+                Batch.of(
+                    [Chunk(x, done, pages, 1)], network.device, (1, padded(len(x))), len(pages)
+                )
+                for x in (part[:-1], part[1:])
+            )
+            scores.append(scored(following.tokens, *batch.arrays())[: len(part) - 1])
         losses.append(-float(cw.mean(cw.concat(scores)[size // 2 :])))
         if not losses[-1] < math.log(sys.float_info.max):
             raise NotFiniteError

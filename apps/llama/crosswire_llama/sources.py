@@ -12,7 +12,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+(?<!\.gguf))(?:/(.+\.gguf))?")
 _SMALL_FILES = ("*.json", "*.jinja")
 
 
-def read(name: str) -> tuple[Checkpoint, Vocabulary]:
+def read(name: str, quantize: str | None = None) -> tuple[Checkpoint, Vocabulary]:
     """A GGUF file, a folder, ``owner/model`` or ``owner/model/file.gguf``."""
     path = Path(name).expanduser()
     if name and path.exists():
