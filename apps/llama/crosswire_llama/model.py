@@ -87,7 +87,7 @@ class Model:
         """Which device holds what. Print it to see."""
 
     @overload
-    def generate(self, prompts: str, *, stop: Stop = None, **settings: Any) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompts: str, *, stop: Stop = None, **settings: Any) -> str: ...
     @overload
     def generate(
         self, prompts: Iterable[str], *, stop: Stop = None, **settings: Any
