@@ -8,6 +8,7 @@ pytest.importorskip("crosswire_llama")
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
+from crosswire_llama.encoding import TooLongError
 from crosswire_llama.template import ChatTemplate
 from crosswire_llama.text import Vocabulary
 
@@ -127,6 +128,13 @@ def test_tools_and_variables_render_as_in_transformers():
     right = theirs().apply_chat_template(chat, tools, chat_template=template, enable_thinking=False)
     ours = vocabulary_with(template).encode_chat(chat, tools, {"enable_thinking": False})
     assert ours == right["input_ids"]
+
+
+def test_a_huge_prompt_is_refused_before_all_of_it_is_read_and_a_long_one_that_fits_is_not():
+    vocabulary = vocabulary_with(None)
+    with pytest.raises(TooLongError, match=r"over 65\d\d\d tokens"):
+        vocabulary.encode("a" * 10**6, most=100)
+    assert len(vocabulary.encode(("<|user|>" + " " * 992) * 70, most=70)) == 70
 
 
 def test_a_raw_prompt_has_control_tokens_and_a_document_has_none():

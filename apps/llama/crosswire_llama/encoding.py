@@ -16,7 +16,16 @@ from crosswire_llama.checkpoint import ModelError
 
 # Unicode sets these two noncharacters aside for a program's own use.
 _ESCAPED, _ALIAS = "\ufdd0", "\ufdd1"
+SUSPECT_CHARACTERS = 8
+"""A text with more characters than this for each token that it may have is counted in pieces first.
+Tokenising takes a hundred times a text's size in memory, which a huge one should not get."""
+PIECE_CHARACTERS, SEAM_TOKENS = 1 << 16, 64
+"""The size of such a piece, and a generous bound on the tokens that cutting it off can add."""
 _RESERVED = re.compile(f"[{_ESCAPED}{_ALIAS}]")
+
+
+class TooLongError(ModelError):
+    """A prompt has more tokens than the context."""
 
 
 def any_of(texts: Collection[str]) -> str:
@@ -77,9 +86,21 @@ class Encoder:
             if (merged := tokenizer.model.token_to_id(name)) is not None:
                 self._ids[merged] = [t.id for char in name for t in tokenizer.model.tokenize(char)]
         self._controls = controls
+        self._strips = any(token.lstrip or token.rstrip for token in added.values())
+        """Whether some token swallows the white space beside it, however long that is."""
 
-    def encode(self, text: str) -> list[int]:
-        """Without the token that a model may expect first."""
+    def encode(self, text: str, most: int | None = None) -> list[int]:
+        """Without the token that a model may expect first. A text that is far beyond ``most``
+        tokens raises `TooLongError` early."""
+        if most is not None and len(text) > max(SUSPECT_CHARACTERS * most, PIECE_CHARACTERS):
+            count = 0
+            for start in range(0, len(text), PIECE_CHARACTERS):
+                piece = text[start : start + PIECE_CHARACTERS]
+                count += len(self.encode(piece.strip() if self._strips else piece)) - SEAM_TOKENS
+                if count > most:
+                    raise TooLongError(
+                        f"the prompt has over {count} tokens, beyond the context of {most}"
+                    )
         try:
             text.encode()
         except UnicodeEncodeError as error:

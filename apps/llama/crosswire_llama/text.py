@@ -90,9 +90,12 @@ class Vocabulary:
             raise ModelError("this model has no chat template: use 'run --raw'")
         return self._template
 
-    def encode(self, text: str) -> list[int]:
-        """After `start`, a prompt as the model is to see it, control tokens included."""
-        return self.start + self._encoder.encode(Escaper(())(text))
+    def encode(self, text: str, most: int | None = None) -> list[int]:
+        """After `start`, a prompt as the model is to see it, control tokens included.
+
+        One that is far beyond ``most`` tokens raises `TooLongError` before all of it is read.
+        """
+        return self.start + self._encoder.encode(Escaper(())(text), most)
 
     def encode_document(self, text: str) -> list[int]:
         """After `start`, a text in which whatever looks like a special token is text too."""
@@ -103,14 +106,16 @@ class Vocabulary:
         messages: Sequence[Message],
         tools: Sequence[Tool] | None = None,
         variables: Mapping[str, Any] | None = None,
+        most: int | None = None,
     ) -> list[int]:
         """A conversation, up to where the next reply begins. Whatever is given stays text.
 
-        Messages and tools have the form that transformers gives to a template.
+        Messages and tools have the form that transformers gives to a template. ``most`` is as
+        for `encode`.
         """
         escaped = [self._escaped(message) for message in messages]
         text = self.template.render(escaped, True, self._escape(tools), self._escape(variables))
-        return self._encoder.encode(text)
+        return self._encoder.encode(text, most)
 
     def stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """The text of tokens as they come, in whole characters, where it follows ``after``."""

@@ -58,6 +58,7 @@ BAD_COMPLETIONS = [
     ({}, "prompt"),
     ({"prompt": ["a", ""]}, None),
     ({"prompt": [1, "a"]}, "prompt"),
+    ({"prompt": "a" * 200_000}, "prompt"),
     ({"prompt": [-1]}, "prompt"),
     ({"prompt": [2**70]}, "prompt"),
     ({"prompt": ["a"] * 600}, "n"),
@@ -152,7 +153,7 @@ def test_a_client_that_leaves_is_cancelled_without_waiting_for_a_token(
 def test_large_requests_that_are_slow_to_tokenise_do_not_stall_a_small_one(served, monkeypatch):
     begun, done = threading.Event(), threading.Event()
 
-    def encode(text):
+    def encode(text, most):
         begun.set()
         assert done.wait(20)
         return [1]

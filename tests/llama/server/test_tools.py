@@ -205,3 +205,6 @@ def test_a_strict_schema_that_a_format_cannot_enforce_is_refused(family):
     with pytest.raises(openai.BadRequestError, match="'pattern' cannot be enforced"):
         served.chat(tools=[tool("f", schema, strict=True)])
     assert calls_of(served.chat(tools=[tool("f", schema)], tool_choice="required").choices[0])
+    endless = {"properties": {"a": {"anyOf": [{"$ref": "#/properties/a"}] * 9}}}
+    with pytest.raises(openai.BadRequestError, match="contains itself"):
+        served.chat(tools=[tool("f", endless, strict=True)])

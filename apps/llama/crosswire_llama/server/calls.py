@@ -4,14 +4,13 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 from crosswire_llama.dialects import GEMMA_QUOTE, CallFormat
-from crosswire_llama.server.schemas import TYPES, Schema, alternatives
+from crosswire_llama.server.schemas import TYPES, Schema, Unions
 
-MOST_ALTERNATIVES = 4096
-"""Only so many alternatives of a schema are read, since references can multiply them."""
+MOST_STEPS = 20_000
+"""The work on a schema for one call, which takes about 10 ms of the event loop."""
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 """Some templates print these, so their models have learned them."""
 
@@ -60,20 +59,20 @@ def _xml(text: str, functions: Functions) -> Found:
     if not (match := re.fullmatch(r"(?s)<function=([^>]+)>(.*)</function>", text)):
         return
     *parameters, rest = match[2].split("</parameter>")
-    arguments, root = {}, functions[match[1]]
+    arguments, unions = {}, Unions(functions[match[1]], MOST_STEPS)
     for parameter in parameters:
         key, value = parameter.lstrip().removeprefix("<parameter=").split(">", 1)
-        schema = root.get("properties", {}).get(key, {})
-        arguments[key] = _typed(value.removeprefix("\n").removesuffix("\n"), schema, root)
+        schema = unions.root.get("properties", {}).get(key, {})
+        arguments[key] = _typed(value.removeprefix("\n").removesuffix("\n"), schema, unions)
     if not rest.strip():
         yield match[1], arguments
 
 
-def _typed(text: str, schema: Schema, root: Schema) -> Any:
+def _typed(text: str, schema: Schema, unions: Unions) -> Any:
     """Strings have no quotes in XML, so only the schema can tell the number 7 from the text."""
     kinds = set(TYPES.values())
     with suppress(ValueError):
-        kinds = {option["type"] for option in islice(alternatives(schema, root), MOST_ALTERNATIVES)}
+        kinds = {option["type"] for option in unions.alternatives(schema)}
     if "number" in kinds:
         kinds.add("integer")
     with suppress(ValueError):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from crosswire_llama.checkpoint import ModelError
+from crosswire_llama.encoding import TooLongError
 from crosswire_llama.reply import Reader
 from crosswire_llama.requests import Request, Sampling, Update
 from crosswire_llama.server.answers import Answer, ChatAnswer, CompletionAnswer
@@ -123,6 +124,9 @@ class Job:
             for plan in plans:
                 for number in range(body.n):
                     self._submit(plan, number)
+        except TooLongError as error:
+            param = "messages" if isinstance(body, Chat) else "prompt"
+            raise ApiError(str(error), param, code="context_length_exceeded") from error
         except ModelError as error:
             raise ApiError(str(error)) from error
 
@@ -171,7 +175,7 @@ class Job:
 
     def _chat_plan(self, chat: Chat, grammars: Grammars) -> Plan:
         vocabulary, dialect = self._vocabulary, self._vocabulary.dialect
-        prompt = self._fitting(chat_prompt(chat, vocabulary), "messages")
+        prompt = self._fitting(chat_prompt(chat, vocabulary, self._engine.context))
         functions = {function.name: function.parameters for function in chat.functions}
         stops = {*chat.stop, *(() if chat.ignore_eos else vocabulary.endings)}
 
@@ -187,21 +191,22 @@ class Job:
     def _completion_plan(self, given: str | list[int], echo: bool) -> Plan:
         vocabulary, stops = self._vocabulary, self._body.stop
         if isinstance(given, str):
-            prompt, text = self._fitting(vocabulary.encode(given), "prompt"), given if echo else ""
+            prompt = self._fitting(vocabulary.encode(given, self._engine.context))
+            text = given if echo else ""
         else:
-            prompt, size = self._fitting(given, "prompt"), vocabulary.tokenizer.get_vocab_size()
-            if unknown := [token for token in prompt if not 0 <= token < size]:
-                message = f"the token {unknown[0]} is not in the vocabulary, which has {size}"
-                raise ApiError(message, "prompt")
+            prompt = self._fitting(given)
+            # The engine checks them against its vocabulary, but these would overflow before that.
+            if unknown := [token for token in prompt if not 0 <= token < 2**31]:
+                raise ApiError(f"the token {unknown[0]} is not in the vocabulary", "prompt")
             text = "".join(vocabulary.stream(prompt)) if echo else ""
         return Plan(
             prompt, lambda i: Choice(i, Continuation(vocabulary.decoder, prompt), stops, text)
         )
 
-    def _fitting(self, prompt: list[int], param: str) -> list[int]:
+    def _fitting(self, prompt: list[int]) -> list[int]:
         if len(prompt) > (context := self._engine.context):
             message = f"the prompt has {len(prompt)} tokens, beyond the context of {context}"
-            raise ApiError(message, param, code="context_length_exceeded")
+            raise TooLongError(message)
         return prompt
 
     def _submit(self, plan: Plan, number: int) -> None:

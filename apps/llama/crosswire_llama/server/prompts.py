@@ -13,7 +13,7 @@ ID_LENGTH = 9
 _SET_BY_THE_SERVER = {"messages", "tools", "add_generation_prompt"}
 
 
-def chat_prompt(chat: Chat, vocabulary: Vocabulary) -> list[int]:
+def chat_prompt(chat: Chat, vocabulary: Vocabulary, context: int) -> list[int]:
     """Raises `ApiError` for anything that the model's template would leave out."""
     _require_template_support(chat, vocabulary)
     names: dict[str | None, str] = {}
@@ -39,7 +39,7 @@ def chat_prompt(chat: Chat, vocabulary: Vocabulary) -> list[int]:
         {"type": "function", "function": function.model_dump(exclude={"strict"})}
         for function in chat.functions
     ]
-    return vocabulary.encode_chat(messages, tools, _variables(chat, vocabulary))
+    return vocabulary.encode_chat(messages, tools, _variables(chat, vocabulary), context)
 
 
 def _require_template_support(chat: Chat, vocabulary: Vocabulary) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 
 from crosswire_llama.dialects import GEMMA_QUOTE, HARMONY, CallFormat, Dialect
 from crosswire_llama.server.bodies import Chat, Function
-from crosswire_llama.server.schemas import Schema, SchemaError, alternatives
+from crosswire_llama.server.schemas import Schema, SchemaError, Unions
 
-MOST_RULES = 20_000
+MOST_STEPS, MOST_CHARACTERS = 200_000, 8 << 20
+"""The work on a request's schemas, and the length of its grammar."""
 SPACE = r" |\n[ \t]{0,24}"
 """White space within JSON is bounded, or a small model could go on with it for ever."""
 _PRELUDE = r"""
@@ -78,15 +79,16 @@ class _Rules:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect, self._lines = dialect, list[str]()
         self._marks = {mark: f"<[{token}]>" for mark, token in dialect.tokens.items()}
-        self._values: dict[str, str] = {}
-        self._root: Schema = {}
+        self._unions, self._length = Unions({}, MOST_STEPS), 0
+        self._values: dict[int, str] = {}
         self._strict = True
 
     def grammar(self, start: str) -> str:
         return "\n".join([_PRELUDE, f"start: {start}", *self._lines])
 
     def rule(self, *options: str, name: str = "rule_{}") -> str:
-        if not options or len(self._lines) > MOST_RULES:
+        self._length += sum(map(len, options))
+        if not options or self._length > MOST_CHARACTERS:
             raise SchemaError("it is too large" if options else "no value can satisfy it")
         name = name.format(len(self._lines))
         self._lines.append(f"{name}: {' | '.join(options)}")
@@ -116,7 +118,11 @@ class _Rules:
     def calls(self, format: CallFormat, functions: Sequence[Function], several: bool) -> str:
         bodies = []
         for function in functions:
-            self._root, self._strict, self._values = _parameters(function), function.strict, {}
+            self._unions.root, self._strict, self._values = (
+                _parameters(function),
+                function.strict,
+                {},
+            )
             bodies.append(_BODIES[format.syntax](self, format, function.name))
         body, open = self.rule(*bodies), self._marks[format.open]
         if format is HARMONY:
@@ -133,20 +139,25 @@ class _Rules:
 
     def _json_call(self, format: CallFormat, name: str) -> str:
         # An id of its own makes the parameters the root of the references within them.
-        fields = {"name": {"const": name}, format.arguments_key: {**self._root, "$id": "urn:p"}}
+        fields = {
+            "name": {"const": name},
+            format.arguments_key: {**self._unions.root, "$id": "urn:p"},
+        }
         schema = {"type": "object", "properties": fields, "required": list(fields)}
         return self.json(schema | {"additionalProperties": False}, self._strict)
 
     def _named_call(self, format: CallFormat, name: str) -> str:
         marks = self._marks
         id = f"({marks['[CALL_ID]']} /[A-Za-z0-9]{{9}}/)?" if "[CALL_ID]" in marks else ""
-        return f"{_literal(name)} {id} {marks['[ARGS]']} {self.json(self._root, self._strict)}"
+        return (
+            f"{_literal(name)} {id} {marks['[ARGS]']} {self.json(self._unions.root, self._strict)}"
+        )
 
     def _harmony_call(self, format: CallFormat, name: str) -> str:
         to = f"' to=functions.{name}'"
         header = f"({to} {{channel}} 'commentary' | {{channel}} 'commentary' {to})"
         header = self.spell(header + " (' ' {constrain}? 'json')? {message}")
-        return f"{header} {self.json(self._root, self._strict)}"
+        return f"{header} {self.json(self._unions.root, self._strict)}"
 
     def _xml_call(self, format: CallFormat, name: str) -> str:
         def parameter(key: str, schema: Any) -> str:
@@ -162,15 +173,15 @@ class _Rules:
                 members.append(rf"(/<parameter=[^>\n]+>\n/ {self._xml_value(other)})*")
             return " ".join([_literal(f"<function={name}>\n"), *members, '"</function>"'])
 
-        return self.rule(*map(parameters, self._alternatives(self._root)))
+        return self.rule(*map(parameters, self._unions.alternatives(self._unions.root)))
 
     def _xml_value(self, schema: Any) -> str:
         """A value and the tag that closes it. Strings are written as they are, the rest as JSON."""
-        end, options = _literal("\n</parameter>\n"), self._alternatives(schema)
+        end, options = _literal("\n</parameter>\n"), self._unions.alternatives(schema)
         free = [o for o in options if o["type"] == "string" and "const" not in o]
         if free:
             # The lexer could not tell such text from JSON, so the text stands for both.
-            others = [o for o in options if o not in free and o["type"] != "null"]
+            others = [o for o in options if o["type"] not in ("string", "null")]
             if self._strict and any(o.keys() - _ANNOTATIONS - {"type"} for o in others):
                 raise SchemaError("in this model's format, a union with a string cannot be strict")
             text = " | ".join(self._string(option, "</parameter>") for option in free)
@@ -180,15 +191,15 @@ class _Rules:
         return f"{self.rule(*texts, *values)} {end}"
 
     def _gemma_call(self, format: CallFormat, name: str) -> str:
-        return f"{_literal(f'call:{name}')} {self._gemma_value(self._root)}"
+        return f"{_literal(f'call:{name}')} {self._gemma_value(self._unions.root)}"
 
     def _gemma_value(self, schema: Any) -> str:
-        key = json.dumps(schema)
+        key = id(schema)
         if key not in self._values:
             # The rule is named before it is written, as a schema may contain itself.
             place = len(self._lines)
             name = self._values[key] = self.rule("")
-            options = self.rule(*map(self._gemma_option, self._alternatives(schema)))
+            options = self.rule(*map(self._gemma_option, self._unions.alternatives(schema)))
             self._lines[place] = f"{name}: {options}"
         return self._values[key]
 
@@ -242,16 +253,10 @@ class _Rules:
             # To forbid the spelling that a model has learned could make it pick the opposite.
             values = [schema["const"]] if "const" in schema else words
             return self.rule(*(_literal(write(v)) for v in values for write in (json.dumps, str)))
-        definitions = {key: self._root[key] for key in _DEFINITIONS & self._root.keys()}
+        definitions = {
+            key: self._unions.root[key] for key in _DEFINITIONS & self._unions.root.keys()
+        }
         return self.json({**schema, **definitions}, self._strict, spaced)
-
-    def _alternatives(self, schema: Any) -> list[Schema]:
-        options = []
-        for option in alternatives(schema, self._root):
-            options.append(option)
-            if len(options) > MOST_RULES:
-                raise SchemaError("it is too large")
-        return options
 
     def _require_enforced(self, schema: Schema) -> None:
         others = schema.keys() - _ENFORCED[schema["type"]] - _ANNOTATIONS - _DEFINITIONS - {"type"}
