@@ -215,6 +215,17 @@ def test_a_long_order_has_each_position_once():
     assert np.sort(columns, axis=0).ravel().tolist() == [*range(2 * n)]
 
 
+def test_neighbours_in_a_long_order_are_unrelated_and_it_is_the_same_without_kernels():
+    n = 16_384
+    rng = np.random.default_rng(1)
+    orders = numpy.array([cw.to_numpy(rng.permutation(n)) for _ in range(20)])
+    for lag in 1, 256:
+        steps = numpy.bincount(((orders[:, lag:] - orders[:, :-lag]) % n).ravel())[1:]
+        assert stats.chisquare(steps).pvalue > UNLIKELY
+    ours, plain = (np.random.default_rng(1, device=d) for d in (cw.device(), "reference"))
+    assert ours.permutation(20_011).tolist() == plain.permutation(20_011).tolist()
+
+
 def test_a_shuffle_moves_whole_rows_of_arrays_and_items_of_lists():
     rng = np.random.default_rng(0)
     for x in np.arange(60).reshape(20, 3), numpy.arange(60).reshape(20, 3), [*range(20)]:

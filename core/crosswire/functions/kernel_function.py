@@ -32,7 +32,7 @@ from crosswire.runtime.signature import default_dtype, typed_call
 TRACES_KEPT = 256
 """Of one function: for different dtypes, numbers of axes, and values that are compiled in."""
 SIGNATURES_KEPT = 4096
-_CONSTANTS = frozenset([FunctionType, np.ufunc, str, type(None)])
+_CONSTANTS = frozenset([FunctionType, np.ufunc, str, type(None), *map(type, dtypes.ALL)])
 _is_too_long = functools.partial(is_beyond, dtypes.int64)
 
 
@@ -91,6 +91,19 @@ def _is_constant(argument: Any) -> bool:
     return kind in _CONSTANTS and (kind is not FunctionType or "<" not in argument.__qualname__)
 
 
+def _leaves(items: tuple[Any, ...], outline: list[Any]) -> tuple[Any, ...]:
+    """The items, with plain tuples taken apart. ``outline`` gets the place and length of each."""
+    found: tuple[Any, ...] = ()
+    for x in items:
+        if type(x) is tuple:
+            outline.append(f"{len(found)}:{len(x)}")
+            found += _leaves(x, outline) if tuple in map(type, x) else x
+            outline.append("end")
+        else:
+            found += (x,)
+    return found
+
+
 class KernelFunction:
     """A function that `kernel` has compiled. Call it as the function itself would be called."""
 
@@ -112,7 +125,10 @@ class KernelFunction:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        forms, given = [], (*args, *named.values()) if named else args
+        forms: list[Any] = []
+        given = (*args, *named.values()) if named else args
+        if tuple in map(type, given):
+            given = _leaves(given, forms)
         for x in given:
             forms.append(
                 getattr(x, "_spec", None)
@@ -179,8 +195,9 @@ class KernelFunction:
             raise tracing.located(
                 f"a kernel cannot call print on {device}: run it on reference:0", *op.body.prints
             )
-        chosen = [not _is_constant(x) for x in (*args, *named.values())]
-        passed = [*compress((*args, *named.values()), chosen)]
+        leaves = _leaves((*args, *named.values()), [])
+        chosen = [not _is_constant(x) for x in leaves]
+        passed = [*compress(leaves, chosen)]
         direct = count == len(passed) and all(map(is_, passed, operands))
         direct = direct and all(map(captures.is_argument, snapshot.origins[:count]))
         if key and direct and not snapshot.volatile and _device_of(passed):

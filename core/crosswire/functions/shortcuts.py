@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from crosswire.functions.creation import checked_spec
+from crosswire.functions.creation import arange, checked_spec
 from crosswire.plugin import Device, HostArray, Spec, dtypes
 from crosswire.plugin.numpy_backend import quiet
 from crosswire.plugin.spec import RECENT_SPECS, Form
-from crosswire.runtime import discovery
+from crosswire.runtime import discovery, selection
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER, active
 from crosswire.runtime.pending import OPEN, settle
@@ -59,6 +59,15 @@ def adopted(device: Device, results: Iterable[HostArray]) -> list[Array]:
         spec = checked_spec(host.shape, host.dtype, device, "")
         arrays.append(Array(spec, device.runtime.adopt(host, spec)))
     return arrays
+
+
+def counted(n: Any) -> Array:
+    """``arange(n)``, by NumPy if that is small and it may make it right now."""
+    if type(n) is int and 0 < n <= SMALL and active().is_immediate:
+        spec = checked_spec((n,), None, selection.device(), "i")
+        if spec.form.in_numpy:
+            return Array(spec, np.arange(n, dtype=spec.dtype))
+    return arange(n)
 
 
 def element(x: Array, key: int | tuple[int, ...]) -> Array | None:

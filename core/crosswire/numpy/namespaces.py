@@ -5,11 +5,15 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from crosswire.functions import shortcuts, views
+import numpy as np
+
+from crosswire.functions import shortcuts
 from crosswire.numpy.arguments import Function
 from crosswire.numpy.exposing import exposed
-from crosswire.numpy.routines import ROUTINES, files
+from crosswire.numpy.routines import ROUTINES, files, memory
+from crosswire.plugin import Shape, Spec
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import SIGNATURES_KEPT
 from crosswire.schedule.static.data import trust
 
 MAKE_ARRAYS = frozenset(
@@ -25,14 +29,12 @@ _NOT_PURE = frozenset(
     | {"isfortran", "polyfit"}
 )
 """They reach files or addresses, warn, or call a function, so `jit` never skips a call of one."""
-_VIEWS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(["ascontiguousarray", "require", "atleast_1d"], (1,)),
-    "atleast_2d": (2,),
-    "atleast_3d": (3,),
-    "flipud": (1, 0),
-    "fliplr": (2, 1),
-}
-"""They do no work, so choosing a device would be most of their time. See `_for_one_array`."""
+_VIEWS = frozenset(
+    {"atleast_1d", "atleast_2d", "atleast_3d", "flip", "flipud", "fliplr", "rot90", "diagonal"}
+    | {"transpose", "swapaxes", "moveaxis", "rollaxis", "squeeze", "expand_dims", "ravel"}
+)
+"""They mostly do no work, so finding the view would be all their time. See `_remembering`."""
+_NO_ARGUMENT: Any = object()
 
 
 def functions_of(module: str) -> dict[str, Function]:
@@ -43,7 +45,10 @@ def functions_of(module: str) -> dict[str, Function]:
     }
     if module == "numpy":
         functions["dot"] = _with_shortcut(functions["dot"])
-        functions |= {name: _for_one_array(functions[name], *how) for name, how in _VIEWS.items()}
+        functions |= {name: _remembering(functions[name]) for name in _VIEWS}
+        functions |= {n: _passing_dense(functions[n]) for n in ("ascontiguousarray", "require")}
+    if module == "numpy.lib.stride_tricks":
+        functions["as_strided"] = _without_a_device(functions["as_strided"], memory.as_strided)
     trust(function for name, function in functions.items() if name not in _NOT_PURE)
     return functions
 
@@ -61,16 +66,58 @@ def _with_shortcut(general: Function) -> Function:
     return dot
 
 
-def _for_one_array(general: Function, ndim: int, flipped: int | None = None) -> Function:
-    """For a dense array of ``ndim`` axes or more, the result is that array or a flipped view."""
+def _without_a_device(general: Function, ours: Function) -> Function:
+    """For an array and two tuples, it needs no device in use, and nothing falls back."""
 
     @wraps(general)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and type(x := args[0]) is Array:
-            spec = x._spec
-            if spec.contiguous and spec.ndim >= ndim:
-                return x if flipped is None else views.flip(x, axis=flipped)
-        return general(*args, **kwargs)
+        plain = len(args) == 3 and type(args[0]) is Array and type(args[1]) is tuple
+        return (ours if plain else general)(*args, **kwargs)
+
+    return function
+
+
+def _passing_dense(general: Function) -> Function:
+    """A row-major array that has axes is its own result."""
+
+    @wraps(general)
+    def function(x: Any = _NO_ARGUMENT, /, *args: Any, **kwargs: Any) -> Any:
+        if type(x) is Array and not (args or kwargs) and x._spec.contiguous and x._spec.shape:
+            return x
+        return general(**kwargs) if x is _NO_ARGUMENT else general(x, *args, **kwargs)
+
+    return function
+
+
+def _remembering(general: Function) -> Function:
+    """The view that an array and some integers give depends only on those and on its spec."""
+    known: dict[Any, tuple[Spec | None, int, Shape | None]] = {}
+
+    @wraps(general)
+    def function(x: Any = _NO_ARGUMENT, /, *args: Any, **kwargs: Any) -> Any:
+        if type(x) is not Array or kwargs:
+            return general(**kwargs) if x is _NO_ARGUMENT else general(x, *args, **kwargs)
+        for given in args:
+            if type(given) is not int:
+                return general(x, *args)
+        if found := known.get(key := (x._spec, args) if args else x._spec):
+            spec, skip, strides = found
+            if spec is None:
+                return x
+            root, offset = x if x._base is None else x._base, x._offset + skip
+            if strides:  # Half the time of the backend's `view`.
+                start = offset * spec.itemsize
+                handle = np.ndarray(spec.shape, spec.dtype, root._handle, start, strides)
+            else:
+                handle = spec.device.runtime.view(root._handle, spec, offset)
+            return Array(spec, handle, root, offset)
+        view = general(x, *args)
+        if type(view) is Array and view._root is x._root and x.ndim and view.ndim and view.size:
+            if len(known) >= SIGNATURES_KEPT:
+                known.clear()
+            strides = view._handle.strides if view._spec.form.in_numpy else None
+            known[key] = None if view is x else view._spec, view._offset - x._offset, strides
+        return view
 
     return function
 

@@ -10,7 +10,7 @@ import crosswire as cw
 from crosswire import random
 from crosswire.numpy.arguments import array, cast, chosen, computed, require, require_cast
 from crosswire.numpy.fusing import FUSED_FROM, formula
-from crosswire.numpy.random import rejection
+from crosswire.numpy.random import ciphers, rejection
 from crosswire.numpy.random.distributions import Distributions
 from crosswire.numpy.random.draws import ANY, COUNT, NOT_NEGATIVE, Domain, Draws, parameter
 from crosswire.ops import checks
@@ -19,10 +19,10 @@ from crosswire.runtime import selection
 from crosswire.runtime.array import Array
 from crosswire.runtime.selection import DeviceLike
 
-BY_REDRAWING_FROM = 16
-"""A sample of less than one in so many is drawn until enough differ, and not from a shuffle."""
+ENCIPHERED_FROM = 1 << 14
+"""Positions. An order of fewer comes from a sort, which makes all orders equally likely."""
 LONGEST_PACKED = 1 << 26
-"""Elements of a shuffle. Up to here, the high bits of at most one key in 4,096 are tied."""
+"""Elements of a sorted line. Up to here, the high bits of at most one key in 4,096 are tied."""
 
 
 @formula
@@ -108,21 +108,31 @@ class Generator(Distributions):
         packed = cw.sort(_packed(keys, places, scramble, low), axis=axis)
         return _unpacked(packed, scramble, low)
 
+    def _distinct(self, n: int, count: int, like: Any = 0) -> Array:
+        """The first ``count`` of ``n`` positions in a random order."""
+        if n < ENCIPHERED_FROM:
+            order = self._order(n, 0, like)
+            return order if count == n else order[:count].copy()
+        device = like.device if isinstance(like, Array) else self._device
+        keys = random.Generator.integers(self, 2**32, None, ciphers.KEYS, "u4", device=device)
+        return ciphers.first_of_order(count, n, keys)
+
     def permutation(self, x: Any, axis: int = 0) -> Array:
         if isinstance(x, int | np.integer):
-            return self._order(max(int(x), 0), 0)
+            return self._distinct(n := max(int(x), 0), n)
         x = array(parameter(x), selection.device(self._device) if self._device else None)
-        return cw.take(x, self._order(x.shape[checks.one_axis(axis, x.ndim)], 0, x), axis=axis)
+        n = x.shape[checks.one_axis(axis, x.ndim)]
+        return cw.take(x, self._distinct(n, n, x), axis=axis)
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         if isinstance(x, Array):
             x[...] = self.permutation(x, axis)
         elif isinstance(x, np.ndarray):
-            x[...] = x.take(cw.to_numpy(self._order(x.shape[axis], 0)), axis)
+            x[...] = x.take(cw.to_numpy(self.permutation(x.shape[axis])), axis)
         elif axis:
             raise NotImplementedError("only an array can be shuffled along another axis than 0")
         else:
-            x[:] = [x[i] for i in self._order(len(x), 0).tolist()]
+            x[:] = [x[i] for i in self.permutation(len(x)).tolist()]
 
     def permuted(self, x: Any, *, axis: Any = None, out: Any = None) -> Array:
         x = array(parameter(x), selection.device(self._device) if self._device else None)
@@ -164,15 +174,6 @@ class Generator(Distributions):
             if pool.ndim and pool.dtype not in dtypes.ALL:
                 return pool.take(cw.to_numpy(picks), axis)  # No device holds strings or objects.
             return computed(cw.take(array(a), picks, axis=axis) if pool.ndim else picks)
-
-    def _distinct(self, n: int, count: int) -> Array:
-        if count * BY_REDRAWING_FROM > n:
-            return self._order(n, 0)[:count].copy()
-        picks = cw.empty(0, dtype=dtypes.int64)
-        while len(picks) < count:
-            more = self.integers(n, size=count + count // 8)
-            picks = cw.unique_values(cw.concat([picks, more]))
-        return self.permutation(picks)[:count].copy()
 
     def _weighted(self, n: int, count: int, replace: bool, p: Any) -> Array:
         if p.shape != (n,):

@@ -73,7 +73,8 @@ def sliding_window_view(
 
 
 @lru_cache(maxsize=256)
-def _strided(x: Spec, shape: Shape | None, strides: Shape | None) -> Spec:
+def _strided(x: Spec, shape: Shape | None, strides: Shape | None) -> tuple[Spec, int, int]:
+    """The view's spec, with its extent."""
     lengths, steps = x.shape if shape is None else shape, None if x.contiguous else x.strides
     if strides is not None:
         if any(step % x.itemsize for step in strides):
@@ -81,7 +82,8 @@ def _strided(x: Spec, shape: Shape | None, strides: Shape | None) -> Spec:
         steps = tuple([step // x.itemsize for step in strides])
     if min(lengths, default=0) < 0 or (steps is not None and len(steps) != len(lengths)):
         raise ValueError(f"shape {lengths} and strides {strides} describe no array")
-    return Spec(x.device, x.dtype, lengths, steps)
+    spec = Spec(x.device, x.dtype, lengths, steps)
+    return spec, *spec.extent
 
 
 def as_strided(
@@ -90,9 +92,9 @@ def as_strided(
     """It raises `UnsupportedError`, which is no fallback: NumPy would read out of bounds."""
     if not (type(shape) is type(strides) is tuple and {*map(type, shape + strides)} == {int}):
         shape, strides = (None if v is None else checks.as_shape(v) for v in (shape, strides))
-    spec = _strided(x._spec, shape, strides)
-    low, high = x._offset + spec.extent[0], (x._offset + spec.extent[1] + 1) * spec.itemsize
-    if spec.size and (low < 0 or high > x._root.nbytes):
+    spec, low, high = _strided(x._spec, shape, strides)
+    low, high = x._offset + low, (x._offset + high + 1) * spec.itemsize
+    if spec.size and (low < 0 or high > x._root._spec.nbytes):
         raise UnsupportedError(
             f"shape {spec.shape} with strides {strides} leaves the array's memory"
         )

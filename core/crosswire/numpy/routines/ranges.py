@@ -3,12 +3,14 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
+from crosswire.functions import shortcuts
 from crosswire.functions.casting import floating
 from crosswire.numpy.arguments import (
     Lacking,
@@ -27,7 +29,7 @@ from crosswire.numpy.arguments import (
 )
 from crosswire.numpy.fusing import FUSED_FROM, formula, fused
 from crosswire.numpy.routines.arithmetic import i0
-from crosswire.plugin import DType, dtypes
+from crosswire.plugin import DType, Spec, dtypes
 from crosswire.runtime.array import Array
 from crosswire.schedule.static.data import trust
 
@@ -131,6 +133,12 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return cw.stack([cw.broadcast_to(line, shape) for line in lines])
 
 
+@lru_cache(maxsize=256)
+def _as_line(vector: Spec, axis: int, ndim: int) -> Spec:
+    shape = (1,) * axis + vector.shape + (1,) * (ndim - axis - 1)
+    return Spec(vector.device, vector.dtype, shape, vector.strides * ndim)
+
+
 def ix_(*args: Any, masks: bool = True) -> tuple[Array, ...]:
     lines = []
     for axis, given in enumerate(args):
@@ -141,7 +149,7 @@ def ix_(*args: Any, masks: bool = True) -> tuple[Array, ...]:
             line = cast(line, dtypes.int64)
         if masks and line.dtype == dtypes.bool_:
             (line,) = cw.nonzero(line)
-        lines.append(cw.reshape(line, (1,) * axis + line.shape + (1,) * (len(args) - axis - 1)))
+        lines.append(line._seen_as(_as_line(line._spec, axis, len(args))))
     return tuple(lines)
 
 
@@ -179,7 +187,7 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
 
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
-    return (cw.arange(n),) * ndim
+    return (shortcuts.counted(n),) * ndim
 
 
 def diag_indices_from(arr: Array) -> tuple[Array, ...]:

@@ -35,12 +35,12 @@ CHOSEN_BY_TESTS = 8
 
 
 @kernel
-def _unravel(places: Any, lengths: Any, out: Any) -> None:
-    for i in cw.parallel(len(out)):
-        rest = places[i]
+def _unravel(places: Any, lengths: Any, dtype: Any, out: Any) -> None:
+    for i in cw.parallel(len(places)):
+        rest = cw.astype(places[i], dtype)
         for axis in range(len(lengths) - 1, 0, -1):
-            rest, out[i, axis] = divmod(rest, lengths[axis])
-        out[i, 0] = rest
+            rest, out[axis, i] = divmod(rest, cw.astype(lengths[axis], dtype))
+        out[0, i] = rest
 
 
 def argwhere(a: Array) -> Array:
@@ -49,8 +49,9 @@ def argwhere(a: Array) -> Array:
     if a.size < FUSED_FROM or not has_kernels(a.device):
         return cw.stack(cw.nonzero(a), axis=1)
     (places,) = cw.nonzero(cw.reshape(a, -1))
-    _unravel(places, a.shape, out := cw.empty((len(places), a.ndim), dtype=cw.int64))
-    return out
+    out = cw.empty((a.ndim, len(places)), dtype=cw.int64)
+    _unravel(places, a.shape, cw.uint32 if a.size < 2**32 else cw.uint64, out)
+    return out.T
 
 
 def within(positions: Array, length: int, mode: Any) -> Array:

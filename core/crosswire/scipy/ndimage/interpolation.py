@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
-from crosswire.numpy.arguments import held, named, placed
+from crosswire.numpy.arguments import held, named
 from crosswire.ops import checks
 from crosswire.plugin import HostArray, dtypes
 from crosswire.runtime.array import Array
@@ -21,6 +21,9 @@ from crosswire.scipy.ndimage.arguments import (
     padding_of,
     per_axis,
 )
+
+Table = tuple[tuple[float, ...], ...]
+"""See `splines.affine`. A kernel gets these numbers with its launch, and need not load them."""
 
 
 def _order(order: int, least: int = 0) -> int:
@@ -53,7 +56,7 @@ def spline_filter(
 
 
 def _sampled(
-    x: Array, placing: Any, table: Array, shape: Sequence[int], dtype: Any, *how: Any
+    x: Array, placing: Any, table: Any, shape: Sequence[int], dtype: Any, *how: Any
 ) -> Array:
     """``x`` and ``shape`` have a first axis of arrays that are transformed alike."""
     order, mode, cval, prefilter = how
@@ -95,13 +98,13 @@ def _delivered(result: Array, output: Any) -> Array:
     return delivered(result, output) if isinstance(output, Array) else result
 
 
-def _table(matrix: HostArray, shift: Any = 0, before: Any = 0) -> Array:
+def _table(matrix: HostArray, shift: Any = 0, before: Any = 0) -> Table:
     table = np.zeros(np.add(matrix.shape, 1))
     table[:-1, :-1], table[:-1, -1], table[-1, :-1] = matrix, shift, before
-    return placed(table)
+    return tuple(map(tuple, table.tolist()))
 
 
-def _transformed(x: Array, table: Array, shape: Sequence[int], output: Any, *how: Any) -> Array:
+def _transformed(x: Array, table: Table, shape: Sequence[int], output: Any, *how: Any) -> Array:
     out = _sampled(x[None], splines.affine, table, (1, *shape), _dtype(x, output, shape), *how)
     return _delivered(out[0], output)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import crosswire as cw
 from crosswire.numpy.arguments import Function
-from crosswire.plugin import DType, HostArray
+from crosswire.plugin import DType, HostArray, dtypes
 from crosswire.runtime.array import Array
 from crosswire.scipy.ndimage.arguments import padded, padding_of, working_dtype
 from crosswire.scipy.ndimage.linear import along_axis
@@ -96,15 +96,17 @@ def _term(source: Any, firsts: Any, weights: Any, digits: tuple[Any, ...]) -> An
     return term
 
 
-def _sampled(source: Any, point: Any, order: Any, mode: str, cval: Any, border: Any) -> Any:
+def _sampled(
+    source: Any, point: Any, order: Any, mode: str, cval: Any, border: Any, index: Any
+) -> Any:
     """``source`` is padded by ``border``, which is twice the reach, or 0 for mirrored taps."""
     ndim, reach = source.ndim, _reach(order)
-    weights, firsts = cw.ones((ndim, order + 1), dtype=source.dtype), [0] * ndim
-    is_inside = True
+    weights = cw.ones((ndim, order + 1), dtype=source.dtype)
+    firsts, is_inside = cw.zeros(ndim, dtype=index), True
     for d, (given, length) in enumerate(zip(point, source.shape, strict=True)):
         c = _inside(given, length - 2 * border, mode, reach) + (0 if order % 2 else 0.5)
         is_inside = is_inside & (abs(c) < length + reach)
-        firsts[d] = int(cw.floor(c)) + (border - order // 2)
+        firsts[d] = cw.astype(cw.floor(c), index) + (border - order // 2)
         _raise_order(weights[d], cw.astype(c - cw.floor(c), source.dtype), order)
     # The taps of the last two axes are written out, so that their places are constants.
     total, written = source.dtype.type(0), (order + 1) ** min(ndim, 2)
@@ -122,16 +124,23 @@ def listed(place: Any, ndim: int, points: Any) -> Any:
 
 def affine(place: Any, ndim: int, table: Any) -> Any:
     """Another way: the last row is added to the place, and the rest are a matrix and a shift."""
-    terms = [[(i + table[-1, k]) * table[d, k] for k, i in enumerate(place)] for d in range(ndim)]
-    return tuple([sum(terms[d], table[d, -1]) for d in range(ndim)])
+    moved = tuple([i + table[-1][k] for k, i in enumerate(place)])
+    return tuple([_along(moved, table[d]) for d in range(ndim)])
+
+
+def _along(place: Any, row: Any) -> Any:
+    total = row[-1]
+    for term in tuple([c * row[k] for k, c in enumerate(place)]):
+        total += term
+    return total
 
 
 @cache
-def _kernel(placing: Function, mode: str, order: int, border: int) -> Function:
+def _kernel(placing: Function, mode: str, order: int, border: int, index: DType) -> Function:
     def resample(sources: Any, table: Any, margin: Any, cval: Any, out: Any) -> None:
         for place in cw.parallel(*out.shape):
             point = tuple([c + margin for c in placing(place[1:], sources.ndim - 1, table)])
-            value = _sampled(sources[place[0]], point, order, mode, cval, border)
+            value = _sampled(sources[place[0]], point, order, mode, cval, border, index)
             # An integer is rounded away from 0 at a half, and saturates.
             is_whole = out.dtype.kind in "iu"
             out[place] = value + math.copysign(0.5, value) if is_whole else value
@@ -142,7 +151,7 @@ def _kernel(placing: Function, mode: str, order: int, border: int) -> Function:
 def resampled(
     x: Array,
     placing: Function,
-    table: Array,
+    table: Any,
     out: Array,
     order: int,
     mode: str,
@@ -163,4 +172,5 @@ def resampled(
     )
     border *= outside != "mirror" or min(x.shape[1:]) <= border
     x = padded(x, [(0, 0), *[(border, border) for _ in axes]], outside, cval)
-    _kernel(placing, mode, order, border)(x, table, margin, float(cval), out)
+    index = dtypes.int32 if max(x.shape) < 2**30 else dtypes.int64
+    _kernel(placing, mode, order, border, index)(x, table, margin, float(cval), out)

@@ -48,7 +48,8 @@ def _add_to_columns(data: Any, indices: Any, indptr: Any, firsts: Any, totals: A
     for part in cw.parallel(len(totals)):
         own = totals[part]
         for entry in range(indptr[firsts[part]], indptr[firsts[part + 1]]):
-            own[indices[entry]] += 1 if data is None else data[entry]
+            # The clamp changes no column, and takes less time than a check.
+            own[min(max(indices[entry], 0), len(own) - 1)] += 1 if data is None else data[entry]
 
 
 def _threads(rows: Rows) -> int:
