@@ -168,7 +168,16 @@ def chain(a, b, rate):
     return steps[7] + steps[31] + a
 
 
-@pytest.mark.parametrize("program", [sweep, overlapping_stencil, substitution, chain])
+def whole_arrays(a, b, rate):
+    for turn in range(48):
+        a += b
+        b *= rate
+        if turn % 12 == 0:
+            b += b[::-1] / 8
+    return a - b
+
+
+@pytest.mark.parametrize("program", [sweep, overlapping_stencil, substitution, chain, whole_arrays])
 def test_a_long_function_of_launches_is_planned_by_statement(program, described_gpu, monkeypatch):
     for name in "running.steps.LONGEST_RECORDING", "running.memory.LONGEST_RECORDING":
         monkeypatch.setattr(f"crosswire.schedule.{name}", 4)

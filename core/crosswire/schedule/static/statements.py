@@ -1,8 +1,9 @@
 """The graph of a long trace, from one plan for each statement that its loops repeat.
 
 Planning takes about ten times as long as an eager op, so the passes cannot see a whole long trace.
-A *statement* is a run of its entries, of which only the last writes an array from outside. Each
-view from outside is an argument, so turns of a loop that differ in offsets are equal statements.
+A *statement* is a run of its entries, up to the first write into part of an array from outside.
+Each view from outside is an argument, so turns that differ in their offsets are equal statements.
+A statement ends sooner where an argument that it writes would overlap another.
 """
 
 from collections import Counter
@@ -22,8 +23,8 @@ from crosswire.schedule.recording.tracer import Trace
 
 FEWEST_TURNS = 32
 """A statement that comes up less often would not repay its plan, and keeps a kernel for each op."""
-LONGEST = 64
-"""Entries, for a loop that writes nothing in place."""
+LONG, LONGEST = 32, 256
+"""Entries. A long statement ends where its first op comes up again, so that the next is equal."""
 
 Argument = tuple[Code, Spec]
 
@@ -36,16 +37,17 @@ class _Form(NamedTuple):
     """The text of each constant, and the place on the tape of each other."""
     results: tuple[int, ...]
     """The values that are used later."""
-    source: str
+    sources: tuple[Any, ...]
 
 
 class _Statement:
     """One form, with its plan once that is needed."""
 
-    __slots__ = ("form", "numbers", "plan", "turns")
+    __slots__ = ("form", "numbers", "plan", "sources", "turns")
 
     def __init__(self, form: _Form, numbers: Sequence[Any]) -> None:
         self.form, self.numbers, self.turns = form, numbers, 0
+        self.sources = dict(enumerate(form.sources))
         self.plan: Graph | None = None
 
 
@@ -57,7 +59,7 @@ def planned(trace: Trace, graph: Graph, results: Sequence[int]) -> Graph:
     for statement, arguments, before in list(_statements(trace, results)):
         form, given = statement.form, [view(refs, *argument) for argument in arguments]
         if statement.turns < FEWEST_TURNS or len(form.entries) == 1:
-            made = nodes.add(form.entries, given, statement.numbers, {}, form.source)
+            made = nodes.add(form.entries, given, statement.numbers, statement.sources, "")
             made = [made[code] for code in form.results]
         else:
             plan = statement.plan = statement.plan or _plan(statement, given, graph, fusable)
@@ -71,7 +73,9 @@ def planned(trace: Trace, graph: Graph, results: Sequence[int]) -> Graph:
 def _plan(statement: _Statement, given: list[Ref], graph: Graph, fusable: Fusability) -> Graph:
     form, nodes = statement.form, Nodes(graph.tape)
     arguments = [Buffer(ref.spec, "argument") for ref in given]
-    refs = nodes.add(form.entries, [b.whole for b in arguments], statement.numbers, {}, form.source)
+    refs = nodes.add(
+        form.entries, [b.whole for b in arguments], statement.numbers, statement.sources, ""
+    )
     results = [refs[code] for code in form.results]
     graph = replace(graph, arguments=arguments, nodes=nodes.nodes, results=results)
     return lower(next(filter(has_kernels, ways(graph, (), fusable, once=True))), fusable)
@@ -105,11 +109,11 @@ def _statements(
     roles = {s: _role(s, count) for s, count in Counter([entry[0] for entry in entries]).items()}
     start = before = number = 0
     while start < len(entries):
-        own, arguments, made, taken = _run_from(entries, start, start + LONGEST, before, roles)
-        start += len(own)
+        own, arguments, made, taken = _run_from(trace, start, start + LONGEST, before, roles)
+        first, start = start, start + len(own)
         used = [code for code in range(1, made + 1) if last_use.get(before + code, 0) >= start]
         texts = numbers[number : number + taken]
-        form = (*own,), (*texts,), (*used,), trace.sources.get(start - 1, "")
+        form = (*own,), (*texts,), (*used,), (*map(trace.sources.get, range(first, start)),)
         if (statement := known.get(form)) is None:
             values = trace.numbers[number : number + taken]
             statement = known[form] = _Statement(_Form(*form), values)
@@ -152,29 +156,36 @@ def _role(signature: Signature, count: int) -> _Role:
 
 
 def _run_from(
-    entries: Sequence[Entry], start: int, stop: int, before: int, roles: dict[Signature, _Role]
+    trace: Trace, start: int, stop: int, before: int, roles: dict[Signature, _Role]
 ) -> tuple[list[Entry], list[Argument], int, int]:
     """A statement's entries and arguments, and how many values and numbers it has."""
     own: list[Entry] = []
     arguments: dict[Argument, int] = {}
+    entries, sources, written = trace.entries, trace.sources, set[int]()
     made = taken = 0
     for position in range(start, min(stop, len(entries))):
         entry = entries[position]
         specs, numbers, outputs, targets, ends = roles[entry[0]]
         if ends and own:
             break
+        if len(own) >= LONG and entry[0] is own[0][0] and sources[position] == sources[start]:
+            break
         local, at = [entry[0]], 0
         for spec in specs:
             is_whole = type(code := entry[at := at + 1]) is int
-            if (code if is_whole else code[0]) <= before:
-                local.append(arguments.setdefault((code, spec), ~len(arguments)))
+            if (root := code if is_whole else code[0]) > before:
+                local.append(code - before if is_whole else (root - before, code[1]))
+            elif root in written and (code, spec) not in arguments:
+                return _run_from(trace, start, position, before, roles)
             else:
-                local.append(code - before if is_whole else (code[0] - before, code[1]))
+                local.append(arguments.setdefault((code, spec), ~len(arguments)))
         for at in targets:
             if type(local[at]) is int and local[at] < 0:
-                if own and _meets_another((entry[at], specs[at - 1]), arguments):
-                    return _run_from(entries, start, position, before, roles)
-                ends = True
+                meets = _meets_another((entry[at], specs[at - 1]), arguments)
+                if meets and own:
+                    return _run_from(trace, start, position, before, roles)
+                ends = ends or meets or type(entry[at]) is not int
+                written.add(entry[at])
         own.append((*local,))
         made, taken = made + outputs, taken + numbers
         if ends:
