@@ -63,6 +63,8 @@ def getitem(x: Array, key: Any) -> Array:
             return found
         if key._spec.dtype is dtypes.int64:
             return apply(GATHER, x, key, axis=0)
+        if key._spec.dtype.kind in "iu" and key._spec.ndim:
+            return apply(GATHER, x, index_array(key, spec.shape[0], spec.device), axis=0)
         if key._spec.dtype is dtypes.bool_ and key._spec.shape == spec.shape and spec.contiguous:
             return apply(GATHER, x._view((spec.size,)), flatnonzero(key), axis=0)
     parts = key if type(key) is tuple else (key,)

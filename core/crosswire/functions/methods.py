@@ -205,7 +205,8 @@ def _item(self: Array, *position: Any) -> Any:
         self = (views.reshape(self, -1) if len(index) == 1 else self)[index]
     if self._spec.size != 1:
         raise ValueError(f"an array of shape {self.shape} is not one value: reduce it first")
-    if self._spec.form.in_numpy and active() is EAGER and not OPEN and type(self) is Array:
+    in_numpy = self._spec.form.in_numpy and type(self) is Array
+    if in_numpy and (active().reads_at_once() if OPEN else active() is EAGER):
         return self._handle.item()
     return host.to_numpy(self).item()
 

@@ -88,6 +88,10 @@ class Dispatcher:
             self.will_read(x)
         return transfer.download(x)
 
+    def reads_at_once(self) -> bool:
+        """While a jitted call is in progress, whether a read needs nothing of `to_host`."""
+        return False
+
     def will_read(self, x: Array) -> None:
         """Run any deferred work that an array's values depend on."""
         pending.settle(getattr(x, "parts", (x,)))

@@ -44,12 +44,17 @@ class Deferring(Recorder):
             record.movable.add(id(array))
         return array
 
-    def to_host(self, x: Array) -> HostArray:
+    def reads_at_once(self) -> bool:
         record = local.record
         if record.renewal and len(OPEN) == 1:  # A loop over single elements reads at each turn.
             record.credit = record.renewal
+            return True
+        return False
+
+    def to_host(self, x: Array) -> HostArray:
+        if self.reads_at_once():
             return transfer.download(x)
-        outer = getattr(record, "outer", EAGER)
+        outer = getattr(local.record, "outer", EAGER)
         self.will_read(x)
         return transfer.download(x) if outer is EAGER else outer.to_host(x)
 

@@ -3,7 +3,7 @@
 Nothing here affects a result beyond rounding, and the choices repeat from call to call.
 """
 
-from crosswire.schedule.deferring.pieces import SMALL, TINY, Pieces
+from crosswire.schedule.deferring.pieces import TINY, Pieces
 from crosswire.schedule.recording.record import Record
 from crosswire.schedule.recording.sources import user_frame
 
@@ -53,7 +53,7 @@ class PacedRecord(Record):
             self.credit = 0
         elif pieces.idle > 0:
             pieces.idle -= 1
-            self.credit, self.limit, self._site = LONG, SMALL, None
+            self.credit, self.limit, self._site = LONG, pieces.small, None
         else:
             slight = self._slight_cuts >= SLIGHT_CUTS
             self.credit = self.renewal = (self._longest + SPARE_OPS) * slight

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # Work is counted in bytes plus operations, and the cost of a plan in the ops of its record.
 TINY, SMALL = 64 << 10, 4 << 20
 """The work of an op that takes about as long as an eager call, and as planning it."""
+SMALL_LAUNCH = 1 << 30
+"""The same as ``SMALL`` for an op that is a launch, as a GPU is some hundred times as fast."""
 SLIGHT, SLIGHT_LAUNCHES = 24, 2
 """A record of up to this many tiny ops gains nothing from a plan: on the host, and where each is a
 launch. The solver of `crosswire bench recording` set them."""
@@ -49,6 +51,8 @@ class Pieces:
         """How many records have been given a plan."""
         self.idle = 0
         """How many of the next records need not be written, if their ops are small."""
+        self.small = SMALL
+        """The most work of such an op."""
         self.slight = 0
         """The most ops between two reads, if the last call had slight records alone."""
         self.watching = True
@@ -97,9 +101,11 @@ class Pieces:
 
     def _unworthy(self, record: LiveRecord, key: Hashable) -> int | None:
         """The work of a new record, if it is not worth a plan."""
-        works = [entry[0].work for entry in record.entries]
-        if self._budget > 0 or max(works) > SMALL:
+        if self._budget > 0 or _has_a_large_op(record.entries):
             return None
+        works = [entry[0].work for entry in record.entries]
+        on_the_host = any(not entry[0].launches and entry[0].work for entry in record.entries)
+        self.small = SMALL if on_the_host else SMALL_LAUNCH
         if len(self._sightings) >= MOST_SIGHTINGS:
             self._sightings.clear()
         mark = hash(key)
@@ -118,8 +124,7 @@ class Pieces:
             earlier = self._pieces.get(key)
             if earlier and (numbers := earlier.numbers(record)) is not None:
                 return earlier, numbers
-            is_large = any(entry[0].work > SMALL for entry in record.entries)
-            hasty = is_large and earlier is None and self._budget <= 0
+            hasty = earlier is None and self._budget <= 0 and _has_a_large_op(record.entries)
             piece = Piece(record, key[1], key[2], self.devices, record.movable, earlier, hasty)
             cost = piece.length + PLAN_COST
             self._pieces[key], self._last = piece, _NO_PIECE
@@ -135,6 +140,10 @@ class Pieces:
             if piece := self._pieces.pop(key, None):
                 self._kept -= piece.length + PLAN_COST
                 self._last = _NO_PIECE
+
+
+def _has_a_large_op(entries: Sequence[Entry]) -> bool:
+    return any(entry[0].work > (SMALL_LAUNCH if entry[0].launches else SMALL) for entry in entries)
 
 
 def is_slight(entries: Sequence[Entry]) -> bool:

@@ -101,7 +101,7 @@ def _delivered(result: Array, output: Any) -> Array:
 def _table(matrix: HostArray, shift: Any = 0, before: Any = 0) -> Table:
     table = np.zeros(np.add(matrix.shape, 1))
     table[:-1, :-1], table[:-1, -1], table[-1, :-1] = matrix, shift, before
-    return tuple(map(tuple, table.tolist()))
+    return tuple([(*row,) for row in table.tolist()])
 
 
 def _transformed(x: Array, table: Table, shape: Sequence[int], output: Any, *how: Any) -> Array:
