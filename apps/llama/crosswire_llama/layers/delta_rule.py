@@ -1,5 +1,7 @@
 """Linear attention by the gated delta rule, whose state has one size for any length of text."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,40 +22,47 @@ def state_arrays(form: DeltaRule, size: CacheSize) -> list[tuple[tuple[int, ...]
     return [(recent, cw.float32), (matrices, cw.float32)]
 
 
-@cw.kernel
-def _recur(
-    q: Any,
-    k: Any,
-    v: Any,
-    decay: Any,
-    rate: Any,
-    states: Any,
-    rows: Any,
-    starts: Any,
-    counts: Any,
-    out: Any,
-    run: int,
-) -> None:
-    """Each token fades its head's matrix, corrects what its key recalls, and reads by its query.
+@cache
+def _recurrence(width: int, run: int) -> Callable[..., None]:
+    """The kernel for keys of a width, where value head ``h`` has key head ``h // run``, in a cycle.
 
-    ``q``, ``k``, ``v`` and ``out`` are (sequences, length, heads, width). The columns of a matrix
-    do not depend on one another. Value head ``h`` has the key head ``h // run``, in a cycle.
+    Each token fades its head's matrix, corrects what its key recalls, and reads by its query. The
+    columns of a matrix do not depend on one another, so each stays in one thread's registers.
     """
-    for s, h, column in cw.parallel(v.shape[0], v.shape[2], v.shape[3]):
-        row, head = rows[s], h // run % k.shape[2]
-        for t in range(counts[s]):
-            kept = decay[s, t, h]
-            fresh = starts[s] + t == 0
-            recalled, read = np.float32(0), np.float32(0)
-            for i in range(k.shape[3]):
-                recalled += (0 if fresh else states[row, h, i, column]) * k[s, t, head, i]
-            change = (v[s, t, h, column] - kept * recalled) * rate[s, t, h]
-            for i in range(k.shape[3]):
-                old = 0 if fresh else states[row, h, i, column]
-                new = kept * old + change * k[s, t, head, i]
-                states[row, h, i, column] = new
-                read += new * q[s, t, head, i]
-            out[s, t, h, column] = read
+
+    @cw.kernel
+    def delta_rule(
+        qk: Any,
+        v: Any,
+        decays: Any,
+        rates: Any,
+        states: Any,
+        rows: Any,
+        starts: Any,
+        counts: Any,
+        out: Any,
+    ) -> None:
+        keys = qk.shape[2] // 2
+        for s, h, column in cw.parallel(v.shape[0], v.shape[2], v.shape[3]):
+            row, head = rows[s], h // run % keys
+            state = [
+                states[row, h, i, column] if starts[s] else np.float32(0) for i in range(width)
+            ]
+            for t in range(v.shape[1]):
+                read = np.float32(0)
+                if t < counts[s]:
+                    key, decay = qk[s, t, keys + head], decays[s, t, h]
+                    recalled = sum([state[i] * key[i] for i in range(width)])
+                    change = (v[s, t, h, column] - decay * recalled) * rates[s, t, h]
+                    for i in range(width):
+                        state[i] = decay * state[i] + change * key[i]
+                    read = sum([state[i] * qk[s, t, head, i] for i in range(width)])
+                out[s, t, h, column] = read
+            if counts[s]:
+                for i in range(width):
+                    states[row, h, i, column] = state[i]
+
+    return delta_rule
 
 
 class DeltaRuleLayer:
@@ -77,21 +86,9 @@ class DeltaRuleLayer:
         v = cw.reshape(mixed[..., 2 * keys * form.key_width :], (*lead, heads, -1))
         rate = cw.nn.sigmoid(y[..., -2 * heads : -heads])
         decay = cw.exp(self.log_decay * cw.logaddexp(y[..., -heads:] + self.step_bias, 0.0))
-        out, run = cw.zeros_like(v), 1 if form.tiled else heads // keys
-        q, k = unit[:, :, :keys], unit[:, :, keys:]
-        _recur(
-            q,
-            k,
-            v,
-            decay,
-            rate,
-            self.states,
-            batch.state_rows,
-            batch.starts,
-            batch.counts,
-            out,
-            run,
-        )
+        out = cw.empty(v.shape, dtype=cw.float32, device=x.device)
+        recur = _recurrence(form.key_width, 1 if form.tiled else heads // keys)
+        recur(unit, v, decay, rate, self.states, batch.state_rows, batch.starts, batch.counts, out)
         gates = cw.reshape(y[..., form.channels : -2 * heads], v.shape)
         gated = self.norm(out * form.key_width**-0.5) * cw.nn.silu(gates)
         return self.output(cw.reshape(gated, (x.shape[0], -1)))
