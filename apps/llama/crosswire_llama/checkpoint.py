@@ -60,6 +60,11 @@ class Tensor:
         span, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.format]]
         return math.prod(self.shape) // span * size
 
+    @property
+    def kind(self) -> tuple[str, ...]:
+        """Tensors of one kind can be `joined`."""
+        return (self.format,)
+
     def values(self) -> HostArray:
         """Its floats, or else the bytes of each row."""
         stored = np.ascontiguousarray(self.read()).reshape(-1)
@@ -72,7 +77,7 @@ class Tensor:
         return Tensor(self.format, tuple(shape), lambda: self.values()[..., picked, *after])
 
     def joined(self, others: Sequence["Tensor"]) -> "Tensor":
-        """Its rows, and then those of other tensors of its format."""
+        """Its rows, and then those of other tensors of its kind."""
         parts = self, *others
         shape = *self.shape[:-2], sum(part.shape[-2] for part in parts), self.shape[-1]
         return replace(

@@ -7,13 +7,23 @@ from pathlib import Path
 from crosswire_llama import folder, gguf_file
 from crosswire_llama.checkpoint import Checkpoint, HostArray, ModelError, Tensor
 from crosswire_llama.text import Vocabulary
+from crosswire_llama.weights.quantizing import format_named, quantized
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+(?<!\.gguf))(?:/(.+\.gguf))?")
 _SMALL_FILES = ("*.json", "*.jinja")
 
 
 def read(name: str, quantize: str | None = None) -> tuple[Checkpoint, Vocabulary]:
-    """A GGUF file, a folder, ``owner/model`` or ``owner/model/file.gguf``."""
+    """A GGUF file, a folder, ``owner/model`` or ``owner/model/file.gguf``.
+
+    ``quantize`` is a format that the matrices which are stored as floats take as they are loaded.
+    """
+    format = None if quantize is None else format_named(quantize)
+    checkpoint, vocabulary = _stored(name)
+    return quantized(checkpoint, format) if format else checkpoint, vocabulary
+
+
+def _stored(name: str) -> tuple[Checkpoint, Vocabulary]:
     path = Path(name).expanduser()
     if name and path.exists():
         return folder.read(path) if path.is_dir() else gguf_file.read(path)

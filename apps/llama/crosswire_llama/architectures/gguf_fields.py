@@ -70,7 +70,7 @@ Tensors = Mapping[str, Tensor]
 
 def config_of(metadata: Mapping[str, Any], tensors: Tensors) -> Config:
     """Some settings have no field, and show only in the tensors that a file has."""
-    architecture = metadata.get("general.architecture")
+    architecture = str(metadata.get("general.architecture"))
     if architecture not in _ARCHITECTURES:
         known = ", ".join(sorted(_ARCHITECTURES))
         raise ModelError(f"the architecture {architecture!r} is not supported, only {known}")
@@ -166,7 +166,7 @@ def _gpt_oss(s: Settings, tensors: Tensors) -> dict[str, Any]:
 
 
 _ARCHITECTURES: dict[
-    Any, tuple[Callable[[Settings], Config], Callable[[Settings, Tensors], dict[str, Any]]]
+    str, tuple[Callable[[Settings], Config], Callable[[Settings, Tensors], dict[str, Any]]]
 ] = {
     "llama": (families.mistral, _nothing),
     "mistral3": (families.mistral, _nothing),

@@ -49,7 +49,7 @@ def _recurrence(width: int, run: int) -> Callable[..., None]:
                 states[row, h, i, column] if starts[s] else np.float32(0) for i in range(width)
             ]
             for t in range(v.shape[1]):
-                read = np.float32(0)
+                read: Any = np.float32(0)
                 if t < counts[s]:
                     key, decay = qk[s, t, keys + head], decays[s, t, h]
                     recalled = sum([state[i] * key[i] for i in range(width)])

@@ -14,6 +14,16 @@ def gated(config: Config, gate: cw.Array, up: cw.Array) -> cw.Array:
     return (cw.nn.silu(gate) if config.activation == "silu" else cw.nn.gelu(gate, "tanh")) * up
 
 
+def _greatest(scores: cw.Array, k: int) -> tuple[cw.Array, cw.Array]:
+    """As `cw.top_k`, in fewer kernels: rows are so short that each score can count its betters."""
+    index = cw.arange(scores.shape[-1], dtype=cw.int32, device=scores.device)
+    own, other = scores[:, :, None], scores[:, None, :]
+    ahead = (other > own) | ((other == own) & (index < index[:, None]))
+    ranks = cw.sum(cw.astype(ahead, cw.int32), axis=-1, dtype=cw.int32)
+    taken = ranks[:, None, :] == index[:k, None]
+    return cw.sum(cw.where(taken, other, 0.0), axis=-1), cw.max(cw.where(taken, index, 0), axis=-1)
+
+
 class FeedForward:
     """One network, or all the experts of a layer. ``suffix`` ends the names of its tensors."""
 
@@ -51,12 +61,10 @@ class MixtureLayer:
 
     def _route(self, scores: cw.Array) -> tuple[cw.Array, cw.Array]:
         """The weights and the indices of each token's experts."""
-        if self.form.normalised:
-            best, chosen = cw.top_k(scores, self.form.chosen)
-            weights = cw.nn.softmax(best)
-        else:
-            weights, chosen = cw.top_k(cw.nn.softmax(scores), self.form.chosen)
-        return weights, cw.astype(chosen, cw.int32)
+        if not self.form.normalised:
+            return _greatest(cw.nn.softmax(scores), self.form.chosen)
+        best, chosen = _greatest(scores, self.form.chosen)
+        return cw.nn.softmax(best), chosen
 
     def _sent(self, x: cw.Array, weights: cw.Array, chosen: cw.Array) -> tuple[cw.Array, ...]:
         """The same on the experts' device, by one copy. A float32 holds an index exactly."""

@@ -81,7 +81,7 @@ class Loader:
     def linear(self, *names: str, exact: bool = False) -> Linear:
         """The outputs of these matrices in turn. If ``exact``, floats are held in float32."""
         parts = []
-        for _, run in groupby(map(self._tensor, names), lambda tensor: tensor.format):
+        for _, run in groupby(map(self._tensor, names), lambda tensor: tensor.kind):
             first, *others = run
             whole = first.joined(others) if others else first
             parts.append(whole.load(self.device, cw.float32 if exact else self.dtype))

@@ -22,7 +22,8 @@ LAYER_NAME = re.compile(r"blk\.(\d+)\.(.+)")
 
 def arranged(config: Config, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Tensors that fit no rule stay as they are, for `Checkpoint` to name what is wrong."""
-    wanted, tensors = dict(config.shapes()), {}
+    wanted = dict(config.shapes())
+    tensors: dict[str, Tensor] = {}
     for name, tensor in stored.items():
         if (match := LAYER_NAME.fullmatch(name)) and int(match[1]) < config.layers:
             prefix, mixer = f"blk.{match[1]}.", config.blocks[int(match[1])].mixer

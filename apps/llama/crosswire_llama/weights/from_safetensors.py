@@ -48,7 +48,7 @@ MXFP4_BYTES = 16
 def translated(stored: Mapping[str, Tensor], kind: ModelType) -> dict[str, Tensor]:
     """The language model's tensors. A name that is not known stays as it is."""
     used = {key: tensor for key, tensor in stored.items() if not _UNUSED.fullmatch(key)}
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for key, tensor in _stacked(dict(_packed(used))).items():
         name = _gguf_name(key, kind.gguf)
         if tensor.format not in (*FLOATS, "MXFP4"):
