@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from crosswire_llama.checkpoint import Checkpoint, ModelError, read_text
 from crosswire_llama.conversation import Conversation
 from crosswire_llama.engine import Engine, TokenStream
 from crosswire_llama.engine.loop import require_fit
-from crosswire_llama.model import engine_for, network_for
+from crosswire_llama.model import Model, engine_for, network_for
 from crosswire_llama.perplexity import running_perplexity
 from crosswire_llama.placement import Placement, Wishes, place
 from crosswire_llama.requests import Sampling
@@ -81,6 +82,19 @@ def _chat(args: argparse.Namespace) -> None:
             _note(f"the oldest {turns} dropped, to fit the context of {context} tokens")
     if refused and not sys.stdin.isatty():
         raise ModelError(f"{refused} of the messages got no answer")
+
+
+def _serve(args: argparse.Namespace) -> None:
+    from crosswire_llama import server  # It needs an extra.
+
+    given = {field.name: getattr(args, field.name) for field in fields(server.Options)}
+    options = server.Options(**{name: value for name, value in given.items() if value is not None})
+    if not args.plan:
+        options.listen().close()  # A port that is taken should fail before a long load.
+    checkpoint, vocabulary = sources.read(args.model, args.quantize)
+    placement = _place(args, checkpoint, args.context, args.parallel, args.cache_tokens)
+    engine = engine_for(checkpoint, placement)
+    server.serve(Model(args.model, engine, vocabulary, placement), options)
 
 
 def _bench(args: argparse.Namespace) -> None:
@@ -235,7 +249,9 @@ def _several(kind: Callable[[str], Any]) -> Any:
 
 def _parser() -> argparse.ArgumentParser:
     count, positive, amount = _number(int, 0), _number(int, 1), _number(float, 0)
-    loading, sampling, reporting = (argparse.ArgumentParser(add_help=False) for _ in range(3))
+    loading, sampling, serving, reporting = (
+        argparse.ArgumentParser(add_help=False) for _ in range(4)
+    )
     add = loading.add_argument
     add("model", help="a GGUF file, a folder of safetensors, or a name on Hugging Face")
     add(
@@ -260,6 +276,16 @@ def _parser() -> argparse.ArgumentParser:
     add("--top-k", type=count, default=0, metavar="K", help="draw among the K likeliest tokens")
     add("--top-p", type=_number(float, 0, 1), default=1.0, metavar="P", help="or those of mass P")
     add("--seed", type=count, help="default: another at each run")
+    add = serving.add_argument
+    add("--host", metavar="ADDRESS", help="default 127.0.0.1; any but loopback needs --api-key")
+    add("--port", type=count, metavar="N", help="default 8080")
+    add("--api-key", metavar="KEY", help="default: $CROSSWIRE_LLAMA_API_KEY")
+    add("--allow-origin", dest="origins", type=_several(str), metavar="A,B", help="of web pages")
+    add("--name", help="what clients call the model (default: as it is given here)")
+    add("--parallel", type=positive, metavar="N", help="the most sequences in a batch")
+    add("--cache-tokens", type=positive, metavar="N", help="in all (default: by the free memory)")
+    add("--max-requests", type=positive, metavar="N", help="running or waiting (default 512)")
+    add("--max-body-bytes", type=positive, metavar="N", help="of a request (default 8 MiB)")
     reporting.add_argument("--json", action="store_true", help="print JSON")
 
     parser = argparse.ArgumentParser(
@@ -277,6 +303,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--prompt", metavar="TEXT")
     add("--raw", action="store_true", help="continue the text, without the chat template")
     command(_chat, sampling, "Hold a conversation. From a file or a pipe, each line is a message.")
+    command(_serve, serving, "Answer OpenAI's HTTP interface. This needs the extra 'serve'.")
     add = command(
         _bench, reporting, f"Time a model, or random weights: {', '.join(shapes.SHAPES)}."
     )

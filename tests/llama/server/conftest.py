@@ -14,7 +14,7 @@ uvicorn = pytest.importorskip("uvicorn")
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers  # noqa: E402
 
 from crosswire_llama import server  # noqa: E402
-from crosswire_llama.checkpoint import ModelError  # noqa: E402
+from crosswire_llama.engine.loop import Statistics, require_fit  # noqa: E402
 from crosswire_llama.requests import Token, Update  # noqa: E402
 from crosswire_llama.text import Vocabulary  # noqa: E402
 
@@ -51,22 +51,21 @@ class ScriptedEngine:
         self.go, self.failure = threading.Event(), None
         self.go.set()
 
-    def submit(self, request):
-        if not request.prompt:
-            raise ModelError("the prompt is empty")
-        self.requests.append(request)
-        self.live.add(request)
-        request.reused = 2
-        threading.Thread(target=self._run, args=(request,), daemon=True).start()
+    def submit(self, *requests):
+        for request in requests:
+            require_fit(len(request.prompt), self.context, "the prompt")
+        self.requests += requests
+        self.live.update(requests)
+        for request in requests:
+            request.reused = 2
+            threading.Thread(target=self._run, args=(request,), daemon=True).start()
 
     def cancel(self, request):
         self.live.discard(request)
 
     def statistics(self):
-        idle = ["waiting", "pages_used", "pages_total", "reused_tokens", "generated_tokens"]
         prompts = sum(len(request.prompt) for request in self.requests)
-        figures = dict.fromkeys([*idle, "preemptions"], 0)
-        return SimpleNamespace(running=len(self.live), prompt_tokens=prompts, **figures)
+        return Statistics(len(self.live), 0, 0, 0, prompts, 0, 0, 0)
 
     def prompt(self):
         return self.vocabulary.tokenizer.decode(self.requests[-1].prompt, skip_special_tokens=False)

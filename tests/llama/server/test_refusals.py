@@ -104,7 +104,7 @@ def test_a_bad_request_gets_an_error_that_names_its_parameter(served, http):
     counted = figures(http, served)
     assert counted["responses_total 400"] == len(BAD_CHATS) + len(BAD_COMPLETIONS) + 6
     assert (counted["places_taken"], counted["first_token_seconds_count"]) == (0, 1)
-    assert counted["prompt_tokens_total"] == 21
+    assert counted["prompt_tokens_total"] == 20
 
 
 def test_what_a_template_would_leave_out_is_refused(start, vocabulary_of):

@@ -11,11 +11,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from crosswire_llama.model import Model
 from crosswire_llama.server.bodies import Chat, Completion
 from crosswire_llama.server.endpoint import Endpoint, Service
 from crosswire_llama.server.errors import ApiError
 from crosswire_llama.server.guard import Guard
-from crosswire_llama.server.jobs import Model
 from crosswire_llama.server.options import Options
 
 

@@ -14,12 +14,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from crosswire_llama.model import Model
 from crosswire_llama.server.answers import DONE, event
 from crosswire_llama.server.bodies import Generation
 from crosswire_llama.server.choice import Choice
 from crosswire_llama.server.errors import ApiError
 from crosswire_llama.server.grammar import Grammars
-from crosswire_llama.server.jobs import Job, Mailbox, Model
+from crosswire_llama.server.jobs import Job, Mailbox
 from crosswire_llama.server.metrics import Metrics
 from crosswire_llama.server.options import PATIENCE_SECONDS, Options
 

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from crosswire_llama.checkpoint import ModelError
 from crosswire_llama.encoding import TooLongError
+from crosswire_llama.model import Model
 from crosswire_llama.reply import Reader
 from crosswire_llama.requests import Request, Sampling, Update
 from crosswire_llama.server.answers import Answer, ChatAnswer, CompletionAnswer
@@ -18,37 +19,6 @@ from crosswire_llama.server.choice import Choice, Continuation
 from crosswire_llama.server.errors import ApiError
 from crosswire_llama.server.grammar import Grammars, Matcher
 from crosswire_llama.server.prompts import chat_prompt
-from crosswire_llama.text import Vocabulary
-
-
-class Engine(Protocol):
-    """What the server uses of an engine."""
-
-    @property
-    def context(self) -> int: ...
-
-    def submit(self, request: Request) -> object: ...
-
-    def cancel(self, request: Request) -> None: ...
-
-    def statistics(self) -> Any: ...
-
-    def warm_up(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class Model(Protocol):
-    """What the server uses of a model."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def engine(self) -> Engine: ...
-
-    @property
-    def vocabulary(self) -> Vocabulary: ...
 
 
 class Mailbox:
@@ -123,7 +93,8 @@ class Job:
                 plans = [self._completion_plan(prompt, body.echo) for prompt in body.prompt]
             for plan in plans:
                 for number in range(body.n):
-                    self._submit(plan, number)
+                    self._add(plan, number)
+            self._engine.submit(*self._requests)
         except TooLongError as error:
             param = "messages" if isinstance(body, Chat) else "prompt"
             raise ApiError(str(error), param, code="context_length_exceeded") from error
@@ -209,7 +180,7 @@ class Job:
             raise TooLongError(message)
         return prompt
 
-    def _submit(self, plan: Plan, number: int) -> None:
+    def _add(self, plan: Plan, number: int) -> None:
         """The replies to one prompt have consecutive seeds."""
         body, index = self._body, len(self.choices)
         seed = body.seed if body.seed is None or not number else (body.seed + number) % 2**64
@@ -222,7 +193,6 @@ class Job:
         )
         self.choices.append(plan.choice(index))
         self._requests.append(request)
-        self._engine.submit(request)
 
     def _receive(self, index: int, update: Update) -> None:
         self._updates.append((index, update))

@@ -8,6 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from crosswire_llama.engine.loop import Statistics
+
 PREFIX = "crosswire_llama"
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
 _GAUGES = {
@@ -27,7 +29,7 @@ _COUNTERS = {
 class Metrics(Collector):
     """The server's own figures, and those that ``statistics`` gives of the engine."""
 
-    def __init__(self, statistics: Callable[[], Any]) -> None:
+    def __init__(self, statistics: Callable[[], Statistics]) -> None:
         self._statistics, self.registry = statistics, CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)

@@ -8,8 +8,8 @@ from contextlib import closing
 
 import uvicorn
 
+from crosswire_llama.model import Model
 from crosswire_llama.server.app import application
-from crosswire_llama.server.jobs import Model
 from crosswire_llama.server.options import Options
 
 SWITCH_SECONDS = 0.0005
