@@ -11,6 +11,7 @@ import pytest
 openai = pytest.importorskip("openai")
 uvicorn = pytest.importorskip("uvicorn")
 
+from openai.lib.streaming.chat import ChatCompletionStreamState  # noqa: E402
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers  # noqa: E402
 
 from crosswire_llama import server  # noqa: E402
@@ -155,7 +156,7 @@ def start(http, monkeypatch):
             more = {"model": "tiny", "messages": [{"role": "user", "content": text}], **more}
             if not stream:
                 return client.chat.completions.create(**more)
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             usage = {"include_usage": True}
             for chunk in client.chat.completions.create(stream=True, stream_options=usage, **more):
                 state.handle_chunk(chunk)
