@@ -146,6 +146,18 @@ def test_the_client_parses_a_reply_into_its_own_type(served):
     assert "a" in json.loads(content)
 
 
+@pytest.mark.parametrize(
+    ("more", "kept"),
+    [({}, False), ({"additionalProperties": True}, True), ({"allOf": [{"required": ["b"]}]}, True)],
+)
+def test_properties_are_not_invented_unless_the_schema_asks_for_others(served, more, kept):
+    served.engine.script = '[{"a": 1, "b": 2}]'
+    schema = {"items": {"properties": {"a": {"type": "integer"}}, **more}, "maxItems": 1}
+    format = {"type": "json_schema", "json_schema": {"schema": schema}}
+    content = served.chat(response_format=format).choices[0].message.content
+    assert ("b" in json.loads(content)[0]) == kept
+
+
 def test_harmonys_final_channel_is_the_content(family, stream):
     served = family("gpt-oss")
     served.engine.script = script = f"{ANALYSIS}<|channel|>final<|message|>Yes<|return|>"

@@ -27,6 +27,7 @@ def serve(model: Model, options: Options) -> None:
     """
     with closing(model.engine):
         app = application(model, options)
+        print("crosswire-llama: compiling for each shape of batch", file=sys.stderr, flush=True)
         model.engine.warm_up()
         config = uvicorn.Config(
             app,

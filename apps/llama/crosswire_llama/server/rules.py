@@ -6,7 +6,7 @@ from typing import Any
 
 from crosswire_llama.dialects import GEMMA_QUOTE, HARMONY, CallFormat, Dialect
 from crosswire_llama.server.bodies import Chat, Function
-from crosswire_llama.server.schemas import Schema, SchemaError, Unions
+from crosswire_llama.server.schemas import Schema, SchemaError, Unions, closed
 
 MOST_STEPS, MOST_CHARACTERS = 200_000, 8 << 20
 """The work on a request's schemas, and the length of its grammar."""
@@ -42,7 +42,7 @@ def reply_grammar(chat: Chat, dialect: Dialect, last_mark: str | None) -> str:
     """``last_mark`` is the mark of reasoning with which the prompt ends, if there is one."""
     rules = _Rules(dialect)
     schema, format = chat.response_format.definition, dialect.calls
-    answer = "TEXT" if schema is None else f"GAP? {rules.json(schema)}"
+    answer = "TEXT" if schema is None else f"GAP? {rules.json(closed(schema))}"
     if format is HARMONY:
         header = rules.spell("{channel} 'final' (' ' {constrain} 'json')? {message}")
         answer = f"{header} {answer}"
@@ -64,11 +64,9 @@ def _literal(text: str) -> str:
 
 
 def _parameters(function: Function) -> dict[str, Any]:
-    """The arguments are an object. Where its schema lists properties, others are not invented."""
-    schema = {**function.parameters, "type": "object"}
-    listed = schema.get("properties")
-    combined = schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
-    if listed is not None and not combined and all(n in listed for n in schema.get("required", ())):
+    """The arguments are an object. A function that describes no parameters takes none."""
+    schema = closed({**function.parameters, "type": "object"})
+    if not any(value for key, value in schema.items() if key not in {"type", *_ANNOTATIONS}):
         schema.setdefault("additionalProperties", False)
     return schema
 

@@ -1,6 +1,7 @@
-"""Reads the JSON schema of a function's parameters, for formats whose arguments are not JSON."""
+"""Reads JSON schemas, where the grammar library cannot be given them as they are."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any, TypeAlias
 
 Schema: TypeAlias = Mapping[str, Any]
@@ -21,6 +22,40 @@ _IMPLIED_TYPES = {"properties": "object", "items": "array"}
 
 class SchemaError(ValueError):
     """A schema is malformed, or asks for what cannot be enforced."""
+
+
+def closed(schema: Schema) -> dict[str, Any]:
+    """A schema whose objects have only the properties that they list, unless they say otherwise.
+
+    JSON Schema allows any others by default, and a model then invents some. Whatever satisfies the
+    result satisfies the original. A schema that intersects objects is left as it is, since each
+    would forbid the properties of the others.
+    """
+    root = deepcopy(dict(schema))
+    parts = [(part, part.keys()) for part in _parts(root)]
+    for _, keys in parts:
+        if keys & {"allOf", "oneOf"} or len(keys & {"properties", "$ref", "anyOf"}) > 1:
+            return root
+        if keys & {"$ref", "anyOf"} and keys & {"required", "minProperties"}:
+            return root
+    for part, keys in parts:
+        listed, required = part.get("properties"), part.get("required", ())
+        open_ended = keys & {"patternProperties", "minProperties", "const", "enum"}
+        if listed and not open_ended and all(name in listed for name in required):
+            part.setdefault("additionalProperties", False)
+    return root
+
+
+def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+    """A schema, and those within it."""
+    if isinstance(schema, dict):
+        yield schema
+        inner = [schema.get("items"), schema.get("additionalProperties")]
+        inner += [*schema.get("anyOf", ()), *schema.get("prefixItems", ())]
+        for key in "properties", "$defs", "definitions":
+            inner += schema.get(key, {}).values()
+        for each in inner:
+            yield from _parts(each)
 
 
 class Unions:
