@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 from tokenizers import AddedToken, Tokenizer
 
@@ -52,10 +54,22 @@ class Description:
 
     def checkpoint(self, folder: Path) -> Checkpoint:
         """With the weights of a folder."""
-        tensors = arranged(self.config, translated(dict(_tensors(folder)), self.kind))
-        if not self.config.tied and "output" not in tensors:
-            raise ModelError(f"{folder} lacks the tensor lm_head, and its embeddings are not tied")
-        return Checkpoint(self.config, tensors)
+        config = self.config
+        stored = translated(dict(_tensors(folder)), self.kind, config.width)
+        if not (output := stored.get("output")):
+            if not config.tied:
+                raise ModelError(
+                    f"{folder} lacks the tensor lm_head, and its embeddings are not tied"
+                )
+        elif config.tied and _same(output, stored.setdefault("token_embd", output)):
+            del stored["output"]
+        else:  # As in the transformers library, an output of its own overrules the settings.
+            config = replace(config, tied=False)
+        return Checkpoint(config, arranged(config, stored))
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return np.array_equal(first.values().view(np.uint8), second.values().view(np.uint8))
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -88,6 +102,8 @@ def _vocabulary(folder: Path, settings: Mapping[str, Any]) -> Vocabulary:
     tokenizer.no_padding()
     options, jinja = _json(folder / "tokenizer_config.json"), folder / "chat_template.jinja"
     template = read_text(jinja) if jinja.exists() else options.get("chat_template")
+    # A model that sees may keep it with the settings for its images.
+    template = template or _json(folder / "chat_template.json").get("chat_template")
     if isinstance(template, list):
         template = {each["name"]: each["template"] for each in template}.get("default")
     marks = _marks(folder, options)

@@ -31,13 +31,14 @@ def vocabulary_of(metadata: Mapping[str, Any]) -> Vocabulary:
     """Raises `KeyError` for a field that is missing."""
     tokens, kind = metadata["tokenizer.ggml.tokens"], metadata["tokenizer.ggml.model"]
     if kind not in _KINDS:
-        raise ModelError(f"the tokenizer {kind!r} is not supported, only {' and '.join(_KINDS)}")
+        raise ModelError(f"the tokenizer {kind!r} is not supported, only {', '.join(_KINDS)}")
     tokenizer, starts = _KINDS[kind](metadata, {token: i for i, token in enumerate(tokens)})
     tokenizer.add_tokens(_added_tokens(metadata))
     usual = _SENTENCEPIECE_IDS if kind == "llama" else {}
     named = {n: metadata.get(f"tokenizer.ggml.{n}_token_id", usual.get(n)) for n in _MARKS}
     ids: dict[str, Any] = {name: i for name, i in named.items() if i in range(len(tokens))}
-    if metadata.get("tokenizer.ggml.add_bos_token", starts):
+    # Gemma 4 needs its start token, although some of its files say otherwise.
+    if metadata.get("tokenizer.ggml.add_bos_token", starts) or kind == "gemma4":
         if "bos" not in ids:
             raise KeyError("tokenizer.ggml.bos_token_id")
         tokenizer.post_processor = processors.TemplateProcessing(
@@ -81,11 +82,16 @@ def _pairs(ids: dict[str, int], merges: list[Any], **options: bool) -> models.BP
         raise ModelError(f"the file's tokenizer is damaged ({error})") from error
 
 
+def _merges(metadata: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    return [tuple(merge.split(" ", 1)) for merge in metadata["tokenizer.ggml.merges"]]
+
+
 def _over_bytes(metadata: Mapping[str, Any], ids: dict[str, int]) -> tuple[Tokenizer, bool]:
     """Byte pairs, as in Llama 3, and whether a text usually opens with the start token."""
     family = family_of(metadata.get("tokenizer.ggml.pre") or "default")
-    merges = [tuple(merge.split(" ", 1)) for merge in metadata["tokenizer.ggml.merges"]]
-    tokenizer = Tokenizer(_pairs(ids, merges, ignore_merges=family.whole_words))
+    tokenizer = Tokenizer(_pairs(ids, _merges(metadata), ignore_merges=family.whole_words))
+    if metadata.get("tokenizer.ggml.normalizer.nfc"):
+        tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = family.pre_tokenizer()
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer, family.starts
@@ -105,8 +111,18 @@ def _over_characters(metadata: Mapping[str, Any], ids: dict[str, int]) -> tuple[
         for cut in range(1, len(token))
         if token[:cut] in ids and token[cut:] in ids
     ]
+    return _with_marked_spaces(ids, merges, metadata.get("tokenizer.ggml.add_space_prefix", True))
+
+
+def _over_listed_pairs(metadata: Mapping[str, Any], ids: dict[str, int]) -> tuple[Tokenizer, bool]:
+    """As in Gemma 4, which has SentencePiece's tokens and a list of merges."""
+    return _with_marked_spaces(ids, _merges(metadata), prefixed=False)
+
+
+def _with_marked_spaces(
+    ids: dict[str, int], merges: list[Any], prefixed: bool
+) -> tuple[Tokenizer, bool]:
     tokenizer = Tokenizer(_pairs(ids, merges, byte_fallback=True))
-    prefixed = metadata.get("tokenizer.ggml.add_space_prefix", True)
     prefix = [normalizers.Prepend(_SPACE)] if prefixed else []
     tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", _SPACE)])
     steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
@@ -114,4 +130,4 @@ def _over_characters(metadata: Mapping[str, Any], ids: dict[str, int]) -> tuple[
     return tokenizer, True
 
 
-_KINDS = {"gpt2": _over_bytes, "llama": _over_characters}
+_KINDS = {"gpt2": _over_bytes, "llama": _over_characters, "gemma4": _over_listed_pairs}

@@ -51,8 +51,8 @@ _DEEPSEEK_3 = (
 )
 
 
-def _gpt_4(number: str, symbols: str = _SYMBOLS + r"[\r\n]*") -> str:
-    return "|".join([_CONTRACTION, _LEADER + r"\p{L}+", number, symbols, _SPACES])
+def _gpt_4(number: str, symbols: str = _SYMBOLS + r"[\r\n]*", word: str = r"\p{L}+") -> str:
+    return "|".join([_CONTRACTION, _LEADER + word, number, symbols, _SPACES])
 
 
 def _cased(number: str, suffix: str = "") -> str:
@@ -76,6 +76,7 @@ _NAMES = {
     ),
     "smaug-bpe dbrx chatglm-bpe": Family((_gpt_4(_UP_TO_3_DIGITS),)),
     "qwen2 deepseek-r1-qwen stablelm2 megrez kormo hunyuan solar-open": Family((_gpt_4(_DIGIT),)),
+    "qwen35": Family((_gpt_4(_DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*", r"[\p{L}\p{M}]+"),)),
     "seed-coder": Family((_gpt_4(_DIGIT, _SYMBOLS),)),
     "minicpm5": Family((_UP_TO_3_DIGITS, _gpt_4(_DIGITS)), whole_words=True),
     "tekken pixtral": Family((_cased(_DIGIT),), whole_words=True, starts=True),

@@ -1,7 +1,7 @@
 """The architectures by ``model_type``, and what transformers assumes where a file is silent."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from crosswire_llama.architectures import families
@@ -40,11 +40,11 @@ class ModelType:
 
 
 def _experts(count: int, chosen: int, hidden: int | None = None, shared: int = 0) -> dict[str, Any]:
-    sizes = {"moe_intermediate_size": hidden, "shared_expert_intermediate_size": shared}
-    return {"num_local_experts" if hidden is None else "num_experts": count} | {
-        "num_experts_per_tok": chosen,
-        **sizes,
-    }
+    """Qwen's settings, which give an expert's width, have another name for the count."""
+    if hidden is None:
+        return {"num_local_experts": count, "num_experts_per_tok": chosen}
+    widths = {"moe_intermediate_size": hidden, "shared_expert_intermediate_size": shared}
+    return {"num_experts": count, "num_experts_per_tok": chosen, **widths}
 
 
 def _yarn(factor: int, original: int, **others: Any) -> dict[str, Any]:
@@ -56,6 +56,7 @@ _LLAMA = 32_000, 4096, 11_008, 32, 32, None, None, 2048
 _MISTRAL = 32_000, 4096, 14_336, 32, 32, 8, None, 131_072
 _FINE_EPS = {"rms_norm_eps": 1e-5}
 _QWEN = {"sliding_window": 4096, "max_window_layers": 28}
+_QWEN_2_VL = {"rope_theta": 1e6} | _FINE_EPS | _QWEN
 _QWEN_3_5 = {
     "partial_rotary_factor": 0.25,
     "linear_conv_kernel_dim": 4,
@@ -145,12 +146,21 @@ MODEL_TYPES = {
         | _yarn(32, 4096, truncate=False),
     ),
 }
-_TEXT_TYPES = {
-    "mistral3": "mistral",
-    "gemma3": "gemma3_text",
-    "gemma4": "gemma4_text",
-    "qwen3_5": "qwen3_5_text",
-    "qwen3_5_moe": "qwen3_5_moe_text",
+MODEL_TYPES |= {
+    "qwen2_vl_text": replace(MODEL_TYPES["qwen2"], others=_QWEN_2_VL),
+    "qwen2_5_vl_text": replace(MODEL_TYPES["qwen2"], others=_QWEN_2_VL),
+    "qwen3_vl_text": replace(MODEL_TYPES["qwen3"], others={"rope_theta": 500_000}),
+    "qwen3_vl_moe_text": replace(
+        MODEL_TYPES["qwen3_moe"],
+        others={"rope_theta": 500_000, "norm_topk_prob": True} | _experts(60, 4, 1408),
+    ),
+    "gemma4_unified_text": replace(
+        MODEL_TYPES["gemma4_text"],
+        others=_GEMMA | {"sliding_window": 1024, "rope_parameters": _GEMMA_4_ROPE},
+    ),
+}
+_TEXT_TYPES = {"mistral3": "mistral"} | {
+    name.removesuffix("_text"): name for name in MODEL_TYPES if name.endswith("_text")
 }
 """Models that see or hear too, and the usual type of the language model within."""
 
@@ -161,11 +171,11 @@ def language_model(values: Mapping[str, Any]) -> tuple[ModelType, dict[str, Any]
     kind = whole.of_kind("model_type", str)
     if kind in _TEXT_TYPES:
         text |= {"model_type": _TEXT_TYPES[kind]} | whole.of_kind("text_config", dict)
-        # The output is part of the whole model, and so the whole's setting holds.
-        tied = values.get("tie_word_embeddings", kind == "mistral3" or None)
-        text |= {} if tied is None else {"tie_word_embeddings": tied}
+        # Either level may tie the output. A stored output that differs from the embeddings wins.
+        if values.get("tie_word_embeddings", kind == "mistral3") is True:
+            text["tie_word_embeddings"] = True
         kind = Settings(text).of_kind("model_type", str)
     if kind not in MODEL_TYPES:
-        known = ", ".join(sorted([*MODEL_TYPES, *_TEXT_TYPES]))
+        known = ", ".join(sorted(n for n in MODEL_TYPES | _TEXT_TYPES if not n.endswith("_text")))
         raise ModelError(f"the architecture {kind!r} is not supported, only {known}")
     return MODEL_TYPES[kind], text

@@ -40,9 +40,9 @@ def arranged(config: Config, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
             tensors |= {prefix + part: each for part, each in parts.items()}
         elif name == "per_layer_token_embd" and len(tensor.shape) == 2:
             tensors[name] = tensor.rows(slice(config.vocabulary))
-        elif name != "output" or not config.tied:
+        else:
             tensors[name] = tensor
-    return {name: _squeezed(tensor, wanted.get(name)) for name, tensor in tensors.items()}
+    return {name: _fitted(tensor, wanted.get(name)) for name, tensor in tensors.items()}
 
 
 def _apart(tensor: Tensor, sizes: Mapping[str, int]) -> dict[str, Tensor]:
@@ -65,7 +65,7 @@ def _of_attention(name: str, tensor: Tensor, form: Attention) -> dict[str, Tenso
     return {name: tensor}
 
 
-def _squeezed(tensor: Tensor, wanted: tuple[int, ...] | None) -> Tensor:
+def _fitted(tensor: Tensor, wanted: tuple[int, ...] | None) -> Tensor:
     """Files differ in the axes of length 1 that they keep."""
     if wanted is None or tensor.shape == wanted:
         return tensor

@@ -45,7 +45,7 @@ MXFP4_BYTES = 16
 """The bytes that hold the 32 codes of a block."""
 
 
-def translated(stored: Mapping[str, Tensor], kind: ModelType) -> dict[str, Tensor]:
+def translated(stored: Mapping[str, Tensor], kind: ModelType, width: int) -> dict[str, Tensor]:
     """The language model's tensors. A name that is not known stays as it is."""
     used = {key: tensor for key, tensor in stored.items() if not _UNUSED.fullmatch(key)}
     tensors: dict[str, Tensor] = {}
@@ -57,9 +57,11 @@ def translated(stored: Mapping[str, Tensor], kind: ModelType) -> dict[str, Tenso
             tensor = _computed(tensor, lambda weights: weights + 1)
         elif name.endswith(".ssm_a"):
             tensor = _computed(tensor, lambda logarithms: -np.exp(logarithms))
-        interleaved = kind.gguf == "gpt-oss" and "_exps" in name
-        tensors |= _of_gpt_oss(name, tensor) if interleaved else {name: tensor}
-    return tensors
+        tensors[name] = tensor
+    tensors = _with_outputs_first(tensors, width, always=kind.gguf == "gpt-oss")
+    if kind.gguf != "gpt-oss":
+        return tensors
+    return {n: t for pair in tensors.items() for n, t in _alternating_apart(*pair).items()}
 
 
 def _gguf_name(key: str, architecture: str) -> str:
@@ -132,15 +134,26 @@ def _mxfp4(codes: Tensor, scales: Tensor) -> HostArray:
     return blocks
 
 
-def _of_gpt_oss(name: str, tensor: Tensor) -> dict[str, Tensor]:
-    """Its experts alternate the outputs of gate and up, and those in floats are transposed."""
-    axis, stored = -1 if name.endswith(".bias") else -2, tensor
-    if stored.format in FLOATS and len(stored.shape) == 3:
-        experts, inputs, outputs = stored.shape
-        shape = experts, outputs, inputs
-        tensor = Tensor(stored.format, shape, lambda: stored.values().swapaxes(1, 2))
-    if "gate_up" not in name or len(tensor.shape) < 2:
+def _transposed(experts: Tensor) -> Tensor:
+    count, inputs, outputs = experts.shape
+    return Tensor(experts.format, (count, outputs, inputs), lambda: experts.values().swapaxes(1, 2))
+
+
+def _with_outputs_first(tensors: dict[str, Tensor], width: int, always: bool) -> dict[str, Tensor]:
+    """Some files have experts in floats as (inputs, outputs), which one of their shapes shows."""
+    floats = {n: t for n, t in tensors.items() if n.endswith("_exps") and t.format in FLOATS}
+    experts = {name: tensor for name, tensor in floats.items() if len(tensor.shape) == 3}
+    misfits = (t.shape[1 if "down" in name else 2] != width for name, t in experts.items())
+    if always or any(misfits):
+        return tensors | {name: _transposed(tensor) for name, tensor in experts.items()}
+    return tensors
+
+
+def _alternating_apart(name: str, tensor: Tensor) -> dict[str, Tensor]:
+    """The experts of gpt-oss alternate the outputs of gate and up."""
+    if "gate_up_exps" not in name or len(tensor.shape) < 2:
         return {name: tensor}
+    axis = -1 if name.endswith(".bias") else -2
     return {
         name.replace("gate_up", part): tensor.rows(slice(first, None, 2), axis)
         for first, part in enumerate(["gate", "up"])
