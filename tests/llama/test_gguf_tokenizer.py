@@ -18,6 +18,7 @@ CUTS = {
     "smaug-bpe": "WE|'LL| addTwo|(|123|45|)+=|x|.\n|/é東京|  \n",
     "falcon3": "WE|'LL| addTwo|(|123|45|)+=|x|.\n|/é東京|  \n",
     "qwen2": "WE|'LL| addTwo|(|1|2|3|4|5|)+=|x|.\n|/é東京|  \n",
+    "qwen35": "WE|'LL| addTwo|(|1|2|3|4|5|)+=|x|.\n|/e\u0301東京|  \n",
     "seed-coder": "WE|'LL| addTwo|(|1|2|3|4|5|)+=|x|.|\n|/é東京|  \n",
     "minicpm5": "WE|'LL| addTwo|(|123|45|)+=|x|.\n|/é東京|  \n",
     "tekken": "WE|'LL| add|Two|(|1|2|3|4|5|)+=|x|.\n/|é東京|  \n",
@@ -71,6 +72,16 @@ def test_sentencepiece_has_its_usual_marks_where_the_file_names_none():
     tokens, vocabulary = sentencepiece("▁", "a")
     assert [tokens[i] for i in vocabulary.encode("a")] == ["<s>", "▁", "a"]
     assert vocabulary.stops == {2}
+
+
+def test_gemma_4_merges_in_the_listed_order_and_always_has_its_start_token():
+    tokens = ["<eos>", "<bos>", "</s>", "<0x21>", "▁", "a", "b", "ab", "▁a"]
+    described = fields(model="gemma4", tokens=tokens, token_type=[3, 3, 4, 6] + [1] * 5)
+    described |= fields(merges=["▁ a", "a b"], bos_token_id=1, add_bos_token=False)
+    vocabulary = vocabulary_of(described)
+    ids = vocabulary.encode("ab ab!</s>")
+    assert [tokens[i] for i in ids] == ["<bos>", "ab", "▁a", "b", "<0x21>", "</s>"]
+    assert "".join(vocabulary.stream(ids)) == "ab ab!</s>" and vocabulary.stops == {0}
 
 
 def test_a_run_of_spaces_grows_from_the_left():

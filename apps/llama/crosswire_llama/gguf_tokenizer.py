@@ -66,6 +66,8 @@ def _added_tokens(metadata: Mapping[str, Any]) -> list[AddedToken]:
     phi_3 = re.search("phi-?3", metadata.get("general.name", "").lower()) is not None
     special_types, added = (TokenType.CONTROL, TokenType.UNKNOWN), []
     added_types, ends = {*special_types, TokenType.USER_DEFINED}, set(END_MARKS)
+    if metadata["tokenizer.ggml.model"] != "llama" or "<eos>" in metadata["tokenizer.ggml.tokens"]:
+        ends.remove("</s>")  # To Qwen and Gemma it is a tag of HTML.
     for i, token in enumerate(metadata["tokenizer.ggml.tokens"]):
         # Converters often give an end mark the type of an ordinary token.
         if token in ends or types.get(i) in added_types:

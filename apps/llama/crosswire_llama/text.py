@@ -66,6 +66,8 @@ class Vocabulary:
         self.dialect = dialect_of(template or "", ids)
 
         ends = {*END_MARKS, marks.get("eos_token")}
+        if "<eos>" in ids:
+            ends.remove("</s>")  # To Gemma it is a tag of HTML.
         self.endings = set[str]()
         """The plain texts that end a reply, in a template that has no token for that."""
         distinct = [name for name in ids if name in self._special or len(name) >= SHORTEST_ENDING]

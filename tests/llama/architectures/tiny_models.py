@@ -5,11 +5,13 @@ import json
 import numpy as np
 
 import crosswire as cw
+from crosswire_llama import sources
 from crosswire_llama.batch import Batch, CacheSize, Chunk
 from crosswire_llama.network import Network
 
 TOKENS = np.random.default_rng(0).integers(3, 256, 80).tolist()
 """More than a page, and than every window and original context below."""
+CACHE = CacheSize(pages=7, state_rows=4)
 SIZES = {
     "vocab_size": 259,
     "hidden_size": 64,
@@ -123,27 +125,30 @@ MODELS = {
         | {"rope_parameters": YARN | {"rope_theta": 100.0, "truncate": False}},
     ),
 }
-"""The ``model_type`` and the settings of each. Those with a window in their name have no GGUF."""
+"""The ``model_type`` and the settings of each. GGUF files record no window for Mistral or Qwen."""
 
 
 def random_model(name, **changes):
-    """Every weight matters: none is left at 0 or 1, and each product keeps the size of its input."""
-    import torch
     import transformers
 
     kind, settings = MODELS[name]
     settings = json.loads(json.dumps(SIZES | settings | changes))
     config = transformers.AutoConfig.for_model(kind, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(
-        config, attn_implementation="eager", experts_implementation="eager"
-    )
+    return randomised(transformers.AutoModelForCausalLM, config)
+
+
+def randomised(maker, config):
+    """Every weight matters: none is left at 0 or 1, and a product keeps the size of its input."""
+    import torch
+
+    model = maker.from_config(config, attn_implementation="eager", experts_implementation="eager")
     torch.manual_seed(0)
     for key, weight in model.state_dict().items():
         if weight.ndim == 1:
             weight.copy_(weight * (weight == 1) + 0.3 * torch.randn_like(weight))
         else:
             # Large enough for gpt-oss's experts to reach their limit.
-            gain = 4 if kind == "gpt_oss" and key.endswith("gate_up_proj") else 1
+            gain = 4 if config.model_type == "gpt_oss" and key.endswith("gate_up_proj") else 1
             weight.normal_(0, gain * weight.shape[-1] ** -0.5)
     return model.eval().requires_grad_(False)
 
@@ -154,10 +159,14 @@ def their_logits(model, tokens=TOKENS):
     return model(torch.tensor([tokens])).logits[0].numpy()
 
 
+def read(path, quantize=None):
+    return sources.read(str(path), quantize)[0]
+
+
 def network_of(checkpoint, device, dtype=cw.float32, experts=None, **options):
     layers = device if isinstance(device, list) else [device] * checkpoint.config.layers
     experts = [experts] * len(layers) if experts else layers
-    return Network(checkpoint, layers, experts, CacheSize(7, 4), dtype, **options)
+    return Network(checkpoint, layers, experts, CACHE, dtype, **options)
 
 
 def run(network, chunks, shape, wrap=lambda function: function):
