@@ -43,7 +43,7 @@ class Load:
     """Each client sends ``rounds`` requests."""
 
     port: int
-    prompt_words: int = 128
+    prompt_words: int = 1
     generate: int = 128
     rounds: int = 4
     temperature: float = 0.0
@@ -83,6 +83,12 @@ def ask(connection: http.client.HTTPConnection, load: Load) -> Timing:
     if usage.get("completion_tokens") != load.generate:
         raise RuntimeError(f"an answer is not whole: it ends with {chunk}")
     return Timing(sent, times[0], times[-1], usage["prompt_tokens"], usage["completion_tokens"])
+
+
+def words_for(port: int, tokens: int) -> int:
+    """The words that make a prompt of so many tokens, together with the chat template."""
+    (probe,) = run_clients(Load(port, generate=1, rounds=1), 1)
+    return max(tokens - probe.prompt_tokens + 1, 1)
 
 
 def run_clients(load: Load, count: int) -> list[Timing]:
@@ -171,7 +177,7 @@ def main() -> None:
     parser.add_argument("--quantize", metavar="FORMAT")
     parser.add_argument("--parallel", type=int, metavar="N", help="the most sequences in a batch")
     parser.add_argument("--clients", default="32", metavar="1,32")
-    parser.add_argument("--prompt-words", type=int, default=Load.prompt_words, metavar="N")
+    parser.add_argument("--prompt-tokens", type=int, default=128, metavar="N")
     parser.add_argument("--generate", type=int, default=Load.generate, metavar="N")
     parser.add_argument("--rounds", type=int, default=Load.rounds, metavar="N")
     parser.add_argument("--temperature", type=float, default=Load.temperature, metavar="T")
@@ -180,7 +186,8 @@ def main() -> None:
     if args.serve:
         return serve(args)
     with server(sys.argv[1:]) as port, client_processes() as processes:
-        load = Load(port, args.prompt_words, args.generate, args.rounds, args.temperature)
+        words = words_for(port, args.prompt_tokens)
+        load = Load(port, words, args.generate, args.rounds, args.temperature)
         print("| Clients | Tokens in; out | Generated a second | First token, median; worst, ms |")
         print("|---|---|---|---|")
         for clients in map(int, args.clients.split(",")):

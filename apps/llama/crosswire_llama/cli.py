@@ -286,6 +286,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--cache-tokens", type=positive, metavar="N", help="in all (default: by the free memory)")
     add("--max-requests", type=positive, metavar="N", help="running or waiting (default 512)")
     add("--max-body-bytes", type=positive, metavar="N", help="of a request (default 8 MiB)")
+    add("--no-warm-up", dest="warm_up", action="store_false", help="compile as requests need it")
     reporting.add_argument("--json", action="store_true", help="print JSON")
 
     parser = argparse.ArgumentParser(

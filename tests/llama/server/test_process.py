@@ -51,7 +51,7 @@ def test_the_command_refuses_another_address_before_it_reads_the_model(command, 
 
 
 def test_a_random_model_follows_a_schema_and_sigterm_lets_its_stream_end(folder, http):
-    with serving(folder, "--name", "tiny", "--devices", "cpu") as (process, port):
+    with serving(folder, "--name", "tiny", "--devices", "cpu", "--no-warm-up") as (process, port):
         url, messages = f"http://127.0.0.1:{port}/v1", [{"role": "user", "content": "Hi"}]
         client = openai.OpenAI(base_url=url, api_key="none", http_client=http, max_retries=0)
         create = client.chat.completions.create

@@ -30,6 +30,8 @@ class Options:
     max_requests: int = 512
     """The most replies that may be running or waiting."""
     max_body_bytes: int = 8 << 20
+    warm_up: bool = True
+    """Whether the usual shapes of batch are compiled first, or each when a request needs it."""
 
     def __post_init__(self) -> None:
         if self.api_key is None:

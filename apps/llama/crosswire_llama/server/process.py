@@ -27,8 +27,9 @@ def serve(model: Model, options: Options) -> None:
     """
     with closing(model.engine):
         app = application(model, options)
-        print("crosswire-llama: compiling for each shape of batch", file=sys.stderr, flush=True)
-        model.engine.warm_up()
+        if options.warm_up:
+            _note("compiling for each shape of batch (--no-warm-up leaves that to the requests)")
+            model.engine.warm_up()
         config = uvicorn.Config(
             app,
             ws="none",
@@ -47,6 +48,9 @@ def serve(model: Model, options: Options) -> None:
         with options.listen() as listener:
             host, port = listener.getsockname()[:2]
             url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
-            name = options.name or model.name
-            print(f"crosswire-llama: serving {name} at {url}", file=sys.stderr, flush=True)
+            _note(f"serving {options.name or model.name} at {url}")
             server.run([listener])
+
+
+def _note(message: str) -> None:
+    print(f"crosswire-llama: {message}", file=sys.stderr, flush=True)
