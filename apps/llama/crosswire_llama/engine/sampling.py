@@ -1,8 +1,9 @@
 """Picks a token for each row of a batch, on the device, with each row's own settings.
 
-A token is drawn by adding Gumbel noise to the logits and taking the largest. The noise is a hash of
-the request's seed, the position and the token, so it depends on nothing else in the batch. Logits
-that differ by rounding then seldom change the token, as they would with a cumulative distribution.
+A token is drawn as the largest of the logits plus Gumbel noise times the temperature.
+The noise is a hash of the request's seed, the position and the token, so it depends on nothing else
+in the batch. Logits that differ by rounding then seldom change the token, as they would with a
+cumulative distribution.
 """
 
 from collections.abc import Mapping, Sequence
@@ -74,7 +75,7 @@ class Sampler:
 
         arrays, each = {}, [d.sampling for d in draws]
         if self.draws:
-            warmth = [s.temperature and min(max(s.temperature, COLDEST), HOTTEST) for s in each]
+            warmth = [min(s.temperature, HOTTEST) for s in each]
             arrays["temperature"] = column(warmth, np.float32)
             arrays["key"] = np.array([(*d.key, d.position) for d in draws], np.uint32)
         if self.candidates:
@@ -105,29 +106,27 @@ class Sampler:
         if self.masks:
             words = cw.take(settings["allowed"], tokens >> 5, axis=1)
             logits = cw.where((words >> (tokens & 31)) & 1 == 1, logits, -cw.inf)
+        if self.candidates:
+            logits = cw.where(logits >= self._least_kept(logits, settings), logits, -cw.inf)
         if self.draws:
-            temperature = settings["temperature"]
-            top = cw.max(logits, axis=1, keepdims=True)
-            logits = (logits - top) / cw.maximum(temperature, COLDEST)
-            if self.candidates:
-                least = self._least_kept(logits, settings["top_k"], settings["top_p"])
-                logits = cw.where(logits >= least, logits, -cw.inf)
-            noise = _gumbel(settings["key"], step, tokens)
-            logits = cw.where(temperature > 0, logits + noise, logits)
+            logits = logits + settings["temperature"] * _gumbel(settings["key"], step, tokens)
         return cw.where(finite, cw.astype(cw.argmax(logits, axis=1), cw.int32), NO_TOKEN)
 
-    def _least_kept(self, logits: cw.Array, top_k: cw.Array, top_p: cw.Array) -> cw.Array:
-        """The least logit of each row that top-k and then top-p leave. The largest is 0."""
+    def _least_kept(self, logits: cw.Array, settings: Mapping[str, cw.Array]) -> cw.Array:
+        """The least logit of each row that top-k and then top-p leave."""
+        top_k, top_p, temperature = (settings[n] for n in ("top_k", "top_p", "temperature"))
         if self.candidates < logits.shape[1]:
             best, _ = cw.top_k(logits, self.candidates)
         else:
             best = cw.sort(logits, axis=1, descending=True)
         ranks = cw.arange(self.candidates, dtype=cw.int32, device=logits.device)
         within = (ranks < top_k) | (top_k == 0)
-        odds = cw.where(within, cw.exp(best), 0.0)
+        odds = cw.where(
+            within, cw.exp((best - best[:, :1]) / cw.maximum(temperature, COLDEST)), 0.0
+        )
         totals = cw.cumulative_sum(odds, axis=1)
         needed = (totals - odds < top_p * totals[:, -1:]) | (ranks == 0) | (top_p == 1)
-        least = cw.min(cw.where(within & needed, best, 0.0), axis=1, keepdims=True)
+        least = cw.min(cw.where(within & needed, best, cw.inf), axis=1, keepdims=True)
         return cw.where((top_k == 0) & (top_p == 1), -cw.inf, least)
 
 
