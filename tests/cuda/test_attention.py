@@ -9,7 +9,7 @@ import crosswire as cw
 from crosswire import testing
 from crosswire.plugin import Device
 from crosswire.plugin.dtypes import bfloat16, bool_, float16, float32, int32
-from crosswire.testing.families.attention import _attention
+from crosswire.testing.families.attention import _attention, _extended
 from crosswire.testing.samples import Sample
 
 
@@ -31,7 +31,7 @@ def few_units(hopper):
 def assert_passes(case, device, name="pipelined", optional=", split keys"):
     outcome = testing.check(case, device)
     assert outcome.status == "passed", str(outcome)
-    names = {r.kernel and r.kernel.name for r in outcome.routes if r.call.op.name == "attention"}
+    names = {r.kernel and r.kernel.name for r in outcome.routes if r.call.op.name == case.op}
     assert {found.removesuffix(optional) for found in names} == {f"attention, {name}"}
 
 
@@ -90,6 +90,32 @@ def test_masks_hide_keys(few_units, mask):
         for used, causal in (277, True), (288, False):
             sizes = 4, 2, 150, shape[3], used, 64
             assert_passes(_attention(sizes, float16, causal, batch=(2,), mask=given), few_units)
+
+
+@pytest.mark.parametrize(
+    ("width", "page_size"), [(64, 64), (96, 16), (128, 64), (160, 64), (256, 256), (512, 64)]
+)
+def test_pages_and_windows_hide_what_lies_outside_them(few_units, width, page_size):
+    lengths = [700, 0, 150, 151, 64, 320, 1]
+    for options in {}, {"window": 130}, {"causal": False}:
+        assert_passes(
+            _extended((4, 2, 150, width), lengths, float16, page_size, **options), few_units
+        )
+
+
+@pytest.mark.parametrize("dtype", [float16, bfloat16, float32])
+@pytest.mark.parametrize("width", [64, 256])
+def test_a_window_takes_a_cap_and_sinks(few_units, dtype, width):
+    options = {"window": 128, "softcap": 3.0, "sinks": Sample(dtype, (4,), [-np.inf, 0, 4, 200])}
+    case = _extended((4, 2, 200, width), [700, 327, 328, 90], dtype, **options)
+    assert_passes(case, few_units, "pipelined" + " in planes" * (dtype == float32))
+
+
+@pytest.mark.parametrize("dtype", [float16, bfloat16])
+def test_the_join_of_paged_shares_adds_the_sinks_once(hopper, dtype):
+    sinks = Sample(float32, (4,), [-np.inf, 0, 8, 200])
+    case = _extended((4, 1, 20, 128), [3000, 5, 0], dtype, 64, sinks=sinks)
+    assert_passes(case, hopper, "pipelined, split keys", optional="")
 
 
 @pytest.mark.parametrize("size", [30, 2.0**40])

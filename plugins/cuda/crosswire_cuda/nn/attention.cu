@@ -10,15 +10,21 @@
 // as a sum of three bfloat16, and the result is float32. With two HALVES, a tile has one half of
 // the values' columns, and V_WIDTH counts those.
 //
+// A step's keys are copied in runs of RUN. If there is a PAGE_SIZE, each run lies in one page. A
+// run that would reach past the length, or before the first token's window, is shifted inside by
+// the copy. There is no mask then, and a window has at least RUN keys.
+//
 // Invariants:
 // - A tile's steps go down from the last key that it sees, and the copy engine gives zeros for keys
-//   before the first. So nothing from the length on is read.
+//   outside the array or the page. So no key is read that may hold anything.
 // - Rows never mix, so rows past the last query may hold anything. They are not stored.
 // - A row's result depends on neither the block nor the time, so each call gives the same bits.
 // - No block waits for another, and the last to draw from the counter leaves it as zero.
 
 constexpr int ROWS = 64, LINE_BYTES = 128;
 constexpr int SCORES = KEYS / 2, SUMS = (V_WIDTH + 15) / 16 * 8, DEPTH = (WIDTH + 15) / 16;
+constexpr bool PAGED = PAGE_SIZE > 0;
+constexpr int RUNS = KEYS / RUN;
 constexpr f32 LOG2_E = 1.44269504f;
 // A row's top is raised only for a weight over 2^SLACK, so that most steps skip that. Weights are
 // divided by 2^HEADROOM, or the greatest bfloat16 values would overflow their sums.
@@ -41,13 +47,13 @@ template <class T, int LINES, int COLUMNS> struct alignas(1024) Panels {
     static constexpr int COUNT = (COLUMNS + WIDE - 1) / WIDE;
     char bytes[COUNT][APART];
 
-    FUNCTION void fetch(const TensorMap& map, int4 at, u64* barrier) {
+    FUNCTION void fetch(const TensorMap& map, int4 at, u64* barrier, int line = 0) {
         UNROLLED(p, COUNT)
             asm volatile(
                 "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                 " [%0], [%1, {%2, %3, %4, %5}], [%6];"
-                :: "r"(address(bytes[p])), "l"(&map), "r"(at.x + p * WIDE), "r"(at.y), "r"(at.z),
-                   "r"(at.w), "r"(address(barrier))
+                :: "r"(address(bytes[p] + line * LINE_BYTES)), "l"(&map), "r"(at.x + p * WIDE),
+                   "r"(at.y), "r"(at.z), "r"(at.w), "r"(address(barrier))
                 : "memory");
     }
 
@@ -92,14 +98,17 @@ struct Shared {
 };
 
 struct Arguments {
-    TensorMap q, k, v, entries;  // Their axes are columns, heads, tokens and the batch.
+    TensorMap q, k, v, entries;  // Their axes are columns, heads, tokens, and the batch or pages.
     const int* lengths;
     const MASK* mask;
+    const SINK* sinks;  // If it `splits`, the join adds them.
+    const int* pages;
     void* out;  // If it `splits`, partial results as `crosswire.gpu.nn.softmax` has them.
     u32* counter;
-    i64 length_stride, mask_strides[3];
-    f32 scale;
-    int causal, heads, grouped, tokens, keys;
+    i64 length_stride, mask_strides[3], sink_stride;
+    f32 scale, inner_scale;  // If scores are CAPPED, these are the factors after and before `tanh`.
+    int causal, heads, grouped, tokens, keys, window;
+    int page_strides[2], last_page;
     int packed, each;  // The heads and the tokens of a consumer.
     int reciprocal;  // 2^16 / packed, rounded up.
     int stacks, height, section, shares;
@@ -107,6 +116,13 @@ struct Arguments {
     // The first key that a token does not see.
     FUNCTION int end_of(int token, int length) const {
         return max(0, length - causal * max(0, tokens - 1 - token));
+    }
+
+    // How far the copy moves the run that starts at a key.
+    FUNCTION int shift(int key, int length) const {
+        if (PAGED && (key < 0 || key + RUN > length)) return key < 0 ? -RUN : length - RUN - key;
+        const int floor = length - tokens + 1 - window;
+        return WINDOWED && floor > 0 ? max(floor - key, 0) : 0;
     }
 
     // A stack is the `height` tiles of some packed heads. The stacks of a section are few enough
@@ -118,8 +134,10 @@ struct Arguments {
         const int token = (height - 1 - rest / across) * CONSUMERS * each;
         const int batch = stack * packed / heads, head = stack * packed % heads;
         const int length = max(0, min(lengths[batch * length_stride], keys));
-        const int end = end_of(token + CONSUMERS * each - 1, length);
-        const u32 steps = (end + KEYS - 1) / KEYS;
+        const u32 seen = end_of(token + CONSUMERS * each - 1, length);
+        const int end = PAGED ? (seen + RUN - 1) / RUN * RUN : seen;
+        const int begin = WINDOWED ? max(end_of(token, length) - window, 0) : 0;
+        const u32 steps = (end - begin + KEYS - 1) / KEYS;
         const int from = splits() ? steps * share / shares : 0;
         const int to = splits() ? steps * (share + 1) / shares : steps;
         // With nothing to do, it takes one step over keys that do not exist.
@@ -131,14 +149,40 @@ struct Arguments {
     FUNCTION bool splits() const { return CONSUMERS < 3 && HALVES == 1 && shares > 1; }
 };
 
+// Where a step's keys or values lie. It is found before waiting for a slot, to hide the latency.
+struct Runs {
+    int line[RUNS], page[RUNS];
+
+    FUNCTION Runs(const Arguments& given, int4 at, int length) {
+        UNROLLED(r, RUNS) {
+            const int key = at.z + r * RUN;
+            const int entry = PAGED ? max(key, 0) / (u32)max(PAGE_SIZE, 1) : 0;
+            line[r] = (PAGED ? max(key, 0) - entry * PAGE_SIZE : key) + given.shift(key, length);
+            const int* strides = given.page_strides;
+            page[r] = PAGED ? given.pages[at.w * strides[0] + entry * strides[1]] : at.w;
+        }
+    }
+
+    template <class Slot>
+    FUNCTION void fetch(Slot& slot, const TensorMap& map, int4 at, int last_page, u64* barrier) {
+        UNROLLED(r, RUNS) {
+            const int inside = PAGED ? max(0, min(page[r], last_page)) : page[r];
+            slot.fetch(map, {at.x, at.y, line[r], inside}, barrier, r * RUN);
+        }
+    }
+};
+
 FUNCTION void produce(const Arguments& given, Shared& shared) {
     const u32 tiles = given.stacks * given.height * given.shares;
     const u32 panel_bytes = CONSUMERS * given.packed * given.each * LINE_BYTES;
     u32 turn = 0, round = 0;
     int4 earlier;  // Values are needed a step after their keys.
+    int earlier_length;
     const auto fetch_values = [&] {
+        Runs runs(given, earlier, earlier_length);
         u64* filled = shared.value_ring.expect(turn - 1, sizeof(Values));
-        shared.values[(turn - 1) % VALUE_SLOTS].fetch(given.v, earlier, filled);
+        Values& slot = shared.values[(turn - 1) % VALUE_SLOTS];
+        runs.fetch(slot, given.v, earlier, given.last_page, filled);
     };
     for (u32 number = blockIdx.x; number < tiles; round++) {
         const Tile tile = given.tile(number);
@@ -150,15 +194,16 @@ FUNCTION void produce(const Arguments& given, Shared& shared) {
         for (int step = 0; step < tile.steps; step++, turn++, at.z -= KEYS) {
             if (step == tile.steps - 1) number = gridDim.x + atomicInc(given.counter, tiles - 1);
             const u32 staged = is_staged(at.z) * Entries::COUNT * panel_bytes;
+            Runs runs(given, at, tile.length);
             u64* filled = shared.key_ring.expect(turn, sizeof(Keys) + staged);
-            shared.keys[turn % SLOTS].fetch(given.k, at, filled);
+            runs.fetch(shared.keys[turn % SLOTS], given.k, at, given.last_page, filled);
 #if STAGED
             if (staged)
                 UNROLLED(c, CONSUMERS)
                     shared.entries[turn % SLOTS][c].fetch(given.entries, rows(c, at.z), filled);
 #endif
             if (turn) fetch_values();
-            earlier = at;
+            earlier = at, earlier_length = tile.length;
             if (HALVES > 1) earlier.x = tile.share * Values::COUNT * Values::WIDE;
             if (step) continue;
             const u32 slot = round % QUERY_SLOTS;
@@ -191,10 +236,11 @@ FUNCTION int first_column() { return threadIdx.x % 4 * 2; }
 // A thread's two rows of a tile. Weights count from `top`, and `total` has this thread's alone.
 struct Rows {
     int place[2], end[2];  // The place in the output is -1 for a row that does not exist.
+    int length;
     f32 top[2], total[2];
     const MASK* mask[2];
 
-    FUNCTION Rows(const Arguments& given, const Tile& tile, int consumer) {
+    FUNCTION Rows(const Arguments& given, const Tile& tile, int consumer) : length(tile.length) {
         UNROLLED(r, 2) {
             const u32 row = first_row() + 8 * r, later = row * given.reciprocal >> 16;
             const int token = tile.token + consumer * given.each + later;
@@ -210,8 +256,13 @@ struct Rows {
     }
 
     // Hidden keys get minus infinity. Scores stay unscaled unless a mask is added to them.
-    FUNCTION void hide(f32 (&scores)[SCORES], int start, f32 scale, const Entries* staged) const {
+    FUNCTION void hide(
+        const Arguments& given, f32 (&scores)[SCORES], int start, const Entries* staged
+    ) const {
+        if (CAPPED) UNROLLED(i, SCORES) scores[i] = tanhf(scores[i] * given.inner_scale);
+        if (PAGED || WINDOWED) return hide_runs(given, scores, start);
         const int key = start + first_column();
+        const f32 scale = given.scale;
         const auto apply = [&](int i, MASK entry) {
             scores[i] = ADDED ? fmaf(scores[i], scale, entry) : entry ? scores[i] : -INFINITE;
         };
@@ -229,6 +280,19 @@ struct Rows {
         if (__any_sync(ALL, start < 0 || start + KEYS > end[0]))
             UNROLLED(i, SCORES)
                 if ((u32)(key + column_of(i)) >= (u32)end[row_of(i)]) scores[i] = -INFINITE;
+    }
+
+    FUNCTION void hide_runs(const Arguments& given, f32 (&scores)[SCORES], int start) const {
+        const auto begin = [&](int r) { return WINDOWED ? max(end[r] - given.window, 0) : 0; };
+        if (!__any_sync(ALL, start < begin(1) || start + KEYS > end[0])) return;
+        UNROLLED(run, RUNS) UNROLLED(r, 2) {
+            const int key = start + run * RUN, low = max(key, begin(r));
+            const u32 count = max(min(key + RUN, end[r]) - low, 0);
+            const int place = key + given.shift(key, length) + first_column() - low;
+            UNROLLED(i, SCORES / RUNS)
+                if (row_of(i) == r && (u32)(place + column_of(i)) >= count)
+                    scores[run * SCORES / RUNS + i] = -INFINITE;
+        }
     }
 
     // Turns scores into weights. If it answers true, the sums so far must be scaled by `factor`.
@@ -267,6 +331,11 @@ struct Rows {
         f32 whole[2], inverse[2];
         UNROLLED(r, 2) {
             whole[r] = along_row(total[r], [](f32 a, f32 b) { return a + b; });
+            if (SINKS && !given.splits() && place[r] >= 0 && whole[r] != 0) {
+                const u32 head = (u32)place[r] / HALVES % given.heads;
+                const f32 sink = given.sinks[head * given.sink_stride];
+                whole[r] += two_to(fmaf(sink - top[r] * given.scale, LOG2_E, -HEADROOM));
+            }
             inverse[r] = whole[r] == 0 ? 0 : __fdividef(1, whole[r]);
         }
         if (V_WIDTH % 8) {
@@ -360,11 +429,11 @@ FUNCTION void consume(const Arguments& given, Shared& shared, int consumer) {
         pin(scores);
         shared.query_ring.release(round, --steps == 0);
 #if STAGED
-        rows.hide(scores, start, given.scale, &shared.entries[turn % SLOTS][consumer]);
+        rows.hide(given, scores, start, &shared.entries[turn % SLOTS][consumer]);
         shared.key_ring.release(turn);
 #else
         shared.key_ring.release(turn);
-        rows.hide(scores, start, given.scale, nullptr);
+        rows.hide(given, scores, start, nullptr);
 #endif
         const bool changes = rows.weigh(scores, scale, factor);
         pin(scores);

@@ -1,39 +1,54 @@
 """Compiles ``attention.cu`` for a call and its plan, and launches it."""
 
+import math
 import struct
 from functools import cache
+from typing import Any
 
 from crosswire import gpu, lang
 from crosswire.gpu import compiling, nn
-from crosswire.gpu.nn.heads import JOINED_AT_ONCE
+from crosswire.gpu.nn.heads import JOINED_AT_ONCE, Strided
 from crosswire.gpu.nn.softmax import COLUMNS, Partials, partial_size
 from crosswire.kernels.launches import Run, in_turn
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
+from crosswire.ops.attention import inputs_of, most_keys, options_of
+from crosswire.plugin import Call, Handle, Kernel, Shape, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div
 from crosswire_cuda.device import hopper, launch
 from crosswire_cuda.device.card import card, on
 from crosswire_cuda.nn import planes
-from crosswire_cuda.nn.plans import Cut, Plan, varies_by_row
+from crosswire_cuda.nn.plans import Cut, Plan, expected_keys, varies_by_row
 
 CACHED = 0.4
 """The share of the L2 cache for the keys and values of one section."""
 JOINERS = 128
+HEADROOM = 8 * math.log(2)
+"""How much lower ``attention.cu`` takes each score to be, where its weights are bfloat16."""
 
 _AXES = 3, 1, 2, 0
-_NUMBERS = struct.Struct("=4qf12i12x")
-_ARGUMENTS = struct.Struct(f"={f'{hopper.MAP_BYTES}s' * 4}4Q{_NUMBERS.size}s")
+_NUMBERS = struct.Struct("=5q2f16i32x")
+_ARGUMENTS = struct.Struct(f"={f'{hopper.MAP_BYTES}s' * 4}6Q{_NUMBERS.size}s")
 """The struct ``Arguments``."""
 
 
 def attention_shares(
-    parts: Pointer, out: Pointer, items: Value, shares: Value, *, width: int
+    parts: Pointer,
+    out: Pointer,
+    sinks: Any,
+    heads: Value,
+    items: Value,
+    shares: Value,
+    *,
+    width: int,
 ) -> None:
     item, across = lang.group_id() * lang.group_size() + lang.local_id(), width // COLUMNS
     if item < items:
         partials = Partials(parts, width).at(item // across * shares)
         joined = partials.joined(shares, item % across * COLUMNS, JOINED_AT_ONCE)
+        if sinks is not None:
+            sink = sinks.at(0, item // across % heads, 0)[0].astype(dtypes.float32)
+            joined = joined.with_sink(sink - HEADROOM * (out.dtype == dtypes.bfloat16))
         (out + item * COLUMNS).store(joined.means())
 
 
@@ -71,8 +86,12 @@ def _joining(call: Call, shares: int, scratch: tuple[Spec, ...]) -> tuple[Spec, 
     device, (out,), width = call.device, call.outputs, call.inputs[2].shape[3]
     parts = Spec(device, dtypes.float32, (out.size // width * shares, partial_size(width)))
     operands, items = gpu.operands(call, *scratch, parts), out.size // COLUMNS
-    given, groups = (operands[-1], operands[len(call.inputs)]), ceil_div(items, JOINERS)
-    join = gpu.launch(device, attention_shares, groups, JOINERS, *given, items, shares, width=width)
+    sinks, heads = inputs_of(call, operands).sinks, out.shape[2]
+    sinks = sinks and Strided(sinks, *_strides(inputs_of(call).sinks)[:3])
+    given = operands[-1], operands[len(call.inputs)], sinks, heads, items, shares
+    join = gpu.launch(
+        device, attention_shares, ceil_div(items, JOINERS), JOINERS, *given, width=width
+    )
     return parts, join
 
 
@@ -82,39 +101,49 @@ def _pipeline(call: Call, plan: Plan, places: range, result: int) -> Run:
     function, source = compiling.loaded(device, _source(call, plan))
     blocks = min(cut.tiles(call), device.info.compute_units)
     enqueue = launch.of_struct(function, source, (blocks, 1, 1))
-    rows, keys = (cut.packed, cut.each, 1), (1, plan.keys, 1)
+    rows, keys = (cut.packed, cut.each, 1), (1, plan.run(call), 1)
     mapped = zip(planes.operands(call), (rows, keys, keys), strict=True)
     map_q, map_k, map_v = (hopper.mapper(x, _AXES, box) for x, box in mapped)
     map_mask = hopper.mapper(call.inputs[mask], _AXES, rows) if plan.staged else lambda _: b""
     (q, k, v), numbers, pack = places, _numbers(call, cut), _ARGUMENTS.pack
+    # Any array fills the place of one that the call lacks.
+    sinks, pages = (number or 0 for number in inputs_of(call, range(len(call.inputs)))[-2:])
 
     def run(*handles: Handle) -> None:
         maps = map_q(handles[q].ptr), map_k(handles[k].ptr), map_v(handles[v].ptr)
-        pointers = handles[3].ptr, handles[mask].ptr, handles[result].ptr, card(device).arrivals.ptr
-        enqueue(pack(*maps, map_mask(handles[mask].ptr), *pointers, numbers))
+        inputs = handles[3].ptr, handles[mask].ptr, handles[sinks].ptr, handles[pages].ptr
+        written = handles[result].ptr, card(device).arrivals.ptr
+        enqueue(pack(*maps, map_mask(handles[mask].ptr), *inputs, *written, numbers))
 
     return on(device, run)
 
 
+def _strides(spec: Spec | None) -> Shape:
+    return (0, 0, 0, 0) if spec is None else broadcast_strides(spec, spec.shape)
+
+
 def _numbers(call: Call, cut: Cut) -> bytes:
     """The arguments that are the same at each call."""
-    (q, k, v), (lengths, *masks) = planes.operands(call), call.inputs[3:]
-    (_, heads, tokens, width), (_, kv_heads, keys, v_width) = q.shape, v.shape
-    grouped, causal, (stacks, height) = heads // kv_heads, call.params["causal"], cut.stacks(call)
-    cached = int(CACHED * call.device.info.cache) // (keys * (width + v_width) * k.itemsize)
+    (q, k, v), given, options = planes.operands(call), inputs_of(call), options_of(call)
+    (_, heads, tokens, width), (pages, kv_heads, _, v_width) = q.shape, v.shape
+    grouped, causal, (stacks, height) = heads // kv_heads, options.causal, cut.stacks(call)
+    head_bytes = expected_keys(call) * (width + v_width) * k.itemsize
+    cached = int(CACHED * call.device.info.cache) // head_bytes
     section = max(1, cached * causal) * (grouped // cut.packed)
     section = ceil_div(stacks, ceil_div(stacks, section))
-    mask_strides = broadcast_strides(masks[0], masks[0].shape)[:3] if masks else (0, 0, 0)
     return _NUMBERS.pack(
-        *(broadcast_strides(lengths, lengths.shape)[0], *mask_strides, call.params["scale"]),
-        *(causal, heads, grouped, tokens, keys),
+        *(_strides(given.lengths)[0], *_strides(given.mask)[:3], _strides(given.sinks)[1]),
+        *(options.softcap or options.scale, options.scale / (options.softcap or 1)),
+        *(causal, heads, grouped, tokens, most_keys(given), options.window),
+        *(*_strides(given.pages)[::3], pages - 1),
         *(cut.packed, cut.each, ceil_div(1 << 16, cut.packed)),
         *(stacks, height, section, cut.shares),
     )
 
 
 def _source(call: Call, plan: Plan) -> gpu.Source:
-    _, k, v, _, *masks = call.inputs
+    (_, k, v, _, mask, sinks, pages), options = inputs_of(call), options_of(call)
+    masks = [] if mask is None else [mask]
     element, v_width = planes.operands(call)[0].dtype, v.shape[3] // planes.halves(call)
     columns = ceil_div(v_width, 16) * 16
     scoring = hopper.product(plan.keys, element, "scores", "{0}, {1}, add, 1, 1, 0, 0")
@@ -131,6 +160,12 @@ def _source(call: Call, plan: Plan) -> gpu.Source:
         "WIDTH": k.shape[3],
         "V_WIDTH": v_width,
         "KEYS": plan.keys,
+        "RUN": plan.run(call),
+        "PAGE_SIZE": 0 if pages is None else k.shape[2],
+        "WINDOWED": int(options.window > 0),
+        "CAPPED": int(options.softcap > 0),
+        "SINKS": int(sinks is not None),
+        "SINK": dtypes.float32 if sinks is None else sinks.dtype,
         "CONSUMERS": plan.cut.consumers,
         "QUERY_SLOTS": plan.query_slots,
         "SLOTS": plan.slots,

@@ -28,7 +28,8 @@ PIECE = 4
 DEPTH, PANEL = 16, 64
 """Planes start at multiples of the first in queries and keys, and of the second in values."""
 WIDEST_HALF = 128
-"""Wider float32 sums would not fit in registers, so each half of such values has its own planes."""
+"""Wider float32 sums would not fit in registers, so each half of such values has its own planes.
+Sums of 16-bit values may be twice as wide."""
 
 
 def attention_planes(
@@ -87,7 +88,7 @@ def count(call: Call) -> int:
 
 def halves(call: Call) -> int:
     """The parts into which the values' columns are cut."""
-    return 2 if count(call) > 1 and call.inputs[2].shape[3] > WIDEST_HALF else 1
+    return 1 + (call.inputs[2].shape[3] > (WIDEST_HALF if count(call) > 1 else 2 * WIDEST_HALF))
 
 
 def operands(call: Call) -> tuple[Spec, ...]:

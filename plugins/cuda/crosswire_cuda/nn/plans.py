@@ -1,9 +1,17 @@
 """Which calls ``attention.cu`` takes, and how it cuts them. An H200 set the constants."""
 
+import math
 from itertools import product
 from typing import NamedTuple
 
 from crosswire.gpu.nn.launches import rows_of
+from crosswire.ops.attention import (
+    EXTENDED_ATTENTION,
+    inputs_of,
+    likely_keys,
+    most_keys,
+    options_of,
+)
 from crosswire.plugin import Call, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div
 from crosswire_cuda.device.hopper import LINE_BYTES
@@ -11,8 +19,12 @@ from crosswire_cuda.nn import planes
 
 ROWS = 64
 """Of a consumer."""
-WIDEST = 256
-"""Wider sums would not fit in registers."""
+WIDEST, WIDEST_SUMS = 512, 256
+"""Wider queries would not fit in shared memory, and wider sums not in registers."""
+SHORTEST_RUN = 16
+"""The fewest keys of a page that one copy takes."""
+EARLIER_KEYS = 4096
+"""What a paged prompt is taken to follow, as neither its table nor its pool tells."""
 NARROW = 64
 """Up to this width, there are registers for three consumers."""
 LONGEST = 1 << 24
@@ -73,6 +85,11 @@ class Plan(NamedTuple):
     slots: int
     value_slots: int
 
+    def run(self, call: Call) -> int:
+        """The keys of one copy."""
+        given = inputs_of(call)
+        return self.keys if given.pages is None else math.gcd(self.keys, given.k.shape[2])
+
     def shared_bytes(self, call: Call) -> int:
         q, k, v = (_line_bytes(x.shape[3] * x.itemsize) for x in planes.operands(call))
         entries = _line_bytes(self.keys * call.inputs[-1].itemsize) * self.staged
@@ -85,16 +102,19 @@ def plan(call: Call) -> Plan | None:
     """None for a call that the shared kernels should have."""
     if not _is_possible(call) or not _is_worthwhile(call):
         return None
-    _, k, v, _, *masks = call.inputs
+    _, k, v, _, mask, *_ = inputs_of(call)
+    masks, window = [] if mask is None else [mask], options_of(call).window
     is_16_bit, width = planes.count(call) == 1, max(k.shape[3], v.shape[3])
     staged = is_16_bit and any(varies_by_row(x) and planes.is_mappable(x) for x in masks)
     sizes = (128, 96, 64)[(width > 128) + (width > 192) :] if is_16_bit else (64, 48, 32)
+    sizes = (32,) if width > WIDEST_SUMS else sizes
     most_consumers = 3 if is_16_bit and width <= NARROW and not masks else 2
     for consumers, keys in product((most_consumers, 1), sizes):
         cut = _quickest_cut(call, keys, consumers)
         for slots in SLOTS:
             found = Plan(cut, keys, staged, *slots)
-            if found.shared_bytes(call) <= call.device.info.local_memory:
+            suits = not 0 < window < found.run(call)
+            if suits and found.shared_bytes(call) <= call.device.info.local_memory:
                 return found
     return None
 
@@ -103,15 +123,21 @@ def varies_by_row(mask: Spec) -> bool:
     return any(broadcast_strides(mask, mask.shape)[1:3])
 
 
+def expected_keys(call: Call) -> int:
+    """Those that a sequence's tokens see between them."""
+    given, keys = inputs_of(call), likely_keys(call)
+    return keys if given.pages is None else min(keys, int(given.q.shape[2]) + EARLIER_KEYS)
+
+
 def _quickest_cut(call: Call, keys: int, most_consumers: int) -> Cut:
-    (_, heads, tokens, _), (_, kv_heads, length, v_width) = (
-        call.inputs[0].shape,
-        call.inputs[2].shape,
-    )
+    (_, heads, tokens, _), (_, kv_heads, _, v_width) = call.inputs[0].shape, call.inputs[2].shape
     grouped, units = heads // kv_heads, call.device.info.compute_units
     packings = [n for n in range(min(grouped, ROWS), 0, -1) if grouped % n == 0]
-    longest, halves = ceil_div(length, keys), planes.halves(call)
+    longest, halves = ceil_div(expected_keys(call), keys), planes.halves(call)
     mean = max(1, longest - call.params["causal"] * tokens / keys / 2)
+    if window := options_of(call).window:
+        longest = min(longest, ceil_div(window + ROWS, keys))
+        mean = min(mean, longest)
 
     def time(cut: Cut) -> float:
         splits, waves = cut.shares // halves, ceil_div(cut.tiles(call), units)
@@ -133,20 +159,28 @@ def _line_bytes(nbytes: int) -> int:
 
 
 def _is_possible(call: Call) -> bool:
-    q, k, v, _, *masks = call.inputs
+    (q, k, v, _, mask, sinks, pages), options = inputs_of(call), options_of(call)
+    # Halves that are read where they are must start at a panel.
+    widest, unit = (WIDEST, planes.PANEL) if planes.count(call) == 1 else (WIDEST_SUMS, 1)
     return (
         call.outputs[0].dtype in (*dtypes.HALVES, dtypes.float32)
-        and 2.0**-126 < call.params["scale"] < 2.0**126
-        and max(k.shape[3], v.shape[3]) <= WIDEST
-        and v.shape[3] % planes.halves(call) == 0
-        and all(x.strides[3] == 1 and x.dtype != dtypes.float64 for x in masks)
-        and k.shape[2] <= LONGEST
+        and all(2.0**-126 < x < 2.0**126 for x in (options.scale, options.softcap or 1))
+        and max(k.shape[3], v.shape[3]) <= widest
+        and (planes.halves(call) == 1 or v.shape[3] % (2 * unit) == 0)
+        and (mask is None or (mask.strides[3] == 1 and call.op is not EXTENDED_ATTENTION))
+        and all(x is None or x.dtype != dtypes.float64 for x in (mask, sinks))
+        and (pages is None or (k.shape[2] % SHORTEST_RUN == 0 and not planes.are_needed(call)))
+        and (pages is None or max(map(abs, pages.extent)) < 2**31)
+        and most_keys(inputs_of(call)) <= LONGEST
         and 0 < q.size // q.shape[3] < 2**31
     )
 
 
 def _is_worthwhile(call: Call) -> bool:
-    (batch, kv_heads, keys, _), rows = call.inputs[1].shape, rows_of(call)
+    given, keys, rows = inputs_of(call), likely_keys(call), rows_of(call)
+    batch, kv_heads = given.q.shape[0], given.k.shape[1]
+    if given.pages is not None and rows <= FEW_ROWS:
+        return False  # The shared kernel balances sequences of unequal lengths.
     if planes.are_needed(call) and (
         rows <= ROWS
         or call.operations < FEWEST_OPERATIONS_IN_PLANES
