@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -78,21 +78,33 @@ def path_of(name: str) -> str:
 
 
 def _export(model: Model, path: Path) -> None:
-    import torch
     import transformers
 
-    feeds = model.feeds(2, 16)
+    network = getattr(transformers, model.source).from_pretrained(model.repository)
+    export(network, model.feeds(2, 16), path)
+
+
+def positional(network: Any, names: list[str]) -> Any:
+    """A module that takes these inputs of one of transformers', and gives its first output."""
+    import torch
 
     class FirstOutput(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.network = getattr(transformers, model.source).from_pretrained(model.repository)
+            self.network = network
             self.network.config.use_cache = False
 
         def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-            return self.network(**dict(zip(feeds, inputs, strict=True)))[0]
+            return self.network(**dict(zip(names, inputs, strict=True)))[0]
+
+    return FirstOutput().eval()
+
+
+def export(network: Any, feeds: Feeds, path: Path) -> None:
+    """For any batch and any number of tokens."""
+    import torch
 
     axes = [{0: "batch", 1: "tokens"} if x.ndim == 2 else {0: "batch"} for x in feeds.values()]
     inputs = tuple(map(torch.from_numpy, feeds.values()))
     how = {"input_names": list(feeds), "dynamic_shapes": (tuple(axes),), "verbose": False}
-    torch.onnx.export(FirstOutput().eval(), inputs, path, **how)
+    torch.onnx.export(positional(network, list(feeds)), inputs, path, **how)

@@ -74,6 +74,7 @@ EVERYWHERE = {
     "csr_rmatmul": {"portable": always},
     **{name: {"portable": always} for name in ("top_k", *PARTITIONS)},
     "conv_transpose": {"portable": always},
+    "conv_channels_last": {"portable": always},
     "byte_matmul": {"portable": always},
     "panel_product": {"portable": lambda call: call.device.backend != "cpu"},
     "quant": {"portable": lambda call: call.extended},

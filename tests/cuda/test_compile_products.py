@@ -5,7 +5,7 @@ import pytest
 
 import crosswire as cw
 from crosswire.plugin.csr import Layout
-from crosswire.testing import apply_op
+from crosswire.testing import apply_op, fused_product
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,21 @@ def test_matmul_has_a_kernel_for_each_kind_of_shape(blank, compiled, a, b, dtype
 def test_large_products_go_to_cublas_without_copies(blank, a, b):
     (route,) = cw.explain(cw.matmul, blank(a), blank(b).mT).routes
     assert route.kernel.name == "cuBLAS"
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"), [(4096, "128 by 192"), (128, "64 by 64 and 4 shares")]
+)
+def test_hopper_takes_16_bit_products_with_their_epilogues(
+    paper_card, blank, compiled, rows, expected
+):
+    if paper_card.info.architecture != "sm_90":
+        pytest.skip("the pipeline is Hopper's")
+    a, b, bias = (blank(shape, "float16") for shape in [(rows, 3072), (3072, 768), (768,)])
+    names = compiled(
+        fused_product, "matmul", (a, b), lambda f, y, z: f("add", y, z), bias, out_dtype=a.dtype
+    )
+    assert names == [f"matmul, pipelined in {expected}"]
 
 
 @pytest.mark.parametrize(

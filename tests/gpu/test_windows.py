@@ -44,6 +44,23 @@ def test_operands_that_are_read_in_place_need_not_be_aligned(gpu_model):
     np.testing.assert_array_equal(cw.to_numpy(cw.nn.conv(*arrays)), convolved(x, weight))
 
 
+def test_filters_with_their_channels_last_need_no_further_copy(least_gpu, by_kernel):
+    x, weight = whole(2, 10, 9, 7), whole(19, 2, 3, 10)
+    arrays = cw.asarray(x), cw.moveaxis(cw.asarray(weight), -1, 1)
+    assert len(cw.explain(cw.nn.conv, *arrays).routes) == 1
+    got = by_kernel("conv in tiles of 32 by 32", cw.nn.conv, *arrays)
+    np.testing.assert_array_equal(got, convolved(x, np.moveaxis(weight, -1, 1)))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("max_pool", "f2"), ("avg_pool", "f4")])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_pool_takes_channels_that_come_last_in_vectors(least_gpu, by_kernel, name, dtype, shift):
+    x, window = whole(2, 1, 9, 8, 16, dtype=dtype), ((2, 4, 1), (2, 1, 1), (1, 2, 0))
+    got = by_kernel(f"{name} in vectors", getattr(cw.nn, name), shifted(x, shift), *window)
+    expected = getattr(torch.nn.functional, f"{name}3d")(torch.from_numpy(x).double(), *window)
+    np.testing.assert_array_equal(got, expected.numpy())
+
+
 @pytest.mark.parametrize("filters", [2, 12])
 def test_indices_of_64_bits_give_the_same(described_gpu, monkeypatch, filters):
     for module in implicit, stencil:

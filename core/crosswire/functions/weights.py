@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from crosswire.functions.creation import empty
+from crosswire.functions.host import asarray
 from crosswire.functions.padding import pad
 from crosswire.functions.products import matmul
 from crosswire.functions.views import moveaxis, reshape
@@ -59,6 +60,10 @@ def pack(weight: Array) -> PackedWeights | Array:
             f"a weight has outputs, inputs and up to three more axes, not shape {spec.shape}"
         )
     backend, (filters, channels, *window) = spec.device.runtime, spec.shape
+    if window and channels > 1 and spec.dtype in dtypes.HALVES and spec.device.info.kind == "gpu":
+        # Tensor cores read the channels of each tap together.
+        last = moveaxis(weight, 1, -1)
+        return weight if spec_of(last).contiguous else moveaxis(asarray(last, copy=True), -1, 1)
     is_odd = spec.dtype == dtypes.int8 and (window or channels % BYTES_IN_A_WORD)
     if is_odd or not (spec.size and isinstance(backend, PacksWeights)):
         return weight

@@ -30,9 +30,10 @@ def source_of(
     group_size: int,
     index: DType,
     contract: bool,
+    dialect: Any = None,
 ) -> Source:
-    """The text of a group-level kernel in the device's dialect."""
-    dialect = device.runtime.dialect(device)  # type: ignore[attr-defined]
+    """The text of a group-level kernel, by default in the device's dialect."""
+    dialect = dialect or device.runtime.dialect(device)  # type: ignore[attr-defined]
 
     def write() -> Source:
         builder = Builder(dialect.target, group_size, index)

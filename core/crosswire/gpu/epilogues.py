@@ -29,6 +29,8 @@ class _Form(NamedTuple):
     """For each of the others, whether it lies as the output does."""
     steps: tuple[int | None, ...]
     """Their strides in the innermost loop, where those are 0 or 1."""
+    in_runs: tuple[bool, ...]
+    """Whether each run of theirs is contiguous, and aligned as their first element is."""
 
 
 class Finishing(NamedTuple):
@@ -61,8 +63,11 @@ class Finishing(NamedTuple):
             return True
         at = 0 if self.position is None else self.position
         aligned = (self.out + at).is_aligned(count) & (at & count - 1 == 0)
-        for other, is_dense in zip(self.others, self.form.dense, strict=True):
-            aligned = aligned & (other + at).is_aligned(count) if is_dense else aligned
+        for k, other in enumerate(self.others):
+            if self.form.dense[k]:
+                aligned &= (other + at).is_aligned(count)
+            elif self.form.in_runs[k]:
+                aligned &= other.is_aligned(min(count, self.form.run))
         return aligned
 
     @lang.compile_time
@@ -86,6 +91,8 @@ class Finishing(NamedTuple):
         at, run = lang.cast(self.position, dtypes.int32), min(count, form.run)
         step = self.loops.step(number) if form.steps[number] is None else form.steps[number]
         starts = [self.loops.offset(number, at + skip) for skip in range(0, count, run)]
+        if form.in_runs[number]:
+            return [x for start in starts for x in (other + start).load(run)]
         return [other[start + i * step] for start in starts for i in range(run)]
 
     @lang.compile_time
@@ -102,7 +109,9 @@ def finishing(around: Neighbours, out: Operand, others: Sequence[Operand]) -> Fi
     *strides, own = loops.strides
     dense = tuple([each == own and not x.scalar for each, x in zip(strides, others, strict=True)])
     steps = tuple([each[-1] if each[-1] in (0, 1) else None for each in strides])
-    form = _Form(around.epilogue, math.gcd(loops.shape[-1], WIDEST_STORE), dense, steps)
+    run = math.gcd(loops.shape[-1], WIDEST_STORE)
+    in_runs = tuple([each[-1] == 1 and math.gcd(run, *each[:-1]) == run for each in strides])
+    form = _Form(around.epilogue, run, dense, steps, in_runs)
     if all(is_dense or x.scalar for is_dense, x in zip(dense, others, strict=True)):
         return Finishing(out, tuple(others), None, Constant(form._replace(run=1)))
     inner, outwards = nest(loops._replace(strides=tuple(strides)), dtypes.int32)
@@ -133,3 +142,42 @@ def finished(out: Pointer | Finishing, sums: Sequence[Any], others: Sequence[Val
 @lang.compile_time
 def plain(out: Pointer | Finishing) -> Pointer:
     return out.out if isinstance(out, Finishing) else out
+
+
+def store_tile(
+    staged: Pointer,
+    out: Pointer | Finishing,
+    top: Value,
+    left: Value,
+    m: Value,
+    n: Value,
+    *,
+    shape: tuple[int, int],
+    pitch: int,
+    at_once: int,
+) -> None:
+    """Stores a tile of an ``m`` by ``n`` product, whose sums are ``staged`` after a barrier.
+
+    All arrays are aligned, and ``n`` is a multiple of `WIDEST_STORE`. The epilogue's loads for
+    ``at_once`` vectors are in flight together, and the first of them pass the barrier.
+    """
+    across, group = shape[1] // WIDEST_STORE, lang.group_size()
+    each = shape[0] * across // group
+    at_once = math.gcd(each, at_once)
+    for turn in lang.loop(0, each, at_once, unroll=1):
+        places = list[Any]()
+        for i in lang.unrolled(at_once):
+            vector = ((turn + i) * group + lang.local_id()).astype(dtypes.uint32)
+            row = (vector // across).astype(dtypes.int32)
+            column = (vector % across).astype(dtypes.int32) * WIDEST_STORE
+            exists = (top + row < m) & (left + column < n)
+            target = ready(
+                out + lang.where(exists, (top + row) * n + left + column, 0), WIDEST_STORE
+            )
+            places = [*places, (staged + (row * pitch + column), target, exists)]
+        if turn == 0:
+            lang.barrier()
+        loaded = [sums.load(WIDEST_STORE) for sums, _, _ in places]
+        for values, (_, target, exists) in zip(loaded, places, strict=True):
+            if exists:
+                target.store(values)

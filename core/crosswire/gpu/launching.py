@@ -9,6 +9,7 @@ import numpy as np
 
 from crosswire.gpu import compiling
 from crosswire.kernels.launches import Extent, Run, in_turn, three
+from crosswire.lang.dialects import Dialect
 from crosswire.lang.render import Source, layout
 from crosswire.lang.signature import Constant, passed_as
 from crosswire.lang.signature import Operand as Operand
@@ -29,7 +30,7 @@ def bind(launch, pack, device, {constants}):
     {fixed}
     def run(*handles):
         {pointers}
-        launch(({names}), {numbers})
+        return launch(({names}), {numbers})
     return run
 """
 
@@ -121,6 +122,26 @@ def source(
     """The code that `launch` compiles for the same arguments."""
     forms, fixed = _form(args, [], index)[1:], tuple(constants.items())
     return compiling.source_of(device, kernel, forms, fixed, group_size, index, contract)
+
+
+def embedded(
+    device: Device,
+    dialect: Dialect,
+    function: Callable[..., None],
+    group_size: int,
+    /,
+    *args: Any,
+    **constants: Any,
+) -> tuple[Source, Callable[..., Any]]:
+    """The text of a function that a plugin's own kernel calls, and what gives its arguments.
+
+    That takes the arguments of ``Kernel.run``, and gives the pointers and the bytes of the numbers.
+    """
+    numbers: list[Any] = []
+    form, how = _form(args, numbers, dtypes.int32), (group_size, dtypes.int32, False, dialect)
+    text = compiling.source_of(device, function, form[1:], tuple(constants.items()), *how)
+    bind, pack = _binder(tuple(_leaves(form)), dialect.offsets)
+    return text, bind(lambda *arguments: arguments, pack, device, *numbers)
 
 
 def kernel(name: str, *launches: Run, scratch: tuple[Spec, ...] = ()) -> Kernel:

@@ -10,7 +10,7 @@ from functools import cache, partial
 
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, DType, Op, Program, Spec
-from crosswire.plugin.dtypes import bool_, float32, float64, widened
+from crosswire.plugin.dtypes import bool_, float16, float32, float64, widened
 from crosswire.plugin.program import Builder
 
 # fmt: off
@@ -43,9 +43,15 @@ _TAIL = {
     ),
 }
 """``erfc(t) exp(t²) (t + 3)`` as a polynomial in ``(t - 3) / (t + 3)``, until ``erfc`` is 0."""
+_LOG_TAIL = (
+    -1.38035907e-06, 4.49707361e-05, -6.63759802e-04, 5.97438515e-03, -3.75662522e-02,
+    -3.17615552e-01, -7.98051907e-01, -6.93139618e-01,
+)
+"""``log(erfc(t / sqrt(2)) / 2)`` to within 8e-6, up to `_FAR_IN_FLOAT16`."""
 # fmt: on
 _FAR = 40
 """From here on, the tail of each of these functions is 0 in every dtype."""
+_FAR_IN_FLOAT16 = 6
 
 
 def _with(f: Builder, op: str, x: int, number: float, dtype: DType | None = None) -> int:
@@ -94,6 +100,13 @@ def _gelu(f: Builder, x: int, subnormals: bool = True) -> int:
     return f("subtract", positive, f("multiply", last, f("multiply", smooth, first)))
 
 
+def _gelu_of_float16(f: Builder, x: int) -> int:
+    """It has half the steps, so that it can keep up with a product on tensor cores."""
+    size = _with(f, "minimum", f("abs", x), _FAR_IN_FLOAT16)
+    tail = f("multiply", size, f("exp", _polynomial(f, size, _LOG_TAIL)))
+    return f("subtract", _with(f, "maximum", x, 0), tail)
+
+
 def _gelu_by_tanh(f: Builder, x: int, subnormals: bool = True) -> int:
     """``(1 + tanh(u)) / 2`` is the sigmoid of ``2 * u``."""
     x, slope = _with(f, "maximum", x, -_FAR), math.sqrt(8 / math.pi)
@@ -122,7 +135,9 @@ def _rule(formula: Callable[[Builder, int], int], op: Op, device: Device, x: Spe
     checks.require_arrays(op, x)
     checks.require_kind(op, x.dtype, "biuf")
     dtype = checks.floating(device, x.dtype)
-    if not device.info.subnormals:
+    if formula is _gelu and dtype == float16:
+        formula = _gelu_of_float16
+    elif not device.info.subnormals:
         formula = _WITHOUT_SUBNORMALS.get(formula, formula)
     program = _program(formula, x.dtype, dtype)
     operations = x.size * len(program.steps)

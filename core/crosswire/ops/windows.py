@@ -1,6 +1,8 @@
 """Convolution and pooling, along one to three axes that follow those of the batch and channels.
 
 - ``conv(x, weight[, bias])`` has a weight of shape (filters, channels / groups, *window).
+- ``conv_channels_last`` is ``conv`` with the second axis of ``x``, the weight and the result moved
+  to the end. Only ``jit`` makes it, within a ``fused_product``.
 - ``conv_transpose(x, weight[, bias])`` has one of shape (channels, filters / groups, *window).
 - ``max_pool(x)`` gives NaN for a window that has one. Padding is no greater than any value.
 - ``avg_pool(x[, divisors])`` divides each window's sum by its size, or else by ``divisors``.
@@ -127,6 +129,22 @@ def _conv(
     params = {name: getattr(how, name) for name in given} | {"groups": groups}
     operations = 2 * out.size * math.prod(weight.shape[1:])
     return Call(op, device, (x, weight, *bias), (out,), params, operations=operations)
+
+
+def _conv_channels_last(
+    op: Op, device: Device, x: Spec, weight: Spec, *bias: Spec, **params: Any
+) -> Call:
+    usual = [Spec(device, s.dtype, (s.shape[0], s.shape[-1], *s.shape[1:-1])) for s in (x, weight)]
+    call = _conv(CONV, device, *usual, *bias, **params)
+    images, filters, *lengths = call.outputs[0].shape
+    out = Spec(device, x.dtype, (images, *lengths, filters))
+    return Call(op, device, (x, weight, *bias), (out,), call.params, operations=call.operations)
+
+
+def _with_channels_first(x: Any, weight: Any, *bias: Any, **params: Any) -> Any:
+    xp = x.__array_namespace__()
+    usual = [xp.moveaxis(each, -1, 1) for each in (x, weight)]
+    return xp.moveaxis(xp.apply(CONV, *usual, *bias, **params), 1, -1)
 
 
 def _spread_lengths(how: Sliding, lengths: Shape, extras: Shape) -> Shape:
@@ -285,6 +303,9 @@ def _with_gaps(x: Any, stride: Shape) -> Any:
 
 
 CONV = Op("conv", "nn", _conv, portable=_by_patches)
+CONV_CHANNELS_LAST = Op(
+    "conv_channels_last", "nn", _conv_channels_last, portable=_with_channels_first, exact=True
+)
 CONV_TRANSPOSE = Op("conv_transpose", "nn", _conv_transpose, portable=_by_phases, exact=True)
 MAX_POOL = Op("max_pool", "nn", _pool, portable=_max_pool, exact=True)
 AVG_POOL = Op("avg_pool", "nn", _pool, portable=_avg_pool)

@@ -10,6 +10,7 @@ from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
 from crosswire.schedule.graph import Graph, uncollected
 from crosswire.schedule.passes.fuse import Fusability, fuse
+from crosswire.schedule.passes.layouts import with_channels_last
 from crosswire.schedule.passes.lower import has_kernels, inline, lower
 from crosswire.schedule.passes.merging import merged
 from crosswire.schedule.passes.products import with_prologues
@@ -45,7 +46,8 @@ def ways(
     if devices:
         most_read = min(memory.room(device, 1 / 3) for device in devices)
         graph = place(fuse(graph, fusable, most_read), devices)
-    return merged(inline(with_prologues(graph, fusable), fusable), fusable, once)
+    graph = with_prologues(with_channels_last(graph, fusable), fusable)
+    return merged(inline(graph, fusable), fusable, once)
 
 
 def finished(graphs: Iterable[Graph], fusable: Fusability, tidy: bool = True) -> Graph:

@@ -73,6 +73,7 @@ def scaled_dot_product(
     axis: int,
     softmax: Callable[..., cw.Array],
     clears_nan: bool,
+    adds_zeros: bool = False,
 ) -> cw.Array:
     """``softmax(q @ k_transposed * scale + mask) @ v``, in one kernel if the shapes allow."""
     rank = q.ndim
@@ -80,7 +81,9 @@ def scaled_dot_product(
         scores = (*q.shape[:-1], k_transposed.shape[-1])
         fits = mask is None or np.broadcast_shapes(mask.shape, scores) == scores
         if fits and q.shape[:-2] == k_transposed.shape[:-2] == v.shape[:-2] and q.size and v.size:
-            return cw.nn.attention(q, k_transposed.mT, v, scale=scale, mask=mask)
+            return cw.nn.attention(
+                q, k_transposed.mT, v, scale=scale, mask=None if adds_zeros else mask
+            )
     products = (q @ k_transposed) * scale
     weights = softmax(products if mask is None else products + mask, axis=axis)
     return (cw.where(cw.isnan(weights), 0, weights) if clears_nan else weights) @ v

@@ -84,6 +84,15 @@ def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
     return namespace(x).permute_dims(x, tuple(range(x.ndim)[::-1] if perm is None else perm))
 
 
+@operator("TransposeStack", reads="stack shape", **MOVES)
+def transpose_stack(x: Tensor, stack: Ints, shape: Ints, *, allowzero: Ints) -> Tensor:
+    """Reshapes to a ``stack`` of matrices, transposes those and reshapes, often without a copy."""
+    if x.ndim > 2 and x.size and tuple(stack) == (-1, *x.shape[-2:]) and tuple(shape) == x.mT.shape:
+        return x.mT
+    matrices = transpose(reshape(x, stack, allowzero=allowzero[0]), perm=(0, 2, 1))
+    return reshape(matrices, shape, allowzero=allowzero[1])
+
+
 @operator("Expand", reads="shape", **MOVES)
 def expand(x: Tensor, shape: Ints) -> Tensor:
     return namespace(x).broadcast_to(x, np.broadcast_shapes(x.shape, tuple(_listed(shape))))

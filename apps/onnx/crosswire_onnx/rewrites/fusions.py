@@ -121,6 +121,29 @@ def _attention(match: Match) -> list[Node] | None:
     )
 
 
+@rule(
+    op("ScaledDotProduct", "q", "k", "v", op("Where", op("Expand", "seen", "shape"), 0.0, "hidden"))
+)
+def _mask_that_hides_nothing(match: Match) -> list[Node] | None:
+    seen = match.context.constants.get(match["seen"])
+    if seen is None or not seen.all():
+        return None
+    return [replace(match.root, attributes=match.root.attributes | {"adds_zeros": True})]
+
+
+_STACKED = op("Transpose", op("Reshape", "x", "stack", name="first"), name="transpose")
+
+
+@rule(op("Reshape", _STACKED, "shape"))
+def _transposed_stack(match: Match) -> list[Node] | None:
+    """It is how PyTorch exports the keys of attention."""
+    if tuple(match["transpose"].attributes.get("perm", ())) != (0, 2, 1):
+        return None
+    allowzero = [node.attributes.get("allowzero", 0) for node in (match["first"], match.root)]
+    inputs = (match[name] for name in ("x", "stack", "shape"))
+    return match.becomes("TransposeStack", *inputs, allowzero=allowzero)
+
+
 _SLOPE = op("Atan", op("Div", "y", "x"))
 _OPPOSITE = op(
     "Where", op("Greater", "y", 0.0), op("Add", _SLOPE, math.pi), op("Sub", _SLOPE, math.pi)
@@ -132,4 +155,15 @@ def _angle(match: Match) -> list[Node]:
     return match.becomes("Angle", match["y"], match["x"])
 
 
-RULES = (_angle, _gelu, _gelu_by_tanh, _log_softmax, _norm, _norm_weight, _norm_bias, _attention)
+RULES = (
+    _angle,
+    _gelu,
+    _gelu_by_tanh,
+    _log_softmax,
+    _norm,
+    _norm_weight,
+    _norm_bias,
+    _attention,
+    _mask_that_hides_nothing,
+    _transposed_stack,
+)

@@ -1,18 +1,32 @@
 """Convolution and pooling: the choice between a matrix product and a stencil."""
 
-from crosswire.gpu.windows import implicit, stencil
+from dataclasses import replace
+
+from crosswire.gpu.windows import implicit, stencil, vectors
 from crosswire.kernels import windows
-from crosswire.plugin import Answer, Call
+from crosswire.plugin import Answer, Call, Convert, Unsupported
 
 FEW_FILTERS = 8
 """In a group. Up to here, the tiles of a matrix product would be mostly empty."""
 
 
 def kernel(call: Call) -> Answer:
-    if answer := windows.obstacle(call):
+    if answer := obstacle(call):
         return answer
-    if call.op.name == "conv":
-        filters, channels = call.inputs[1].shape[:2]
-        if channels > 1 and filters // call.params["groups"] > FEW_FILTERS:
-            return implicit.kernel(call, windows.axes(call))
-    return stencil.kernel(call, windows.axes(call))
+    axes = windows.axes(call)
+    if call.op.name != "conv":
+        return vectors.kernel(call, axes) or stencil.kernel(call, axes)
+    return (implicit if _is_product(call) else stencil).kernel(call, axes)
+
+
+def obstacle(call: Call) -> Convert | Unsupported | None:
+    """`windows.obstacle`, but for a weight that is copied in any case."""
+    x, *others = call.inputs
+    if call.op.name == "conv" and _is_product(call) and implicit.filter_strides(others[0]):
+        call = replace(call, inputs=(x, others[0].dense(), *others[1:]))
+    return windows.obstacle(call)
+
+
+def _is_product(conv: Call) -> bool:
+    filters, channels = conv.inputs[1].shape[:2]
+    return channels > 1 and filters // conv.params["groups"] > FEW_FILTERS

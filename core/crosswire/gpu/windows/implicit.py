@@ -20,7 +20,7 @@ from crosswire.kernels.windows import Axis, index_dtype
 from crosswire.lang import Value
 from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Call, Device, DType, Kernel, Shape, Spec, dtypes
-from crosswire.plugin.layout import ceil_div
+from crosswire.plugin.layout import ceil_div, restrided
 
 LONGEST_RUN = 32
 """The channels of 16-bit floats that the copy keeps together. On an H200, 8 takes 16 % longer."""
@@ -127,10 +127,11 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     parts, count = ceil_div(k, span), len(call.inputs)
     scratch, adding = thin.adding(out, parts, partial(gpu.operands, call))
     images = Source(x.shape[0], groups, channels, x.strides[0], x.strides[1], axes)
+    filter_step, channel_step, tap_step = filter_strides(weight) or ()
     filters = Source(
-        groups * m, 1, channels, channels * taps, taps, [Axis(taps, 1, taps, 1, 1, 1, 0)]
+        groups * m, 1, channels, filter_step, channel_step, [Axis(taps, tap_step, taps, 1, 1, 1, 0)]
     )
-    in_place = _is_plain_product(images, min(width, VECTOR))
+    in_place = weight.contiguous and _is_plain_product(images, min(width, VECTOR))
     copies = [] if in_place else [Spec(device, x.dtype, s.copied(width)) for s in (images, filters)]
     given, index = gpu.operands(call, *scratch, *copies), index_dtype(call, *scratch, *copies)
     if in_place:
@@ -157,6 +158,13 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     name = f"conv in {'tiles' if isinstance(tile, Tile) else 'fragments'} of {height} by {across}"
     name += " in place" * in_place + " and in parts" * (parts > 1)
     return gpu.kernel(name, *first, run, *adding, scratch=(*scratch, *copies))
+
+
+def filter_strides(weight: Spec) -> Shape | None:
+    """Those of filters, channels and taps, if the taps are evenly spaced, as with channels last."""
+    return (
+        restrided(weight, (*weight.shape[:2], math.prod(weight.shape[2:]))) if weight.size else None
+    )
 
 
 def _tiling(

@@ -34,10 +34,19 @@ def is_candidate(call: Call, fusable: Fusability) -> bool:
     is_of_weights = name in ("quant_linear", "expert_linear", "panel_product")
     if not (is_of_weights or name in ("matmul", "conv")) or call.constant is not None:
         return call.op is FUSED_PRODUCT
-    is_worthwhile = is_of_weights or call.operations >= FEWEST_OPERATIONS
-    if not (is_worthwhile and call.outputs[0].size) or (name == "matmul" and is_thin(call)):
+    is_large = is_of_weights or is_worthwhile(call)
+    if not (is_large and call.outputs[0].size) or (name == "matmul" and is_thin(call)):
         return False
     return _is_taken(_as_fused(call)) and fusable.is_unclaimed(call)
+
+
+def is_worthwhile(call: Call) -> bool:
+    return call.operations >= FEWEST_OPERATIONS
+
+
+def alone(product: Compute) -> Compute | None:
+    """The product as a ``fused_product`` without neighbours, if its backend takes that."""
+    return _joined(product, [product], product.inputs, product.outputs)
 
 
 def is_thin(matmul: Call) -> bool:
@@ -67,7 +76,14 @@ def with_epilogues(graph: Graph, fusable: Fusability) -> Graph:
         is_free = reader and reader not in new and fusable[reader.call]
         if reader and is_free and (found := uses.with_epilogue(product, reader)):
             new[product], new[reader] = None, found
+        elif _suits_tensor_cores(product.call):
+            new[product] = alone(product) or product
     return replace(graph, nodes=[*filter(None, [new.get(node, node) for node in graph.nodes])])
+
+
+def _suits_tensor_cores(call: Call) -> bool:
+    """A plan is worth a kernel of the backend's own, where an eager call goes to a library."""
+    return call.op.name == "matmul" and call.outputs[0].dtype in dtypes.HALVES
 
 
 def _products(graph: Graph, fusable: Fusability) -> list[Compute]:

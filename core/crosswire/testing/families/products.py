@@ -35,6 +35,9 @@ def cases(full: bool) -> Iterator[Case]:
         options = f"stride=(1, 1), dilation=(1, 1), padding=((1, 1), (1, 1)), {groups=}"
         code = f"fused_product('conv', (a, b), {_RECTIFIED}, z, {options})"
         yield Case("fused_product", code, window.inputs)
+    last = _product((2, 9, 8, 24), (16, 3, 3, 24), (16,), float16).inputs
+    options = "stride=(2, 1), dilation=(1, 1), padding=((1, 1), (0, 1)), groups=1"
+    yield Case("conv_channels_last", f"apply_op('conv_channels_last', a, b, z, {options})", last)
     yield from _in_panels()
 
 

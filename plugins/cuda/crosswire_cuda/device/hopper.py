@@ -1,10 +1,13 @@
 """The host's side of Hopper's pipelines: their text, and the copy engine's maps of arrays."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
+from typing import Any
 
+from crosswire.kernels.windows import Axis
 from crosswire.plugin import DType, Shape, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides
 from crosswire_cuda.device.contexts import check, driver
@@ -15,6 +18,8 @@ MAP_BYTES = 128
 MAPS_KEPT = 256
 """For each operand of a kernel. The layers of a model pass theirs through one kernel in turn."""
 
+# The driver's limits for a window over two axes.
+_FARTHEST_CORNER, _LONGEST_STRIDE = 128, 8
 # The driver's enumerations.
 _UNSIGNED = {1: 0, 2: 1, 4: 2}
 _NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_128_BYTES, _ZERO_FILL = 0, 3, 2, 0
@@ -62,14 +67,43 @@ def mapper(spec: Spec, order: Shape, box: Shape) -> Callable[[int], bytes]:
         (ctypes.c_uint32 * rank)(LINE_BYTES // size, *box),
         (ctypes.c_uint32 * rank)(*[1] * rank),
     )
+    return _encoder("cuTensorMapEncodeTiled", spec, layout)
+
+
+def can_slide(axis: Axis) -> bool:
+    """Whether `window_mapper` can describe a window's moves along an axis."""
+    is_near = all(-_FARTHEST_CORNER <= corner < _FARTHEST_CORNER for corner in _corners(axis))
+    reach = (axis.taps - 1) * axis.dilation
+    return is_near and reach < 2 * _FARTHEST_CORNER and axis.stride <= _LONGEST_STRIDE
+
+
+def window_mapper(images: Spec, axes: Sequence[Axis], rows: int) -> Callable[[int], bytes]:
+    """`mapper`, for (batch, height, width, channels). A copy takes one tap of so many windows."""
+    size, (down, across) = images.itemsize, axes
+    layout = (
+        (ctypes.c_uint64 * 4)(*images.shape[::-1]),
+        (ctypes.c_uint64 * 3)(*[size * math.prod(images.shape[k:]) for k in (3, 2, 1)]),
+        *[(ctypes.c_int * 2)(*pair) for pair in zip(_corners(across), _corners(down), strict=True)],
+        *(LINE_BYTES // size, rows, (ctypes.c_uint32 * 4)(1, across.stride, down.stride, 1)),
+    )
+    return _encoder("cuTensorMapEncodeIm2col", images, layout)
+
+
+def _corners(axis: Axis) -> tuple[int, int]:
+    """Where the first and the last window start, from the first and the last element."""
+    return -axis.before, (axis.outputs - 1) * axis.stride - axis.before - (axis.length - 1)
+
+
+def _encoder(name: str, spec: Spec, layout: tuple[Any, ...]) -> Callable[[int], bytes]:
     how = _NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_128_BYTES, _ZERO_FILL
+    kind, rank = _UNSIGNED[spec.itemsize], len(layout[0])
 
     @lru_cache(maxsize=MAPS_KEPT)
     def mapped(address: int) -> bytes:
         room = ctypes.create_string_buffer(2 * MAP_BYTES)
         skip = -ctypes.addressof(room) % MAP_BYTES
-        given = ctypes.byref(room, skip), _UNSIGNED[size], rank, ctypes.c_void_p(address)
-        check(driver().cuTensorMapEncodeTiled(*given, *layout, *how))
+        given = ctypes.byref(room, skip), kind, rank, ctypes.c_void_p(address)
+        check(getattr(driver(), name)(*given, *layout, *how))
         return room.raw[skip : skip + MAP_BYTES]
 
     return mapped
