@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
 from crosswire_llama.encoding import TooLongError
-from crosswire_llama.template import ChatTemplate
+from crosswire_llama.template import ChatTemplate, with_tool_template
 from crosswire_llama.text import Vocabulary
 
 MARKS = {"bos_token": "<bos>", "eos_token": "<stop>", "pad_token": "<pad>"}
@@ -135,6 +135,14 @@ def test_a_huge_prompt_is_refused_before_all_of_it_is_read_and_a_long_one_that_f
     with pytest.raises(TooLongError, match=r"over 65\d\d\d tokens"):
         vocabulary.encode("a" * 10**6, most=100)
     assert len(vocabulary.encode(("<|user|>" + " " * 992) * 70, most=70)) == 70
+
+
+@pytest.mark.parametrize("tools", [None, [{"name": "f"}]])
+def test_a_template_for_tools_is_chosen_as_in_transformers(tools):
+    named = {"default": "\nplain\n  \n", "tool_use": " {% macro m() %}T{% endmacro %}{{ m() }}\n\n"}
+    (tokenizer := theirs()).chat_template = named
+    right = tokenizer.apply_chat_template(CHAT, tools, tokenize=False)
+    assert ChatTemplate(with_tool_template(**named), MARKS).render(CHAT, tools=tools) == right
 
 
 def test_a_raw_prompt_has_control_tokens_and_a_document_has_none():

@@ -14,6 +14,7 @@ from tokenizers import AddedToken, Tokenizer
 from crosswire_llama.architectures.model_types import language_model
 from crosswire_llama.architectures.settings import Settings
 from crosswire_llama.checkpoint import FLOATS, Checkpoint, ModelError, Tensor, read_text
+from crosswire_llama.template import with_tool_template
 from crosswire_llama.text import Vocabulary
 from crosswire_llama.weights.arranging import arranged
 from crosswire_llama.weights.from_safetensors import translated
@@ -105,7 +106,8 @@ def _vocabulary(folder: Path, settings: Mapping[str, Any]) -> Vocabulary:
     # A model that sees may keep it with the settings for its images.
     template = template or _json(folder / "chat_template.json").get("chat_template")
     if isinstance(template, list):
-        template = {each["name"]: each["template"] for each in template}.get("default")
+        named = {each["name"]: each["template"] for each in template}
+        template = with_tool_template(named.get("default"), named.get("tool_use"))
     marks = _marks(folder, options)
     # A mark is a special token, even where tokenizer.json has it as an ordinary one.
     added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}

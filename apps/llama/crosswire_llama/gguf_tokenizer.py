@@ -9,6 +9,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pro
 
 from crosswire_llama.checkpoint import ModelError
 from crosswire_llama.pre_tokenizers import family_of
+from crosswire_llama.template import with_tool_template
 from crosswire_llama.text import END_MARKS, Vocabulary
 
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
@@ -46,7 +47,8 @@ def vocabulary_of(metadata: Mapping[str, Any]) -> Vocabulary:
         )
     marks = {_MARKS[name]: tokens[i] for name, i in ids.items()}
     stops = [ids[name] for name in ("eos", "eot", "eom") if name in ids]
-    return Vocabulary(tokenizer, stops, metadata.get("tokenizer.chat_template"), marks)
+    templates = (metadata.get(f"tokenizer.chat_template{name}") for name in ("", ".tool_use"))
+    return Vocabulary(tokenizer, stops, with_tool_template(*templates), marks)
 
 
 def caveats_of(metadata: Mapping[str, Any]) -> list[str]:

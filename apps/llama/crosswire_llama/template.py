@@ -91,6 +91,15 @@ class ChatTemplate:
         return sandbox.from_string(self.source)
 
 
+def with_tool_template(default: str | None, tool_use: str | None) -> str | None:
+    """One template for a model that keeps another for chats with tools, as Hermes does."""
+    if default is None or tool_use is None:
+        return default
+    # Jinja drops the line break that ends a template, and the one that follows a tag.
+    first, second = (source.removesuffix("\n") for source in (tool_use, default))
+    return f"{{% if tools %}}\n{first}{{%+ else %}}\n{second}{{%+ endif %}}"
+
+
 class _GenerationTag(Extension):
     """``{% generation %}`` marks the text that training scores. Here it only gives its body."""
 

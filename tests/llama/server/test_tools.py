@@ -6,6 +6,9 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
+from tokenizers import Tokenizer, decoders, models
+
+from crosswire_llama.text import Vocabulary
 
 
 class Place(pydantic.BaseModel, extra="forbid", strict=True):
@@ -156,6 +159,18 @@ def test_properties_are_not_invented_unless_the_schema_asks_for_others(served, m
     format = {"type": "json_schema", "json_schema": {"schema": schema}}
     content = served.chat(response_format=format).choices[0].message.content
     assert ("b" in json.loads(content)[0]) == kept
+
+
+def test_a_schema_holds_with_a_sentencepiece_vocabulary(start):
+    pieces = ["▁", "▁{", '▁"', *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokenizer = Tokenizer(models.BPE({t: i for i, t in enumerate(pieces)}, [], byte_fallback=True))
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
+    tokenizer.add_special_tokens(["</s>"])
+    served = start(Vocabulary(tokenizer, (), "{{ messages[0].content }}", {}))
+    format = {"type": "json_schema", "json_schema": {"schema": Place.model_json_schema()}}
+    for choice in served.chat(response_format=format, n=8, seed=0).choices:
+        Place.model_validate_json(choice.message.content)
 
 
 def test_harmonys_final_channel_is_the_content(family, stream):

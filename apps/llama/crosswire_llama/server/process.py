@@ -1,6 +1,8 @@
 """Runs the server until a signal ends it."""
 
+import asyncio
 import gc
+import logging
 import signal
 import sys
 import threading
@@ -40,6 +42,7 @@ def serve(model: Model, options: Options) -> None:
             timeout_keep_alive=IDLE_SECONDS,
         )
         server = uvicorn.Server(config)
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
         if threading.current_thread() is threading.main_thread():
             # After a shutdown, uvicorn raises the signal again, which would kill the process.
             signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
@@ -50,6 +53,11 @@ def serve(model: Model, options: Options) -> None:
             url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
             _note(f"serving {options.name or model.name} at {url}")
             server.run([listener])
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A second Ctrl-C cancels every request, and uvicorn would print a traceback for each."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
 def _note(message: str) -> None:
