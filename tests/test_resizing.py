@@ -89,3 +89,18 @@ def test_equal_specs_stay_one_object_while_unused_ones_are_dropped():
         Spec(device, cw.int8, (n,))
     assert len(form.specs) < spec.RECENT_SPECS
     assert Spec(device, cw.int8, (3, 7, 11)) is kept
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [1, 3, 37, 211])
+def test_the_kernels_for_varying_lengths_take_any(device, n):
+    rng = np.random.default_rng(n)
+    a, b = rng.standard_normal((2, 3, 2, n, 24), np.float32)
+    scores = a.astype(np.float64) @ b.mT / 4
+    weights = np.exp(scores) / np.exp(scores).sum(axis=-1, keepdims=True)
+    q, k = cw.asarray(a, device=device), cw.asarray(b, device=device)
+    with cw.varying_lengths():
+        apart = cw.nn.softmax(q @ k.mT / 4) @ k
+        together = cw.nn.attention(q, k, k, scale=0.25)
+    for found in apart, together:
+        assert_allclose(cw.to_numpy(found), weights @ b, atol=2e-5)

@@ -173,6 +173,7 @@ from crosswire.plugin.dtypes import (
     uint64,
 )
 from crosswire.plugin.dtypes import bool_ as bool
+from crosswire.plugin.lengths import varying_lengths
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import apply
 from crosswire.runtime.explain import explain
@@ -392,6 +393,7 @@ __all__ = [
     "unstack",
     "use",
     "var",
+    "varying_lengths",
     "vecdot",
     "where",
     "zeros",

@@ -26,7 +26,7 @@ def _oracle(model):
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
-def _agree(model, *feeds, session=None, runs=2, tolerance=1e-5):
+def _agree(model, *feeds, session=None, runs=3, tolerance=1e-5):
     """Checks each feed op by op and then traced, relative to each result's largest element."""
     session, oracle = session or InferenceSession(model, "cpu"), _oracle(model)
     for feed in feeds:

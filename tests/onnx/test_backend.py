@@ -98,7 +98,7 @@ def test_each_case_passes_or_is_refused(cases, where):
 
 @pytest.mark.slow
 def test_each_case_passes_when_it_is_traced(cases, where):
-    assert _unexpected(cases, _fed(where, runs=2), where.backend) == {}
+    assert _unexpected(cases, _fed(where, runs=3), where.backend) == {}
 
 
 @pytest.mark.slow

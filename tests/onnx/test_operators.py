@@ -58,7 +58,7 @@ def test_a_loop_ends_by_its_count_or_its_condition(check, limit, turns):
             s = If(d) <then_branch = t () => (float[2] u) { u = Add(twice, k) },
                        else_branch = e () => (float[2] u) { u = Neg(x) }> }>"""
     feeds = {"x": np.float32([1, 2]), "n": turns, "limit": np.float32(limit)}
-    check(body, "float[] y, float[] each", runs=2, **feeds)
+    check(body, "float[] y, float[] each", runs=3, **feeds)
 
 
 def test_a_scan_along_any_axis_and_backwards(check, normal):
@@ -90,7 +90,7 @@ def test_softmax_took_all_later_axes_before_set_13(check, normal):
 def test_integer_division_on_a_device_and_on_the_host(check, op):
     body = f"""y = {op}(a, b)  p = Constant<value_ints=[7, -7, 7, -7, 6]>()
         q = Constant<value_ints=[2, 2, -2, -2, -3]>()  z = {op}(p, q)"""
-    check(body, "int64[] y, int64[] z", runs=2, a=[7, -7, 7, -7, 6], b=[2, 2, -2, -2, -3])
+    check(body, "int64[] y, int64[] z", runs=3, a=[7, -7, 7, -7, 6], b=[2, 2, -2, -2, -3])
 
 
 @pytest.mark.parametrize("scale", [0.7, 1.3])

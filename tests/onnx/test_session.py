@@ -142,9 +142,22 @@ def test_shape_arithmetic_takes_no_kernel_and_a_replay_runs_no_node(
 
 def test_shapes_that_keep_changing_stop_earning_traces(two, normal, steps_run):
     for n in range(1, 21):
-        for _ in range(3):
+        for _ in range(stages.IN_A_ROW + 1):
             two.run(None, {"x": normal(n, 3), "i": I})
-    assert steps_run.count("Neg") == 2 * stages.FIRST_TRACES + 3 * (20 - stages.FIRST_TRACES)
+    assert steps_run.count("Neg") == 20 * (stages.IN_A_ROW + 1) - stages.FIRST_TRACES
+
+
+def test_after_the_first_run_no_length_needs_another_kernel(model, agree, normal):
+    text = """g (float[B, 2, T, 48] x) => (float[] y) {
+        q = MatMul(x, w)  k = Transpose<perm=[0, 1, 3, 2]>(q)  s = MatMul(q, k)  p = Softmax(s)
+        a = MatMul(p, x)  r = Add(a, x)  y = LayerNormalization(r, gain) }"""
+    made = model(text, w=normal(48, 48) / 10, gain=normal(48))
+    session = agree(made, {"x": normal(1, 2, 20, 48)}, runs=1)
+    compile = pytest.importorskip("crosswire_cpu.device.compile")
+    loaded = set(compile._LOADED)
+    feeds = [{"x": normal(b, 2, n, 48)} for b in (1, 3) for n in (1, 2, 5, 16, 17, 64, 300)]
+    agree(made, *feeds, session=session, runs=1)
+    assert set(compile._LOADED) == loaded
 
 
 def test_shapes_that_take_turns_are_traced_once_they_have_earned_it(two, normal, steps_run):

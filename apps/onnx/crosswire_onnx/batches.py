@@ -1,7 +1,7 @@
 """Shares a batch among devices, each of which has the whole model."""
 
 import contextvars
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate, pairwise
@@ -26,6 +26,10 @@ class Replicas:
         self._cut = [i for i, x in enumerate(inputs) if x.shape and type(x.shape[0]) is not int]
         if not self._cut:
             raise ModelError("the batch cannot be split: no input has a first axis of any length")
+
+    def rehearse(self, feeds: Callable[[], Iterable[Sequence[Value]]]) -> None:
+        for program in self._programs:
+            program.rehearse(feeds)
 
     def __call__(self, *values: Value, report: Any = None) -> list[Value]:
         lengths = {len(values[i]) for i in self._cut if values[i] is not None}

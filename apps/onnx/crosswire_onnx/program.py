@@ -6,16 +6,18 @@ ends where a node needs any other value on the host, or where the device changes
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
 import onnx
 
 import crosswire as cw
 from crosswire_onnx import operators
+from crosswire_onnx.errors import NodeError, UnsupportedModelError
 from crosswire_onnx.graph import Constants, Graph, Node
 from crosswire_onnx.importing import Call
 from crosswire_onnx.operators.control import Body
@@ -90,6 +92,7 @@ class Program:
         for run in reversed(runs):
             self.stages.insert(0, _stage(run, weights, later, is_known))
         has_weights = any(constants[x].size > MOST_FOLDED for x in graph.captures if x in constants)
+        self._has_weights, self._last = has_weights, (list[Any](), 0)
         if has_weights and not any(each.cut for each in placed):
             # Most such models only ever see one signature, which then never runs op by op.
             for stage, _ in self.stages:
@@ -100,11 +103,27 @@ class Program:
             count = len(self._inputs) - len(self.captured)
             raise ValueError(f"its subgraph has {count} inputs, which is not what it is given")
         env = dict(zip(self._inputs, values, strict=True)) | self._given
+        shapes = [getattr(x, "shape", None) for x in values]
+        self._last = _, repeats = shapes, self._last[1] + 1 if shapes == self._last[0] else 1
         for stage, finished in self.stages:
-            stage(env, report)
+            stage(env, report, repeats)
             for name in finished:
                 del env[name]
         return [env[name] for name in self._outputs]
+
+    def rehearse(self, feeds: Callable[[], Iterable[Sequence[Value]]]) -> None:
+        """Compiles the kernels that runs with such feeds would need before their first cut."""
+
+        def each() -> None:
+            for values in feeds():
+                env = dict(zip(self._inputs, values, strict=True))
+                # The model need not take these shapes. An error is for a real run to raise.
+                with suppress(cw.CrosswireError, IndexError, NodeError, UnsupportedModelError):
+                    for stage, _ in takewhile(lambda pair: not pair[0].cut, self.stages):
+                        stage(env, None, 0)
+
+        if self._has_weights:
+            cw.explain(each)
 
 
 def _placed(graph: Graph, devices: Sequence[cw.Device], known: set[str]) -> Iterator[_Placed]:

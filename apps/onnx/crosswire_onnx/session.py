@@ -1,11 +1,12 @@
 """`InferenceSession`: a loaded model."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import crosswire as cw
-from crosswire_onnx import files, importing, options, placement, signatures
+from crosswire_onnx import files, importing, options, placement, rehearsals, signatures
 from crosswire_onnx.batches import Replicas
 from crosswire_onnx.errors import FeedError
 from crosswire_onnx.options import RunOptions, SessionOptions
@@ -16,7 +17,7 @@ from crosswire_onnx.signatures import ModelMetadata, NodeArg
 from crosswire_onnx.values import Narrow, Value, download, upload
 
 DeviceLike = str | cw.Device
-_Runner = tuple[Callable[..., list[Value]], list[NodeArg]]
+_Runner = tuple[Program | Replicas, list[NodeArg]]
 
 
 class InferenceSession:
@@ -54,6 +55,7 @@ class InferenceSession:
         self._outputs = [NodeArg.of(each) for each in proto.graph.output]
         self._metadata = ModelMetadata.of(proto)
         self._source = (path or model) if self._overridable else b""
+        self._rehearsed: set[frozenset[str]] = set()
         self._runners = {frozenset[str](): self._loaded(proto, path, frozenset())}
 
     def _loaded(self, proto: Any, path: Any, fed: frozenset[str]) -> _Runner:
@@ -110,7 +112,11 @@ class InferenceSession:
         runner, inputs = self._runners[fed]
         values = signatures.checked(feeds, inputs)
         with cw.use(self.devices[0]):
-            return values, runner(*values, report=report)
+            results = runner(*values, report=report)
+            if fed not in self._rehearsed:
+                self._rehearsed.add(fed)
+                runner.rehearse(partial(rehearsals.feeds_like, values, inputs))
+        return values, results
 
     def get_inputs(self) -> list[NodeArg]:
         return [each for each in self._declared if each.name not in self._overridable]

@@ -17,7 +17,9 @@ from crosswire_onnx.steps import Env, Step
 from crosswire_onnx.values import Narrow, Value, is_foldable, upload
 
 FIRST_TRACES = 8
-"""A stage traces this many signatures as soon as each comes twice in a row."""
+IN_A_ROW = 3
+"""A stage traces so many signatures as soon as each comes so often in a row. The lengths of texts
+often come twice in a row by chance."""
 TRACE_COST = 64
 """Any other is traced at this many calls. A trace of MiniLM takes about as long as it would have
 saved by then."""
@@ -49,16 +51,22 @@ class Stage:
         self._made, self._lock = 0, threading.Lock()
         self.traces_first_call = False
 
-    def __call__(self, env: Env, report: Callable[[PlannedStage], None] | None = None) -> None:
-        """``report`` is told what the stage does with these values."""
+    def __call__(
+        self, env: Env, report: Callable[[PlannedStage], None] | None, repeats: int
+    ) -> None:
+        """``report`` is told what the stage does with these values.
+
+        The program's inputs have had their shapes ``repeats`` times in a row, or 0 for no trace.
+        """
         with cw.use(self.device):
             values = [
                 env[name] if known and is_foldable(env[name]) else upload(env[name], self.device)
                 for name, known in zip(self._inputs, self._known, strict=True)
             ]
-            results = None if self.cut else self._replayed(values, report)
+            results = self._replayed(values, report, repeats) if repeats and not self.cut else None
             if results is None:
-                results = self._run(values)
+                with cw.varying_lengths():
+                    results = self._run(values)
                 if report:
                     report(self._planned(None))
         env.update(zip(self._outputs, results, strict=True))
@@ -75,9 +83,9 @@ class Stage:
                 del env[name]
         return tuple([env[name] for name in self._outputs])
 
-    def _replayed(self, values: list[Value], report: Any) -> tuple[Value, ...] | None:
+    def _replayed(self, values: list[Value], report: Any, repeats: int) -> tuple[Value, ...] | None:
         signature = tuple(map(_signature, values))
-        trace = self._traces.get(signature) or self._trace(signature, values, bool(report))
+        trace = self._traces.get(signature) or self._trace(signature, values, bool(report), repeats)
         if trace is None:
             return None
         arguments = [value for value in values if not _is_fixed(value)]
@@ -89,13 +97,13 @@ class Stage:
             self.cut = " ".join(["a value is read", *getattr(error, "__notes__", ())])
             return None
 
-    def _trace(self, signature: Hashable, values: list[Value], forced: bool) -> Any:
+    def _trace(self, signature: Hashable, values: list[Value], forced: bool, repeats: int) -> Any:
         """A jitted function for this signature alone, if it has earned one."""
         with self._lock:
             if len(self._seen) >= SIGNATURES_KEPT:
                 self._seen.clear()
             self._seen[signature] += 1
-            is_repeated, self._last = signature == self._last, signature
+            is_repeated, self._last = signature == self._last and repeats >= IN_A_ROW, signature
             is_early = (is_repeated or self.traces_first_call) and self._made < FIRST_TRACES
             if not (forced or is_early or self._seen[signature] >= TRACE_COST):
                 return None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 from crosswire.ops import checks
-from crosswire.plugin import Call, Device, Op, Spec
+from crosswire.plugin import Call, Device, Op, Spec, lengths
 from crosswire.runtime.array import Abstract, Array
 from crosswire.runtime.dispatch import EAGER, active, apply, filled
 from crosswire.runtime.explain import Rehearsal, explain
@@ -73,7 +73,7 @@ def scripting(op: Op, definition: Callable[..., Array]) -> Callable[..., Array]:
                 specs = [x._spec for x in operands]
                 new = type(miss) is KeyError and (op, *specs, *frozen.items()) not in EAGER.kept
                 result = apply(op, *operands, **frozen)
-                if new and active() is EAGER:
+                if new and active() is EAGER and not lengths.vary():
                     _script_when_repeated(op, specs, frozen)
                 return _as_computed(result)
             runner = functools.partial(definition, **frozen)

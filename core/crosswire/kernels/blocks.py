@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from crosswire.plugin import dtypes
+from crosswire.plugin import dtypes, lengths
 from crosswire.plugin.backend import HostArray
 from crosswire.plugin.device import Device
 from crosswire.plugin.dtypes import DType
@@ -32,6 +32,8 @@ SUM_REGISTERS = {16: 12, 32: 12, 64: 24}
 """Those that a tile may fill, by their size in bytes. The operands need the rest."""
 _USUAL_ROWS = 6
 """A tile is as wide as leaves registers for this many rows."""
+_FEWEST_TILE_ROWS = 2
+_USUAL_LENGTH = 768
 _STREAM_BYTES = 1024
 _STREAMS = 16
 """Rows longer than `_STREAM_BYTES` are read in place only so many at a time."""
@@ -136,15 +138,17 @@ def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
     lanes, registers = vector_bytes // accumulator(dtype).itemsize, SUM_REGISTERS[vector_bytes]
     a, b, k, batch = gemm
     swapped = a.line_stride == 1 and b.lines < a.lines and b.lines <= min(lanes // 2, _TILE_ROWS)
-    if swapped:
+    is_general = lengths.vary() and a.lines > 1 < b.lines
+    if swapped := swapped and not is_general:
         gemm = a, b, k, batch = Gemm(b, a, k, batch._replace(strides=batch.strides[::-1]))
     m, n = a.lines, b.lines
     contiguous = a.inner_stride == b.inner_stride == 1 and not swapped
-    if contiguous and min(m, n) <= min(_DOT_LINES, k // _DOT_LINES):
+    if contiguous and not is_general and min(m, n) <= min(_DOT_LINES, k // _DOT_LINES):
         form = _dots(gemm, dtype, lanes, registers)
         depth, steps = k, m * n * (ceil_div(k, form.lanes) + _DOT_LINES)
     else:
-        form = _panels(gemm, dtype, lanes, registers, swapped)
+        form = _panels(_usual(gemm) if is_general else gemm, dtype, lanes, registers, swapped)
+        form = form._replace(rows=_FEWEST_TILE_ROWS) if m < form.rows else form
         streams = form.b == "in place" and n * dtype.itemsize > _STREAM_BYTES and k > _STREAMS
         depth = _STREAMS if streams else ceil_div(even_share(k, _DEPTH.on(device)), lanes) * lanes
         steps = m * ceil_div(n, form.lanes) * (k + _DOT_LINES)
@@ -155,11 +159,11 @@ def plan(gemm: Gemm, dtype: DType, device: Device, vector_bytes: int) -> Plan:
     wide = _STREAM_BYTES // dtype.itemsize if depth == _STREAMS else form.width
     pieces = batch.size * ceil_div(m, _FEWEST_ROWS) * ceil_div(n, max(wide, form.width))
     parts = min(_MOST_PARTS // pieces, each // _PART_NS, k // _DEPTHS_PER_PART // min(depth, DEPTH))
-    span = ceil_div(k, max(parts, 1) * lanes) * lanes
+    span = ceil_div(k, max(parts * (not is_general), 1) * lanes) * lanes
     parts = ceil_div(k, span)
 
     one_tile = m <= form.rows and n <= form.width and k <= min(depth, span)
-    if one_tile and batch.size >= _MANY_MATRICES:
+    if one_tile and batch.size >= _MANY_MATRICES and not is_general:
         form = form._replace(single=True)
 
     shares = min(
@@ -197,6 +201,12 @@ def _block(form: Form, m: int, n: int, row_bytes: int, wanted: int) -> tuple[int
         down = max(ceil_div(m, _MOST_ROWS), min(ceil_div(wanted, across), m // _FEWEST_ROWS))
         across = max(across, ceil_div(wanted, down))
     return ceil_div(m, down * form.rows) * form.rows, ceil_div(n, across * form.width) * form.width
+
+
+def _usual(gemm: Gemm) -> Gemm:
+    """A large product with the same strides, whose kernel takes any rows that fill its tile."""
+    a, b = (each._replace(lines=_USUAL_LENGTH) for each in gemm[:2])
+    return Gemm(a, b, _USUAL_LENGTH, gemm.batch)
 
 
 def _dots(gemm: Gemm, dtype: DType, lanes: int, registers: int) -> Form:

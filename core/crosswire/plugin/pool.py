@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from types import MethodType
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +21,8 @@ SMALLEST_BLOCK = 256
 SIZES_PER_DOUBLING = 16
 IDLE_ALLOWANCE = 256 << 20
 """Idle blocks are kept up to this, or up to the most that was ever in use, if that is more."""
+ROOMY = 8
+"""A block may be up to twice as large as asked while the pool could hold so many times as much."""
 
 _IN_HOST_MEMORY: list[weakref.ref[Pool[Any]]] = []
 
@@ -64,8 +66,7 @@ class Pool(Generic[Block]):
 
         Where the leases are a device's handles, its ``journal`` is told of each.
         """
-        grain = max(SMALLEST_BLOCK, (1 << nbytes.bit_length()) // (2 * SIZES_PER_DOUBLING))
-        size = max(grain, -(-nbytes // grain) * grain)
+        size = _size_class(nbytes)
         shelf = self._shelves.setdefault(size, [])
 
         put_back = shelf.append
@@ -73,13 +74,13 @@ class Pool(Generic[Block]):
 
         def lend() -> Lease[Block]:
             try:
-                block = shelf.pop()
+                block, give_back = shelf.pop(), put_back
             except IndexError:
                 block = None
             if block is None:
-                block = self._grow(size)
+                block, give_back = self._larger(size) or (self._grow(size), put_back)
             lease: Any = Lease()
-            lease.block, lease.__del__ = block, MethodType(put_back, block)
+            lease.block, lease.__del__ = block, MethodType(give_back, block)
             if (notes or spoiled) and journal:
                 journal.renew(lease, nbytes)
             return lease
@@ -109,11 +110,28 @@ class Pool(Generic[Block]):
                     continue
             self._drain()
 
+    def _capacity(self) -> int:
+        return self.limit or self._device.info.memory or sys.maxsize
+
     def _lent(self) -> int:
         return self._held - self._idle()
 
     def _idle(self) -> int:
         return sum(size * len(shelf) for size, shelf in list(self._shelves.items()))
+
+    def _larger(self, size: int) -> tuple[Block, Callable[[Block], None]] | None:
+        """The least idle block of up to twice the size, and what puts it back.
+
+        Where lengths change from call to call, most would otherwise be new, and slow to touch.
+        """
+        if self._held * ROOMY > self._capacity():
+            return None
+        most = 2 * size
+        while (size := _size_class(size + 1)) <= most:
+            if shelf := self._shelves.get(size):
+                with suppress(IndexError):  # Another thread may have been quicker.
+                    return shelf.pop(), shelf.append
+        return None
 
     def _grow(self, size: int) -> Block:
         with self._lock:
@@ -134,7 +152,7 @@ class Pool(Generic[Block]):
         return block
 
     def _new(self, size: int) -> Block | None:
-        if self._held + size > (self.limit or self._device.info.memory or sys.maxsize):
+        if self._held + size > self._capacity():
             return None
         try:
             block = self._allocate(size)
@@ -143,6 +161,11 @@ class Pool(Generic[Block]):
         self._blocks[id(block)] = block
         self._held += size
         return block
+
+
+def _size_class(nbytes: int) -> int:
+    grain = max(SMALLEST_BLOCK, (1 << nbytes.bit_length()) // (2 * SIZES_PER_DOUBLING))
+    return max(grain, -(-nbytes // grain) * grain)
 
 
 def out_of_memory(device: Device, nbytes: int) -> OutOfMemoryError:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from crosswire.plugin import Device
+from crosswire.plugin.lengths import varying_lengths
 from crosswire.runtime import policy
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import EAGER
@@ -25,7 +26,7 @@ from crosswire.schedule.running.replay import Replay
 @contextmanager
 def compiling() -> Iterator[None]:
     """Where the passes run."""
-    with uncollected(), EAGER.installed():
+    with uncollected(), EAGER.installed(), varying_lengths(False):
         yield
 
 

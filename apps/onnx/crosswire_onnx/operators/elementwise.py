@@ -143,13 +143,16 @@ def is_infinite(x: cw.Array, *, detect_negative: int = 1, detect_positive: int =
 
 
 @pointwise("Angle")
-def angle(y: cw.Array, x: cw.Array) -> cw.Array:
+def angle(y: cw.Array, x: cw.Array, *, of_spectrum: bool) -> cw.Array:
     """``atan2`` as PyTorch exports it, but with 0 at the origin, where that form divides 0 by 0.
 
-    Speech models take the phases of silence, of which an exact Fourier transform gives zeros.
+    Speech models take the phases of silence, of which an exact Fourier transform gives zeros. It
+    also gives a real signal's first and last bins no imaginary part. Where those are negative, the
+    exported form makes -π of that, but the model was trained with π.
     """
     slope = cw.atan(cw.where((x == 0) & (y == 0), 0, y / x))
-    return cw.where(x < 0, cw.where(y > 0, slope + cw.pi, slope - cw.pi), slope)
+    is_above = y >= 0 if of_spectrum else y > 0
+    return cw.where(x < 0, cw.where(is_above, slope + cw.pi, slope - cw.pi), slope)
 
 
 @pointwise("Erf")

@@ -152,7 +152,11 @@ _OPPOSITE = op(
 
 @rule(op("Where", op("Less", "x", 0.0), _OPPOSITE, _SLOPE))
 def _angle(match: Match) -> list[Node]:
-    return match.becomes("Angle", match["y"], match["x"])
+    source = match.context.makers.get(match["y"])
+    while source and source.operator.narrow == "moves":
+        source = match.context.makers.get(source.inputs[0])
+    of_spectrum = source is not None and source.op_type in ("STFT", "DFT")
+    return match.becomes("Angle", match["y"], match["x"], of_spectrum=of_spectrum)
 
 
 RULES = (

@@ -11,7 +11,7 @@ from crosswire.gpu.common.vectors import SECTOR_BYTES, WORD_BYTES
 from crosswire.gpu.fused.row_totals import bytes_joined_at_once
 from crosswire.gpu.limits import LARGEST_GROUP
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.plugin import Call, Device, Program
+from crosswire.plugin import Call, Device, Program, lengths
 from crosswire.plugin.layout import Loops, ceil_div, next_power_of_two
 from crosswire.plugin.tuning import Threshold
 
@@ -30,6 +30,8 @@ COALESCED = 32
 """The work-items whose accesses a GPU combines, with or without shuffles among them."""
 STREAMED_APART = 16
 """The rows side by side in a group, where they are too long to hold and lie across memory."""
+STREAMED_VECTORS = 4
+"""Of a work-item, while lengths vary."""
 CLUSTERED_GROUPS = 256, 512, 1024
 """The sizes of a cluster's groups. The first is for many rows that run along memory."""
 ROUND_BYTES = 32
@@ -130,7 +132,7 @@ def schedule(
         max(nbytes // crowding, layout.held)
         for nbytes in (USUAL_HELD_BYTES.on(call.device), MOST_HELD_BYTES)
     )
-    width, peels = _vector(layout, length, usual_bytes)
+    width, peels = (1, False) if lengths.vary() else _vector(layout, length, usual_bytes)
     count = (peeled_body(length, width) if peels else length) // width
     usual, most = (size // layout.held // width for size in (usual_bytes, most_bytes))
     # Narrow elements would leave too few bytes in flight. But a short peeled row needs many
@@ -140,7 +142,10 @@ def schedule(
 
     largest, apart = layout.largest_group, layout.apart
     few, fits = rows < limits.units, count <= most * largest // layout.least_apart
-    if count > usual * largest // layout.least_apart and (few or not fits):
+    if lengths.vary():  # Only a kernel that streams takes rows of any length.
+        largest, usual, fits = min(GROUP, largest), min(usual, STREAMED_VECTORS), False
+        apart = neighbours = STREAMED_APART if any(crosses for crosses, _ in lies) else 1
+    elif count > usual * largest // layout.least_apart and (few or not fits):
         groups = [size for size in CLUSTERED_GROUPS[few or apart > 1 :] if size <= largest]
         for group, beside in product(groups, (apart, layout.least_apart)):
             team = min(next_power_of_two(ceil_div(count, usual)), group // beside * limits.cluster)

@@ -1,7 +1,9 @@
 """Dense matrix products: the choice among the kernels for dots, thin products and tiles."""
 
+import math
+
 from crosswire.gpu.matmul import dot, in_fragments, thin, tiled, tiles
-from crosswire.plugin import Answer, Call
+from crosswire.plugin import Answer, Call, lengths
 from crosswire.plugin.gemm import accumulator, folded
 
 BRIEF_US = 4
@@ -14,6 +16,9 @@ def kernel(call: Call) -> Answer:
         return dot.kernel(call.inputs, call.outputs[0])
     gemm, total = folded(call), accumulator(a.dtype)
     m, n = gemm.a.lines, gemm.b.lines
+    if lengths.vary() and min(m, n) > 1:
+        tiling = tiles.quickest(call.device, total, *tiles.USUAL_SIDES, gemm.k, 1)
+        return in_fragments.kernel(call, gemm, math.inf) or tiled.kernel(call, gemm, tiling)
     if min(m, n) > thin.TILE and (thin_us := thin.duration(call.device, gemm, total)) > BRIEF_US:
         if answer := in_fragments.kernel(call, gemm, thin_us):
             return answer

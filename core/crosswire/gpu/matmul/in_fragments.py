@@ -24,7 +24,7 @@ from crosswire.gpu.matmul.panels import Matrix, has_vectors
 from crosswire.gpu.matmul.tiled import corner, is_along_inner
 from crosswire.lang import Value, fragments
 from crosswire.lang.fragments import LANES, SIDE
-from crosswire.plugin import Call, Device, DType, Kernel
+from crosswire.plugin import Call, Device, DType, Kernel, lengths
 from crosswire.plugin.gemm import Gemm
 from crosswire.plugin.layout import ceil_div
 
@@ -159,6 +159,8 @@ def blocking(
     blocks = [Block(side, depth) for depth in DEPTHS]
     if not (block := next((x for x in blocks if 8 * x.operand <= limits.shared_bytes), None)):
         return None
+    if lengths.vary():
+        return block._replace(side=64), ceil_div(k, block.depth) * block.depth
     wanted = max(1, min(limits.units * RESIDENT[side] // tiles[side], k // SHORTEST_PART))
     return block, ceil_div(k, wanted * block.depth) * block.depth
 

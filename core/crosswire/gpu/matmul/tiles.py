@@ -25,6 +25,8 @@ LAUNCH_US = 3
 PARTIAL_BYTES_PER_US = 10_000
 """How fast one compute unit writes partial results and reads them again."""
 SHORTEST_PART = 64
+USUAL_SIDES = 1024, 1024
+"""Of the result that a tile is chosen for while lengths vary."""
 
 
 class Tile(NamedTuple):

@@ -2,11 +2,13 @@
 
 from crosswire.gpu.nn import in_fragments, streamed, tiled
 from crosswire.ops.attention import OPS
-from crosswire.plugin import Answer, Call, Kernel
+from crosswire.plugin import Answer, Call, Kernel, lengths
 
 
 def kernel(call: Call) -> Answer:
-    return attention(call) if call.op in OPS else None
+    if call.op not in OPS:
+        return None
+    return attention(call, may_split=not lengths.vary() or call.inputs[0].shape[2] == 1)
 
 
 def attention(call: Call, may_split: bool = True) -> Kernel:

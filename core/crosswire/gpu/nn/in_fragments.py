@@ -20,13 +20,13 @@ from crosswire.gpu.common.tensor_cores import (
     staged_size,
 )
 from crosswire.gpu.nn.heads import Arguments, Head, Strided, Tile, Variant
-from crosswire.gpu.nn.launches import over_tiles, rows_of, tiles_of
+from crosswire.gpu.nn.launches import over_tiles, tiles_of, typical_rows
 from crosswire.gpu.nn.softmax import COLUMNS, Partials, Softmax, empty, partial_size
 from crosswire.lang import Team, fragments
 from crosswire.lang.fragments import LANES, PLACES, ROW_LANES, SIDE
 from crosswire.lang.groups import keep_apart
 from crosswire.ops.attention import likely_keys
-from crosswire.plugin import Call, Kernel, dtypes
+from crosswire.plugin import Call, Kernel, dtypes, lengths
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 WIDEST = 512
@@ -199,7 +199,7 @@ def _shared_size(tile: Tile, width: int, sharing: Sharing) -> int:
 
 def kernel(call: Call, may_split: bool) -> Kernel | None:
     """None without tensor cores for the dtype, and for very wide heads, and for a scale up to 0."""
-    limits, (q, k, v, *_), rows = gpu.limits(call.device), call.inputs, rows_of(call)
+    limits, (q, k, v, *_), rows = gpu.limits(call.device), call.inputs, typical_rows(call)
     width, columns = _padded(k.shape[3]), _padded(v.shape[3])
     suits = q.dtype == k.dtype and fragments.multiplies(limits.target, q.dtype)
     if not suits or not call.params["scale"] > 2.0**-126 or max(width, columns) > WIDEST:
@@ -209,11 +209,11 @@ def kernel(call: Call, may_split: bool) -> Kernel | None:
     down = min(DOWN, most, next_power_of_two(ceil_div(rows, SIDE)))
     across = min(DECODING_ACROSS if down == 1 else DOWN, most) // down
     steps = tiles_of(call, SIDE, columns) * ceil_div(likely_keys(call), across * SIDE)
-    is_long = down > 1 or steps > LONG_WALK * limits.units
+    is_long = down > 1 or (steps > LONG_WALK * limits.units and not lengths.vary())
     if down == 1:
         tile = Tile(min(rows, SIDE), columns, across * SIDE << (is_long and width <= NARROW))
     else:
-        tall = columns <= MOST_SUMS and rows > down * SIDE
+        tall = columns <= MOST_SUMS and rows > down * SIDE and not lengths.vary()
         tall &= tiles_of(call, 2 * down * SIDE, columns) >= FEWEST_TALL_TILES * limits.units
         tile = Tile(down * SIDE << tall, columns, KEYS)
     while 2 * (_shared_size(tile, width, Sharing(down, across)) + VECTOR) > limits.shared_bytes:

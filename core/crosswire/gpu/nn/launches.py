@@ -24,6 +24,7 @@ from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.ops.attention import inputs_of, most_keys, most_seen, options_of
 from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div
+from crosswire.plugin.lengths import typical
 
 DEALT = 2
 """The groups that are dealt out, for each that fills the device. Shares are rounded down."""
@@ -33,6 +34,12 @@ def rows_of(call: Call) -> int:
     """The queries that attend to each head of the keys."""
     q, k = call.inputs[:2]
     return q.shape[1] // k.shape[1] * q.shape[2]
+
+
+def typical_rows(call: Call) -> int:
+    """`rows_of`, for the choice of a kernel."""
+    tokens = call.inputs[0].shape[2]
+    return rows_of(call) // tokens * typical(tokens)
 
 
 def tiles_of(call: Call, rows: int, columns: int) -> int:

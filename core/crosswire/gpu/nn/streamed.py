@@ -11,7 +11,7 @@ from typing import Any
 from crosswire import gpu, lang
 from crosswire.gpu.common.joins import each_maximum, each_sum
 from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
-from crosswire.gpu.nn.launches import over_tiles, rows_of
+from crosswire.gpu.nn.launches import over_tiles, typical_rows
 from crosswire.gpu.nn.softmax import COLUMNS, Partials, Softmax, empty, partial_size
 from crosswire.lang import Pointer, Team
 from crosswire.plugin import Call, Kernel, dtypes
@@ -83,10 +83,10 @@ def kernel(call: Call, may_split: bool) -> Kernel | None:
     real, width = dtypes.widened(call.outputs[0].dtype), max(k.shape[3], v.shape[3])
     lanes = min(limits.sub_group, next_power_of_two(ceil_div(width, PIECE)))
     held = ceil_div(width, lanes * PIECE) * PIECE
-    rows = min(rows_of(call), SUMS_BYTES // (held * real.itemsize))
-    if limits.sub_group == 1 or not rows or rows_of(call) > MOST_ROWS:
+    rows = min(typical_rows(call), SUMS_BYTES // (held * real.itemsize))
+    if limits.sub_group == 1 or not rows or typical_rows(call) > MOST_ROWS:
         return None
-    rows = ceil_div(rows_of(call), ceil_div(rows_of(call), rows))
+    rows = ceil_div(typical_rows(call), ceil_div(typical_rows(call), rows))
     group = min(GROUP, limits.group)
     partial_bytes = rows * partial_size(lanes * held) * real.itemsize
     while group // limits.sub_group * partial_bytes >= limits.shared_bytes:

@@ -12,11 +12,11 @@ from typing import Any
 from crosswire import gpu, lang
 from crosswire.gpu.common.joins import each_maximum, each_sum
 from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
-from crosswire.gpu.nn.launches import over_tiles, rows_of, tiles_of
+from crosswire.gpu.nn.launches import over_tiles, tiles_of, typical_rows
 from crosswire.gpu.nn.softmax import COLUMNS, Softmax, empty
 from crosswire.lang import Pointer, Team
 from crosswire.ops.attention import likely_keys
-from crosswire.plugin import Call, Kernel, Shape, dtypes
+from crosswire.plugin import Call, Kernel, Shape, dtypes, lengths
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 # The sizes were chosen by counting registers and accesses to shared memory, not by timing.
@@ -157,7 +157,7 @@ def kernel(call: Call, may_split: bool) -> Kernel:
     itemsize, group = dtypes.widened(call.outputs[0].dtype).itemsize, min(GROUP, limits.group)
     teams, sums = group // LANES, (SUMS_BYTES if limits.sub_group >= 32 else SUMS_BYTES // 2)
     columns = min(MOST_COLUMNS, next_power_of_two(max(v.shape[3], LANES * COLUMNS)))
-    each = next_power_of_two(ceil_div(rows_of(call), teams))
+    each = next_power_of_two(ceil_div(typical_rows(call), teams))
     each = min(each, MOST_TEAM_ROWS, sums * LANES // (columns * itemsize))
     tile = Tile(each * teams, columns, KEYS)
     depth = DEPTH if k.shape[3] % DEPTH == 0 else DEPTH // 2
@@ -169,8 +169,13 @@ def kernel(call: Call, may_split: bool) -> Kernel:
 
     # Twice the work-items, keys and depth take up to 18 % less time on an H200.
     large = Tile(2 * tile.rows, columns, 2 * KEYS)
-    suits = itemsize == 4 and limits.sub_group >= 32 and limits.group >= 2 * GROUP
-    suits &= k.shape[3] % (2 * DEPTH) == 0 and min(rows_of(call), likely_keys(call)) >= LONG
+    suits = (
+        itemsize == 4
+        and limits.sub_group >= 32
+        and limits.group >= 2 * GROUP
+        and not lengths.vary()
+    )
+    suits &= k.shape[3] % (2 * DEPTH) == 0 and min(typical_rows(call), likely_keys(call)) >= LONG
     if suits and fits(large, 2 * DEPTH) and tiles_of(call, large.rows, columns) >= 2 * limits.units:
         tile, depth, group = large, 2 * DEPTH, 2 * GROUP
     while not fits(tile, depth):

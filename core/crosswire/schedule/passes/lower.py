@@ -9,6 +9,7 @@ from typing import Any
 
 from crosswire.ops.fused import LOOPS
 from crosswire.plugin import Call
+from crosswire.plugin.lengths import varying_lengths
 from crosswire.runtime import policy
 from crosswire.runtime.dispatch import SIGNATURES_KEPT, assign
 from crosswire.runtime.routing import Route, resolve
@@ -112,7 +113,8 @@ def _number(x: Scalar, graph: Graph) -> Any:
 @lru_cache(maxsize=SIGNATURES_KEPT)
 def route_of(call: Call) -> Route:
     """`resolve`, once for a call that is both recorded and lowered, or lowered in many graphs."""
-    return resolve(call)
+    with varying_lengths(False):
+        return resolve(call)
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,8 +8,9 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -25,6 +26,10 @@ _NEAR = target.X86 and sys.platform == "linux"
 and is loaded again in every pass of a loop."""
 _LOCK = threading.RLock()
 _LOADED: dict[Hashable, int] = {}
+_ABSENT: set[Hashable] = set()
+_MAY_COMPILE = ContextVar("crosswire_cpu_may_compile", default=True)
+
+T = TypeVar("T")
 
 
 def compiled(write: Callable[..., Any], *constants: object) -> int:
@@ -35,10 +40,27 @@ def compiled(write: Callable[..., Any], *constants: object) -> int:
     """
     key = write, *constants
     if key not in _LOADED:
+        if key in _ABSENT and not _MAY_COMPILE.get():
+            raise _NotAtHand
         with _LOCK:
             if key not in _LOADED:
                 _LOADED[key] = _load(write, constants)
     return _LOADED[key]
+
+
+class _NotAtHand(Exception):
+    """A kernel would have to be compiled."""
+
+
+def if_at_hand(make: Callable[[], T]) -> T | None:
+    """What ``make`` gives, unless it needs a kernel that is neither loaded nor on disk."""
+    token = _MAY_COMPILE.set(False)
+    try:
+        return make()
+    except _NotAtHand:
+        return None
+    finally:
+        _MAY_COMPILE.reset(token)
 
 
 def new_module() -> Any:
@@ -54,6 +76,9 @@ def _load(write: Callable[..., Any], constants: tuple[object, ...]) -> int:
     name = "crosswire_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
     def build() -> bytes:
+        if not _MAY_COMPILE.get():
+            _ABSENT.add((write, *constants))
+            raise _NotAtHand
         log("debug", "compiling", kernel=kernel)
         return machine_code(write(*constants, name), name, _machine())
 

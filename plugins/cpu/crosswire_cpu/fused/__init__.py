@@ -11,10 +11,11 @@
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
-from crosswire.plugin import Answer, Call, Kernel, Program, Unsupported
+from crosswire.plugin import Answer, Call, Kernel, Program, Unsupported, lengths
 from crosswire_cpu.fused import complex_functions, small
 
 COPIES = {size: Program((np.dtype(f"u{size}"),), (), (0,)) for size in (1, 2, 4, 8)}
@@ -27,6 +28,8 @@ def kernel(call: Call) -> Answer:
     single = call.op.family == "elementwise" and (few or not real)
     if single and (found := small.elementwise(call, _native if real else None)):
         return found if real else complex_functions.quicker(call, found)
+    if single and real and lengths.vary() and math.prod(call.shape) <= small.STAND_IN:
+        return _without_compiling(call) or small.elementwise(call, _native) or _native(call)
     return _native(call) if real else Unsupported("complex arithmetic is left to NumPy")
 
 
@@ -36,6 +39,12 @@ def _program(call: Call) -> Program:
     if not program.steps and len(program.inputs) == len(program.outputs) == 1:
         return COPIES.get(program.inputs[0].itemsize, program)
     return program
+
+
+def _without_compiling(call: Call) -> Kernel | None:
+    from crosswire_cpu.device import compile
+
+    return compile.if_at_hand(partial(_native, call))
 
 
 def _native(call: Call) -> Kernel:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from crosswire.plugin import Call, Device, Kernel, Program, Spec
+from crosswire.plugin import Call, Device, Kernel, Program, Spec, lengths
 from crosswire.plugin.dtypes import int64
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.layout import Loops, ceil_div, fold, fold_program, round_up
@@ -125,9 +125,11 @@ def stages(
 
     A row lies through the loops of ``along``, which are walked in their order.
     """
-    if short_rows := packed.stage(program, args, across, along):
+    # A length that varies may be short, which should not lead to a kernel of its own.
+    is_general = lengths.vary() and across.size * along.size <= small.ELEMENTWISE
+    if not is_general and (short_rows := packed.stage(program, args, across, along)):
         return "short rows", [short_rows]
-    direction = _direction(program, sketch(across), sketch(along))
+    direction = _direction(program, sketch(across), sketch(along), is_general)
     if direction.axis is not None:
         across = innermost(across, direction.axis)
     cut = _cut(call.device, direction, across, along)
@@ -164,8 +166,8 @@ def stages(
 
 
 @lru_cache(maxsize=CHOICES_KEPT)
-def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
-    """The direction in which an element takes the least time."""
+def _direction(program: Program, across: Loops, along: Loops, lengthwise: bool) -> _Direction:
+    """The direction in which an element takes the least time, unless it must be ``lengthwise``."""
     form = Form(program, len(across.shape), len(along.shape), (), constant_operands(along))
     walks, count, line = len(form.schedule.walks), along.size, along.shape[-1]
     row_ns = SEARCH_NS if any(step.op in SEARCHES for step in program.steps) else ROW_NS
@@ -184,7 +186,7 @@ def _direction(program: Program, across: Loops, along: Loops) -> _Direction:
         cost = element_ns(form, loops) + walks * overhead
         return _Direction(axis, cost, chosen, walks, *vector_shape(form.schedule, chosen.strides))
 
-    axes = [None, *range(len(across.shape))] if across.size > 1 else [None]
+    axes = [None, *range(len(across.shape))] if across.size > 1 and not lengthwise else [None]
     return min(map(candidate, axes), key=attrgetter("element_ns"))
 
 
@@ -196,6 +198,8 @@ def _function(
     keeping = not split and (size <= room or walks > MOST_SPLIT_WALKS)
     cached = lengthwise and keeping and size <= room // 8
     short = lengthwise and len(along.shape) == 1 and along.size <= BLOCK * direction.lanes
+    if lengths.vary():
+        cached = short = False
     return _compiled(direction, split, keeping, cached, short)
 
 

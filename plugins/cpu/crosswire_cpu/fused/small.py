@@ -13,6 +13,9 @@ from crosswire_cpu.device.memory import POOLED_FROM
 
 ELEMENTWISE = 8192
 """Elements. Up to here, NumPy takes only microseconds longer than a kernel would."""
+STAND_IN = 1 << 19
+"""Elements. While lengths vary, NumPy takes a call of up to so many whose kernel is not compiled
+yet. That costs a hundredth of the compile."""
 REDUCTION = 32
 """Elements. NumPy is slow on short rows, and adds long ones less exactly."""
 

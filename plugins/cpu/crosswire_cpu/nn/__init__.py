@@ -12,6 +12,7 @@ from crosswire.kernels import windows
 from crosswire.ops.attention import OPS, inputs_of, likely_keys, most_keys, options_of
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div, next_power_of_two
+from crosswire.plugin.lengths import typical
 from crosswire_cpu.common import written
 from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Workspace, native_kernel, operands
@@ -40,11 +41,12 @@ def kernel(call: Call) -> Answer:
     (q, k, v, _, mask, sinks, pages), options = inputs_of(call), options_of(call)
     rows, real = q.shape[1] // k.shape[1] * q.shape[2], dtypes.widened(call.outputs[0].dtype)
     lanes, widths = target.lanes(real), (q.shape[3], v.shape[3])
-    few = rows <= FEW_ROWS and mask is None and max(widths) <= WIDEST_UNROLLED
+    usual = rows // q.shape[2] * typical(q.shape[2])
+    few = usual <= FEW_ROWS and mask is None and max(widths) <= WIDEST_UNROLLED
     if few:
-        together = ceil_div(rows, ceil_div(rows, ROWS_AT_ONCE))
+        together = ceil_div(usual, ceil_div(usual, ROWS_AT_ONCE))
     else:
-        together = lanes * min(next_power_of_two(ceil_div(rows, lanes)), SUMS // ROWS_AT_ONCE)
+        together = lanes * min(next_power_of_two(ceil_div(usual, lanes)), SUMS // ROWS_AT_ONCE)
     layout: MaskLayout = "" if mask is None else _layout(mask, q.shape[1] > k.shape[1])
     extras = options.window > 0, options.softcap > 0, sinks is not None
     form = Form(real, *widths, together, layout, 0 if pages is None else k.shape[2], *extras)

@@ -1,7 +1,7 @@
 """Matrix products that fill the tiles of cuBLAS. The shared kernels take the others."""
 
 from crosswire.gpu.matmul import thin
-from crosswire.plugin import Answer, Call, dtypes
+from crosswire.plugin import Answer, Call, dtypes, lengths
 from crosswire.plugin.gemm import Gemm, accumulator, blas_layouts, folded
 from crosswire_cuda.device import compile
 from crosswire_cuda.matmul import cublas
@@ -43,7 +43,8 @@ def _cublas_takes(call: Call, gemm: Gemm) -> bool:
 
 
 def _cublas_wins(call: Call, gemm: Gemm) -> bool:
-    if min(gemm.a.lines, gemm.b.lines) <= thin.TILE:
+    # It loads other kernels for other sizes, which takes up to 100 ms each time on an H200.
+    if lengths.vary() or min(gemm.a.lines, gemm.b.lines) <= thin.TILE:
         return False
     sides = gemm.a.lines, gemm.b.lines
     is_single = call.inputs[0].dtype == dtypes.float32 and gemm.batch.size == 1

@@ -1,13 +1,13 @@
 """Attention, where a card has more than the shared kernels can reach."""
 
 from crosswire.ops.attention import OPS
-from crosswire.plugin import Answer, Call
+from crosswire.plugin import Answer, Call, lengths
 from crosswire_cuda.device.compile import HOPPER, generation
 from crosswire_cuda.nn import attention, plans
 
 
 def kernel(call: Call) -> Answer:
-    if call.op not in OPS or generation(call.device) != HOPPER:
+    if call.op not in OPS or generation(call.device) != HOPPER or lengths.vary():
         return None
     plan = plans.plan(call)
     return plan and attention.kernel(call, plan)
