@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -53,7 +53,8 @@ class _Repeating(Tensor):
     """Weights in which a few rows or experts come again and again, in memory of their own."""
 
     def joined(self, others: Sequence[Tensor]) -> Tensor:
-        return replace(super().joined(others), read=self.read)
+        shape = super().joined(others).shape
+        return _Repeating(self.format, shape, partial(_blocks, self.format, shape))
 
     def load(self, device: cw.Device, dtype: Any = None) -> Matrix:
         period = DISTINCT_ROWS if len(self.shape) == 2 else DISTINCT_EXPERTS

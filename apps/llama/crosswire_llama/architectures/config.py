@@ -185,7 +185,7 @@ class Config:
     layer_inputs: int = 0
     """The width of an embedding that each layer has of its own."""
     headroom: float = 1.0
-    """How many times the range of float16 the inputs of a product may reach."""
+    """How many times the range of float16 the hidden units of a feed-forward network may reach."""
 
     @property
     def layers(self) -> int:

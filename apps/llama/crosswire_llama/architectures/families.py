@@ -21,7 +21,7 @@ from crosswire_llama.architectures.settings import Settings
 from crosswire_llama.checkpoint import ModelError
 
 GEMMA_HEADROOM = 256.0
-"""Gemma's activations reach the order of a million, and float16 ends at 65,504."""
+"""Gemma's activations pass 65,504, where float16 ends. A power of two scales them exactly."""
 
 
 def _alike(s: Settings, mixer: Attention, **features: Any) -> Config:
@@ -136,7 +136,7 @@ def _gemma_attention(s: Settings, slides: bool, **features: Any) -> Attention:
 def gemma_3(s: Settings) -> Config:
     scale = s.number("query_pre_attn_scalar") ** -0.5
     mixers = [_gemma_attention(s, slides, scale=scale) for slides in _gemma_windows(s)]
-    return _gemma(s, [Block(mixer, **dense(s)) for mixer in mixers])
+    return _gemma(s, [Block(mixer, s.size("intermediate_size")) for mixer in mixers])
 
 
 def gemma_4(s: Settings) -> Config:

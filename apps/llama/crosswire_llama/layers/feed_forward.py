@@ -34,8 +34,12 @@ class FeedForward:
 
     def __call__(self, x: cw.Array, experts: cw.Array | None = None) -> cw.Array:
         both = self.gate_up(x, experts)
-        hidden = both.shape[-1] // 2
-        return self.down(gated(self.config, both[..., :hidden], both[..., hidden:]), experts)
+        half, headroom = both.shape[-1] // 2, self.config.headroom
+        hidden = gated(self.config, both[..., :half], both[..., half:])
+        if headroom == 1:
+            return self.down(hidden, experts)
+        # A product may round its input to float16. No model that needs this has a bias here.
+        return self.down(hidden * (1 / headroom), experts) * headroom
 
 
 class MixtureLayer:

@@ -18,16 +18,11 @@ class Linear:
 
     parts: list[Matrix]
     bias: cw.Array | None = None
-    headroom: float = 1.0
 
     def __call__(self, x: cw.Array, experts: cw.Array | None = None) -> cw.Array:
         """The float32 products. A mixture's matrices take the ``experts`` of each token too."""
-        if self.headroom != 1:
-            x = x * (1 / self.headroom)
         outputs = [_product(x, w, experts) for w in self.parts]
         y = cw.concat(outputs, axis=-1) if len(outputs) > 1 else outputs[0]
-        if self.headroom != 1:
-            y = y * self.headroom
         if self.bias is None:
             return y
         return y + (self.bias if experts is None else self.bias[experts])
@@ -88,7 +83,7 @@ class Loader:
         bias = None
         if f"{self.prefix}{names[0]}.bias" in self.checkpoint.tensors:
             bias = self.array(np.concatenate([self.floats(f"{n}.bias") for n in names], axis=-1))
-        return Linear(parts, bias, self.config.headroom)
+        return Linear(parts, bias)
 
     def _tensor(self, name: str) -> Tensor:
         tensor = self.checkpoint.tensors[self.prefix + name]
