@@ -90,6 +90,26 @@ def test_a_token_gets_the_same_product_alone_as_among_others(tokens, rows, block
     np.testing.assert_array_equal(cw.to_numpy(cw.quant.linear(x, w)), alone)
 
 
+@pytest.mark.parametrize(("count", "tokens"), [(0, 3), (0, 31), (3, 1), (3, 700)])
+def test_a_gate_joins_its_product_and_changes_no_result(count, tokens):
+    rng, shape = np.random.default_rng(0), (*[count] * bool(count), 2 * 48, 64)
+    w = cw.quant.from_gguf(cw.quant.random_blocks("Q5_0", shape), "Q5_0", shape, "cpu")
+    x = cw.asarray(rng.normal(size=(tokens, 1, 64)).astype("f"), device="cpu")
+    # One expert gets more picks than a batch holds.
+    picks = cw.asarray(rng.choice(3, (tokens, 2), p=[0.2, 0.1, 0.7]), device="cpu")
+
+    def gated(x, picks):
+        y = cw.quant.expert_linear(x, w, picks) if count else cw.quant.linear(x, w)
+        return cw.nn.silu(y[..., :48]) * y[..., 48:]
+
+    jitted = cw.jit(gated)
+    assert len(jitted.plan(x, picks).entries) == 1
+    np.testing.assert_array_equal(cw.to_numpy(jitted(x, picks)), cw.to_numpy(gated(x, picks)))
+    if count:
+        with pytest.raises(IndexError):
+            cw.to_numpy(jitted(x, picks + 3))
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(group=st.sampled_from([1, 7]), tokens=st.sampled_from([1, 4, 50]), used=st.integers(0, 2100))
 def test_attention_reads_just_the_keys_in_use_wherever_they_end(group, tokens, used):

@@ -1,14 +1,14 @@
 """Products with an epilogue, which each thread applies to its results while they are in its cache.
 
 The product stores its sums in the output, and calls the epilogue's own kernel on them. So neither
-is compiled for the other. Only the kernel for packed weights has its epilogue compiled in.
+is compiled for the other. Only the kernels for packed or quantised weights have it compiled in.
 """
 
 from crosswire.kernels import windows
 from crosswire.plugin import Answer, Call, dtypes
 from crosswire.plugin.gemm import folded
 from crosswire.plugin.neighbours import neighbours_of, product_of
-from crosswire_cpu import matmul, nn
+from crosswire_cpu import matmul, nn, quant
 from crosswire_cpu.matmul import packed
 
 SMALLEST = 4 << 20
@@ -21,6 +21,8 @@ SHORTEST_LINE = 16
 def takes(call: Call) -> bool:
     if call.params["product"].family == "panels":
         return packed.takes(product_of(call))
+    if call.params["product"].family == "quant":
+        return quant.takes(product_of(call))
     return call.outputs[0].nbytes >= SMALLEST and _has_kernel(product_of(call))
 
 
@@ -28,6 +30,8 @@ def kernel(call: Call) -> Answer:
     product = product_of(call)
     if product.op.family == "panels":
         return packed.kernel(product) if packed.takes(product) else None
+    if product.op.family == "quant":
+        return quant.kernel(product) if quant.takes(product) else None
     if not _has_kernel(product):
         return None
     if product.op.name == "conv":

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported
-from crosswire.plugin.dtypes import int32, int64, uint32
+from crosswire.plugin.dtypes import float32, int32, int64, uint32
 from crosswire.plugin.layout import ceil_div, check_bounds
+from crosswire.plugin.neighbours import neighbours_of
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Layout
 from crosswire_cpu.common import written
+from crosswire_cpu.common.operations import calls_numpy
 from crosswire_cpu.device import target
 from crosswire_cpu.device.launch import Operand, Stage, Workspace, native_kernel, operands
 from crosswire_cpu.quant import blocks, experts, kernels
-from crosswire_cpu.quant.blocks import LANES, sizes_of
+from crosswire_cpu.quant.blocks import LANES, Sizes, sizes_of
 from crosswire_cpu.quant.kernels import Form, Rounded
 
 PANEL_TILES, GROUP = {64: (2, 6), 32: (1, 4), 16: (1, 2)}[target.VECTOR_BYTES]
@@ -46,18 +48,31 @@ def kernel(call: Call) -> Answer:
     name, layout = call.op.name, call.params["layout"]
     if layout and call.inputs[name != "quant_rows"].shape[-1] != CPU_TILE:
         return Unsupported("the weights are laid out for another device")
+    call = replace(call, outputs=(neighbours_of(call).out,))
     if name == "expert_linear":
         return _experts(call, layout) if layout else _float_experts(call)
     return (_linear if name == "quant_linear" else _rows)(call, layout)
 
 
+def takes(product: Call) -> bool:
+    """Whether a product gets a kernel with its neighbours. The only one that it takes is a gate."""
+    around, layout = neighbours_of(product), product.params["layout"]
+    if not layout or around.norm or around.others or product.inputs[1].shape[-1] != CPU_TILE:
+        return False
+    if (gate := around.epilogue) is None:
+        return True
+    is_plain = not any(map(calls_numpy, gate.steps)) and all(d.kind != "c" for d in gate.dtypes)
+    return is_plain and gate.inputs == (float32, float32) and layout.rows % (2 * CPU_TILE) == 0
+
+
 def _linear(call: Call, layout: Layout) -> Kernel:
-    tokens, sizes = call.inputs[0].shape[0], sizes_of(layout)
+    tokens, sizes = call.inputs[0].shape[0], _sizes(call)
     passes = ceil_div(tokens, PANEL_TILES * GROUP)
     unpacks = passes > MOST_PASSES
     tiles, together = (PANEL_TILES, GROUP) if unpacks else (1, ceil_div(tokens, passes))
-    form = Form(layout.coding, tiles, _groups(together) if unpacks else (together,), unpacks)
-    panels = ceil_div(layout.rows, tiles * CPU_TILE)
+    groups = _groups(together) if unpacks else (together,)
+    form = Form(layout.coding, tiles, groups, unpacks, neighbours_of(call).epilogue)
+    panels = ceil_div(sizes.rows, tiles * CPU_TILE)
     # How tokens are shared out changes no sum, so it may depend on the threads.
     wanted = ceil_div(ITEMS_PER_THREAD * call.device.info.compute_units, panels)
     shares = max(wanted, ceil_div(tokens, MOST_TOKENS))
@@ -65,35 +80,28 @@ def _linear(call: Call, layout: Layout) -> Kernel:
 
     scratch = (_rounded(call),)
     x, words, out, rounded = operands(call, scratch)
-    product = written.stage(
-        kernels.multiply,
-        form,
-        (rounded, words, out, _panel(form, layout), tokens, share, *sizes),
-        panels * ceil_div(tokens, share),
-        form.tiles * sizes.blocks * (READ_NS + share * MULTIPLY_NS),
-    )
+    args = words, rounded, out, *_workspaces(form, sizes, share), tokens, share, *sizes
+    items, cost = panels * ceil_div(tokens, share), _cost(form, sizes, share)
+    product = written.stage(kernels.multiply, form, args, items, cost)
     name = "quantised product in panels" if unpacks else "quantised product"
     stages = _rounding(call, x, rounded), _finely(call, product)
     return native_kernel(name, call, *stages, scratch=scratch)
 
 
 def _experts(call: Call, layout: Layout) -> Kernel:
-    (_, weights, picks), sizes = call.inputs, sizes_of(layout)
+    (_, weights, picks), sizes = call.inputs, _sizes(call)
     unpacks = picks.size > FEW_PICKS * weights.shape[0]
-    groups = (1,) if picks.shape[0] == 1 else _groups(GROUP)
-    form = Form(layout.coding, PANEL_TILES if unpacks else 1, groups, unpacks)
+    tiles, groups = PANEL_TILES if unpacks else 1, (1,) if picks.shape[0] == 1 else _groups(GROUP)
+    form = Form(layout.coding, tiles, groups, unpacks, neighbours_of(call).epilogue)
 
     scratch = (*_lists(call), _rounded(call))
     x, words, _, out, *_, rounded = operands(call, scratch)
-    sorting, routes = _sorting(call)
-    batches = _most_batches(call)
-    product = written.stage(
-        experts.multiply,
-        form,
-        (rounded, words, out, _panel(form, layout), *routes, *sizes),
-        batches * ceil_div(layout.rows, form.tiles * CPU_TILE),
-        form.tiles * sizes.blocks * (READ_NS + picks.size / batches * MULTIPLY_NS),
-    )
+    (sorting, routes), batches = _sorting(call), _most_batches(call)
+    workspaces = _workspaces(form, sizes, min(picks.size, MOST_TOKENS))
+    args = words, rounded, out, *workspaces, *routes, *sizes
+    items = batches * ceil_div(sizes.rows, tiles * CPU_TILE)
+    cost = _cost(form, sizes, picks.size / batches)
+    product = written.stage(experts.multiply, form, args, items, cost)
     stages = sorting, _rounding(call, x, rounded), _finely(call, product)
     return native_kernel("quantised experts", call, *stages, scratch=scratch)
 
@@ -135,9 +143,21 @@ def _rounding(call: Call, x: Operand, rounded: Operand) -> Stage:
     return written.stage(kernels.round_token, layout.coding, args, tokens, count * ROUND_NS)
 
 
-def _panel(form: Form, layout: Layout) -> Workspace:
-    words = form.tiles * CPU_TILE * layout.cols // BLOCK * blocks.unpacked_words(form.coding)
-    return Workspace(uint32, form.unpacks * words)
+def _sizes(call: Call) -> Sizes:
+    layout = call.params["layout"]
+    return sizes_of(layout)._replace(rows=layout.rows // neighbours_of(call).parts)
+
+
+def _workspaces(form: Form, sizes: Sizes, tokens: int) -> tuple[Workspace, Workspace]:
+    """The last two of the `kernels.Buffers`."""
+    height = form.tiles * CPU_TILE
+    panel = form.unpacks * height * sizes.blocks * blocks.unpacked_words(form.coding)
+    return Workspace(uint32, panel), Workspace(float32, 2 * height * tokens if form.gate else 0)
+
+
+def _cost(form: Form, sizes: Sizes, tokens: float) -> float:
+    """Of a panel."""
+    return (2 if form.gate else 1) * form.tiles * sizes.blocks * (READ_NS + tokens * MULTIPLY_NS)
 
 
 def _finely(call: Call, stage: Stage) -> Stage:

@@ -8,7 +8,7 @@ Only the kernel learns how many units there are, so it spreads them evenly over 
 from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crosswire.plugin.dtypes import float32
 from crosswire.plugin.quant import CPU_TILE
@@ -16,7 +16,14 @@ from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, fma, joined, minimum, summed
 from crosswire_cpu.quant.blocks import LANES, Sizes, checked_index
-from crosswire_cpu.quant.kernels import Form, Work, in_groups, multiply_panel
+from crosswire_cpu.quant.kernels import (
+    Buffers,
+    Form,
+    Work,
+    in_groups,
+    multiply_panel,
+    store_results,
+)
 
 FLOAT_ROWS = 4
 """The rows of float weights whose sums are in registers at a time."""
@@ -103,23 +110,12 @@ def _with_unit(
         do(work(unit), work(following))
 
 
-def multiply(
-    code: Code,
-    item: Value,
-    form: Form,
-    rounded: Pointer,
-    words: Pointer,
-    out: Pointer,
-    panel: Pointer,
-    order: Pointer,
-    batches: Pointer,
-    *numbers: Value,
-) -> None:
-    routes, sizes = Routes(order, batches, *numbers[:3]), Sizes(*numbers[3:])
+def multiply(code: Code, item: Value, form: Form, words: Pointer, *args: Any) -> None:
+    buffers, routes, sizes = Buffers(*args[:4]), Routes(*args[4:9]), Sizes(*args[9:])
 
     def do(work: Work, following: Work) -> None:
         ahead = following.matrix + following.row * sizes.words
-        multiply_panel(code, form, sizes, work, rounded, out, panel, ahead)
+        multiply_panel(code, form, sizes, buffers, work, ahead)
 
     _with_unit(code, item, routes, words, sizes.rows, form.tiles * CPU_TILE, do)
 
@@ -131,12 +127,10 @@ def multiply_floats(
     x: Pointer,
     weights: Pointer,
     out: Pointer,
-    order: Pointer,
-    batches: Pointer,
-    *numbers: Value,
+    *args: Any,
 ) -> None:
     """Here the lanes lie along a row. ``form`` has the groups, and whether that has no gaps."""
-    routes, (rows, cols, down, across) = Routes(order, batches, *numbers[:3]), numbers[3:]
+    routes, (rows, cols, down, across) = Routes(*args[:5]), args[5:]
     groups, stride = form[0], 1 if form[1] else across
 
     def group(work: Work, members: list[Value]) -> list[Value]:
@@ -164,6 +158,7 @@ def multiply_floats(
     def do(work: Work, _: Work) -> None:
         with code.loop(work.row, minimum(work.row + FLOAT_PANEL, rows), FLOAT_ROWS) as row:
             part = work._replace(row=row)
-            in_groups(code, groups, part, partial(group, part), out, rows)
+            store = partial(store_results, code, part, out, rows)
+            in_groups(code, groups, part.tokens, partial(group, part), store)
 
     _with_unit(code, item, routes, weights, rows, FLOAT_PANEL, do)

@@ -1,18 +1,22 @@
 """The code for products with quantised weights. No sum crosses lanes.
 
 ``x`` is first rounded to 8 bits. A few tokens then meet the weights as they come from memory. For
-more, a panel of rows is unpacked once, and meets one group of tokens after another.
+more, a panel of rows is unpacked once, and meets one group of tokens after another. With a
+gate, the same rows of both halves of the matrix are multiplied in turn, and their sums then joined.
 """
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from crosswire.plugin import Program
 from crosswire.plugin.dtypes import float32, int8, int32, uint8
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire.plugin.quant import BLOCK, CPU_TILE, Coding
 from crosswire_cpu.common.code import Code, Variable
+from crosswire_cpu.common.operations import evaluate
 from crosswire_cpu.common.pointers import Pointer
 from crosswire_cpu.common.values import Value, fma, joined, maximum, minimum, summed, where
 from crosswire_cpu.quant.blocks import LANES, QUADS, Packed, Sizes, Unpacked
@@ -39,6 +43,29 @@ class Form(NamedTuple):
     groups: tuple[int, ...]
     """The sizes of group that there is code for, in rising order."""
     unpacks: bool
+    gate: Program | None
+    """An epilogue that joins the two halves of the rows. `Sizes.rows` then counts one half."""
+
+
+class Buffers(NamedTuple):
+    rounded: Pointer
+    out: Pointer
+    panel: Pointer
+    halves: Pointer
+    """The sums that a gate has yet to join, as [token][half][row]."""
+
+
+class _Halves(NamedTuple):
+    """The inputs of a gate."""
+
+    sums: Pointer
+    height: int
+
+    def read(self, operand: int) -> Value:
+        return (self.sums + operand * self.height).load(self.height)
+
+    def used(self, lanes: int) -> int:
+        return lanes
 
 
 class Work(NamedTuple):
@@ -75,39 +102,48 @@ def round_token(
                 place[Rounded.SUMS + run] = summed(part) * -zero_of(coding)
 
 
-def multiply(
-    code: Code,
-    item: Value,
-    form: Form,
-    rounded: Pointer,
-    words: Pointer,
-    out: Pointer,
-    panel: Pointer,
-    tokens: Value,
-    share: Value,
-    *layout: Value,
-) -> None:
+def multiply(code: Code, item: Value, form: Form, words: Pointer, *args: Any) -> None:
     """An item is a panel of rows, and ``share`` tokens."""
-    sizes, height = Sizes(*layout), form.tiles * CPU_TILE
+    buffers, (tokens, share), sizes = Buffers(*args[:4]), args[4:6], Sizes(*args[6:])
+    height = form.tiles * CPU_TILE
     panels = (sizes.rows + (height - 1)) // height
     row, first = item % panels * height, item // panels * share
     work = Work(words, row, minimum(share, tokens - first), first.__add__, first.__add__)
-    multiply_panel(
-        code, form, sizes, work, rounded, out, panel, words + (row + height) * sizes.words
-    )
+    multiply_panel(code, form, sizes, buffers, work, words + (row + height) * sizes.words)
 
 
 def multiply_panel(
+    code: Code, form: Form, sizes: Sizes, buffers: Buffers, work: Work, following: Pointer
+) -> None:
+    """``following`` is the panel that this thread is likely to take next."""
+    store = partial(store_results, code, work, buffers.out, sizes.rows)
+    if form.gate is None:
+        _sum_panel(code, form, sizes, buffers, work, following.address, store)
+        return
+    height, second = form.tiles * CPU_TILE, work.matrix + (sizes.rows + work.row) * sizes.words
+    with code.loop(0, 2) as half:
+
+        def keep(member: Value, sums: Value) -> None:
+            (buffers.halves + (2 * member + half) * height).store(sums)
+
+        own = work._replace(matrix=work.matrix + half * sizes.rows * sizes.words)
+        ahead = where(half == 0, second.address, following.address)
+        _sum_panel(code, form, sizes, buffers, own, ahead, keep)
+    with code.loop(0, work.tokens) as member:
+        source = _Halves(buffers.halves + 2 * height * member, height)
+        values = evaluate(code, form.gate, form.gate.outputs, {}, source)
+        store(member, values[form.gate.outputs[0]].splat(height))
+
+
+def _sum_panel(
     code: Code,
     form: Form,
     sizes: Sizes,
+    buffers: Buffers,
     work: Work,
-    rounded: Pointer,
-    out: Pointer,
-    panel: Pointer,
-    following: Pointer,
+    following: Value,
+    store: Callable[[Value, Value], None],
 ) -> None:
-    """``following`` is the panel that this thread is likely to take next."""
     # A panel that reaches past the last tile reads that one again.
     last, most = (sizes.rows - 1) & -CPU_TILE, form.groups[-1]
     tops = [minimum(work.row + tile * CPU_TILE, last) for tile in range(form.tiles)]
@@ -115,20 +151,18 @@ def multiply_panel(
         Packed(form.coding, sizes, work.matrix + top * sizes.words + at, LANES)
         for top, at in product(tops, range(0, CPU_TILE, LANES))
     ]
-    unpacked = [Unpacked(form.coding, panel + v * LANES, len(packed)) for v in range(len(packed))]
+    count = len(packed)
+    unpacked = [Unpacked(form.coding, buffers.panel + v * LANES, count) for v in range(count)]
     if form.unpacks:
         with code.loop(0, sizes.blocks) as block:
             for copy, rows in zip(unpacked, packed, strict=True):
                 copy.fill(block, rows)
     # Each step asks for its share of the next panel, as the processor's guesses end with a page.
-    steps = (work.tokens + (most - 1)) // most * sizes.blocks
-    ahead, stride = (
-        Variable(following.address),
-        sizes.words * (form.tiles * CACHE_LINE) // steps + 1,
-    )
+    steps, ahead = (work.tokens + (most - 1)) // most * sizes.blocks, Variable(following)
+    stride = sizes.words * (form.tiles * CACHE_LINE) // steps + 1
 
     def group(members: list[Value]) -> list[Value]:
-        tokens = [rounded + work.source(member) * sizes.blocks * Rounded.END for member in members]
+        tokens = [buffers.rounded + work.source(m) * sizes.blocks * Rounded.END for m in members]
         zero = code.number(0, float32).splat(LANES)
         sums = [[Variable(zero) for _ in packed] for _ in members]
         with code.loop(0, sizes.blocks) as block:
@@ -139,31 +173,28 @@ def multiply_panel(
             _add_block(form.coding, unpacked if form.unpacks else packed, block, x, sums)
         return [joined([total.value for total in totals]) for totals in sums]
 
-    in_groups(code, form.groups, work, group, out, sizes.rows)
+    in_groups(code, form.groups, work.tokens, group, store)
 
 
 def in_groups(
     code: Code,
     sizes: Sequence[int],
-    work: Work,
+    tokens: Value,
     group: Callable[[list[Value]], list[Value]],
-    out: Pointer,
-    rows: Value,
+    store: Callable[[Value, Value], None],
 ) -> None:
     """Store the results that ``group`` gives, each time for the least size of group that fits.
 
     The last token is repeated to fill its group, and then stores the same results again.
     """
-    with code.loop(0, work.tokens, sizes[-1]) as first:
-        left = minimum(work.tokens - first, sizes[-1])
+    with code.loop(0, tokens, sizes[-1]) as first:
+        left = minimum(tokens - first, sizes[-1])
         for smaller, size in zip([0, *sizes], sizes, strict=False):
             with code.when((left > smaller) & (left <= size)):
-                members = [
-                    first + (minimum(t, left - 1) if t > smaller else t) for t in range(size)
-                ]
+                places = [minimum(t, left - 1) if t > smaller else t for t in range(size)]
+                members = [first + place for place in places]
                 for member, results in zip(members, group(members), strict=True):
-                    place = out + work.target(member) * rows + work.row
-                    _store(code, place, results, rows - work.row)
+                    store(member, results)
 
 
 def _add_block(
@@ -193,7 +224,11 @@ def _add_block(
         sums[t][v].value = fma(part, tokens[t].view(float32)[Rounded.SCALE], sums[t][v].value)
 
 
-def _store(code: Code, place: Pointer, results: Value, room: Value) -> None:
+def store_results(
+    code: Code, work: Work, out: Pointer, rows: Value, member: Value, results: Value
+) -> None:
+    """Those of one token, up to the matrix's last row."""
+    place, room = out + work.target(member) * rows + work.row, rows - work.row
     with code.either(room >= results.lanes) as (whole, part):
         with whole:
             place.store(results)
