@@ -163,6 +163,9 @@ def _sum_panel(
 
     def group(members: list[Value]) -> list[Value]:
         tokens = [buffers.rounded + work.source(m) * sizes.blocks * Rounded.END for m in members]
+        # Many tokens' results are far apart and in no cache, so their stores would wait.
+        for member, top in product(members, tops if form.unpacks else []):
+            (buffers.out + work.target(member) * sizes.rows + top).prefetch()
         zero = code.number(0, float32).splat(LANES)
         sums = [[Variable(zero) for _ in packed] for _ in members]
         with code.loop(0, sizes.blocks) as block:
