@@ -50,7 +50,9 @@ class Hashing:
 
 
 def engine_of(pages=40, parallel=8, on_gpus=True, recurrent=False):
-    network = SimpleNamespace(config=SimpleNamespace(vocabulary=VOCABULARY), recurrent=recurrent)
+    network = SimpleNamespace(
+        config=SimpleNamespace(vocabulary=VOCABULARY, short_context=0), recurrent=recurrent
+    )
     engine = Engine(network, CacheSize(pages + 1, parallel + 1), CONTEXT, on_gpus)
     engine._passes = Hashing(pages + 1)
     return engine

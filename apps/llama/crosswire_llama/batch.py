@@ -38,6 +38,8 @@ class Chunk:
     start: int
     pages: Sequence[int]
     state_row: int
+    total: int = 0
+    """The tokens of the whole sequence, if more follow these. See `Config.short_context`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Batch:
     starts: cw.Array
     counts: cw.Array
     state_rows: cw.Array
+    totals: cw.Array
     pages: cw.Array
     """(sequences, entries). It covers the padding too, with page 0."""
 
@@ -64,11 +67,12 @@ class Batch:
     ) -> "Batch":
         """The chunks, padded to the ``shape`` of `tokens`."""
         tokens, pages = np.zeros(shape, np.int32), np.zeros((shape[0], entries), np.int32)
-        numbers = np.zeros((3, shape[0]), np.int32)
+        numbers = np.zeros((4, shape[0]), np.int32)
         for row, chunk in enumerate(chunks):
             tokens[row, : len(chunk.tokens)] = chunk.tokens
             pages[row, : len(chunk.pages)] = chunk.pages
-            numbers[:, row] = chunk.start, len(chunk.tokens), chunk.state_row
+            total = chunk.total or chunk.start + len(chunk.tokens)
+            numbers[:, row] = chunk.start, len(chunk.tokens), chunk.state_row, total
         return cls(*(cw.asarray(x, device=device) for x in (tokens, *numbers, pages)))
 
     def arrays(self) -> list[cw.Array]:

@@ -62,7 +62,7 @@ def network_for(checkpoint: Checkpoint, placement: Placement) -> Network:
     total = sum(tensor.nbytes for tensor in checkpoint.tensors.values())
     with tqdm(None, "loading", total, False, unit="B", unit_scale=True, disable=None) as bar:
         how = placement.layers, placement.experts, placement.size, placement.dtype
-        return Network(checkpoint, *how, bar.update, placement.context)
+        return Network(checkpoint, *how, bar.update)
 
 
 def engine_for(checkpoint: Checkpoint, placement: Placement) -> Engine:

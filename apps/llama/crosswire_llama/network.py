@@ -9,7 +9,7 @@ import numpy as np
 
 import crosswire as cw
 from crosswire_llama.architectures.config import Attention, Config, DeltaRule
-from crosswire_llama.batch import PAGE, Batch, CacheSize
+from crosswire_llama.batch import Batch, CacheSize
 from crosswire_llama.checkpoint import Checkpoint
 from crosswire_llama.layers.attention import AttentionLayer, cache_arrays
 from crosswire_llama.layers.block import Layer, LayerInputs
@@ -45,8 +45,7 @@ class Network:
 
     ``layers`` has a device for each layer, and ``experts`` one for each layer's routed experts. The
     embeddings and the output are on the first layer's. ``dtype`` is that of the cache and of the
-    weights that are floats: by default float16, and the file's. ``context`` is the most tokens of
-    one sequence, by which LongRoPE picks its frequencies: by default, all that the cache holds.
+    weights that are floats: by default float16, and the file's.
     """
 
     def __init__(
@@ -57,13 +56,11 @@ class Network:
         size: CacheSize,
         dtype: Any = None,
         progress: Callable[[int], object] = lambda nbytes: None,
-        context: int | None = None,
     ) -> None:
         checkpoint = checkpoint.download() if checkpoint.download else checkpoint
         self.config, self.device = checkpoint.config, layers[0]
         self.recurrent = any(isinstance(b.mixer, DeltaRule) for b in self.config.blocks)
         load = Loader(checkpoint, self.device, dtype, progress)
-        context = context or (size.pages - 1) * PAGE
         self.layers: list[Layer] = []
         caches: list[list[cw.Array]] = []
         for index, (block, device) in enumerate(zip(self.config.blocks, layers, strict=True)):
@@ -74,7 +71,7 @@ class Network:
                 mixer: AttentionLayer | DeltaRuleLayer = DeltaRuleLayer(form, own, *caches[index])
             else:
                 (cache,) = caches[index if form.lender is None else form.lender]
-                mixer = AttentionLayer(form, own, cache, context)
+                mixer = AttentionLayer(form, own, cache)
             self.layers.append(Layer(block, own, mixer, experts[index]))
         self.embedding, self.norm = load.matrix("token_embd"), load.norm("output_norm")
         self.head = Linear([self.embedding if self.config.tied else load.matrix("output")])

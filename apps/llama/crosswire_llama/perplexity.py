@@ -31,7 +31,10 @@ def running_perplexity(
             part = window[done : done + LONGEST_CHUNK + 1]
             batch, following = (
                 Batch.of(
-                    [Chunk(x, done, pages, 1)], network.device, (1, padded(len(x))), len(pages)
+                    [Chunk(x, done, pages, 1, size)],
+                    network.device,
+                    (1, padded(len(x))),
+                    len(pages),
                 )
                 for x in (part[:-1], part[1:])
             )

@@ -8,7 +8,9 @@ import pytest
 import crosswire as cw
 from crosswire_llama import load
 from crosswire_llama.batch import Chunk
+from crosswire_llama.engine import TokenStream
 from crosswire_llama.network import cache_bytes
+from crosswire_llama.requests import Sampling
 
 from .tiny_files import FIELDS, converted, write_gguf
 from .tiny_models import (
@@ -50,9 +52,9 @@ def test_sequences_in_a_padded_batch_do_not_disturb_each_other(saved, name, devi
     right_of_other = their_logits(saved(name).model, other)
     passes = [
         # The second row leaves stale keys and a stale state for the next sequence that has them.
-        [Chunk(TOKENS[:40], 0, [5, 2], 1), Chunk([9] * 30, 0, [3], 2)],
-        [Chunk(other[:2], 0, [3, 6], 2), Chunk([], 40, [5, 2], 1)],
-        [Chunk(TOKENS[40:70], 40, [5, 2], 1), Chunk(other[2:41], 2, [3, 6], 2)],
+        [Chunk(TOKENS[:40], 0, [5, 2], 1, 80), Chunk([9] * 30, 0, [3], 2)],
+        [Chunk(other[:2], 0, [3, 6], 2, 80), Chunk([], 40, [5, 2], 1, 80)],
+        [Chunk(TOKENS[40:70], 40, [5, 2], 1, 80), Chunk(other[2:41], 2, [3, 6], 2, 80)],
     ]
     first, second, third = (run(network, chunks, (3, 48), static) for chunks in passes)
     close(np.concatenate([first[0], third[0]]), right[:70])
@@ -65,11 +67,6 @@ def test_layers_and_experts_may_each_be_on_another_device(saved, name, pair):
     half = checkpoint.config.layers // 2
     network = network_of(checkpoint, [pair[1]] * half + [pair[0]] * half, experts=pair[0])
     close(our_logits(network, [(80, 80)], wrap=static), saved(name).logits)
-
-
-def test_long_rope_takes_its_short_factors_within_the_original_context(saved):
-    network = network_of(read(saved("phi3").folder), REFERENCE, context=32)
-    close(our_logits(network, [(32, 32)]), their_logits(saved("phi3").model, TOKENS[:32]))
 
 
 def test_the_cache_takes_what_placement_is_told(saved):
@@ -93,11 +90,26 @@ def test_gemma_is_right_where_its_activations_overflow_float16(save, quantize, d
     assert np.linalg.norm(ours - right) < (0.05 if quantize else 0.01) * np.linalg.norm(right)
 
 
-def test_the_engine_continues_a_recurrent_model_as_transformers_does(saved):
-    torch, model = pytest.importorskip("torch"), saved("qwen3.5").model
-    ours = load(saved("qwen3.5").folder, "reference", dtype=cw.float32, context=64, parallel=2)
-    prompts = ["A recurrent state", "is kept for each", "sequence"]
-    for prompt, text in zip(prompts, ours.generate(prompts, max_tokens=4), strict=True):
-        tokens = ours.vocabulary.encode(prompt)
-        answer = model.generate(torch.tensor([tokens]), max_new_tokens=4, do_sample=False)
-        assert text == "".join(ours.vocabulary.stream(answer[0, len(tokens) :].tolist(), tokens))
+def assert_continues_as_transformers_does(saved, prompts, count):
+    """The prompts share batches. Each token is the likeliest after all those before it."""
+    model = load(saved.folder, "reference", dtype=cw.float32, context=128, parallel=2)
+    replies = [
+        TokenStream(model.engine, prompt, Sampling(max_tokens=count), ()) for prompt in prompts
+    ]
+    TokenStream.start(*replies)
+    for prompt, reply in zip(prompts, replies, strict=True):
+        tokens = [*prompt, *reply]
+        ends = range(len(prompt), len(prompt) + count)
+        assert tokens[len(prompt) :] == [
+            their_logits(saved.model, tokens[:n])[-1].argmax() for n in ends
+        ]
+
+
+def test_the_engine_keeps_a_recurrent_state_for_each_sequence(saved):
+    assert_continues_as_transformers_does(saved("qwen3.5"), [TOKENS[:9], TOKENS[9:14], [7]], 4)
+
+
+def test_long_rope_changes_its_factors_when_a_sequence_outgrows_the_original_context(save):
+    model = save(random_model("phi3", original_max_position_embeddings=70))
+    # The first leaves a page of short keys, which the second must not reuse. The third stays short.
+    assert_continues_as_transformers_does(model, [TOKENS[:66], TOKENS, TOKENS[:20]], 10)

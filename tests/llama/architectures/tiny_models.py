@@ -163,10 +163,10 @@ def read(path, quantize=None):
     return sources.read(str(path), quantize)[0]
 
 
-def network_of(checkpoint, device, dtype=cw.float32, experts=None, **options):
+def network_of(checkpoint, device, dtype=cw.float32, experts=None):
     layers = device if isinstance(device, list) else [device] * checkpoint.config.layers
     experts = [experts] * len(layers) if experts else layers
-    return Network(checkpoint, layers, experts, CACHE, dtype, **options)
+    return Network(checkpoint, layers, experts, CACHE, dtype)
 
 
 def run(network, chunks, shape, wrap=lambda function: function):
@@ -185,7 +185,7 @@ def our_logits(network, sizes=((45, 48), (34, 48), (1, 1)), **options):
     """For `TOKENS`, in chunks of some lengths, each with the length that it is padded to."""
     start, logits = 0, []
     for count, padded in sizes:
-        chunk = Chunk(TOKENS[start : start + count], start, [5, 2], 1)
+        chunk = Chunk(TOKENS[start : start + count], start, [5, 2], 1, len(TOKENS))
         logits += run(network, [chunk], (1, padded), **options)
         start += count
     return np.concatenate(logits)

@@ -18,13 +18,10 @@ class Rope:
     magnitude: float = 1.0
     """Scales the elements that are turned."""
     long_frequencies: tuple[float, ...] = ()
-    """LongRoPE has others for a context that is longer than ``short_context``."""
+    """LongRoPE has others for a sequence that is longer than ``short_context``."""
     short_context: int = 0
     query_growth: float = 0.0
     """Queries grow by this times the logarithm of their position, counted in ``short_context``."""
-
-    def for_context(self, context: int) -> tuple[float, ...]:
-        return (context > self.short_context and self.long_frequencies) or self.frequencies
 
 
 @dataclass(frozen=True)
@@ -190,6 +187,12 @@ class Config:
     @property
     def layers(self) -> int:
         return len(self.blocks)
+
+    @property
+    def short_context(self) -> int:
+        """With LongRoPE, a sequence of more tokens has other keys from its start. Otherwise 0."""
+        ropes = (block.mixer.rope for block in self.blocks if isinstance(block.mixer, Attention))
+        return next((rope.short_context for rope in ropes if rope.long_frequencies), 0)
 
     @property
     def feed_forward(self) -> int:

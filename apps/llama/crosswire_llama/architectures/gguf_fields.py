@@ -5,7 +5,7 @@ from typing import Any
 
 from crosswire_llama.architectures import families
 from crosswire_llama.architectures.config import Config
-from crosswire_llama.architectures.parts import FULL, LINEAR, SLIDING
+from crosswire_llama.architectures.parts import FULL, LINEAR, SLIDING, layers
 from crosswire_llama.architectures.settings import Settings
 from crosswire_llama.checkpoint import ModelError, Tensor
 
@@ -106,7 +106,7 @@ def _nothing(s: Settings, tensors: Tensors) -> dict[str, Any]:
 def _qwen_mixture(s: Settings, tensors: Tensors) -> dict[str, Any]:
     """Older files leave out the widths of the experts."""
     widths = {"moe_intermediate_size": "_exps", "shared_expert_intermediate_size": "_shexp"}
-    plain = [int(name.split(".")[1]) for name in tensors if name.endswith(".ffn_down")]
+    plain = [index for index in layers(s) if f"blk.{index}.ffn_down" in tensors]
     return {"mlp_only_layers": plain, "qkv_bias": s.flag("attention_bias")} | {
         setting: tensor.shape[-1]
         for setting, suffix in widths.items()
@@ -120,10 +120,10 @@ def _qwen_3_mixture(s: Settings, tensors: Tensors) -> dict[str, Any]:
 
 def _qwen_3_5(s: Settings, tensors: Tensors) -> dict[str, Any]:
     """The last blocks may be a draft model for speculation, which is not used."""
-    layers = s.size("num_hidden_layers") - s.count("draft_layers")
+    count = s.size("num_hidden_layers") - s.count("draft_layers")
     return {
-        "num_hidden_layers": layers,
-        "layer_types": _layer_types(s, "recurrent_layers", LINEAR)["layer_types"][:layers],
+        "num_hidden_layers": count,
+        "layer_types": _layer_types(s, "recurrent_layers", LINEAR)["layer_types"][:count],
         "linear_value_head_dim": s.size("linear_values") // s.size("linear_num_value_heads"),
         "tiled_value_heads": True,
     }

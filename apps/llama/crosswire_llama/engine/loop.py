@@ -50,7 +50,7 @@ class Engine:
     def __init__(self, network: Network, size: CacheSize, context: int, on_gpus: bool) -> None:
         self.network, self.context, self.parallel = network, context, size.state_rows - 1
         self._on_gpus, self._passes = on_gpus, Passes(network, context)
-        self._scheduler = Scheduler(size, network.recurrent, packs=on_gpus)
+        self._scheduler = Scheduler(size, network.recurrent, on_gpus, network.config.short_context)
         self._lock, self._devices = threading.Lock(), threading.Lock()
         self._thread: threading.Thread | None = None
         self._closed = False

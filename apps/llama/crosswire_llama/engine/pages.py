@@ -20,10 +20,12 @@ class Lease:
 
     pages: list[int] = field(default_factory=list)
     digests: list[bytes] = field(default_factory=list)
+    long: bool = False
+    """The keys are those of a sequence beyond the model's short context."""
 
     def next_digest(self, tokens: Sequence[int]) -> bytes:
         start = len(self.digests) * PAGE
-        earlier = self.digests[-1] if self.digests else b""
+        earlier = self.digests[-1] if self.digests else bytes([self.long])
         return hashlib.sha256(earlier + array("i", tokens[start : start + PAGE])).digest()
 
 
@@ -41,9 +43,9 @@ class PagePool:
     def idle(self) -> int:
         return len(self._idle)
 
-    def lease(self, tokens: Sequence[int]) -> Lease:
+    def lease(self, tokens: Sequence[int], long: bool = False) -> Lease:
         """The pages that hold a start of ``tokens``. The last token is left, for its logits."""
-        lease = Lease()
+        lease = Lease(long=long)
         for _ in range((len(tokens) - 1) // PAGE):
             if (page := self._by_digest.get(digest := lease.next_digest(tokens))) is None:
                 break

@@ -44,7 +44,8 @@ class Reply:
     def chunk(self, length: int) -> Chunk:
         """The next pending tokens, which count as cached from now on."""
         start, self.cached = self.cached, min(self.cached + length, len(self.tokens))
-        return Chunk(self.tokens[start : self.cached], start, self.lease.pages, self.state_row)
+        tokens = self.tokens[start : self.cached]
+        return Chunk(tokens, start, self.lease.pages, self.state_row, len(self.tokens))
 
     def draw(self) -> Draw:
         return Draw(self.request.sampling, self._key, len(self.tokens), self._shifts, self._allowed)

@@ -28,15 +28,17 @@ class Work(NamedTuple):
 
 class Scheduler:
     """With ``packs``, several prompts may share a pass. A ``recurrent`` model's state cannot be
-    rebuilt from pages, so its sequences share none."""
+    rebuilt from pages, so its sequences share none. A sequence that outgrows a ``short_context``
+    is read again, as LongRoPE then gives all its tokens other keys."""
 
-    def __init__(self, size: CacheSize, recurrent: bool, packs: bool) -> None:
+    def __init__(self, size: CacheSize, recurrent: bool, packs: bool, short_context: int) -> None:
         self.pool = PagePool(size.pages, shared=not recurrent)
         self.packs = packs and not recurrent
         self.waiting: deque[Reply] = deque()
         self.running: list[Reply] = []
         """The replies that have pages, oldest first."""
         self.prompt_tokens = self.reused_tokens = self.preemptions = 0
+        self._short_context = short_context
         self._state_rows = list(range(1, size.state_rows))
 
     def prompts(self) -> Work | None:
@@ -56,12 +58,18 @@ class Scheduler:
 
     def decoding(self, steps: int) -> Work | None:
         """Up to ``steps`` tokens for each reply whose prompt has been read."""
+        for reply in reversed([*self.running]):
+            if self._is_long(reply) != reply.lease.long:
+                self._preempt(reply)
         ready = [reply for reply in self.running if reply.pending == 1]
         if not ready:
             return None
         if any(reply.needs_host for reply in ready):
             steps = 1
         steps = min(steps, max(reply.left for reply in ready))
+        if self._short_context:
+            short = (len(reply.tokens) for reply in ready if not reply.lease.long)
+            steps = min(steps, self._short_context + 1 - max(short, default=0))
         work = Work([], [], steps)
         for reply in ready:
             length = reply.cached + min(steps, reply.left)
@@ -93,7 +101,7 @@ class Scheduler:
         if not self.waiting or not self._state_rows:
             return False
         reply = self.waiting[0]
-        lease = self.pool.lease(reply.tokens)
+        lease = self.pool.lease(reply.tokens, self._is_long(reply))
         reused = len(lease.pages) * PAGE
         # Without a spare page for each running reply, this one would soon be preempted.
         if not self.pool.grow(lease, len(reply.tokens), spare=len(self.running)):
@@ -106,6 +114,9 @@ class Scheduler:
             self.prompt_tokens += len(reply.tokens)
             self.reused_tokens += reused
         return True
+
+    def _is_long(self, reply: Reply) -> bool:
+        return 0 < self._short_context < len(reply.tokens)
 
     def _preempt(self, reply: Reply) -> None:
         self.remove(reply)

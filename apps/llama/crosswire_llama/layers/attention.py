@@ -22,10 +22,11 @@ class AttentionLayer:
     The ``cache`` of a layer that has a lender is the lender's, and may be on another device.
     """
 
-    def __init__(self, form: Attention, load: Loader, cache: cw.Array, context: int) -> None:
+    def __init__(self, form: Attention, load: Loader, cache: cw.Array) -> None:
         self.form, self.cache, self.eps = form, cache, load.config.eps
         self.project, self.output = load.linear(*form.projections()), load.linear("attn_output")
-        self.frequencies = load.array(form.rope.for_context(context))
+        self.frequencies = load.array(form.rope.frequencies)
+        self.long_frequencies = load.array(long) if (long := form.rope.long_frequencies) else None
         self.sinks = load.on(cache.device).vector("attn_sinks") if form.sinks else None
         self.norms = None
         if form.normed:
@@ -42,7 +43,7 @@ class AttentionLayer:
             gates, heads = heads[:, : form.heads], heads[:, form.heads :]
         if form.keys_as_values and form.lender is None:
             heads = cw.concat([heads, heads[:, form.heads :]], axis=1)
-        heads = self._prepared(heads, cw.reshape(batches[x.device].positions, (count, 1)))
+        heads = self._prepared(heads, batches[x.device])
         batch = batches[self.cache.device]
         if form.lender is None:
             self.cache[:, batch.slots] = cw.moveaxis(heads[:, form.heads :], 0, 1)
@@ -52,9 +53,9 @@ class AttentionLayer:
             mixed = mixed * cw.nn.sigmoid(gates)
         return self.output(cw.reshape(mixed, (count, -1)))
 
-    def _prepared(self, heads: cw.Array, positions: cw.Array) -> cw.Array:
+    def _prepared(self, heads: cw.Array, batch: Batch) -> cw.Array:
         """Values pass through the same kernel unchanged, so that one write fills the cache."""
-        form, rope = self.form, self.form.rope
+        form, rope, positions = self.form, self.form.rope, cw.reshape(batch.positions, (-1, 1))
         index = cw.arange(heads.shape[1], device=heads.device)[:, None]
         turns = index < form.heads + form.kv_heads
         if self.norms is not None:
@@ -62,7 +63,12 @@ class AttentionLayer:
             heads = normed if form.normed_values else cw.where(turns, normed, heads)
         # To rope, each token is a sequence of its own, so that it reads memory in order.
         width = 2 * self.frequencies.size
-        turned = cw.nn.rope(heads[:, :, None, :width], positions, self.frequencies)[:, :, 0]
+        pairs = heads[:, :, None, :width]
+        turned = cw.nn.rope(pairs, positions, self.frequencies)[:, :, 0]
+        if self.long_frequencies is not None:
+            long = cw.broadcast_to(batch.totals[:, None] > rope.short_context, batch.tokens.shape)
+            slower = cw.nn.rope(pairs, positions, self.long_frequencies)[:, :, 0]
+            turned = cw.where(cw.reshape(long, (-1, 1, 1)), slower, turned)
         if rope.magnitude != 1:
             turned = turned * rope.magnitude
         if width < form.head_width:
