@@ -229,9 +229,11 @@ class csr_array(sparray):
         data, columns, structure = self._arrays
         # `apply`, written out: building its key takes as long as a small product.
         key = op, data._spec, columns._spec, structure._spec, self._layout, getattr(x, "_spec", 0)
-        runner = active().runners.get(key) or active().learn(
-            key, op, (data, columns, structure, x), {"layout": self._layout}
-        )
+        if (runner := active().runners.get(key)) is None:
+            if is_wrapped(x):
+                return self @ x._array
+            operands = data, columns, structure, x
+            runner = active().learn(key, op, operands, {"layout": self._layout})
         return runner(data, columns, structure, x)
 
     def diagonal(self, k: int = 0) -> Array:
@@ -274,8 +276,15 @@ class csr_array(sparray):
         return self
 
 
+def is_wrapped(x: Any) -> bool:
+    """Whether this is a matrix with SciPy's older interface, which holds one of the arrays."""
+    return isinstance(getattr(x, "_array", None), sparray)
+
+
 def _parts(source: Any) -> tuple[tuple[Any, Any, Any], tuple[int, ...] | None] | None:
     """``(data, indices, indptr)`` and any shape, if the source has those or is SciPy's."""
+    if is_wrapped(source):
+        return None
     if isinstance(source, csr_array):
         data, indices, indptr = source._to_host()
         return (asarray(data, device=source.device), indices, indptr), source.shape

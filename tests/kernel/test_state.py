@@ -260,3 +260,20 @@ def test_a_kernel_keeps_no_array_of_a_local_function_alive(device):
 
     table = run(cw.arange(3))
     assert table() is None
+
+
+def test_later_calls_tell_tuples_and_dtypes_apart():
+    @cw.kernel
+    def total(x, first, second, dtype):
+        return cw.astype(x[0] + sum(first) - 10 * sum(second), dtype)
+
+    x = cw.zeros(1, dtype=cw.int32)
+    for first, second, dtype in [
+        ((1, 2), (3,), cw.int32),
+        ((4, 5), (6,), cw.int32),
+        ((1,), (2, 3), cw.int32),
+        ((1,), (2, 3), cw.float32),
+        ((1.5,), (2, 3), cw.float32),
+    ] * 2:
+        got = total(x, first, second, dtype)
+        assert (got.item(), got.dtype) == (sum(first) - 10 * sum(second), dtype)

@@ -274,3 +274,21 @@ def test_the_coverage_page_is_what_its_script_writes():
     if f"NumPy {numpy.__version__}." not in stored:
         pytest.skip("the page is for another version of NumPy")
     assert script["page"]() == stored
+
+
+def test_a_computed_count_serves_where_numpys_scalar_does():
+    three = np.arange(3).sum()
+    with cw.fallback("error"):
+        assert np.arange(three - 2, three + 1).tolist() == [1, 2, 3]
+        assert sorted(np.random.default_rng(0).permutation(three).tolist()) == [0, 1, 2]
+        assert np.histogram2d(np.arange(4), np.arange(4), three)[0].shape == (3, 3)
+
+
+def test_a_view_that_has_been_asked_for_before_follows_its_new_array(device):
+    host = numpy.arange(60, dtype="f4").reshape(3, 4, 5)
+    for name, *args in ("fliplr",), ("rollaxis", 1), ("rot90", 3), ("ravel",), ("atleast_2d",):
+        for key in 0, 2, 1, (slice(None), 1), (slice(None), 3):
+            x = np.array(host)[key]
+            view, expected = getattr(np, name)(x, *args), getattr(numpy, name)(host[key], *args)
+            assert view.tolist() == expected.tolist()
+            assert np.shares_memory(view, x) == numpy.shares_memory(expected, host)

@@ -49,9 +49,22 @@ def test_a_call_that_we_lack_warns_and_runs_in_scipy():
         special.gamma(z)
 
 
+def test_a_function_that_we_lack_is_a_fallback_if_it_is_given_our_arrays():
+    with pytest.warns(cw.FallbackWarning, match="scipy.special.jv"):
+        assert cw.to_numpy(special.jv(2, cw.ones(1, dtype=cw.float64))) == scipy.special.jv(2, 1)
+    with pytest.warns(cw.FallbackWarning, match="scipy.sparse.linalg.matrix_power"):
+        cubed = cw.scipy.sparse.linalg.matrix_power(2 * cw.scipy.sparse.eye_array(3), 3)
+    assert (type(cubed), cubed.trace()) == (cw.sparse.csr_array, 24)
+    with cw.fallback("error"):
+        assert type(cw.scipy.signal.butter(2, 0.5)[0]) is np.ndarray
+        assert cw.scipy.signal.windows.hann(3).tolist() == [0, 1, 0]
+        with pytest.raises(cw.UnsupportedError, match="no such function"):
+            cw.scipy.signal.find_peaks(cw.ones(3))
+
+
 def test_a_name_that_we_lack_says_where_to_look():
-    with pytest.raises(AttributeError, match=r"no 'jv'.*scipy\.special.*on the host"):
-        special.jv  # noqa: B018
+    with pytest.raises(AttributeError, match=r"no 'lti'.*scipy\.signal.*on the host"):
+        cw.scipy.signal.lti  # noqa: B018
     with pytest.raises(AttributeError, match=r"no 'optimize': it has .*special"):
         cw.scipy.optimize  # noqa: B018
 

@@ -94,8 +94,45 @@ def test_bad_triplets_are_refused(both):
     assert not both.coo_array(([], ([], [])))
     with pytest.raises(TypeError, match="integers"):
         sparse.coo_array(([1], ([0.5], [0])))
-    with pytest.raises(AttributeError, match="use csr_array"):
-        sparse.csr_matrix  # noqa: B018
+
+
+WITH_OLDER_MATRICES = """
+    a * a.T; a * x; x[:7] * a; a * x[:, None]; 2 * a - a / 4; a.dot(x); (a * a.T) ** 3; a @ x
+    ((a * a.T) ** 0).toarray(); a.multiply(a); a.sum(); a.sum(0); a.mean(axis=-1); a.todense()
+    a > 0; abs(a); m.find(a)[2].sum()
+    a.tocsr()[2]; a.tocsr()[:, -1]; a.tocsr()[1, 2]; a.tocsr()[[0, 2], [1, 1]]; a.tocsr()[1:3, 2:]
+    a.tocsr()[1, [0, 3]]; a.tocsr()[[0, 3], 1]; a.getrow(1); a.getcol(2); a.tocsr().getnnz(1) * 1.0
+    m.csr_array(a) @ a.T; m.csc_array(a) + a; a - m.coo_array(a); m.csr_matrix(a)
+    m.hstack([a, a]); m.vstack([a, m.csr_array(a)]); m.bmat([[a, None], [None, a]]); m.triu(a)
+    m.kron(m.eye(2), a); m.kronsum(m.identity(2), m.eye(3, k=1)); m.block_diag((a, a))
+    m.diags([1.0, -2, 1], [-1, 0, 1], (9, 9)) * x; m.diags(x); m.tril(a.toarray())
+    m.spdiags([x, 2 * x, 3 * x], [-1, 2, 20], 7, 9); m.spdiags(x, 1, (9, 12)); m.issparse(a)
+    m.linalg.norm(a); m.linalg.cg(a.T * a + m.eye(9), x, rtol=1e-14)[0]; m.isspmatrix(a)
+"""
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_older_matrices_have_their_own_products_and_axes(both, rng, format):
+    def evaluated(m, text, source, x):
+        a = getattr(m, f"{format}_matrix")(source, (7, 9))
+        result = eval(text, {"m": m, "a": a, "x": x})
+        return result, m.issparse(result) and m.isspmatrix(result)
+
+    for text in WITH_OLDER_MATRICES.strip().replace("\n", ";").split(";"):
+        assert both.run(evaluated, text, triplets(rng), rng.normal(size=9), within=1e-10), text
+
+
+def test_an_older_matrix_is_tidied_in_place_and_its_copy_is_not():
+    a = sparse.csr_matrix(([1.0, 0, 2, -2], [1, 0, 2, 2], [0, 2, 4]))
+    copy = a.copy()
+    a.sum_duplicates()
+    assert (a.nnz, a.has_canonical_format) == (3, True)
+    a.eliminate_zeros()
+    assert (a.nnz, copy.nnz) == (1, 4)
+    drawn = sparse.random(10, 20, 0.1, random_state=1, data_rvs=np.ones)
+    assert (type(drawn), drawn.sum()) == (sparse.coo_matrix, 20)
+    with pytest.raises(TypeError, match="cannot be changed"):
+        a.data = copy.data
 
 
 WITH_MATRICES = [operator.add, operator.sub, operator.mul, operator.ne, operator.lt, operator.ge]

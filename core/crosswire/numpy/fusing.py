@@ -13,13 +13,14 @@ from crosswire.schedule.static.data import trust
 R = TypeVar("R")
 
 FUSED_FROM = 1 << 15
-"""Elements. Below this the temporaries stay in a CPU's cache, and fusing saves only the calls."""
+"""Elements. Below this the temporaries stay in a CPU's cache, and fusing saves only the calls.
+On a GPU those are launches, so there any size gains."""
 BY_LINES = ("cpu",)
 """The kinds of device whose few threads each take a long line of elements."""
 
 
 def fused(function: Callable[..., R], smallest: int | None = None) -> Callable[..., R]:
-    """Run a function under `jit` if one of its arrays is large.
+    """Run a function under `jit` if one of its arrays is large, or is on a GPU.
 
     Its result must depend on its arguments alone, so that `jit` may skip its Python. A call that
     makes a large array from small ones says so with ``size=``.
@@ -34,7 +35,7 @@ def fused(function: Callable[..., R], smallest: int | None = None) -> Callable[.
             if size >= least:
                 return jitted()(*args)
             for x in args:
-                if isinstance(x, Array) and x._spec.size >= least:
+                if isinstance(x, Array) and x._spec.size >= (1 if is_on_a_gpu(x) else least):
                     return jitted()(*args)
         return function(*args)
 
@@ -48,7 +49,7 @@ def formula(function: Callable[..., R]) -> Callable[..., R]:
 
 def is_on_a_gpu(x: Array) -> bool:
     """Whether work should be cut by elements. A line for each would leave most work-items idle."""
-    return x.device.info.kind not in BY_LINES
+    return x._spec.device.info.kind not in BY_LINES
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

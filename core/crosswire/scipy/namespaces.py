@@ -5,12 +5,13 @@ An implementation may count on what `crosswire.numpy.exposing` says.
 
 import sys
 from collections.abc import Callable, Collection
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from crosswire.errors import UnsupportedError
-from crosswire.numpy.arguments import Function, Lacking, has_kernels
+from crosswire.numpy.arguments import Function, Lacking, first_array, has_kernels
 from crosswire.numpy.exposing import Routine, device_of
 from crosswire.numpy.fallback import on_the_host
 from crosswire.plugin import Device
@@ -42,10 +43,14 @@ def _theirs(module: str, name: str) -> Function:
     def theirs(*args: Any, **kwargs: Any) -> Any:
         if find_spec("scipy") is None:
             _raise_without_scipy(f"{module}.{name}")
-        given = [x.to_scipy() if hasattr(x, "to_scipy") else x for x in args]
-        return getattr(import_module(module), name)(*given, **kwargs)
+        named = {key: _for_scipy(value) for key, value in kwargs.items()}
+        return getattr(import_module(module), name)(*map(_for_scipy, args), **named)
 
     return theirs
+
+
+def _for_scipy(value: Any) -> Any:
+    return value.to_scipy() if hasattr(value, "to_scipy") else value
 
 
 def in_scipy(module: str, name: str, why: str, device: Device, args: Any, kwargs: Any) -> Any:
@@ -80,13 +85,40 @@ def _raise_without_scipy(name: str) -> NoReturn:
     raise UnsupportedError(f"{name}: Crosswire lacks {lacking}. SciPy would run it on the host")
 
 
-def missing_from(module: str) -> Callable[[str], Any]:
-    """A module's ``__getattr__``, which says where to look for a name that we lack."""
+def missing_from(module: str, falls_back: bool = True) -> Callable[[str], Any]:
+    """A module's ``__getattr__``. It gives SciPy's own function, or says where to look."""
 
     def missing(name: str) -> Any:
+        if falls_back and not name.startswith("_") and find_spec("scipy"):
+            theirs = import_module(f"scipy.{module}")
+            found = getattr(theirs, name, None) if name in theirs.__all__ else None
+            if callable(found) and not isinstance(found, type):
+                return _only_in_scipy(module, name)
         raise AttributeError(
             f"crosswire.scipy.{module} has no {name!r}: if scipy.{module} has, call that on the "
             "host, with crosswire.to_numpy of the arrays"
         )
 
     return missing
+
+
+@cache
+def _only_in_scipy(module: str, name: str) -> Function:
+    """A call is a fallback if it has any array or matrix of ours. A filter's design has none."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = [*args, *kwargs.values()]
+        x = next((x for x in given if hasattr(x, "to_scipy")), first_array(given))
+        if x is None:
+            return _theirs(f"scipy.{module}", name)(*args, **kwargs)
+        result = in_scipy(module, name, "Crosswire has no such function", x.device, args, kwargs)
+        if not hasattr(result, "tocsr"):
+            return result
+        kind = type(result).__name__.rpartition("_")[2]
+        layout = result.format if result.format in ("csc", "coo") else "csr"
+        sparse = import_module("crosswire.scipy.sparse")
+        return getattr(sparse, f"{layout}_{kind}")(result, device=x.device)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"``scipy.{module}.{name}``, which runs on the host."
+    return function

@@ -118,7 +118,9 @@ class Generator(Distributions):
         return ciphers.first_of_order(count, n, keys)
 
     def permutation(self, x: Any, axis: int = 0) -> Array:
-        if isinstance(x, int | np.integer):
+        if isinstance(x, int | np.integer) or (
+            isinstance(x, Array) and not x.ndim and x.dtype.kind in "iu"
+        ):
             return self._distinct(n := max(int(x), 0), n)
         x = array(parameter(x), selection.device(self._device) if self._device else None)
         n = x.shape[checks.one_axis(axis, x.ndim)]

@@ -191,7 +191,8 @@ _REQUIREMENTS = {
 
 def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
     new = creation.arange(start, stop, 1 if step is None else step, dtype=chosen(dtype))
-    whole = all(isinstance(v, int | np.integer | None) for v in (start, stop, step))
+    given = [v for v in (start, stop, step) if not isinstance(v, int | None)]
+    whole = all(isinstance(v, Array | np.generic) and v.dtype.kind in "iu" for v in given)
     if new.dtype.kind == "b" or (new.dtype.kind in "iu" and not whole):
         raise Lacking(f"these steps in {new.dtype}")
     return new

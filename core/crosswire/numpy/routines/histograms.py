@@ -204,7 +204,7 @@ def histogram2d(
 ) -> tuple[Array, ...]:
     if len(x) != len(y):
         raise ValueError(f"x and y have {len(x)} and {len(y)} values")
-    shared = hasattr(bins, "__len__") and len(bins) > 2
+    shared = hasattr(bins, "__len__") and getattr(bins, "shape", None) != () and len(bins) > 2
     counts, edges = histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
     return counts, *edges
 

@@ -50,7 +50,7 @@ def _ravel(a: Array, order: Any = "C") -> Array:
 
 
 def _transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
-    return a.T if axes is None else views.permute_dims(a, axes)
+    return a.T if axes is None else views.permute_dims(a, checks.as_shape(axes))
 
 
 def _squeeze(a: Array, axis: Any = None) -> Array:
@@ -66,7 +66,7 @@ def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
 
 
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return views.diagonal(views.moveaxis(a, (axis1, axis2), (-2, -1)), offset=offset)
+    return views.diagonal(views.moveaxis(a, [axis1, axis2], (-2, -1)), offset=offset)
 
 
 def _size(a: Array, axis: Any = None) -> int:

@@ -86,10 +86,24 @@ def _extremes_at(greatest: Any, target: Any, known: Any, places: Any, values: An
             cw.atomic_min(target, (places[i], j), value)
 
 
+def _is_a_histogram(a: Array, key: Any, values: Array) -> bool:
+    """The usual call, which needs no view: a value for each index, and not many more rows."""
+    return (
+        isinstance(key, Array)
+        and key.dtype == dtypes.int64
+        and a.ndim == 1 == key.ndim
+        and values.shape == key.shape
+        and len(a) * 2 < len(key) * SPARSE_BELOW
+    )
+
+
 def update_at(
     ufunc: np.ufunc, combine: Function, a: Array, key: Any, values: Array, atomic: bool
 ) -> None:
     """``a[key] = combine(a[key], values)``, with every value of a repeated index counted."""
+    if ufunc is np.add and _is_a_histogram(a, key, values):
+        a[...] = a + cast(cw.segment_sum(values, key, len(a)), values.dtype)
+        return
     view, indices, axis = select(a, key if type(key) is tuple else (key,))
     require_writable(view)
     if not indices:

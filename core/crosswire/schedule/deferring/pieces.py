@@ -23,6 +23,9 @@ SMALL_LAUNCH = 1 << 30
 SLIGHT, SLIGHT_LAUNCHES = 24, 2
 """A record of up to this many tiny ops gains nothing from a plan: on the host, and where each is a
 launch. The solver of `crosswire bench recording` set them."""
+FEW_ELEMENTS, ELEMENT_LAUNCHES = 1 << 10, 10
+"""So does one of up to this many launches of at most this work. Those seldom fuse or repeat their
+addresses, as in NPBench's ``crc16`` and ``spmv``."""
 PLAN_COST = 256
 """What any plan costs beyond its ops."""
 BUDGET = 8192
@@ -150,9 +153,11 @@ def is_slight(entries: Sequence[Entry]) -> bool:
     """Whether a record is quicker op by op than by any plan."""
     if len(entries) > SLIGHT:
         return False
-    launches = 0
+    launches, most = 0, ELEMENT_LAUNCHES
     for entry in entries:
         launches += entry[0].launches
-        if entry[0].work > TINY or launches > SLIGHT_LAUNCHES:
+        if entry[0].work > FEW_ELEMENTS:
+            most = SLIGHT_LAUNCHES
+        if entry[0].work > TINY or launches > most:
             return False
     return True

@@ -13,7 +13,7 @@ from crosswire.runtime.dispatch import Dispatcher
 from crosswire.runtime.routing import Route, needs_no_kernel, resolve
 from crosswire.runtime.runners import Runner
 from crosswire.runtime.signature import typed_call
-from crosswire.schedule.graph import on, queues
+from crosswire.schedule.graph import on, queues, traffic
 from crosswire.schedule.recording.numbers import TracedNumber
 from crosswire.schedule.recording.record import Body, Signature
 from crosswire.schedule.recording.runners import recording
@@ -108,7 +108,7 @@ class Recorder(Dispatcher):
             call.inputs + call.outputs * in_place,
             () if in_place else call.outputs,
             find,
-            work=call.nbytes + call.operations,
+            work=traffic(call) + call.operations,
             launches=queues(call.device),
             targets=(len(call.inputs),) if in_place else op.writes,
             checks=tuple(checks),

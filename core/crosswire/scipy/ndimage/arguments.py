@@ -1,7 +1,9 @@
 """The conventions that the functions of ``ndimage`` share: outputs, axes, origins and modes."""
 
+import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,15 @@ import numpy as np
 import crosswire as cw
 from crosswire.numpy.arguments import Lacking, cast, chosen, held
 from crosswire.ops import checks
-from crosswire.plugin import DType, HostArray, dtypes
+from crosswire.plugin import Device, DType, HostArray, Shape, dtypes
 from crosswire.runtime.array import Array
+from crosswire.runtime.dispatch import EAGER, active
 
 _PADDINGS = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
 _PADDINGS |= {"grid-mirror": "symmetric", "grid-wrap": "wrap"}
 _PADDINGS |= dict.fromkeys(["constant", "grid-constant"], "constant")
+MOST_KEPT, TABLES_KEPT = 1 << 14, 64
+"""Tables of up to so many elements stay on their device, as a loop uses the same ones again."""
 
 
 def on_host(value: Any, dtype: Any = None) -> HostArray:
@@ -50,7 +55,7 @@ def working_dtype(*given: DType) -> DType:
 
 
 def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
-    given: Any = range(ndim) if axes is None else [axes] if np.isscalar(axes) else axes
+    given: Any = range(ndim) if axes is None else axes if np.iterable(axes) else [axes]
     found = tuple(checks.one_axis(axis, ndim) for axis in given)
     if len(set(found)) < len(found):
         raise ValueError(f"an axis is repeated in {axes}")
@@ -90,10 +95,32 @@ def padding_of(mode: Any) -> str:
     return _PADDINGS[mode]
 
 
+def uploaded(table: HostArray) -> Array:
+    """A table that the host has computed, on the device in use. Nothing may write to it."""
+    if table.size > MOST_KEPT or active() is not EAGER:
+        return cw.asarray(table, copy=True)
+    return _uploaded(cw.device(), table.dtype, table.shape, table.tobytes())
+
+
+@lru_cache(maxsize=TABLES_KEPT)
+def _uploaded(device: Device, dtype: DType, shape: Shape, values: bytes) -> Array:
+    return cw.asarray(np.frombuffer(values, dtype).reshape(shape), device=device, copy=True)
+
+
+@lru_cache(maxsize=TABLES_KEPT)
+def _sources(device: Device, shape: Shape, widths: Any, padding: Any) -> Array:
+    """Where each element of a small padded array comes from. Gathering takes one kernel."""
+    places = np.pad(np.arange(math.prod(shape)).reshape(shape), widths, padding)
+    return cw.asarray(places, device=device, copy=True)
+
+
 def padded(x: Array, widths: Sequence[tuple[int, int]], mode: Any, cval: Any) -> Array:
     padding = padding_of(mode)
     if not x.size or not any(map(any, widths)):
         return x
     if padding != "constant":
+        shape = [n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)]
+        if math.prod(shape) <= MOST_KEPT and active() is EAGER:
+            return cw.reshape(x, -1)[_sources(x.device, x.shape, (*widths,), padding)]
         return cw.pad(x, widths, padding)
     return cw.pad(x, widths, constant_values=np.asarray(cval).astype(x.dtype).item())

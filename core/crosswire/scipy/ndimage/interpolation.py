@@ -101,7 +101,7 @@ def _delivered(result: Array, output: Any) -> Array:
 def _table(matrix: HostArray, shift: Any = 0, before: Any = 0) -> Table:
     table = np.zeros(np.add(matrix.shape, 1))
     table[:-1, :-1], table[:-1, -1], table[-1, :-1] = matrix, shift, before
-    return tuple([(*row,) for row in table.tolist()])
+    return checks.plain(table)
 
 
 def _transformed(x: Array, table: Table, shape: Sequence[int], output: Any, *how: Any) -> Array:

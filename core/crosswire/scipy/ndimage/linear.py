@@ -1,6 +1,7 @@
 """The linear filters. They add in SciPy's order, as a sum that is cut to an integer shows it."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from crosswire.ops import checks
 from crosswire.plugin import DType, HostArray, dtypes
 from crosswire.runtime.array import Array
 from crosswire.scipy.ndimage.arguments import (
+    TABLES_KEPT,
     axes_of,
     delivered,
     dtype_of,
@@ -88,15 +90,21 @@ def _filtered(
     return folded(fold, x, footprint, origins, mode, cval, table.astype(working), dtype)
 
 
+@lru_cache(maxsize=TABLES_KEPT)
+def _fold_for(dtype: DType, values: bytes) -> Any:
+    weights = np.frombuffer(values, dtype)
+    if not len(weights) % 2:
+        return _last_first
+    if abs(weights - weights[::-1]).max() <= _NEGLIGIBLE * abs(weights).max():
+        return _symmetric
+    return _last_first if (weights + weights[::-1])[: len(weights) // 2].any() else _antisymmetric
+
+
 def along_axis(
     x: Array, weights: HostArray, axis: int, dtype: DType, mode: Any, cval: Any, origin: int = 0
 ) -> Array:
     """The correlation with some weights, which are not conjugated."""
-    fold = _last_first
-    if len(weights) % 2 and abs(weights - weights[::-1]).max() <= _NEGLIGIBLE * abs(weights).max():
-        fold = _symmetric
-    elif len(weights) % 2 and not (weights + weights[::-1])[: len(weights) // 2].any():
-        fold = _antisymmetric
+    fold = _fold_for(weights.dtype, weights.tobytes())
     return _filtered(fold, x, line(len(weights), origin, axis, x.ndim), mode, cval, weights, dtype)
 
 

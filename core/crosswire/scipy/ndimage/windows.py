@@ -18,10 +18,10 @@ import numpy as np
 import crosswire as cw
 from crosswire.numpy.arguments import Function
 from crosswire.numpy.fusing import is_on_a_gpu
-from crosswire.numpy.lib.stride_tricks import as_strided
 from crosswire.plugin import DType, HostArray, Shape
+from crosswire.plugin.spec import row_major
 from crosswire.runtime.array import Array
-from crosswire.scipy.ndimage.arguments import padded, padding_of
+from crosswire.scipy.ndimage.arguments import padded, padding_of, uploaded
 
 STENCILS_FROM = 1 << 20
 """Elements. Below this a call takes as long as its kernels, and a plan for its shape is a waste."""
@@ -79,6 +79,16 @@ def _merged(shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], li
     return lengths, steps
 
 
+@lru_cache(maxsize=STENCILS_KEPT)
+def _runs(shape: Shape, footprint: bytes, window: Shape) -> tuple[HostArray, Shape, Any]:
+    """The taps, the merged lengths, and the shape and strides of the runs in the padded array."""
+    strides = row_major(tuple([n + m - 1 for n, m in zip(shape, window, strict=True)]))
+    corners = np.argwhere(np.frombuffer(footprint, bool).reshape(window))
+    taps = (corners @ np.array(strides, np.int64)).astype(np.int64)
+    lengths, steps = _merged(shape, strides)
+    return taps, (*lengths,), ((*lengths, int(taps.max(initial=0)) + 1), (*steps, 1))
+
+
 def folded(
     fold: Function,
     x: Array,
@@ -93,22 +103,16 @@ def folded(
     widths = [(n // 2 + k, (n - 1) // 2 - k) for n, k in zip(footprint.shape, origins, strict=True)]
     if any(min(pair) < 0 for pair in widths):
         raise ValueError(f"the origin {origins} lies outside a window of shape {footprint.shape}")
-    if is_stencil(x, int(footprint.sum())) and padding_of(mode):
+    if is_stencil(x, int(np.count_nonzero(footprint))) and padding_of(mode):
         padding = tuple(widths), mode, np.asarray(cval).item()
         stencil = _stencil(fold, footprint.tobytes(), footprint.shape, padding, (dtype, x._spec))
-        return stencil(x, cw.asarray(table, copy=True))
+        return stencil(x, uploaded(table))
     source, out = padded(x, widths, mode, cval), cw.empty(x.shape, dtype=dtype)
     if not x.size:
         return out
     source = source if source._spec.contiguous else source.copy(order="C")
-    strides = [int(np.prod(source.shape[k + 1 :])) for k in range(x.ndim)]
-    taps = (np.argwhere(footprint) @ np.array(strides, np.int64)).astype(np.int64)
-    lengths, steps = _merged(x.shape, strides)
-    size = source.dtype.itemsize
-    runs = as_strided(
-        source, (*lengths, int(taps.max(initial=0)) + 1), [*[s * size for s in steps], size]
-    )
-    _kernel(fold)(runs, cw.asarray(taps), cw.asarray(table, copy=True), cw.reshape(out, lengths))
+    taps, lengths, runs = _runs(x.shape, footprint.tobytes(), footprint.shape)
+    _kernel(fold)(source._view(*runs), uploaded(taps), uploaded(table), cw.reshape(out, lengths))
     return out
 
 

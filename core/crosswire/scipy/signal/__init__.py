@@ -1,6 +1,6 @@
 """``scipy.signal`` on every device: convolution, recursive filters, resampling and spectra.
 
-The design of a filter takes no array of the device's, so SciPy's ``butter`` and its like serve.
+The design of a filter takes no array of the device's, so ``butter`` and its like are SciPy's own.
 """
 
 from crosswire.scipy.namespaces import functions_of, missing_from

@@ -1,6 +1,7 @@
 """Convolution and correlation: directly, by one transform, or by the transforms of blocks."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -167,6 +168,7 @@ def correlate(in1: Array, in2: Array, mode: str = "full", method: str = "auto") 
 
 
 def correlation_lags(in1_len: int, in2_len: int, mode: str = "full") -> Array:
+    in1_len, in2_len = operator.index(in1_len), operator.index(in2_len)
     ((start, count),) = _spans([in1_len], [in2_len], mode, [0])
     return cw.arange(count) + (start - in2_len + 1)
 

@@ -9,6 +9,7 @@ import crosswire.numpy as cnp
 from crosswire.numpy.arguments import Lacking, held, named
 from crosswire.numpy.fusing import fused
 from crosswire.runtime.array import Array
+from crosswire.scipy.namespaces import missing_from
 
 
 def _cosines(*weights: float) -> Any:
@@ -60,3 +61,4 @@ def get_window(window: Any, Nx: int, fftbins: bool = True) -> Array:
 
 
 FUNCTIONS = named(get_window)
+__getattr__ = missing_from("signal.windows")

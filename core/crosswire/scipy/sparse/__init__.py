@@ -4,59 +4,68 @@ from importlib import import_module
 from typing import Any
 
 from crosswire.scipy.namespaces import missing_from
-from crosswire.scipy.sparse.building import (
-    block_array,
-    block_diag,
-    diags_array,
-    eye_array,
-    find,
-    hstack,
-    kron,
-    kronsum,
-    random_array,
-    tril,
-    triu,
-    vstack,
-)
+from crosswire.scipy.sparse import building
+from crosswire.scipy.sparse.building import block_array, diags_array, eye_array, find, random_array
 from crosswire.scipy.sparse.formats import coo_array, csc_array, issparse
+from crosswire.scipy.sparse.matrices import (
+    bmat,
+    coo_matrix,
+    csc_matrix,
+    csr_matrix,
+    diags,
+    eye,
+    identity,
+    isspmatrix,
+    of_either_kind,
+    rand,
+    random,
+    spdiags,
+    spmatrix,
+)
 from crosswire.sparse import csr_array, sparray
 
 __all__ = [
     "block_array",
     "block_diag",
+    "bmat",
     "coo_array",
+    "coo_matrix",
     "csc_array",
+    "csc_matrix",
     "csr_array",
+    "csr_matrix",
+    "diags",
     "diags_array",
+    "eye",
     "eye_array",
     "find",
     "hstack",
+    "identity",
     "issparse",
+    "isspmatrix",
     "kron",
     "kronsum",
+    "rand",
+    "random",
     "random_array",
     "sparray",
+    "spdiags",
+    "spmatrix",
     "tril",
     "triu",
     "vstack",
 ]
 
-_SUCCESSORS = {
-    **{f"{name}_matrix": f"{name}_array" for name in ("csr", "csc", "coo")},
-    **{name: f"{name}_array" for name in ("diags", "eye", "random")},
-    "identity": "eye_array",
-    "rand": "random_array",
-    "bmat": "block_array",
-    "spdiags": "diags_array",
-}
-"""These give SciPy's older matrices, for which ``*`` is the matrix product."""
+block_diag = of_either_kind(building.block_diag)
+hstack = of_either_kind(building.hstack)
+vstack = of_either_kind(building.vstack)
+kron = of_either_kind(building.kron)
+kronsum = of_either_kind(building.kronsum)
+tril = of_either_kind(building.tril)
+triu = of_either_kind(building.triu)
 
 
 def __getattr__(name: str) -> Any:
     if name == "linalg":
         return import_module(f"{__name__}.linalg")
-    if name in _SUCCESSORS:
-        raise AttributeError(
-            f"crosswire.scipy.sparse has no {name}: use {_SUCCESSORS[name]}, and @ for products"
-        )
-    return missing_from("sparse")(name)
+    return missing_from("sparse", falls_back=False)(name)

@@ -12,7 +12,14 @@ from crosswire.numpy.arguments import array, cast, common_dtype, held, is_number
 from crosswire.numpy.fusing import is_on_a_gpu
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
-from crosswire.scipy.sparse.formats import canonical, csc_array, in_format, to_csr, with_values
+from crosswire.scipy.sparse.formats import (
+    canonical,
+    csc_array,
+    in_format,
+    to_csr,
+    unwrapped,
+    with_values,
+)
 from crosswire.scipy.sparse.ordering import unpacked, upright
 from crosswire.scipy.sparse.rows import (
     LANES,
@@ -117,7 +124,8 @@ def _merged(name: str, a: Rows, b: Rows) -> Rows:
     values = empty(most, dtypes.bool_ if name in _COMPARISONS else dtype, a.data)
     columns = empty(most, a.indices.dtype, values)
     starts = a.indptr if is_alone else cast(a.indptr, index_dtype(most)) + b.indptr
-    given = [_readable(x) for m in (a, b) for x in (cast(m.data, dtype), m.indices, m.indptr)]
+    parts = [x for m in (a, b) for x in (cast(m.data, dtype), m.indices, m.indptr)]
+    given = (*map(_readable, parts),)
     if is_on_a_gpu(a.data):
         _interleaving(name, False, is_alone)(given[:3], given[3:], values, columns)
         if not is_alone:
@@ -137,7 +145,7 @@ def _compressed(result: Any, like: sparray) -> Any:
 
 def _operand(other: Any, matrix: sparray) -> Any:
     """A matrix, a dense array or a number; or None for what gets its own turn."""
-    if isinstance(other, sparray) or is_number(other):
+    if isinstance(other := unwrapped(other), sparray) or is_number(other):
         return other
     if hasattr(other, "tocsr"):
         return to_csr(other, device=matrix.device)

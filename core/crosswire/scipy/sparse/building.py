@@ -13,7 +13,14 @@ from crosswire.numpy.arguments import arrays, cast, chosen, common_dtype
 from crosswire.numpy.fusing import fused, is_on_a_gpu, kernel
 from crosswire.runtime.array import Array
 from crosswire.scipy.sparse.arithmetic import times
-from crosswire.scipy.sparse.formats import canonical, coo_array, in_format, to_csr, two_lengths
+from crosswire.scipy.sparse.formats import (
+    canonical,
+    coo_array,
+    in_format,
+    to_csr,
+    two_lengths,
+    unwrapped,
+)
 from crosswire.scipy.sparse.ordering import unpacked
 from crosswire.scipy.sparse.rows import (
     LANES,
@@ -125,6 +132,7 @@ def random_array(
 
 def _matrices(given: Sequence[Any]) -> list[csr_array]:
     """Dense ones go to the device of the first that has one."""
+    given = [*map(unwrapped, given)]
     device = next((m.device for m in given if isinstance(m, sparray | Array)), None)
     given = [
         m if hasattr(m, "tocsr") else cnp.atleast_2d(cnp.asarray(m, device=device)) for m in given

@@ -19,12 +19,17 @@ from crosswire.runtime.selection import DeviceLike
 from crosswire.scipy.sparse import ordering
 from crosswire.scipy.sparse.ordering import unpacked
 from crosswire.scipy.sparse.rows import from_dense, index_dtype, packed, row_numbers
-from crosswire.sparse import csr_array, sparray
+from crosswire.sparse import csr_array, is_wrapped, sparray
 
 
 def issparse(x: Any) -> bool:
     """Whether this is one of Crosswire's sparse matrices."""
-    return isinstance(x, sparray)
+    return isinstance(unwrapped(x), sparray)
+
+
+def unwrapped(x: Any) -> Any:
+    """The array that one of the older `matrices` holds, and anything else itself."""
+    return x._array if is_wrapped(x) else x
 
 
 def _is_pair(source: Any) -> bool:
@@ -50,7 +55,7 @@ def two_lengths(shape: Any, given: Any = None) -> tuple[int, int]:
 
 def to_csr(source: Any, shape: Any = None, dtype: Any = None, device: Any = None) -> csr_array:
     """From anything that `csr_array` takes, other than its own three arrays."""
-    if isinstance(source, sparray):
+    if isinstance(source := unwrapped(source), sparray):
         two_lengths(source.shape, shape)
         matrix = source.tocsr() if device is None else source.to_device(device).tocsr()
         return matrix if dtype is None else matrix.astype(dtype)
@@ -90,7 +95,7 @@ class csc_array(sparray):
         *,
         device: DeviceLike | None = None,
     ) -> None:
-        if isinstance(source, tuple) and len(source) == 3:
+        if isinstance(source := unwrapped(source), tuple) and len(source) == 3:
             flipped = None if shape is None else as_shape(shape)[::-1]
             self.T = csr_array(source, flipped, dtype, device=device)
         elif getattr(source, "format", None) == "csc":

@@ -123,7 +123,7 @@ def cdist(
         spread = cw.var(cw.concat([a, b]), axis=0, correction=1) if spread is None else spread
         result = _summed("euclidean", a, b, 1 / _given(spread, (n,), a))
     else:
-        if not (p := kwargs.get("p", 2)) > 0:
+        if not (p := float(kwargs.get("p", 2))) > 0:
             raise ValueError(f"p must be positive, not {p}")
         result = _summed(_ORDERS.get(p, metric) if metric == "minkowski" else metric, a, b, w, p)
     return stored(result, out, "no")

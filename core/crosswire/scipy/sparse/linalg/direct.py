@@ -11,7 +11,7 @@ from crosswire.ops import checks
 from crosswire.plugin import dtypes
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import active
-from crosswire.scipy.sparse.formats import to_csr
+from crosswire.scipy.sparse.formats import to_csr, unwrapped
 from crosswire.scipy.sparse.linalg.eigenvalues import svds
 from crosswire.scipy.sparse.linalg.operators import device_of
 from crosswire.scipy.sparse.linalg.systems import working_dtype
@@ -110,7 +110,7 @@ def spsolve_triangular(
 
 def norm(x: Any, ord: Any = None, axis: Any = None) -> Array:
     """A norm of a sparse matrix, or that of each row or column."""
-    if not isinstance(x, sparray):
+    if not isinstance(x := unwrapped(x), sparray):
         raise TypeError(f"this norm is for sparse matrices, not {type(x).__name__}")
     axes = checks.some_axes(axis, 2)
     x = (x if dtypes.kind(x.dtype) in "fc" else x.astype(working_dtype(x.device, x))).canonical()

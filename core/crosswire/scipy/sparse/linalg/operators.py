@@ -14,7 +14,7 @@ import crosswire.numpy as cnp
 from crosswire.numpy.arguments import array
 from crosswire.ops.checks import as_shape
 from crosswire.runtime.array import Array
-from crosswire.scipy.sparse.formats import to_csr
+from crosswire.scipy.sparse.formats import issparse, to_csr, unwrapped
 from crosswire.sparse import sparray
 
 
@@ -112,7 +112,7 @@ class LinearOperator:
     H, T = property(adjoint), property(transpose)
 
     def dot(self, x: Any) -> Any:
-        if isinstance(x, LinearOperator | sparray):
+        if isinstance(x, LinearOperator) or issparse(x):
             right = aslinearoperator(x)
             if self.shape[1] != right.shape[0]:
                 raise ValueError(f"{self} cannot multiply {right}")
@@ -226,7 +226,9 @@ def _combined(shape: Any, product: Any, adjoint: Any, *parts: Any) -> LinearOper
 def device_of(*values: Any) -> Any:
     """That of the first array, matrix or operator that has one, or else None."""
     kinds = Array | sparray | LinearOperator
-    return next((x.device for x in values if isinstance(x, kinds) and x.device), None)
+    return next(
+        (x.device for x in map(unwrapped, values) if isinstance(x, kinds) and x.device), None
+    )
 
 
 def multiplier(A: Any, device: Any = None) -> Any:
@@ -234,7 +236,7 @@ def multiplier(A: Any, device: Any = None) -> Any:
     if isinstance(A, LinearOperator):
         return A
     if hasattr(A, "tocsr"):
-        return to_csr(A, device=None if isinstance(A, sparray) else device)
+        return to_csr(A, device=None if issparse(A) else device)
     if hasattr(A, "matvec"):
         if type(A).__module__.startswith("scipy."):
             raise TypeError("SciPy's LinearOperator works on the host: use crosswire.scipy's")
