@@ -13,7 +13,7 @@ from crosswire.functions.views import broadcast_to, flip, permute_dims, reshape
 from crosswire.functions.weights import PackedWeights, linear, pack
 from crosswire.functions.windows import avg_pool, conv, conv_transpose, max_pool
 from crosswire.ops import checks
-from crosswire.ops.activations import GELU, GELU_BY_TANH, SIGMOID
+from crosswire.ops.activations import GELU, GELU_BY_TANH, LEAKY_RELU, SIGMOID
 from crosswire.ops.attention import ATTENTION, EXTENDED_ATTENTION
 from crosswire.ops.layers import ROPE, ROPE_ANGLES, SILU
 from crosswire.ops.rows import LAYER_NORM, LEAST_EPS, LOG_SOFTMAX, RMS_NORM, SOFTMAX
@@ -29,6 +29,7 @@ __all__ = [
     "conv_transpose",
     "gelu",
     "layer_norm",
+    "leaky_relu",
     "linear",
     "log_softmax",
     "max_pool",
@@ -110,6 +111,15 @@ def relu(x: Array) -> Array:
     [0 3]
     """
     return maximum(x, False)
+
+
+def leaky_relu(x: Array, slope: float = 0.01) -> Array:
+    """``x``, times ``slope`` where it is negative.
+
+    >>> print(cw.nn.leaky_relu(cw.asarray([-2.0, 3.0]), 0.25))
+    [-0.5  3. ]
+    """
+    return apply(LEAKY_RELU, x, float(slope))
 
 
 def gelu(x: Array, approximate: bool | str = False) -> Array:

@@ -13,7 +13,10 @@ from crosswire_onnx.values import Value
 
 
 def has_channels_together(x: Value) -> bool:
-    return isinstance(x, cw.Array) and x.ndim > 2 and x.itemsize == x.strides[1] < x.strides[-1]
+    if not isinstance(x, cw.Array) or x.ndim < 3:
+        return False
+    strides = x.strides
+    return strides[1] < strides[-1] and strides[1] == x.itemsize
 
 
 def channels_last(x: cw.Array) -> cw.Array:
@@ -26,7 +29,9 @@ def channels_second(x: cw.Array) -> cw.Array:
 
 def pointwise(function: Callable[..., cw.Array], *operands: Value, **keywords: Any) -> cw.Array:
     """Calls a function that broadcasts its operands, and works on each element by itself."""
-    rank = next((x.ndim for x in operands if has_channels_together(x)), 0)
+    rank = 0
+    for x in operands:
+        rank = rank or (x.ndim if has_channels_together(x) else 0)
     if not rank or any(x.ndim > rank for x in operands if isinstance(x, cw.Array)):
         return function(*operands, **keywords)
     moved = [

@@ -1,7 +1,9 @@
 """`InferenceSession`: a loaded model."""
 
+import gc
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -111,7 +113,7 @@ class InferenceSession:
             self._runners[fed] = self._loaded(*files.read(self._source), fed)
         runner, inputs = self._runners[fed]
         values = signatures.checked(feeds, inputs)
-        with cw.use(self.devices[0]):
+        with cw.use(self.devices[0]), _without_collections():
             results = runner(*values, report=report)
             if fed not in self._rehearsed:
                 self._rehearsed.add(fed)
@@ -136,6 +138,18 @@ class InferenceSession:
 
     def get_session_options(self) -> SessionOptions:
         return self._options
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """New shapes make many objects and no cycles. Every tenth run would search the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _devices(given: DeviceLike | Sequence[DeviceLike] | None) -> list[cw.Device]:

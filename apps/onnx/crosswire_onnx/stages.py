@@ -77,10 +77,11 @@ class Stage:
 
     def _run(self, values: Sequence[Value]) -> tuple[Value, ...]:
         env = dict(zip(self._inputs, values, strict=True))
-        for step, finished in self._steps:
-            step(env)
-            for name in finished:
-                del env[name]
+        with np.errstate(all="ignore"):
+            for step, finished in self._steps:
+                step(env)
+                for name in finished:
+                    del env[name]
         return tuple([env[name] for name in self._outputs])
 
     def _replayed(self, values: list[Value], report: Any, repeats: int) -> tuple[Value, ...] | None:

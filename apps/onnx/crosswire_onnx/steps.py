@@ -1,6 +1,7 @@
 """Runs one node: brings its operands to where its operator computes, and calls it."""
 
 from collections.abc import Callable, Mapping, MutableMapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from crosswire_onnx.graph import Node
 from crosswire_onnx.layouts import pointwise
 from crosswire_onnx.values import (
     CARRIERS,
+    Host,
     Narrow,
     Value,
+    Weight,
     carried,
     download,
     is_foldable,
@@ -21,6 +24,8 @@ from crosswire_onnx.values import (
 )
 
 Env = MutableMapping[str, Value]
+
+_TENSORS = np.ndarray, cw.Array
 
 
 class Step:
@@ -39,7 +44,15 @@ class Step:
         self._operands = [constants.get(i) for i in range(len(node.inputs))]
         self._named = [(i, x) for i, x in enumerate(node.inputs) if x and i not in constants]
         self._tensors = operator.positions("tensor", node.inputs)
-        self._read = operator.positions("read", node.inputs)
+        read = operator.positions("read", node.inputs)
+        self._read = [i for i in read if i not in constants]
+        for i in set(read).intersection(constants):
+            self._operands[i] = self._as_read(constants[i])
+        self._runs, self._function = operator.runs, operator.function
+        self._on_device = (
+            partial(pointwise, self._function) if operator.pointwise else self._function
+        )
+        self._only = node.outputs[0] if len(node.outputs) == 1 else None
         self._keywords = dict(node.attributes)
         if "outputs" in operator.parameters:
             self._keywords["outputs"] = len(node.outputs)
@@ -49,7 +62,10 @@ class Step:
             self._keywords["seed"] = cw.random.default_rng(bits)
 
     def __call__(self, env: Env, on_host: Callable[[Value], bool] = is_foldable) -> None:
-        """Adds its results to ``env``. NumPy computes them, if it can and all is ``on_host``."""
+        """Adds its results to ``env``. NumPy computes them, if it can and all is ``on_host``.
+
+        The caller silences NumPy's warnings, as that takes longer than most shape arithmetic.
+        """
         node, operands = self.node, self._operands.copy()
         for position, name in self._named:
             operands[position] = env[name]
@@ -65,6 +81,9 @@ class Step:
         except (ValueError, TypeError, KeyError, ArithmeticError, AttributeError) as error:
             given = ", ".join(_described(env[name]) for _, name in self._named)
             raise NodeError(f"{node.label} failed on {given or 'constants'}: {error}") from error
+        if type(results) in _TENSORS and self._only:
+            env[self._only] = results
+            return
         if type(results) is not tuple:
             results = (results,)
         if len(results) < len(node.outputs):
@@ -77,20 +96,32 @@ class Step:
     def _run(
         self, operands: list[Value], keywords: dict[str, Any], on_host: Callable[[Value], bool]
     ) -> Any:
-        operator, tensors = self.node.operator, [operands[i] for i in self._tensors]
         for i in self._read:
-            value = download(operands[i])
-            operands[i] = value if operator.fetches else value.tolist()
-        if operator.runs == "as given":
-            return operator.function(*operands, **keywords)
+            operands[i] = self._as_read(download(operands[i]))
+        if self._runs == "as given":
+            return self._function(*operands, **keywords)
+        # Nearly all nodes have their operands in one place.
+        is_placed, is_known = True, self._runs == "anywhere"
+        for i in self._tensors:
+            is_placed = is_placed and isinstance(operands[i], Weight)
+            is_known = is_known and on_host(operands[i])
+        if is_known or is_placed:
+            return (self._function if is_known else self._on_device)(*operands, **keywords)
+        return self._run_mixed(operands, keywords)
+
+    def _as_read(self, value: Host) -> Any:
+        return value if self.node.operator.fetches else value.tolist()
+
+    def _run_mixed(self, operands: list[Value], keywords: dict[str, Any]) -> Any:
+        """For operands that must first be moved, and for types that no device has."""
+        operator, tensors = self.node.operator, [operands[i] for i in self._tensors]
         has_text = any(map(is_text, tensors))
         if has_text and operator.runs == "on a device":
             raise UnsupportedModelError("it does not take strings")
-        if has_text or (operator.runs == "anywhere" and all(map(on_host, tensors))):
+        if has_text:
             for i in self._tensors:
                 operands[i] = download(operands[i])
-            with np.errstate(all="ignore"):
-                return operator.function(*operands, **keywords)
+            return operator.function(*operands, **keywords)
         narrow = next((x.dtype for x in tensors if getattr(x, "dtype", None) in CARRIERS), None)
         rank = -1
         if operator.numbers and narrow is None:
@@ -99,9 +130,9 @@ class Step:
             if type(x) is np.ndarray:
                 is_number = x.size == 1 and x.ndim <= rank and i in operator.numbers
                 operands[i] = x.item() if is_number else upload(x)
-        if narrow is None and operator.pointwise:
-            return pointwise(operator.function, *operands, **keywords)
-        if narrow is None or operator.narrow == "takes":
+        if narrow is None:
+            return self._on_device(*operands, **keywords)
+        if operator.narrow == "takes":
             return operator.function(*operands, **keywords)
         if operator.narrow != "moves":
             raise UnsupportedModelError(f"it does not take {narrow}")

@@ -144,6 +144,23 @@ def _rule(formula: Callable[[Builder, int], int], op: Op, device: Device, x: Spe
     return Call(op, device, (x,), (x.dense(dtype),), {}, program, x.shape, operations)
 
 
+@cache
+def _leaky_program(given: DType, dtype: DType) -> Program:
+    f = Builder([given, widened(dtype)])
+    x = f.cast(0, widened(dtype))
+    below = f("where", _with(f, "less", x, 0, bool_), f("multiply", x, 1), x)
+    return f.finish(f.cast(below, dtype))
+
+
+def _leaky_rule(op: Op, device: Device, x: Spec, slope: Spec) -> Call:
+    checks.require_arrays(op, x)
+    checks.require_kind(op, x.dtype, "biuf")
+    dtype = checks.floating(device, x.dtype)
+    inputs, program = (x, slope.dense(widened(dtype))), _leaky_program(x.dtype, dtype)
+    return Call(op, device, inputs, (x.dense(dtype),), {}, program, x.shape, 3 * x.size)
+
+
+LEAKY_RELU = Op("leaky_relu", "nn", _leaky_rule)
 ERF = Op("erf", "nn", partial(_rule, _erf))
 SIGMOID = Op("sigmoid", "nn", partial(_rule, _sigmoid))
 GELU = Op("gelu", "nn", partial(_rule, _gelu))

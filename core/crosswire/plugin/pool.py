@@ -12,8 +12,10 @@ from types import MethodType
 from typing import Any, Generic, TypeVar
 
 from crosswire.errors import OutOfMemoryError
+from crosswire.plugin import lengths
 from crosswire.plugin.device import Device, Memory
 from crosswire.plugin.journal import Journal
+from crosswire.plugin.layout import next_power_of_two
 
 Block = TypeVar("Block")
 
@@ -67,6 +69,8 @@ class Pool(Generic[Block]):
         Where the leases are a device's handles, its ``journal`` is told of each.
         """
         size = _size_class(nbytes)
+        if lengths.vary() and (self._held + size) * ROOMY <= self._capacity():
+            size = next_power_of_two(size)  # The next length may be a little greater.
         shelf = self._shelves.setdefault(size, [])
 
         put_back = shelf.append

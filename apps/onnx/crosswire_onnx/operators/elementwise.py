@@ -167,7 +167,7 @@ pointwise("Gelu")(cw.nn.gelu)
 
 @pointwise("LeakyRelu")
 def leaky_relu(x: cw.Array, *, alpha: float) -> cw.Array:
-    return cw.maximum(x, x * alpha) if 0 < alpha <= 1 else cw.where(x < 0, x * alpha, x)
+    return cw.nn.leaky_relu(x, alpha)
 
 
 @pointwise("PRelu", since=7)

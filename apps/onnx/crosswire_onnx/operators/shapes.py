@@ -72,6 +72,8 @@ def squeeze(x: Tensor, axes: Any = None) -> Tensor:
 
 @operator("Unsqueeze", reads="axes", **MOVES)
 def unsqueeze(x: Tensor, axes: Any) -> Tensor:
+    if type(x) is np.ndarray and axes in (0, [0]):  # Exporters put each length into a shape so.
+        return x[None]
     return namespace(x).expand_dims(x, axis=tuple(_listed(axes)))
 
 
@@ -95,7 +97,9 @@ def transpose_stack(x: Tensor, stack: Ints, shape: Ints, *, allowzero: Ints) -> 
 
 @operator("Expand", reads="shape", **MOVES)
 def expand(x: Tensor, shape: Ints) -> Tensor:
-    return namespace(x).broadcast_to(x, np.broadcast_shapes(x.shape, tuple(_listed(shape))))
+    if (wanted := tuple(_listed(shape))) == x.shape:
+        return x
+    return namespace(x).broadcast_to(x, np.broadcast_shapes(x.shape, wanted))
 
 
 @operator("Tile", since=6, reads="repeats", **MOVES)

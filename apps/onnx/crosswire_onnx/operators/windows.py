@@ -15,7 +15,9 @@ from crosswire_onnx.operators.indexing import along
 from crosswire_onnx.operators.table import Ints, choice, operator
 from crosswire_onnx.values import Weight, cast, widened
 
-Pairs = list[tuple[int, int]]
+Pairs = Sequence[tuple[int, int]]
+
+_AUTO_PADS = dict.fromkeys(["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"])
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,9 @@ class Window:
         auto_pad: str = "NOTSET",
     ) -> "Window":
         rank = len(shape)
-        choice(
-            dict.fromkeys(["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]), auto_pad, "auto_pad"
-        )
+        choice(_AUTO_PADS, auto_pad, "auto_pad")
         pads = pads if pads and auto_pad != "VALID" else [0] * 2 * rank
-        pairs = list(zip(pads[:rank], pads[rank:], strict=True))
+        pairs = tuple(zip(pads[:rank], pads[rank:], strict=True))
         ones = [1] * rank
         return cls(tuple(shape), tuple(strides or ones), tuple(dilations or ones), pairs, auto_pad)
 

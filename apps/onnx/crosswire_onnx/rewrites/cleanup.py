@@ -72,7 +72,8 @@ def _folded(node: Node, constants: Constants) -> bool:
         return False
     results: dict[str, Value] = {name: constants[name] for name in node.needs}
     try:
-        Step(node, {})(results, _is_plain)
+        with np.errstate(all="ignore"):
+            Step(node, {})(results, _is_plain)
         values = {name: download(results[name]) for name in node.outputs if name}
     except (cw.CrosswireError, IndexError, MemoryError):
         # The node may be in a branch that is never taken. If it is reached, it raises then.

@@ -33,6 +33,7 @@ def _relative(function: Any, power: int) -> Any:
 _CALLS = {
     "erf": ("cw.erf(x)", _erf, 0),
     "sigmoid": ("cw.nn.sigmoid(x)", _sigmoid, 0),
+    "leaky_relu": ("cw.nn.leaky_relu(x, 0.25)", lambda x: np.where(x < 0, x / 4, x), 0),
     "gelu": ("cw.nn.gelu(x)", _gelu, _relative(_gelu, 2)),
     "gelu_by_tanh": ("cw.nn.gelu(x, True)", _gelu_by_tanh, _relative(_gelu_by_tanh, 3)),
 }
