@@ -84,6 +84,11 @@ def rounded(values: Sequence[Value], dtype: DType) -> Fragment:
     return Fragment(dtype, [low | high << 16 for low, high in bits])
 
 
+def fma_pairs(a: Value, b: Any, c: Any) -> Any:
+    """``a * b + c`` for words of two float16 each, on a target that has ``fma_pairs``."""
+    return primitive("fma_pairs", a, b, c)
+
+
 def multiply_add(left: Fragment, right: Fragment, sums: Sequence[Value]) -> list[Any]:
     """``sums + left @ right.T``. The products are exact, and the device may truncate their sum."""
     if left.dtype != right.dtype or not multiplies(current().target, left.dtype):

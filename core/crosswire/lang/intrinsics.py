@@ -1,5 +1,7 @@
 """Operations that processors have and arrays do not."""
 
+import struct
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -7,8 +9,8 @@ from crosswire.lang.builder import current
 from crosswire.lang.complexes import make_complex
 from crosswire.lang.conversions import cast, typed, unsigned, value_of
 from crosswire.lang.elementwise import apply
-from crosswire.lang.values import Value, primitive, promoted, type_of
-from crosswire.plugin.dtypes import int8, int32, uint32
+from crosswire.lang.values import Value, primitive, promoted, select, type_of
+from crosswire.plugin.dtypes import int8, int32, uint32, uint64
 
 rsqrt, sinpi, cospi = (partial(apply, name) for name in ("rsqrt", "sinpi", "cospi"))
 approximate_divide = partial(apply, "approximate_divide")
@@ -92,6 +94,37 @@ def permute_bytes(low: Any, high: Any, picks: tuple[int, int, int, int]) -> Any:
         return primitive("permute_bytes", *words, sum([n << 4 * i for i, n in enumerate(picks)]))
     a, b, c, d = [(words[n // 4] >> n % 4 * 8 & 255) << 8 * i for i, n in enumerate(picks)]
     return a | b | c | d
+
+
+def select_bits(mask: int, ones: Any, zeros: Any) -> Any:
+    """A uint32 with the bits of ``ones`` where ``mask`` is set, and else those of ``zeros``."""
+    ones, zeros = cast(ones, uint32), cast(zeros, uint32)
+    if current().target.has("select_bits"):
+        return primitive("select_bits", mask, ones, zeros)
+    return ones & mask | zeros & (mask ^ 0xFFFFFFFF)
+
+
+def look_up(table: Sequence[int], word: Any) -> tuple[Any, Any]:
+    """From a table of 16 bytes, those that the low halves of four bytes name, and the high."""
+    word, packed = cast(word, uint32), bytes([entry & 255 for entry in table])
+    if current().target.has("permute_bytes"):
+        quarters = [cast(part, uint32) for part in struct.unpack("<4I", packed)]
+        within, which, found = word & 0x77777777, select_bits(0x44444444, word >> 1, 0x32103210), []
+        for shift in 0, 16:
+            both = [
+                primitive("permute_bytes", *quarters[i : i + 2], within >> shift) for i in (0, 2)
+            ]
+            found.append(primitive("permute_bytes", *both, which >> shift))
+        return permute_bytes(found[0], found[1], (0, 2, 4, 6)), permute_bytes(
+            found[0], found[1], (1, 3, 5, 7)
+        )
+    first, last = [cast(part, uint64) for part in struct.unpack("<2Q", packed)]
+    results = [cast(0, uint32)] * 2
+    for i in range(8):
+        half = select(word & 8 << 4 * i != 0, last, first)
+        entry = (half >> ((word >> 4 * i & 7) * 8).astype(uint64)).astype(uint32) & 255
+        results[i % 2] |= entry << i // 2 * 8
+    return results[0], results[1]
 
 
 def _byte(word: Value, shift: int) -> Any:

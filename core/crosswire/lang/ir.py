@@ -95,6 +95,10 @@ EFFECTS = ATOMICS | {
     "fence",
     "keep_apart",
     "start_copy",
+    "stream_copy4",
+    "stream_copy16",
+    "close_copies",
+    "await_closed_copies",
     "await_copies",
     "prefetch",
     "index",
@@ -107,7 +111,7 @@ FRAGMENT_OPS = frozenset(
 )
 """Each gives four values, as a product takes half of the right operand. On a target that has
 ``load_pitched_fragment``, it takes the whole and gives eight."""
-EARLY = frozenset(["prefetch", "stream1", "stream2", "stream4"])
+EARLY = frozenset(["prefetch", "stream1", "stream2", "stream4", "stream_copy4", "stream_copy16"])
 """These need not wait for the kernel in front, whose writes cannot change what they do."""
 PINNED = EFFECTS | FRAGMENT_OPS | EARLY
 PINNED |= {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot", "agreeing"}

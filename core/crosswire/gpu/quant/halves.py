@@ -1,26 +1,29 @@
 """Tokens as 16-bit floats, in the order in which tensor cores meet weights decoded in registers.
 
 A *step* is four blocks, one for each of the work-items that hold a row of a fragment. Each 16
-places of a token have the same quad of those four blocks: first two columns of each, and then the
-other two. Zeros fill the last step.
+places of a token have the same quad of those four blocks: first one of the `PAIRS` of each, and
+then the other. Zeros fill the last step.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from crosswire import lang
+from crosswire import gpu, lang
 from crosswire.gpu.common.joins import each_maximum, each_sum
-from crosswire.gpu.common.vectors import load_vector
-from crosswire.gpu.quant.blocks import QUAD, QUADS
+from crosswire.gpu.quant.blocks import PAIRS, QUAD, QUADS
 from crosswire.gpu.quant.layers import Norm
 from crosswire.gpu.quant.tokens import LEAST_INVERTIBLE, norm_factor, squares_of
 from crosswire.lang import Pointer, Team, fragments
-from crosswire.plugin import DType
+from crosswire.lang.fragments import LANES, SIDE
+from crosswire.plugin import Device, DType
 from crosswire.plugin.dtypes import float16, float32, uint32
+from crosswire.plugin.layout import next_power_of_two
 from crosswire.plugin.quant import BLOCK
 
 STEP = fragments.ROW_LANES * BLOCK
-GROUP = 256
+GROUP = 512
+MOST_HELD = 2
+"""The runs of 16 places that a work-item keeps in registers. A longer token is read twice."""
 HEADROOM = 2.0**14
 """A float16 token is scaled so that its largest magnitude is between this and twice this."""
 EXPONENT_BITS = 0x7F800000
@@ -31,39 +34,66 @@ def padded(cols: int) -> int:
     return -(-cols // STEP) * STEP
 
 
+def group_for(device: Device, cols: int) -> int:
+    """The work-items that `narrow` should have."""
+    return min(GROUP, gpu.limits(device).group, max(LANES, next_power_of_two(cols // SIDE)))
+
+
 def narrow(x: Pointer, norm: Norm, cols: int, dtype: DType, find: Callable[[Any], Pointer]) -> Any:
     """A whole work-group rounds one token, after its norm. ``find`` says where 8 places lie.
 
     It gives the power of two by which the token's results must be multiplied: 1 for bfloat16.
     """
-    team, zero = Team(lang.group_size()), lang.cast(0, float32)
+    team, zero, runs = Team(lang.group_size()), lang.cast(0, float32), padded(cols) // SIDE
+    batch = min(runs, MOST_HELD * team.size)
+    skips = lang.unrolled(0, batch, team.size)
 
-    def load(column: Any) -> tuple[list[Any], list[Any]]:
-        """A quad, and the same times the norm's weights."""
-        values = [value.astype(float32) for value in load_vector(x + column, QUAD)]
-        if norm.weight is None:
-            return values, values
-        weights = load_vector(norm.weight + column, QUAD)
-        return values, [value * by for value, by in zip(values, weights, strict=True)]
+    def load(start: Any) -> list[tuple[list[Any], list[Any]]]:
+        """A batch of runs, each also times the norm's weights. Zeros follow the token."""
+        sources, found = [x] if norm.weight is None else [x, norm.weight], []
+        own = [start + skip + lang.local_id() for skip in skips]
+        firsts = [run // QUADS * STEP + run % QUADS * QUAD for run in own]
+        columns = [first + i for first in firsts for i in range(0, STEP, BLOCK)]
+        for source in sources:
+            quads = _quads(source, [min(column, cols - QUAD) for column in columns])
+            inside = [cols % (batch * SIDE) == 0 == batch % team.size or c < cols for c in columns]
+            pairs = zip(quads, inside, strict=True)
+            found.append([lang.where(ok, v.astype(float32), 0) for quad, ok in pairs for v in quad])
+        weighted = [a * b for a, b in zip(*found, strict=True)] if found[1:] else found[0]
+        return [
+            (found[0][i : i + SIDE], weighted[i : i + SIDE]) for i in range(0, len(weighted), SIDE)
+        ]
 
-    squares, top, factor, unit = [zero] * 2, zero, 1.0, 1.0
-    for column in lang.loop(lang.local_id() * QUAD, cols, team.size * QUAD, unroll=4):
-        values, weighted = load(column)
-        squares, top = each_sum(squares, squares_of(values)), max(top, *map(abs, weighted))
-    if norm.weight is not None:
-        factor = norm_factor(team.reduce(squares, each_sum), cols, norm.eps)
-    if dtype == float16:
-        top = team.reduce(top, each_maximum) * factor
-        unit = max((top.view(uint32) & EXPONENT_BITS).view(float32) / HEADROOM, LEAST_INVERTIBLE)
+    def join(a: list[Any], b: list[Any]) -> list[Any]:
+        return [*each_maximum(a[:1], b[:1]), *each_sum(a[1:], b[1:])]
+
+    held, totals, factor, unit = load(0), [zero] * (1 if norm.weight is None else 3), 1.0, 1.0
+    for start in lang.loop(0, runs, batch, unroll=1):
+        for values, weighted in held:
+            totals = join(totals, [max(map(abs, weighted)), *squares_of(values)][: len(totals)])
+        if runs > batch:
+            held = load(lang.where(start + batch < runs, start + batch, 0))
+    if dtype == float16 or norm.weight is not None:
+        top, *squares = team.reduce(totals, join)
+        factor = norm_factor(squares, cols, norm.eps) if squares else factor
+        if dtype == float16:
+            power = ((top * factor).view(uint32) & EXPONENT_BITS).view(float32)
+            unit = max(power / HEADROOM, LEAST_INVERTIBLE)
     inverse = 1 / unit
-    for item in lang.loop(lang.local_id(), padded(cols) // STEP * QUADS, team.size, unroll=1):
-        columns = [item // QUADS * STEP + item % QUADS * QUAD + i for i in range(0, STEP, BLOCK)]
-        quads = [load(min(column, cols - QUAD))[1] for column in columns]
-        for half in lang.unrolled(2):
-            pairs = [
-                lang.where(cols % STEP == 0 or column < cols, value * factor * inverse, 0)
-                for quad, column in zip(quads, columns, strict=True)
-                for value in quad[2 * half : 2 * half + 2]
-            ]
-            find(2 * item + half).view(uint32).store(fragments.rounded(pairs, dtype).words)
+    for start in lang.loop(0, runs, batch, unroll=1):
+        for skip, (_, weighted) in zip(skips, held, strict=True):
+            run = start + skip + lang.local_id()
+            if run < runs:
+                for half, pair in enumerate(PAIRS):
+                    own = [weighted[q + i] * factor * inverse for q in (0, 4, 8, 12) for i in pair]
+                    find(2 * run + half).view(uint32).store(fragments.rounded(own, dtype).words)
+        if runs > batch and start + batch < runs:
+            held = load(start + batch)
     return unit
+
+
+def _quads(x: Pointer, columns: list[Any]) -> list[list[Any]]:
+    """One branch serves them all, so that their loads are in flight together."""
+    if x.is_aligned(QUAD):
+        return [(x + column).load(QUAD) for column in columns]
+    return [[x[column + i] for i in range(QUAD)] for column in columns]

@@ -8,6 +8,9 @@ A single token is rounded to int8 by every group for itself, in shared memory, w
 batch of weights is on the way. So a layer's product is one launch. Several tokens, or one that is
 too long, are rounded by a kernel of their own, and copied to shared memory if they fit. The grid's
 second axis then runs over the tokens.
+
+With experts, each pair of a token and an expert is such a single token, with groups of its own.
+The grid's axes are then swapped, so that pairs with the same expert meet in the cache.
 """
 
 from typing import Any, NamedTuple
@@ -15,8 +18,10 @@ from typing import Any, NamedTuple
 from crosswire import gpu, lang
 from crosswire.gpu import epilogues
 from crosswire.gpu.common.joins import each_sum
+from crosswire.gpu.quant import routes
 from crosswire.gpu.quant.blocks import Block, block_of, compiled_for, prefetching
-from crosswire.gpu.quant.layers import Norm, operands, sizes
+from crosswire.gpu.quant.layers import Norm, kernel_of, operands, sharing, sizes
+from crosswire.gpu.quant.routes import Picks
 from crosswire.gpu.quant.tokens import Rounded, Rounding, token_words
 from crosswire.lang import Pointer, Team, Value
 from crosswire.plugin import Call, Kernel, Spec, dtypes
@@ -63,6 +68,7 @@ def quant_streamed(
     norm: Norm,
     out: Pointer,
     rounded: Pointer | None,
+    picks: Picks | None,
     tokens: Value,
     length: Value,
     share: Value,
@@ -73,7 +79,8 @@ def quant_streamed(
     """``out`` is ``tokens`` by ``length``, and each group has ``share`` of its columns."""
     team, blocks, size = Team(turn.lanes), layout.cols // BLOCK, token_words(layout.cols)
     stride, batch = lang.group_size() // turn.lanes * turn.outputs, turn.lanes * turn.depth
-    top, first_token = lang.group_id() * share, lang.group_id(1) * turn.tokens
+    axis = int(picks is not None)
+    top, first_token = lang.group_id(axis) * share, lang.group_id(1 - axis) * turn.tokens
     end, skips = min(top + share, length), lang.unrolled(0, batch, turn.lanes)
     lang.keep_resident(GROUP // lang.group_size())
     read = Pointer.stream if turn.once else Pointer.load
@@ -99,8 +106,12 @@ def quant_streamed(
 
     # Weights go first where they can load while the kernel in front runs, and else the token does.
     own_first, early = top + team.number * turn.outputs, lang.target().has("early_start")
-    packed = load(own_first, 0) if early else []
+    packed = load(own_first, 0) if early and picks is None else []
+    source, expert = (first_token, 0) if picks is None else picks.load(first_token)
+    x += 0 if picks is None else source * layout.cols
     rounding = Rounding(x, norm.weight, layout.cols) if rounded is None else None
+    if picks is not None:
+        words += picks.checked(expert) * (length << turn.gated) * layout.words
     packed = packed or load(own_first, 0)
     memory: Any = lang.shared(dtypes.int32, turn.tokens * size) if turn.staged else None
     if rounding is not None:
@@ -111,7 +122,7 @@ def quant_streamed(
         rounding.finish(Rounded(memory, blocks), norm.eps)
         lang.barrier()
     elif memory is not None:
-        own, count = rounded + first_token * size, (tokens - first_token) * size
+        own, count = rounded + source * size, (tokens - first_token) * size
         for word in range(4 * lang.local_id(), turn.tokens * size, 4 * lang.group_size()):
             (memory + word).start_copy(own + word, word < count)
         lang.await_copies()
@@ -119,7 +130,7 @@ def quant_streamed(
     def token(t: Any) -> Rounded:
         if memory is not None:
             return Rounded(memory + min(t, turn.tokens - 1) * size, blocks)
-        return Rounded(rounded + min(first_token + t, tokens - 1) * size, blocks)
+        return Rounded(rounded + min(source + min(t, turn.tokens - 1), tokens - 1) * size, blocks)
 
     own_token, own_output = team.member // turn.outputs, team.member % turn.outputs
     factor = 1 if norm.weight is None else token(own_token).factor()[0]
@@ -166,25 +177,26 @@ def kernel(call: Call) -> Kernel:
     device, limits, how = call.device, gpu.limits(call.device), compiled_for(call)
     (tokens, length, _), size = sizes(call), token_words(how["layout"].cols)
     group, plenty = min(GROUP, limits.group), limits.sub_group >= 32
-    passes = ceil_div(tokens, MOST_TOKENS)
+    picks, inputs = routes.picks(call), tokens // sharing(call)
+    passes = tokens if picks else ceil_div(tokens, MOST_TOKENS)
     groups = max(1, limits.units * GROUP // group * (1 if plenty else 2) // passes)
     turn = _turn(call, ceil_div(tokens, passes), groups * group, BATCH_WORDS // (2 - plenty))
     share = ceil_div(length, groups * turn.outputs) * turn.outputs
     # Teams that span sub-groups join their sums in shared memory.
     slots = (MOST_SUMS + 4) * (group // limits.sub_group + group // turn.lanes)
     turn = turn._replace(staged=4 * (turn.tokens * size + slots) <= limits.shared_bytes)
-    alone = tokens == 1 and turn.staged
-    scratch = () if alone else (Spec(device, dtypes.int32, (tokens, size)),)
+    alone = turn.tokens == 1 and turn.staged
+    scratch = () if alone else (Spec(device, dtypes.int32, (inputs, size)),)
 
     x, words, norm, out, *rest = operands(call, *scratch)
     rounded = None if alone else rest[0]
-    args = x, words, norm, out, rounded, tokens, length, share
-    grid = ceil_div(length, share), passes
+    args = x, words, norm, out, rounded, picks, tokens, length, share
+    grid = (passes, ceil_div(length, share)) if picks else (ceil_div(length, share), passes)
     product = gpu.launch(device, quant_streamed, grid, group, *args, **how, turn=turn)
     if alone:
-        return gpu.kernel("streamed weights", product)
-    rounding = gpu.launch(device, quant_round, tokens, group, x, norm, rounded, **how)
-    return gpu.kernel("rounded tokens, streamed weights", rounding, product, scratch=scratch)
+        return kernel_of(call, "streamed weights", product)
+    rounding = gpu.launch(device, quant_round, inputs, group, x, norm, rounded, **how)
+    return kernel_of(call, "rounded tokens, streamed weights", rounding, product, scratch=scratch)
 
 
 def _turn(call: Call, tokens: int, items: int, registers: int) -> Turn:

@@ -20,12 +20,11 @@ from typing import Any, NamedTuple
 from crosswire import lang
 from crosswire.gpu.common.joins import each_sum
 from crosswire.gpu.common.vectors import load_vector
-from crosswire.gpu.quant.blocks import EACH_BYTE, QUAD, QUADS, Block
+from crosswire.gpu.quant.blocks import EACH_BYTE, HALF, QUAD, QUADS, Block
 from crosswire.lang import Pointer, Team, Value
 from crosswire.plugin.dtypes import float32, int16, int32, uint32
 from crosswire.plugin.quant import BLOCK
 
-HALF = QUADS // 2
 LOADED_AT_ONCE = 32
 """The elements of a token and of its norm that a work-item has in flight together."""
 LEAST_INVERTIBLE = 2.0**-126
@@ -64,13 +63,13 @@ class Activations(NamedTuple):
         coding, dots = block.coding, []
         for half in lang.unrolled(2):
             # Codes in the upper half of their bytes stay there, and their sum is shifted instead.
-            shift = 4 if coding.bits == 4 and half == 1 else 0
+            shift = 4 if coding.bits == 4 and half == 1 and not coding.table else 0
             dot = self.sums[half] * (-coding.zero << shift)
             for i, quad in enumerate(self.halves[half]):
-                codes = block.codes(half * HALF + i) << shift
+                codes = block.codes(half * HALF + i, signed=True) << shift
                 dot = lang.dot4(codes, quad, dot, unsigned_a=shift + coding.bits == 8)
             dots.append(dot >> shift)
-        return block.applied(dots, self.sums[0] + self.sums[1]) * self.scale
+        return block.applied(dots, self.sums) * self.scale
 
 
 class Rounded(NamedTuple):

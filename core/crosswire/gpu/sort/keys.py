@@ -44,7 +44,8 @@ def order_of(call: Call) -> tuple[Order, Any]:
         dtype if dtypes.kind(dtype) == "f" else unsigned(dtype), call.op.name == "argsort"
     )
     sign = 1 << 8 * dtype.itemsize - 1
-    flip = sign * (dtype.kind == "i") ^ (2 * sign - 1) * call.params.get("descending", False)
+    descends = call.params.get("descending", call.op.name == "top_k")
+    flip = sign * (dtype.kind == "i") ^ (2 * sign - 1) * descends
     return order, order.key_dtype.type(flip)
 
 

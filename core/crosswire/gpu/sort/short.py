@@ -17,6 +17,8 @@ from crosswire.plugin.layout import ceil_div, next_power_of_two
 GROUP = 256
 LONGEST_RANKED = 64
 """Elements. Ranking takes a time that grows with the square of this."""
+LONGEST_TOP = 512
+"""Elements. One launch that ranks these beats a sort and two gathers."""
 LONGEST_BITONIC = 2048
 """Elements. The radix sort wins from here on, by sorts of 2^24 floats on an H200."""
 
@@ -69,6 +71,51 @@ def bitonic(
     for i in range(item, count, group):
         # A key does not tell the zeros or the NaNs apart, so the element is read again.
         out[start + i * inner] = origins[i] if order.positions else x[start + origins[i] * inner]
+
+
+def top_by_rank(
+    x: Pointer,
+    values: Pointer,
+    positions: Pointer,
+    flip: Value,
+    length: Value,
+    inner: Value,
+    lines: Value,
+    k: Value,
+    *,
+    order: Order,
+    span: int,
+) -> None:
+    """As `by_rank`, for the first ``k``. A team of ``span`` has a line's keys in shared memory."""
+    team, keys = lang.Team(span), lang.shared(order.key_dtype, lang.group_size())
+    line, own = lang.group_id() * (lang.group_size() // span) + team.number, team.member
+    inside = (line < lines) & (own < length)
+    bits = x[lang.where(inside, line_start(line, length, inner) + own * inner, 0)]
+    last = ~lang.cast(0, order.key_dtype)
+    keys[lang.local_id()] = key = lang.where(inside, order._replace(flip=flip).key(bits), last)
+    lang.barrier()
+    rank = 0
+    for first in lang.loop(0, span, 4, unroll=8):
+        others = (keys + (team.number * span + first)).load(4)
+        rank += sum([_precedes(y, first + i, key, own).astype(int32) for i, y in enumerate(others)])
+    if inside & (rank < k):
+        place = line_start(line, k, inner) + rank * inner
+        values[place], positions[place] = bits, own
+
+
+def top(call: Call) -> Kernel | None:
+    """The kernel for ``top_k``, if the lines are short enough."""
+    (x,), axis, limits = call.inputs, call.params["axis"], gpu.limits(call.device)
+    length = x.shape[axis]
+    if length > min(LONGEST_TOP, limits.group):
+        return None
+    span, lines = max(4, next_power_of_two(length)), x.size // length
+    group, (order, flip) = max(span, min(GROUP // 2, limits.group)), order_of(call)
+    args = *unsigned_operands(call), flip, length, math.prod(x.shape[axis + 1 :]), lines
+    how = {"index": index_dtype(call), "order": order, "span": span}
+    grid = ceil_div(lines * span, group), group
+    run = gpu.launch(call.device, top_by_rank, *grid, *args, call.params["k"], **how)
+    return gpu.kernel("top by rank", run)
 
 
 def kernel(call: Call) -> Kernel | None:

@@ -31,9 +31,15 @@ def _product(depth: int, kind: str, operands: str, added: str) -> str:
 _FOUR, _ADDED = "{%0, %1, %2, %3}", "{%10, %11, %12, %13}"
 _TURING_PRODUCT = _product(8, "f16", "{%4, %5}, {%8}", _ADDED)
 _TURING_PRODUCT += _product(8, "f16", "{%6, %7}, {%9}", _FOUR)
+_COPY = (
+    'asm volatile("cp.async.{0}.shared.global [%0], [%1], {1}, %2;" '
+    ':: "r"(SHARED_ADDRESS({{0}})), "l"({{1}}), "r"({{2}}) : "memory")'
+)
 _COPIES = {
-    "start_copy": 'asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" '
-    ':: "r"(SHARED_ADDRESS({0})), "l"({1}), "r"({2}) : "memory")',
+    **dict.fromkeys(["start_copy", "stream_copy16"], _COPY.format("cg", 16)),
+    "stream_copy4": _COPY.format("ca", 4),
+    "close_copies": 'asm volatile("cp.async.commit_group;" ::: "memory")',
+    "await_closed_copies": 'asm volatile("cp.async.wait_group {0};" ::: "memory")',
     "await_copies": 'asm volatile("cp.async.wait_all;" ::: "memory")',
 }
 _RECIPROCALS = {
@@ -67,6 +73,9 @@ def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
     dialect = dialect.extended({"agreeing": "ptx_agreeing({0})"}, preamble=agreeing)
     permute = assembly("ptx_permute", "prmt.b32 %0, %1, %2, %3;", "rrrr")
     dialect = dialect.extended({"permute_bytes": "ptx_permute({0}, {1}, {2})"}, preamble=permute)
+    # Given as C, a constant mask and constant bits take an instruction each.
+    choice = assembly("ptx_select_bits", "lop3.b32 %0, %1, %2, %3, 0xca;", "rrrr")
+    dialect = dialect.extended({"select_bits": "ptx_select_bits({0}, {1}, {2})"}, preamble=choice)
     dialect = _with_streams(dialect)
     if generation >= 61:
         dot = assembly("ptx_dot4", "dp4a.s32.s32 %0, %1, %2, %3;", "rrrr")
@@ -108,7 +117,7 @@ def _with_vector(dialect: Dialect, op: str, text: str, registers: str, arguments
 
 def _with_streams(dialect: Dialect) -> Dialect:
     """Loads whose lines are the first to leave the caches, and prefetches."""
-    for dtype, letter in ("uint16", "h"), ("uint32", "r"):
+    for dtype, letter in ("uint8", "r"), ("uint16", "h"), ("uint32", "r"):
         name = f"ptx_stream_{dtype}"
         load = assembly(name, f"ld.global.cs.u{dtype[4:]} %0, [%1];", f"{letter}l")
         dialect = dialect.extended({f"stream1.{dtype}": f"{name}((size_t){{0}})"}, preamble=load)
@@ -122,6 +131,8 @@ def _with_fragments(dialect: Dialect, generation: int) -> Dialect:
     for op, how in ("load_fragment", ""), ("load_transposed_fragment", ".trans"):
         text = f"ldmatrix.sync.aligned.m8n8.x4{how}.shared.b16 {_FOUR}, [%4];"
         dialect = _with_vector(dialect, op, text, "rrrr r", "SHARED_ADDRESS({0})")
+    fma = assembly("ptx_fma_pairs", "fma.rn.f16x2 %0, %1, %2, %3;", "rrrr")
+    dialect = dialect.extended({"fma_pairs": "ptx_fma_pairs({0}, {1}, {2})"}, preamble=fma)
     products = {"float16": _TURING_PRODUCT}
     for name, short in [("float16", "f16"), ("bfloat16", "bf16")] * (generation >= 80):
         products[name] = _product(16, short, "{%4, %5, %6, %7}, {%8, %9}", _ADDED)

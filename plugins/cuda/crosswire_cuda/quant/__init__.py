@@ -24,7 +24,7 @@ def takes(call: Call) -> bool:
 
 
 def _choice(call: Call) -> ModuleType | None:
-    if call.op.name == "quant_rows" or call.inputs[1].shape[2] != 1:
+    if call.op.name != "quant_linear" or call.inputs[1].shape[2] != 1:
         return None
     tokens, own = call.inputs[0].shape[0], generation(call.device)
     if own == HOPPER and tokens > FEW_TOKENS:

@@ -1,6 +1,6 @@
 // Quantised weights times many tokens, on Hopper's tensor cores. Weights are widened to bfloat16 in
 // registers, and multiplied from there with slabs of tokens, which pass through a ring. `tiles.py`
-// defines the macros, and lays the slabs out.
+// defines the macros, and lays the slabs out. `decoding.py` writes what depends on the format.
 //
 // A tile is MULTIPLIERS / 2 rows by TOKENS tokens. The steps of all tiles, in turn, are cut into a
 // run for each block. The run that starts a tile stores it, with the sums that later runs leave for
@@ -13,41 +13,11 @@ template <class T, int N> struct alignas(N < 4 ? 4 * N : 16) Pack {
 };
 
 constexpr int SUMS = TOKENS / 2, BLOCKS = COLS / 32, STEPS = (COLS + 127) / 128;
-constexpr int LOW_BITS = BITS == 8 ? 8 : 4, HIGH_BITS = BITS - LOW_BITS;
 
 typedef Pack<u32, 4> Slab[TOKENS][8];
 typedef u32 Widened[4][4];  // Half a block of each of two rows, by quads.
 typedef Pack<f32, 4> Part[SUMS / 4][MULTIPLIERS];
-
-// A block of 32 weights, each of which is scale() * factor(half) * (code - ZERO) - floor().
-// Making one only starts its loads.
-struct Packed {
-    typedef Pack<u32, HIGH_BITS ? HIGH_BITS : 1> High;
-    Pack<u32, LOW_BITS> low;
-    High high;
-    u32 halves, bytes;
-
-    Packed() = default;
-    FUNCTION Packed(const u32* row, u32 block) {
-        const u32 span = block / (SPAN / 32);
-        low = ((const Pack<u32, LOW_BITS>*)row)[block];
-        if (HIGH_BITS) high = ((const High*)(row + HIGH))[block];
-        halves = OFFSETS ? row[SCALES + span] : ((const u16*)(row + SCALES))[span];
-        if (SPAN > 32) bytes = ((const u16*)(row + FACTORS))[block];
-    }
-
-    template <int N> static FUNCTION u32 part(const Pack<u32, N>& words, int quad) {
-        return words.at[quad % N] >> N * (quad / N) & 0x01010101u * ((1 << N) - 1);
-    }
-    FUNCTION u32 codes(int quad) const {
-        return HIGH_BITS ? part(low, quad) | part(high, quad) << 4 : part(low, quad);
-    }
-    FUNCTION f32 scale() const { return float16((u16)halves) * (OFFSETS ? bytes & 255 : 1); }
-    FUNCTION f32 floor() const { return OFFSETS ? float16(u16(halves >> 16)) * (bytes >> 8) : 0; }
-    FUNCTION int factor(int half) const {
-        return SPAN > 32 && !OFFSETS ? (signed char)(bytes >> 8 * half) : 1;
-    }
-};
+typedef u32 Packed[BLOCK_WORDS];
 
 FUNCTION f32 gate(f32 by, f32 value) { return __fdividef(by, 1 + expf(-by)) * value; }
 
@@ -65,19 +35,11 @@ struct Slabs {
     }
 };
 
-FUNCTION void widen(Widened& to, const Packed (&from)[2], int half) {
+FUNCTION void widen(Widened& to, Packed (&from)[2], int half) {
     UNROLLED(r, 2) {
-        const f32 scale = from[r].scale() * from[r].factor(half);
-        const f32 offset = -scale * (32768 + ZERO) - from[r].floor();
-        UNROLLED(q, 4) {
-            // As the second byte of the float 32768, a code is added to it.
-            const auto weight = [&, codes = from[r].codes(4 * half + q)](int i) {
-                const u32 carried = __byte_perm(codes, 0x47000000, 0x7404 + 16 * i);
-                return fmaf(__uint_as_float(carried), scale, offset);
-            };
-            to[q][r] = bfloat16::pair(weight(0), weight(1));
-            to[q][r + 2] = bfloat16::pair(weight(2), weight(3));
-        }
+        u32 pairs[8];
+        widen_half::widen_half(from[r], pairs, {half});
+        UNROLLED(i, 8) to[i / 2][r + i % 2 * 2] = pairs[i];
     }
 }
 
@@ -93,6 +55,8 @@ FUNCTION void start_product(f32 (&sums)[SUMS], Widened& weights, const Slab& sla
                        "r"(weights[q][3]), "l"(tokens.after(32 * q)));
     close_products(), await_products<1>();
 }
+
+FUNCTION void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 FUNCTION void meet() { asm volatile("bar.sync 1, %0;" :: "n"(MULTIPLIERS) : "memory"); }
 
@@ -143,7 +107,7 @@ struct Sizes {
 
 // With GATED, the weights have twice as many rows as the result: the gates, and what they scale.
 extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
-    const Slab* slabs, const u32* words, const RESIDUAL* residual, Y* out, Part* parts, u32* ready,
+    const Slab* slabs, u32* words, const RESIDUAL* residual, Y* out, Part* parts, u32* ready,
     const Sizes sizes
 ) {
     const i64 tokens = sizes.tokens, rows = sizes.rows, work = sizes.work;
@@ -158,11 +122,12 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
 
     if (threadIdx.x == 0) ring.open(MULTIPLIERS / WARP);
     __syncthreads();
-    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
     // The last group of warps only fills the ring, and leaves its registers to the others.
     if (threadIdx.x >= MULTIPLIERS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
         if (threadIdx.x > MULTIPLIERS) return;
+        await_earlier_kernels();
 #pragma unroll 1
         for (u32 turn = 0, slab = first_slab; turn < turns; turn++) {
             shared->fill(turn, slabs[slab]);
@@ -178,18 +143,21 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
         const i64 row = (tile / across * MULTIPLIERS + threadIdx.x / WARP * WARP >> 1 + GATED) +
                         threadIdx.x % WARP / 4;
         const int start = at % STEPS, stop = min((i64)STEPS, start + last - at);
-        const u32* const own[2] = {
+        u32* const own[2] = {
             words + min(row, rows - 1) * ROW_WORDS,
             words + (GATED ? rows + min(row, rows - 1) : min(row + 8, rows - 1)) * ROW_WORDS,
         };
         const auto load = [&](Packed (&to)[2], int step) {
-            UNROLLED(r, 2) to[r] = Packed(own[r], min(4 * step + t, BLOCKS - 1));
+            UNROLLED(r, 2) load_block::load_block(own[r], to[r], {min(4 * step + t, BLOCKS - 1)});
+            if (AHEAD && step + AHEAD < stop && t < 2)
+                asm volatile("prefetch.global.L2 [%0];" :: "l"((t ? own[1] : own[0]) + 16 * (step + AHEAD)));
         };
 
         // Two steps are written out, since moving a register would wait for its load.
         f32 sums[SUMS] = {};
         Packed packed[2][2];
         UNROLLED(p, 2) load(packed[p], start + p);
+        await_earlier_kernels();
 #pragma unroll 1
         for (int step = start; step < stop; step += 2)
             UNROLLED(p, 2)

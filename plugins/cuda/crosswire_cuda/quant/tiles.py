@@ -17,6 +17,7 @@ from crosswire.plugin.layout import ceil_div, next_power_of_two
 from crosswire.plugin.quant import Layout
 from crosswire_cuda.device import hopper
 from crosswire_cuda.device.hopper import WARP_GROUP
+from crosswire_cuda.quant import decoding
 
 MULTIPLIERS = 2 * WARP_GROUP
 """The threads that multiply. Each two of them hold a row of a tile."""
@@ -25,6 +26,7 @@ FEWEST_STEPS = 4
 """A shorter run would spend its time on handing over sums."""
 NEARLY_FULL = 0.9
 """With this share of the blocks, giving each whole tiles beats cutting the tiles evenly."""
+AHEAD = 0
 RING_BYTES = 128 << 10
 BARRIER_BYTES = 16
 PIECES = 8
@@ -58,23 +60,19 @@ def kernel(call: Call) -> Kernel:
     )
     x, words, norm, out, slabs, parts = operands(call, *scratch)
     how = compiled_for(call, *scratch)
-    lay = gpu.launch(device, quant_slabs, count, halves.GROUP, x, norm, slabs, **how, tile=tokens)
+    wide = halves.group_for(device, layout.cols)
+    lay = gpu.launch(device, quant_slabs, count, wide, x, norm, slabs, **how, tile=tokens)
 
     out, residual = (out.out, (*out.others, out.out)[0]) if type(out) is Finishing else (out, out)
     slab_bytes = tokens * STEP // 2 * dtypes.bfloat16.itemsize
-    slots, coding = RING_BYTES // slab_bytes, layout.coding
+    slots = RING_BYTES // slab_bytes
     rest = "{{{0}, {1}, {2}, {3}}}, {4}, add, 1, 1, 0"
     product = hopper.product(tokens, dtypes.bfloat16, "sums", rest)
     macros = {
-        "BITS": coding.bits,
-        "SPAN": coding.span,
-        "OFFSETS": int(coding.offsets),
-        "ZERO": coding.zero,
         "COLS": layout.cols,
         "ROW_WORDS": layout.words,
-        "HIGH": layout.high,
-        "FACTORS": layout.factors,
-        "SCALES": layout.scales,
+        "BLOCK_WORDS": layout.coding.bits + 2,
+        "AHEAD": AHEAD,
         "GATED": int(gated),
         "ADDED": int(residual is not out),
         "RESIDUAL": residual.dtype,
@@ -84,7 +82,7 @@ def kernel(call: Call) -> Kernel:
         "SLOTS": slots,
         **dict(zip(("PRODUCT", "EACH_SUM"), product, strict=True)),
     }
-    text = hopper.text(__package__, "tiles.cu", macros)
+    text = decoding.text(device, how["layout"]) + hopper.text(__package__, "tiles.cu", macros)
     pointers = slabs, words, residual, out, parts, launching.ARRIVALS
     sizes, shared = (count, length, tiles * steps), slots * (slab_bytes + BARRIER_BYTES)
     facts = MULTIPLIERS + WARP_GROUP, len(pointers), 8 * len(sizes), shared, shared

@@ -5,7 +5,7 @@ Columns lie in the order of `halves`, in the tokens and in the weights alike.
 
 from crosswire import gpu, lang
 from crosswire.gpu.quant.blocks import QUAD, block_of, compiled_for
-from crosswire.gpu.quant.halves import GROUP, STEP, padded
+from crosswire.gpu.quant.halves import STEP, group_for, padded
 from crosswire.gpu.quant.in_fragments import Results, joining, quant_narrow
 from crosswire.gpu.quant.layers import operands, sizes
 from crosswire.kernels.launches import Run
@@ -19,6 +19,7 @@ from crosswire.plugin.quant import BLOCK, Layout
 from crosswire_cuda.device.card import on
 from crosswire_cuda.matmul import cublas
 
+GROUP = 256
 PANEL_BYTES = 256 << 20
 """Bounds the scratch, and still gives cuBLAS enough tiles to fill a card."""
 PANEL_MULTIPLE = 256
@@ -37,7 +38,7 @@ def quant_widen(
     memory, own = lang.shared(bfloat16, lang.group_size() * (BLOCK + 2)), lang.local_id()
     step = memory + own // 4 * (STEP + 8)
     for quad in lang.unrolled(BLOCK // QUAD):
-        for half, word in enumerate(lang.fragments.rounded(block.nearly(quad), bfloat16).words):
+        for half, word in enumerate(block.pairs(quad, bfloat16)):
             step.view(word.dtype)[8 * quad + 4 * half + own % 4] = word
     lang.sub_group_barrier()
     if item // across < rows:
@@ -80,7 +81,8 @@ def kernel(call: Call) -> Kernel:
 
         return run
 
-    runs = [gpu.launch(device, quant_narrow, tokens, GROUP, x, norm, narrowed, None, **how)]
+    wide = group_for(device, cols)
+    runs = [gpu.launch(device, quant_narrow, tokens, wide, x, norm, narrowed, None, None, **how)]
     runs += [panel(half, first) for half in range(1 + gated) for first in range(0, length, height)]
     if not direct:
         runs.append(joining(call, Results(out, sums, tokens, length), 1, how["index"]))

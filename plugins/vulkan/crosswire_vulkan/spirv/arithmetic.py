@@ -143,6 +143,11 @@ class Arithmetic:
         halves = self._emit("FConvert", "%f16x2", pair, decoration="NoContraction")
         return self._emit("Bitcast", U32, halves)
 
+    def _fma_pairs(self, dtype: DType, given: DType, *words: str) -> str:
+        pairs = [self._emit("Bitcast", "%f16x2", word) for word in words]
+        result = self._emit("GLSL.Fma", "%f16x2", *pairs, decoration="NoContraction")
+        return self._emit("Bitcast", U32, result)
+
     def _dot4(
         self, dtype: DType, given: DType, a: str, b: str, total: str, op: str = "SDot"
     ) -> str:

@@ -40,7 +40,7 @@ class Spirv:
             op for need, ops in _OPTIONAL.items() if abilities.has(*need.split()) for op in ops
         ]
         if abilities.fragments:
-            optional += ["load_pitched_fragment", "pair_float16"]
+            optional += ["load_pitched_fragment", "pair_float16", "fma_pairs"]
             optional += [f"multiply_{name}_fragments" for name in abilities.fragments]
         self.target = ir.Target(
             abilities.sub_group,
