@@ -140,12 +140,14 @@ def test_a_network_of_convolutions_keeps_its_channels_together(model, agree, nor
         a = Conv<pads=[1, 1, 1, 1]>(x, first, bias)  r = PRelu(a, slope)
         p = MaxPool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(r)
         d = Conv<group=20, pads=[1, 1, 1, 1]>(p, each)  s = Add(d, p)  c = Concat<axis=1>(s, p)
-        g = Conv<group=2>(c, halves)
+        n = InstanceNormalization(c, gain, gain)  z = Resize<mode="linear">(n, , scales)
+        e = Pad<mode="reflect">(z, pads)  g = Conv<group=2>(e, halves)
         y = ConvTranspose<strides=[2, 1], pads=[1, 0, 2, 1], output_padding=[1, 0]>(g, up, bias)
     }"""
     weights = {"first": (20, 3, 3, 3), "bias": (20,), "slope": (20, 1, 1), "each": (20, 1, 3, 3)}
-    weights |= {"halves": (6, 20, 1, 1), "up": (6, 20, 4, 2)}
-    made = model(text, **{name: normal(*shape) for name, shape in weights.items()})
+    weights |= {"halves": (6, 20, 1, 1), "up": (6, 20, 4, 2), "gain": (40,)}
+    sizes = {"scales": np.float32([1, 1, 2, 1]), "pads": np.int64([0, 0, 1, 0, 0, 0, 2, 3])}
+    made = model(text, **sizes, **{name: normal(*shape) for name, shape in weights.items()})
     feeds = {"x": normal(2, 3, 11, 14)}
     assert operators(agree(made, feeds), feeds)[-2:] == ["Conv", "Interleave"]
 

@@ -43,12 +43,12 @@ def pointwise(function: Callable[..., cw.Array], *operands: Value, **keywords: A
     return channels_second(function(*moved, **keywords))
 
 
-def joined(tensors: Sequence[cw.Array], axis: int) -> cw.Array:
-    """`cw.concat`, for an axis that counts from the start."""
+def along(function: Callable[..., cw.Array], axes: Sequence[int], *tensors: cw.Array) -> cw.Array:
+    """``function(axes, *tensors)``, for one that treats all axes alike. They count from 0."""
     if not any(map(has_channels_together, tensors)):
-        return cw.concat(tensors, axis=axis)
-    moved = {0: 0, 1: -1}.get(axis, axis - 1)
-    return channels_second(cw.concat([*map(channels_last, tensors)], axis=moved))
+        return function(tuple(axes), *tensors)
+    moved = [{0: 0, 1: tensors[0].ndim - 1}.get(axis, axis - 1) for axis in axes]
+    return channels_second(function(tuple(moved), *map(channels_last, tensors)))
 
 
 def pooled(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import crosswire as cw
-from crosswire_onnx.layouts import pointwise
+from crosswire_onnx import layouts
 from crosswire_onnx.operators.reductions import hardmax
 from crosswire_onnx.operators.shapes import flatten
 from crosswire_onnx.operators.table import axis_of, choice, operator
@@ -90,6 +90,13 @@ def rms_norm(x: cw.Array, weight: cw.Array, *, axis: int, epsilon: float) -> cw.
 def group_norm(
     x: cw.Array, weight: cw.Array, bias: cw.Array, *, num_groups: int, epsilon: float
 ) -> cw.Array:
+    if layouts.has_channels_together(x):
+        last = layouts.channels_last(widened(x))
+        positions, each = math.prod(x.shape[2:]), x.shape[1] // num_groups
+        groups = cw.reshape(last, (len(x), positions, num_groups, each))
+        mean, variance = (f(groups, axis=(1, 3), keepdims=True) for f in (cw.mean, cw.var))
+        normal = cw.reshape((groups - mean) * (1 / cw.sqrt(variance + epsilon)), last.shape)
+        return layouts.channels_second(cast(normal * weight + bias, x.dtype))
     groups = cw.reshape(x, (len(x), num_groups, math.prod(x.shape[1:]) // num_groups))
     normal = cw.reshape(cw.nn.layer_norm(widened(groups), eps=epsilon), x.shape)
     return cast(normal * by_channel(weight, x.ndim) + by_channel(bias, x.ndim), x.dtype)
@@ -120,7 +127,7 @@ def batch_norm(
         running = [cast(old * momentum + new * (1 - momentum), old.dtype) for old, new in pairs]
     factor = by_channel(widened(weight) / cw.sqrt(widened(used[1]) + epsilon), x.ndim)
     centre, shift = by_channel(used[0], x.ndim), by_channel(bias, x.ndim)
-    return pointwise(_shifted, x, centre, factor, shift), *running
+    return layouts.pointwise(_shifted, x, centre, factor, shift), *running
 
 
 def _shifted(x: cw.Array, centre: cw.Array, factor: cw.Array, shift: cw.Array) -> cw.Array:

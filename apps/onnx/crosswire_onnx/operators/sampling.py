@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import crosswire as cw
+from crosswire_onnx import layouts
 from crosswire_onnx.errors import UnsupportedModelError
 from crosswire_onnx.operators.indexing import along
 from crosswire_onnx.operators.layers import by_channel
@@ -68,12 +70,8 @@ def resize(
             "half_pixel",
             list(zip(ends[: len(axes)], ends[len(axes) :], strict=True)),
         )
-    resized = cw.nn.resize(
-        x,
-        sizes,
-        scales or None,
-        mode,
-        axes=tuple(axes),
+    sample = partial(
+        cw.nn.resize,
         coordinates=coordinates,
         rounding=choice(_ROUNDINGS, nearest_mode, "nearest_mode"),
         cubic_coefficient=cubic_coeff_a,
@@ -82,6 +80,7 @@ def resize(
         region=region,
         fill=extrapolation_value,
     )
+    resized = layouts.along(lambda on, x: sample(x, sizes, scales or None, mode, axes=on), axes, x)
     return resized if resized.dtype == x.dtype else cast(cw.round(resized), x.dtype)
 
 

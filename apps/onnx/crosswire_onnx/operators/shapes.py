@@ -115,9 +115,10 @@ def concat(*tensors: Tensor, axis: int) -> Tensor:
     filled = [x for x in tensors if x.size] or tensors
     if len(filled) == 1:
         return filled[0]
-    if namespace(*filled) is np:
+    xp, axis = namespace(*filled), axis_of(axis, filled[0].ndim)
+    if xp is np:
         return np.concat(filled, axis=axis)
-    return layouts.joined(filled, axis_of(axis, filled[0].ndim))
+    return layouts.along(lambda axes, *each: cw.concat(each, axis=axes[0]), [axis], *filled)
 
 
 def pieces(x: Tensor, lengths: Ints, axis: int) -> list[Tensor]:
@@ -169,10 +170,14 @@ def pad(x: Tensor, pads: Ints, value: Any = None, axes: Ints | None = None, *, m
         return x
     if value is None and x.dtype.kind == "O":
         value = ""
-    if mode != "constant" or value is None:
-        return xp.pad(x, widths, mode)
-    fill = value if isinstance(value, float | str) else xp.reshape(value, ())
-    return xp.pad(x, widths, constant_values=fill)
+    how = {}
+    if mode == "constant" and value is not None:
+        how["constant_values"] = value if isinstance(value, float | str) else xp.reshape(value, ())
+
+    def padded(places: Ints, x: Tensor) -> Tensor:
+        return xp.pad(x, [widths[places.index(axis)] for axis in range(x.ndim)], mode, **how)
+
+    return layouts.along(padded, range(x.ndim), x)
 
 
 @operator("Trilu", runs="anywhere", reads="k")

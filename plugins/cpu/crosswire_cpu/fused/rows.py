@@ -52,6 +52,8 @@ FEW_BANDS = 8
 the shared cache keeps each from walk to walk."""
 MOST_SPLIT_WALKS = 4
 """Split rows keep nothing between walks, so their work grows with the square of this."""
+MOST_GENERAL = 1 << 16
+"""Elements. While lengths vary, so few take the kernel for long rows, whatever theirs are."""
 LONGEST_ITEM_NS = 20e6
 """Ctrl-C is heard only between items."""
 
@@ -126,7 +128,7 @@ def stages(
     A row lies through the loops of ``along``, which are walked in their order.
     """
     # A length that varies may be short, which should not lead to a kernel of its own.
-    is_general = lengths.vary() and across.size * along.size <= small.ELEMENTWISE
+    is_general = lengths.vary() and across.size * along.size <= MOST_GENERAL
     if not is_general and (short_rows := packed.stage(program, args, across, along)):
         return "short rows", [short_rows]
     direction = _direction(program, sketch(across), sketch(along), is_general)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crosswire.kernels.windows import POINT, Axis
-from crosswire.plugin import Call, Kernel, dtypes
+from crosswire.plugin import Call, Kernel, dtypes, lengths
 from crosswire.plugin.dtypes import int32, uint32
 from crosswire.plugin.layout import ceil_div, even_share
 from crosswire_cpu.common import written
@@ -65,7 +65,7 @@ def kernel(call: Call, axes: list[Axis]) -> Kernel:
     x, (out,), name = call.inputs[0], call.outputs, call.op.name
     *outer, down, across = axes = [POINT, *axes] if len(axes) == 1 else axes
     lanes, rows = target.lanes(x.dtype), even_share(down.outputs, TILE)
-    vectors = min(TILE // rows, ceil_div(across.outputs, lanes))
+    vectors = min(TILE // rows, TILE if lengths.vary() else ceil_div(across.outputs, lanes))
     unrolled = down.taps if down.taps <= MOST_UNROLLED else 1
     has_extra = len(call.inputs) > 1 + (name == "conv")
     shape = rows, vectors, unrolled, down.stride, down.dilation
