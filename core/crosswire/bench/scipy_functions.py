@@ -19,7 +19,7 @@ _ROWS = {"axis": 1}
 
 
 _OLDER_NAMES = {"csr_array": "csr_matrix", "diags_array": "diags", "eye_array": "eye"}
-_OLDER_NAMES |= {"block_array": "bmat", "random_array": "random"}
+_OLDER_NAMES |= {"block_array": "bmat"}
 _EXPRESSIONS: dict[str, Callable[..., Any]] = {
     "sparse.A+B": operator.add,
     "sparse.A@B": operator.matmul,
@@ -65,9 +65,11 @@ def function(library: Library, name: str) -> Callable[..., Any]:
     if (path := name.removeprefix(PREFIX)) in _EXPRESSIONS:
         return _EXPRESSIONS[path]
     if library.name == "cupy":
-        last = _OLDER_NAMES.get(last, last)
-        if last == "random":
+        if last == "random_array":
             return lambda shape, density, rng: _module(library, module).random(*shape, density)
+        if last in ("random", "rand"):
+            return lambda *args, rng: _module(library, module).random(*args)
+        last = _OLDER_NAMES.get(last, last)
         if (module, last) == ("linalg", "cholesky"):
             return lambda a: library.xp.linalg.cholesky(a).T
     return getattr(_module(library, module), last)
@@ -230,6 +232,12 @@ _RECIPES: dict[str, dict[str, Recipe]] = {
         "kron kronsum": lambda i: (_grid(max(i.side // 64, 2)), _grid(max(i.side // 128, 2))),
         "diags_array": lambda i: ([i.flat[1:], i.flat], {"offsets": [-1, 0], "format": "csr"}),
         "eye_array": lambda i: (i.side**2, {"format": "csr"}),
+        "csr_matrix(dense)": lambda i: (np.where(i.x > 1.3, i.x, 0),),
+        "diags": lambda i: ([i.flat[1:], i.flat], [-1, 0], {"format": "csr"}),
+        "spdiags": lambda i: (i.x.reshape(2, -1), [-1, 0], *[i.side**2 // 2] * 2, "csr"),
+        "eye identity": lambda i: (i.side**2, {"format": "csr"}),
+        "bmat": lambda i: ([[_scattered(i), _scattered(i, 1)], [None, _scattered(i)]],),
+        "random rand": lambda i: (i.side * 8, i.side * 8, 1 / 256, {"rng": 0}),
         "random_array": lambda i: ((i.side * 8,) * 2, {"density": 1 / 256, "rng": 0}),
     },
     "sparse.linalg": {
@@ -325,8 +333,8 @@ RECIPES = {
     for name in names.split()
 }
 
-UNCOMPARED = f"{PREFIX}sparse.random_array", f"{PREFIX}linalg.cho_factor"
-"""One is random, and the other leaves a triangle open."""
+UNCOMPARED = f"{PREFIX}sparse.rand", f"{PREFIX}linalg.cho_factor"
+"""Those that start with the first are random, and the other leaves a triangle open."""
 NOT_AS_IN_SCIPY = {
     ("cupy", f"{PREFIX}ndimage.{n}") for n in ("map_coordinates", "affine_transform")
 }

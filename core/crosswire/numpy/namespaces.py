@@ -10,7 +10,7 @@ import numpy as np
 from crosswire.functions import shortcuts
 from crosswire.numpy.arguments import Function
 from crosswire.numpy.exposing import exposed
-from crosswire.numpy.routines import ROUTINES, files, memory
+from crosswire.numpy.routines import ROUTINES, files, memory, ranges
 from crosswire.plugin import Shape, Spec
 from crosswire.runtime.array import Array
 from crosswire.runtime.dispatch import SIGNATURES_KEPT
@@ -47,8 +47,12 @@ def functions_of(module: str) -> dict[str, Function]:
         functions["dot"] = _with_shortcut(functions["dot"])
         functions |= {name: _remembering(functions[name]) for name in _VIEWS}
         functions |= {n: _passing_dense(functions[n]) for n in ("ascontiguousarray", "require")}
+        functions["flipud"] = _flipping(functions["flipud"], np.s_[::-1])
+        functions["fliplr"] = _flipping(functions["fliplr"], np.s_[:, ::-1])
+        functions["diag_indices"] = _directly(functions["diag_indices"], ranges.diag_indices, int)
     if module == "numpy.lib.stride_tricks":
-        functions["as_strided"] = _without_a_device(functions["as_strided"], memory.as_strided)
+        usual = Array, tuple, tuple
+        functions["as_strided"] = _directly(functions["as_strided"], memory.as_strided, *usual)
     trust(function for name, function in functions.items() if name not in _NOT_PURE)
     return functions
 
@@ -66,13 +70,14 @@ def _with_shortcut(general: Function) -> Function:
     return dot
 
 
-def _without_a_device(general: Function, ours: Function) -> Function:
-    """For an array and two tuples, it needs no device in use, and nothing falls back."""
+def _directly(general: Function, ours: Function, *usual: type) -> Function:
+    """With arguments of the ``usual`` types, it needs no device chosen and nothing falls back."""
 
     @wraps(general)
     def function(*args: Any, **kwargs: Any) -> Any:
-        plain = len(args) == 3 and type(args[0]) is Array and type(args[1]) is tuple
-        return (ours if plain else general)(*args, **kwargs)
+        if kwargs or (*map(type, args),) != usual:
+            return general(*args, **kwargs)
+        return ours(*args)
 
     return function
 
@@ -87,6 +92,32 @@ def _passing_dense(general: Function) -> Function:
         return general(**kwargs) if x is _NO_ARGUMENT else general(x, *args, **kwargs)
 
     return function
+
+
+def _flipping(general: Function, key: Any) -> Function:
+    """Where the handles are NumPy's arrays, indexing one takes half as long as making a view."""
+    known: dict[Spec, Any] = {}
+
+    @wraps(general)
+    def function(m: Any) -> Any:
+        if type(m) is not Array or not m._spec.form.in_numpy:
+            return general(m)
+        if (found := known.get(m._spec)) is None:
+            return _noted(general(m), m, known, m._spec)
+        root = m if m._base is None else m._base
+        return Array(found[0], m._handle[key], root, m._offset + found[1])
+
+    return function
+
+
+def _noted(view: Any, x: Array, known: dict[Any, Any], key: Any) -> Any:
+    """The result of a call. If it is a view, ``known`` gets its spec, start and byte strides."""
+    if type(view) is Array and view._root is x._root and x.ndim and view.ndim and view.size:
+        if len(known) >= SIGNATURES_KEPT:
+            known.clear()
+        strides = view._handle.strides if view._spec.form.in_numpy else None
+        known[key] = None if view is x else view._spec, view._offset - x._offset, strides
+    return view
 
 
 def _remembering(general: Function) -> Function:
@@ -111,13 +142,7 @@ def _remembering(general: Function) -> Function:
             else:
                 handle = spec.device.runtime.view(root._handle, spec, offset)
             return Array(spec, handle, root, offset)
-        view = general(x, *args)
-        if type(view) is Array and view._root is x._root and x.ndim and view.ndim and view.size:
-            if len(known) >= SIGNATURES_KEPT:
-                known.clear()
-            strides = view._handle.strides if view._spec.form.in_numpy else None
-            known[key] = None if view is x else view._spec, view._offset - x._offset, strides
-        return view
+        return _noted(general(x, *args), x, known, key)
 
     return function
 

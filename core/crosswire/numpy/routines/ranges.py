@@ -142,12 +142,12 @@ def _as_line(vector: Spec, axis: int, ndim: int) -> Spec:
 def ix_(*args: Any, masks: bool = True) -> tuple[Array, ...]:
     lines = []
     for axis, given in enumerate(args):
-        line = array(given)
-        if line.ndim != 1:
+        line = given if type(given) is Array else array(given)
+        if line._spec.ndim != 1:
             raise ValueError(f"each index of an open mesh is a vector, not of shape {line.shape}")
-        if not line.size and isinstance(given, list | tuple | range):
+        if line is not given and not line.size and isinstance(given, list | tuple | range):
             line = cast(line, dtypes.int64)
-        if masks and line.dtype == dtypes.bool_:
+        if masks and line._spec.dtype is dtypes.bool_:
             (line,) = cw.nonzero(line)
         lines.append(line._seen_as(_as_line(line._spec, axis, len(args))))
     return tuple(lines)
