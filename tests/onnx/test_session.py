@@ -152,7 +152,7 @@ def test_after_the_first_run_no_length_needs_another_kernel(model, agree, normal
         q = MatMul(x, w)  k = Transpose<perm=[0, 1, 3, 2]>(q)  s = MatMul(q, k)  p = Softmax(s)
         a = MatMul(p, x)  r = Add(a, x)  y = LayerNormalization(r, gain) }"""
     made = model(text, w=normal(48, 48) / 10, gain=normal(48))
-    session = agree(made, {"x": normal(1, 2, 20, 48)}, runs=1)
+    session = agree(made, {"x": normal(1, 2, 80, 48)}, runs=1)
     compile = pytest.importorskip("crosswire_cpu.device.compile")
     loaded = set(compile._LOADED)
     feeds = [{"x": normal(b, 2, n, 48)} for b in (1, 3) for n in (1, 2, 5, 16, 17, 64, 300)]
@@ -164,6 +164,13 @@ def test_shapes_that_take_turns_are_traced_once_they_have_earned_it(two, normal,
     for turn in range(4 * stages.TRACE_COST):
         two.run(None, {"x": normal(1 + turn % 2, 3), "i": I})
     assert steps_run.count("Neg") == 2 * stages.TRACE_COST
+
+
+def test_lengths_that_are_spread_widely_are_never_traced(two, normal, steps_run):
+    turns = 20 * (stages.TRACE_COST + 2)
+    for turn in range(turns):
+        two.run(None, {"x": normal(1 + turn % 20, 3), "i": I})
+    assert steps_run.count("Neg") == turns
 
 
 def test_a_shape_may_depend_on_values(model, agree):

@@ -4,6 +4,7 @@ A signature is the dtype and shape of each tensor on a device, and the value of 
 host knows. A trace holds no shape arithmetic, and replaying it runs none of this package's Python.
 """
 
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -21,10 +22,10 @@ IN_A_ROW = 3
 """A stage traces so many signatures as soon as each comes so often in a row. The lengths of texts
 often come twice in a row by chance."""
 TRACE_COST = 64
-"""Any other is traced at this many calls. A trace of MiniLM takes about as long as it would have
-saved by then."""
+COUNTED_CALLS = 1024
+"""Any other is traced if it has `TRACE_COST` of so many calls. A trace of MiniLM takes about as
+long as it would have saved by then, and lengths that are spread widely never stall for one."""
 TRACES_KEPT = 32
-SIGNATURES_KEPT = 1024
 
 
 class Stage:
@@ -47,6 +48,7 @@ class Stage:
         self._known = [name in known for name in inputs]
         self._traces: dict[Hashable, Any] = {}
         self._seen: Counter[Hashable] = Counter()
+        self._calls = itertools.count()
         self._last: Hashable = None
         self._made, self._lock = 0, threading.Lock()
         self.traces_first_call = False
@@ -101,7 +103,7 @@ class Stage:
     def _trace(self, signature: Hashable, values: list[Value], forced: bool, repeats: int) -> Any:
         """A jitted function for this signature alone, if it has earned one."""
         with self._lock:
-            if len(self._seen) >= SIGNATURES_KEPT:
+            if next(self._calls) % COUNTED_CALLS == 0:
                 self._seen.clear()
             self._seen[signature] += 1
             is_repeated, self._last = signature == self._last and repeats >= IN_A_ROW, signature
