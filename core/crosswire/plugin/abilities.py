@@ -93,6 +93,18 @@ class Replayable(Addressable, Protocol):
         """
 
 
+@runtime_checkable
+class Staging(Replayable, Protocol):
+    """Its recordings can hold small copies to and from the host."""
+
+    def stage(self, spec: Spec, to_host: bool) -> tuple[HostArray, Kernel]:
+        """A new host array like ``spec``, and a capturable kernel that takes one array's handle.
+
+        The kernel copies that array to the host array, or the other way, in the order of the
+        device's queue. The host memory must outlast both the kernel and its launches.
+        """
+
+
 class Parameter(NamedTuple):
     """In a `Launch`, stands for an argument that each call of the linked kernels is given."""
 

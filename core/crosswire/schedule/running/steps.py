@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 
-from crosswire.plugin import Handle, Kernel
+from crosswire.plugin import Device, Handle, Kernel
 from crosswire.plugin.abilities import Launch
 from crosswire.runtime import runners, transfer
 from crosswire.runtime.array import Array
@@ -21,13 +21,15 @@ from crosswire.schedule.running.linking import linked
 from crosswire.schedule.running.memory import Storage
 from crosswire.schedule.running.operands import Arguments, Binder, Env, Step, getter
 from crosswire.schedule.running.split import Run
+from crosswire.schedule.running.staging import Staged, staged
 
 
 @dataclass(slots=True)
 class _Bound:
     """A node, with what gives its kernel's arguments."""
 
-    node: Compute
+    node: Node
+    device: Device
     kernel: Kernel
     arguments: Arguments
     recordable: bool
@@ -43,20 +45,32 @@ class Frame:
         }
         self._fixed = graph.captured | {b: slots[slot] for b, slot in storage.slots.items()}
         self._binder = Binder(self._fixed, storage.size)
+        self._staged: dict[Node, Staged] = {}
 
     def steps(self, runs: Sequence[Run], threaded: bool) -> list[Step]:
         first = self._allocations(self._storage.born[None])
         if not threaded:
-            return first + [step for run in runs for step in self._steps(run)]
+            if len(runs) > 1 and not self._profiled:
+                self._staged = staged(runs, self._fixed)
+            before, after = [(), *(run.nodes for run in runs)], [*(r.nodes for r in runs[1:]), ()]
+            return [*first, *chain.from_iterable(map(self._steps, runs, before, after))]
         tasks = [lanes.Task(run.lane, self._steps(run), (*run.after,)) for run in runs]
         return [*first, partial(lanes.run, tasks)]
 
-    def _steps(self, run: Run) -> list[Step]:
+    def _steps(
+        self, run: Run, before: Sequence[Node] = (), after: Sequence[Node] = ()
+    ) -> list[Step]:
+        """Of the nodes ``before`` and ``after`` the run, it takes in the staged copies."""
         places, born = self._storage.seen_from(run.lane), self._storage.born
         if type(run.nodes[0]) is Copy:  # The lane of a link has nothing else.
             return [step for node in run.nodes for step in self._copying(node, places)]
         steps: list[Step] = []
-        for recordable, group in groupby(self._bound(run, places), attrgetter("recordable")):
+        kernels = chain(
+            self._riding(before, run, False),
+            self._bound(run, places),
+            self._riding(after, run, True),
+        )
+        for recordable, group in groupby(kernels, attrgetter("recordable")):
             batch = list(group)
             if recordable and len(batch) > 1:
                 steps += self._allocations([b for x in batch for b in born.get(x.node, ())])
@@ -65,6 +79,13 @@ class Frame:
                 for bound in batch:
                     steps += self._alone(bound, places)
         return steps
+
+    def _riding(self, nodes: Sequence[Node], run: Run, leaving: bool) -> Iterator[_Bound]:
+        device = run.nodes[0].device
+        for each in filter(None, map(self._staged.get, nodes)) if self._staged else ():
+            if each.device is device and (each.node.device is not device) == leaving:
+                arguments = Arguments([*each.launch.args], [], [], [], [])
+                yield _Bound(each.node, device, each.launch.kernel, arguments, True)
 
     def _bound(self, run: Run, places: dict[Buffer, int]) -> Iterator[_Bound]:
         device = run.nodes[0].device
@@ -82,7 +103,7 @@ class Frame:
                 and (can_link(kernel) if can_link else not arguments.numbers)
                 and not (used and max(used) >= lasting)
             )
-            yield _Bound(node, kernel, arguments, joins)
+            yield _Bound(node, device, kernel, arguments, joins)
 
     def _batches(self, units: list[list[_Bound]]) -> list[Step]:
         """Many units are recorded over several calls, so that none takes longer than eager code."""
@@ -95,9 +116,9 @@ class Frame:
         """One unit. Until a recording exists, those of the stretches that use only fixed memory
         and have at least ``shortest`` kernels. Each is made ``delay`` calls later than usual."""
         nodes = [bound.node for bound in batch]
-        device = nodes[0].device
+        device = batch[0].device
         # Only an op that takes indices can fail on its values.
-        suspects = [node for node in nodes if node.call.op.family == "index"] or nodes
+        suspects = [n for n in nodes if type(n) is Compute and n.call.op.family == "index"] or nodes
         if linker(device):
             return linked(device, [(bound.kernel, bound.arguments) for bound in batch], suspects)
         places = list(dict.fromkeys(chain.from_iterable([x.arguments.places for x in batch])))
@@ -120,7 +141,12 @@ class Frame:
     def _alone(self, bound: _Bound, places: dict[Buffer, int]) -> list[Step]:
         node, make = bound.node, bound.kernel.make
         born = self._storage.born.get(node)
-        if born and make and [*node.outputs] == [buffer.whole for buffer in born]:
+        if (
+            born
+            and make
+            and type(node) is Compute
+            and [*node.outputs] == [buffer.whole for buffer in born]
+        ):
             steps = [self._make(node, make, places)]
         else:
             steps = self._allocations(born, node) if born else []
@@ -128,6 +154,8 @@ class Frame:
         return steps + self._drops(node) if node in self._storage.dying else steps
 
     def _copying(self, node: Node, places: dict[Buffer, int]) -> list[Step]:
+        if node in self._staged:
+            return [blaming([node], self._staged[node].step)]
         refs = [x for x in (*node.inputs, *node.outputs) if type(x) is Ref]
         source, target = (getter(x, places.get(x.buffer), self._fixed) for x in refs)
         step = blaming([node], lambda env: transfer.copy(source(env), target(env)))
@@ -172,7 +200,7 @@ class Frame:
 
 def _units(batch: list[_Bound]) -> list[list[_Bound]]:
     """A long batch in parts, so that an array's new address costs only the parts that use it."""
-    if len(batch) <= LONGEST_RECORDING or linker(batch[0].node.device):
+    if len(batch) <= LONGEST_RECORDING or linker(batch[0].device):
         return [batch]
     units: list[list[_Bound]] = [[]]
     places: set[int] = set()

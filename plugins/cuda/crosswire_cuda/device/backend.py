@@ -15,6 +15,7 @@ from crosswire.plugin import (
     DType,
     Handle,
     HostArray,
+    Kernel,
     Memory,
     Shape,
     Spec,
@@ -134,6 +135,9 @@ class CudaBackend(Exchange, GpuBackend):
     def pin(self, device: Device, address: int, nbytes: int) -> Callable[[], None]:
         unpin = on(device, copies.pin)(address, nbytes)
         return on(device, unpin)
+
+    def stage(self, spec: Spec, to_host: bool) -> tuple[HostArray, Kernel]:
+        return on(spec.device, copies.stage)(spec, to_host)
 
     def record(self, device: Device, launches: Sequence[Launch]) -> Callable[[], None]:
         return on(device, journal(device).record(launches, on(device, replay.record)))

@@ -12,10 +12,11 @@ from contextlib import suppress
 from functools import cache, partial
 
 import cupy
+import numpy as np
 from cupy.cuda import runtime
 
-from crosswire.plugin import Device, Handle, HostArray, Spec
-from crosswire_cuda.device.card import drain, journal, on, wait_for
+from crosswire.plugin import Device, Handle, HostArray, Kernel, Spec
+from crosswire_cuda.device.card import drain, journal, on, thread, wait_for
 
 INLINE_BYTES = 64 << 10
 """The driver puts an upload of up to this size into the stream itself."""
@@ -67,6 +68,19 @@ def download(handle: Handle, spec: Spec, host: HostArray) -> None:
     else:
         fetch = partial(_in_chunks, _fetch, device, host, handle)
         journal(device).wait(handle, spec, fetch if nbytes else None)
+
+
+def stage(spec: Spec, to_host: bool) -> tuple[HostArray, Kernel]:
+    """`Staging.stage`. The memory is in no pool, as the driver's own free waits for the card."""
+    nbytes = spec.nbytes
+    memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes, _PORTABLE), 0)
+
+    def run(handle: Handle) -> None:
+        ends = (memory.ptr, handle.ptr) if to_host else (handle.ptr, memory.ptr)
+        runtime.memcpyAsync(*ends, nbytes, runtime.memcpyDefault, thread.stream.ptr)
+
+    host = np.frombuffer(memory, spec.dtype, spec.size).reshape(spec.shape)
+    return host, Kernel(on(spec.device, run), "staged copy", capturable=True)
 
 
 def to_peer(source: Handle, spec: Spec, target: Handle, peer: Device) -> bool:
