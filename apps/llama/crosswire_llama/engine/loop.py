@@ -20,9 +20,11 @@ from crosswire_llama.engine.scheduler import PACKED_ROWS, Scheduler, Work
 from crosswire_llama.network import Network
 from crosswire_llama.requests import Request, Sampling, Update
 
-BURST_SECONDS = 0.03
-"""Decoding steps are queued for about this long before their tokens are read, as a GPU idles
-while the host prepares the next batch."""
+BURST_SECONDS, BURST_SECONDS_EACH = 0.03, 0.0003
+"""Decoding steps are queued for about this long, and so much more for each sequence, before their
+tokens are read. A GPU idles while the host prepares the next batch, which takes 3 % of that."""
+LINGER_SECONDS = 1
+"""An idle thread waits this long for another request, as a new one is slow to start."""
 LONGEST_STALL = 0.1
 """Prompts are read for at most these seconds, and one more chunk, between two decoding steps."""
 
@@ -51,7 +53,7 @@ class Engine:
         self.network, self.context, self.parallel = network, context, size.state_rows - 1
         self._on_gpus, self._passes = on_gpus, Passes(network, context)
         self._scheduler = Scheduler(size, network.recurrent, on_gpus, network.config.short_context)
-        self._lock, self._devices = threading.Lock(), threading.Lock()
+        self._lock, self._devices = threading.Condition(), threading.Lock()
         self._thread: threading.Thread | None = None
         self._closed = False
         self._submitted: list[Reply] = []
@@ -70,6 +72,7 @@ class Engine:
             if self._closed:
                 raise ModelError("the model has been closed")
             self._submitted += replies
+            self._lock.notify()
             if self._thread is None:
                 run = contextvars.copy_context().run
                 self._thread = threading.Thread(None, run, "engine", [self._serve], daemon=True)
@@ -85,6 +88,7 @@ class Engine:
         """Cancel every request, wait for the thread, and accept no more."""
         with self._lock:
             self._closed, thread = True, self._thread
+            self._lock.notify()
         if thread is not None:
             thread.join()
 
@@ -134,6 +138,8 @@ class Engine:
         """Apply what callers have asked for. False if the thread is to end."""
         while True:
             with self._lock:
+                if not (self._submitted or self._replies or self._updates or self._closed):
+                    self._lock.wait(LINGER_SECONDS)
                 submitted, self._submitted = self._submitted, []
                 cancelled, self._cancelled = self._cancelled, []
                 if not (submitted or self._replies or self._updates):
@@ -160,7 +166,8 @@ class Engine:
         if work := scheduler.decoding(1 if reading else self._steps):
             began = time.perf_counter()
             self._run(work)
-            steps = int(work.steps * BURST_SECONDS / (time.perf_counter() - began))
+            wanted = BURST_SECONDS + BURST_SECONDS_EACH * len(work.chunks) * self._on_gpus
+            steps = int(work.steps * wanted / (time.perf_counter() - began))
             self._steps = min(max(steps, 1), MOST_STEPS)
 
     def _run(self, work: Work) -> None:

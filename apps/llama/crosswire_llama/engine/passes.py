@@ -23,6 +23,9 @@ KEPT_SAMPLERS = 96
 NO_DRAW = Draw(Sampling(), (0, 0), 0, {}, None)
 """For a row whose token nobody reads."""
 
+_plain_token = cache(Token)
+"""A new tuple for every token would keep the garbage collector busy."""
+
 
 def padded(count: int) -> int:
     """The next of 1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, and the multiples of 64."""
@@ -107,7 +110,7 @@ class _Picker:
 
     def read(self, draws: Sequence[Draw], steps: int) -> list[list[Token]]:
         tokens = cw.to_numpy(self._tokens[:steps]).swapaxes(0, 1)
-        picks = [[*map(Token, row)] for row in tokens[: len(draws), :, 0].tolist()]
+        picks = [[*map(_plain_token, row)] for row in tokens[: len(draws), :, 0].tolist()]
         if self._sampler.scores:
             logprobs = cw.to_numpy(self._logprobs[:steps]).swapaxes(0, 1)
             for row, draw in enumerate(draws):

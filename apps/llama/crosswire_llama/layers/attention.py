@@ -25,8 +25,10 @@ class AttentionLayer:
     def __init__(self, form: Attention, load: Loader, cache: cw.Array) -> None:
         self.form, self.cache, self.eps = form, cache, load.config.eps
         self.project, self.output = load.linear(*form.projections()), load.linear("attn_output")
-        self.frequencies = load.array(form.rope.frequencies)
-        self.long_frequencies = load.array(long) if (long := form.rope.long_frequencies) else None
+        self.frequencies = load.constant(form.rope.frequencies)
+        self.long_frequencies = (
+            load.constant(long) if (long := form.rope.long_frequencies) else None
+        )
         self.sinks = load.on(cache.device).vector("attn_sinks") if form.sinks else None
         self.norms = None
         if form.normed:

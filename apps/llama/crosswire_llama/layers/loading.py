@@ -1,7 +1,7 @@
 """Loads a layer's tensors onto its device, and multiplies by its matrices."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -45,6 +45,7 @@ class Loader:
     dtype: Any
     progress: Callable[[int], object]
     prefix: str = ""
+    _constants: dict[Any, cw.Array] = field(default_factory=dict)
 
     @property
     def config(self) -> Config:
@@ -62,6 +63,12 @@ class Loader:
 
     def array(self, values: Any) -> cw.Array:
         return cw.asarray(values, dtype=cw.float32, device=self.device)
+
+    def constant(self, values: tuple[float, ...]) -> cw.Array:
+        """One array for all the layers of a device, so that `jit` does their common work once."""
+        if (key := (values, self.device)) not in self._constants:
+            self._constants[key] = self.array(values)
+        return self._constants[key]
 
     def vector(self, name: str) -> cw.Array:
         return self.array(self.floats(name))
