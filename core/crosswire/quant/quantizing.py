@@ -22,8 +22,11 @@ from crosswire.runtime.array import Array
 TRIALS = 15
 SPACING = 1 / 8
 """Between two trials, in codes that the run's range is stretched over."""
-REFINEMENTS = 3
-"""Further trials for a step and a floor, which each round the weights for the best so far."""
+STRETCHES, SHIFTS = 5, 3
+"""With a floor, the trials are a grid: by half a code in range, and a third of one in position.
+A grid of 273 lowers the error by only 0.5 % more."""
+REFINEMENTS = 2
+"""Further trials after that grid, each of which rounds the weights for the best fit so far."""
 
 
 def rows_of_words(x: Array, format: str) -> tuple[Array, Array]:
@@ -111,12 +114,15 @@ def _step_and_floor(x: Any, importance: Any, coding: Coding) -> tuple[Any, Any]:
     # The sums are taken about the mean, where they do not cancel.
     mean, inverse = total * _reciprocal(weight), _reciprocal(high - low)
     best, floor, most = (high - low) / (2**coding.bits - 1), -low, -np.inf
-    for trial in range(TRIALS + REFINEMENTS):
-        stretch = (2**coding.bits - 1 + np.float32(trial - TRIALS // 2) * SPACING) * inverse
-        stretch = stretch if trial < TRIALS else _reciprocal(best)
+    for trial in range(STRETCHES * SHIFTS + REFINEMENTS):
+        more, shift = np.float32(trial // SHIFTS - STRETCHES // 2) / 2, trial % SHIFTS - SHIFTS // 2
+        stretch = (2**coding.bits - 1 + more) * inverse
+        start = np.float32(shift) / SHIFTS - more / 2 - low * stretch
+        if trial >= STRETCHES * SHIFTS:
+            stretch, start = _reciprocal(best), floor * _reciprocal(best)
         codes, products, squares = 0.0, 0.0, 0.0
         for i in range(len(x)):
-            code = _nearest((x[i] + floor) * stretch, coding)
+            code = _nearest(x[i] * stretch + start, coding)
             weighted = importance[i] * code
             codes += weighted
             products += weighted * (x[i] - mean)
