@@ -37,3 +37,9 @@ def save(tmp_path_factory, folder):
 @pytest.fixture(scope="session")
 def saved(save):
     return cache(lambda name: save(random_model(name)))
+
+
+@pytest.fixture(autouse=True)
+def short_chunks(monkeypatch):
+    """The delta rule then cuts these short prompts too, and the reference runs it quickly."""
+    monkeypatch.setattr("crosswire_llama.layers.recurrence.CHUNK", 8)

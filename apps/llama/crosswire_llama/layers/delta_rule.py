@@ -1,7 +1,5 @@
 """Linear attention by the gated delta rule, whose state has one size for any length of text."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import crosswire as cw
 from crosswire_llama.architectures.config import DeltaRule
 from crosswire_llama.batch import Batch, CacheSize
 from crosswire_llama.layers.loading import Loader
+from crosswire_llama.layers.recurrence import Tokens, advance
 
 UNIT_EPS = 1e-6
 """Added to the squared length of a query or a key before it is scaled to length 1."""
@@ -20,49 +19,6 @@ def state_arrays(form: DeltaRule, size: CacheSize) -> list[tuple[tuple[int, ...]
     recent = size.state_rows, form.taps - 1, form.channels
     matrices = size.state_rows, form.value_heads, form.key_width, form.value_width
     return [(recent, cw.float32), (matrices, cw.float32)]
-
-
-@cache
-def _recurrence(width: int, run: int) -> Callable[..., None]:
-    """The kernel for keys of a width, where value head ``h`` has key head ``h // run``, in a cycle.
-
-    Each token fades its head's matrix, corrects what its key recalls, and reads by its query. The
-    columns of a matrix do not depend on one another, so each stays in one thread's registers.
-    """
-
-    @cw.kernel
-    def delta_rule(
-        qk: Any,
-        v: Any,
-        decays: Any,
-        rates: Any,
-        states: Any,
-        rows: Any,
-        starts: Any,
-        counts: Any,
-        out: Any,
-    ) -> None:
-        keys = qk.shape[2] // 2
-        for s, h, column in cw.parallel(v.shape[0], v.shape[2], v.shape[3]):
-            row, head = rows[s], h // run % keys
-            state = [
-                states[row, h, i, column] if starts[s] else np.float32(0) for i in range(width)
-            ]
-            for t in range(v.shape[1]):
-                read: Any = np.float32(0)
-                if t < counts[s]:
-                    key, decay = qk[s, t, keys + head], decays[s, t, h]
-                    recalled = sum([state[i] * key[i] for i in range(width)])
-                    change = (v[s, t, h, column] - decay * recalled) * rates[s, t, h]
-                    for i in range(width):
-                        state[i] = decay * state[i] + change * key[i]
-                    read = sum([state[i] * qk[s, t, head, i] for i in range(width)])
-                out[s, t, h, column] = read
-            if counts[s]:
-                for i in range(width):
-                    states[row, h, i, column] = state[i]
-
-    return delta_rule
 
 
 class DeltaRuleLayer:
@@ -85,13 +41,21 @@ class DeltaRuleLayer:
         unit = cw.nn.rms_norm(qk, None, UNIT_EPS / form.key_width) * form.key_width**-0.5
         v = cw.reshape(mixed[..., 2 * keys * form.key_width :], (*lead, heads, -1))
         rate = cw.nn.sigmoid(y[..., -2 * heads : -heads])
-        decay = cw.exp(self.log_decay * cw.logaddexp(y[..., -heads:] + self.step_bias, 0.0))
-        out = cw.empty(v.shape, dtype=cw.float32, device=x.device)
-        recur = _recurrence(form.key_width, 1 if form.tiled else heads // keys)
-        recur(unit, v, decay, rate, self.states, batch.state_rows, batch.starts, batch.counts, out)
+        log_decay = self.log_decay * cw.logaddexp(y[..., -heads:] + self.step_bias, 0.0)
+        q, k = (self._for_each_head(unit[:, :, first : first + keys]) for first in (0, keys))
+        out = advance(self.states, Tokens(q, k, v, log_decay, rate), batch)
         gates = cw.reshape(y[..., form.channels : -2 * heads], v.shape)
         gated = self.norm(out * form.key_width**-0.5) * cw.nn.silu(gates)
         return self.output(cw.reshape(gated, (x.shape[0], -1)))
+
+    def _for_each_head(self, x: cw.Array) -> cw.Array:
+        """Heads of values share those of queries or keys, in runs, or else in a cycle."""
+        *lead, keys, width = x.shape
+        each = self.form.value_heads // keys
+        x, shape = (
+            (x[:, :, None], (each, keys)) if self.form.tiled else (x[:, :, :, None], (keys, each))
+        )
+        return cw.reshape(cw.broadcast_to(x, (*lead, *shape, width)), (*lead, -1, width))
 
     def _convolved(self, x: cw.Array, batch: Batch) -> cw.Array:
         """It reads the inputs that came before these, and keeps the last for the next pass."""
