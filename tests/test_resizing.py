@@ -104,3 +104,34 @@ def test_the_kernels_for_varying_lengths_take_any(device, n):
         together = cw.nn.attention(q, k, k, scale=0.25)
     for found in apart, together:
         assert_allclose(cw.to_numpy(found), weights @ b, atol=2e-5)
+
+
+def test_a_fused_function_is_traced_once_and_is_one_op_at_any_shape():
+    traced, rng = [], np.random.default_rng(0)
+
+    @cw.fuse
+    def chain(x, scale):
+        traced.append(x.shape)
+        return cw.astype(cw.clip(x * scale - 0.5, -3, 3), cw.int8)
+
+    for rows in 200, 301:
+        x, scale = (
+            rng.standard_normal((rows, 100), np.float32),
+            np.float32(2) ** (np.arange(100) % 3),
+        )
+        with cw.profile() as profile:
+            found = chain(cw.asarray(x, device="cpu"), cw.asarray(scale, device="cpu"))
+        assert [event.name for event in profile.events if event.kind != "copy"] == ["fused"]
+        assert (cw.to_numpy(found) == np.clip(x * scale - 0.5, -3, 3).astype(np.int8)).all()
+    assert len(traced) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, y: x[::-1] * 2 + y, lambda x, y: (x - x.max()) * y, lambda x, y: y * 2 + 1],
+    ids=["a view", "a reduction", "an unused argument"],
+)
+def test_a_function_that_cannot_be_fused_runs_op_by_op(function):
+    x, y = np.arange(20_000.0), np.array([3.0])
+    found = cw.fuse(function)(cw.asarray(x, device="cpu"), cw.asarray(y, device="cpu"))
+    assert_allclose(cw.to_numpy(found), function(x, y), strict=True)

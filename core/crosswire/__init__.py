@@ -114,6 +114,7 @@ from crosswire.functions.elementwise import (
     trunc,
     where,
 )
+from crosswire.functions.fusing import fuse
 from crosswire.functions.host import asarray, from_dlpack, synchronize, to_numpy
 from crosswire.functions.joining import concat, diff, roll, stack, tile
 from crosswire.functions.kernels import atomic_add, atomic_max, atomic_min, kernel, parallel
@@ -284,6 +285,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "fuse",
     "greater",
     "greater_equal",
     "hypot",

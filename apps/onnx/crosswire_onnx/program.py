@@ -17,13 +17,14 @@ import onnx
 
 import crosswire as cw
 from crosswire_onnx import operators
+from crosswire_onnx.chains import Chain, chained
 from crosswire_onnx.errors import NodeError, UnsupportedModelError
 from crosswire_onnx.graph import Constants, Graph, Node
 from crosswire_onnx.importing import Call
 from crosswire_onnx.operators.control import Body
 from crosswire_onnx.rewrites import rewritten
 from crosswire_onnx.stages import Stage
-from crosswire_onnx.steps import Env, Step
+from crosswire_onnx.steps import Env, Step, is_pointwise
 from crosswire_onnx.values import MOST_FOLDED, Value, Weight, carried, is_foldable, is_text, upload
 
 FUNCTIONS_KEPT = 64
@@ -152,11 +153,16 @@ def _stage(
     made = [name for each in run for name in each.node.outputs]
     outputs = [name for name in made if name and name in later]
     live, steps = set(outputs), []
-    for each in reversed(run):
-        needs = [name for name in each.node.needs if name not in weights.constants]
-        finished = [x for x in dict.fromkeys([*needs, *each.node.outputs]) if x not in live]
-        steps.append((_step(each, weights, known), finished))
-        live = live.difference(each.node.outputs).union(needs)
+    places = {each.node: each for each in run}
+    links = {each.node for each in run if is_pointwise(each.node) and not (each.folds or each.cut)}
+    for nodes in reversed(chained([*places], links, live)):
+        results = nodes[-1].outputs
+        within = {node.outputs[0] for node in nodes[:-1]}
+        needs = [x for node in nodes for x in node.needs if x not in within]
+        needs = [name for name in needs if name not in weights.constants]
+        finished = [x for x in dict.fromkeys([*needs, *results]) if x not in live]
+        steps.append((_steps([places[node] for node in nodes], weights, known), finished))
+        live = live.difference(results).union(needs)
     inputs, (_, device, cut, _) = sorted(live), run[0]
     finished = [name for name in inputs if name not in later]
     later.update(inputs)
@@ -164,7 +170,20 @@ def _stage(
     return Stage(steps[::-1], inputs, outputs, inputs if cut else known, device, cut), finished
 
 
-def _step(placed: _Placed, weights: Weights, known: set[str]) -> Step:
+def _steps(group: list[_Placed], weights: Weights, known: set[str]) -> Step | Chain:
+    if len(group) == 1:
+        return _step(group[0], weights, known)
+    steps, placed = [], dict[str, Value]()
+    for each in group:
+        constants = _constants(each, weights)
+        numbers = {i: x for i, x in constants.items() if not isinstance(x, cw.Array)}
+        placed |= {each.node.inputs[i]: constants[i] for i in constants.keys() - numbers}
+        steps.append(Step(each.node, numbers))
+    return Chain(steps, placed)
+
+
+def _constants(placed: _Placed, weights: Weights) -> dict[int, Value]:
+    """A node's constant operands, each where its operator wants it."""
     node, device, _, folds = placed
     operator, constants = node.operator, {}
     tensors = operator.positions("tensor", node.inputs)
@@ -176,7 +195,12 @@ def _step(placed: _Placed, weights: Weights, known: set[str]) -> Step:
                 constants[i] = value
             else:
                 constants[i] = weights.packed(node, device) if i == 1 else weights.on(name, device)
-    if operator is operators.FUNCTION:
+    return constants
+
+
+def _step(placed: _Placed, weights: Weights, known: set[str]) -> Step:
+    node, device, constants = placed.node, placed.device, _constants(placed, weights)
+    if node.operator is operators.FUNCTION:
         expanded = _Function(node.attributes["call"], device, {})
         return Step(replace(node, attributes={"call": expanded}), constants)
     bodies = {

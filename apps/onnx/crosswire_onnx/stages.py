@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
+from crosswire_onnx.chains import Chain
 from crosswire_onnx.plans import PlannedStage
 from crosswire_onnx.steps import Env, Step
 from crosswire_onnx.values import Narrow, Value, is_foldable, upload
@@ -36,7 +37,7 @@ class Stage:
 
     def __init__(
         self,
-        steps: Sequence[tuple[Step, list[str]]],
+        steps: Sequence[tuple[Step | Chain, list[str]]],
         inputs: Sequence[str],
         outputs: Sequence[str],
         known: Collection[str],
@@ -74,7 +75,8 @@ class Stage:
         env.update(zip(self._outputs, results, strict=True))
 
     def _planned(self, kernels: Any) -> PlannedStage:
-        operators = tuple(step.node.op_type for step, _ in self._steps)
+        groups = (each.steps if isinstance(each, Chain) else [each] for each, _ in self._steps)
+        operators = tuple(step.node.op_type for group in groups for step in group)
         return PlannedStage(self.device, operators, self.cut, kernels)
 
     def _run(self, values: Sequence[Value]) -> tuple[Value, ...]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 
 import crosswire as cw
 from crosswire_onnx.errors import NodeError, UnsupportedModelError
@@ -25,6 +26,10 @@ from crosswire_onnx.values import (
 
 Env = MutableMapping[str, Value]
 
+_PLAIN_TYPES = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    for dtype in (*"?bBhHiIqQefd", cw.bfloat16)
+}
 _TENSORS = np.ndarray, cw.Array
 
 
@@ -49,8 +54,9 @@ class Step:
         for i in set(read).intersection(constants):
             self._operands[i] = self._as_read(constants[i])
         self._runs, self._function = operator.runs, operator.function
+        self.needs = [name for _, name in self._named]
         self._on_device = (
-            partial(pointwise, self._function) if operator.pointwise else self._function
+            partial(pointwise, self._function) if is_pointwise(node) else self._function
         )
         self._only = node.outputs[0] if len(node.outputs) == 1 else None
         self._keywords = dict(node.attributes)
@@ -140,6 +146,13 @@ class Step:
         if type(results) is tuple:
             return tuple(Narrow(each, narrow) for each in results)
         return Narrow(results, narrow)
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether it works on each element by itself, and gives a type that devices have."""
+    if node.op_type != "Cast":
+        return node.operator.pointwise
+    return node.attributes["to"] in _PLAIN_TYPES
 
 
 def _described(value: Value) -> str:

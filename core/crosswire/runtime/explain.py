@@ -69,7 +69,9 @@ class Rehearsal(Dispatcher):
         return 0
 
 
-class _Explainer(Rehearsal):
+class Explainer(Rehearsal):
+    """Asks the plugins as an eager call would, and notes each route."""
+
     def __init__(self) -> None:
         super().__init__()
         self.explanation = Explanation()
@@ -97,7 +99,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
     >>> cw.explain(cw.negative, cw.ones(3, device="reference"))
     negative(float64[3]) on reference:0: library numpy.negative, from reference
     """
-    with _Explainer().installed() as explainer:
+    with Explainer().installed() as explainer:
         try:
             function(*args, **kwargs)
         except TraceError:

@@ -108,7 +108,12 @@ def quantize_dynamically(x: cw.Array) -> tuple[cw.Array, cw.Array, cw.Array]:
     low, high = (cw.minimum(cw.min(x), 0), cw.maximum(cw.max(x), 0)) if x.size else [cw.sum(x)] * 2
     scale = cw.where(high == low, 1, (high - low) / 255)
     zero = cw.round(cw.clip(-low / scale, 0, 255))
-    return _stored(x / scale, zero, cw.uint8), scale, cast(zero, cw.uint8)
+    return _in_bytes(x, scale, zero), scale, cast(zero, cw.uint8)
+
+
+@cw.fuse
+def _in_bytes(x: cw.Array, scale: cw.Array, zero: cw.Array) -> cw.Array:
+    return _stored(x / scale, zero, cw.uint8)
 
 
 def centred(x: Any, zero: Any = None, *, axis: int) -> cw.Array:

@@ -28,8 +28,11 @@ def kernel(call: Call) -> Answer:
     single = call.op.family == "elementwise" and (few or not real)
     if single and (found := small.elementwise(call, _native if real else None)):
         return found if real else complex_functions.quicker(call, found)
-    if single and real and lengths.vary() and math.prod(call.shape) <= small.STAND_IN:
-        return _without_compiling(call) or small.elementwise(call, _native) or _native(call)
+    if real and lengths.vary() and math.prod(call.shape) <= small.STAND_IN:
+        if single:
+            return _without_compiling(call) or small.elementwise(call, _native) or _native(call)
+        if call.op.family == "fused" and not _program(call).reduces:
+            return _without_compiling(call) or Unsupported("its ops take less time than a compile")
     return _native(call) if real else Unsupported("complex arithmetic is left to NumPy")
 
 
