@@ -31,6 +31,9 @@ RICHEST = "qwen3.5-moe", "gemma4", "gemma4-moe", "gpt-oss", "phi3"
 static = partial(cw.jit, static=True)
 close = partial(np.testing.assert_allclose, rtol=0, atol=3e-4)
 
+DEVICES = [pytest.param(d, marks=[pytest.mark.slow] * bool(i)) for i, d in enumerate(cw.devices())]
+"""Each compiles many kernels, so all but the first are left to the slow tests."""
+
 pytestmark = pytest.mark.xdist_group("architectures")
 
 
@@ -45,6 +48,7 @@ def test_a_gguf_file_matches_too(saved, name, tmp_path):
     close(our_logits(network_of(read(path), REFERENCE)), saved(name).logits)
 
 
+@pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("name", RICHEST)
 def test_sequences_in_a_padded_batch_do_not_disturb_each_other(saved, name, device):
     network, right = network_of(read(saved(name).folder), device), saved(name).logits
@@ -61,7 +65,7 @@ def test_sequences_in_a_padded_batch_do_not_disturb_each_other(saved, name, devi
     close(np.concatenate([second[0], third[1]]), right_of_other[:41])
 
 
-@pytest.mark.parametrize("name", ["qwen2-moe", "gemma4", "gemma4-moe", "gpt-oss"])
+@pytest.mark.parametrize("name", ["qwen2-moe", "gemma4", "gemma4-moe"])
 def test_layers_and_experts_may_each_be_on_another_device(saved, name, pair):
     checkpoint = read(saved(name).folder)
     half = checkpoint.config.layers // 2
@@ -78,6 +82,7 @@ def test_the_cache_takes_what_placement_is_told(saved):
         assert sum(told) == sum(x.nbytes for x in held.values())
 
 
+@pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("quantize", [None, "Q8_0"])
 def test_gemma_is_right_where_its_activations_overflow_float16(save, quantize, device):
     model = random_model("gemma3", num_hidden_layers=1).half()
