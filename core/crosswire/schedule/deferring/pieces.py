@@ -38,9 +38,6 @@ REPAYMENT = 128
 RECORD_OPS = 64
 """What a record counts for in that sum, beyond its ops."""
 MOST_SIGHTINGS = 256
-MOST_IN_A_CALL = 4
-"""In a call with more records that lack a plan, a plan for one that comes up once would save little
-and stall a later call. So their sightings are forgotten, and the budget starts well in debt."""
 MOST_IDLE = 64
 """While records keep being new, at most this many go unrecorded for each that is looked at."""
 MOST_KEPT = 1 << 16
@@ -67,7 +64,6 @@ class Pieces:
         self._last = _NO_PIECE
         self._sightings: dict[int, int] = {}
         self._budget, self._kept, self._novelties, self._unplanned = BUDGET, 0, 0, 0
-        self._in_this_call = 0
         self._lock = threading.RLock()
 
     def run(self, record: LiveRecord, stored: tuple[int, ...], dry: bool = False) -> Piece | None:
@@ -106,12 +102,6 @@ class Pieces:
                 fill_root(values[code], results[place])
         return piece
 
-    def end_call(self) -> None:
-        if self._in_this_call > MOST_IN_A_CALL:
-            self._sightings.clear()
-            self._budget = -BUDGET // 4
-        self.watching, self._in_this_call = False, 0
-
     def _unworthy(self, record: LiveRecord, key: Hashable) -> int | None:
         """The work of a new record, if it is not worth a plan."""
         if self._budget > 0 or _has_a_large_op(record.entries):
@@ -129,7 +119,6 @@ class Pieces:
             return None
         self._novelties += 1
         self.idle = min(self._novelties**2 // 4, MOST_IDLE)
-        self._in_this_call += 1
         self._unplanned += (len(works) + RECORD_OPS) * (1 + self.idle)
         return sum(works)
 

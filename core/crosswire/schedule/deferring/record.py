@@ -192,7 +192,7 @@ class LiveRecord(PacedRecord):
         if self.entries or self.inputs or self.written:
             self.cut(RETURN)
         pieces = self._pieces
-        pieces.end_call()
+        pieces.watching = False
         if self.may_step:
             pieces.slight = self._longest if self._only_slight else 0
 
