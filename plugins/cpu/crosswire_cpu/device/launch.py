@@ -22,6 +22,8 @@ FINE_CHUNKS = 64
 """Past this many, chunks grow longer, as each starts with a stall."""
 COARSENING = 8
 """How many times longer, at most."""
+LINGERING_SPINS = 1 << 15
+"""About 1 ms, which outlasts a GPU's part of a layer. Waking 15 threads takes 30 to 100 µs."""
 WHOLE = (int, np.integer)
 """The arguments that a stage gets as numbers."""
 _WORD = struct.Struct("q")
@@ -67,6 +69,8 @@ class Stage:
     """One thread does all the chunks, in order."""
     chunks: int = 0
     """Where no result depends on the cuts, how many chunks there may be before they grow longer."""
+    lingers: bool = False
+    """More such work is likely after a wait for another device, so the threads stay awake."""
 
 
 class Plan(bytes):
@@ -134,6 +138,7 @@ def _words(stage: Stage) -> list[int]:
     if wanted > (fine := max(FINE_CHUNKS, stage.chunks)):
         wanted = max(fine, wanted // COARSENING)
     grain = ceil_div(ceil_div(stage.items, wanted), stage.multiple) * stage.multiple
-    job = [stage.function, stage.items, grain, ceil_div(stage.items, grain), workspace]
+    linger = stage.lingers * LINGERING_SPINS
+    job = [stage.function, stage.items, grain, ceil_div(stage.items, grain), linger, workspace]
     chunk_ns = math.ceil(grain * stage.cost) or 1
     return [*job, chunk_ns, stage.ordered, id(stage.fail), len(stage.args), *pairs]

@@ -61,12 +61,14 @@ class Job(IntEnum):
     GRAIN = 2
     """The items in a chunk."""
     CHUNKS = 3
-    WORKSPACE = 4
+    LINGER = 4
+    """How many more pauses than `SPINS` its helpers then make before they sleep."""
+    WORKSPACE = 5
     """Bytes, for each thread."""
-    WORDS = 5
+    WORDS = 6
     """The address of the function's arguments."""
-    SHARES = 6
-    STATUS = 7
+    SHARES = 7
+    STATUS = 8
     COUNTERS = LINE
 
 
@@ -173,7 +175,7 @@ def _write_worker(name: str) -> Any:
         job = Pointer.at(read(shared + Shared.JOB), int64)
         with code.when(job.address > CLOSING), code.when(index < job[Job.SHARES]):
             code.call("work", job.address, index, -1)
-            spins.value = code.number(0)
+            spins.value = minimum(spins.value, -job[Job.LINGER])
         with code.when(_change("sub", shared + Shared.HELPERS, code.number(1)) == 1):
             _wake(code, shared + Shared.SEATS)
     code.leave()

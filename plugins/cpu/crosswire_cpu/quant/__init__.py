@@ -84,7 +84,7 @@ def _linear(call: Call, layout: Layout) -> Kernel:
     items, cost = panels * ceil_div(tokens, share), _cost(form, sizes, share)
     product = written.stage(kernels.multiply, form, args, items, cost)
     name = "quantised product in panels" if unpacks else "quantised product"
-    stages = _rounding(call, x, rounded), _finely(call, product)
+    stages = _rounding(call, x, rounded), _shared_out(call, product)
     return native_kernel(name, call, *stages, scratch=scratch)
 
 
@@ -102,7 +102,7 @@ def _experts(call: Call, layout: Layout) -> Kernel:
     items = batches * ceil_div(sizes.rows, tiles * CPU_TILE)
     cost = _cost(form, sizes, picks.size / batches)
     product = written.stage(experts.multiply, form, args, items, cost)
-    stages = sorting, _rounding(call, x, rounded), _finely(call, product)
+    stages = sorting, _rounding(call, x, rounded), _shared_out(call, product)
     return native_kernel("quantised experts", call, *stages, scratch=scratch)
 
 
@@ -118,7 +118,7 @@ def _float_experts(call: Call) -> Kernel:
         batches * ceil_div(rows, experts.FLOAT_PANEL),
         experts.FLOAT_PANEL * cols / (CPU_TILE * BLOCK) * tile_ns,
     )
-    return native_kernel("experts", call, sorting, _finely(call, product), scratch=_lists(call))
+    return native_kernel("experts", call, sorting, _shared_out(call, product), scratch=_lists(call))
 
 
 def _rows(call: Call, layout: Layout) -> Kernel:
@@ -160,8 +160,9 @@ def _cost(form: Form, sizes: Sizes, tokens: float) -> float:
     return (2 if form.gate else 1) * form.tiles * sizes.blocks * (READ_NS + tokens * MULTIPLY_NS)
 
 
-def _finely(call: Call, stage: Stage) -> Stage:
-    return replace(stage, chunks=CHUNKS_PER_THREAD * call.device.info.compute_units)
+def _shared_out(call: Call, stage: Stage) -> Stage:
+    chunks = CHUNKS_PER_THREAD * call.device.info.compute_units
+    return replace(stage, chunks=chunks, lingers=call.op.name == "expert_linear")
 
 
 def _checking(stage: Stage, length: int) -> Stage:
