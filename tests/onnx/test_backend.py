@@ -25,6 +25,8 @@ DRAWS = re.compile("test_(bernoulli|training_dropout(_default)?(_mask)?$)")
 """These expect the very numbers that NumPy drew. test_operators.py checks the distributions."""
 ROUNDED_OFTEN = "test_attention_4d_causal_fp16_expanded"
 """Its expected softmax is rounded to float16 at each step, and ours only once."""
+ON_TENSOR_CORES = "test_attention_4d_fp16", "test_attention_4d_causal_fp16"
+"""A GPU may round their softmax to float16 too, but at another step."""
 MISPLACED = "test_maxunpool_export_with_output_shape" * onnx.__version__.startswith("1.23.")
 """In that release, its indices ignore the output's shape, unlike onnxruntime's."""
 NOISY_ZEROS = "test_dft_inverse"
@@ -72,7 +74,9 @@ def _failure(case, run):
 def _unexpected(cases, run, backend="cpu"):
     wrong = {}
     for case in cases:
-        is_noise = backend != "cpu" and case.name.startswith(NOISY_ZEROS)
+        is_noise = backend != "cpu" and (
+            case.name.startswith(NOISY_ZEROS) or case.name in ON_TENSOR_CORES
+        )
         if not (DRAWS.match(case.name) or case.name in (ROUNDED_OFTEN, MISPLACED) or is_noise):
             with cw.fallback("error"):
                 error = _failure(case, run)
@@ -146,13 +150,15 @@ def test_each_whole_network_passes(path, where):
         Runner.assert_similar_outputs([expected], session.run(None, {name: image}), 1e-3, 1e-7)
 
 
-def test_the_case_that_rounds_often_is_as_near_to_exact_attention_as_it_expects(cases):
-    (case,) = [each for each in cases if each.name == ROUNDED_OFTEN]
+@pytest.mark.parametrize("name", [ROUNDED_OFTEN, *ON_TENSOR_CORES])
+def test_a_case_that_rounds_often_is_as_near_to_exact_attention_as_it_expects(cases, where, name):
+    (case,) = [each for each in cases if each.name == name]
     ((inputs, (expected,)),) = case.data_sets
     q, k, v = (x.astype(np.float64) for x in inputs)
-    weights = np.tril(np.exp(q @ k.mT / np.sqrt(q.shape[-1])))
+    weights = np.exp(q @ k.mT / np.sqrt(q.shape[-1]))
+    weights = np.tril(weights) if "causal" in name else weights
     exact = weights / weights.sum(axis=-1, keepdims=True) @ v
-    (ours,) = backend.run_model(case.model, inputs)
+    (ours,) = backend.run_model(case.model, inputs, str(where))
     assert np.linalg.norm(ours - exact) <= np.linalg.norm(expected - exact)
 
 

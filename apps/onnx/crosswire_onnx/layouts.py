@@ -13,7 +13,8 @@ from crosswire_onnx.values import Value
 
 
 def has_channels_together(x: Value) -> bool:
-    if not isinstance(x, cw.Array) or x.ndim < 3:
+    """On a GPU, such a view is only ever a transposed one, and `jit` chooses the layout."""
+    if not isinstance(x, cw.Array) or x.ndim < 3 or x.device.info.kind == "gpu":
         return False
     strides = x.strides
     return strides[1] < strides[-1] and strides[1] == x.itemsize

@@ -2,8 +2,8 @@
 // macros and `store_tile`. A row of the left operand is a matrix's, or the window around one
 // position of an image whose channels come last, which the copy engine gathers tap by tap.
 //
-// A block takes tiles of 64 * PAIRS rows by COLUMNS in turn, and its warps have three jobs. One
-// thread fills a ring with steps of 64 terms. A group of warps multiplies 64 of the rows, and leaves
+// A block takes tiles of 64 * PAIRS rows by COLUMNS in turn, and its warps have three jobs. FILLERS
+// threads take turns to fill a ring with steps of 64 terms. A group of warps multiplies 64 of the rows, and leaves
 // the rounded sums in shared memory. Its partner applies the epilogue and stores them, while the
 // next tile is multiplied.
 //
@@ -27,7 +27,7 @@ struct Shared {
     Ring<SLOTS> ring;
     Ring<1> arrival;
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES);
+static_assert(sizeof(Shared) <= SHARED_BYTES && FILLERS <= SLOTS);
 
 struct Axis {
     int outputs, taps, stride, dilation, before;
@@ -105,7 +105,7 @@ struct Work {
         }
     }
 
-    FUNCTION void fill() const {
+    FUNCTION void fill(u32 filler) const {
         const Axis &down = given.y, &along = given.x;
         u32 turn = 0;
 #pragma unroll 1
@@ -119,16 +119,18 @@ struct Work {
             if (turn == 0) await_earlier_kernel();
 #pragma unroll 1
             for (const u32 end = turn + steps(); turn < end; turn++) {
-                const u32 filled = address(shared.ring.expect(turn, sizeof(Slot)));
-                Slot& slot = shared.slots[turn % SLOTS];
-                if (given.is_window)
-                    gather(slot.left, given.left, filled, piece * STEP, x, y, image,
-                           tap_x * along.dilation, tap_y * down.dilation);
-                else
-                    copy(slot.left, given.left, filled, piece * STEP, 0, row);
-                each_panel(column, tap, piece * STEP, [&](int skip, int x, int y, int z) {
-                    copy(slot.right + skip, given.right, filled, x, y, z);
-                });
+                if (turn % FILLERS == filler) {
+                    const u32 filled = address(shared.ring.expect(turn, sizeof(Slot)));
+                    Slot& slot = shared.slots[turn % SLOTS];
+                    if (given.is_window)
+                        gather(slot.left, given.left, filled, piece * STEP, x, y, image,
+                               tap_x * along.dilation, tap_y * down.dilation);
+                    else
+                        copy(slot.left, given.left, filled, piece * STEP, 0, row);
+                    each_panel(column, tap, piece * STEP, [&](int skip, int x, int y, int z) {
+                        copy(slot.right + skip, given.right, filled, x, y, z);
+                    });
+                }
                 if (++piece < given.steps_of_tap) continue;
                 piece = 0, tap++;
                 if (++tap_x == along.taps) tap_x = 0, tap_y++;
@@ -250,7 +252,7 @@ template <int REGISTERS> FUNCTION void keep() {
     else asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(REGISTERS));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #if SHARES > 1
 __cluster_dims__(SHARES, 1, 1)
 #endif
@@ -274,7 +276,8 @@ product_pipeline(const __grid_constant__ Arguments given) {
         keep<64>(), work.store();
     } else {
         keep<32>();
-        if (threadIdx.x < 2 * PAIRS * GROUP + WARP) work.warm();
-        if (threadIdx.x == 2 * PAIRS * GROUP) work.fill();
+        const u32 filler = __shfl_sync(ALL, threadIdx.x / WARP % WARPS, 0);
+        if (filler == 0) work.warm();
+        if (filler < FILLERS && threadIdx.x % WARP == 0) work.fill(filler);
     }
 }

@@ -123,7 +123,7 @@ def kernel(call: Call, given: Operands) -> Kernel:
     packer = struct.Struct(f"{layout}{-struct.calcsize(layout) % 64}x")
     function, source = compiling.loaded(device, _source(call, given, tile, storing, packer.size))
     count = tile.covering(m, n)
-    blocks = count * tile.shares if tile.shares > 1 else device.info.compute_units * tile.resident
+    blocks = count * tile.shares if tile.shares > 1 else device.info.compute_units
     enqueue = launch.of_struct(function, source, (min(blocks, count * tile.shares), 1, 1))
 
     map_right = hopper.mapper(right, _LINES, (1, tile.columns if along_inner else STEP))
@@ -181,7 +181,7 @@ def _source(
         "PITCH": tile.pitch,
         "SLOTS": slots,
         "THREADS": tile.threads,
-        "RESIDENT": tile.resident,
+        "FILLERS": min(tiles.FILLERS, slots),
         "TRADES_REGISTERS": int(tile.trades_registers),
         "ALONG_INNER": int(along_inner),
         "POINTERS": storing.buffers - 1,

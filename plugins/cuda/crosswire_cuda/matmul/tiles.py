@@ -9,8 +9,9 @@ from crosswire_cuda.device.hopper import LINE_BYTES, WARP_GROUP
 
 ROWS = STEP = 64
 """The rows of a pair of warp groups, and the terms of a step."""
-BARRIER_BYTES, RESERVED_BYTES = 256, 1024
+BARRIER_BYTES = 256
 MOST_SLOTS = 8
+FILLERS = 2
 WIDEST_UNTRADED = 128
 
 CLOCKS_PER_US = 1700
@@ -29,17 +30,12 @@ class Tile(NamedTuple):
         return self.pairs * ROWS
 
     @property
-    def resident(self) -> int:
-        """Small tiles leave room for a block of the next kernel, which then starts early."""
-        return 2 if self.pairs == 1 else 1
-
-    @property
     def trades_registers(self) -> bool:
         return self.columns > WIDEST_UNTRADED
 
     @property
     def threads(self) -> int:
-        return 2 * self.pairs * WARP_GROUP + (WARP_GROUP if self.trades_registers else 32)
+        return 2 * self.pairs * WARP_GROUP + (WARP_GROUP if self.trades_registers else 32 * FILLERS)
 
     @property
     def pitch(self) -> int:
@@ -62,8 +58,7 @@ class Tile(NamedTuple):
         """The slots of the ring, and the bytes of shared memory."""
         own = self.rows // self.shares
         fixed = own * (2 * self.pitch + 4 * self.columns * (self.shares - 1)) + BARRIER_BYTES
-        room = (device.info.local_memory + RESERVED_BYTES) // self.resident - RESERVED_BYTES
-        slots = min(MOST_SLOTS, (room - fixed) // self.slot_bytes(along_inner))
+        slots = min(MOST_SLOTS, (device.info.local_memory - fixed) // self.slot_bytes(along_inner))
         return slots, fixed + slots * self.slot_bytes(along_inner)
 
 
