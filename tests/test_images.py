@@ -216,3 +216,12 @@ ERRORS = {
 def test_bad_input_gets_an_error_that_names_the_cause(call):
     with cw.use("reference"), pytest.raises(ValueError, match=ERRORS[call]):
         eval(call, {**vars(cw.nn), "pad": cw.pad, "x": cw.ones((2, 4, 9)), "w": cw.ones((6, 4, 3))})
+
+
+def test_gelu_of_every_float16_is_within_a_unit(device):
+    special = pytest.importorskip("scipy.special")
+    x = np.arange(1 << 16).astype(np.uint16).view(np.float16)
+    x = x[np.abs(x) < 60_000]
+    exact = x.astype(np.float64) * special.ndtr(x.astype(np.float64))
+    errors = np.abs(cw.to_numpy(cw.nn.gelu(cw.asarray(x, device=device))) - exact)
+    assert (errors <= 0.6 * np.spacing(np.abs(exact).astype(np.float16)).astype(np.float64)).all()

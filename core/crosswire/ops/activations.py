@@ -43,11 +43,12 @@ _TAIL = {
     ),
 }
 """``erfc(t) exp(t²) (t + 3)`` as a polynomial in ``(t - 3) / (t + 3)``, until ``erfc`` is 0."""
-_LOG_TAIL = (
-    -1.38035907e-06, 4.49707361e-05, -6.63759802e-04, 5.97438515e-03, -3.75662522e-02,
-    -3.17615552e-01, -7.98051907e-01, -6.93139618e-01,
+_ROOT_OF_TAIL = (
+    -1.20055247e-05, 2.40445224e-04, -8.68737232e-04, -9.45362262e-03, -2.43861545e-02,
+    9.78570998e-01,
 )
-"""``log(erfc(t / sqrt(2)) / 2)`` to within 8e-6, up to `_FAR_IN_FLOAT16`."""
+"""The 32nd root of ``erfc(t / sqrt(2)) / 2``, up to `_FAR_IN_FLOAT16`. It is a minimax fit, which
+puts GELU within 0.07 units of a float16 before that is rounded."""
 # fmt: on
 _FAR = 40
 """From here on, the tail of each of these functions is 0 in every dtype."""
@@ -101,10 +102,12 @@ def _gelu(f: Builder, x: int, subnormals: bool = True) -> int:
 
 
 def _gelu_of_float16(f: Builder, x: int) -> int:
-    """It has half the steps, so that it can keep up with a product on tensor cores."""
+    """It has few steps and no function, so that it can keep up with a product on tensor cores."""
     size = _with(f, "minimum", f("abs", x), _FAR_IN_FLOAT16)
-    tail = f("multiply", size, f("exp", _polynomial(f, size, _LOG_TAIL)))
-    return f("subtract", _with(f, "maximum", x, 0), tail)
+    tail = _polynomial(f, size, _ROOT_OF_TAIL)
+    for _ in range(5):
+        tail = f("square", tail)
+    return f("subtract", _with(f, "maximum", x, 0), f("multiply", size, tail))
 
 
 def _gelu_by_tanh(f: Builder, x: int, subnormals: bool = True) -> int:
