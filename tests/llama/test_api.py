@@ -108,6 +108,9 @@ def test_bad_arguments_are_named_and_start_nothing(model):
         "is empty": lambda: model.stream(""),
         "For messages, call chat": lambda: model.generate([{"role": "user"}]),
         "'role' and 'content'": lambda: model.chat(["hi"]),
+        "one or more messages": lambda: model.chat([]),
+        "a prompt is a string, not b'x'": lambda: model.generate(b"x"),
+        "dtype must be": lambda: load("absent", dtype="int8"),
         "top_p must be": lambda: model.generate("x", top_p=2),
         "not empty": lambda: model.generate("x", stop=""),
     }.items():

@@ -1,5 +1,6 @@
 """The engine's bookkeeping, with a stand-in for the network whose cache holds token numbers."""
 
+import multiprocessing
 import random
 import threading
 import zlib
@@ -133,6 +134,19 @@ def test_a_failing_constraint_ends_its_own_request_and_a_failing_pass_leaves_the
         list(TokenStream(engine, [3] * 200, Sampling(9)))
     engine._passes.before = lambda: None
     assert list(TokenStream(engine, [3] * 200, Sampling(9))) == answer([3] * 200, 9)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_use_an_engine_whose_thread_was_running():
+    engine = engine_of()
+
+    def check():
+        assert list(TokenStream(engine, [1, 2], Sampling(9))) == answer([1, 2], 9)
+
+    check()
+    (child := multiprocessing.get_context("fork").Process(target=check, daemon=True)).start()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize(

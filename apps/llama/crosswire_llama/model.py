@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, overload
 
+import numpy as np
 from tqdm import tqdm
 
 import crosswire as cw
 from crosswire_llama import sources
-from crosswire_llama.checkpoint import Checkpoint, ModelError
+from crosswire_llama.checkpoint import FLOATS, Checkpoint, ModelError
 from crosswire_llama.decoding import until
 from crosswire_llama.engine import Engine, TokenStream
 from crosswire_llama.network import Network
@@ -49,6 +50,8 @@ def load(
         devices = [devices]
     elif isinstance(devices, str):
         devices = [part.strip() for part in devices.split(",")]
+    if dtype is not None and (dtype := np.dtype(dtype)) not in FLOATS.values():
+        raise ModelError(f"dtype must be float32, float16 or bfloat16, not {dtype}")
     wishes = Wishes(devices, split, experts, context, parallel, cache_tokens, dtype)
     checkpoint, vocabulary = sources.read(os.fspath(name), quantize)
     placement = place(checkpoint, wishes)
@@ -96,8 +99,8 @@ class Model:
         self, prompts: str | Iterable[str], *, stop: Stop = None, **settings: Any
     ) -> str | list[str]:
         """The text that follows one prompt, or each of several, without the chat template."""
-        if isinstance(prompts, str):
-            return "".join(self.stream(prompts, stop=stop, **settings))
+        if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+            return "".join(self.stream(_text(prompts), stop=stop, **settings))
         endings, sampling, vocabulary = _endings(stop), _sampling(settings), self.vocabulary
         encoded = [vocabulary.encode(_text(prompt)) for prompt in prompts]
         replies = [TokenStream(self.engine, p, sampling, vocabulary.stops) for p in encoded]
@@ -126,7 +129,7 @@ class Model:
         if isinstance(prompt, str):
             tokens = vocabulary.encode(prompt)
         else:
-            tokens = vocabulary.encode_chat([*map(_message, prompt)])
+            tokens = vocabulary.encode_chat(_messages(prompt))
         reply = TokenStream(self.engine, tokens, _sampling(settings), vocabulary.stops)
         pieces = vocabulary.stream(reply, tokens) if raw else vocabulary.stream_reply(reply)
         return until(pieces, _endings(stop))
@@ -151,9 +154,12 @@ def _text(prompt: object) -> str:
     return prompt
 
 
-def _message(message: Message) -> Message:
-    if not isinstance(message, Mapping) or not all(
-        isinstance(message.get(key), str) for key in ("role", "content")
-    ):
-        raise ModelError(f"a message has the strings 'role' and 'content', unlike {message!r:.60}")
-    return message
+def _messages(messages: Sequence[Message]) -> Sequence[Message]:
+    if not isinstance(messages, Sequence) or not messages:
+        raise ModelError(f"a conversation is a list of one or more messages, not {messages!r:.60}")
+    for message in messages:
+        if not isinstance(message, Mapping) or not all(
+            isinstance(message.get(key), str) for key in ("role", "content")
+        ):
+            raise ModelError(f"a message has the strings 'role' and 'content': {message!r:.60}")
+    return messages

@@ -50,6 +50,8 @@ class Sampling:
             _check("seed", self.seed, Integral, -(2**63), 2**64 - 1)
         if self.logprobs is not None:
             _check("logprobs", self.logprobs, Integral, 0, MOST_ALTERNATIVES)
+        if not isinstance(self.logit_bias, Mapping):
+            raise ModelError(f"logit_bias maps tokens to numbers, unlike {self.logit_bias!r:.60}")
         for token, bias in self.logit_bias.items():
             _check("a token of logit_bias", token, Integral, 0)
             _check("a bias of logit_bias", bias, Real, -LARGEST_BIAS, LARGEST_BIAS)

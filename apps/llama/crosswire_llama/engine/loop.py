@@ -6,6 +6,7 @@ Every request that was accepted gets exactly one last update, whatever fails.
 
 import atexit
 import contextvars
+import os
 import threading
 import time
 import traceback
@@ -52,16 +53,22 @@ class Engine:
     def __init__(self, network: Network, size: CacheSize, context: int, on_gpus: bool) -> None:
         self.network, self.context, self.parallel = network, context, size.state_rows - 1
         self._on_gpus, self._passes = on_gpus, Passes(network, context)
-        self._scheduler = Scheduler(size, network.recurrent, on_gpus, network.config.short_context)
+        self._size, self._closed = size, False
+        self._begin()
+        _engines.add(self)
+
+    def _begin(self) -> None:
+        """With no request and an empty cache. A forked child begins again, as it has no thread."""
+        self._scheduler = Scheduler(
+            self._size, self.network.recurrent, self._on_gpus, self.network.config.short_context
+        )
         self._lock, self._devices = threading.Condition(), threading.Lock()
         self._thread: threading.Thread | None = None
-        self._closed = False
         self._submitted: list[Reply] = []
         self._cancelled: list[Request] = []
         self._replies: dict[Request, Reply] = {}
         self._updates: list[tuple[Request, Update]] = []
         self._generated, self._steps = 0, 1
-        _engines.add(self)
 
     def submit(self, *requests: Request) -> None:
         """Queue all the requests, or raise `ModelError` and queue none."""
@@ -214,3 +221,12 @@ def _close_all() -> None:
     """A thread that is inside a driver when the interpreter ends can crash it."""
     for engine in list(_engines):
         engine.close()
+
+
+def _after_fork() -> None:
+    for engine in list(_engines):
+        engine._begin()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
