@@ -39,6 +39,8 @@ def _softmax(f: Builder, row: _Row, x: int) -> int:
 
 def _log_softmax(f: Builder, row: _Row, x: int) -> int:
     shifted = f("subtract", x, f("max", x))
+    if row.given in dtypes.HALVES:  # The sum has more than twice the digits of a 16-bit result.
+        return f("subtract", shifted, f("log", f("sum", f("exp", shifted))))
     zero, one = f.constant(0, f.dtype(x)), f.constant(1, f.dtype(x))
     terms, is_greatest = f("exp", shifted), f("equal", shifted, zero, dtype=dtypes.bool_)
     # The greatest term is 1, which swallows the others where it is nearly certain. A second sum
