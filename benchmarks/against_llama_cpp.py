@@ -29,6 +29,8 @@ from crosswire_llama.requests import Sampling
 
 SETTLE_SECONDS = 0.2
 """A pause before each timing, in which the other side's threads stop spinning."""
+CELLS = 256
+"""llama.cpp gives each sequence a multiple of this many tokens."""
 
 
 class Test(NamedTuple):
@@ -62,7 +64,7 @@ class LlamaCpp:
 
     def __init__(self, model: object, test: Test, flash: bool, unified: bool) -> None:
         options = llama_cpp.llama_context_default_params()
-        options.n_ctx = test.sequences * (test.prompt + test.generated)
+        options.n_ctx = test.sequences * -(-(test.prompt + test.generated) // CELLS) * CELLS
         options.n_batch = max(options.n_batch, test.sequences * test.prompt)
         options.n_seq_max, options.kv_unified = test.sequences, unified
         options.n_threads = options.n_threads_batch = cw.device("cpu").info.compute_units

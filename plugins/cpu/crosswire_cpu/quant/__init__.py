@@ -30,8 +30,9 @@ MOST_TOKENS = 512
 """For one unpacking of a panel. Their bytes stay in the cache from one panel to the next."""
 ITEMS_PER_THREAD = 8
 """With fewer panels than this, the tokens are cut too, so that threads end together."""
-CHUNKS_PER_THREAD = 16
-"""A chunk has asked for the next one's weights, so short ones cost little, and end together."""
+CHUNKS_PER_THREAD = 32
+"""Short chunks cost little, as each prefetches for the next. With half as many, the last of 16
+threads ends 6 µs after the median one instead of 3 (experts of 768 × 2048, on a Xeon)."""
 ROUND_NS = 4
 """For a block of ``x``."""
 READ_NS = 32
