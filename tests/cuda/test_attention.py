@@ -118,6 +118,22 @@ def test_the_join_of_paged_shares_adds_the_sinks_once(hopper, dtype):
     assert_passes(case, hopper, "pipelined, split keys", optional="")
 
 
+@pytest.mark.parametrize(("tokens", "count"), [(1, 2), (1, 300), (20, 33)])
+def test_shares_are_dealt_out_to_the_long_sequences(hopper, tokens, count):
+    lengths = [1100, 0, *np.random.default_rng(0).integers(0, 300, count).tolist(), 700]
+    case = _extended((4, 1, tokens, 64), lengths, float16, 64, sinks=Sample(float32, (4,)))
+    assert_passes(case, hopper, "pipelined, split keys", optional="")
+
+
+@pytest.mark.parametrize("width", [130, 256])
+def test_short_float32_sequences_are_split_into_planes_as_they_are_read(hopper, width):
+    for causal, layout in (False, "padded"), (True, "dense"):
+        case = _attention((4, 2, 150, 100, 70, width), float32, causal, layout)
+        assert_passes(case, hopper, "in planes")
+    case = _extended((4, 2, 40, width), [140, 3], float32, 16, window=99, softcap=2.0)
+    assert_passes(case, hopper, "in planes")
+
+
 @pytest.mark.parametrize("size", [30, 2.0**40])
 def test_large_scores_do_not_overflow(few_units, size):
     """Whole numbers make the scores exact. The last keys, which come first, are the smallest."""

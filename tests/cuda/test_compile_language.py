@@ -46,6 +46,16 @@ def test_attention_takes_the_kernel_for_its_work(
     assert names == [f"attention, {expected}"]
 
 
+@slow
+@pytest.mark.parametrize("paper_card", ["sm_90"], indirect=True)
+def test_hopper_has_kernels_for_a_paged_batch_and_for_short_float32_sequences(blank, compiled):
+    q, pool = blank((32, 32, 1, 128), "float16"), blank((999, 8, 64, 128), "float16")
+    paged = {"kv_length": blank((32,), "int32"), "pages": blank((32, 128), "int32")}
+    assert compiled(cw.nn.attention, q, pool, pool, **paged) == ["attention, pipelined, split keys"]
+    x = blank((16, 100, 256))
+    assert compiled(cw.nn.attention, x, x, x) == ["attention, in planes"]
+
+
 def test_attention_over_all_keys_is_one_launch(blank, compiled):
     x = blank((4, 50, 64), "float16")
     assert compiled(cw.nn.attention, x, x, x) == ["attention, in fragments"]

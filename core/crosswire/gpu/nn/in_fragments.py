@@ -31,7 +31,7 @@ from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 WIDEST = 512
 MOST_COLUMNS = 256
-"""Wider values take two tiles, each of which computes the scores."""
+"""For over 8 rows, wider values take two tiles, each of which computes the scores."""
 MOST_SUMS = 128
 """Of a work-item."""
 
@@ -40,6 +40,8 @@ DOWN, KEYS = 4, 64
 """The sub-groups of a group, and the keys of a step."""
 DECODING_ACROSS = 8
 """The sub-groups of a group that has a single fragment of rows."""
+MANY_TILES = 0.4
+"""For each compute unit. With more, such groups are smaller, which hides their starts and ends."""
 DECODING_ITEMS = 512
 """The work-items of such groups for which a compute unit must have registers."""
 FEWEST_TALL_TILES = 2
@@ -204,11 +206,15 @@ def kernel(call: Call, may_split: bool) -> Kernel | None:
     suits = q.dtype == k.dtype and fragments.multiplies(limits.target, q.dtype)
     if not suits or not call.params["scale"] > 2.0**-126 or max(width, columns) > WIDEST:
         return None
-    columns = columns if columns <= MOST_COLUMNS else _padded(columns // 2)
+    if columns > MOST_COLUMNS and rows > SIDE // 2:
+        columns = _padded(columns // 2)
     most = limits.group // LANES
     down = min(DOWN, most, next_power_of_two(ceil_div(rows, SIDE)))
     across = min(DECODING_ACROSS if down == 1 else DOWN, most) // down
-    steps = tiles_of(call, SIDE, columns) * ceil_div(likely_keys(call), across * SIDE)
+    tiles = tiles_of(call, SIDE, columns)
+    if down == 1 and tiles > MANY_TILES * limits.units:
+        across = max(1, across // (4 if width > MOST_COLUMNS else 2))
+    steps = tiles * ceil_div(likely_keys(call), across * SIDE)
     is_long = down > 1 or (steps > LONG_WALK * limits.units and not lengths.vary())
     if down == 1:
         tile = Tile(min(rows, SIDE), columns, across * SIDE << (is_long and width <= NARROW))

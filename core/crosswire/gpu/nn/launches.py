@@ -28,6 +28,8 @@ from crosswire.plugin.lengths import typical
 
 DEALT = 2
 """The groups that are dealt out, for each that fills the device. Shares are rounded down."""
+AMPLE = 8
+"""With so many groups for each tile, even shares are enough, and they start sooner."""
 
 
 def rows_of(call: Call) -> int:
@@ -71,7 +73,7 @@ def over_tiles(
     # One sequence's tiles may share all the groups, if the others turn out to be short.
     each, places = tiles // batch, min(batch * steps, DEALT * wanted // (tiles // batch))
     is_dealt = has_own_lengths(call) and places > 2 and steps * tile.keys > KEYS_ALONE
-    is_dealt &= batch * steps < 2**30
+    is_dealt &= batch * steps < 2**30 and wanted < AMPLE * tiles
     if is_dealt:
         sharers, grid, results = places, (each * (places + batch), 1), each * places
     else:

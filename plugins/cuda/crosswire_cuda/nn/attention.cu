@@ -14,6 +14,9 @@
 // run that would reach past the length, or before the first token's window, is shifted inside by
 // the copy. There is no mask then, and a window has at least RUN keys.
 //
+// Each tile's keys may be cut into shares, whose results `attention.py` joins. If shares are DEALT,
+// each of at most so many sequences gets them in proportion to its length, and stacks are 1 high.
+//
 // Invariants:
 // - A tile's steps go down from the last key that it sees, and the copy engine gives zeros for keys
 //   outside the array or the page. So no key is read that may hold anything.
@@ -82,6 +85,7 @@ FUNCTION bool is_staged(int start) { return STAGED && start * sizeof(MASK) % 16 
 struct Tile {
     int batch, head, token, share;  // A share has some of the keys, or a half of the values.
     int length, start, steps;  // The first step's first key. A tile with no steps ends the block.
+    int first, shares;  // Those of all earlier sequences, and this one's.
 };
 
 struct Shared {
@@ -95,6 +99,7 @@ struct Shared {
     Ring<SLOTS> key_ring;
     Ring<VALUE_SLOTS> value_ring;
     Tile tiles[QUERY_SLOTS];
+    u16 firsts[DEALT + 1];
 };
 
 struct Arguments {
@@ -103,7 +108,9 @@ struct Arguments {
     const MASK* mask;
     const SINK* sinks;  // If it `splits`, the join adds them.
     const int* pages;
-    void* out;  // If it `splits`, partial results as `crosswire.gpu.nn.softmax` has them.
+    OUT* out;
+    f32* parts;  // The results of shares, as `crosswire.gpu.nn.softmax` has them.
+    int* firsts;
     u32* counter;
     i64 length_stride, mask_strides[3], sink_stride;
     f32 scale, inner_scale;  // If scores are CAPPED, these are the factors after and before `tanh`.
@@ -111,7 +118,8 @@ struct Arguments {
     int page_strides[2], last_page;
     int packed, each;  // The heads and the tokens of a consumer.
     int reciprocal;  // 2^16 / packed, rounded up.
-    int stacks, height, section, shares;
+    int stacks, height, section, shares;  // DEALT shares are those of all sequences.
+    int batch, shortest_share;
 
     // The first key that a token does not see.
     FUNCTION int end_of(int token, int length) const {
@@ -133,21 +141,63 @@ struct Arguments {
         const u32 across = min(section, stacks - first), stack = first + rest % across;
         const int token = (height - 1 - rest / across) * CONSUMERS * each;
         const int batch = stack * packed / heads, head = stack * packed % heads;
-        const int length = max(0, min(lengths[batch * length_stride], keys));
+        return with_keys(batch, head, token, share, batch * shares, shares);
+    }
+
+    FUNCTION Tile dealt_tile(u32 number, const u16* firsts) const {
+        const u32 place = number * packed / heads, head = number * packed - place * heads;
+        int own = 0;
+        for (int step = DEALT / 2; step; step /= 2)
+            if (own + step < batch && firsts[own + step] <= place) own += step;
+        const int first = firsts[own];
+        return with_keys(own, head, 0, place - first, first, firsts[own + 1] - first);
+    }
+
+    FUNCTION int length_of(int sequence) const {
+        return max(0, min(lengths[sequence * length_stride], keys));
+    }
+
+    FUNCTION Tile with_keys(
+        int batch, int head, int token, u32 share, int first, int shares
+    ) const {
+        const int length = length_of(batch);
         const u32 seen = end_of(token + CONSUMERS * each - 1, length);
         const int end = PAGED ? (seen + RUN - 1) / RUN * RUN : seen;
         const int begin = WINDOWED ? max(end_of(token, length) - window, 0) : 0;
         const u32 steps = (end - begin + KEYS - 1) / KEYS;
-        const int from = splits() ? steps * share / shares : 0;
-        const int to = splits() ? steps * (share + 1) / shares : steps;
+        const int from = splits(shares) ? steps * share / shares : 0;
+        const int to = splits(shares) ? steps * (share + 1) / shares : steps;
         // With nothing to do, it takes one step over keys that do not exist.
         const int start = (from < to ? end - from * KEYS : 0) - KEYS;
-        return {batch, head, token, (int)share, length, start, max(to - from, 1)};
+        return {batch, head, token, (int)share, length, start, max(to - from, 1), first, shares};
     }
 
     // Whether shares have different keys. Three consumers have no registers for that.
-    FUNCTION bool splits() const { return CONSUMERS < 3 && HALVES == 1 && shares > 1; }
+    static FUNCTION bool splits(int shares) { return CONSUMERS < 3 && HALVES == 1 && shares > 1; }
 };
+
+// One warp of each block counts the shares before each sequence. A lane has some neighbours.
+FUNCTION void deal(const Arguments& given, u16* firsts) {
+    constexpr int MOST = DEALT ? DEALT / WARP : 1;
+    const int each = (given.batch + WARP - 1) / WARP, own = threadIdx.x * each;
+    const int count = min(each, given.batch - own);
+    const int reach = WINDOWED ? given.window + given.tokens - 1 : given.keys;
+    u32 steps[MOST], total = 0, taken = 0;
+    UNROLLED(i, MOST) steps[i] = i < count ? given.length_of(own + i) : 0;
+    UNROLLED(i, MOST) total += steps[i] = (min(steps[i], reach) + KEYS - 1) / KEYS;
+    const u32 due = (__reduce_add_sync(ALL, total) + given.shares - 1) / given.shares;
+    const f32 inverse = 1.f / max(due, given.shortest_share);
+    const auto shares = [&](int i) { return (int)((steps[i] - 0.5f) * inverse) + 1; };
+    UNROLLED(i, MOST) if (i < count) taken += shares(i);
+    u32 end = taken;
+    UNROLLED(i, 5) {
+        const u32 earlier = __shfl_up_sync(ALL, end, 1 << i);
+        if (threadIdx.x >= 1 << i) end += earlier;
+    }
+    end -= taken;
+    if (threadIdx.x == 0) firsts[0] = 0;
+    UNROLLED(i, MOST) if (i < count) firsts[own + i + 1] = end += shares(i);
+}
 
 // Where a step's keys or values lie. It is found before waiting for a slot, to hide the latency.
 struct Runs {
@@ -172,8 +222,7 @@ struct Runs {
     }
 };
 
-FUNCTION void produce(const Arguments& given, Shared& shared) {
-    const u32 tiles = given.stacks * given.height * given.shares;
+FUNCTION void produce(const Arguments& given, Shared& shared, u32 tiles) {
     const u32 panel_bytes = CONSUMERS * given.packed * given.each * LINE_BYTES;
     u32 turn = 0, round = 0;
     int4 earlier;  // Values are needed a step after their keys.
@@ -185,7 +234,7 @@ FUNCTION void produce(const Arguments& given, Shared& shared) {
         runs.fetch(slot, given.v, earlier, given.last_page, filled);
     };
     for (u32 number = blockIdx.x; number < tiles; round++) {
-        const Tile tile = given.tile(number);
+        const Tile tile = DEALT ? given.dealt_tile(number, shared.firsts) : given.tile(number);
         const auto rows = [&](int consumer, int column) {
             return int4{column, tile.head, tile.token + consumer * given.each, tile.batch};
         };
@@ -236,17 +285,20 @@ FUNCTION int first_column() { return threadIdx.x % 4 * 2; }
 // A thread's two rows of a tile. Weights count from `top`, and `total` has this thread's alone.
 struct Rows {
     int place[2], end[2];  // The place in the output is -1 for a row that does not exist.
-    int length;
+    int length, shares;
     f32 top[2], total[2];
     const MASK* mask[2];
 
-    FUNCTION Rows(const Arguments& given, const Tile& tile, int consumer) : length(tile.length) {
+    FUNCTION Rows(const Arguments& given, const Tile& tile, int consumer)
+        : length(tile.length), shares(DEALT ? tile.shares : given.shares) {
         UNROLLED(r, 2) {
             const u32 row = first_row() + 8 * r, later = row * given.reciprocal >> 16;
             const int token = tile.token + consumer * given.each + later;
             const int head = tile.head + row - later * given.packed;
-            place[r] = (tile.batch * given.tokens + token) * given.heads + head;
-            if (HALVES > 1 || given.splits()) place[r] = place[r] * given.shares + tile.share;
+            const int own = token * given.heads + head, all = given.tokens * given.heads;
+            const bool is_whole = HALVES == 1 && !given.splits(shares);
+            place[r] = is_whole ? tile.batch * all + own
+                                : tile.first * all + own * shares + tile.share;
             if (later >= given.each || token >= given.tokens) place[r] = -1;
             end[r] = given.end_of(token, tile.length), top[r] = -INFINITE, total[r] = 0;
             const i64* strides = given.mask_strides;
@@ -328,10 +380,11 @@ struct Rows {
     }
 
     FUNCTION void store(const Arguments& given, const f32 (&sums)[SUMS]) const {
+        const bool splits = given.splits(DEALT ? shares : given.shares);
         f32 whole[2], inverse[2];
         UNROLLED(r, 2) {
             whole[r] = along_row(total[r], [](f32 a, f32 b) { return a + b; });
-            if (SINKS && !given.splits() && place[r] >= 0 && whole[r] != 0) {
+            if (SINKS && !splits && place[r] >= 0 && whole[r] != 0) {
                 const u32 head = (u32)place[r] / HALVES % given.heads;
                 const f32 sink = given.sinks[head * given.sink_stride];
                 whole[r] += two_to(fmaf(sink - top[r] * given.scale, LOG2_E, -HEADROOM));
@@ -342,12 +395,13 @@ struct Rows {
             UNROLLED(i, SUMS)
                 if (const int r = row_of(i), column = first_column() + column_of(i);
                     place[r] >= 0 && column < V_WIDTH)
-                    ((OUT*)given.out)[(i64)place[r] * V_WIDTH + column] = sums[i] * inverse[r];
+                    given.out[(i64)place[r] * V_WIDTH + column] = sums[i] * inverse[r];
             return;
         }
-        if (const bool splits = given.splits(); splits || PLANES > 1) {
+        if (splits || PLANES > 1) {
             UNROLLED(r, 2) if (place[r] >= 0) {
-                f32* out = (f32*)given.out + (i64)place[r] * (splits ? PARTIAL_SIZE : V_WIDTH);
+                f32* out = splits ? given.parts : (f32*)given.out;
+                out += (i64)place[r] * (splits ? PARTIAL_SIZE : V_WIDTH);
                 const f32 by = splits ? 1 : inverse[r];
                 UNROLLED(c, V_WIDTH / 8) {
                     const f32* two = sums + 4 * c + 2 * r;
@@ -497,15 +551,25 @@ attention_pipeline(const __grid_constant__ Arguments given) {
     }
     __syncthreads();
     asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+    u32 tiles = given.stacks * given.height * given.shares;
+    if (DEALT) {
+        if (threadIdx.x < WARP) deal(given, shared.firsts);
+        __syncthreads();
+        if (blockIdx.x == gridDim.x - 1)
+            for (int i = threadIdx.x; i <= given.batch; i += blockDim.x)
+                given.firsts[i] = shared.firsts[i];
+        tiles = shared.firsts[given.batch] * (given.heads / given.packed);
+        if (blockIdx.x >= tiles) return;
+    }
     // The producer's group leaves most of its registers to the consumers.
+    constexpr int KEPT = CONSUMERS > 2 ? 32 : RUNS > 1 ? 56 : 40;
+    constexpr int TAKEN = CONSUMERS > 2 ? 160 : 252 - KEPT / 2;
     const int group = __shfl_sync(ALL, threadIdx.x / GROUP, 0);
     if (group == 0) {
-        if (CONSUMERS > 1)
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(CONSUMERS == 2 ? 40 : 32));
-        if (threadIdx.x == 0) produce(given, shared);
+        if (CONSUMERS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(KEPT));
+        if (threadIdx.x == 0) produce(given, shared, tiles);
     } else {
-        if (CONSUMERS > 1)
-            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(CONSUMERS == 2 ? 232 : 160));
+        if (CONSUMERS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(TAKEN));
         consume(given, shared, group - 1);
     }
 }

@@ -17,7 +17,7 @@ from crosswire.plugin import Call, Handle, Kernel, Shape, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div
 from crosswire_cuda.device import hopper, launch
 from crosswire_cuda.device.card import card, on
-from crosswire_cuda.nn import planes
+from crosswire_cuda.nn import planes, plans
 from crosswire_cuda.nn.plans import Cut, Plan, expected_keys, varies_by_row
 
 CACHED = 0.4
@@ -27,43 +27,49 @@ HEADROOM = 8 * math.log(2)
 """How much lower ``attention.cu`` takes each score to be, where its weights are bfloat16."""
 
 _AXES = 3, 1, 2, 0
-_NUMBERS = struct.Struct("=5q2f16i32x")
-_ARGUMENTS = struct.Struct(f"={f'{hopper.MAP_BYTES}s' * 4}6Q{_NUMBERS.size}s")
+_NUMBERS = struct.Struct("=5q2f18i8x")
+_ARGUMENTS = struct.Struct(f"={f'{hopper.MAP_BYTES}s' * 4}8Q{_NUMBERS.size}s")
 """The struct ``Arguments``."""
 
 
 def attention_shares(
     parts: Pointer,
+    firsts: Pointer | None,
     out: Pointer,
     sinks: Any,
     heads: Value,
-    items: Value,
+    rows: Value,
     shares: Value,
     *,
     width: int,
 ) -> None:
+    """The second axis has the sequences, each of ``rows`` rows. Dealt shares have ``firsts``."""
     item, across = lang.group_id() * lang.group_size() + lang.local_id(), width // COLUMNS
-    if item < items:
-        partials = Partials(parts, width).at(item // across * shares)
+    sequence = lang.group_id(1)
+    first = sequence * shares if firsts is None else firsts[sequence]
+    shares = shares if firsts is None else firsts[sequence + 1] - first
+    if (item < rows * across) & (shares > 1):
+        partials = Partials(parts, width).at(first * rows + item // across * shares)
         joined = partials.joined(shares, item % across * COLUMNS, JOINED_AT_ONCE)
         if sinks is not None:
             sink = sinks.at(0, item // across % heads, 0)[0].astype(dtypes.float32)
             joined = joined.with_sink(sink - HEADROOM * (out.dtype == dtypes.bfloat16))
-        (out + item * COLUMNS).store(joined.means())
+        (out + (sequence * rows * width + item * COLUMNS)).store(joined.means())
 
 
 def kernel(call: Call, plan: Plan) -> Kernel:
-    """Its scratch holds the planes if there are any, and then the shares' partial results."""
+    """Its scratch holds the planes if there are any, and then what `_joining` adds."""
     name, count, scratch = "attention, pipelined", len(call.inputs), tuple[Spec, ...]()
     runs, places = list[Run](), range(3)
     if planes.are_needed(call):
         name, scratch, runs = f"{name} in planes", planes.operands(call), planes.launches(call)
         places = range(count + 1, count + 4)
+    dealt = plans.dealt_places(call, plan.cut)
+    plan = plan._replace(cut=plan.cut._replace(shares=dealt)) if dealt else plan
+    runs.append(_pipeline(call, plan, places, bool(dealt)))
     if plan.cut.shares > planes.halves(call):
-        name, (parts, join) = f"{name}, split keys", _joining(call, plan.cut.shares, scratch)
-        scratch, runs = (*scratch, parts), [*runs, _pipeline(call, plan, places, -1), join]
-    else:
-        runs.append(_pipeline(call, plan, places, count))
+        scratch, join = _joining(call, plan.cut.shares, bool(dealt), scratch)
+        name, runs = f"{name}, split keys", [*runs, join]
     usual, (q, k, v), mask = in_turn(runs), places, count - 1 if plan.staged else count
 
     @cache
@@ -81,24 +87,28 @@ def kernel(call: Call, plan: Plan) -> Kernel:
     return gpu.kernel(name, run, scratch=scratch)
 
 
-def _joining(call: Call, shares: int, scratch: tuple[Spec, ...]) -> tuple[Spec, Run]:
-    """One more scratch array, for the shares' results, and the launch that joins them."""
-    device, (out,), width = call.device, call.outputs, call.inputs[2].shape[3]
-    parts = Spec(device, dtypes.float32, (out.size // width * shares, partial_size(width)))
-    operands, items = gpu.operands(call, *scratch, parts), out.size // COLUMNS
-    sinks, heads = inputs_of(call, operands).sinks, out.shape[2]
+def _joining(
+    call: Call, shares: int, is_dealt: bool, scratch: tuple[Spec, ...]
+) -> tuple[tuple[Spec, ...], Run]:
+    """The launch that joins the shares, and more scratch: for their numbers, and their results."""
+    device, (batch, tokens, heads, width) = call.device, call.outputs[0].shape
+    # A sequence's dealt shares are rounded up.
+    rows, results = tokens * heads, batch + shares + 1 if is_dealt else batch * shares
+    if is_dealt:
+        scratch += (Spec(device, dtypes.int32, (batch + 1,)),)
+    scratch += (Spec(device, dtypes.float32, (results * rows, partial_size(width))),)
+    operands = gpu.operands(call, *scratch)
+    sinks, firsts = inputs_of(call, operands).sinks, operands[-2] if is_dealt else None
     sinks = sinks and Strided(sinks, *_strides(inputs_of(call).sinks)[:3])
-    given = operands[-1], operands[len(call.inputs)], sinks, heads, items, shares
-    join = gpu.launch(
-        device, attention_shares, ceil_div(items, JOINERS), JOINERS, *given, width=width
-    )
-    return parts, join
+    given = operands[-1], firsts, operands[len(call.inputs)], sinks, heads, rows, shares
+    groups = ceil_div(rows * width, COLUMNS * JOINERS), batch
+    return scratch, gpu.launch(device, attention_shares, groups, JOINERS, *given, width=width)
 
 
-def _pipeline(call: Call, plan: Plan, places: range, result: int) -> Run:
-    """Among the kernel's arguments, the operands are at ``places``, and it writes ``result``."""
+def _pipeline(call: Call, plan: Plan, places: range, is_dealt: bool) -> Run:
+    """Among the kernel's arguments, the operands are at ``places``."""
     device, cut, mask = call.device, plan.cut, len(call.inputs) - 1
-    function, source = compiling.loaded(device, _source(call, plan))
+    function, source = compiling.loaded(device, _source(call, plan, is_dealt))
     blocks = min(cut.tiles(call), device.info.compute_units)
     enqueue = launch.of_struct(function, source, (blocks, 1, 1))
     rows, keys = (cut.packed, cut.each, 1), (1, plan.run(call), 1)
@@ -112,7 +122,7 @@ def _pipeline(call: Call, plan: Plan, places: range, result: int) -> Run:
     def run(*handles: Handle) -> None:
         maps = map_q(handles[q].ptr), map_k(handles[k].ptr), map_v(handles[v].ptr)
         inputs = handles[3].ptr, handles[mask].ptr, handles[sinks].ptr, handles[pages].ptr
-        written = handles[result].ptr, card(device).arrivals.ptr
+        written = handles[mask + 1].ptr, handles[-1].ptr, handles[-2].ptr, card(device).arrivals.ptr
         enqueue(pack(*maps, map_mask(handles[mask].ptr), *inputs, *written, numbers))
 
     return on(device, run)
@@ -137,11 +147,11 @@ def _numbers(call: Call, cut: Cut) -> bytes:
         *(causal, heads, grouped, tokens, most_keys(given), options.window),
         *(*_strides(given.pages)[::3], pages - 1),
         *(cut.packed, cut.each, ceil_div(1 << 16, cut.packed)),
-        *(stacks, height, section, cut.shares),
+        *(stacks, height, section, cut.shares, q.shape[0], plans.SHORTEST_SHARE),
     )
 
 
-def _source(call: Call, plan: Plan) -> gpu.Source:
+def _source(call: Call, plan: Plan, is_dealt: bool) -> gpu.Source:
     (_, k, v, _, mask, sinks, pages), options = inputs_of(call), options_of(call)
     masks = [] if mask is None else [mask]
     element, v_width = planes.operands(call)[0].dtype, v.shape[3] // planes.halves(call)
@@ -166,6 +176,7 @@ def _source(call: Call, plan: Plan) -> gpu.Source:
         "CAPPED": int(options.softcap > 0),
         "SINKS": int(sinks is not None),
         "SINK": dtypes.float32 if sinks is None else sinks.dtype,
+        "DEALT": plans.MOST_DEALT * is_dealt,
         "CONSUMERS": plan.cut.consumers,
         "QUERY_SLOTS": plan.query_slots,
         "SLOTS": plan.slots,

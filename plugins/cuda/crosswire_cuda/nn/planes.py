@@ -22,6 +22,7 @@ from crosswire.lang.pointers import VECTOR_BYTES
 from crosswire.plugin import Call, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div
 
+PLANES = 3
 GROUP = 256
 PIECE = 4
 """The neighbouring elements of a work-item."""
@@ -57,13 +58,14 @@ def attention_planes(
     source = x.at(sequence, stack - sequence * heads.length, token) + half % halves * width
     numbers = [source[min(column + i, width - 1)].astype(dtypes.float32) for i in range(PIECE)]
     numbers = [lang.where(column + i < width, numbers[i], 0) for i in range(PIECE)]
-    parts = [_parts(number) if planes > 1 else [number] for number in numbers]
+    parts = [parts_of(number) if planes > 1 else [number] for number in numbers]
     for plane in lang.unrolled(planes):
         (out + ((half * planes + plane) * pitch + column)).store([own[plane] for own in parts])
 
 
 @lang.compile_time
-def _parts(x: Value) -> list[Value]:
+def parts_of(x: Value) -> list[Value]:
+    """A number's planes, as float32."""
     # The first is truncated, as rounding the greatest numbers would overflow.
     is_infinite, first = abs(x) == math.inf, (x.view(dtypes.uint32) >> 16 << 16).view(x.dtype)
     first = lang.where(is_infinite, lang.apply("sign", x), first)
@@ -83,7 +85,7 @@ def are_needed(call: Call) -> bool:
 
 def count(call: Call) -> int:
     """The planes of each operand."""
-    return 3 if call.outputs[0].dtype == dtypes.float32 else 1
+    return PLANES if call.outputs[0].dtype == dtypes.float32 else 1
 
 
 def halves(call: Call) -> int:

@@ -4,7 +4,7 @@ import math
 from itertools import product
 from typing import NamedTuple
 
-from crosswire.gpu.nn.launches import rows_of
+from crosswire.gpu.nn.launches import has_own_lengths, rows_of
 from crosswire.ops.attention import (
     EXTENDED_ATTENTION,
     inputs_of,
@@ -29,7 +29,9 @@ NARROW = 64
 """Up to this width, there are registers for three consumers."""
 LONGEST = 1 << 24
 """The most keys. With more, their numbers could overflow when they are dealt out."""
-BARRIER_BYTES = 1024
+MOST_DEALT = 512
+"""The sequences among which shares can be dealt out. Each takes two bytes of shared memory."""
+BARRIER_BYTES = 2048
 SLOTS = ((2, 4, 4), (2, 3, 3), (2, 2, 2), (1, 2, 2), (1, 2, 1))
 """Those for queries, for keys and for values, in order of preference."""
 
@@ -41,6 +43,10 @@ FEWEST_OPERATIONS_IN_PLANES = 5 * 10**8
 """With fewer, or with one consumer's rows, writing planes takes longer than the pipeline saves."""
 FEWEST_WAVES_OF_HALVES = 0.5
 """Halves cannot split their keys, so with fewer tiles the shared kernel fills the card better."""
+SHORT = 160
+"""Up to so many keys, a sub-group has registers for all its float32 scores."""
+SHORTEST_SHARE = 2
+"""The fewest steps for which a sequence is dealt a share."""
 
 STEP_TIMES = {1: 0.75, 2: 1.0, 3: 1.27}
 """For each number of consumers. The times below are in steps too."""
@@ -119,6 +125,31 @@ def plan(call: Call) -> Plan | None:
     return None
 
 
+def is_short(call: Call) -> bool:
+    """Whether it is for the kernel that splits float32 into planes as it goes."""
+    widths = [x.shape[3] for x in call.inputs[1:3]]
+    if planes.count(call) == 1 or rows_of(call) <= FEW_ROWS or max(widths) > WIDEST_SUMS:
+        return False
+    is_worthwhile = (
+        min(widths) > planes.WIDEST_HALF or call.operations >= FEWEST_OPERATIONS_IN_PLANES
+    )
+    return is_worthwhile and most_keys(inputs_of(call)) <= SHORT
+
+
+def dealt_places(call: Call, cut: Cut) -> int:
+    """The shares that are dealt out among the sequences, or 0 if they all have the same."""
+    batch, (stacks, height) = call.inputs[0].shape[0], cut.stacks(call)
+    units = call.device.info.compute_units
+    # Where blocks take several tiles, smaller ones leave less for the end.
+    places = (units if stacks <= units else 2 * units) // (stacks // batch)
+    suits = has_own_lengths(call) and batch <= MOST_DEALT and height == 1 and places > 1
+    return places if suits and _may_split(call, cut.consumers) else 0
+
+
+def _may_split(call: Call, consumers: int) -> bool:
+    return consumers < 3 and planes.halves(call) == 1 and call.inputs[2].shape[3] % 8 == 0
+
+
 def varies_by_row(mask: Spec) -> bool:
     return any(broadcast_strides(mask, mask.shape)[1:3])
 
@@ -130,7 +161,7 @@ def expected_keys(call: Call) -> int:
 
 
 def _quickest_cut(call: Call, keys: int, most_consumers: int) -> Cut:
-    (_, heads, tokens, _), (_, kv_heads, _, v_width) = call.inputs[0].shape, call.inputs[2].shape
+    (_, heads, tokens, _), kv_heads = call.inputs[0].shape, call.inputs[1].shape[1]
     grouped, units = heads // kv_heads, call.device.info.compute_units
     packings = [n for n in range(min(grouped, ROWS), 0, -1) if grouped % n == 0]
     longest, halves = ceil_div(expected_keys(call), keys), planes.halves(call)
@@ -148,7 +179,7 @@ def _quickest_cut(call: Call, keys: int, most_consumers: int) -> Cut:
     cuts, most_shares = [], units * (SPLIT_WAVES if rows_of(call) > ROWS else DECODING_WAVES)
     for consumers in range(1, most_consumers + 1):
         cuts.append(min([Cut(consumers, n, halves) for n in packings], key=lambda c: c.tiles(call)))
-        if consumers < 3 and halves == 1 and v_width % 8 == 0:
+        if _may_split(call, consumers):
             most = min(longest, most_shares // cuts[-1].tiles(call))
             cuts += [cuts[-1]._replace(shares=n) for n in range(2, most + 1)]
     return min(cuts, key=time)
@@ -179,8 +210,8 @@ def _is_possible(call: Call) -> bool:
 def _is_worthwhile(call: Call) -> bool:
     given, keys, rows = inputs_of(call), likely_keys(call), rows_of(call)
     batch, kv_heads = given.q.shape[0], given.k.shape[1]
-    if given.pages is not None and rows <= FEW_ROWS:
-        return False  # The shared kernel balances sequences of unequal lengths.
+    if given.pages is not None and rows <= FEW_ROWS and given.k.shape[3] <= NARROW:
+        return False  # One thread cannot issue such small copies quickly enough.
     if planes.are_needed(call) and (
         rows <= ROWS
         or call.operations < FEWEST_OPERATIONS_IN_PLANES
@@ -188,6 +219,7 @@ def _is_worthwhile(call: Call) -> bool:
     ):
         return False
     halves, units = planes.halves(call), call.device.info.compute_units
-    if halves > 1 and Cut(1, 1, halves).tiles(call) < FEWEST_WAVES_OF_HALVES * units:
+    is_sparse = Cut(1, 1, halves).tiles(call) < FEWEST_WAVES_OF_HALVES * units
+    if halves > 1 and (is_sparse or rows <= FEW_ROWS):
         return False
     return rows > ROWS or (keys > FEW_KEYS and (rows > FEW_ROWS or batch * kv_heads > FEW_HEADS))
