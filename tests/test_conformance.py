@@ -9,9 +9,9 @@ import random
 import pytest
 
 from crosswire import testing
-from crosswire.ops.attention import OPS as ATTENTIONS
-from crosswire.ops.attention import inputs_of
 from crosswire.plugin import Unsupported
+from crosswire.plugin.attention import OPS as ATTENTIONS
+from crosswire.plugin.attention import inputs_of
 from crosswire.runtime import routing
 
 POWERS = "exp expm1 log log1p log2 log10 pow sqrt"
@@ -106,7 +106,7 @@ ALLOWED = {
         "eigvals": {"host": always},
         "eigh": {},
         "eigvalsh": {},
-        **{op.name: {"portable": unusual_attention} for op in ATTENTIONS},
+        **{name: {"portable": unusual_attention} for name in ATTENTIONS},
         **{name: {"portable": on_a_cpu_or_not_real} for name in ("conv", "max_pool", "avg_pool")},
         "fused_product": {"portable": unusual_layer},
     },

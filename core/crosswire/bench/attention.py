@@ -40,6 +40,7 @@ ON_A_GPU = (
     Sizes(float32, 8, 12, 12, 1024, 1024, 64),
     Sizes(float32, 1, 32, 32, 2048, 2048, 128, causal=True),
     Sizes(float32, 2, 8, 8, 2048, 2048, 256),
+    Sizes(float32, 16, 16, 16, 100, 100, 256),
     Sizes(float16, 16, 32, 8, 1, 4096, 128),
     Sizes(float16, 16, 32, 32, 1, 2048, 64),
     Sizes(bfloat16, 8, 16, 8, 4, 4096, 256),

@@ -17,7 +17,7 @@ floats, the softmax's weights may be rounded to that dtype. Scratch is at most l
 A kernel may decline masks, dtypes and widths that it is not made for.
 
 A call with any of the following is the op ``extended_attention``, so that a kernel which knows
-only the above is never given one. `Inputs` and `Options` read a call of either op.
+only the above is never given one. `crosswire.plugin.attention` reads a call of either op.
 
 =========== ============================== =======================================================
 ``window``  0 for none; needs ``causal``   a token sees only the last ``window`` of its keys
@@ -31,67 +31,14 @@ With ``pages``, ``k`` and ``v`` are pools of shape (pages, kv_heads, page_size, 
 not empty, and ``keys`` is ``entries * page_size``. A kernel clamps each entry to the pool.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from crosswire.ops import checks
 from crosswire.plugin import Call, Device, Op, Spec, dtypes
+from crosswire.plugin.attention import EXTENDED, PLAIN, Options, most_keys, most_seen
 
 TOKENS_AT_ONCE = 128
 """In the portable definition, which keeps its memory linear in the context."""
-
-
-class Inputs(NamedTuple):
-    """The inputs in their order, as specs, arrays or anything else. Absent ones are None."""
-
-    q: Any
-    k: Any
-    v: Any
-    lengths: Any
-    mask: Any = None
-    sinks: Any = None
-    pages: Any = None
-
-
-class Options(NamedTuple):
-    """The parameters of a call, with the defaults that the plain op stands for."""
-
-    causal: bool
-    scale: float
-    window: int = 0
-    softcap: float = 0.0
-    optional: tuple[str, ...] = ("mask",)
-    """The names of the inputs that may follow the lengths."""
-
-    def named(self, inputs: Sequence[Any]) -> Inputs:
-        return Inputs(*inputs[:4], **dict(zip(self.optional, inputs[4:], strict=False)))
-
-
-def options_of(call: Call) -> Options:
-    return Options(**call.params)
-
-
-def inputs_of(call: Call, items: Sequence[Any] | None = None) -> Inputs:
-    """The specs of a call's inputs, or else those of ``items`` that stand in their places."""
-    return options_of(call).named(call.inputs if items is None else items[: len(call.inputs)])
-
-
-def most_keys(given: Inputs) -> int:
-    """The keys that a sequence has room for."""
-    return int(given.k.shape[2] * (1 if given.pages is None else given.pages.shape[3]))
-
-
-def most_seen(given: Inputs, options: Options, tokens: int) -> int:
-    """The most keys that some neighbouring tokens see between them."""
-    keys = most_keys(given)
-    return min(keys, options.window + tokens - 1) if options.window else keys
-
-
-def likely_keys(call: Call) -> int:
-    """The most keys that a sequence's tokens see, if the sequences share a pool evenly."""
-    given = inputs_of(call)
-    (batch, _, tokens, _), (count, _, size, _) = given.q.shape, given.k.shape
-    return min(most_seen(given, options_of(call), tokens), -(-count * size // batch))
 
 
 def _rule(op: Op, device: Device, *inputs: Spec, **params: Any) -> Call:
@@ -165,6 +112,5 @@ def _portable(*inputs: Any, **params: Any) -> Any:
     return xp.concat([xp.permute_dims(part, (0, 2, 1, 3)) for part in parts], axis=1)
 
 
-ATTENTION = Op("attention", "nn", _rule, portable=_portable, exact=True)
-EXTENDED_ATTENTION = Op("extended_attention", "nn", _rule, portable=_portable, exact=True)
-OPS = ATTENTION, EXTENDED_ATTENTION
+ATTENTION = Op(PLAIN, "nn", _rule, portable=_portable, exact=True)
+EXTENDED_ATTENTION = Op(EXTENDED, "nn", _rule, portable=_portable, exact=True)

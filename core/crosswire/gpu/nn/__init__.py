@@ -1,12 +1,12 @@
 """Attention. The other ops of this family are programs."""
 
 from crosswire.gpu.nn import in_fragments, streamed, tiled
-from crosswire.ops.attention import OPS
 from crosswire.plugin import Answer, Call, Kernel, lengths
+from crosswire.plugin.attention import OPS
 
 
 def kernel(call: Call) -> Answer:
-    if call.op not in OPS:
+    if call.op.name not in OPS:
         return None
     return attention(call, may_split=not lengths.vary() or call.inputs[0].shape[2] == 1)
 

@@ -25,8 +25,8 @@ from crosswire.gpu.nn.softmax import COLUMNS, Partials, Softmax, empty, partial_
 from crosswire.lang import Team, fragments
 from crosswire.lang.fragments import LANES, PLACES, ROW_LANES, SIDE
 from crosswire.lang.groups import keep_apart
-from crosswire.ops.attention import likely_keys
 from crosswire.plugin import Call, Kernel, dtypes, lengths
+from crosswire.plugin.attention import likely_keys
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 WIDEST = 512

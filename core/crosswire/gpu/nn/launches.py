@@ -21,8 +21,8 @@ from crosswire.gpu.nn.softmax import partial_size
 from crosswire.kernels.divisors import divisor
 from crosswire.kernels.launches import Run, in_turn
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.ops.attention import inputs_of, most_keys, most_seen, options_of
 from crosswire.plugin import Call, Handle, Kernel, Spec, dtypes
+from crosswire.plugin.attention import inputs_of, most_keys, most_seen, options_of
 from crosswire.plugin.layout import broadcast_strides, ceil_div
 from crosswire.plugin.lengths import typical
 

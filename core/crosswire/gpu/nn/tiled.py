@@ -15,8 +15,8 @@ from crosswire.gpu.nn.heads import Arguments, Head, Tile, Variant
 from crosswire.gpu.nn.launches import over_tiles, tiles_of, typical_rows
 from crosswire.gpu.nn.softmax import COLUMNS, Softmax, empty
 from crosswire.lang import Pointer, Team
-from crosswire.ops.attention import likely_keys
 from crosswire.plugin import Call, Kernel, Shape, dtypes, lengths
+from crosswire.plugin.attention import likely_keys
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 # The sizes were chosen by counting registers and accesses to shared memory, not by timing.

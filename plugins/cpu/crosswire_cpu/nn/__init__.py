@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from crosswire.kernels import windows
-from crosswire.ops.attention import OPS, inputs_of, likely_keys, most_keys, options_of
 from crosswire.plugin import Answer, Call, HostArray, Kernel, Spec, Unsupported, dtypes
+from crosswire.plugin.attention import OPS, inputs_of, likely_keys, most_keys, options_of
 from crosswire.plugin.layout import broadcast_strides, ceil_div, next_power_of_two
 from crosswire.plugin.lengths import typical
 from crosswire_cpu.common import written
@@ -36,7 +36,7 @@ FEW_FILTERS = 4
 def kernel(call: Call) -> Answer:
     if call.op.name in windows.OPS:
         return windows.obstacle(call) or _sliding(call)
-    if call.op not in OPS:
+    if call.op.name not in OPS:
         return None
     (q, k, v, _, mask, sinks, pages), options = inputs_of(call), options_of(call)
     rows, real = q.shape[1] // k.shape[1] * q.shape[2], dtypes.widened(call.outputs[0].dtype)

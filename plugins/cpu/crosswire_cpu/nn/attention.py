@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from crosswire.ops.attention import Inputs
 from crosswire.plugin import DType
+from crosswire.plugin.attention import Inputs
 from crosswire.plugin.dtypes import int32, int64
 from crosswire.plugin.layout import ceil_div
 from crosswire_cpu.common.code import Code, Variable

@@ -3,7 +3,7 @@
 import math
 from itertools import product
 
-from crosswire.ops.attention import Inputs
+from crosswire.plugin.attention import Inputs
 from crosswire.plugin.dtypes import int32
 from crosswire.plugin.host_blocks import CACHE_LINE
 from crosswire_cpu.common.code import Code, Variable

@@ -3,7 +3,7 @@
 import math
 from itertools import product
 
-from crosswire.ops.attention import Inputs
+from crosswire.plugin.attention import Inputs
 from crosswire.plugin.dtypes import bool_, int32, int64
 from crosswire_cpu.common.code import Code, Variable
 from crosswire_cpu.common.pointers import Pointer

@@ -12,8 +12,8 @@ from crosswire.gpu.nn.softmax import COLUMNS, Partials, partial_size
 from crosswire.kernels.launches import Run, in_turn
 from crosswire.lang import Pointer, Value
 from crosswire.lang.pointers import VECTOR_BYTES
-from crosswire.ops.attention import inputs_of, most_keys, options_of
 from crosswire.plugin import Call, Handle, Kernel, Shape, Spec, dtypes
+from crosswire.plugin.attention import inputs_of, most_keys, options_of
 from crosswire.plugin.layout import broadcast_strides, ceil_div
 from crosswire_cuda.device import hopper, launch
 from crosswire_cuda.device.card import card, on

@@ -5,14 +5,14 @@ from itertools import product
 from typing import NamedTuple
 
 from crosswire.gpu.nn.launches import has_own_lengths, rows_of
-from crosswire.ops.attention import (
-    EXTENDED_ATTENTION,
+from crosswire.plugin import Call, Spec, dtypes
+from crosswire.plugin.attention import (
+    PLAIN,
     inputs_of,
     likely_keys,
     most_keys,
     options_of,
 )
-from crosswire.plugin import Call, Spec, dtypes
 from crosswire.plugin.layout import broadcast_strides, ceil_div
 from crosswire_cuda.device.hopper import LINE_BYTES
 from crosswire_cuda.nn import planes
@@ -198,7 +198,7 @@ def _is_possible(call: Call) -> bool:
         and all(2.0**-126 < x < 2.0**126 for x in (options.scale, options.softcap or 1))
         and max(k.shape[3], v.shape[3]) <= widest
         and (planes.halves(call) == 1 or v.shape[3] % (2 * unit) == 0)
-        and (mask is None or (mask.strides[3] == 1 and call.op is not EXTENDED_ATTENTION))
+        and (mask is None or (mask.strides[3] == 1 and call.op.name == PLAIN))
         and all(x is None or x.dtype != dtypes.float64 for x in (mask, sinks))
         and (pages is None or (k.shape[2] % SHORTEST_RUN == 0 and not planes.are_needed(call)))
         and (pages is None or max(map(abs, pages.extent)) < 2**31)

@@ -16,8 +16,8 @@ from crosswire.gpu.nn.launches import over_tiles, tiles_of
 from crosswire.gpu.nn.softmax import COLUMNS, Softmax, empty
 from crosswire.lang import Team, fragments
 from crosswire.lang.fragments import LANES, PLACES, ROW_LANES, SIDE, Fragment
-from crosswire.ops.attention import inputs_of, most_keys
 from crosswire.plugin import Call, Kernel, dtypes
+from crosswire.plugin.attention import inputs_of, most_keys
 from crosswire.plugin.layout import ceil_div
 from crosswire_cuda.nn.planes import PLANES, parts_of
 

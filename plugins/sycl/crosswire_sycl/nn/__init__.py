@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosswire.ops.attention import OPS, inputs_of, most_keys, options_of
 from crosswire.plugin import Answer, Call, Kernel, Spec, Unsupported, dtypes
+from crosswire.plugin.attention import OPS, inputs_of, most_keys, options_of
 from crosswire.plugin.layout import ceil_div
 from crosswire_sycl.common import cgen
 from crosswire_sycl.common.sources import Defines, function, source
@@ -26,7 +26,7 @@ class _Way(NamedTuple):
 
 
 def kernel(call: Call) -> Answer:
-    if call.op not in OPS:
+    if call.op.name not in OPS:
         return None
     given, options, (out,) = inputs_of(call), options_of(call), call.outputs
     q, k, v, lengths, mask, sinks, pages = given
