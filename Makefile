@@ -27,7 +27,7 @@ tested := $(if $(filter file,$(origin PLUGINS)),$(sort $(chosen) cuda opencl vul
 
 BIN := .venv/bin
 
-.PHONY: install install-dev demo test test-full test-vulkan sanitize soak release-check performance lint
+.PHONY: install install-dev demo test test-full test-vulkan sanitize soak release-check performance lint docs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -78,6 +78,10 @@ release-check: install-dev
 
 performance: install-dev
 	$(BIN)/python benchmarks/publish.py
+
+docs: $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[docs]" -e apps/llama -e apps/onnx
+	$(BIN)/sphinx-build -q --fresh-env --fail-on-warning docs docs/_build
 
 lint:
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ import pytest
 import crosswire as cw
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # These hold parts of a plugin package, which tests/plugins installs and runs.
 PLUGIN_PAGES = ("plugin-tutorial.md", "gpu-plugin-tutorial.md", "plugin-reference.md")
 

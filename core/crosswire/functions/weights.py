@@ -46,7 +46,7 @@ class PackedWeights(NamedTuple):
 def pack(weight: Array) -> PackedWeights | Array:
     """A copy of a weight in the layout that its device is fastest with, or else the weight itself.
 
-    ``weight`` is (outputs, inputs) for `linear`, or (filters, channels, *window) for a `conv`
+    ``weight`` is (outputs, inputs) for `linear`, or (filters, channels, window...) for a `conv`
     with one group or one for each channel. Those take the result in its place, and then convert
     no dtype.
 

@@ -38,9 +38,9 @@ def conv(
     dilation: ShapeLike = 1,
     groups: int = 1,
 ) -> Array:
-    """The cross-correlation of (batch, channels, *lengths) with filters, along one to three axes.
+    """The cross-correlation of (batch, channels, lengths...) with filters, along one to three axes.
 
-    ``weight`` is (filters, channels / groups, *window), and ``bias`` is (filters,). The batch axis
+    ``weight`` is (filters, channels / groups, window...), and ``bias`` is (filters,). The batch axis
     may be left out. ``padding`` is zeros: an integer, or for each axis an integer or a pair
     (before, after). ``"same"`` gives ``ceil(length / stride)`` outputs, with more padding after.
 
@@ -66,7 +66,7 @@ def conv_transpose(
 ) -> Array:
     """The transpose of `conv`: each input adds a multiple of the filter to the output.
 
-    ``weight`` is (channels, filters / groups, *window). ``padding`` is cut off the output, and
+    ``weight`` is (channels, filters / groups, window...). ``padding`` is cut off the output, and
     ``output_padding`` lengthens its end. The result may be a view with gaps between its rows.
 
     >>> x, weight = cw.asarray([[[1.0, 10.0]]]), cw.asarray([[[1.0, 2.0, 3.0]]])
@@ -99,7 +99,7 @@ def max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The greatest value in each window of (batch, channels, *lengths), or NaN if it has one.
+    """The greatest value in each window of (batch, channels, lengths...), or NaN if it has one.
 
     ``stride`` is ``kernel_size`` by default, and ``padding`` is as in `conv`. ``ceil_mode`` keeps a
     last window that passes the end. ``return_indices`` also gives the first position of each
@@ -133,7 +133,7 @@ def avg_pool(
     *,
     dilation: ShapeLike = 1,
 ) -> Array:
-    """The mean of each window of (batch, channels, *lengths). The keywords are `max_pool`'s.
+    """The mean of each window of (batch, channels, lengths...). The keywords are `max_pool`'s.
 
     Padding counts as zeros, or without ``count_include_pad`` not at all. What ``ceil_mode`` adds
     past the padding never counts.
