@@ -170,7 +170,8 @@ def _public_functions():
     for module, prefix in ((cw, ""), (cw.linalg, "linalg."), (cw.fft, "fft.")):
         for name in module.__all__:
             home = getattr(getattr(module, name), "__module__", "")
-            is_language = home == "crosswire.functions.kernels"  # It has tests/kernel.
+            # The kernel language and `fuse` take functions, and have tests of their own.
+            is_language = home in ("crosswire.functions.kernels", "crosswire.functions.fusing")
             if home.startswith(("crosswire.functions", "crosswire.fft")) and not is_language:
                 yield prefix + name, getattr(module, name)
 
