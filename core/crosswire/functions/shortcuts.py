@@ -66,7 +66,7 @@ def counted(n: Any) -> Array:
     if type(n) is int and 0 < n <= SMALL and active().is_immediate:
         spec = checked_spec((n,), None, selection.device(), "i")
         if spec.form.in_numpy:
-            return Array(spec, np.arange(0, n, 1, spec.dtype))
+            return Array(spec, np.arange(n, dtype=spec.dtype))
     return arange(n)
 
 
