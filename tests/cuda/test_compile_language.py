@@ -76,7 +76,8 @@ def test_each_format_has_kernels(paper_card, blank, compiled, weights, format):
     own = {"sm_75": "weights in fragments", "sm_90": "weights on tiles"}
     many = own.get(paper_card.info.architecture, "widened for cuBLAS")
     assert compiled(cw.quant.linear, blank((1, 14336)), w) == ["streamed weights"]
-    assert compiled(cw.quant.linear, blank((16, 14336)), w) == ["weights in fragments, in parts"]
+    (several,) = compiled(cw.quant.linear, blank((16, 14336)), w)
+    assert several.startswith("held tokens")
     assert compiled(cw.quant.linear, blank((512, 14336), "float16"), w) == [many]
 
 

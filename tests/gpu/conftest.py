@@ -76,6 +76,33 @@ float4 NAME(uint a0, uint a1, uint a2, uint a3, uint b0, uint b1, float4 sums) {
     }
     return sums;
 }"""
+_MULTIPLY_BYTES = """
+int bytes_dot(uint a, uint b) {
+    const int4 each = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+    return each.x + each.y + each.z + each.w;
+}
+__attribute__((noinline))
+uint4 multiply_bytes(uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {
+    const uint lane = get_sub_group_local_id();
+    int4 sums = 0;
+    #pragma unroll 1
+    for (uint t = 0; t < 8; t++) {
+        const uint in_row = lane / 4 * 4 + t % 4, in_column = lane % 4 * 8 + t % 4;
+        const uint upper = intel_sub_group_shuffle(t < 4 ? a0 : a2, in_row);
+        const uint lower = intel_sub_group_shuffle(t < 4 ? a1 : a3, in_row);
+        const uint even = intel_sub_group_shuffle(t < 4 ? b0 : b1, in_column);
+        const uint odd = intel_sub_group_shuffle(t < 4 ? b0 : b1, in_column + 4);
+        sums += (int4)(bytes_dot(upper, even), bytes_dot(upper, odd), bytes_dot(lower, even),
+                       bytes_dot(lower, odd));
+    }
+    return as_uint4(sums);
+}"""
+_FMA_PAIRS = """
+__attribute__((noinline)) uint fma_pairs(uint a, uint b, uint c) {
+    const float2 x = vload_half2(0, (half*)&a), y = vload_half2(0, (half*)&b);
+    vstore_half2(fma(x, y, vload_half2(0, (half*)&c)), 0, (half*)&a);
+    return a;
+}"""
 
 
 def _fragments_by_shuffles():
@@ -90,7 +117,9 @@ def _fragments_by_shuffles():
         op = f"multiply_{name}_fragments"
         operations[op] = op + "({0}, {1}, {2}, {3}, {4}, {5}, (float4)({6}, {7}, {8}, {9}))"
         preamble[op] = f"#define LOW(x) {low}" + _MULTIPLY.replace("NAME", op)
-    return operations, preamble
+    operations["fma_pairs"], preamble["fma_pairs"] = "fma_pairs({0}, {1}, {2})", _FMA_PAIRS
+    operations["multiply_int8_fragments"] = "multiply_bytes({0}, {1}, {2}, {3}, {4}, {5})"
+    return operations, preamble | {"multiply_bytes": _MULTIPLY_BYTES}
 
 
 @pytest.fixture

@@ -6,11 +6,12 @@ import pytest
 import crosswire as cw
 from crosswire import gpu, lang, testing
 from crosswire.gpu.common import nests
+from crosswire.gpu.quant import routes
 from crosswire.lang import fragments
-from crosswire.plugin.dtypes import bfloat16, bool_, float16, float32, int32
+from crosswire.plugin.dtypes import bfloat16, bool_, float16, float32, int8, int32
 from crosswire.quant import PACKED_FORMATS
 from crosswire.testing.families.attention import _attention, _extended
-from crosswire.testing.families.quant import _layer, _linear
+from crosswire.testing.families.quant import _experts, _layer, _linear
 from crosswire.testing.samples import Sample
 
 slow = pytest.mark.slow
@@ -132,29 +133,89 @@ def test_large_tiles_and_parts_of_a_long_inner_axis(tensor_gpu):
     assert_product("matmul in fragments and in parts", a, b)
 
 
-WEIGHTS, IN_PARTS = "weights in fragments", "weights in fragments, in parts"
+WEIGHTS, HELD = "weights in fragments", "held tokens"
+ROOMY = 112 << 10
+"""Shared memory that lets Q4_K be multiplied in bytes."""
 
 
-@pytest.mark.parametrize("format", [pytest.param(f, marks=slow) for f in PACKED_FORMATS])
-def test_every_format_is_decoded_into_fragments(tensor_gpu, format):
-    cols = 256 if format.endswith("K") else 160
-    assert_passes(_linear(format, (19, 137, cols)), tensor_gpu(), WEIGHTS)
+@pytest.fixture
+def roomy_gpu(tensor_gpu, described_gpu):
+    device = tensor_gpu(compute_units=2, local_memory=ROOMY)
+    real = described_gpu("plain").info
+    has_room = real.local_memory >= ROOMY or real.kind != "gpu"  # A CPU has more than it says.
+    if not (has_room and fragments.multiplies(gpu.limits(device).target, int8)):
+        pytest.skip("needs tensor cores for int8, and more shared memory")
+    return device
 
 
-def test_a_layer_takes_in_its_norm_gate_and_residual(tensor_gpu):
-    case = _layer("Q4_K", (13, 150, 1280), normed=True, gated=True, added=True)
-    assert_passes(case, tensor_gpu(compute_units=2), IN_PARTS)
+@slow
+@pytest.mark.parametrize("format", PACKED_FORMATS)
+@pytest.mark.parametrize(("tokens", "name"), [(7, HELD), (19, HELD), (40, WEIGHTS)])
+def test_every_format_is_decoded_into_fragments(tensor_gpu, format, tokens, name):
+    cols = 256 if tokens == 7 or format.endswith(("K", "XS")) else 160
+    assert_passes(_linear(format, (tokens, 137, cols)), tensor_gpu(local_memory=32 << 10), name)
+
+
+@pytest.mark.parametrize(
+    ("format", "sizes", "name"),
+    [
+        ("Q6_K", (7, 150, 4352), f"{HELD}, in parts"),
+        pytest.param("Q4_K", (33, 70, 1280), f"{WEIGHTS}, in parts", marks=slow),
+    ],
+)
+def test_a_layer_takes_in_its_norm_gate_and_residual(tensor_gpu, format, sizes, name):
+    case = _layer(format, sizes, normed=True, gated=True, added=True)
+    assert_passes(case, tensor_gpu(compute_units=2), name)
+
+
+@pytest.mark.parametrize("tokens", [13, pytest.param(5, marks=slow)])
+def test_codes_of_four_bits_meet_tokens_of_bytes(roomy_gpu, tokens):
+    case = _layer("Q4_K", (tokens, 275, 1280), normed=True, gated=False, added=True)
+    assert_passes(case, roomy_gpu, f"{HELD} in bytes")
+
+
+@slow
+@pytest.mark.parametrize("size", ["1e36", "1e-25", "0"])
+def test_tokens_of_bytes_may_have_any_size(roomy_gpu, size):
+    case = _linear("Q4_K", (13, 37, 256), values=f"{size} * rng.normal(size=shape)")
+    assert_passes(case, roomy_gpu, f"{HELD} in bytes")
+
+
+@pytest.mark.parametrize(
+    ("weights", "tokens", "name"),
+    [
+        ("MXFP4", 60, WEIGHTS),
+        pytest.param("Q4_1", 14, HELD, marks=slow),
+        pytest.param(
+            Sample(bfloat16, (4, 40, 96), "0.1 * rng.normal(size=shape)"), 14, HELD, marks=slow
+        ),
+        pytest.param(
+            Sample(float16, (4, 40, 96), "0.1 * rng.normal(size=shape)", "offset"),
+            60,
+            WEIGHTS,
+            marks=slow,
+        ),
+    ],
+)
+def test_pairs_are_sorted_into_tiles_by_expert(tensor_gpu, monkeypatch, weights, tokens, name):
+    """The first expert gets several tiles, and the last one none."""
+    monkeypatch.setattr(routes, "SORTING_BYTES", 0)
+    picks = "rng.choice(3, shape, p=[0.7, 0.2, 0.1])"
+    case = _experts(weights, (tokens, 2, 4, 40, 96), tokens == 60, picks)
+    assert_passes(case, tensor_gpu(), f"{name}, by expert")
 
 
 @slow
 def test_many_tokens_take_several_tiles_with_64_bit_indices(tensor_gpu, monkeypatch):
     monkeypatch.setattr(nests, "fits_int32", lambda call: False)
-    case = _layer("Q5_0", (70, 150, 96), normed=True, gated=True, added=True)
-    assert_passes(case, tensor_gpu(), WEIGHTS)
+    for tokens, name in (70, WEIGHTS), (9, HELD):
+        case = _layer("Q5_0", (tokens, 150, 96), normed=True, gated=True, added=True)
+        assert_passes(case, tensor_gpu(), name)
 
 
 @slow
 @pytest.mark.parametrize("size", ["1e30", "1e-25", "0"])
-def test_tokens_are_scaled_into_the_range_of_float16(tensor_gpu, size):
-    case = _linear("Q4_K", (13, 37, 256), values=f"{size} * rng.normal(size=shape)")
-    assert_passes(case, tensor_gpu(), WEIGHTS)
+@pytest.mark.parametrize(("tokens", "name"), [(13, HELD), (33, WEIGHTS)])
+def test_tokens_are_scaled_into_the_range_of_float16(tensor_gpu, size, tokens, name):
+    case = _linear("Q5_K", (tokens, 37, 256), values=f"{size} * rng.normal(size=shape)")
+    assert_passes(case, tensor_gpu(), name)

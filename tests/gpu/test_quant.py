@@ -51,7 +51,7 @@ def assert_product(name, format, count, rows, cols):
 
 @on_one_model
 @pytest.mark.parametrize(
-    "format", [f if f == "Q6_K" else pytest.param(f, marks=slow) for f in PACKED_FORMATS]
+    "format", [f if f == "IQ4_XS" else pytest.param(f, marks=slow) for f in PACKED_FORMATS]
 )
 def test_every_format_is_decoded_exactly_by_every_kernel(small_gpu, format):
     small_gpu()
@@ -129,3 +129,33 @@ def test_a_layer_takes_in_its_norm_gate_and_residual(small_gpu, count, name):
         args = cw.asarray(x, dtype=cw.float32), w, cw.asarray(norm), cw.asarray(residual)
         assert_close(layer(*args), expected)
     assert [entry.kernel for entry in layer.plan(*args).entries] == [name]
+
+
+@on_one_model
+def test_each_pair_streams_its_own_expert_past_a_norm_and_a_gate(small_gpu):
+    small_gpu()
+    blocks, picks = cw.quant.random_blocks("Q2_K", (3, 2 * 21, 256)), np.array([[2, 0], [-1, 1]])
+    w, x = cw.quant.from_gguf(blocks, "Q2_K", (3, 2 * 21, 256)), tokens(2, 256)[:, None]
+    exact = gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q2_K).astype(float)
+
+    @cw.jit
+    def layer(x, w, norm, picks):
+        y = cw.quant.expert_linear(cw.nn.rms_norm(x, norm, 1e-2), w, picks)
+        return cw.nn.silu(y[..., :21]) * y[..., 21:]
+
+    y = np.einsum("tc,tkrc->tkr", x[:, 0], exact[picks]) / np.sqrt(
+        np.mean(x * x, 2)[..., None] + 1e-2
+    )
+    args = cw.asarray(x), w, cw.ones(256, dtype=cw.float32), cw.asarray(picks)
+    assert_close(layer(*args), y[..., :21] / (1 + np.exp(-y[..., :21])) * y[..., 21:])
+    assert [entry.kernel for entry in layer.plan(*args).entries] == [f"{STREAMED}, by expert"]
+
+
+@slow
+def test_many_pairs_share_the_loads_of_float_experts(gpu_model, by_kernel, monkeypatch):
+    monkeypatch.setattr("crosswire.gpu.quant.routes.SORTING_BYTES", 0)
+    rng = np.random.default_rng(0)
+    w, x = rng.normal(size=(5, 19, 70)), rng.normal(size=(21, 2, 70))
+    picks, given = rng.integers(0, 4, (21, 2)), [cw.asarray(a, dtype=cw.float32) for a in (x, w)]
+    got = by_kernel("sorted floats, by expert", cw.quant.expert_linear, *given, cw.asarray(picks))
+    assert_close(cw.asarray(got), np.einsum("tkc,tkrc->tkr", x, w[picks]))

@@ -52,6 +52,10 @@ def paged_attention():
     cw.nn.attention(q, pool, pool, True, kv_length=lengths, pages=[[-1, 2] * 8] * 3, window=700)
 
 
+def picks(tokens, experts):
+    return cw.reshape(cw.arange(2 * tokens) % experts, (tokens, 2))
+
+
 def weights(format, *shape):
     return cw.quant.from_gguf(cw.quant.random_blocks(format, shape), format, shape)
 
@@ -173,6 +177,15 @@ TRIALS = [
     Trial("cw.quant.linear(noise(1, 512), weights('Q4_K', 37, 512))", "quant_streamed"),
     Trial("cw.quant.linear(noise(3, 96), weights('Q5_0', 21, 96))", "quant_round quant_streamed"),
     Trial("cw.quant.linear(noise(33, 96), weights('Q8_0', 37, 96))", "quant_tiled"),
+    Trial(
+        "cw.quant.expert_linear(noise(2, 1, 96), weights('MXFP4', 3, 21, 96), picks(2, 3))",
+        "quant_streamed",
+    ),
+    Trial(
+        "cw.quant.expert_linear(noise(13, 2, 37), noise(3, 21, 37), picks(13, 3))",
+        "quant_route expert_floats",
+    ),
+    Trial("cw.top_k(noise(5, 37), 3)", "top_by_rank"),
     Trial("ragged() @ noise(50)", "csr_vector csr_carries"),
     Trial("ragged('complex128') @ noise(50, dtype='complex128')", "csr_vector"),
     Trial("ragged() @ noise(50, 5)", "csr_matrix csr_carries"),
@@ -238,6 +251,7 @@ def test_a_kernel_gives_no_report(oclgrind, reports, monkeypatch, trial):
         return source_of(device, function, *rest)
 
     monkeypatch.setattr(compiling, "source_of", noting)
+    monkeypatch.setattr("crosswire.gpu.quant.routes.SORTING_BYTES", 0)
     eval(trial.code)
     if found := [report for report in reports(device) if not is_peek(report)]:
         pytest.fail("\n".join(found[:3]), pytrace=False)
@@ -257,4 +271,5 @@ def test_each_function_that_a_module_launches_has_a_trial():
     tried = {name for trial in TRIALS for name in trial.functions.split()}
     # These need sub-groups, or go with a kernel that does.
     in_fragments = {f"{family}_in_fragments" for family in ("attention", "matmul", "quant")}
-    assert launched - tried == {"attention_streamed", "quant_narrow", "quant_join", *in_fragments}
+    beside = {f"quant_{name}" for name in ("narrow", "join", "records", "held")}
+    assert launched - tried == {"attention_streamed", *beside, *in_fragments}

@@ -20,7 +20,7 @@ from crosswire.lang.groups import local_id
 from crosswire.lang.pointers import Pointer, components
 from crosswire.lang.values import Value, primitive
 from crosswire.plugin import DType
-from crosswire.plugin.dtypes import float32, uint32
+from crosswire.plugin.dtypes import float32, int32, uint32
 
 SIDE = 16
 LANES = 32
@@ -101,6 +101,15 @@ def multiply_add(left: Fragment, right: Fragment, sums: Sequence[Value]) -> list
         given = *left.words, *right.words[half::2], *sums[4 * half : 4 * half + 4]
         results += _four(op, float32, *[x.node for x in given])
     return results
+
+
+def multiply_bytes(left: Sequence[Value], right: Sequence[Value]) -> list[Any]:
+    """The first four sums of a product of int8, on a target that `multiplies` those.
+
+    The operands have four elements in each word, so a line has 32. The right one has eight lines.
+    """
+    sums = _four("multiply_int8_fragments", uint32, *[x.node for x in (*left, *right)])
+    return [x.view(int32) for x in sums]
 
 
 def _four(op: str, dtype: DType, *args: ir.Node) -> list[Value]:

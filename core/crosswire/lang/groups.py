@@ -63,20 +63,9 @@ def barrier() -> None:
     current().emit("barrier", bool_)
 
 
-def close_copies() -> None:
-    """End a batch of copies, which may be empty. The whole group calls it."""
-    if target().has("close_copies"):
-        current().emit("close_copies", bool_)
-
-
-def await_copies(unfinished: int = 0) -> None:
-    """A `barrier` that also waits for every `Pointer.start_copy` of the group.
-
-    The last ``unfinished`` batches may go on, and so may any copy that is in no batch then.
-    """
-    if unfinished and target().has("close_copies"):
-        current().emit("await_closed_copies", bool_, constant(unfinished, int32))
-    elif target().has("await_copies"):
+def await_copies() -> None:
+    """A `barrier` that also waits for every `Pointer.start_copy` of the group."""
+    if target().has("await_copies"):
         current().emit("await_copies", bool_)
     barrier()
 

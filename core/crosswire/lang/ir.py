@@ -95,23 +95,20 @@ EFFECTS = ATOMICS | {
     "fence",
     "keep_apart",
     "start_copy",
-    "stream_copy4",
-    "stream_copy16",
-    "close_copies",
-    "await_closed_copies",
     "await_copies",
     "prefetch",
+    "prefetch_run",
     "index",
     "fail",
 }
 """These ops stay even if nothing uses their result."""
 FRAGMENT_OPS = frozenset(
     ["load_fragment", "load_transposed_fragment", "load_pitched_fragment"]
-    + [f"multiply_{name}_fragments" for name in ("float16", "bfloat16")]
+    + [f"multiply_{name}_fragments" for name in ("float16", "bfloat16", "int8")]
 )
 """Each gives four values, as a product takes half of the right operand. On a target that has
 ``load_pitched_fragment``, it takes the whole and gives eight."""
-EARLY = frozenset(["prefetch", "stream1", "stream2", "stream4", "stream_copy4", "stream_copy16"])
+EARLY = frozenset(["prefetch", "stream1", "stream2", "stream4", "prefetch_run"])
 """These need not wait for the kernel in front, whose writes cannot change what they do."""
 PINNED = EFFECTS | FRAGMENT_OPS | EARLY
 PINNED |= {"load", "shuffle", "shuffle_xor", "shuffle_up", "ballot", "agreeing"}

@@ -86,22 +86,13 @@ class Pointer:
         Unless they are ``wanted``, nothing is read and zeros are written. The copy may go on in the
         background until `await_copies`.
         """
-        self._copy("start_copy", source, wanted, VECTOR_BYTES)
-
-    def stream_copy(self, source: Pointer, wanted: Any, nbytes: int) -> None:
-        """`start_copy` of 4 or 16 bytes that no running kernel writes, as for `stream`."""
-        op = f"stream_copy{nbytes}"
-        is_plain = nbytes == VECTOR_BYTES and not current().target.has(op)
-        self._copy("start_copy" if is_plain else op, source, wanted, nbytes)
-
-    def _copy(self, op: str, source: Pointer, wanted: Any, nbytes: int) -> None:
         builder = current()
-        if builder.target.has(op):
-            length = cast(wanted, dtypes.uint32) * nbytes
-            args = self.moved(self.base.dtype), source.address.node, length.node
-            builder.emit(op, dtypes.bool_, *args)
+        if builder.target.has("start_copy"):
+            nbytes = cast(wanted, dtypes.uint32) * VECTOR_BYTES
+            args = self.moved(self.base.dtype), source.address.node, nbytes.node
+            builder.emit("start_copy", dtypes.bool_, *args)
         else:
-            count, zero = nbytes // 4, cast(0, dtypes.uint32)
+            count, zero = VECTOR_BYTES // 4, cast(0, dtypes.uint32)
             read = partial(source.view(dtypes.uint32).load, count)
             self.view(dtypes.uint32).store(branch(wanted, read, lambda: [zero] * count))
 
@@ -109,6 +100,12 @@ class Pointer:
         """A hint to start this global memory on its way to the cache."""
         if current().target.has("prefetch"):
             current().emit("prefetch", dtypes.bool_, self.moved(self.base.dtype))
+
+    def prefetch_run(self, count: Any) -> None:
+        """The same for ``count`` elements, which are whole aligned vectors. It may do nothing."""
+        if current().target.has("prefetch_run"):
+            nbytes = cast(count * self.dtype.itemsize, dtypes.uint32)
+            current().emit("prefetch_run", dtypes.bool_, self.moved(self.base.dtype), nbytes.node)
 
     def view(self, dtype: Any) -> Pointer:
         """The same address as a pointer to another dtype, for which it must be aligned."""

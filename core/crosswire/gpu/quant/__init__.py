@@ -3,13 +3,27 @@
 from types import ModuleType
 
 from crosswire import gpu
-from crosswire.gpu.quant import floats, in_fragments, layers, routes, rows, streamed, tiled
+from crosswire.gpu.quant import (
+    floats,
+    halves,
+    held,
+    in_fragments,
+    layers,
+    routes,
+    rows,
+    streamed,
+    tiled,
+)
+from crosswire.gpu.quant.held.shapes import MOST_TOKENS
 from crosswire.lang import fragments
-from crosswire.plugin import Answer, Call, Unsupported, dtypes
+from crosswire.plugin import Answer, Call, Unsupported
 from crosswire.plugin.neighbours import neighbours_of
+from crosswire.plugin.quant import BLOCK
 
-FEW_BESIDE_FRAGMENTS = 8
+FEW_BESIDE_FRAGMENTS = 4
 """Up to here, passes over the packed weights beat tensor cores (the 8B shape on an H200)."""
+FEW_FOR_AN_EXPERT = 16
+"""Up to so many tokens each, registers beat shared memory for them (the 30B-A3B shape there)."""
 # Both were chosen by counting instructions, not by timing.
 FEW_TOKENS = 32
 """Up to here, passes over the packed weights beat tiles of floats."""
@@ -33,15 +47,17 @@ def takes(call: Call) -> bool:
 
 
 def _choice(call: Call) -> ModuleType | None:
-    target, tokens = gpu.limits(call.device).target, call.inputs[0].shape[0]
-    if call.params["layout"] is None:
-        return floats
-    if call.inputs[1].shape[-1] != 1:
+    target, weights = gpu.limits(call.device).target, call.inputs[1]
+    is_packed, together = call.params["layout"] is not None, routes.together(call)
+    if is_packed and weights.shape[-1] != 1:
         return None
-    has_fragments = fragments.multiplies(target, dtypes.float16)
+    is_regular = is_packed or (weights.contiguous and weights.shape[2] % BLOCK == 0)
+    has_fragments = is_regular and fragments.multiplies(target, halves.dtype_for(call))
     if layers.has_experts(call):
-        return in_fragments if has_fragments and routes.is_worthwhile(call) else streamed
-    if tokens > FEW_BESIDE_FRAGMENTS and has_fragments:
-        return in_fragments
+        if has_fragments and routes.is_worthwhile(call):
+            return held if together <= FEW_FOR_AN_EXPERT else in_fragments
+        return streamed if is_packed else floats
+    if together > FEW_BESIDE_FRAGMENTS and has_fragments:
+        return held if together <= MOST_TOKENS else in_fragments
     few = FEW_TOKENS if target.has("dot4") else FEW_TOKENS_WITHOUT_DOT4
-    return streamed if tokens <= few else tiled
+    return streamed if together <= few else tiled

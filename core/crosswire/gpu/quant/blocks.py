@@ -1,14 +1,16 @@
 """Decodes the blocks of every format, as `crosswire.plugin.quant` lays them out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from crosswire import lang
 from crosswire.gpu.common.nests import index_dtype
+from crosswire.gpu.common.vectors import as_stored, load_parts, packed
 from crosswire.lang import Pointer, Value, fragments
+from crosswire.lang.fragments import Fragment
 from crosswire.plugin import Call, DType, Spec
 from crosswire.plugin.dtypes import float16, float32, int8, int32, int64, uint8, uint16, uint32
 from crosswire.plugin.quant import BLOCK, Coding, Layout
@@ -64,17 +66,15 @@ class Block(NamedTuple):
     def weight(self, quad: Any, byte: Any) -> Any:
         """The exact value of one column."""
         code = (self.codes(quad) >> lang.cast(8 * byte, uint32) & 255).astype(int32)
-        factor, floors = self._factors(quad // HALF)
-        return self._scaled(factor * (code - self.zero), floors)
+        factor, floors = self.integers(quad // HALF)
+        return self.scaled(factor * (code - self.zero), floors)
 
     def pairs(self, quad: int, dtype: DType) -> list[Any]:
         """The weights of a quad as two words of 16-bit floats. See `PAIRS`."""
-        factor, floors = self._factors(quad // HALF)
-        step = self._scale() * lang.cast(factor, float32)
-        offset = -self._floor(floors) if self.coding.offsets else lang.cast(-0.0, float32)
         if dtype == float16 and lang.target().has("fma_pairs"):
-            step, offset = fragments.rounded([step, step, offset, offset], dtype).words
+            step, offset = self._narrow_line(quad // HALF)
             return [fragments.fma_pairs(pair, step, offset) for pair in self._centred(quad)]
+        step, offset = self._line(quad // HALF)
         # Rounding this moves the weights by up to 1/512 of a step.
         offset = lang.fma(-step, CARRIER + self.zero, offset)
         carrier, codes = lang.cast(CARRIER, float32).view(uint32), self.codes(quad)
@@ -84,26 +84,43 @@ class Block(NamedTuple):
 
     def applied(self, dots: list[Value], totals: Sequence[Value]) -> Any:
         """Its product with integers, from each half's product with ``code - zero``, and total."""
-        (first, first_floors), (last, last_floors) = self._factors(0), self._factors(1)
+        (first, first_floors), (last, last_floors) = self.integers(0), self.integers(1)
         if self.coding.runs == 1:
-            return self._scaled((dots[0] + dots[1]) * first, (totals[0] + totals[1]) * first_floors)
+            return self.scaled((dots[0] + dots[1]) * first, (totals[0] + totals[1]) * first_floors)
         floors = totals[0] * first_floors + totals[1] * last_floors
-        return self._scaled(dots[0] * first + dots[1] * last, floors)
+        return self.scaled(dots[0] * first + dots[1] * last, floors)
+
+    def _line(self, half: int) -> tuple[Any, Any]:
+        """A weight is the first of these times ``code - zero``, plus the second."""
+        factor, floors = self.integers(half)
+        offset = -self._floor(floors) if self.coding.offsets else lang.cast(-0.0, float32)
+        return self._scale() * lang.cast(factor, float32), offset
+
+    def _narrow_line(self, half: int) -> Sequence[Any]:
+        """The same, each twice in a word of float16."""
+        if not has_small_factors(self.coding):
+            step, offset = self._line(half)
+            return fragments.rounded([step, step, offset, offset], float16).words
+        # Both factors are converted together, and the second is negated.
+        carrier, second_sign = _twice(NARROW_CARRIER), 1 << 31
+        carried = lang.permute_bytes(self.factors, carrier, (0, 5, 1, 5))
+        factors = fragments.fma_pairs(carried, _twice(1) ^ second_sign, carrier ^ 1 << 15)
+        both = fragments.fma_pairs(factors, self.scales, _twice(-0.0))
+        return [lang.permute_bytes(both, both, (i, i + 1, i, i + 1)) for i in (0, 2)]
 
     def _centred(self, quad: int) -> list[Any]:
         """Exactly ``code - zero``, as two words of float16."""
         coding, bits = self.coding, self.coding.bits
         if coding.high_bits or coding.table or bits == 8:
             carrier, codes = NARROW_CARRIER, self.codes(quad)
-            picks = [(a, 5, b, 5) for a, b in PAIRS]
-            carried = [lang.permute_bytes(codes, _twice(carrier), each) for each in picks]
+            carried = [lang.permute_bytes(codes, _twice(carrier), (a, 5, b, 5)) for a, b in PAIRS]
         else:  # The codes stay where they are in their bytes, under a smaller carrier.
             word, shift = self.low[quad % bits], quad // bits * bits
             carrier, mask = NARROW_CARRIER / 2**shift, EACH_PAIR * ((1 << bits) - 1 << shift)
             carried = [lang.select_bits(mask, word >> 8 * a, _twice(carrier)) for a, _ in PAIRS]
         return [fragments.fma_pairs(x, _twice(1), _twice(-carrier - self.zero)) for x in carried]
 
-    def _factors(self, half: Any) -> tuple[Any, Any]:
+    def integers(self, half: Any) -> tuple[Any, Any]:
         """The integers that multiply the scale and the floor in a half of the block."""
         coding = self.coding
         if self.factors is None:
@@ -124,9 +141,39 @@ class Block(NamedTuple):
     def _floor(self, floors: Any) -> Any:
         return _half(self.scales >> 16) * lang.cast(floors, float32)
 
-    def _scaled(self, exact: Value, floors: Any) -> Any:
+    def scaled(self, exact: Any, floors: Any) -> Any:
+        """The first times the scale, less the second times the floor."""
         value = self._scale() * exact.astype(float32)
         return value - self._floor(floors) if self.coding.offsets else value
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Stands for the layout of weights that are floats."""
+
+    cols: int
+
+    @property
+    def words(self) -> int:
+        """The length of a contiguous row, in the elements of its pointer."""
+        return self.cols
+
+
+class PlainBlock(NamedTuple):
+    """32 floats of 16 bits, two in each word."""
+
+    words: list[Any]
+
+    def pairs(self, quad: int, dtype: DType) -> list[Any]:
+        first, last = self.words[2 * quad : 2 * quad + 2]
+        return [
+            lang.permute_bytes(first, last, (2 * a, 2 * a + 1, 2 * b, 2 * b + 1)) for a, b in PAIRS
+        ]
+
+
+def has_small_factors(coding: Coding) -> bool:
+    """Whether each block has a factor for its scale and one for its floor, both below 64."""
+    return coding.offsets and coding.factor_bytes == 2 and coding.runs == 1
 
 
 def _field(words: Any, bits: int, quad: Any) -> Any:
@@ -154,13 +201,61 @@ def block_of(
         first = row.view(dtype) + number // blocks * each
         return first.computed() + (section * 4 // dtype.itemsize + skip // blocks * each)
 
-    kind = uint8 if coding.powers else uint32 if coding.offsets else uint16
-    scales, factors = place(layout.scales, kind, 1, coding.span // BLOCK), None
+    scales, factors = place(layout.scales, _scale_dtype(coding), 1, coding.span // BLOCK), None
     if coding.factor_bytes:
         kind = uint16 if coding.factor_bytes == 2 else uint8
         factors = read(place(layout.factors, kind, 1), 1)[0].astype(int32)
     low, high = place(0, uint32, coding.low_bits), place(layout.high, uint32, coding.high_bits)
     return Block(coding, low, high, read(scales, 1)[0].astype(uint32), factors)
+
+
+def loaded_blocks(
+    row: Pointer, layout: Layout | Plain, first: Any, count: int, read: Reader = Pointer.load
+) -> list[Any]:
+    """One or two neighbours, in few loads. ``count`` divides ``first``, and the blocks of a row."""
+    if isinstance(layout, Plain):
+        return [_plain_block(row + (first + i) * BLOCK) for i in range(count)]
+    coding, wide = layout.coding, {1: uint8, 2: uint16, 4: uint32}
+
+    def section(start: int, nbytes: int, blocks: int = 1) -> list[Any]:
+        """Each block's words in a section that has ``nbytes`` for so many ``blocks``."""
+        total = nbytes * max(1, count // blocks)
+        unit = min(total, 4)
+        own = (row.view(wide[unit]) + first // max(blocks, count) * (total // unit)).computed()
+        got = [x.astype(uint32) for x in read(own + start * 4 // unit, total // unit)]
+        if total == nbytes:
+            return [got] * count
+        if nbytes < 4:
+            return [[got[0] >> 8 * nbytes * i & 256**nbytes - 1] for i in range(count)]
+        return [got[i : i + nbytes // 4] for i in range(0, len(got), nbytes // 4)]
+
+    absent = [[None]] * count
+    factors = section(layout.factors, coding.factor_bytes) if coding.factor_bytes else absent
+    scales = section(layout.scales, _scale_dtype(coding).itemsize, coding.span // BLOCK)
+    high = section(layout.high, 4 * coding.high_bits) if coding.high_bits else absent
+    return [
+        Block(coding, low, top, scale, None if factor is None else factor.astype(int32))
+        for low, top, (scale,), (factor,) in zip(
+            section(0, 4 * coding.low_bits), high, scales, factors, strict=True
+        )
+    ]
+
+
+def _plain_block(first: Pointer) -> PlainBlock:
+    if first.is_aligned(BLOCK):
+        return PlainBlock(load_parts(first, BLOCK))
+    return PlainBlock(packed([as_stored(first)[i] for i in range(BLOCK)]))
+
+
+@lang.compile_time
+def _scale_dtype(coding: Coding) -> DType:
+    return uint8 if coding.powers else uint32 if coding.offsets else uint16
+
+
+def left_operand(blocks: Sequence[Any], quad: int, dtype: DType) -> Fragment:
+    """A quad of two blocks, whose rows lie half a fragment apart."""
+    upper, lower = [block.pairs(quad, dtype) for block in blocks]
+    return Fragment(dtype, [upper[0], lower[0], upper[1], lower[1]])
 
 
 def prefetching(pointer: Pointer, count: int) -> list[Any]:
@@ -171,6 +266,7 @@ def prefetching(pointer: Pointer, count: int) -> list[Any]:
 
 def compiled_for(call: Call, *scratch: Spec) -> dict[str, Any]:
     """The keywords of a launch. Matrices that differ only in their rows share a kernel."""
-    layout = call.params["layout"] and replace(call.params["layout"], rows=0)
+    given = call.params["layout"]
+    layout = replace(given, rows=0) if given else Plain(call.inputs[0].shape[-1])
     index = int64 if any(spec.size >= 2**31 for spec in scratch) else index_dtype(call)
     return {"index": index, "contract": True, "layout": layout}

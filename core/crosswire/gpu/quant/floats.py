@@ -12,7 +12,7 @@ from crosswire.gpu import epilogues
 from crosswire.gpu.common.joins import each_sum
 from crosswire.gpu.common.vectors import load_vector
 from crosswire.gpu.quant import layers, routes
-from crosswire.gpu.quant.blocks import compiled_for
+from crosswire.gpu.quant.blocks import Plain, compiled_for
 from crosswire.gpu.quant.routes import Picks, Routes
 from crosswire.lang import Pointer, Team, Value
 from crosswire.lang.pointers import VECTOR_BYTES
@@ -44,7 +44,7 @@ def expert_floats(
     sorted_: Routes | None,
     length: Value,
     *,
-    cols: int,
+    layout: Plain,
     lanes: int,
     gated: bool,
 ) -> None:
@@ -52,11 +52,11 @@ def expert_floats(
         pairs, count = [lang.group_id()], 1
         expert = picks.checked(picks.experts[lang.group_id()])
     else:
-        if lang.group_id() >= sorted_.count():
+        if lang.group_id() >= sorted_.tiles():
             return
         expert, place, count = sorted_.tile(lang.group_id())
         pairs = [sorted_.order[place + min(i, count - 1)].astype(length.dtype) for i in range(TILE)]
-    team, teams = Team(lanes), lang.group_size() // lanes
+    team, teams, cols = Team(lanes), lang.group_size() // lanes, layout.cols
     start = lang.group_id(1) * teams * (ROWS >> gated) + team.number
     outputs = [start + i * teams for i in range(ROWS >> gated)]
     numbers = [min(i, length - 1) + half * length for i in outputs for half in range(1 + gated)]
@@ -99,8 +99,7 @@ def kernel(call: Call) -> Kernel:
     scratch = routes.scratch(call, TILE) if routes.is_worthwhile(call) else ()
     x, weights, _, out, *rest = layers.operands(call, *scratch)
     sorted_, how = Routes(*rest) if rest else None, compiled_for(call)
-    del how["layout"]
-    how |= {"cols": call.inputs[0].shape[2], "lanes": lanes, "gated": gated}
+    how |= {"lanes": lanes, "gated": gated}
     tiles = routes.most_tiles(call, TILE) if sorted_ else pairs
     grid = tiles, ceil_div(length << gated, group // lanes * ROWS)
     args = x, Matrices(weights, *strides), out, routes.picks(call), sorted_, length

@@ -4,6 +4,7 @@ To sort, one work-group counts each expert's pairs, and then gives each pair a *
 Their order within an expert may vary from run to run, but no result depends on it.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from crosswire import gpu, lang
@@ -21,18 +22,21 @@ from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 ENTRY = 4
 """The words of a tile in the table. A first entry has only their number."""
-MOST_REPEATED_BYTES = 24 << 20
-"""Reading so much of the experts' weights again costs as much as sorting the pairs."""
+# The 30B-A3B shape on an H200 set both.
+PAIR_COST = 0.55
+"""The time of a pair on its own, over that of a tile."""
+SORTING_BYTES = 14 << 20
+"""Sorting the pairs costs as much as tiles of so many weights."""
 MOST_EXPERTS = 2048
 """Their counts fit in the shared memory of any GPU."""
 
 
 class Picks(NamedTuple):
-    """The numbers of the pairs' experts, of which there are ``count``. See `layers.sharing`."""
+    """The numbers of the pairs' experts, of which there are ``total``. See `layers.sharing`."""
 
     experts: Any
     report: Any
-    count: Any
+    total: Any
     sharing: Any
 
     def load(self, pair: Any) -> tuple[Any, Any]:
@@ -41,7 +45,7 @@ class Picks(NamedTuple):
 
     def checked(self, expert: Any) -> Any:
         """One that is out of range is reported, and the first stands in for it."""
-        return resolved(expert, self.count, self.report)[0]
+        return resolved(expert, self.total, self.report)[0]
 
 
 class Routes(NamedTuple):
@@ -50,8 +54,8 @@ class Routes(NamedTuple):
     order: Any
     table: Any
 
-    def count(self) -> Any:
-        """The tiles."""
+    def tiles(self) -> Any:
+        """How many there are."""
         return self.table[0]
 
     def tile(self, number: Any) -> list[Any]:
@@ -105,11 +109,21 @@ def is_worthwhile(call: Call) -> bool:
     (pairs, count), weights = sizes(call), call.inputs[1]
     if call.inputs[2].shape[0] == 1 or count > MOST_EXPERTS:
         return False
-    repeats = pairs - count * (1 - (1 - 1 / count) ** pairs)
-    return bool(repeats * weights.nbytes / count > MOST_REPEATED_BYTES)
+    chosen = count * (1 - (1 - 1 / count) ** pairs)
+    return bool((PAIR_COST * pairs - chosen) * weights.nbytes / count > SORTING_BYTES)
+
+
+def together(call: Call) -> int:
+    """The tokens that a matrix gets. With experts, few get more than this if the picks are even."""
+    if not has_experts(call):
+        return call.inputs[0].shape[0]
+    pairs, count = sizes(call)
+    return min(call.inputs[2].shape[0], math.ceil(pairs / count + math.sqrt(pairs / count)))
 
 
 def most_tiles(call: Call, tile: int) -> int:
+    if not has_experts(call):
+        return ceil_div(call.inputs[0].shape[0], tile)
     pairs, count = sizes(call)
     return min(pairs, ceil_div(pairs, tile) + count - 1)
 

@@ -51,6 +51,18 @@ def norm_factor(squares: list[Value], cols: int, eps: Value) -> Any:
     return lang.rsqrt(mean) * lang.where(fits, 1.0, SHRINK)
 
 
+def as_bytes(values: list[Any], team: Team) -> tuple[list[Any], Any]:
+    """A team rounds a block. Each member gets its own values as quads of int8, and the scale."""
+    # As integers, magnitudes keep their order, and NaN is the greatest.
+    top = max([x.view(uint32) & 0x7FFFFFFF for x in values])
+    top = team.reduce(top, partial(lang.apply, "maximum")).view(float32)
+    scale = lang.apply("maximum", top * (1 / 127), LEAST_INVERTIBLE)
+    inverse = lang.approximate_reciprocal(scale)
+    bytes_ = [lang.fma(x, inverse, ROUNDER).view(uint32) & 255 for x in values]
+    quads = [bytes_[i : i + QUAD] for i in range(0, len(values), QUAD)]
+    return [(a | b << 8 | c << 16 | d << 24).view(int32) for a, b, c, d in quads], scale
+
+
 class Activations(NamedTuple):
     """One block of a rounded token."""
 
@@ -139,17 +151,10 @@ class Rounding:
                 target.factor()[0] = norm_factor(squares, self.cols, eps)
 
     def _round(self, values: list[Any], column: Value, target: Rounded) -> None:
-        # As integers, magnitudes keep their order, and NaN is the greatest.
-        top = max([x.view(uint32) & 0x7FFFFFFF for x in values])
-        top = self.team.reduce(top, partial(lang.apply, "maximum")).view(float32)
-        scale = lang.apply("maximum", top * (1 / 127), LEAST_INVERTIBLE)
-        inverse, first = lang.approximate_reciprocal(scale), self.team.member * self.count // QUAD
-        bytes_ = [lang.fma(x, inverse, ROUNDER).view(uint32) & 255 for x in values]
-        quads, both = [], 0
-        for q in lang.unrolled(self.count // QUAD):
-            a, b, c, d = bytes_[q * QUAD : (q + 1) * QUAD]
-            quads.append((a | b << 8 | c << 16 | d << 24).view(int32))
-            both += lang.dot4(EACH_BYTE, quads[q], 0) * lang.where(first + q < HALF, 1, 1 << 16)
+        quads, scale = as_bytes(values, self.team)
+        first, both = self.team.member * self.count // QUAD, 0
+        for q, quad in enumerate(quads):
+            both += lang.dot4(EACH_BYTE, quad, 0) * lang.where(first + q < HALF, 1, 1 << 16)
         both = self.team.reduce(both, operator.add)
         if column < self.cols:
             for q in lang.unrolled(0, len(quads), HALF):

@@ -112,7 +112,7 @@ def top(call: Call) -> Kernel | None:
     span, lines = max(4, next_power_of_two(length)), x.size // length
     group, (order, flip) = max(span, min(GROUP // 2, limits.group)), order_of(call)
     args = *unsigned_operands(call), flip, length, math.prod(x.shape[axis + 1 :]), lines
-    how = {"index": index_dtype(call), "order": order, "span": span}
+    how: dict[str, Any] = {"index": index_dtype(call), "order": order, "span": span}
     grid = ceil_div(lines * span, group), group
     run = gpu.launch(call.device, top_by_rank, *grid, *args, call.params["k"], **how)
     return gpu.kernel("top by rank", run)

@@ -31,17 +31,16 @@ def _product(depth: int, kind: str, operands: str, added: str) -> str:
 _FOUR, _ADDED = "{%0, %1, %2, %3}", "{%10, %11, %12, %13}"
 _TURING_PRODUCT = _product(8, "f16", "{%4, %5}, {%8}", _ADDED)
 _TURING_PRODUCT += _product(8, "f16", "{%6, %7}, {%9}", _FOUR)
-_COPY = (
-    'asm volatile("cp.async.{0}.shared.global [%0], [%1], {1}, %2;" '
-    ':: "r"(SHARED_ADDRESS({{0}})), "l"({{1}}), "r"({{2}}) : "memory")'
+_OF_BYTES = (
+    f"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {_FOUR}, "
+    "{%4, %5, %6, %7}, {%8, %9}, {0, 0, 0, 0};"
 )
 _COPIES = {
-    **dict.fromkeys(["start_copy", "stream_copy16"], _COPY.format("cg", 16)),
-    "stream_copy4": _COPY.format("ca", 4),
-    "close_copies": 'asm volatile("cp.async.commit_group;" ::: "memory")',
-    "await_closed_copies": 'asm volatile("cp.async.wait_group {0};" ::: "memory")',
+    "start_copy": 'asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" '
+    ':: "r"(SHARED_ADDRESS({0})), "l"({1}), "r"({2}) : "memory")',
     "await_copies": 'asm volatile("cp.async.wait_all;" ::: "memory")',
 }
+_PREFETCH_RUN = 'asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"({0}), "r"({1}))'
 _RECIPROCALS = {
     **assembly("ptx_reciprocal", "rcp.approx.ftz.f32 %0, %1;", "ff"),
     **assembly("ptx_rsqrt", "rsqrt.approx.ftz.f32 %0, %1;", "ff"),
@@ -96,6 +95,8 @@ def with_newer_instructions(dialect: Dialect, generation: int) -> Dialect:
             **assembly("ptx_bfloat16", "cvt.rn.bf16x2.f32 %0, %1, %1;", "rf"),
         }
         dialect = dialect.extended(operations | _COPIES, preamble=preamble)
+    if generation >= 90:
+        dialect = dialect.extended({"prefetch_run": _PREFETCH_RUN})
     return _with_fragments(dialect, generation) if generation >= 75 else dialect
 
 
@@ -139,6 +140,11 @@ def _with_fragments(dialect: Dialect, generation: int) -> Dialect:
         pair = assembly(f"ptx_pair_{name}", f"cvt.rn.{short}x2.f32 %0, %2, %1;", "rff")
         dialect = dialect.extended(
             {f"pair_{name}": f"ptx_pair_{name}({{0}}, {{1}})"}, preamble=pair
+        )
+    if generation >= 80:
+        arguments = ", ".join(f"{{{k}}}" for k in range(6))
+        dialect = _with_vector(
+            dialect, "multiply_int8_fragments", _OF_BYTES, "rrrr rrrrrr", arguments
         )
     arguments = ", ".join(f"{{{k}}}" for k in range(10))
     for name, text in products.items():

@@ -20,6 +20,9 @@ MAPS_KEPT = 256
 
 # The driver's limits for a window over two axes.
 _FARTHEST_CORNER, _LONGEST_STRIDE = 128, 8
+FROM_REGISTERS = "{{{0}, {1}, {2}, {3}}}, {4}, add, 1, 1, 0"
+"""The ``rest`` of a `product` whose left operand is in four registers."""
+
 # The driver's enumerations.
 _UNSIGNED = {1: 0, 2: 1, 4: 2}
 _NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_128_BYTES, _ZERO_FILL = 0, 3, 2, 0

@@ -7,7 +7,7 @@ from crosswire.plugin.neighbours import neighbours_of
 from crosswire_cuda.device.compile import AMPERE, HOPPER, generation
 from crosswire_cuda.quant import tiles, widen
 
-FEW_TOKENS = 32
+FEW_TOKENS = 16
 """Up to here, the shared kernels beat Hopper's pipeline (the 8B shape on an H200)."""
 FEW_FOR_CUBLAS = 128
 """The same for widening the weights first, as timed on an H200."""

@@ -107,8 +107,8 @@ struct Sizes {
 
 // With GATED, the weights have twice as many rows as the result: the gates, and what they scale.
 extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
-    const Slab* slabs, u32* words, const RESIDUAL* residual, Y* out, Part* parts, u32* ready,
-    const Sizes sizes
+    const Slab* slabs, const Pack<f32, 2>* units, u32* words, const RESIDUAL* residual, Y* out,
+    Part* parts, u32* ready, const Sizes sizes
 ) {
     const i64 tokens = sizes.tokens, rows = sizes.rows, work = sizes.work;
     extern __shared__ __align__(1024) Slabs shared[];
@@ -135,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
         }
         return;
     }
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(480 * 128 / MULTIPLIERS));
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(REGISTERS));
 
     u32 turn = 0;
     for (i64 at = first; at < last;) {
@@ -147,41 +147,48 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
             words + min(row, rows - 1) * ROW_WORDS,
             words + (GATED ? rows + min(row, rows - 1) : min(row + 8, rows - 1)) * ROW_WORDS,
         };
-        const auto load = [&](Packed (&to)[2], int step) {
-            UNROLLED(r, 2) load_block::load_block(own[r], to[r], {min(4 * step + t, BLOCKS - 1)});
-            if (AHEAD && step + AHEAD < stop && t < 2)
-                asm volatile("prefetch.global.L2 [%0];" :: "l"((t ? own[1] : own[0]) + 16 * (step + AHEAD)));
+        const auto load = [&](Packed (&to)[AHEAD][2], int step) {
+            UNROLLED(p, AHEAD) UNROLLED(r, 2)
+                load_block::load_block(own[r], to[p][r], {min(4 * (step + p) + t, BLOCKS - 1)});
         };
 
-        // Two steps are written out, since moving a register would wait for its load.
+        // A wait for one load is a wait for all, so new ones start just after it.
         f32 sums[SUMS] = {};
-        Packed packed[2][2];
-        UNROLLED(p, 2) load(packed[p], start + p);
+        Packed packed[AHEAD][2], following[AHEAD][2];
+        load(following, start);
         await_earlier_kernels();
 #pragma unroll 1
-        for (int step = start; step < stop; step += 2)
-            UNROLLED(p, 2)
+        for (int step = start; step < stop; step += AHEAD) {
+            memcpy(packed, following, sizeof packed);
+            if (step + AHEAD < stop) load(following, step + AHEAD);
+            UNROLLED(p, AHEAD)
                 if (p == 0 || step + p < stop) {
                     UNROLLED(half, 2) {
                         Widened weights;
                         widen(weights, packed[p], half);
                         start_product(sums, weights, shared->slots[ring.acquire(turn)]);
-                        if (half) load(packed[p], step + p + 2);
                         if (turn) ring.release(turn - 1);
                         turn++;
                     }
                 }
+        }
         await_products<0>(), pin(sums);
         at += stop - start;
 
-        if (start > 0) {
+        if (PARTS > 1) out += own_run % PARTS * tokens * rows;
+        else if (start > 0) {
             leave(sums, parts[own_run], ready + own_run);
             continue;
         }
-        if (stop < STEPS)
+        if (PARTS == 1 && stop < STEPS)
             for (u32 other = own_run + 1; run_of(other) < (tile + 1) * STEPS; other++)
                 collect(sums, parts[other], ready + other);
 
+        if (SCALED)
+            UNROLLED(i, SUMS / 4) {
+                const Pack<f32, 2> both = units[token / 2 + 4 * i];
+                UNROLLED(j, 4) sums[4 * i + j] *= both.at[j % 2];
+            }
         const int tokens_left = min(tokens - token, (i64)TOKENS);
         store(sums, residual, out, token * rows + row, rows, tokens_left, min(rows - row, 9ll));
     }

@@ -6,8 +6,9 @@ Columns lie in the order of `halves`, in the tokens and in the weights alike.
 from crosswire import gpu, lang
 from crosswire.gpu.quant.blocks import QUAD, block_of, compiled_for
 from crosswire.gpu.quant.halves import STEP, group_for, padded
-from crosswire.gpu.quant.in_fragments import Results, joining, quant_narrow
+from crosswire.gpu.quant.in_fragments import quant_narrow
 from crosswire.gpu.quant.layers import operands, sizes
+from crosswire.gpu.quant.results import Results, joining
 from crosswire.kernels.launches import Run
 from crosswire.lang import Pointer, Value
 from crosswire.plugin import Call, Handle, Kernel, Spec
