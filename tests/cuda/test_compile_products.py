@@ -31,18 +31,19 @@ def test_large_products_go_to_cublas_without_copies(blank, a, b):
 
 
 @pytest.mark.parametrize(
-    ("rows", "expected"), [(4096, "128 by 192"), (128, "64 by 64 and 4 shares")]
+    ("rows", "formula", "expected"),
+    [
+        (4096, lambda f, y: f("abs", y), "matmul, pipelined in 128 by 192"),
+        (128, None, "matmul, pipelined in 64 by 64 and 4 shares"),
+        (6304, None, "cuBLAS"),
+    ],
 )
-def test_hopper_takes_16_bit_products_with_their_epilogues(
-    paper_card, blank, compiled, rows, expected
-):
+def test_hopper_takes_16_bit_products_where_it_wins(paper_card, blank, rows, formula, expected):
     if paper_card.info.architecture != "sm_90":
         pytest.skip("the pipeline is Hopper's")
-    a, b, bias = (blank(shape, "float16") for shape in [(rows, 3072), (3072, 768), (768,)])
-    names = compiled(
-        fused_product, "matmul", (a, b), lambda f, y, z: f("add", y, z), bias, out_dtype=a.dtype
-    )
-    assert names == [f"matmul, pipelined in {expected}"]
+    a, b = blank((rows, 3072), "float16"), blank((3072, 768), "float16")
+    (route,) = cw.explain(fused_product, "matmul", (a, b), formula, out_dtype=a.dtype).routes
+    assert route.kernel.name == expected
 
 
 @pytest.mark.parametrize(

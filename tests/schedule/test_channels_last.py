@@ -32,9 +32,9 @@ def agreed(monkeypatch):
 @pytest.mark.parametrize(
     ("x", "weight", "options", "operands"),
     [
-        ((2, 3, 9, 8), (4, 3, 3, 3), {"stride": 2, "padding": 1}, [(2, 9, 4, 12), (4, 3, 1, 12)]),
+        ((2, 3, 9, 8), (4, 3, 3, 3), {"stride": 2, "padding": 1}, [(2, 9, 4, 16), (4, 3, 1, 16)]),
         ((2, 3, 7, 8), (4, 3, 2, 2), {"stride": 2, "padding": 1}, [(2, 4, 5, 12), (4, 1, 1, 12)]),
-        ((1, 17, 9), (4, 17, 3), {"dilation": 2}, [(1, 9, 20), (4, 3, 20)]),
+        ((1, 17, 9), (4, 17, 3), {"dilation": 2}, [(1, 9, 24), (4, 3, 24)]),
     ],
     ids=["few channels", "patches", "padded channels"],
 )

@@ -3,14 +3,19 @@
 from crosswire.gpu import families
 from crosswire.plugin import Answer, Call
 from crosswire.plugin.gemm import folded
-from crosswire.plugin.neighbours import product_of
+from crosswire.plugin.neighbours import neighbours_of, product_of
 from crosswire_cuda import matmul, quant
-from crosswire_cuda.matmul import pipeline
+from crosswire_cuda.matmul import pipeline, tiles
+
+# From 16-bit products on an H200.
+CUBLAS_START_US, CUBLAS_OPERATIONS_PER_US, BYTES_PER_US = 4.5, 690e6, 3.6e6
+"""cuBLAS wins where it can cut a long sum finely, fill the last wave, or stream large weights."""
+LAUNCH_US = 2
 
 
 def takes(call: Call) -> bool:
     product = product_of(call)
-    if pipeline.operands(product):
+    if _for_the_pipeline(product, saves_a_kernel=True):
         return True
     if product.op.name == "matmul" and not matmul.takes_epilogue(product, folded(product)):
         return False
@@ -22,6 +27,20 @@ def takes(call: Call) -> bool:
 def kernel(call: Call) -> Answer:
     """None leaves the call to the shared kernels."""
     product = product_of(call)
-    if operands := pipeline.operands(product):
+    has_epilogue = neighbours_of(product).epilogue is not None
+    if operands := _for_the_pipeline(product, has_epilogue):
         return pipeline.kernel(product, operands)
+    if product.op.name == "matmul" and not has_epilogue and takes(call):
+        return matmul.kernel(product)
     return quant.kernel(product) if product.op.family == "quant" and takes(call) else None
+
+
+def _for_the_pipeline(product: Call, saves_a_kernel: bool) -> pipeline.Operands | None:
+    operands = pipeline.operands(product)
+    if operands is None or product.op.name != "matmul":
+        return operands
+    bare = pipeline.work_of(product, operands)._replace(epilogue_steps=0, others=0)
+    busy = max(product.operations / CUBLAS_OPERATIONS_PER_US, product.nbytes / BYTES_PER_US)
+    saved = (LAUNCH_US + 2 * product.outputs[0].nbytes / BYTES_PER_US) * saves_a_kernel
+    is_quicker = tiles.microseconds(product.device, bare) <= CUBLAS_START_US + busy + saved
+    return operands if is_quicker else None

@@ -27,8 +27,9 @@ from crosswire.schedule.passes.simplify import simplify
 
 FEW_CHANNELS = 16
 """With fewer, as in a colour image, the taps of a window's last axis become more channels."""
-CHANNEL_BYTES = 16
-"""The channels of a convolution's inputs are padded with zeros to a multiple of this."""
+CHANNEL_BYTES, GATHERED_BYTES = 16, 32
+"""The channels of a convolution's inputs are padded with zeros to a multiple of the first, or of
+the second if it has several taps. An H200 gathers those twice as fast then."""
 
 
 def with_channels_last(graph: Graph, fusable: Fusability) -> Graph:
@@ -86,7 +87,10 @@ class _Rewriter:
                 for numbers in (weight.spec.shape, weight.spec.strides)
             )
             weight = _view(weight, shape, strides)
-        inputs = *[self._packed(each, 1 + folded) for each in (x, weight)], *bias
+        multiple = (
+            GATHERED_BYTES if math.prod(weight.spec.shape[1 : 1 + kept]) > 1 else CHANNEL_BYTES
+        )
+        inputs = *[self._packed(each, 1 + folded, multiple) for each in (x, weight)], *bias
         new = products.alone(_computed(CONV_CHANNELS_LAST, inputs, node, params))
         return new if new and self._fusable.is_unclaimed(node.call) else None
 
@@ -111,10 +115,10 @@ class _Rewriter:
         shape = *shape[: 1 + kept], *outputs, *taps, shape[-1]
         return _view(x, shape, (*steps[: 1 + kept], *sliding, steps[-1]))
 
-    def _packed(self, x: Ref, axes: int) -> Ref:
+    def _packed(self, x: Ref, axes: int, multiple: int) -> Ref:
         """A contiguous array, whose padded last axis holds so many of the last axes of a view."""
         outer, inner = x.spec.shape[:-axes], x.spec.shape[-axes:]
-        shape = *outer, round_up(math.prod(inner), CHANNEL_BYTES // x.spec.itemsize)
+        shape = *outer, round_up(math.prod(inner), multiple // x.spec.itemsize)
         is_padded = shape[-1] > math.prod(inner)
         if x.spec.contiguous and not is_padded:
             return _view(x, shape)

@@ -2,17 +2,17 @@
 // macros and `store_tile`. A row of the left operand is a matrix's, or the window around one
 // position of an image whose channels come last, which the copy engine gathers tap by tap.
 //
-// A block takes tiles of 64 * PAIRS rows by COLUMNS in turn, and its warps have three jobs. FILLERS
-// threads take turns to fill a ring with steps of 64 terms. A group of warps multiplies 64 of the rows, and leaves
-// the rounded sums in shared memory. Its partner applies the epilogue and stores them, while the
-// next tile is multiplied.
+// A block takes tiles of 64 * PAIRS rows by COLUMNS in turn, and its groups of warps have three
+// jobs. The warps of the last take turns to fill a ring with steps of 64 terms. The first of a pair
+// multiplies 64 of the rows, and leaves the rounded sums in shared memory. The second applies the
+// epilogue and stores them, while the next tile is multiplied.
 //
 // With SHARES > 1, a cluster of so many blocks has one tile. Each takes a share of the steps, and
 // then adds up and stores a share of the rows.
 
 constexpr int ROWS = 64, STEP = 64, LINE = 2 * STEP, SUMS = COLUMNS / 2, WARPS = GROUP / WARP;
 constexpr int PANELS = (COLUMNS + 63) / 64, RIGHT_LINES = ALONG_INNER ? COLUMNS : PANELS * STEP;
-constexpr int OWN_WARPS = WARPS / SHARES;
+constexpr int OWN_WARPS = WARPS / SHARES, FILLERS = SLOTS < WARPS ? SLOTS : WARPS;
 
 struct Slot {
     char left[PAIRS][ROWS * LINE], right[RIGHT_LINES * LINE];
@@ -27,7 +27,7 @@ struct Shared {
     Ring<SLOTS> ring;
     Ring<1> arrival;
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES && FILLERS <= SLOTS);
+static_assert(sizeof(Shared) <= SHARED_BYTES);
 
 struct Axis {
     int outputs, taps, stride, dilation, before;
@@ -73,6 +73,14 @@ FUNCTION void gather(void* to, const TensorMap& map, u32 filled, int channel, in
 template <class Visit> FUNCTION void each_panel(int column, int tap, int term, Visit visit) {
     if (ALONG_INNER) visit(0, term, tap, column);
     else UNROLLED(p, PANELS) visit(p * STEP * LINE, column + 64 * p, 0, term);
+}
+
+// True for one thread of a warp.
+FUNCTION bool is_elected() {
+    u32 elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(elected));
+    return elected;
 }
 
 FUNCTION void await_earlier_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
@@ -189,15 +197,15 @@ struct Work {
         const u32 lane = threadIdx.x % WARP, row = threadIdx.x / WARP % OWN_WARPS * 16 + lane % 16;
         const u32 to = address(shared.staged[threadIdx.x / GROUP][row] + lane / 16 * 8);
         UNROLLED(i, SUMS / 8) {
-            const auto two = [&](int j) { return ELEMENT::pair(sums[8 * i + j], sums[8 * i + j + 1]); };
+            const f32* const own = sums + 8 * i;
+            const auto two = [=](int j) { return ELEMENT::pair(own[j], own[j + 1]); };
             asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                          :: "r"(to + 32 * i), "r"(two(0)), "r"(two(2)), "r"(two(4)), "r"(two(6))
                          : "memory");
         }
     }
 
-    FUNCTION void multiply() const {
-        const u32 pair = __shfl_sync(ALL, threadIdx.x / GROUP, 0);
+    FUNCTION void multiply(u32 pair) const {
         u32 turn = 0;
         await_earlier_kernel();
 #pragma unroll 1
@@ -231,8 +239,7 @@ struct Work {
         }
     }
 
-    FUNCTION void store() const {
-        const u32 pair = threadIdx.x / GROUP - PAIRS;
+    FUNCTION void store(u32 pair) const {
         await_earlier_kernel();
 #pragma unroll 1
         for (u32 tile = first_tile(); tile < given.tiles; tile += gridDim.x) {
@@ -268,16 +275,18 @@ product_pipeline(const __grid_constant__ Arguments given) {
 #endif
     }
     __syncthreads();
-    if (SHARES > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    if (SHARES > 1)
+        asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;");
-    if (threadIdx.x < PAIRS * GROUP) {
-        keep<160>(), work.multiply();
-    } else if (threadIdx.x < 2 * PAIRS * GROUP) {
-        keep<64>(), work.store();
+    // The shuffle shows ptxas that no warp is divided, so it keeps addresses in uniform registers.
+    const u32 warp = __shfl_sync(ALL, threadIdx.x / WARP, 0), group = warp / WARPS;
+    if (group < PAIRS) {
+        keep<160>(), work.multiply(group);
+    } else if (group < 2 * PAIRS) {
+        keep<64>(), work.store(group - PAIRS);
     } else {
         keep<32>();
-        const u32 filler = __shfl_sync(ALL, threadIdx.x / WARP % WARPS, 0);
-        if (filler == 0) work.warm();
-        if (filler < FILLERS && threadIdx.x % WARP == 0) work.fill(filler);
+        if (warp % WARPS == WARPS - 1) work.warm();
+        if (warp % WARPS < FILLERS && is_elected()) work.fill(warp % WARPS);
     }
 }

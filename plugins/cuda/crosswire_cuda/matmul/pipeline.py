@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crosswire import gpu
 from crosswire.gpu import Dialect, compiling, epilogues, launching
@@ -19,7 +19,7 @@ from crosswire_cuda.device import compile, hopper, launch
 from crosswire_cuda.device.alignment import aligning
 from crosswire_cuda.device.card import on
 from crosswire_cuda.matmul import tiles
-from crosswire_cuda.matmul.tiles import ROWS, STEP, Tile
+from crosswire_cuda.matmul.tiles import ROWS, STEP, Tile, Work
 
 VECTOR = VECTOR_BYTES // 2
 FEWEST_CHANNELS = 16
@@ -30,6 +30,8 @@ LONG_EPILOGUE = 16
 """From so many steps on, an epilogue is written out for fewer vectors at a time."""
 
 _SIZES = struct.Struct("=16i")
+"""The integers of the struct ``Arguments``."""
+_ARGUMENT_ALIGNMENT = 64
 _LINES = 2, 1, 0
 
 
@@ -102,52 +104,68 @@ _READERS: dict[str, Callable[[Call], Operands | None]] = {
 }
 
 
+def work_of(call: Call, given: Operands) -> Work:
+    (out,), around = call.outputs, neighbours_of(call)
+    steps = ceil_div(given.left.shape[-1], STEP) * given.right.shape[1]
+    epilogue = len(around.epilogue.steps) if around.epilogue else 0
+    others = sum([x.size == out.size for x in around.others])
+    return Work(
+        out.size // out.shape[-1], out.shape[-1], steps, given.along_inner, epilogue, others
+    )
+
+
 def kernel(call: Call, given: Operands) -> Kernel:
     """``call`` is a product with its neighbours."""
-    device, (out,), (left, right, along_inner, window) = call.device, call.outputs, given
-    n, steps_of_tap = out.shape[-1], ceil_div(left.shape[-1], STEP)
-    m, steps = out.size // n, steps_of_tap * right.shape[1]
-    tile, around = tiles.quickest(device, m, n, steps, along_inner), neighbours_of(call)
-    is_long = around.epilogue is not None and len(around.epilogue.steps) >= LONG_EPILOGUE
-    storing, arguments = launching.embedded(
-        device,
-        _dialect(device),
-        epilogues.store_tile,
-        hopper.WARP_GROUP,
-        *(gpu.Operand(0, out.dtype), gpu.operands(call)[-1], 0, 0, m, n),
-        shape=(ROWS // tile.shares, tile.columns),
-        pitch=tile.pitch,
-        at_once=2 if is_long or sum(not x.scalar for x in around.others) > 1 else 4,
-    )
+    device, around, work = call.device, neighbours_of(call), work_of(call, given)
+    tile = tiles.quickest(device, work)
+    storing, arguments = _storing(call, work, tile)
     layout = f"={f'{hopper.MAP_BYTES}s' * 2}{_SIZES.size}s{storing.buffers}Q{storing.number_bytes}s"
-    packer = struct.Struct(f"{layout}{-struct.calcsize(layout) % 64}x")
+    packer = struct.Struct(f"{layout}{-struct.calcsize(layout) % _ARGUMENT_ALIGNMENT}x")
     function, source = compiling.loaded(device, _source(call, given, tile, storing, packer.size))
-    count = tile.covering(m, n)
-    blocks = count * tile.shares if tile.shares > 1 else device.info.compute_units
-    enqueue = launch.of_struct(function, source, (min(blocks, count * tile.shares), 1, 1))
-
-    map_right = hopper.mapper(right, _LINES, (1, tile.columns if along_inner else STEP))
-    if window:
-        map_left = hopper.window_mapper(left, window, tile.rows)
-    else:
-        map_left = hopper.mapper(left, _LINES, (1, tile.rows))
-    axes = [number for axis in window or (POINT, POINT) for number in axis[2:]]
-    sizes = _SIZES.pack(
-        n, ceil_div(n, tile.columns), count, steps, steps_of_tap, bool(window), *axes
-    )
+    blocks = min(tile.covering(work), device.info.compute_units) * tile.shares
+    enqueue = launch.of_struct(function, source, (blocks, 1, 1))
+    (map_left, map_right), sizes = _mappers(given, tile), _sizes(given, work, tile)
     is_biased, pack = len(call.inputs) > 2, packer.pack
 
     def run(*handles: Handle) -> None:
         (_, *pointers), numbers = arguments(*handles)
-        maps, bias = (
-            (map_left(handles[0].ptr), map_right(handles[1].ptr)),
-            handles[2].ptr if is_biased else 0,
-        )
+        maps = map_left(handles[0].ptr), map_right(handles[1].ptr)
+        bias = handles[2].ptr if is_biased else 0
         enqueue(pack(*maps, sizes, bias, *[each.ptr for each in pointers], numbers))
 
     name = f"{call.op.name}, pipelined in {tile.rows} by {tile.columns}"
     name += f" and {tile.shares} shares" * (tile.shares > 1)
     return gpu.kernel(name, on(device, aligning(run, (*call.inputs, *around.inputs), around.out)))
+
+
+def _storing(call: Call, work: Work, tile: Tile) -> tuple[gpu.Source, Callable[..., Any]]:
+    """The pipeline gives `store_tile` its first pointer and its corner, in place of these."""
+    arrays = sum([not x.scalar for x in neighbours_of(call).others])
+    staged, out = gpu.Operand(0, call.outputs[0].dtype), gpu.operands(call)[-1]
+    return launching.embedded(
+        call.device,
+        _dialect(call.device),
+        epilogues.store_tile,
+        hopper.WARP_GROUP,
+        *(staged, out, 0, 0, work.rows, work.columns),
+        shape=(ROWS // tile.shares, tile.columns),
+        pitch=tile.pitch,
+        at_once=2 if work.epilogue_steps >= LONG_EPILOGUE or arrays > 1 else 4,
+    )
+
+
+def _mappers(given: Operands, tile: Tile) -> tuple[Callable[[int], bytes], ...]:
+    right = hopper.mapper(given.right, _LINES, (1, tile.columns if given.along_inner else STEP))
+    if given.window:
+        return hopper.window_mapper(given.left, given.window, tile.rows), right
+    return hopper.mapper(given.left, _LINES, (1, tile.rows)), right
+
+
+def _sizes(given: Operands, work: Work, tile: Tile) -> bytes:
+    counts = ceil_div(work.columns, tile.columns), tile.covering(work), work.steps
+    axes = [number for axis in given.window or (POINT, POINT) for number in axis[2:]]
+    steps_of_tap = work.steps // given.right.shape[1]
+    return _SIZES.pack(work.columns, *counts, steps_of_tap, bool(given.window), *axes)
 
 
 @cache
@@ -168,10 +186,8 @@ def _source(
     slots, shared = tile.memory(call.device, along_inner)
     rest = f"{{0}}, {{1}}, add, 1, 1, 0, {int(not along_inner)}"
     first = tile.first_columns(along_inner)
-    products = (
-        *hopper.product(first, element, "sums", rest),
-        *hopper.product(tile.columns - first, element, f"(sums + {first // 2})", rest),
-    )
+    product = hopper.product(first, element, "sums", rest)
+    second = hopper.product(tile.columns - first, element, f"(sums + {first // 2})", rest)
     macros = {
         "ELEMENT": element,
         "IS_FLOAT16": int(element == dtypes.float16),
@@ -181,7 +197,6 @@ def _source(
         "PITCH": tile.pitch,
         "SLOTS": slots,
         "THREADS": tile.threads,
-        "FILLERS": min(tiles.FILLERS, slots),
         "TRADES_REGISTERS": int(tile.trades_registers),
         "ALONG_INNER": int(along_inner),
         "POINTERS": storing.buffers - 1,
@@ -189,9 +204,8 @@ def _source(
         "SHARED_BYTES": shared,
         "ARGUMENT_BYTES": nbytes,
         "FIRST_COLUMNS": first,
-        **dict(
-            zip(("PRODUCT", "EACH_SUM", "SECOND_PRODUCT", "EACH_SECOND_SUM"), products, strict=True)
-        ),
+        **dict(zip(("PRODUCT", "EACH_SUM"), product, strict=True)),
+        **dict(zip(("SECOND_PRODUCT", "EACH_SECOND_SUM"), second, strict=True)),
     }
     text = f"{storing.text}#undef FUNCTION\n{hopper.text(__package__, 'pipeline.cu', macros)}"
     return gpu.Source(

@@ -11,13 +11,37 @@ ROWS = STEP = 64
 """The rows of a pair of warp groups, and the terms of a step."""
 BARRIER_BYTES = 256
 MOST_SLOTS = 8
-FILLERS = 2
 WIDEST_UNTRADED = 128
 
-CLOCKS_PER_US = 1700
-LOADED_PER_CLOCK = 56
-STORED_PER_CLOCK = 24
-TILE_CLOCKS, SHARING_CLOCKS = 400, 900
+# Fitted to 110 products and convolutions on an H200, each timed in every tile.
+STEP_US = {
+    (2, 256): 0.73,
+    (2, 192): 0.57,
+    (2, 160): 0.52,
+    (2, 128): 0.42,
+    (2, 64): 0.236,
+    (1, 128): 0.183,
+    (1, 64): 0.134,
+}
+"""By a tile's pairs and columns."""
+START_US, SHARING_US = 1.7, 0.73
+CACHED_BYTES_PER_US, UNCACHED_BYTES_PER_US = 11.8e6, 2.8e6
+COLUMN_US, EPILOGUE_STEP_US, OTHER_US = 0.0021, 0.00022, 0.0075
+"""Storing a column, and what each step of a pair's epilogue and each array that it reads add."""
+CLUSTERED = {2: 1.0, 4: 0.85}
+"""The share of the multiprocessors that clusters of so many blocks can occupy."""
+
+
+class Work(NamedTuple):
+    """What the time of a product depends on."""
+
+    rows: int
+    columns: int
+    steps: int
+    along_inner: bool
+    epilogue_steps: int
+    others: int
+    """The epilogue's arrays that are as large as the result."""
 
 
 class Tile(NamedTuple):
@@ -35,7 +59,7 @@ class Tile(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return 2 * self.pairs * WARP_GROUP + (WARP_GROUP if self.trades_registers else 32 * FILLERS)
+        return (2 * self.pairs + 1) * WARP_GROUP
 
     @property
     def pitch(self) -> int:
@@ -48,8 +72,8 @@ class Tile(NamedTuple):
             return self.columns
         return self.columns // 2 if along_inner else WIDEST_UNTRADED
 
-    def covering(self, m: int, n: int) -> int:
-        return ceil_div(m, self.rows) * ceil_div(n, self.columns)
+    def covering(self, work: Work) -> int:
+        return ceil_div(work.rows, self.rows) * ceil_div(work.columns, self.columns)
 
     def slot_bytes(self, along_inner: bool) -> int:
         return (self.rows + round_up(self.columns, 1 if along_inner else STEP)) * LINE_BYTES
@@ -62,26 +86,31 @@ class Tile(NamedTuple):
         return slots, fixed + slots * self.slot_bytes(along_inner)
 
 
-TILES = (
-    *[Tile(2, columns) for columns in (256, 192, 160, 128, 64)],
-    *[Tile(1, 128), Tile(1, 64), Tile(1, 64, 2), Tile(1, 64, 4)],
-)
+TILES = *[Tile(*size) for size in STEP_US], *[Tile(1, 64, shares) for shares in CLUSTERED]
 
 
-def quickest(device: Device, m: int, n: int, steps: int, along_inner: bool) -> Tile:
-    units = device.info.compute_units
-
-    def clocks(tile: Tile) -> float:
-        step = max(2 * tile.pairs * tile.columns, tile.slot_bytes(along_inner) / LOADED_PER_CLOCK)
-        summing = ceil_div(steps, tile.shares) * step + TILE_CLOCKS
-        storing = 2 * tile.rows * tile.columns / tile.shares / STORED_PER_CLOCK
-        waves = ceil_div(tile.covering(m, n) * tile.shares, units)
-        sharing = SHARING_CLOCKS * (tile.shares > 1)
-        return summing + (waves - 1) * max(summing, storing) + storing + sharing
-
+def quickest(device: Device, work: Work) -> Tile:
     def fits(tile: Tile) -> bool:
-        return tile.shares == 1 or (
-            tile.shares <= steps and tile.covering(m, n) * tile.shares <= units
-        )
+        room = CLUSTERED[tile.shares] * device.info.compute_units
+        return tile.shares <= work.steps and tile.covering(work) * tile.shares <= room
 
-    return min(filter(fits, TILES), key=clocks)
+    fitting = [tile for tile in TILES if tile.shares == 1 or fits(tile)]
+    return min(fitting, key=lambda tile: _from_the_cache(device, work, tile))
+
+
+def microseconds(device: Device, work: Work) -> float:
+    """With the quickest tile."""
+    nbytes = (work.rows + work.columns) * work.steps * LINE_BYTES
+    fetching = nbytes / UNCACHED_BYTES_PER_US * (nbytes > device.info.cache)
+    return max(fetching, _from_the_cache(device, work, quickest(device, work)))
+
+
+def _from_the_cache(device: Device, work: Work, tile: Tile) -> float:
+    blocks = tile.covering(work) * tile.shares
+    waves = ceil_div(blocks, device.info.compute_units)
+    loading = tile.slot_bytes(work.along_inner) * blocks / waves / CACHED_BYTES_PER_US
+    summing = ceil_div(work.steps, tile.shares) * max(STEP_US[tile[:2]], loading)
+    epilogue = EPILOGUE_STEP_US * tile.pairs * work.epilogue_steps + OTHER_US * work.others
+    storing = tile.columns / tile.shares * (COLUMN_US + epilogue)
+    start = START_US + SHARING_US * (tile.shares > 1)
+    return start + summing + (waves - 1) * max(summing, storing) + storing
