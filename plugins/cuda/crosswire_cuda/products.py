@@ -8,8 +8,9 @@ from crosswire_cuda import matmul, quant
 from crosswire_cuda.matmul import pipeline, tiles
 
 # From 16-bit products on an H200.
-CUBLAS_START_US, CUBLAS_OPERATIONS_PER_US, BYTES_PER_US = 4.5, 690e6, 3.6e6
-"""cuBLAS wins where it can cut a long sum finely, fill the last wave, or stream large weights."""
+CUBLAS_START_US, CUBLAS_OPERATIONS_PER_US, BYTES_PER_US = 4.5, 820e6, 3.6e6
+"""Without an epilogue, cuBLAS is up to a tenth quicker on large products. It gains more where it
+can cut a long sum finely, fill the last wave, or stream large weights."""
 LAUNCH_US = 2
 
 

@@ -13,20 +13,20 @@ BARRIER_BYTES = 256
 MOST_SLOTS = 8
 WIDEST_UNTRADED = 128
 
-# Fitted to 110 products and convolutions on an H200, each timed in every tile.
+# Fitted to about 100 products and convolutions on an H200, each timed in every tile.
 STEP_US = {
-    (2, 256): 0.73,
-    (2, 192): 0.57,
-    (2, 160): 0.52,
-    (2, 128): 0.42,
-    (2, 64): 0.236,
-    (1, 128): 0.183,
-    (1, 64): 0.134,
+    (2, 256): 0.69,
+    (2, 192): 0.523,
+    (2, 160): 0.487,
+    (2, 128): 0.363,
+    (2, 64): 0.203,
+    (1, 128): 0.16,
+    (1, 64): 0.102,
 }
 """By a tile's pairs and columns."""
-START_US, SHARING_US = 1.7, 0.73
-CACHED_BYTES_PER_US, UNCACHED_BYTES_PER_US = 11.8e6, 2.8e6
-COLUMN_US, EPILOGUE_STEP_US, OTHER_US = 0.0021, 0.00022, 0.0075
+START_US, SHARING_US = 1.77, 0.78
+CACHED_BYTES_PER_US, UNCACHED_BYTES_PER_US = 13.3e6, 2.8e6
+COLUMN_US, EPILOGUE_STEP_US, OTHER_US = 0.0047, 0.0004, 0.004
 """Storing a column, and what each step of a pair's epilogue and each array that it reads add."""
 CLUSTERED = {2: 1.0, 4: 0.85}
 """The share of the multiprocessors that clusters of so many blocks can occupy."""
