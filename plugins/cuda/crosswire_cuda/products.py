@@ -31,7 +31,7 @@ def kernel(call: Call) -> Answer:
     has_epilogue = neighbours_of(product).epilogue is not None
     if operands := _for_the_pipeline(product, has_epilogue):
         return pipeline.kernel(product, operands)
-    if product.op.name == "matmul" and not has_epilogue and takes(call):
+    if product.op.name == "matmul" and not has_epilogue:
         return matmul.kernel(product)
     return quant.kernel(product) if product.op.family == "quant" and takes(call) else None
 
