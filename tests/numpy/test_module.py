@@ -292,3 +292,10 @@ def test_a_view_that_has_been_asked_for_before_follows_its_new_array(device):
             view, expected = getattr(np, name)(x, *args), getattr(numpy, name)(host[key], *args)
             assert view.tolist() == expected.tolist()
             assert np.shares_memory(view, x) == numpy.shares_memory(expected, host)
+
+
+def test_a_list_of_computed_positions_stays_on_the_device(described_gpu):
+    with cw.fallback("error"):
+        a = np.array([1, 5, 3], dtype="i4", device=described_gpu("plain"))
+        a[[0, a.argmax()]] = a[[a.argmax(), 0]]
+        assert a.tolist() == [5, 1, 3]

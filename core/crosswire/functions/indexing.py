@@ -7,7 +7,7 @@ import numpy as np
 from crosswire.functions import shortcuts
 from crosswire.functions.casting import astype
 from crosswire.functions.elementwise import minimum
-from crosswire.functions.host import asarray
+from crosswire.functions.host import asarray, from_parts
 from crosswire.functions.searching import flatnonzero, nonzero
 from crosswire.functions.slicing import of_first_axis, of_matrix, sliced
 from crosswire.functions.views import broadcast_to, moveaxis, reshape
@@ -198,6 +198,9 @@ def _fits(mask: Shape, axes: Shape) -> bool:
 
 
 def _as_array(part: Any) -> Any:
+    if type(part) is list and any(issubclass(kind, Array) for kind in {*map(type, part)}):
+        # As in `x[[i, pivot]]`, which need not wait for the pivot.
+        part = from_parts(part, None, next(x.device for x in part if isinstance(x, Array)))
     index = part if isinstance(part, Array) else np.asarray(part)
     if isinstance(part, list | tuple | range) and index.size == 0:
         return np.asarray(part, np.int64)

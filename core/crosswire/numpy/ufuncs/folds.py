@@ -22,6 +22,7 @@ from crosswire.numpy.arguments import (
     mask_of,
     merged,
     one_or_tuple,
+    parameter,
     require,
     stored,
 )
@@ -200,7 +201,7 @@ def _reduceat(
     rows = cw.moveaxis(cast(a, _working(ufunc, a, dtype, out)), axis, 0)
     starts, given = (
         cast(starts, dtypes.int64),
-        indices if starts is indices else np.asarray(indices),
+        indices if starts is indices else parameter(indices),
     )
     message = f"an index of reduceat is out of range for a length of {len(rows)}"
     require((given >= 0) & (given < len(rows)), message, IndexError)

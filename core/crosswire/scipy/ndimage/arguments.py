@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import crosswire as cw
-from crosswire.numpy.arguments import Lacking, cast, chosen, held
+from crosswire.numpy.arguments import Lacking, cast, chosen, first_array, held
 from crosswire.ops import checks
 from crosswire.plugin import Device, DType, HostArray, Shape, dtypes
 from crosswire.runtime.array import Array
@@ -24,7 +24,9 @@ MOST_KEPT, TABLES_KEPT = 1 << 14, 64
 
 def on_host(value: Any, dtype: Any = None) -> HostArray:
     """Weights, a footprint or a matrix, which shape the work. For one on a device, it waits."""
-    return np.asarray(cw.to_numpy(value) if isinstance(value, Array) else value, dtype)
+    if isinstance(value, Array):
+        return np.asarray(cw.to_numpy(value), dtype)
+    return np.asarray(value if first_array([value]) is None else checks.plain(value), dtype)
 
 
 def dtype_of(output: Any, default: DType, shape: Sequence[int]) -> DType:
@@ -64,7 +66,7 @@ def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
 
 def per_axis(value: Any, count: int) -> list[Any]:
     """One value for all axes, or one for each."""
-    value = value.tolist() if isinstance(value, Array) else value
+    value = value if first_array([value]) is None else checks.plain(value)
     if isinstance(value, str) or not np.iterable(value):
         return [value] * count
     if len(values := list(value)) != count:
@@ -123,4 +125,4 @@ def padded(x: Array, widths: Sequence[tuple[int, int]], mode: Any, cval: Any) ->
         if math.prod(shape) <= MOST_KEPT and active() is EAGER:
             return cw.reshape(x, -1)[_sources(x.device, x.shape, (*widths,), padding)]
         return cw.pad(x, widths, padding)
-    return cw.pad(x, widths, constant_values=np.asarray(cval).astype(x.dtype).item())
+    return cw.pad(x, widths, constant_values=on_host(cval).astype(x.dtype).item())

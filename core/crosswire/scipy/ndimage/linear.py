@@ -238,7 +238,7 @@ def uniform_filter1d(
 ) -> Array:
     window = line(size, origin, checks.one_axis(axis, input.ndim), input.ndim)
     dtype = _result_dtype(input, output)
-    return delivered(_filtered(_mean, input, window, mode, cval, np.array([size]), dtype), output)
+    return delivered(_filtered(_mean, input, window, mode, cval, on_host([size]), dtype), output)
 
 
 def uniform_filter(

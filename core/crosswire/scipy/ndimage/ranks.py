@@ -136,7 +136,7 @@ def _along(
 ) -> Array:
     window = line(size, origin, checks.one_axis(axis, x.ndim), x.ndim)
     dtype = dtype_of(output, x.dtype, x.shape)
-    if "constant" in mode and np.asarray(cval).astype(x.dtype) != cval:
+    if "constant" in mode and (given := on_host(cval)).astype(x.dtype) != given:
         x = cast(x, working_dtype(x.dtype))
     return delivered(folded(fold, _ordered(x), *window, mode, cval, _NO_TABLE, dtype), output)
 

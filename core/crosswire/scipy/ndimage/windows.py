@@ -21,7 +21,7 @@ from crosswire.numpy.fusing import is_on_a_gpu
 from crosswire.plugin import DType, HostArray, Shape
 from crosswire.plugin.spec import row_major
 from crosswire.runtime.array import Array
-from crosswire.scipy.ndimage.arguments import padded, padding_of, uploaded
+from crosswire.scipy.ndimage.arguments import on_host, padded, padding_of, uploaded
 
 STENCILS_FROM = 1 << 20
 """Elements. Below this a call takes as long as its kernels, and a plan for its shape is a waste."""
@@ -104,7 +104,7 @@ def folded(
     if any(min(pair) < 0 for pair in widths):
         raise ValueError(f"the origin {origins} lies outside a window of shape {footprint.shape}")
     if is_stencil(x, int(np.count_nonzero(footprint))) and padding_of(mode):
-        padding = tuple(widths), mode, np.asarray(cval).item()
+        padding = tuple(widths), mode, on_host(cval).item()
         stencil = _stencil(fold, footprint.tobytes(), footprint.shape, padding, (dtype, x._spec))
         return stencil(x, uploaded(table))
     source, out = padded(x, widths, mode, cval), cw.empty(x.shape, dtype=dtype)

@@ -189,7 +189,7 @@ def _in_a_plane(is_correlation: bool) -> Any:
                 spans = [(m // 2, n) for n, m in zip(in1.shape, in2.shape, strict=True)]
         if mode == "valid":
             return _direct(in1, in2, spans)
-        fill = np.asarray(fillvalue).astype(common_dtype(in1, in2)).item()
+        fill = np.asarray(checks.plain(fillvalue)).astype(common_dtype(in1, in2)).item()
         return _direct(in1, in2, spans, padding, fill if padding == "constant" else 0)
 
     return function
