@@ -14,6 +14,12 @@ FUNCTION float16 totals_of(float16* v) {
     return v[0];
 }
 
+// A processor's own prefetcher cannot follow the keys from one page to the next.
+#define AHEAD 32
+#define FETCH(line, width) \
+    UNROLLED(i, ((width) * sizeof(Key) + 63) / 64) \
+        __builtin_prefetch((global char*)(line) + 64 * i);
+
 SCALAR_KERNEL attention_rows(PARAMETERS) {
     FIND_HEAD(get_group_id(1))
     const i64 row = GROUP_ID, end = END_OF(row);
@@ -24,6 +30,9 @@ SCALAR_KERNEL attention_rows(PARAMETERS) {
     for (i64 first = BEGIN_OF(row); first < end;) {
         const int count = RUN_FROM(first, min(end - first, 16l));
         global const Key *keys = LINE(k, K_STRIDE, first), *values = LINE(v, V_STRIDE, first);
+        const i64 later = min(first + AHEAD, end - 1);
+        global const Key *later_keys = LINE(k, K_STRIDE, later);
+        global const Key *later_values = LINE(v, V_STRIDE, later);
         first += count;
         float16 dots[16] = {0}, some[V_WIDTH / 16] = {0};
         UNROLLED(j, 16) EACH_PIECE(WIDTH)
@@ -37,8 +46,13 @@ SCALAR_KERNEL attention_rows(PARAMETERS) {
         peak = raised, total = total * fade + weights;
         f32 shares[16];
         vstore16(weights, 0, shares);
-        for (int j = 0; j < count; j++)
+        for (int j = 0; j < count; j++) {
             EACH_PIECE(V_WIDTH) some[i] += shares[j] * VECTOR(values + j * V_STRIDE[2] + 16 * i);
+#if PAGE_SIZE
+            FETCH(later_keys + j * K_STRIDE[2], WIDTH)
+            FETCH(later_values + j * V_STRIDE[2], V_WIDTH)
+#endif
+        }
         EACH_PIECE(V_WIDTH) sums[i] = sums[i] * fade + some[i];
     }
     const f32 whole = FOLD(PLUS, total) + SINK_WEIGHT(row, peak);
