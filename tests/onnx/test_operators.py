@@ -48,6 +48,12 @@ def test_recurrent_layers_in_both_directions_with_lengths(check, normal, layer, 
     )
 
 
+def test_a_long_sequence_runs_in_pieces_of_each_size(check, normal):
+    weights = {"w": normal(2, 4, 2), "r": normal(2, 4, 4) / 4}
+    body = 'y, last = RNN<hidden_size=4, direction="bidirectional">(x, w, r)'
+    check(body, "float[] y, float[] last", x=normal(38, 3, 2), **weights)
+
+
 @pytest.mark.parametrize(("limit", "turns"), [(50.0, 99), (50.0, 2), (-1.0, 0)])
 def test_a_loop_ends_by_its_count_or_its_condition(check, limit, turns):
     body = """yes = Constant<value = bool {1}>()

@@ -80,6 +80,31 @@ def test_attention_with_a_row_that_is_all_hidden(
 
 
 @pytest.mark.parametrize(
+    ("stack", "shape"),
+    [((-1, 4, 5), (2, 3, 5, 4)), ((-1, 5, 4), (2, 3, 5, 4)), ((0, 12, 5), (-1,))],
+)
+def test_a_stack_of_matrices_is_transposed_in_one_step(model, agree, normal, stack, shape):
+    text = """g (float[] x) => (float[] y) {
+        s = Reshape(x, stack)  t = Transpose<perm=[0, 2, 1]>(s)  y = Reshape(t, shape) }"""
+    made, feeds = (
+        model(text, stack=np.int64(stack), shape=np.int64(shape)),
+        {"x": normal(2, 3, 4, 5)},
+    )
+    assert operators(agree(made, feeds), feeds) == ["TransposeStack"]
+
+
+@pytest.mark.parametrize("last", [True, False])
+def test_a_constant_mask_is_dropped_only_if_it_hides_nothing(model, agree, normal, last):
+    text = f"""g (float[] q, float[] k, float[] v, float[] scores) => (float[] y) {NUMBERS} {{
+        n = Shape(scores)  e = Expand(seen, n)  mask = Where(e, zero, far) {PLAIN.format(3)} }}"""
+    made = model(text, seen=np.array([True] * 6 + [last]), far=np.array(-99, np.float32))
+    shapes = {"q": (50, 16), "k": (16, 7), "v": (7, 16), "scores": (50, 7)}
+    feeds = {name: normal(2, 3, *shape) for name, shape in shapes.items()}
+    names = [entry.name for entry in agree(made, feeds).plan(feeds).entries]
+    assert any("where" in name for name in names) != last
+
+
+@pytest.mark.parametrize(
     ("conv", "outputs", "expected"),
     [
         ("x, w", "", ["Conv"]),
