@@ -19,8 +19,8 @@ from crosswire_onnx import files, operators
 from crosswire_onnx.errors import ModelError, UnsupportedModelError
 from crosswire_onnx.graph import Constants, Graph, Node
 
-NEWEST_OPSET = 29
-"""The operators follow ONNX's definitions up to this version."""
+NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
+"""The operators follow ONNX's definitions up to this version, if the onnx package has them."""
 MOST_NESTING = 64
 """Of functions and subgraphs. A function that calls itself gets here."""
 MOST_NODES = 1 << 20
@@ -70,8 +70,7 @@ class Call:
         importer = Importer()
         names = tuple(map(importer.fresh, self.proto.input))
         outputs = tuple(map(importer.fresh, self.proto.output))
-        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
-        scope = Scope({"": newest, self.schema.domain: self.version}, within=self.within)
+        scope = Scope({"": NEWEST_OPSET, self.schema.domain: self.version}, within=self.within)
         given = importer.defaults(self.schema, scope) | importer.attributes(self.proto, scope)
         nodes = importer.inlined(function, names, outputs, given, scope)
         return Graph(nodes, names, outputs), importer.constants
