@@ -77,7 +77,6 @@ EVERYWHERE = {
     "conv_channels_last": {"portable": always},
     "byte_matmul": {"portable": always},
     "panel_product": {"portable": lambda call: call.device.backend != "cpu"},
-    "quant": {"portable": lambda call: call.extended},
     **{name: {"portable": not_real_floats} for name in ("conv", "max_pool")},
 }
 ALLOWED = {

@@ -40,8 +40,8 @@ def conv(
 ) -> Array:
     """The cross-correlation of (batch, channels, lengths...) with filters, along one to three axes.
 
-    ``weight`` is (filters, channels / groups, window...), and ``bias`` is (filters,). The batch axis
-    may be left out. ``padding`` is zeros: an integer, or for each axis an integer or a pair
+    ``weight`` is (filters, channels / groups, window...), and ``bias`` is (filters,). The batch
+    axis may be left out. ``padding`` is zeros: an integer, or for each axis an integer or a pair
     (before, after). ``"same"`` gives ``ceil(length / stride)`` outputs, with more padding after.
 
     >>> x, weight = cw.asarray([[[1.0, 2.0, 4.0]]]), cw.asarray([[[-1.0, 1.0]]])
