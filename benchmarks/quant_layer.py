@@ -15,7 +15,7 @@ from crosswire.bench.timing import Loop, in_turn
 
 WIDTH, HEADS, HIDDEN = 4096, 6144, 14336
 SHAPES = (HEADS, WIDTH), (WIDTH, WIDTH), (2 * HIDDEN, WIDTH), (WIDTH, HIDDEN)
-LAYERS = 8
+LAYERS = 32
 """Each has weights of its own, so that no cache holds them."""
 TOKENS = 1, 8, 16, 32, 64, 128, 256
 

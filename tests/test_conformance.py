@@ -109,8 +109,9 @@ ALLOWED = {
         **{name: {"portable": on_a_cpu_or_not_real} for name in ("conv", "max_pool", "avg_pool")},
         "fused_product": {"portable": unusual_layer},
     },
-    "opencl": {"fft": {}, "eig": {"host": always}, "eigvals": {"host": always}},
+    "opencl": {"fft": {}, "quant": {}, "eig": {"host": always}, "eigvals": {"host": always}},
     "cuda": {
+        "quant": {},
         "matmul": {"library": lambda call: call.operations >= 1 << 24},
         "linalg": {"library": lambda call: min(call.inputs[0].shape[-2:]) > 32},
         "eig": {"library": always},

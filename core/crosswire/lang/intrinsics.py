@@ -9,8 +9,8 @@ from crosswire.lang.builder import current
 from crosswire.lang.complexes import make_complex
 from crosswire.lang.conversions import cast, typed, unsigned, value_of
 from crosswire.lang.elementwise import apply
-from crosswire.lang.values import Value, primitive, promoted, select, type_of
-from crosswire.plugin.dtypes import int8, int32, uint32, uint64
+from crosswire.lang.values import Value, primitive, promoted, type_of
+from crosswire.plugin.dtypes import int8, int32, uint32
 
 rsqrt, sinpi, cospi = (partial(apply, name) for name in ("rsqrt", "sinpi", "cospi"))
 approximate_divide = partial(apply, "approximate_divide")
@@ -105,26 +105,36 @@ def select_bits(mask: int, ones: Any, zeros: Any) -> Any:
 
 
 def look_up(table: Sequence[int], word: Any) -> tuple[Any, Any]:
-    """From a table of 16 bytes, those that the low halves of four bytes name, and the high."""
+    """Two words of entries from a table of 16 bytes, for the eight 4-bit numbers in a word.
+
+    The first is for the low half of each byte, and the second for the high half.
+    """
     word, packed = cast(word, uint32), bytes([entry & 255 for entry in table])
     if current().target.has("permute_bytes"):
         quarters = [cast(part, uint32) for part in struct.unpack("<4I", packed)]
+        # A permutation picks among eight bytes, so a third one chooses between two others.
         within, which, found = word & 0x77777777, select_bits(0x44444444, word >> 1, 0x32103210), []
+        permuted = partial(primitive, "permute_bytes")
         for shift in 0, 16:
-            both = [
-                primitive("permute_bytes", *quarters[i : i + 2], within >> shift) for i in (0, 2)
-            ]
-            found.append(primitive("permute_bytes", *both, which >> shift))
-        return permute_bytes(found[0], found[1], (0, 2, 4, 6)), permute_bytes(
-            found[0], found[1], (1, 3, 5, 7)
-        )
-    first, last = [cast(part, uint64) for part in struct.unpack("<2Q", packed)]
-    results = [cast(0, uint32)] * 2
-    for i in range(8):
-        half = select(word & 8 << 4 * i != 0, last, first)
-        entry = (half >> ((word >> 4 * i & 7) * 8).astype(uint64)).astype(uint32) & 255
-        results[i % 2] |= entry << i // 2 * 8
-    return results[0], results[1]
+            both = [permuted(*quarters[i : i + 2], within >> shift) for i in (0, 2)]
+            found.append(permuted(*both, which >> shift))
+        lows, highs = [permute_bytes(found[0], found[1], (i, i + 2, i + 4, i + 6)) for i in (0, 1)]
+        return lows, highs
+    return _entries(packed, word), _entries(packed, word >> 4)
+
+
+def _entries(table: bytes, word: Value) -> Any:
+    """Those that the low half of each byte names, by arithmetic on all four bytes at once."""
+    each = 0x01010101
+    low, high, *rest = [word >> bit & each for bit in range(4)]
+    # Four entries are a polynomial of two bits. Its value fits in a byte, so all carries cancel.
+    terms, found = (low, high, low & high), []
+    for a, b, c, d in struct.iter_unpack("4B", table):
+        factors = [number % 2**32 for number in (b - a, c - a, a - b - c + d)]
+        found.append(sum(map(fma, terms, factors, [a * each, 0, 0])))
+    for bit in rest:
+        found = [x ^ (x ^ y) & bit * 255 for x, y in zip(found[::2], found[1::2], strict=True)]
+    return found[0]
 
 
 def _byte(word: Value, shift: int) -> Any:

@@ -20,7 +20,7 @@ from crosswire.plugin import Answer, Call, Unsupported
 from crosswire.plugin.neighbours import neighbours_of
 from crosswire.plugin.quant import BLOCK
 
-FEW_BESIDE_FRAGMENTS = 4
+FEW_BESIDE_FRAGMENTS = 2
 """Up to here, passes over the packed weights beat tensor cores (the 8B shape on an H200)."""
 FEW_FOR_AN_EXPERT = 16
 """Up to so many tokens each, registers beat shared memory for them (the 30B-A3B shape there)."""

@@ -134,9 +134,8 @@ class Block(NamedTuple):
         if not self.coding.powers:
             return _half(self.scales)
         # The least two powers are subnormal.
-        return lang.where(self.scales < 2, self.scales + 1 << 21, self.scales - 1 << 23).view(
-            float32
-        )
+        bits = lang.where(self.scales < 2, self.scales + 1 << 21, self.scales - 1 << 23)
+        return bits.view(float32)
 
     def _floor(self, floors: Any) -> Any:
         return _half(self.scales >> 16) * lang.cast(floors, float32)

@@ -60,7 +60,7 @@ def narrow(x: Pointer, norm: Norm, cols: int, dtype: DType, find: Callable[[Any]
         own = [start + skip + lang.local_id() for skip in skips]
         firsts = [run // QUADS * STEP + run % QUADS * QUAD for run in own]
         columns = [first + i for first in firsts for i in range(0, STEP, BLOCK)]
-        is_even = cols % (batch * SIDE) == 0 == batch % team.size
+        is_even = cols % (batch * SIDE) == 0 and batch % team.size == 0
         found = quads_at([x] if norm.weight is None else [x, norm.weight], columns, cols, is_even)
         weighted = [a * b for a, b in zip(*found, strict=True)] if found[1:] else found[0]
         return [

@@ -1,4 +1,4 @@
-// Quantised weights times many tokens, on Hopper's tensor cores. Weights are widened to bfloat16 in
+// Quantised weights times many tokens, on Hopper's tensor cores. Weights are decoded to 16 bits in
 // registers, and multiplied from there with slabs of tokens, which pass through a ring. `tiles.py`
 // defines the macros, and lays the slabs out. `decoding.py` writes what depends on the format.
 //
@@ -6,7 +6,8 @@
 // run for each block. The run that starts a tile stores it, with the sums that later runs leave for
 // it. They leave those before they wait for any, so that no wait is circular. Later runs belong to
 // the blocks that the card starts earlier, so that none waits for a block that has yet to start:
-// under an MPS limit, only some are resident at a time.
+// under an MPS limit, only some are resident at a time. With PARTS, each run is instead one of so
+// many parts of a tile, and stores its own sums. UNITS is how many units each token has.
 
 template <class T, int N> struct alignas(N < 4 ? 4 * N : 16) Pack {
     T at[N];
@@ -184,11 +185,13 @@ extern "C" __global__ void __launch_bounds__(MULTIPLIERS + 128, 1) quant_tiles(
             for (u32 other = own_run + 1; run_of(other) < (tile + 1) * STEPS; other++)
                 collect(sums, parts[other], ready + other);
 
-        if (SCALED)
+        if (UNITS) {
+            const i64 line = tile % across * UNITS + (UNITS > 1 ? own_run % PARTS : 0);
             UNROLLED(i, SUMS / 4) {
-                const Pack<f32, 2> both = units[token / 2 + 4 * i];
+                const Pack<f32, 2> both = units[line * (TOKENS / 2) + 4 * i + t];
                 UNROLLED(j, 4) sums[4 * i + j] *= both.at[j % 2];
             }
+        }
         const int tokens_left = min(tokens - token, (i64)TOKENS);
         store(sums, residual, out, token * rows + row, rows, tokens_left, min(rows - row, 9ll));
     }

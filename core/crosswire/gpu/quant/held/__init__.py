@@ -17,6 +17,7 @@ from crosswire.gpu.common.joins import each_sum
 from crosswire.gpu.quant import halves, layers, routes
 from crosswire.gpu.quant.blocks import QUAD, compiled_for
 from crosswire.gpu.quant.held import in_bytes, in_halves, shapes
+from crosswire.gpu.quant.held.rows import Rows
 from crosswire.gpu.quant.held.shapes import LINES, SUMS, Shape
 from crosswire.gpu.quant.layers import Norm, operands, sizes
 from crosswire.gpu.quant.results import Results, joining
@@ -31,8 +32,6 @@ from crosswire.plugin.quant import Layout
 
 ROUNDED = 2 * QUAD
 """The columns that a work-item rounds."""
-AHEAD = 2
-"""The turns by which prefetches lead."""
 
 
 def _way(shape: Shape) -> Any:
@@ -60,9 +59,8 @@ def quant_records(
     if by:
         squares, values = squares_of(values), [a * b for a, b in zip(values, by[0], strict=True)]
     if by and parts > 1:
-        for i in lang.loop(
-            item * ROUNDED, (parts - 1) * width, lang.group_size() * ROUNDED, unroll=2
-        ):
+        step = lang.group_size() * ROUNDED
+        for i in lang.loop(item * ROUNDED, (parts - 1) * width, step, unroll=2):
             first = lang.where(i < part * width, i, i + width)
             (other,) = halves.quads_at([x], [first, first + QUAD], cols, False)
             squares = each_sum(squares, squares_of(other))
@@ -85,38 +83,17 @@ def quant_held(
     """A group has ``share`` outputs. With ``gated``, a turn's first eight rows are their gates."""
     lang.keep_resident(shape.resident)
     way, length, height = _way(shape), results.length, SIDE >> gated
-    tile, top = (lang.group_id(axis) for axis in ((2, 0) if sorted_ is None else (0, 2)))
-    top, part, parts = top * share, lang.group_id(1), ceil_div(layout.cols, shape.cols)
-    end, slice_, (row, column) = (
-        min(top + share, length),
-        lang.local_id() // LANES,
-        fragments.corner(),
-    )
+    tile, band = (lang.group_id(axis) for axis in ((2, 0) if sorted_ is None else (0, 2)))
+    top, part, parts = band * share, lang.group_id(1), ceil_div(layout.cols, shape.cols)
+    slice_, (row, column) = lang.local_id() // LANES, fragments.corner()
     first_token, count = tile * shape.tile, results.tokens - tile * shape.tile
     if sorted_ is not None:
         if tile >= sorted_.tiles():
             return
         expert, first_token, count = [x.astype(length.dtype) for x in sorted_.tile(tile)]
         words += expert * (length << gated) * layout.words
-
-    def load(output: Any) -> Any:
-        def find(line: Any) -> Pointer:
-            own = min(output + line % height, length - 1) + (
-                line // height * length if gated else 0
-            )
-            return words + own * layout.words
-
-        read = Pointer.stream if shape.once else Pointer.load
-        return way.load(find, layout, shape, part * shape.slices + slice_, read)
-
-    def prefetch(output: Any) -> None:
-        """Whole rows, for which the groups of all parts take turns."""
-        is_own = (lang.local_id() == 0) & (output < end) & (output // height % parts == part)
-        if isinstance(layout, Layout) and is_own:
-            for first in [output, output + length][: 1 + gated]:
-                (words + first * layout.words).prefetch_run(
-                    min(end - output, height) * layout.words
-                )
+    end, stride = min(top + share, length), shape.turns * height
+    rows = Rows(words, layout, shape, length, end, part, gated)
 
     def place_of(token: Any) -> Any:
         return first_token + min(token, count - 1)
@@ -125,10 +102,10 @@ def quant_held(
         return records + (place_of(token) * parts + part) * way.record_words(shape)
 
     # Weights go first, as they can load while the kernel in front runs.
-    packed, eighths = load(top), lang.unrolled(0, shape.tile, LINES)
-    for turn in lang.unrolled(1, shape.ahead + 1):
-        prefetch(top + turn * height)
-    held = way.Held([record_of(skip + row) for skip in eighths], layout, shape, dtype)
+    packed, eighths = way.load(rows, top), lang.unrolled(0, shape.tile, LINES)
+    for turn in lang.unrolled(1, way.AHEAD + 1):
+        rows.prefetch(top + turn * height)
+    held = way.Held([record_of(skip + row) for skip in eighths], rows, dtype)
 
     # At a round's end, each sub-group adds up the sums of eight tokens of one turn.
     size, own_turn = shape.slices * LANES * SUMS, slice_ // len(eighths)
@@ -136,26 +113,27 @@ def quant_held(
     tokens = [slice_ % len(eighths) * LINES + column + i for i in (0, 1)]
 
     def prepare(start: Any) -> list[Any]:
-        """For each result of this work-item: whether and where it lies, and the loads for it."""
+        """For each of this work-item's results: its test, its place, its sums and its loads."""
         found = []
         for t, token in enumerate(tokens):
             line = place_of(token) if sorted_ is None else sorted_.order[place_of(token)]
             for skip in lang.unrolled(0, height, LINES):
                 output = start + own_turn * height + row + skip
-                index, picks = line * length + min(output, length - 1), (t + skip // 4, t + 2)
+                index = line * length + min(output, length - 1)
+                picks = (t, t + 2) if gated else (t + 2 * skip // LINES,)
                 loads = way.unit_of(record_of(token), shape), results.others_at(index)
-                found.append(((token < count) & (output < end), index, picks[: 1 + gated], *loads))
+                found.append(((token < count) & (output < end), index, picks, *loads))
         return found
 
-    for start in lang.loop(top, end, shape.turns * height, unroll=1):
+    for start in lang.loop(top, end, stride, unroll=1):
         shares = prepare(start) if shape.tile == LINES else []  # Others lack the registers.
         target = lang.local_id() * SUMS
-        for output in lang.loop(start, min(start + shape.turns * height, end), height, unroll=1):
+        for output in lang.loop(start, min(start + stride, end), height, unroll=1):
             taken = held.take(packed)
             if output + height < end:
-                packed = load(output + height)
-            if shape.ahead:
-                prefetch(output + (shape.ahead + 1) * height)
+                packed = way.load(rows, output + height)
+            if way.AHEAD:
+                rows.prefetch(output + (way.AHEAD + 1) * height)
             sums = held.multiply(taken)
             for j in lang.unrolled(len(eighths)):
                 (met + (target + j * size)).store(sums[j * SUMS : (j + 1) * SUMS])
@@ -170,26 +148,20 @@ def quant_held(
             for inside, index, picks, unit, others in shares:
                 if inside:
                     results.store(index, [totals[i] * unit for i in picks], others, part)
-        if start + shape.turns * height < end:
+        if start + stride < end:
             lang.barrier()
 
 
-def kernel(call: Call, chosen: Any = None) -> Kernel:
+def kernel(call: Call) -> Kernel:
     device, is_routed, (tokens, length, gated) = call.device, layers.has_experts(call), sizes(call)
-    shape, share = chosen or shapes.quickest(call)
-    parts, tiles = (
-        ceil_div(call.inputs[0].shape[-1], shape.cols),
-        routes.most_tiles(call, shape.tile),
-    )
-    scratch: tuple[Spec, ...] = (
-        Spec(device, uint32, (tokens, parts, _way(shape).record_words(shape))),
-    )
+    (shape, share), cols = shapes.quickest(call), call.inputs[0].shape[-1]
+    parts, tiles = ceil_div(cols, shape.cols), routes.most_tiles(call, shape.tile)
+    scratch: tuple[Spec, ...]
+    scratch = (Spec(device, uint32, (tokens, parts, _way(shape).record_words(shape))),)
     scratch += (Spec(device, float32, (parts, tokens, length << gated)),) * (parts > 1)
     scratch += routes.scratch(call, shape.tile) if is_routed else ()
-    how: dict[str, Any] = compiled_for(call, *scratch) | {
-        "shape": shape,
-        "dtype": halves.dtype_for(call),
-    }
+    how = compiled_for(call, *scratch)
+    how.update(shape=shape, dtype=halves.dtype_for(call))
 
     x, words, norm, out, records, *rest = operands(call, *scratch)
     results = Results(out, rest[0] if parts > 1 else None, tokens, length)

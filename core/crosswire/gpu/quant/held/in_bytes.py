@@ -9,12 +9,12 @@ for each block follow: its scale, and its sum as two bfloat16 terms.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from crosswire import lang
 from crosswire.gpu.common.joins import each_sum
-from crosswire.gpu.quant.blocks import EACH_BYTE, HALF, QUAD, Block, Reader
+from crosswire.gpu.quant.blocks import EACH_BYTE, HALF, QUAD, Block
+from crosswire.gpu.quant.held.rows import Rows
 from crosswire.gpu.quant.held.shapes import LINES, STAGED_PITCH, SUMS, Shape
 from crosswire.gpu.quant.layers import Norm
 from crosswire.gpu.quant.tokens import as_bytes, norm_factor
@@ -22,11 +22,13 @@ from crosswire.lang import Pointer, Team, fragments
 from crosswire.lang.fragments import LANES, ROW_LANES, SIDE, Fragment
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import bfloat16, float16, float32, int32, uint32
-from crosswire.plugin.quant import BLOCK, Layout
+from crosswire.plugin.quant import BLOCK
 
 BLOCKS = 8
 """Of a slice."""
 VECTOR_WORDS = 4
+AHEAD = 0
+"""With prefetches, a layer takes longer (the 8B shape on an H200)."""
 FACTORS, SCALES = BLOCKS * HALF, BLOCKS * HALF + VECTOR_WORDS
 """Where those follow the codes in a staged row."""
 CARRIER, CARRIER_BITS, UNIT = 0.75, 0x3F400000, 2.0**-24
@@ -70,35 +72,32 @@ def unit_of(record: Pointer, shape: Shape) -> Any:
     return 1 / UNIT
 
 
-def load(
-    find: Callable[[Any], Pointer], layout: Layout, shape: Shape, slice_: Any, read: Reader
-) -> Any:
+def load(rows: Rows, output: Any) -> Any:
     """Four vectors of codes, and one that has a row's factors or its scales."""
-    lane, span = lang.local_id() % LANES, min(slice_, layout.cols // (BLOCKS * BLOCK) - 1)
-    first = (span * BLOCKS + lane % BLOCKS) * HALF
-    codes = [find(lane // BLOCKS + i) + first for i in range(0, SIDE, LANES // BLOCKS)]
+    lane, layout = lang.local_id() % LANES, rows.layout
+    span = min(rows.slice_(), layout.cols // (BLOCKS * BLOCK) - 1)
+    first, lines = (span * BLOCKS + lane % BLOCKS) * HALF, range(0, SIDE, LANES // BLOCKS)
+    codes = [rows.line(output, lane // BLOCKS + i) + first for i in lines]
     scales = layout.scales + span // VECTOR_WORDS * VECTOR_WORDS
-    last = find(lane % SIDE) + lang.where(lane < SIDE, layout.factors + span * VECTOR_WORDS, scales)
-    return [read(each, VECTOR_WORDS) for each in (*codes, last)], span % VECTOR_WORDS
+    last = rows.line(output, lane % SIDE)
+    last += lang.where(lane < SIDE, layout.factors + span * VECTOR_WORDS, scales)
+    return [rows.read(each, VECTOR_WORDS) for each in (*codes, last)], span % VECTOR_WORDS
+
+
+def _own(dtype: DType, shape: Shape, length: int) -> Pointer:
+    """Shared memory of this sub-group."""
+    return lang.shared(dtype, shape.slices * length) + lang.local_id() // LANES * length
 
 
 class Held:
     """A sub-group's slice of the tokens, given the record of each of a work-item's own."""
 
     @lang.compile_time
-    def __init__(self, records: list[Pointer], layout: Layout, shape: Shape, dtype: DType) -> None:
-        own, member, row = (
-            lang.local_id() // LANES,
-            lang.local_id() % ROW_LANES,
-            fragments.corner()[0],
-        )
-        self.coding, size = layout.coding, LINES * BLOCKS
-        self.staged = (
-            lang.shared(uint32, shape.slices * SIDE * STAGED_PITCH) + own * SIDE * STAGED_PITCH
-        )
-        scales = (
-            lang.shared(float32, shape.slices * len(records) * size) + own * len(records) * size
-        )
+    def __init__(self, records: list[Pointer], rows: Rows, dtype: DType) -> None:
+        own, member = lang.local_id() // LANES, lang.local_id() % ROW_LANES
+        shape, size, row = rows.shape, LINES * BLOCKS, fragments.corner()[0]
+        self.coding, self.staged = rows.layout.coding, _own(uint32, shape, SIDE * STAGED_PITCH)
+        scales = _own(float32, shape, len(records) * size)
         self.lines, self.totals = [], []
         for record in records:
             start = (record + (own * size + member * VECTOR_WORDS)).computed()
@@ -106,7 +105,7 @@ class Held:
             self.lines.append([x for i in skips for x in (start + i).load(VECTOR_WORDS)])
             start = record + (shape.cols // QUAD + (own * ROW_LANES + member) * VECTOR_WORDS)
             self.totals.append(start.load(VECTOR_WORDS))
-        # Each work-item has two blocks of one token, and needs all blocks of two.
+        # Each work-item has the scales of two blocks of one token, and needs all blocks of two.
         for j, summaries in enumerate(self.totals):
             for i in 0, 1:
                 place = j * size + (member * ROW_LANES + row // 2) * VECTOR_WORDS + 2 * i + row % 2
@@ -125,14 +124,14 @@ class Held:
         return (self.memory + (j * BLOCKS + block) * LINES).load(VECTOR_WORDS)
 
     def take(self, packed: Any) -> Any:
+        """What `multiply` needs of a turn's loads, whose registers are then free."""
         (*codes, last), lane = packed[0], lang.local_id() % LANES
         own = (self.staged + (lane // BLOCKS * STAGED_PITCH + lane % BLOCKS * HALF)).computed()
         lang.sub_group_barrier()
         for i, vector in enumerate(codes):
             (own + i * (LANES // BLOCKS) * STAGED_PITCH).store(vector)
-        (self.staged + (lane % SIDE * STAGED_PITCH + FACTORS + lane // SIDE * VECTOR_WORDS)).store(
-            last
-        )
+        place = lane % SIDE * STAGED_PITCH + FACTORS + lane // SIDE * VECTOR_WORDS
+        (self.staged + place).store(last)
         lang.sub_group_barrier()
         return packed[1]
 

@@ -4,22 +4,24 @@ A work-item has ``depth`` neighbouring blocks of its two rows, and the same colu
 In a token's record, the vectors of a row's four work-items take turns, and its unit comes last.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from crosswire import lang
 from crosswire.gpu.quant import halves
-from crosswire.gpu.quant.blocks import PAIRS, QUAD, QUADS, Reader, left_operand, loaded_blocks
+from crosswire.gpu.quant.blocks import PAIRS, QUAD, QUADS, left_operand, loaded_blocks
 from crosswire.gpu.quant.halves import STEP
+from crosswire.gpu.quant.held.rows import Rows
 from crosswire.gpu.quant.held.shapes import LINES, Shape
 from crosswire.gpu.quant.layers import Norm
 from crosswire.lang import Pointer, fragments
 from crosswire.lang.fragments import LANES, ROW_LANES, Fragment
 from crosswire.plugin import DType
 from crosswire.plugin.dtypes import float32
-from crosswire.plugin.quant import BLOCK, Layout
+from crosswire.plugin.quant import BLOCK
 
 VECTOR_WORDS = 4
+AHEAD = 2
+"""The turns by which prefetches lead."""
 
 
 def record_words(shape: Shape) -> int:
@@ -54,20 +56,19 @@ def unit_of(record: Pointer, shape: Shape) -> Any:
     return (record + shape.cols // 2).view(float32)[0]
 
 
-def load(
-    find: Callable[[Any], Pointer], layout: Layout, shape: Shape, slice_: Any, read: Reader
-) -> Any:
-    first = (slice_ * ROW_LANES + lang.local_id() % ROW_LANES) * shape.depth
-    first, row = min(first, layout.cols // BLOCK - shape.depth), fragments.corner()[0]
-    return [loaded_blocks(find(row + i), layout, first, shape.depth, read) for i in (0, LINES)]
+def load(rows: Rows, output: Any) -> Any:
+    depth, layout, row = rows.shape.depth, rows.layout, fragments.corner()[0]
+    first = (rows.slice_() * ROW_LANES + lang.local_id() % ROW_LANES) * depth
+    first, lines = min(first, layout.cols // BLOCK - depth), (row, row + LINES)
+    return [loaded_blocks(rows.line(output, i), layout, first, depth, rows.read) for i in lines]
 
 
 class Held:
     """A sub-group's slice of the tokens, given the record of each of a work-item's own."""
 
     @lang.compile_time
-    def __init__(self, records: list[Pointer], layout: Layout, shape: Shape, dtype: DType) -> None:
-        length, item = shape.depth * STEP // 2, lang.local_id()
+    def __init__(self, records: list[Pointer], rows: Rows, dtype: DType) -> None:
+        length, item = rows.shape.depth * STEP // 2, lang.local_id()
         start, self.dtype = item // LANES * length + item % ROW_LANES * VECTOR_WORDS, dtype
         skips = range(0, length, ROW_LANES * VECTOR_WORDS)
         starts = [(record + start).computed() for record in records]

@@ -40,7 +40,6 @@ class Shape(NamedTuple):
     in_bytes: bool
     once: bool
     """No other group reads the same weights."""
-    ahead: int = 2
 
     @property
     def cols(self) -> int:
