@@ -56,7 +56,9 @@ def test_weights_that_are_widened_in_panels_take_in_a_layer(card, monkeypatch):
 def test_a_product_ends_where_only_some_of_its_blocks_are_resident(card):
     """As under an MPS limit: the card is said to have four times its multiprocessors."""
     info = replace(card.info, compute_units=4 * card.info.compute_units)
-    x, shape = np.random.default_rng(0).normal(size=(40, 8192)).astype(np.float32), (4096, 8192)
+    # With tiles for a little over half of them, blocks share tiles and so wait for each other.
+    shape = 128 * (info.compute_units * 3 // 5), 1024
+    x = np.random.default_rng(0).normal(size=(100, 1024)).astype(np.float32)
     with cw.use(Device(card.runtime, card.index, info)):
         weights = cw.quant.from_gguf(cw.quant.random_blocks("Q8_0", shape), "Q8_0", shape)
         expected = x @ cw.to_numpy(weights.dequantize()).T
