@@ -37,12 +37,13 @@ def test_a_returned_block_is_lent_again_and_a_held_one_is_not():
 
 
 def test_a_block_fits_its_request_and_wastes_little():
-    rng = random.Random(0)
+    blocks, rng = Pooled().pool, random.Random(0)
     for nbytes in (int(2 ** rng.uniform(0, 22)) for _ in range(200)):
-        assert nbytes <= len(Pooled().pool.lender(nbytes)().block) <= nbytes * 1.07 + 256
+        assert nbytes <= len(blocks.lender(nbytes)().block) <= nbytes * 1.07 + 256
 
 
-def test_an_idle_block_serves_down_to_half_its_size_while_memory_is_plenty():
+@cw.varying_lengths()
+def test_an_idle_block_serves_down_to_half_its_size_while_lengths_vary_and_memory_is_plenty():
     blocks = Pooled().pool
     block = blocks.lender(1 << 16)().block
     assert blocks.lender(1 << 15)().block is block

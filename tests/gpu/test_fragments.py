@@ -8,7 +8,7 @@ from crosswire import gpu, lang, testing
 from crosswire.gpu.common import nests
 from crosswire.gpu.quant import routes
 from crosswire.lang import fragments
-from crosswire.plugin.dtypes import bfloat16, bool_, float16, float32, int8, int32
+from crosswire.plugin.dtypes import bfloat16, bool_, float16, float32, int32
 from crosswire.quant import PACKED_FORMATS
 from crosswire.testing.families.attention import _attention, _extended
 from crosswire.testing.families.quant import _experts, _layer, _linear
@@ -143,7 +143,7 @@ def roomy_gpu(tensor_gpu, described_gpu):
     device = tensor_gpu(compute_units=2, local_memory=ROOMY)
     real = described_gpu("plain").info
     has_room = real.local_memory >= ROOMY or real.kind != "gpu"  # A CPU has more than it says.
-    if not (has_room and fragments.multiplies(gpu.limits(device).target, int8)):
+    if not (has_room and fragments.multiplies_bytes(gpu.limits(device).target)):
         pytest.skip("needs tensor cores for int8, and more shared memory")
     return device
 

@@ -173,6 +173,9 @@ TRIALS = [
     Trial("cw.nn.conv(noise(3, 20, 12), noise(9, 20, 1))", "convolution"),
     Trial("cw.nn.conv(noise(1, 2, 9, 7), noise(4, 1, 3, 3), noise(4), 2, 1, groups=2)", "stencil"),
     Trial("cw.nn.avg_pool(noise(1, 2, 3, 9, 5), (2, 8, 2), 2, 1, True, False)", "stencil"),
+    Trial(
+        "cw.nn.max_pool(noise(2, 1, 7, 5, 8), (3, 3, 1), (2, 2, 1), (1, 1, 0))", "pool_in_vectors"
+    ),
     Trial("weights('Q6_K', 3, 256).dequantize()", "quant_rows"),
     Trial("cw.quant.linear(noise(1, 512), weights('Q4_K', 37, 512))", "quant_streamed"),
     Trial("cw.quant.linear(noise(3, 96), weights('Q5_0', 21, 96))", "quant_round quant_streamed"),

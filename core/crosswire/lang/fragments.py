@@ -39,7 +39,12 @@ class Fragment(NamedTuple):
 
 def multiplies(target: ir.Target, dtype: DType) -> bool:
     """Whether a target has fragments of this dtype."""
-    return target.has(f"multiply_{dtype}_fragments")
+    return dtype.itemsize == 2 and target.has(f"multiply_{dtype}_fragments")
+
+
+def multiplies_bytes(target: ir.Target) -> bool:
+    """Whether a target has `multiply_bytes`."""
+    return target.has("multiply_int8_fragments")
 
 
 def corner() -> tuple[Any, Any]:
@@ -104,7 +109,7 @@ def multiply_add(left: Fragment, right: Fragment, sums: Sequence[Value]) -> list
 
 
 def multiply_bytes(left: Sequence[Value], right: Sequence[Value]) -> list[Any]:
-    """The first four sums of a product of int8, on a target that `multiplies` those.
+    """The first four sums of a product of int8, on a target that `multiplies_bytes`.
 
     The operands have four elements in each word, so a line has 32. The right one has eight lines.
     """

@@ -24,7 +24,8 @@ SIZES_PER_DOUBLING = 16
 IDLE_ALLOWANCE = 256 << 20
 """Idle blocks are kept up to this, or up to the most that was ever in use, if that is more."""
 ROOMY = 8
-"""A block may be up to twice as large as asked while the pool could hold so many times as much."""
+"""While lengths vary, a block may be up to twice as large as asked, if the pool could hold so many
+times as much as it does."""
 
 _IN_HOST_MEMORY: list[weakref.ref[Pool[Any]]] = []
 
@@ -128,7 +129,7 @@ class Pool(Generic[Block]):
 
         Where lengths change from call to call, most would otherwise be new, and slow to touch.
         """
-        if self._held * ROOMY > self._capacity():
+        if not lengths.vary() or self._held * ROOMY > self._capacity():
             return None
         most = 2 * size
         while (size := _size_class(size + 1)) <= most:

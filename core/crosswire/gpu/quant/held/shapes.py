@@ -9,7 +9,6 @@ from crosswire.gpu.quant.halves import STEP
 from crosswire.lang import fragments
 from crosswire.lang.fragments import LANES, PLACES, SIDE
 from crosswire.plugin import Call
-from crosswire.plugin.dtypes import int8
 from crosswire.plugin.layout import ceil_div, next_power_of_two
 
 LINES = SIDE // 2
@@ -55,7 +54,7 @@ def quickest(call: Call) -> tuple[Shape, int]:
     tile = min(MOST_TOKENS, most * LINES, max(LINES, next_power_of_two(routes.together(call))))
     staged = 4 * (SIDE * STAGED_PITCH + tile * LINES)
     in_bytes = (
-        fragments.multiplies(limits.target, int8)
+        fragments.multiplies_bytes(limits.target)
         and bool(layout and layout.coding.bits == 4 and has_small_factors(layout.coding))
         and tile < MOST_TOKENS
         and MOST_SLICES * staged + ROUND_BYTES // 2 <= limits.shared_bytes
