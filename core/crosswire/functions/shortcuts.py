@@ -66,8 +66,14 @@ def counted(n: Any) -> Array:
     if type(n) is int and 0 < n <= SMALL and active().is_immediate:
         spec = checked_spec((n,), None, selection.device(), "i")
         if spec.form.in_numpy:
-            return Array(spec, np.arange(n, dtype=spec.dtype))
+            return Array(spec, _counting(spec.dtype)[:n].copy())
     return arange(n)
+
+
+@cache
+def _counting(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """Copying a part of this is quicker than counting again."""
+    return np.arange(SMALL, dtype=dtype)
 
 
 def element(x: Array, key: int | tuple[int, ...]) -> Array | None:
