@@ -22,7 +22,10 @@ def as_gpu(device):
 
 @pytest.fixture(
     params=[(device, False) for device in cw.devices()]
-    + [(device, True) for device in cw.devices(kind="cpu", backend="sycl")],
+    + [
+        pytest.param((device, True), marks=slow)
+        for device in cw.devices(kind="cpu", backend="sycl")
+    ],
     ids=lambda param: f"{param[0]}{' as a gpu' * param[1]}",
 )
 def target(request):

@@ -51,7 +51,9 @@ def allowed(call):
     return name in ROUNDING or all(dtypes.real_of(d).itemsize <= n for d in given for n in parts)
 
 
-@pytest.mark.parametrize("working", [float32, float64], ids=str)
+@pytest.mark.parametrize(
+    "working", [float32, pytest.param(float64, marks=pytest.mark.slow)], ids=str
+)
 def test_every_call_that_is_asked_again_keeps_its_contract(working):
     device, again = plain(working=working), []
     for case in testing.cases(full=True):

@@ -39,7 +39,7 @@ def assert_passes(case, device, name):
 # The sizes are heads, key heads, tokens, keys, the keys in use, and the width.
 
 
-@on("wide", "narrow", "bare")
+@on("narrow", "wide", "bare")
 def test_groups_share_a_long_context_whatever_its_length(gpu_model):
     device = described(gpu_model, compute_units=40)
     for used in (0, 1, 128, 129, 700, 3000):

@@ -49,10 +49,9 @@ def assert_product(name, format, count, rows, cols):
     assert_close(cw.quant.linear(cw.asarray(x), w), x @ exact.T)
 
 
+@slow
 @on_one_model
-@pytest.mark.parametrize(
-    "format", [f if f == "IQ4_XS" else pytest.param(f, marks=slow) for f in PACKED_FORMATS]
-)
+@pytest.mark.parametrize("format", PACKED_FORMATS)
 def test_every_format_is_decoded_exactly_by_every_kernel(small_gpu, format):
     small_gpu()
     w, exact = weights(format, 70, 1280)

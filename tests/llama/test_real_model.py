@@ -10,8 +10,9 @@ from crosswire_llama.gguf_tokenizer import vocabulary_of
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MESSAGES = [{"role": "user", "content": "Why is the sky blue?"}]
 LENGTH = 16
-PLACEMENTS = [[device] for device in cw.devices()]
-PLACEMENTS += [cw.devices()[:2]] if len(PLACEMENTS) > 1 else []
+FIRST, *OTHERS = cw.devices()
+PLACEMENTS = [[FIRST], *(pytest.param([device], marks=pytest.mark.slow) for device in OTHERS)]
+PLACEMENTS += [pytest.param([FIRST, device], marks=pytest.mark.slow) for device in OTHERS[:1]]
 
 pytestmark = pytest.mark.xdist_group("real model")
 

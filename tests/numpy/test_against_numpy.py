@@ -385,6 +385,7 @@ def check_without_reads(name, call, device, direct):
     )
 
 
+@pytest.mark.slow
 def test_the_manual_names_each_function_that_reads_values(recipes):
     """Those are the ones that ``static=True`` refuses, for some arguments."""
     reference, manual = cw.device("reference"), Path(__file__).parents[2] / "docs/numpy.md"

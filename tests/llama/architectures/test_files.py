@@ -45,7 +45,11 @@ def changed(saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "text"),
-    [("gemma3", "gemma3"), ("mistral3", "mistral"), ("qwen3_5_moe", "qwen3.5-moe")],
+    [
+        pytest.param("gemma3", "gemma3", marks=pytest.mark.slow),
+        ("mistral3", "mistral"),
+        ("qwen3_5_moe", "qwen3.5-moe"),
+    ],
 )
 def test_the_language_model_is_taken_from_one_that_also_sees(save, kind, text):
     transformers = pytest.importorskip("transformers")
@@ -156,7 +160,7 @@ def test_a_missing_expert_is_named(changed):
         read(path)
 
 
-@pytest.mark.parametrize("name", ["qwen2-moe", "gemma4"])
+@pytest.mark.parametrize("name", ["qwen2-moe", pytest.param("gemma4", marks=pytest.mark.slow)])
 def test_quantising_at_load_keeps_the_logits_close(saved, name, monkeypatch):
     monkeypatch.setattr(quantizing, "MOST_AT_ONCE", 8192)
     checkpoint, right = read(saved(name).folder, "q8_0"), saved(name).logits
