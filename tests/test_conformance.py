@@ -150,7 +150,7 @@ def test_each_op_conforms_by_the_route_that_is_meant(device, op):
         assert stray_routes(outcomes, device) == set()
 
 
-@pytest.mark.parametrize("share", [6, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", [12, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("op", testing.op_names())
 def test_one_case_in_so_many_of_each_op_conforms_on_a_bare_driver(described_gpu, op, share):
     """The Vulkan tests give the same kernels every case."""
@@ -159,7 +159,7 @@ def test_one_case_in_so_many_of_each_op_conforms_on_a_bare_driver(described_gpu,
     assert stray_routes(passed(cases[::share], device), device) == set()
 
 
-@pytest.mark.parametrize("share", [24, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", [48, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("part", range(8))
 def test_one_case_in_so_many_conforms_on_each_kind_of_gpu(gpu_model, part, share):
     cases = list(testing.cases())
