@@ -8,7 +8,7 @@ pytest.importorskip("crosswire_llama")
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
-from crosswire_llama.encoding import TooLongError
+from crosswire_llama.checkpoint import TooLongError
 from crosswire_llama.template import ChatTemplate, with_tool_template
 from crosswire_llama.text import Vocabulary
 

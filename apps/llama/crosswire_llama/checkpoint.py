@@ -25,6 +25,10 @@ class ModelError(ValueError):
     """A model or a request cannot be used. The message says why."""
 
 
+class TooLongError(ModelError):
+    """A prompt has more tokens than the context."""
+
+
 class NotFiniteError(ModelError):
     """The model computed NaN or infinity."""
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from crosswire_llama.checkpoint import ModelError
+from crosswire_llama.checkpoint import ModelError, TooLongError
 
 # Unicode sets these two noncharacters aside for a program's own use.
 _ESCAPED, _ALIAS = "\ufdd0", "\ufdd1"
@@ -22,10 +22,6 @@ Tokenising takes a hundred times a text's size in memory, which a huge one shoul
 PIECE_CHARACTERS, SEAM_TOKENS = 1 << 16, 64
 """The size of such a piece, and a generous bound on the tokens that cutting it off can add."""
 _RESERVED = re.compile(f"[{_ESCAPED}{_ALIAS}]")
-
-
-class TooLongError(ModelError):
-    """A prompt has more tokens than the context."""
 
 
 def any_of(texts: Collection[str]) -> str:

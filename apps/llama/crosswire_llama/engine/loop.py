@@ -14,7 +14,7 @@ import weakref
 from dataclasses import dataclass
 
 from crosswire_llama.batch import PAGE, CacheSize, Chunk
-from crosswire_llama.checkpoint import ModelError
+from crosswire_llama.checkpoint import ModelError, TooLongError
 from crosswire_llama.engine.passes import LONGEST_CHUNK, MOST_STEPS, NO_DRAW, Passes, padded
 from crosswire_llama.engine.replies import Reply
 from crosswire_llama.engine.scheduler import PACKED_ROWS, Scheduler, Work
@@ -213,7 +213,7 @@ def require_fit(tokens: int, context: int, what: str) -> None:
     if not tokens:
         raise ModelError(f"{what} is empty")
     if tokens > context:
-        raise ModelError(f"{what} has {tokens} tokens, beyond the context of {context}")
+        raise TooLongError(f"{what} has {tokens} tokens, beyond the context of {context}")
 
 
 @atexit.register

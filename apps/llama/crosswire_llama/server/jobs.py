@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from crosswire_llama.checkpoint import ModelError
-from crosswire_llama.encoding import TooLongError
+from crosswire_llama.checkpoint import ModelError, TooLongError
+from crosswire_llama.engine.loop import require_fit
 from crosswire_llama.model import Model
 from crosswire_llama.reply import Reader
 from crosswire_llama.requests import Request, Sampling, Update
@@ -175,9 +175,7 @@ class Job:
         )
 
     def _fitting(self, prompt: list[int]) -> list[int]:
-        if len(prompt) > (context := self._engine.context):
-            message = f"the prompt has {len(prompt)} tokens, beyond the context of {context}"
-            raise TooLongError(message)
+        require_fit(len(prompt), self._engine.context, "the prompt")
         return prompt
 
     def _add(self, plan: Plan, number: int) -> None:
